@@ -1,0 +1,45 @@
+PYTHON ?= python3
+READY := .venv/.ready
+
+export PATH := $(CURDIR)/.venv/bin:$(PATH)
+export DAGSTER_DISABLE_TELEMETRY := 1
+export GX_ANALYTICS_ENABLED := false
+
+.PHONY: setup demo test lint dev flights clean
+
+setup: $(READY)
+
+$(READY): pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "FORGE needs Python 3.11 or newer: make PYTHON=python3.11")'
+	$(PYTHON) -m venv .venv
+	.venv/bin/python -m pip install --quiet --constraint constraints.txt uv
+	.venv/bin/uv pip install --quiet --python .venv/bin/python --compile-bytecode --constraint constraints.txt --editable '.[dev]'
+	.venv/bin/python -m compileall -q forge_dagster
+	@touch $@
+
+demo: $(READY)
+	.venv/bin/forge build
+	.venv/bin/forge query "FROM objects.Customer ORDER BY number LIMIT 5"
+	.venv/bin/forge query "FROM objects.Product ORDER BY sku LIMIT 5"
+
+test: $(READY)
+	.venv/bin/python -m compileall -q forge_dagster
+	.venv/bin/pytest -n auto $(ARGS)
+
+lint: $(READY)
+	.venv/bin/ruff check .
+	.venv/bin/ruff format --check .
+	.venv/bin/mypy
+	.venv/bin/lint-imports
+
+dev: $(READY)
+	@mkdir -p .dagster && cp dagster.yaml .dagster/
+	DAGSTER_HOME="$(CURDIR)/.dagster" .venv/bin/dagster dev $(ARGS)
+
+flights: $(READY)
+	.venv/bin/python examples/flights/deliver.py
+	.venv/bin/forge -C examples/flights build
+
+# Leaves .forge/, which holds the raw zone.
+clean:
+	rm -rf .venv .dagster dist

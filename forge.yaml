@@ -1,0 +1,25 @@
+name: acme
+
+sources:
+  # The CRM exports all of its customers each month.
+  crm_customers:
+    path: data/crm/*.csv
+    mode: snapshot
+    key: [customer_no]
+    dated_by: "customers_%Y-%m-%d.csv"
+    columns: {since: date}
+
+  # The ERP writes Windows-1252 with semicolons and decimal commas, which FORGE works out by itself.
+  erp_products:
+    path: data/erp/products.csv
+    mode: snapshot
+    key: [sku]
+    columns: {price: "decimal(10,2)", listed_on: date}
+
+  # The web shop sends each new, changed and deleted order.
+  shop_orders:
+    path: data/shop/*.jsonl
+    key: [id]
+    order_by: _line
+    deleted_when: op = 'D'
+    columns: {id: bigint, quantity: integer, amount: "decimal(12,2)", ordered_at: timestamptz}

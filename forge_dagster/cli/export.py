@@ -1,0 +1,43 @@
+"""A query's result on the screen or in a file."""
+
+import shutil
+import sys
+from pathlib import Path
+
+from forge_dagster import datatypes
+from forge_dagster.cli.output import print_table
+from forge_dagster.engine.session import Engine
+from forge_dagster.errors import InvalidError, counted
+from forge_dagster.quoting import ident, literal
+
+_MOST_ROWS = 100
+_OPTIONS = {"csv": "FORMAT csv, HEADER", "json": "FORMAT json, ARRAY true", "parquet": "FORMAT parquet"}
+
+
+def print_rows(engine: Engine, query: str) -> None:
+    columns = engine.columns(query)
+    rows = engine.sample(query, _MOST_ROWS + 1)
+    numeric = [name for name, type_ in columns.items() if datatypes.is_number(type_) or type_.endswith("INT")]
+    print_table(list(columns), (list(row.values()) for row in rows[:_MOST_ROWS]), right=numeric)
+    if len(rows) > _MOST_ROWS:
+        print(f"The first {_MOST_ROWS} of {engine.count(query):,} rows. --format csv gives all.", file=sys.stderr)
+    else:
+        print(counted(len(rows), "row"), file=sys.stderr)
+
+
+def export(engine: Engine, query: str, form: str, target: Path | None) -> None:
+    if target and (target.is_dir() or not target.parent.is_dir()):
+        raise InvalidError(f"{target} cannot be written.", hint="Name a file in a folder that exists.")
+    # Parquet would get a sum of integers as a double.
+    picks = (
+        f"{datatypes.stored_value(ident(name), type_) if 'HUGEINT' in type_ else ident(name)} AS {ident(name)}"
+        for name, type_ in engine.describe(query)
+    )
+    draft = engine.temporary_folder() / "result"
+    engine.execute(f"COPY (SELECT {', '.join(picks)} FROM ({query})) TO {literal(draft)} ({_OPTIONS[form]})")
+    with draft.open("rb") as result:
+        if target:
+            with target.open("wb") as file:
+                shutil.copyfileobj(result, file)
+        else:
+            shutil.copyfileobj(result, sys.stdout.buffer)

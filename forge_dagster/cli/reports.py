@@ -1,0 +1,86 @@
+"""Reports for people."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from textwrap import indent
+from typing import TYPE_CHECKING
+
+from forge_dagster.cli.output import print_table, print_warnings, printable, say
+from forge_dagster.run.reports import BuildReport, DatasetReport, DatasetStatus
+
+if TYPE_CHECKING:
+    from forge_dagster.testing.runner import TestReport
+
+_STYLES = {
+    "built": "green",
+    "current": "dim",
+    "failed": "bold red",
+    "blocked": "yellow",
+    "stale": "cyan",
+    "unchecked": "cyan",
+}
+_MOST_COLUMNS = 8
+
+
+def _rows(count: int | None) -> str:
+    return "" if count is None else f"{count:,}"
+
+
+def _tally(statuses: Iterable[str]) -> str:
+    return ", ".join(f"{count} {status}" for status, count in Counter(statuses).items()) or "No datasets"
+
+
+def print_build(report: BuildReport) -> None:
+    """Datasets with nothing to say are only counted."""
+    shown = [d for d in report.datasets if d.reason != "up to date" or not all(check.passed for check in d.checks)]
+    if shown:
+        header = ["dataset", "status", "mode", "rows", "checks", "time", "reason"]
+        print_table(header, map(_summary, shown), right=("rows", "checks", "time"), styles=_STYLES)
+        print()
+    for dataset in shown:
+        _print_problems(dataset)
+    for name in report.removed:
+        print(printable(f"{name} is no longer in the project. --known-at still reads it."))
+    commit = (
+        f" at commit {report.commit[:8]}{' with uncommitted changes' if report.dirty else ''}" if report.commit else ""
+    )
+    say(_tally(d.status for d in report.datasets), "green" if report.ok else "bold red", f" in {report.run}{commit}")
+
+
+def _summary(dataset: DatasetReport) -> list[str]:
+    passed = f"{sum(check.passed for check in dataset.checks)}/{len(dataset.checks)}" if dataset.checks else ""
+    seconds = f"{dataset.seconds:.1f}s" if dataset.mode else ""
+    return [dataset.name, dataset.status, dataset.mode or "", _rows(dataset.rows), passed, seconds, dataset.reason]
+
+
+def _print_problems(dataset: DatasetReport) -> None:
+    print_warnings(f"{dataset.name}: {warning}" for warning in dataset.warnings)
+    for check in dataset.checks:
+        if not check.passed:
+            label, style = ("abort: ", "bold red") if check.severity == "abort" else ("warning: ", "yellow")
+            say(label, style, f"{dataset.name}, {check.name}: {check.detail}")
+            if check.sample:
+                names = list(check.sample[0])[:_MOST_COLUMNS]
+                print_table(names, ([row[name] for name in names] for row in check.sample), indent=2)
+            print()
+    if dataset.error:
+        say("error: ", "bold red", f"{dataset.name}: {dataset.error}", errors=True)
+
+
+def print_status(statuses: Sequence[DatasetStatus]) -> None:
+    if statuses:
+        rows = ([each.name, each.status, _rows(each.rows), each.reason] for each in statuses)
+        print_table(["dataset", "status", "rows", "reason"], rows, right=("rows",), styles=_STYLES)
+        print()
+    print(_tally(each.status for each in statuses))
+
+
+def print_tests(report: "TestReport") -> None:
+    print_warnings(f"{name} has no test." for name in report.untested)
+    for test in report.tests:
+        if test.passed:
+            say("pass ", "green", f"{test.dataset}: {test.name}")
+        else:
+            say("FAIL ", "bold red", f"{test.dataset}: {test.name} ({test.place})\n{indent(test.message, '     ')}")
+    passed = sum(test.passed for test in report.tests)
+    say(f"{passed} passed, {len(report.tests) - passed} failed", "green" if report.ok else "bold red", "")

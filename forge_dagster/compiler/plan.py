@@ -1,0 +1,115 @@
+"""Compiles a whole project, and reports everything that is wrong with it at once."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import duckdb
+
+from forge_dagster.compiler.datasets import Datasets
+from forge_dagster.compiler.names import Names
+from forge_dagster.compiler.objects import claim_objects
+from forge_dagster.engine.session import Engine
+from forge_dagster.errors import Findings, Place, Problem
+from forge_dagster.loader.project import load_project
+from forge_dagster.plan import graph
+from forge_dagster.plan.files import project_files
+from forge_dagster.plan.landing import Landing
+from forge_dagster.plan.outline import Node, Outline, digests
+from forge_dagster.plan.staleness import code_changes
+from forge_dagster.steps.base import Look, Step
+from forge_dagster.steps.raw import RawStep
+from forge_dagster.steps.source import SourceStep
+from forge_dagster.store.store import Store
+from forge_dagster.tables import UNKNOWN, Shape
+
+
+@dataclass(frozen=True)
+class Plan:
+    name: str
+    outline: Outline
+    steps: Mapping[str, Step]
+    shapes: Mapping[str, Shape]
+    engine_options: Mapping[str, Any]
+    warnings: tuple[Problem, ...]
+
+
+def compile_project(root: Path, store: Store, thorough: bool = False) -> Plan:
+    """`thorough` adds the validation that is too slow to precede every build."""
+    findings = Findings()
+    # Taken before the files are read, so that an edit in between leaves the outline stale instead of wrong.
+    files = digests(root, project_files(root))
+    declared = load_project(root, findings)
+    files = digests(root, declared.modules) | files
+    # This engine runs no query of the user's. It reaches the whole disk to look at landing files.
+    with Engine(store.warehouse, reach=[Path(root.anchor)]) as engine:
+        datasets = Datasets(engine, declared, Names(declared.broken), findings, {})
+        steps: dict[str, Step] = {}
+        for make in [*datasets.claim(), *claim_objects(datasets)]:
+            with findings.gathering():
+                step = make()
+                steps[step.name] = step
+        steps = _with_history(steps)
+        nodes = _ordered(steps, datasets.reads, findings)
+        look = Look(
+            engine, store, Landing(root, store.cache / "landing.json"), store.ledger.head(), {}, False, findings
+        )
+        shapes = _bind(look, datasets.names.tables, steps, nodes, thorough)
+    findings.raise_errors()
+    assert declared.config is not None
+    ordered = {name: steps[name] for name in nodes}
+    warnings = tuple(dict.fromkeys(findings.warnings))
+    return Plan(declared.config.name, Outline(nodes, files), ordered, shapes, declared.config.engine.options, warnings)
+
+
+def _with_history(steps: Mapping[str, Step]) -> dict[str, Step]:
+    """A source stores its history only if a step needs it. A query works it out from the raw zone."""
+    used = {table for step in steps.values() for table in (*step.inputs, *(e.node.refers for e in step.expectations))}
+    return {
+        name: replace(step, stores_history=True) if isinstance(step, SourceStep) and f"history.{name}" in used else step
+        for name, step in steps.items()
+    }
+
+
+def _ordered(
+    steps: Mapping[str, Step], reads: Mapping[str, Mapping[str, Place]], findings: Findings
+) -> dict[str, Node]:
+    writer = {table: name for name, step in steps.items() for table in step.tables}
+    needs = {name: [writer.get(table, table) for table in tables] for name, tables in reads.items()}
+    for cycle in graph.cycles(needs):
+        findings.error(
+            f"These form a cycle: {' -> '.join(cycle)}.", reads[cycle[1]].get(cycle[0]), "Remove one of these reads."
+        )
+        needs = {name: before for name, before in needs.items() if name not in cycle}
+    prefers = {
+        name: [writer[e.node.refers] for e in step.expectations if e.node.refers in writer]
+        for name, step in steps.items()
+    }
+    needs = {name: [other for other in needs.get(name, ()) if other in steps] for name in steps}
+    return {name: _node(steps[name], after) for name, after in graph.in_order(needs, prefers).items()}
+
+
+def _node(step: Step, after: tuple[str, ...]) -> Node:
+    checks = tuple(expectation.node for expectation in step.expectations)
+    if isinstance(step, RawStep):
+        return Node(step.name, step.kind, step.tables, step.inputs, step.code, checks, after, step.source.path)
+    engine = {"engine": f"duckdb {'.'.join(duckdb.__version__.split('.')[:2])}"}
+    return Node(step.name, step.kind, step.tables, step.inputs, step.code | engine, checks, after)
+
+
+def _bind(
+    look: Look, tables: list[str], steps: Mapping[str, Step], nodes: Mapping[str, Node], thorough: bool
+) -> dict[str, Shape]:
+    """Pass columns down the graph. A step that does not bind leaves its own unknown."""
+    shapes = dict.fromkeys([*tables, *(table for node in nodes.values() for table in node.tables)], UNKNOWN)
+    for name, node in nodes.items():
+        with look.findings.gathering(), look.engine.scratch():
+            shapes |= steps[name].shapes(replace(look, shapes=shapes, same_code=not code_changes(node, look.head)))
+    for name, step in steps.items():
+        for expectation in step.expectations:
+            with look.findings.gathering():
+                expectation.bind(look.engine, name, shapes)
+                if thorough:
+                    expectation.validate()
+    return shapes

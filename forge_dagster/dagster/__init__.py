@@ -1,0 +1,1 @@
+"""The Dagster shell. FORGE decides what is stale; Dagster shows it and starts the runs."""

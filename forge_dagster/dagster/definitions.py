@@ -1,0 +1,46 @@
+"""A FORGE project as Dagster definitions."""
+
+from os import PathLike
+from typing import Any
+
+import dagster as dg
+from dagster_duckdb import DuckDBResource
+
+from forge_dagster.dagster.assets import COMPUTE, forge_assets
+from forge_dagster.dagster.resource import ForgeResource
+from forge_dagster.dagster.sensor import build_job, forge_sensor
+from forge_dagster.errors import InvalidError
+from forge_dagster.project import Project
+from forge_dagster.run.workspace import Workspace
+
+
+def load_definitions(root: str | PathLike[str] = ".", *, duckdb: DuckDBResource | None = None) -> dg.Definitions:
+    """The project's assets and checks, their jobs and sensor, and the resource `forge`.
+
+    Args:
+        root: The folder of forge.yaml.
+        duckdb: The connection to compute on. Its `connection_config` wins over `engine` in forge.yaml.
+    """
+    folder = Project.open(root).root
+    if duckdb is not None and duckdb.database != ":memory:":
+        raise InvalidError("FORGE keeps its tables in Iceberg, not in a DuckDB file.", hint='Set database=":memory:".')
+    plan = Workspace(folder).compile()
+    resources = {
+        "forge": ForgeResource(project_dir=str(folder)),
+        COMPUTE: duckdb or DuckDBResource(database=":memory:"),
+    }
+    if not plan.steps:
+        return dg.Definitions(resources=resources)
+    assets, whole = forge_assets(folder, plan), build_job(folder)
+    selection = dg.AssetSelection.assets(assets)
+    jobs = [_job("forge_assets", selection, "Builds the selected FORGE assets that are stale.")]
+    if assets.check_keys:
+        jobs.append(
+            _job("forge_checks", dg.AssetSelection.checks(*assets.check_keys), "Checks the published data alone.")
+        )
+    sensor = forge_sensor(folder, plan.outline, jobs[0], whole)
+    return dg.Definitions(assets=[assets], jobs=[*jobs, whole], sensors=[sensor], resources=resources)
+
+
+def _job(name: str, selection: dg.AssetSelection, description: str) -> Any:
+    return dg.define_asset_job(name, selection, description=description, executor_def=dg.in_process_executor)

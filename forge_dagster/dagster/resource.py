@@ -1,0 +1,27 @@
+"""Lets a user's own assets read FORGE's."""
+
+from datetime import date, datetime
+from typing import TYPE_CHECKING
+
+import dagster as dg
+
+from forge_dagster.project import Project
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+
+class ForgeResource(dg.ConfigurableResource):  # type: ignore[type-arg]
+    """A FORGE project. FORGE's definitions provide one under the key `forge`."""
+
+    project_dir: str
+
+    @property
+    def project(self) -> Project:
+        return Project.open(self.project_dir)
+
+    def query(
+        self, sql: str, valid_at: str | date | datetime | None = None, known_at: str | date | datetime | None = None
+    ) -> "pa.Table":
+        """See `Project.query`."""
+        return self.project.query(sql, valid_at, known_at)

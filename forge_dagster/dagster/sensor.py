@@ -1,0 +1,115 @@
+"""Starts a run for what is stale, and shows the builds that ran outside this Dagster's assets."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import dagster as dg
+
+from forge_dagster.dagster import events
+from forge_dagster.dagster.assets import COMPUTE, building, fail_on_errors
+from forge_dagster.dagster.specs import asset_key, check_keys
+from forge_dagster.digest import digest
+from forge_dagster.errors import ForgeError, listed
+from forge_dagster.plan.outline import Outline
+from forge_dagster.plan.staleness import Standing, attempt, survey
+from forge_dagster.run.build import Request
+from forge_dagster.run.workspace import Workspace
+from forge_dagster.store.ledger import Head
+
+NAME = "forge_sensor"
+_UNDER_WAY = [dg.DagsterRunStatus.QUEUED, dg.DagsterRunStatus.NOT_STARTED, dg.DagsterRunStatus.STARTING]
+
+
+def build_job(root: Path) -> dg.JobDefinition:
+    @dg.op(name="forge_build_project", required_resource_keys={COMPUTE})
+    def build_project(context: dg.OpExecutionContext) -> None:
+        with building(root, Request(), context, dagster_run=None) as build:
+            entries = list(build.entries())
+        if aborted := [f"{entry.dataset}: {entry.error}" for entry in entries if any(c.aborts for c in entry.checks)]:
+            raise dg.Failure("\n".join(aborted))
+        fail_on_errors(entries)
+
+    @dg.job(name="forge_build", executor_def=dg.in_process_executor)
+    def forge_build() -> None:
+        """Builds what is stale, including datasets that were added since the definitions were loaded."""
+        build_project()
+
+    return forge_build
+
+
+def forge_sensor(
+    root: Path, loaded: Outline, assets_job: "dg.JobDefinition", whole: dg.JobDefinition
+) -> dg.SensorDefinition:
+    """`loaded` is the outline that Dagster's asset graph shows. `whole` builds what that graph lacks."""
+
+    @dg.sensor(
+        name=NAME,
+        jobs=[assets_job, whole],
+        minimum_interval_seconds=10,
+        default_status=dg.DefaultSensorStatus.RUNNING,
+        description="Builds what new files and changed code have made stale.",
+    )
+    def sense(context: dg.SensorEvaluationContext) -> dg.SensorResult:
+        workspace = Workspace(root)
+        starting = dg.RunsFilter(statuses=_UNDER_WAY, tags={"dagster/sensor_name": NAME})
+        if workspace.store.busy() or context.instance.get_run_ids(starting, limit=1):
+            return dg.SensorResult(skip_reason="A build is under way.")
+        head = workspace.store.ledger.head()
+        news = _built_elsewhere(context.instance, workspace, head, context.cursor)
+        cursor = f"{head.entry} {workspace.store.ledger.first_run()}"
+        try:
+            outline = workspace.outline()
+        except ForgeError as error:
+            context.log.error(str(error))
+            return dg.SensorResult(skip_reason=f"The project is invalid. {error}", asset_events=news, cursor=cursor)
+        pending = workspace.pending(outline)
+        standings = survey(outline, head, pending)
+        due = [standing for standing in standings.values() if standing.status in ("stale", "unchecked")]
+        if not due:
+            return dg.SensorResult(skip_reason=_idle(standings), asset_events=news, cursor=cursor)
+        # Dagster starts one run for a key, so a run that dies without a trace in the ledger is not repeated.
+        key = digest(
+            cursor, [(s.node.name, s.reason, attempt(s.node, head, pending.get(s.node.name, ()))) for s in due]
+        )
+        if any(
+            s.node.name not in loaded.nodes or check_keys(s.node) != check_keys(loaded.nodes[s.node.name]) for s in due
+        ):
+            request = dg.RunRequest(run_key=key, job_name=whole.name)
+        else:
+            request = dg.RunRequest(
+                run_key=key,
+                job_name=assets_job.name,
+                asset_selection=[asset_key(s.node.name) for s in due if s.status == "stale" or not s.node.checks],
+                asset_check_keys=[check for s in due for check in check_keys(s.node)],
+            )
+        return dg.SensorResult([request], asset_events=news, cursor=cursor)
+
+    return sense
+
+
+def _idle(standings: Mapping[str, Standing]) -> str:
+    stuck = dict.fromkeys(s.node.dataset for s in standings.values() if s.status != "current")
+    return f"Waiting for a change that mends {listed(stuck)}." if stuck else "Everything is current."
+
+
+def _built_elsewhere(
+    instance: dg.DagsterInstance, workspace: Workspace, head: Head, cursor: str | None
+) -> list[dg.AssetMaterialization | dg.AssetObservation | dg.AssetCheckEvaluation]:
+    """The cursor is an entry and the ledger's first run, by which a ledger that was started afresh is told."""
+    ledger = workspace.store.ledger
+    after, _, origin = (cursor or "").partition(" ")
+    history = ledger.history(int(after) if origin == str(ledger.first_run()) else 0, head.entry)
+    materializations, evaluations = [], []
+    for run, entry in {entry.dataset: (run, entry) for run, entry in history}.values():
+        if entry.status == "removed" or (run.dagster_run and instance.has_run(run.dagster_run)):
+            continue
+        if (state := head.states.get(entry.dataset)) and (
+            entry.status == "built" or not events.is_shown(instance, entry.dataset, state)
+        ):
+            built = (run, entry) if entry.status == "built" else ledger.origin(state.id)
+            materializations.append(events.materialization(*built, state))
+        evaluations += [
+            dg.AssetCheckEvaluation(**events.verdict(entry, check), blocking=check.severity == "abort")
+            for check in entry.checks
+        ]
+    return [*materializations, *evaluations]

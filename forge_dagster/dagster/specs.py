@@ -1,0 +1,76 @@
+"""A plan's steps as asset specs, and its expectations as check specs."""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+import dagster as dg
+
+from forge_dagster.compiler.plan import Plan
+from forge_dagster.digest import digest
+from forge_dagster.plan.outline import Node
+from forge_dagster.steps.sql import SqlStep
+from forge_dagster.tables import qualified
+
+_GROUPS = {
+    "raw": "raw",
+    "source": "sources",
+    "lookup": "datasets",
+    "sql": "datasets",
+    "python": "datasets",
+    "object": "objects",
+}
+_KINDS = {"sql": "duckdb", "python": "python", "lookup": "csv"}
+
+
+def plain(name: str) -> str:
+    """Dagster takes ASCII letters, digits and _ only. A digest keeps other names apart."""
+    cleaned = re.sub(r"[^A-Za-z0-9_]", "_", name)
+    return cleaned if cleaned == name else f"{cleaned}_{digest(name)[:4]}"
+
+
+def asset_key(name: str) -> dg.AssetKey:
+    return dg.AssetKey([plain(part) for part in name.split(".", 1)])
+
+
+def check_keys(node: Node) -> list[dg.AssetCheckKey]:
+    return [dg.AssetCheckKey(asset_key(node.name), check.name) for check in node.checks]
+
+
+def code_version(code: Mapping[str, str]) -> str:
+    return digest(sorted(code.items()))[:12]
+
+
+def table_schema(columns: Mapping[str, str]) -> dg.TableSchema:
+    return dg.TableSchema([dg.TableColumn(name, type_) for name, type_ in columns.items()])
+
+
+def asset_spec(root: Path, plan: Plan, node: Node) -> dg.AssetSpec:
+    step = plan.steps[node.name]
+    description = step.description or f"Declared in `{step.place}`."
+    if isinstance(step, SqlStep):
+        description += f"\n\n````sql\n{step.statement.text.strip()}\n````"
+    link = dg.LocalFileCodeReference(file_path=str(root / step.place.file), line_number=step.place.line or 1)
+    return dg.AssetSpec(
+        asset_key(node.name),
+        deps=[asset_key(name) for name in node.after if set(plan.outline.nodes[name].tables) & set(node.inputs)],
+        description=description,
+        group_name=_GROUPS[node.kind],
+        kinds={"iceberg", _KINDS.get(node.kind, "iceberg")},
+        code_version=code_version(node.code),
+        skippable=True,
+        metadata={
+            "dagster/table_name": ".".join(qualified(node.name)),
+            "dagster/column_schema": table_schema(plan.shapes[node.name].columns),
+            "dagster/code_references": dg.CodeReferencesMetadataValue(code_references=[link]),
+        },
+    )
+
+
+def check_specs(plan: Plan, node: Node) -> list[dg.AssetCheckSpec]:
+    return [
+        dg.AssetCheckSpec(
+            each.node.name, asset=asset_key(node.name), description=f"Expects {each.says}.", blocking=each.node.aborts
+        )
+        for each in plan.steps[node.name].expectations
+    ]

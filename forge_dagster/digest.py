@@ -1,0 +1,15 @@
+"""Stable digests of values and files."""
+
+import hashlib
+import json
+from pathlib import Path
+
+
+def digest(*values: object) -> str:
+    """Equal for equal values, in every process. What JSON cannot hold counts by its repr."""
+    return hashlib.sha256(json.dumps(values, default=repr).encode()).hexdigest()[:20]
+
+
+def file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -1,0 +1,1 @@
+"""DuckDB: takes pinned files and returns Parquet files. It commits nothing."""

@@ -1,0 +1,44 @@
+"""Differences between sets of rows. A change is rows with a weight: copies added, or if negative, removed."""
+
+from collections.abc import Iterable
+
+from forge_dagster.engine.session import Engine
+from forge_dagster.quoting import idents
+from forge_dagster.tables import WEIGHT, TableState
+
+
+def weighted(rows: str, weight: int) -> str:
+    return f"SELECT *, {weight}::BIGINT AS {WEIGHT} FROM ({rows})"
+
+
+def net(changes: Iterable[str]) -> str:
+    """The sum of changes whose columns are in one order: each row once, and none with weight 0."""
+    parts = " UNION ALL ".join(f"FROM ({change})" for change in changes)
+    total = f"SELECT * EXCLUDE ({WEIGHT}), sum({WEIGHT})::BIGINT AS {WEIGHT} FROM ({parts}) GROUP BY ALL"
+    return f"FROM ({total}) WHERE {WEIGHT} <> 0"
+
+
+def difference(old: str, new: str) -> str:
+    return net([weighted(new, 1), weighted(old, -1)])
+
+
+def added(change: str) -> str:
+    return _copies(change, WEIGHT)
+
+
+def removed(change: str) -> str:
+    return _copies(change, f"-{WEIGHT}")
+
+
+def _copies(change: str, number: str) -> str:
+    many = f"SELECT * REPLACE (unnest(range({number})) AS {WEIGHT}) FROM ({change}) WHERE {number} > 1"
+    return f"SELECT * EXCLUDE ({WEIGHT}) FROM (FROM ({change}) WHERE {number} = 1 UNION ALL {many})"
+
+
+def same_rows(engine: Engine, one: TableState, other: TableState) -> bool:
+    """Exact. Checksums only spare the comparison where they differ."""
+    if one.rows != other.rows or not one.has_columns(other.columns):
+        return False
+    scans = engine.scan(one), engine.scan(other)
+    first, second = (engine.value(f"SELECT sum(hash({idents(one.columns)})) FROM ({scan})") for scan in scans)
+    return first == second and not engine.exists(difference(*scans))

@@ -1,0 +1,266 @@
+"""A DuckDB connection that can reach FORGE's own files and nothing else."""
+
+import json
+import shutil
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from itertools import count
+from pathlib import Path
+from tempfile import TemporaryDirectory, mkdtemp
+from typing import TYPE_CHECKING, Any, Self
+
+import duckdb
+
+from forge_dagster.datatypes import OFFLINE
+from forge_dagster.errors import ForgeError, InvalidError
+from forge_dagster.quoting import ident, literal, table_ident
+from forge_dagster.tables import INTERNAL, ChangeFile, TableState
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+#: Where a scanned row is stored: its file's index in the state, and its position in that file.
+FILE, POSITION = f"{INTERNAL}file", f"{INTERNAL}position"
+
+
+class SqlError(ForgeError):
+    """DuckDB refused a statement. `line` counts within it, where DuckDB says so."""
+
+    def __init__(self, error: duckdb.Error, statement: str = "") -> None:
+        text = str(error)
+        try:
+            self.details: dict[str, str] = json.JSONDecoder().raw_decode(text[text.index("{") :])[0]
+            self.message = self.details["exception_message"]
+        except (ValueError, KeyError):
+            self.details, self.message = {}, text
+        self.offset = int(self.details["position"]) if "position" in self.details else None
+        self.line = self.line_in(statement)
+        #: Whether the machine is at fault, not the statement or its data.
+        self.systemic = isinstance(error, duckdb.OutOfMemoryException | duckdb.IOException)
+        hint = "Raise engine.memory_limit or lower engine.threads in forge.yaml."
+        first = self.message.strip().partition("\n")[0].rstrip(".!:") + "."
+        super().__init__(first, hint=hint if isinstance(error, duckdb.OutOfMemoryException) else "")
+
+    def line_in(self, statement: str) -> int | None:
+        text = statement.encode()
+        return None if self.offset is None or self.offset > len(text) else text[: self.offset].count(b"\n") + 1
+
+
+class Engine:
+    """One in-memory database over a warehouse folder.
+
+    What it makes for itself lives in the schema `forge`, which no dataset or CTE can shadow.
+    """
+
+    def __init__(
+        self,
+        warehouse: Path,
+        options: Mapping[str, Any] | None = None,
+        *,
+        spill: Path | None = None,
+        connection: duckdb.DuckDBPyConnection | None = None,
+        reach: Sequence[Path] | None = None,
+    ) -> None:
+        """`reach` lists the files and folders that it may use, in place of the warehouse."""
+        self.warehouse = warehouse
+        self.options = dict(options or {})
+        #: Warehouse files that were staged, for the store to keep or discard.
+        self.written: list[str] = []
+        if spill:
+            spill.mkdir(parents=True, exist_ok=True)
+        self._folder = TemporaryDirectory(prefix="forge-", dir=spill, ignore_cleanup_errors=True)
+        self.folder = Path(self._folder.name).resolve()
+        self._reach = [self.folder, *([warehouse] if reach is None else reach)]
+        self._numbers = count(1)
+        self._made: list[tuple[str, str] | Path] = []
+        self.connection = connection or duckdb.connect(config=dict(OFFLINE))
+        try:
+            self._confine()
+        except SqlError as error:
+            self.close()
+            raise InvalidError(f"DuckDB refused a setting: {error}") from None
+
+    def _confine(self) -> None:
+        settings = {
+            **OFFLINE,
+            **self.options,
+            "TimeZone": "UTC",
+            "Calendar": "gregorian",
+            "errors_as_json": True,
+            "enable_progress_bar": False,
+            "python_enable_replacements": False,
+            "parquet_metadata_cache": True,
+            "enable_external_file_cache": False,
+            "temp_directory": self.folder / "spill",
+            "allowed_directories": [path for path in self._reach if not path.is_file()],
+            "allowed_paths": [path for path in self._reach if path.is_file()],
+            "enable_external_access": False,
+            "lock_configuration": True,
+        }
+        self.execute("".join(f"SET {name} = {literal(value)};" for name, value in settings.items()))
+        self.execute("CREATE SCHEMA forge")
+
+    def reaches(self, path: Path) -> bool:
+        return any(map(path.resolve().is_relative_to, self._reach))
+
+    def close(self) -> None:
+        self.connection.close()
+        self._folder.cleanup()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    @contextmanager
+    def guarded(self, statement: str = "") -> Iterator[None]:
+        """Turn what DuckDB raises into FORGE's errors."""
+        try:
+            yield
+        except duckdb.InterruptException:
+            raise KeyboardInterrupt from None
+        except duckdb.Error as error:
+            raise SqlError(error, statement) from None
+        except RuntimeError as error:
+            if "interrupted" in str(error):
+                raise KeyboardInterrupt from None
+            raise
+
+    def execute(self, statement: str) -> None:
+        with self.guarded(statement):
+            self.connection.execute(statement)
+
+    def rows(self, query: str) -> list[tuple[Any, ...]]:
+        with self.guarded(query):
+            return self.connection.execute(query).fetchall()
+
+    def value(self, query: str) -> Any:
+        """The first value of the first row, or None."""
+        rows = self.rows(query)
+        return rows[0][0] if rows else None
+
+    def count(self, query: str) -> int:
+        return int(self.value(f"SELECT count(*) FROM ({query})"))
+
+    def exists(self, query: str) -> bool:
+        return bool(self.rows(f"SELECT 1 FROM ({query}) LIMIT 1"))
+
+    def sample(self, query: str, most: int) -> list[dict[str, str | None]]:
+        """Some rows, with every value as text."""
+        rows = self.rows(f"SELECT CAST(COLUMNS(*) AS TEXT) FROM ({query}) LIMIT {most}")
+        names = [column[0] for column in self.connection.description]
+        return [dict(zip(names, row, strict=True)) for row in rows]
+
+    def arrow(self, query: str) -> "pa.Table":
+        with self.guarded(query):
+            return self.connection.sql(query).to_arrow_table()
+
+    def describe(self, query: str) -> list[tuple[str, str]]:
+        """A query's column names, which may repeat, and types."""
+        return [(name, type_) for name, type_, *_ in self.rows(f"DESCRIBE {query}")]
+
+    def columns(self, query: str) -> dict[str, str]:
+        return dict(self.describe(query))
+
+    @contextmanager
+    def scratch(self) -> Iterator[None]:
+        """Drop the views, tables and folders that the block makes."""
+        start = len(self._made)
+        try:
+            yield
+        finally:
+            while len(self._made) > start:
+                made = self._made.pop()
+                if isinstance(made, Path):
+                    shutil.rmtree(made, ignore_errors=True)
+                else:
+                    with suppress(duckdb.Error):
+                        self.connection.execute(f"DROP {made[0]} IF EXISTS {made[1]}")
+
+    def temporary_folder(self) -> Path:
+        folder = Path(mkdtemp(dir=self.folder))
+        self._made.append(folder)
+        return folder
+
+    def bind(self, table: str, query: str) -> None:
+        """Give a query the name by which users' SQL reads it."""
+        schema, dot, _ = table.partition(".")
+        prefix = f"CREATE SCHEMA IF NOT EXISTS {ident(schema)};" if dot else ""
+        self.execute(f"{prefix}CREATE OR REPLACE VIEW {table_ident(table)} AS {query}")
+        self._made.append(("VIEW", table_ident(table)))
+
+    def view(self, query: str) -> str:
+        """Name a query. DuckDB refuses a view that writes, even from inside a CTE."""
+        return self._create("VIEW", query)
+
+    def table(self, query: str) -> str:
+        """Compute a query once, and name its rows."""
+        return self._create("TABLE", query)
+
+    def _create(self, kind: str, query: str) -> str:
+        name = f"forge.t{next(self._numbers):09}"
+        self.execute(self.creation(query, kind, name))
+        self._made.append((kind, name))
+        return name
+
+    @staticmethod
+    def creation(query: str, kind: str = "VIEW", name: str = "forge.t000000000") -> str:
+        """The statement that names a query. Errors met while reading a view count their offset in it."""
+        return f"CREATE {kind:5} {name} AS {query}"
+
+    def load(self, data: Any) -> str:
+        """Copy an Arrow table or stream into the engine, and name its rows."""
+        with self.guarded():
+            self.connection.register(f"{INTERNAL}incoming", data)
+        try:
+            return self.table(f"FROM {INTERNAL}incoming")
+        finally:
+            self.connection.unregister(f"{INTERNAL}incoming")
+
+    def scan(self, state: TableState, positions: bool = False) -> str:
+        """The query for a state's rows. Columns are matched by field id, so one that a file lacks is NULL."""
+        if not state.files:
+            return empty({**state.columns, **({FILE: "BIGINT", POSITION: "BIGINT"} if positions else {})})
+        picks = [f"c{field.id} AS {ident(field.name)}" for field in state.fields]
+        if positions:
+            picks += [f"file_index::BIGINT AS {FILE}", f"file_row_number AS {POSITION}"]
+        schema = ", ".join(
+            f"{field.id}: {{name: 'c{field.id}', type: {literal(field.type)}, default_value: NULL}}"
+            for field in state.fields
+        )
+        files = self.paths([file.path for file in state.files])
+        reader = f"read_parquet({files}, schema = MAP {{{schema}}}, hive_partitioning = false)"
+        query = f"SELECT {', '.join(picks)} FROM {reader}"
+        if not state.deletes:
+            return query
+        return (
+            f"{query} ANTI JOIN ({self.deleted(state)}) gone "
+            f"ON gone.{FILE} * {1 << 40} + gone.{POSITION} = file_index::BIGINT * {1 << 40} + file_row_number"
+        )
+
+    def deleted(self, state: TableState) -> str:
+        """The query for a state's position deletes. They match files by name, so a warehouse can move."""
+        names = ", ".join(f"({literal(Path(file.path).name)}, {index})" for index, file in enumerate(state.files))
+        deletes = self.paths([file.path for file in state.deletes])
+        return (
+            f"SELECT {FILE}::BIGINT AS {FILE}, pos AS {POSITION} "
+            f"FROM read_parquet({deletes}, hive_partitioning = false) "
+            f"JOIN (VALUES {names}) files(name, {FILE}) ON name = parse_filename(file_path)"
+        )
+
+    def scan_change(self, change: ChangeFile) -> str:
+        return f"FROM read_parquet({self.paths([change.path])}, hive_partitioning = false)"
+
+    def paths(self, files: Sequence[str]) -> str:
+        return path_list([self.warehouse / file for file in files])
+
+
+def path_list(files: Sequence[Path]) -> str:
+    """A list of files for a DuckDB reader, which would take * ? and [ as a pattern."""
+    return literal(["".join(f"[{char}]" if char in "*?[" else char for char in str(file)) for file in files])
+
+
+def empty(columns: Mapping[str, str]) -> str:
+    picks = ", ".join(f"CAST(NULL AS {type_}) AS {ident(name)}" for name, type_ in columns.items())
+    return f"SELECT {picks} WHERE false"

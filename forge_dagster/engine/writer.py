@@ -1,0 +1,178 @@
+"""Stages new states of a table: Parquet files with Iceberg field ids, and position deletes."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from forge_dagster import datatypes
+from forge_dagster.engine import changes
+from forge_dagster.engine.session import FILE, POSITION, Engine
+from forge_dagster.errors import ForgeError
+from forge_dagster.quoting import ident, idents, literal, same
+from forge_dagster.tables import (
+    INTERNAL,
+    WEIGHT,
+    ChangeFile,
+    DataFile,
+    DeleteFile,
+    Field,
+    TableState,
+    folder_of,
+    new_id,
+)
+
+#: Compaction starts when a table has more small data files, or more delete files, than this.
+MOST_PIECES = 16
+SMALL_ROWS = 250_000
+#: A data file is rewritten once this share of its rows is deleted.
+MOST_DELETED = 0.25
+
+_DELETE_FIELDS = (Field(2147483546, "file_path", "VARCHAR"), Field(2147483545, "pos", "BIGINT"))
+
+
+class DriftError(ForgeError):
+    """A change removes rows that the table does not hold, so it cannot be trusted."""
+
+
+def stored_columns(columns: Sequence[tuple[str, str]]) -> dict[str, str]:
+    """The columns that a result with these names and types is stored with."""
+    stored: dict[str, str] = {}
+    seen = set()
+    for name, type_ in columns:
+        if name.lower() in seen:
+            raise ForgeError(f'The result has two columns named "{name}".', hint="Rename or leave out one of them.")
+        if name.lower().startswith(INTERNAL):
+            raise ForgeError(
+                f'The column name "{name}" is reserved.', hint=f"Use one that does not start with {INTERNAL}."
+            )
+        seen.add(name.lower())
+        try:
+            stored[name] = datatypes.storable(type_)
+        except ForgeError as error:
+            raise ForgeError(f'Column "{name}": {error}') from None
+    return stored
+
+
+def as_stored(engine: Engine, query: str) -> str:
+    """The query with each column in its storable type."""
+    picks = [f"{datatypes.stored_value(ident(name), type_)} AS {ident(name)}" for name, type_ in engine.describe(query)]
+    return f"SELECT {', '.join(picks)} FROM ({query})"
+
+
+def blank(columns: Mapping[str, str], previous: TableState | None) -> TableState:
+    """A state without rows. A column keeps its field id while its name and type stay; no id is used twice."""
+    known = {(field.name, field.type): field for field in previous.fields} if previous else {}
+    last = previous.last_field_id if previous else 0
+    fields = []
+    for name, type_ in columns.items():
+        if (name, type_) not in known:
+            known[name, type_] = Field(last + 1, name, type_)
+            last += datatypes.width(type_)
+        fields.append(known[name, type_])
+    return TableState(tuple(fields), last)
+
+
+class Writer:
+    """Every method returns a state that no ledger entry names yet, or its argument if no row changed."""
+
+    def __init__(self, engine: Engine, table: str) -> None:
+        self._engine = engine
+        self._folder = folder_of(table)
+
+    def rewrite(self, query: str, previous: TableState | None) -> TableState:
+        """The table with exactly the query's rows."""
+        columns = stored_columns(self._engine.describe(query))
+        return self.settle(self.append(blank(columns, previous), as_stored(self._engine, query)), previous)
+
+    def settle(self, state: TableState, previous: TableState | None) -> TableState:
+        """Keep the previous state if it holds the same rows, so that dependents stay current."""
+        if previous is None or not changes.same_rows(self._engine, state, previous):
+            return state
+        return previous if previous.fields == state.fields else replace(state, version=previous.version)
+
+    def append(self, state: TableState, query: str) -> TableState:
+        """Add rows that have the state's columns, and record no change."""
+        files = state.files + self._data_files(query, state.fields)
+        return replace(state, files=files, change=None, version=new_id(), id=new_id())
+
+    def replace_keys(self, previous: TableState, keys: str, columns: Sequence[str], query: str) -> TableState:
+        """Put the query's rows in place of those whose values in `columns` are among `keys`."""
+        engine = self._engine
+        scan = engine.scan(previous, positions=True)
+        old = engine.table(f"SELECT s.* FROM ({scan}) s SEMI JOIN {keys} k ON {same(columns, 's', 'k')}")
+        names = idents(previous.columns)
+        change = changes.difference(f"SELECT {names} FROM {old}", f"SELECT {names} FROM ({query})")
+        return self.patch(previous, change, among=f"FROM {old}")
+
+    def patch(self, previous: TableState, change: str, among: str | None = None) -> TableState:
+        """Apply a net change as position deletes and a new file. `among` holds every row that it may remove."""
+        engine = self._engine
+        change = f"FROM {engine.table(change)}"
+        sums = f"coalesce(sum(greatest({WEIGHT}, 0)), 0), coalesce(sum(greatest(-{WEIGHT}, 0)), 0)"
+        [(added, removed)] = engine.rows(f"SELECT {sums} FROM ({change})")
+        if not added and not removed:
+            return previous
+        state = previous
+        if removed:
+            state = self._delete(state, change, among or engine.scan(previous, positions=True), removed)
+        state = self.append(state, changes.added(change))
+        path, _, _ = self._copy(change, "changes")
+        return self.compact(replace(state, change=ChangeFile(previous.version, path, added, removed)))
+
+    def compact(self, state: TableState) -> TableState:
+        """Bound the number of files and of deleted rows that a reader has to deal with."""
+        small = [file for file in state.files if file.rows - file.deleted < SMALL_ROWS]
+        worn = [file for file in state.files if file.deleted > file.rows * MOST_DELETED]
+        merged = tuple(dict.fromkeys(worn + (small if len(small) > MOST_PIECES else [])))
+        if not merged and len(state.deletes) <= MOST_PIECES:
+            return state
+        kept = replace(state, files=tuple(file for file in state.files if file not in merged))
+        deletes = (self._delete_file(kept, self._engine.deleted(kept)),) if any(f.deleted for f in kept.files) else ()
+        files = self._data_files(self._engine.scan(replace(state, files=merged)), state.fields) if merged else ()
+        return replace(state, files=kept.files + files, deletes=deletes)
+
+    def _delete(self, state: TableState, change: str, among: str, expected: int) -> TableState:
+        engine = self._engine
+        gone = f"SELECT *, row_number() OVER () AS {INTERNAL}row FROM ({change}) WHERE {WEIGHT} < 0"
+        found = engine.table(
+            f"SELECT {FILE}, {POSITION}, {INTERNAL}row, {WEIGHT} FROM ({among}) s JOIN ({gone}) g "
+            f"ON {same(state.columns, 's', 'g')}"
+        )
+        positions = engine.table(
+            f"SELECT {FILE}, {POSITION} FROM {found} QUALIFY "
+            f"row_number() OVER (PARTITION BY {INTERNAL}row ORDER BY {FILE}, {POSITION}) <= -{WEIGHT}"
+        )
+        counts = dict(engine.rows(f"SELECT {FILE}, count(*) FROM {positions} GROUP BY ALL"))
+        if sum(counts.values()) != expected:
+            raise DriftError("Rows that were computed again differ from the stored ones.")
+        files = tuple(replace(file, deleted=file.deleted + counts.get(i, 0)) for i, file in enumerate(state.files))
+        return replace(state, files=files, deletes=(*state.deletes, self._delete_file(state, f"FROM {positions}")))
+
+    def _delete_file(self, state: TableState, positions: str) -> DeleteFile:
+        base = f"file://{self._engine.warehouse.as_posix()}"
+        locations = literal([f"{base}/{file.path}" for file in state.files])
+        query = f"SELECT {locations}[{FILE} + 1] AS file_path, {POSITION} AS pos FROM ({positions}) ORDER BY ALL"
+        return DeleteFile(*self._copy(query, "data", _DELETE_FIELDS), base)
+
+    def _data_files(self, query: str, fields: Sequence[Field]) -> tuple[DataFile, ...]:
+        picks = ", ".join(f"CAST({ident(f.name)} AS {f.type}) AS {ident(f.name)}" for f in fields)
+        file = DataFile(*self._copy(f"SELECT {picks} FROM ({query})", "data", fields))
+        return (file,) if file.rows else ()
+
+    def _copy(self, query: str, folder: str, fields: Sequence[Field] = ()) -> tuple[str, int, int]:
+        path = f"{self._folder}/{folder}/{new_id()}.parquet"
+        target: Path = self._engine.warehouse / path
+        target.parent.mkdir(parents=True, exist_ok=True)
+        self._engine.written.append(path)
+        ids = f", FIELD_IDS {literal({f.name: _field_ids(f.id, f.type) for f in fields})}" if fields else ""
+        rows = self._engine.value(f"COPY ({query}) TO {literal(target)} (FORMAT parquet{ids})")
+        return path, rows, target.stat().st_size
+
+
+def _field_ids(own: int, type_: str) -> object:
+    ids: dict[str, object] = {"__duckdb_field_id": own}
+    following = own + 1
+    for name, part in datatypes.nested(type_)[1]:
+        ids[name] = _field_ids(following, part)
+        following += datatypes.width(part)
+    return ids if len(ids) > 1 else own

@@ -1,0 +1,105 @@
+"""What went wrong, where, and what to do about it."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class Place:
+    """A file, relative to the project, and a line from 1."""
+
+    file: str
+    line: int | None = None
+
+    def __str__(self) -> str:
+        return self.file if self.line is None else f"{self.file}:{self.line}"
+
+
+@dataclass(frozen=True)
+class Problem:
+    what: str
+    place: Place | None = None
+    hint: str = ""
+
+    def __str__(self) -> str:
+        text = f"{self.what} {self.hint}".strip()
+        return f"{self.place}: {text}" if self.place else text
+
+    def to_dict(self) -> dict[str, object]:
+        file, line = (self.place.file, self.place.line) if self.place else (None, None)
+        return {"file": file, "line": line, "message": self.what, "hint": self.hint}
+
+
+class ForgeError(Exception):
+    """The root of every error that FORGE raises on purpose. Its text is meant for the user."""
+
+    def __init__(self, what: str, place: Place | None = None, hint: str = "") -> None:
+        self.problems: tuple[Problem, ...] = (Problem(what, place, hint),)
+        super().__init__(what, place, hint)
+
+    def __str__(self) -> str:
+        return "\n".join(map(str, self.problems))
+
+
+class InvalidError(ForgeError):
+    """The project or the call is invalid, so nothing ran."""
+
+
+@dataclass
+class Findings:
+    """Gathers problems, so that one run reports all of them."""
+
+    errors: list[Problem] = field(default_factory=list)
+    warnings: list[Problem] = field(default_factory=list)
+
+    def error(self, what: str, place: Place | None, hint: str = "") -> None:
+        self.errors.append(Problem(what, place, hint))
+
+    def warn(self, what: str, place: Place | None, hint: str = "") -> None:
+        self.warnings.append(Problem(what, place, hint))
+
+    @contextmanager
+    def gathering(self) -> Iterator[None]:
+        """Note a ForgeError that the block raises, and go on after the block."""
+        try:
+            yield
+        except ForgeError as error:
+            self.errors.extend(error.problems)
+
+    def raise_errors(self) -> None:
+        if self.errors:
+            error = InvalidError("The project is invalid.")
+            error.problems = tuple(sorted(dict.fromkeys(self.errors), key=_position))
+            raise error
+
+
+def _position(problem: Problem) -> tuple[str, int]:
+    return (problem.place.file, problem.place.line or 0) if problem.place else ("", 0)
+
+
+def nearest(word: str, known: Iterable[str]) -> str | None:
+    from difflib import get_close_matches
+
+    folded = {name.lower(): name for name in known}
+    found = get_close_matches(word.lower(), folded, n=1)
+    return folded[found[0]] if found else None
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+    """A hint for a name that does not exist: the nearest one that does, or else the choices."""
+    names = list(dict.fromkeys(known))
+    if match := nearest(word, names):
+        return f'Did you mean "{match}"?'
+    if not names:
+        return ""
+    return f"Choose from: {listed(names, 12)}."
+
+
+def listed(names: Iterable[str], most: int = 3) -> str:
+    items = list(names)
+    return ", ".join(items[:most]) + (f" and {len(items) - most} more" if len(items) > most else "")
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}" + ("" if number == 1 else "s")

@@ -1,0 +1,1 @@
+"""Conditions on a dataset's rows, checked before it is published."""

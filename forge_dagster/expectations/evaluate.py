@@ -1,0 +1,76 @@
+"""Runs a dataset's expectations, with as few passes over its rows as give the same verdicts."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import asdict
+
+from forge_dagster.engine.session import Engine, SqlError
+from forge_dagster.errors import ForgeError
+from forge_dagster.expectations.kinds import PASSED, Expectation, RowCondition, Subject, Verdict
+from forge_dagster.plan.staleness import basis, stands
+from forge_dagster.store.records import CheckResult
+from forge_dagster.tables import TableState
+
+
+def evaluate(
+    engine: Engine,
+    table: str,
+    expectations: Sequence[Expectation],
+    states: Mapping[str, TableState],
+    earlier: Sequence[CheckResult] = (),
+    added: str | None = None,
+) -> tuple[CheckResult, ...]:
+    """`earlier` holds the verdicts on these very rows, or on the rows before a change that `added` some."""
+    subject = Subject(engine, engine.scan(states[table]), lambda other: engine.scan(states[other]))
+    before = {result.name: result for result in earlier}
+    results: dict[str, CheckResult] = {}
+    for expectation in expectations:
+        result = before.get(expectation.node.name)
+        if result and stands(result, expectation.node, states):
+            if added is None:
+                results[result.name] = result
+            elif result.passed and _still_holds(expectation, subject, added):
+                results[result.name] = _result(expectation, PASSED, states)
+    remaining = [expectation for expectation in expectations if expectation.node.name not in results]
+    counts = _count_in_one_pass(subject, [each for each in remaining if isinstance(each, RowCondition)])
+    for expectation in remaining:
+        name = expectation.node.name
+        results[name] = _result(expectation, _verdict(expectation, subject, states, counts.get(name)), states)
+    return tuple(results[expectation.node.name] for expectation in expectations)
+
+
+def _still_holds(expectation: Expectation, subject: Subject, added: str) -> bool:
+    with suppress(SqlError):
+        suspects = expectation.suspects(subject, added)
+        return suspects is not None and not subject.engine.exists(suspects)
+    return False
+
+
+def _count_in_one_pass(subject: Subject, conditions: Sequence[RowCondition]) -> dict[str, int]:
+    """Nothing if one of them raises, so that each is then evaluated alone and the right one is blamed."""
+    with suppress(SqlError):
+        if conditions:
+            counts = ", ".join(f"count(*) FILTER ({condition.violation})" for condition in conditions)
+            [row] = subject.engine.rows(f"SELECT {counts} FROM ({subject.rows})")
+            return {condition.node.name: count for condition, count in zip(conditions, row, strict=True)}
+    return {}
+
+
+def _verdict(
+    expectation: Expectation, subject: Subject, states: Mapping[str, TableState], count: int | None
+) -> Verdict:
+    if (refers := expectation.node.refers) and refers not in states:
+        return Verdict(False, 0, f"This could not be checked, because {refers} has no valid state yet.")
+    try:
+        return expectation.evaluate(subject, count)
+    except ForgeError as error:
+        if isinstance(error, SqlError) and error.systemic:
+            raise
+        return Verdict(False, 0, f"This could not be checked: {error}")
+
+
+def _result(expectation: Expectation, verdict: Verdict, states: Mapping[str, TableState]) -> CheckResult:
+    node = expectation.node
+    # Datasets that refer to each other could never start if a missing one stopped the other.
+    severity = "abort" if node.aborts and (node.refers is None or node.refers in states) else "warn"
+    return CheckResult(node.name, severity, basis=basis(node, states), **asdict(verdict))

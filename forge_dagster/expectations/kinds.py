@@ -1,0 +1,182 @@
+"""The built-in expectations, each as SQL for its failing rows. Only not_null and key object to NULL."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
+
+from forge_dagster import datatypes
+from forge_dagster.engine.session import Engine, SqlError, empty
+from forge_dagster.errors import InvalidError, Place, counted
+from forge_dagster.plan.outline import CheckNode
+from forge_dagster.quoting import ident, idents, same
+from forge_dagster.sql.expression import Expression
+from forge_dagster.store.records import now
+from forge_dagster.tables import Shape, find_name
+
+SAMPLE_ROWS = 5
+
+
+@dataclass(frozen=True)
+class Subject:
+    """The rows under check, as a query, and a way to those of other tables."""
+
+    engine: Engine
+    rows: str
+    rows_of: Callable[[str], str]
+
+
+@dataclass(frozen=True)
+class Verdict:
+    passed: bool
+    failing_rows: int = 0
+    detail: str = ""
+    sample: list[dict[str, str | None]] = field(default_factory=list)
+    expires_at: str | None = None
+
+
+PASSED = Verdict(passed=True)
+
+
+@dataclass(frozen=True)
+class Expectation:
+    """`says` completes the sentence "Expected ..." and `columns` are those that must exist."""
+
+    node: CheckNode
+    place: Place
+    says: str
+    columns: tuple[str, ...]
+
+    def bind(self, engine: Engine, table: str, shapes: Mapping[str, Shape]) -> None:
+        """Refuse an expectation that cannot be evaluated on these columns, as far as they are known."""
+        for column in self.columns:
+            shapes[table].require(column, table, self.place)
+        known = all(find_name(column, shapes[table].columns) for column in self.columns)
+        if known and shapes[table].columns and (self.node.refers is None or shapes[self.node.refers].complete):
+            try:
+                self._try(Subject(engine, empty(shapes[table].columns), lambda other: empty(shapes[other].columns)))
+            except SqlError as error:
+                hint = "Declare the column's type, or cast it in the transform."
+                raise InvalidError(f"{self.node.name} cannot be checked: {error}", self.place, hint) from None
+
+    def _try(self, subject: Subject) -> None:
+        subject.engine.describe(self.failing(subject))
+
+    def validate(self) -> None:
+        """What `forge check` verifies beyond `bind`, because it is too slow for every build."""
+
+    def failing(self, subject: Subject) -> str:
+        raise NotImplementedError
+
+    def suspects(self, subject: Subject, added: str) -> str | None:
+        """If it held before a change that added these rows: a query that is empty only if it still holds."""
+        return None
+
+    def count(self, subject: Subject) -> int:
+        return subject.engine.count(self.failing(subject))
+
+    def evaluate(self, subject: Subject, count: int | None = None) -> Verdict:
+        count = self.count(subject) if count is None else count
+        if not count:
+            return PASSED
+        checked = idents(self.columns)
+        picks = f"{checked}, * EXCLUDE ({checked})" if checked else "*"
+        sample = subject.engine.sample(f"SELECT {picks} FROM ({self.failing(subject)}) ORDER BY ALL", SAMPLE_ROWS)
+        return Verdict(False, count, f"Expected {self.says}, but {counted(count, 'row')} failed.", sample)
+
+
+@dataclass(frozen=True)
+class RowCondition(Expectation):
+    """`violation` is true of a failing row."""
+
+    violation: str
+    expression: Expression | None = None
+
+    def bind(self, engine: Engine, table: str, shapes: Mapping[str, Shape]) -> None:
+        if self.expression:
+            self.expression.check(engine, table, shapes[table], condition=True)
+        else:
+            super().bind(engine, table, shapes)
+
+    def failing(self, subject: Subject) -> str:
+        return f"FROM ({subject.rows}) WHERE {self.violation}"
+
+    def suspects(self, subject: Subject, added: str) -> str:
+        return f"FROM ({added}) WHERE {self.violation}"
+
+
+@dataclass(frozen=True)
+class Unique(Expectation):
+    """Every row of a group of duplicates fails."""
+
+    nulls_count: bool
+
+    def _duplicates(self, rows: str) -> str:
+        filled = "true" if self.nulls_count else " OR ".join(f"{ident(name)} IS NOT NULL" for name in self.columns)
+        names = idents(self.columns)
+        groups = f"SELECT {names}, count(*) AS _forge_copies FROM ({rows}) WHERE {filled} GROUP BY {names}"
+        return f"{groups} HAVING count(*) > 1"
+
+    def _among(self, rows: str, keys: str) -> str:
+        return f"SELECT r.* FROM ({rows}) r SEMI JOIN ({keys}) k ON {same(self.columns, 'r', 'k')}"
+
+    def failing(self, subject: Subject) -> str:
+        return self._among(subject.rows, self._duplicates(subject.rows))
+
+    def suspects(self, subject: Subject, added: str) -> str:
+        return self._duplicates(self._among(subject.rows, added))
+
+    def count(self, subject: Subject) -> int:
+        return int(subject.engine.value(f"SELECT sum(_forge_copies) FROM ({self._duplicates(subject.rows)})") or 0)
+
+
+@dataclass(frozen=True)
+class References(Expectation):
+    table: str
+    targets: tuple[str, ...]
+
+    def bind(self, engine: Engine, table: str, shapes: Mapping[str, Shape]) -> None:
+        for target in self.targets:
+            shapes[self.table].require(target, self.table, self.place)
+        super().bind(engine, table, shapes)
+
+    def failing(self, subject: Subject) -> str:
+        return self.suspects(subject, subject.rows)
+
+    def suspects(self, subject: Subject, added: str) -> str:
+        pairs = zip(self.columns, self.targets, strict=True)
+        match = " AND ".join(f"r.{ident(column)} = t.{ident(target)}" for column, target in pairs)
+        filled = " AND ".join(f"r.{ident(column)} IS NOT NULL" for column in self.columns)
+        return f"SELECT r.* FROM ({added}) r ANTI JOIN ({subject.rows_of(self.table)}) t ON {match} WHERE {filled}"
+
+
+@dataclass(frozen=True)
+class Fresh(Expectation):
+    within: timedelta
+
+    def _try(self, subject: Subject) -> None:
+        [(_, type_)] = subject.engine.describe(f"SELECT {idents(self.columns)} FROM ({subject.rows})")
+        if type_ not in datatypes.TIMES:
+            what = f'fresh needs a date or timestamp, but "{self.columns[0]}" is {type_}.'
+            raise InvalidError(what, self.place, "Declare the column's type, or cast it in the transform.")
+
+    def evaluate(self, subject: Subject, count: int | None = None) -> Verdict:
+        column = idents(self.columns)
+        latest = f"SELECT max({column}::TIMESTAMPTZ) FROM ({subject.rows}) WHERE {column}::TIMESTAMPTZ < '9000-01-01'"
+        seconds = subject.engine.value(f"SELECT epoch(({latest}))")
+        if seconds is None:
+            return Verdict(False, 0, f"Expected {self.says}, but no row has a value.")
+        newest = datetime.fromtimestamp(0, UTC) + timedelta(seconds=seconds)
+        if now() - newest <= self.within:
+            return Verdict(True, expires_at=(newest + self.within).isoformat())
+        sample = subject.engine.sample(f"FROM ({subject.rows}) ORDER BY {column} DESC NULLS LAST", 1)
+        return Verdict(False, 1, f"Expected {self.says}, but the newest is from {newest:%Y-%m-%d %H:%M} UTC.", sample)
+
+
+@dataclass(frozen=True)
+class NoneListed(Expectation):
+    """Fails with the rows of another table of the same step."""
+
+    table: str
+
+    def failing(self, subject: Subject) -> str:
+        return subject.rows_of(self.table)

@@ -1,0 +1,97 @@
+"""Reads every file of a project, and notes each one that is wrong."""
+
+from dataclasses import dataclass, field
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from forge_dagster.errors import Findings, Place, nearest, suggest
+from forge_dagster.loader.python import ProjectCode, PythonTransform
+from forge_dagster.loader.text import read_text
+from forge_dagster.loader.yaml import read_document, read_documents
+from forge_dagster.plan.files import CONFIG, project_files
+from forge_dagster.specs.config import Config
+from forge_dagster.specs.dataset import DatasetSpec
+from forge_dagster.specs.ontology import DOCUMENTS, ObjectMapping, ObjectType
+
+_YAML = (".yaml", ".yml")
+
+
+@dataclass
+class Declarations:
+    """What a project declares. `broken` names the tables whose declaration could not be read."""
+
+    root: Path
+    config: Config | None = None
+    parameters: dict[str, Any] = field(default_factory=dict)
+    queries: dict[str, str] = field(default_factory=dict)
+    functions: list[PythonTransform] = field(default_factory=list)
+    lookups: list[str] = field(default_factory=list)
+    specs: dict[str, DatasetSpec] = field(default_factory=dict)
+    types: list[ObjectType] = field(default_factory=list)
+    mappings: list[ObjectMapping] = field(default_factory=list)
+    modules: list[str] = field(default_factory=list)
+    broken: set[str] = field(default_factory=set)
+
+
+def load_project(root: Path, findings: Findings) -> Declarations:
+    declared = Declarations(root)
+    code = ProjectCode(root)
+    for file in project_files(root):
+        errors = len(findings.errors)
+        with findings.gathering():
+            if file == CONFIG:
+                _load_config(declared, findings)
+            elif file.startswith("ontology/"):
+                _load_ontology(declared, file, findings)
+            else:
+                _load_transform_file(declared, file, code, findings)
+        if len(findings.errors) > errors:
+            declared.broken.add(file if file.endswith(_YAML) else PurePosixPath(file).stem)
+    declared.modules = code.files
+    return declared
+
+
+def _load_config(declared: Declarations, findings: Findings) -> None:
+    document = read_document(declared.root, CONFIG)
+    declared.config = Config.parse(document, document.place, findings)
+    if declared.config is None and isinstance(sources := document.get("sources"), dict):
+        declared.broken.update(prefix + name for name in sources for prefix in ("", "raw.", "history."))
+
+
+def _load_transform_file(declared: Declarations, file: str, code: ProjectCode, findings: Findings) -> None:
+    path = PurePosixPath(file)
+    suffix = path.suffix.lower()
+    if suffix == ".sql":
+        declared.queries[file] = read_text(declared.root, file)
+    elif suffix in (".csv", ".tsv"):
+        declared.lookups.append(file)
+    elif suffix == ".py":
+        if not path.name.startswith("test_") and path.name not in ("conftest.py", "__init__.py"):
+            declared.functions += code.transforms(file)
+    elif path.with_suffix("") == PurePosixPath("transforms/parameters") and suffix in _YAML:
+        declared.parameters = read_document(declared.root, file)
+    elif suffix in _YAML:
+        document = read_document(declared.root, file)
+        if other := declared.specs.get(path.stem.lower()):
+            findings.error(f"{other.at().file} also describes {path.stem}.", Place(file, 1), "Keep one of them.")
+        elif spec := DatasetSpec.parse(document, document.place, findings):
+            declared.specs[path.stem.lower()] = spec
+
+
+def _load_ontology(declared: Declarations, file: str, findings: Findings) -> None:
+    if not file.lower().endswith(_YAML):
+        return
+    for document, place in read_documents(declared.root, file):
+        first = str(next(iter(document), "")) if isinstance(document, dict) else ""
+        if first not in DOCUMENTS:
+            findings.error(f'A document cannot start with "{first}".', place, suggest(first, DOCUMENTS))
+            if nearest(first, DOCUMENTS) == "object":
+                declared.broken.add(f"objects.{document[first]}")
+            continue
+        match DOCUMENTS[first].parse(document, place, findings):
+            case ObjectType() as object_type:
+                declared.types.append(object_type)
+            case ObjectMapping() as mapping:
+                declared.mappings.append(mapping)
+            case _:
+                declared.broken.add(f"objects.{document.get('object')}")

@@ -1,0 +1,202 @@
+"""Imports a project's Python files, and keeps them apart from other projects and from earlier loads."""
+
+import ast
+import copy
+import importlib
+import importlib.util
+import sys
+import threading
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, redirect_stdout
+from dataclasses import dataclass
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from forge_dagster.digest import digest
+from forge_dagster.errors import ForgeError, InvalidError, Place
+from forge_dagster.specs.python import Declaration, declaration_of
+
+_IMPORTING = threading.RLock()
+
+
+@dataclass(frozen=True)
+class PythonTransform:
+    """`modules` holds a digest of the code of each project file that the function may run."""
+
+    function: Callable[..., Any]
+    declaration: Declaration
+    place: Place
+    modules: dict[str, str]
+    parameters: frozenset[str] | None
+    code: "ProjectCode"
+
+
+class ProjectCode:
+    """The Python modules of one project, as they were when it was loaded.
+
+    A module is importable from beside the importing transform, from transforms/ and from the project's root.
+    """
+
+    def __init__(self, root: Path) -> None:
+        self._root = root
+        self._modules: dict[Path, dict[str, ModuleType]] = {}
+        self._trees: dict[Path, ast.Module] = {}
+
+    @property
+    def files(self) -> list[str]:
+        return [self._relative(path) for path in self._trees]
+
+    def transforms(self, file: str) -> list[PythonTransform]:
+        path = self._root / file
+        tree = self._tree(path)
+        with self.running(file, InvalidError):
+            module = self._import(path)
+        found = []
+        for function in dict.fromkeys(value for value in vars(module).values() if declaration_of(value)):
+            declaration = declaration_of(function)
+            if declaration is None or function.__module__ != module.__name__:
+                continue
+            node = next((n for n in tree.body if isinstance(n, ast.FunctionDef) and n.name == function.__name__), None)
+            own = _without_other_transforms(tree, function.__name__, module)
+            modules = {self._relative(other): _code_digest(self._tree(other)) for other in self._imported(path)}
+            modules[file] = _code_digest(own)
+            place = Place(file, node.lineno if node else 1)
+            found.append(PythonTransform(function, declaration, place, modules, _parameters_read(node), self))
+        return found
+
+    @contextmanager
+    def running(self, file: str, failure: type[ForgeError] = ForgeError) -> Iterator[None]:
+        """Run code of this file: its imports work, it prints to standard error, and its exceptions get a place."""
+        folders = self._folders(self._root / file)
+        own = self._modules.setdefault(folders[0], {})
+        with _IMPORTING, redirect_stdout(sys.stderr):
+            # Bytecode is reused by size and whole seconds, so a quick edit could run the old code.
+            path, bytecode, sys.dont_write_bytecode = sys.path[:], sys.dont_write_bytecode, True
+            shadowed = self._evict(folders)
+            sys.path[:0] = map(str, folders)
+            sys.modules.update(own)
+            importlib.invalidate_caches()
+            try:
+                yield
+            except (Exception, SystemExit) as error:
+                raise self._placed(error, file, failure) from error
+            finally:
+                own.update(self._evict(folders))
+                sys.modules.update(shadowed)
+                sys.path[:], sys.dont_write_bytecode = path, bytecode
+
+    def _import(self, path: Path) -> ModuleType:
+        name = ".".join(path.relative_to(self._root).with_suffix("").parts)
+        spec = importlib.util.spec_from_file_location(name, path)
+        assert spec is not None
+        module = sys.modules[name] = importlib.util.module_from_spec(spec)
+        exec(compile(self._tree(path), path, "exec"), vars(module))
+        return module
+
+    def _evict(self, folders: list[Path]) -> dict[str, ModuleType]:
+        """Take the modules that were imported from these folders out of `sys.modules`."""
+        tops = {entry.name.removesuffix(".py"): entry for folder in folders for entry in folder.iterdir()}
+        tops.pop(__name__.partition(".")[0], None)
+        evicted = {}
+        for name, module in list(sys.modules.items()):
+            if name.partition(".")[0] in tops:
+                origin = getattr(module, "__file__", None) or next(iter(getattr(module, "__path__", ())), "")
+                if Path(origin).is_relative_to(self._root) and "site-packages" not in Path(origin).parts:
+                    evicted[name] = module
+        for name in evicted:
+            del sys.modules[name]
+        return evicted
+
+    def _placed(self, error: BaseException, file: str, failure: type[ForgeError]) -> ForgeError:
+        place = Place(file)
+        for frame in traceback.extract_tb(error.__traceback__):
+            if Path(frame.filename) in self._trees:
+                place = Place(self._relative(Path(frame.filename)), frame.lineno)
+        if isinstance(error, ForgeError):
+            first = error.problems[0]
+            return failure(first.what, first.place or place, first.hint)
+        hint = "Install it in FORGE's environment, or mend the name." if isinstance(error, ModuleNotFoundError) else ""
+        return failure(f"{type(error).__name__}: {str(error).rstrip('.')}.", place, hint)
+
+    def _folders(self, path: Path) -> list[Path]:
+        return list(dict.fromkeys([path.parent, self._root / "transforms", self._root]))
+
+    def _relative(self, path: Path) -> str:
+        return path.relative_to(self._root).as_posix()
+
+    def _tree(self, path: Path) -> ast.Module:
+        if path not in self._trees:
+            try:
+                self._trees[path] = ast.parse(path.read_bytes(), path)
+            except (SyntaxError, ValueError, OSError) as error:
+                place = Place(self._relative(path), getattr(error, "lineno", None))
+                raise InvalidError(f"This is not valid Python: {getattr(error, 'msg', error)}.", place) from None
+        return self._trees[path]
+
+    def _imported(self, start: Path) -> list[Path]:
+        """The project files that a file imports, at any depth, also from inside functions."""
+        found = [start]
+        for path in found:
+            for level, name in _imports(self._tree(path)):
+                parts = name.split(".")
+                if parts[0] == __name__.partition(".")[0]:
+                    continue
+                for folder in [path.parents[level - 1]] if level else self._folders(start):
+                    for depth in range(1, len(parts) + 1):
+                        base = folder.joinpath(*parts[:depth])
+                        files = (base.with_name(base.name + ".py"), base / "__init__.py")
+                        inside = (file for file in files if file.is_relative_to(self._root) and file.is_file())
+                        found += [file for file in inside if file not in found]
+        return found[1:]
+
+
+def _imports(tree: ast.Module) -> Iterator[tuple[int, str]]:
+    for node in ast.walk(tree):
+        match node:
+            case ast.Import():
+                yield from ((0, alias.name) for alias in node.names)
+            case ast.ImportFrom():
+                yield from ((node.level, f"{node.module or ''}.{alias.name}".lstrip(".")) for alias in node.names)
+            case ast.Call(
+                func=ast.Name(id="import_module" | "__import__") | ast.Attribute(attr="import_module"),
+                args=[ast.Constant(value=str(name)), *_],
+            ):
+                yield 0, name
+
+
+def _without_other_transforms(tree: ast.Module, name: str, module: ModuleType) -> ast.Module:
+    """A file's other transforms count only if its code refers to them."""
+    used = {name} | {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
+    others = {key for key, value in vars(module).items() if declaration_of(value)} - used
+    return ast.Module([n for n in tree.body if not (isinstance(n, ast.FunctionDef) and n.name in others)], [])
+
+
+def _code_digest(tree: ast.Module) -> str:
+    """Blind to comments, docstrings and layout."""
+    tree = copy.deepcopy(tree)
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef) and ast.get_docstring(node) is not None:
+            del node.body[0]
+    return digest(ast.unparse(tree))
+
+
+def _parameters_read(function: ast.FunctionDef | None) -> frozenset[str] | None:
+    """The parameters that a function names literally, or None if it may read any."""
+    if function is None or len(function.decorator_list) > 1:
+        return None
+    names, uses = [], 0
+    for node in ast.walk(function):
+        match node:
+            case ast.Name(id="parameters"):
+                uses += 1
+            case (
+                ast.Subscript(value=ast.Name(id="parameters"), slice=ast.Constant(value=str(name)))
+                | ast.Call(
+                    func=ast.Attribute(value=ast.Name(id="parameters"), attr="get"),
+                    args=[ast.Constant(value=str(name)), *_],
+                )
+            ):
+                names.append(name)
+    return frozenset(names) if uses == len(names) else None

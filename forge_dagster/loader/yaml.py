@@ -1,0 +1,115 @@
+"""YAML 1.2 to plain values that remember their lines. A fraction is an exact Decimal."""
+
+import re
+from decimal import Decimal, InvalidOperation
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML, MappingNode, ScalarNode, SequenceNode
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
+
+from forge_dagster.errors import InvalidError, Place
+from forge_dagster.loader.text import read_text
+from forge_dagster.specs.base import PlacedDict, PlacedList
+
+#: Counted with aliases expanded, which is how a small file can stand for a huge one.
+MOST_VALUES = 1_000_000
+
+
+def read_documents(root: Path, file: str) -> list[tuple[Any, Place]]:
+    """Each document of a file that is not empty, with its place."""
+    text = read_text(root, file)
+    yaml = YAML(typ="safe", pure=True)
+    try:
+        builder = _Builder(file, yaml)
+        documents = [(builder.value(node), builder.place(node)) for node in list(yaml.compose_all(text))]
+    except MarkedYAMLError as error:
+        raise _syntax_error(error, file) from None
+    except YAMLError as error:
+        raise InvalidError(f"This is not valid YAML: {str(error).splitlines()[0]}.", Place(file)) from None
+    except RecursionError:
+        raise InvalidError("The YAML nests too deeply, or an alias contains itself.", Place(file)) from None
+    return [(document, place) for document, place in documents if document is not None]
+
+
+def read_document(root: Path, file: str) -> PlacedDict:
+    """The one mapping that a file holds. An empty file holds an empty one."""
+    documents = read_documents(root, file)
+    if len(documents) > 1:
+        raise InvalidError("This file takes one YAML document.", documents[1][1], "Remove the --- above this line.")
+    if not documents:
+        empty = PlacedDict()
+        empty.place, empty.places = Place(file, 1), {}
+        return empty
+    document, place = documents[0]
+    if not isinstance(document, PlacedDict):
+        raise InvalidError("Expected keys with values here.", place, "Write each as key: value.")
+    return document
+
+
+def _syntax_error(error: MarkedYAMLError, file: str) -> InvalidError:
+    mark, opened = error.problem_mark or error.context_mark, error.context_mark
+    hint = "Check the indentation, and put quotes around text that holds : # [ ] { } or starts with * or %."
+    if "\\t" in str(error.problem):
+        hint = "Indent with spaces, not tabs."
+    elif opened and re.search("flow|quoted", error.context or ""):
+        mark, hint = opened, "Close the bracket or quote that opens here, and put quotes around text with , or :."
+    return InvalidError(f"This is not valid YAML: {error.problem}.", Place(file, mark and mark.line + 1), hint)
+
+
+class _Builder:
+    def __init__(self, file: str, yaml: YAML) -> None:
+        self._file = file
+        self._yaml = yaml
+        self._values = 0
+
+    def place(self, node: Any) -> Place:
+        return Place(self._file, node.start_mark.line + 1)
+
+    def value(self, node: Any) -> Any:
+        self._values += 1
+        if self._values > MOST_VALUES:
+            raise InvalidError(
+                f"The YAML expands to more than {MOST_VALUES:,} values.", Place(self._file), "Use a lookup table."
+            )
+        if isinstance(node, MappingNode):
+            return self._mapping(node)
+        if isinstance(node, SequenceNode):
+            items = PlacedList(map(self.value, node.value))
+            items.place, items.places = self.place(node), dict(enumerate(map(self.place, node.value)))
+            return items
+        return self._scalar(node)
+
+    def _mapping(self, node: MappingNode) -> PlacedDict:
+        result = PlacedDict()
+        result.place, result.places = self.place(node), {}
+        merged: list[Any] = []
+        for key, value in node.value:
+            if not isinstance(key, ScalarNode):
+                raise InvalidError("A key must be plain text.", self.place(key), "Put it in quotes.")
+            if str(key.tag).endswith(":merge"):
+                bases = self.value(value)
+                merged += bases if isinstance(bases, list) else [bases]
+            elif key.value in result:
+                first = result.places[key.value].line
+                raise InvalidError(f'The key "{key.value}" is also on line {first}.', self.place(key), "Keep one.")
+            else:
+                result[key.value], result.places[key.value] = self.value(value), self.place(key)
+        for base in merged:
+            if not isinstance(base, PlacedDict):
+                raise InvalidError("<< merges keys with values only.", result.place)
+            for name in [name for name in base if name not in result]:
+                result[name], result.places[name] = base[name], base.places[name]
+        return result
+
+    def _scalar(self, node: ScalarNode) -> Any:
+        kind, text = str(node.tag).rpartition(":")[2], node.value
+        # A postcode such as 01067 would lose its zero as a number.
+        if kind in ("str", "value", "merge") or (kind == "int" and re.fullmatch(r"0\d+", text)):
+            return text
+        try:
+            return Decimal(text) if kind == "float" else self._yaml.constructor.construct_object(node)
+        except InvalidOperation:
+            return self._yaml.constructor.construct_object(node)
+        except ValueError as error:
+            raise InvalidError(f'"{text}" is not valid: {error}.', self.place(node), "Put text in quotes.") from None

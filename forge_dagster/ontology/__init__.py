@@ -1,0 +1,1 @@
+"""Compiles object types and their mappings to SQL."""

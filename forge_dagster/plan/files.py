@@ -1,0 +1,46 @@
+"""Which files make up a project, and small caches beside its store."""
+
+import json
+import os
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from forge_dagster.tables import new_id
+
+CONFIG = "forge.yaml"
+_SUFFIXES = (".sql", ".py", ".yaml", ".yml", ".csv", ".tsv")
+
+
+def is_hidden(name: str) -> bool:
+    """Hidden files, and what editors, Excel and Python leave behind."""
+    return name.startswith((".", "~$", "#")) or name == "__pycache__"
+
+
+def project_files(root: Path) -> list[str]:
+    found = []
+    for top in ("transforms", "ontology"):
+        for folder, subfolders, names in os.walk(root / top, followlinks=True):
+            subfolders[:] = [name for name in subfolders if not is_hidden(name)]
+            relative = Path(folder).relative_to(root).as_posix()
+            found += [
+                f"{relative}/{name}" for name in names if name.lower().endswith(_SUFFIXES) and not is_hidden(name)
+            ]
+    return [CONFIG, *sorted(found)]
+
+
+def read_cache(path: Path) -> Any:
+    """What was cached, or None. Losing a cache costs time and nothing else."""
+    try:
+        return json.loads(path.read_bytes())
+    except (OSError, ValueError):
+        return None
+
+
+def write_cache(path: Path, value: object) -> None:
+    """Does nothing in a project without a store, so that only a build creates one."""
+    draft = path.with_suffix(f".{new_id()}")
+    with suppress(OSError):
+        path.parent.mkdir(exist_ok=True)
+        draft.write_text(json.dumps(value))
+        draft.replace(path)

@@ -1,0 +1,86 @@
+"""Finds the landing files that hold new content, without reading those that have not been touched."""
+
+import glob
+import re
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from forge_dagster.digest import file_digest
+from forge_dagster.plan.files import is_hidden, read_cache, write_cache
+from forge_dagster.store.records import Delivery
+
+
+@dataclass(frozen=True)
+class LandingFile:
+    """`signature` changes whenever the content may have, once the file is `settled`."""
+
+    path: str
+    signature: str
+    settled: bool
+    modified: int
+
+
+def natural(path: str) -> tuple[list[str | int], str]:
+    """The sort key that puts 2.csv before 10.csv."""
+    return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"(\d+)", path.lower()))], path
+
+
+def matching(root: Path, pattern: str) -> list[str]:
+    """The files that a source's path names, in natural order. An extension matches in any case."""
+    if (root / pattern).is_file():
+        return [Path(pattern).as_posix()]
+    if (root / pattern).is_dir():
+        pattern = f"{glob.escape(pattern)}/**/*"
+    pattern = re.sub(
+        r"(\.[A-Za-z]+)+$", lambda end: re.sub("[A-Za-z]", lambda c: f"[{c[0].lower()}{c[0].upper()}]", end[0]), pattern
+    )
+    found = (Path(path) for path in glob.iglob(pattern, root_dir=root, recursive=True))  # noqa: PTH207
+    return sorted({p.as_posix() for p in found if not is_hidden(p.name) and (root / p).is_file()}, key=natural)
+
+
+class Landing:
+    def __init__(self, root: Path, cache: Path) -> None:
+        self.root = root
+        self._cache = cache
+        self._digests: dict[str, list[str]] = read_cache(cache) or {}
+        self._learned = False
+
+    def pending(self, pattern: str, deliveries: Iterable[Delivery]) -> list[LandingFile]:
+        """Files whose content is not that of their path's last accepted delivery."""
+        last = {delivery.path: delivery.sha256 for delivery in deliveries if delivery.number}
+        files = filter(None, map(self.look, matching(self.root, pattern)))
+        pending = [file for file in files if file.path not in last or self._digest(file) != last[file.path]]
+        self.save()
+        return pending
+
+    def look(self, path: str) -> LandingFile | None:
+        try:
+            stat = (self.root / path).stat()
+        except FileNotFoundError:
+            return None
+        # A second write within one tick of the file system's clock would leave the times as they are.
+        tick = 20_000_000 if stat.st_ctime_ns % 10**9 else 2 * 10**9
+        signature = f"{stat.st_size}:{stat.st_mtime_ns}:{stat.st_ctime_ns}:{stat.st_ino}"
+        return LandingFile(path, signature, time.time_ns() - stat.st_ctime_ns > tick, stat.st_mtime_ns)
+
+    def remember(self, file: LandingFile, sha256: str) -> None:
+        if file.settled:
+            self._digests[file.path] = [file.signature, sha256]
+            self._learned = True
+
+    def save(self) -> None:
+        if self._learned:
+            write_cache(self._cache, self._digests)
+            self._learned = False
+
+    def _digest(self, file: LandingFile) -> str | None:
+        signature, sha256 = self._digests.get(file.path, ("", ""))
+        if signature != file.signature:
+            try:
+                sha256 = file_digest(self.root / file.path)
+            except OSError:
+                return None
+            self.remember(file, sha256)
+        return sha256

@@ -1,0 +1,99 @@
+"""The graph with its fingerprints, without the code. It is cached, so a project at rest is not compiled again."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, dataclass
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Literal, Self
+
+from forge_dagster.digest import digest, file_digest
+from forge_dagster.errors import InvalidError, suggest
+from forge_dagster.plan.files import project_files, read_cache, write_cache
+from forge_dagster.tables import find_name
+from forge_dagster.version import __version__
+
+Kind = Literal["raw", "source", "lookup", "sql", "python", "object"]
+
+
+@dataclass(frozen=True)
+class CheckNode:
+    """An expectation's fingerprint, and the other table that it looks at, if any."""
+
+    name: str
+    digest: str
+    aborts: bool
+    refers: str | None = None
+
+
+@dataclass(frozen=True)
+class Node:
+    """One step of the graph, named after the first table that it writes.
+
+    `code` holds a digest for each thing that decides the result, under the words that a reason uses for it.
+    `after` names the nodes that go first: those of its inputs, and of the tables that its checks refer to.
+    """
+
+    name: str
+    kind: Kind
+    tables: tuple[str, ...]
+    inputs: tuple[str, ...]
+    code: Mapping[str, str]
+    checks: tuple[CheckNode, ...] = ()
+    after: tuple[str, ...] = ()
+    landing: str | None = None
+
+    @property
+    def dataset(self) -> str:
+        """Reports show a source and its raw table as one dataset."""
+        return self.name.removeprefix("raw.")
+
+
+@dataclass(frozen=True)
+class Outline:
+    """Nodes in the order of building. `files` holds a digest of each file that they were compiled from."""
+
+    nodes: Mapping[str, Node]
+    files: Mapping[str, str]
+
+    def named(self, names: Iterable[str]) -> list[str]:
+        found = []
+        for name in names:
+            if (match := find_name(name, self.nodes) or find_name(f"objects.{name}", self.nodes)) is None:
+                raise InvalidError(f'There is no dataset "{name}".', hint=suggest(name, self.nodes))
+            found.append(match)
+        return found
+
+    def with_upstream(self, names: Iterable[str]) -> set[str]:
+        wanted = set(names)
+        for node in reversed(list(self.nodes.values())):
+            if node.name in wanted:
+                wanted.update(node.after)
+        return wanted
+
+    def is_current(self, root: Path) -> bool:
+        return self.files == digests(root, {*self.files, *project_files(root)})
+
+    def save(self, path: Path) -> None:
+        write_cache(path, {"tools": _tools(), "files": self.files, "nodes": [asdict(n) for n in self.nodes.values()]})
+
+    @classmethod
+    def load(cls, path: Path, root: Path) -> Self | None:
+        """The cached outline, if no file has changed since."""
+        cached = read_cache(path)
+        if not cached or cached.get("tools") != _tools():
+            return None
+        nodes = {}
+        for node in cached["nodes"]:
+            node["checks"] = [CheckNode(**check) for check in node["checks"]]
+            nodes[node["name"]] = Node(**{**node, **{k: tuple(v) for k, v in node.items() if isinstance(v, list)}})
+        outline = cls(nodes, cached["files"])
+        return outline if outline.is_current(root) else None
+
+
+def digests(root: Path, files: Iterable[str]) -> dict[str, str]:
+    return {file: file_digest(root / file) if (root / file).is_file() else "" for file in files}
+
+
+def _tools() -> str:
+    duckdb = find_spec("duckdb")
+    return digest(__version__, duckdb and duckdb.origin and Path(duckdb.origin).stat().st_mtime_ns)

@@ -1,0 +1,117 @@
+"""Decides what to build and what to check again. `forge build`, `forge status` and the sensor all ask here."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Literal
+
+from forge_dagster.digest import digest
+from forge_dagster.errors import listed
+from forge_dagster.plan.landing import LandingFile
+from forge_dagster.plan.outline import CheckNode, Node, Outline
+from forge_dagster.store.ledger import Head
+from forge_dagster.store.records import CheckResult, now
+from forge_dagster.tables import TableState
+
+
+def code_changes(node: Node, head: Head) -> list[str]:
+    """How the node's code differs from the code that built its tables. Any of these calls for a full build."""
+    entry = head.in_force.get(node.name)
+    if entry is None or node.name not in head.states:
+        return ["never built"]
+    changed = [part for part in {**entry.code, **node.code} if entry.code.get(part) != node.code.get(part)]
+    return [f"{listed(changed)} changed"] if changed else []
+
+
+def reasons_to_build(node: Node, head: Head, pending: Sequence[LandingFile]) -> list[str]:
+    reasons = code_changes(node, head)
+    if pending:
+        reasons.append(f"new file{'s' if pending[1:] else ''} {listed((file.path for file in pending), 2)}")
+    elif node.kind == "raw" and not reasons and head.latest[node.name].status == "failed":
+        reasons.append("the refused file is gone")
+    if node.name in head.states:
+        pins = head.in_force[node.name].inputs
+        moved = [
+            t for t in node.inputs if t in pins and (t not in head.states or head.states[t].version != pins[t].version)
+        ]
+        if moved:
+            reasons.append(f"{listed(moved)} changed")
+    return reasons
+
+
+def basis(check: CheckNode, states: Mapping[str, TableState]) -> dict[str, str | None]:
+    """What a verdict depends on, besides the checked rows and the clock."""
+    referred = states.get(check.refers) if check.refers else None
+    return {"expectation": check.digest, "referred": referred.version if referred else None}
+
+
+def stands(result: CheckResult, check: CheckNode, states: Mapping[str, TableState]) -> bool:
+    """Whether a verdict still applies to the rows that it was made on."""
+    expired = result.expires_at is not None and datetime.fromisoformat(result.expires_at) < now()
+    return result.basis == basis(check, states) and not expired
+
+
+def reasons_to_check(node: Node, head: Head) -> list[str]:
+    """Why the verdicts on a current dataset no longer stand."""
+    entry = head.in_force[node.name]
+    results = {result.name: result for result in entry.checks}
+    reasons = [] if head.latest[node.name].id == entry.id else ["the last attempt was rejected"]
+    if list(results) != [check.name for check in node.checks]:
+        return [*reasons, "expectations changed"]
+    for check in node.checks:
+        result = results[check.name]
+        if result.basis["expectation"] != check.digest:
+            reasons.append("expectations changed")
+        elif result.basis != basis(check, head.states):
+            reasons.append(f"{check.refers} changed")
+        elif not stands(result, check, head.states):
+            reasons.append(f"{check.name} ran out")
+    return list(dict.fromkeys(reasons))
+
+
+def refusal(node: Node, head: Head) -> str | None:
+    """A source stays as it is while one of its files is refused. This is why."""
+    intake = head.latest.get(node.inputs[0]) if node.kind == "source" else None
+    return intake.error if intake and intake.status == "failed" else None
+
+
+def attempt(node: Node, head: Head, pending: Sequence[LandingFile]) -> str:
+    """Everything that a build of this node would go by."""
+    inputs = [table in head.states and head.states[table].version for table in node.inputs]
+    checks = [basis(check, head.states) for check in node.checks]
+    return digest(node.code, inputs, checks, [(file.path, file.signature) for file in pending], refusal(node, head))
+
+
+@dataclass(frozen=True)
+class Standing:
+    """Where a node stands. `failed` and `blocked` mean that nothing has changed since a build ended so."""
+
+    node: Node
+    status: Literal["current", "stale", "unchecked", "failed", "blocked"]
+    reason: str = ""
+
+
+def survey(outline: Outline, head: Head, pending: Mapping[str, Sequence[LandingFile]]) -> dict[str, Standing]:
+    standings: dict[str, Standing] = {}
+    for node in outline.nodes.values():
+        files = pending.get(node.name, ())
+        upstream = [name for name in node.after if standings[name].status == "stale"]
+        inputs = [name for name in upstream if set(outline.nodes[name].tables) & set(node.inputs)]
+        standings[node.name] = _standing(node, head, files, inputs, upstream)
+    return standings
+
+
+def _standing(node: Node, head: Head, files: Sequence[LandingFile], inputs: list[str], upstream: list[str]) -> Standing:
+    reasons = reasons_to_build(node, head, files)
+    if inputs or (upstream and reasons):
+        return Standing(node, "stale", "; ".join(reasons) or f"{listed(inputs)} may change")
+    last = head.latest.get(node.name)
+    if last and last.status in ("failed", "blocked") and last.attempt == attempt(node, head, files):
+        return Standing(node, "failed" if last.status == "failed" else "blocked", last.error or last.reason)
+    if reasons:
+        return Standing(node, "stale", "; ".join(reasons))
+    if reasons := reasons_to_check(node, head) or [f"{name} may change" for name in upstream]:
+        return Standing(node, "unchecked", "; ".join(reasons))
+    if (entry := head.in_force[node.name]).status == "failed":
+        return Standing(node, "failed", entry.error or "")
+    return Standing(node, "current")

@@ -1,0 +1,110 @@
+"""The one facade. The command line, Dagster and users' programs all come through here."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from datetime import date, datetime
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Self
+
+from forge_dagster.errors import InvalidError, Problem
+from forge_dagster.plan.files import CONFIG
+from forge_dagster.run.build import Build, Host, Request
+from forge_dagster.run.reports import BuildReport, DatasetStatus, dataset_reports, dataset_statuses
+from forge_dagster.run.workspace import Workspace
+from forge_dagster.store.ledger import Head
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+    from pyiceberg.catalog import Catalog
+
+    from forge_dagster.engine.session import Engine
+    from forge_dagster.testing.runner import TestReport
+
+
+class Project:
+    """A FORGE project. Every method reads the project's files as they are when it is called.
+
+    A method raises `ForgeError` if the project or the call is invalid. A dataset or test that fails is no
+    exception, but part of the result.
+    """
+
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self._workspace = Workspace(root)
+
+    @classmethod
+    def open(cls, root: str | PathLike[str] = ".") -> Self:
+        """The project whose forge.yaml is in this folder."""
+        folder = Path(root).resolve()
+        if not (folder / CONFIG).is_file():
+            raise InvalidError(f"There is no {CONFIG} in {folder}.", hint="Start a project with forge init DIR.")
+        return cls(folder)
+
+    def check(self) -> tuple[Problem, ...]:
+        """Compile everything without building, and return the warnings."""
+        return self._workspace.compile(thorough=True).warnings
+
+    def test(self, *names: str) -> "TestReport":
+        """Run the unit tests of the named transforms, or of all."""
+        from forge_dagster.testing.runner import run_tests
+
+        plan = self._workspace.compile()
+        return run_tests(self.root, plan, plan.outline.named(names) or plan.steps)
+
+    def status(self) -> tuple[DatasetStatus, ...]:
+        """What is stale and why."""
+        head = self._workspace.store.ledger.head()
+        return dataset_statuses(self._workspace.standings(self._workspace.outline(), head), _row_counts(head))
+
+    def build(self, *names: str, full: bool = False, progress: Callable[[str], None] | None = None) -> BuildReport:
+        """Build what is stale: everything, or the named datasets and what they depend on.
+
+        Args:
+            full: Recompute them from the raw zone, stale or not.
+            progress: Called with a few words whenever the build turns to something else.
+        """
+        return self._run(Request(names or None, full=full), progress)
+
+    def expect(self, *names: str, progress: Callable[[str], None] | None = None) -> BuildReport:
+        """Check the expectations of the named datasets, or of all, on the published data. Builds nothing."""
+        return self._run(Request(build=(), check=names or None), progress)
+
+    def query(
+        self, sql: str, valid_at: str | date | datetime | None = None, known_at: str | date | datetime | None = None
+    ) -> "pa.Table":
+        """Run a SELECT over the published tables.
+
+        Args:
+            valid_at: The time at which objects must hold. An object without valid time holds at every time.
+            known_at: A time or a run's id. Every table is read as it was then.
+        """
+        with self._reading(sql, valid_at, known_at) as (engine, query):
+            return engine.arrow(query)
+
+    def catalog(self) -> "Catalog":
+        """The Iceberg catalog, with the namespaces `datasets`, `raw` and `objects`. Only FORGE may write to it."""
+        store = self._workspace.store
+        if not store.busy():
+            with store.locked():
+                store.update_catalog(store.ledger.head())
+        return store.mirror.catalog()
+
+    def _run(self, request: Request, progress: Callable[[str], None] | None) -> BuildReport:
+        with Build(self._workspace, request, Host(progress) if progress else Host()) as build:
+            entries = list(build.entries())
+        datasets = dataset_reports(entries, _row_counts(build.head))
+        return BuildReport(build.run.id, build.run.commit, build.run.dirty, datasets, tuple(build.removed))
+
+    def _reading(
+        self, sql: str, valid_at: str | date | datetime | None, known_at: str | date | datetime | None
+    ) -> AbstractContextManager[tuple["Engine", str]]:
+        from forge_dagster.run.reading import instant, reading
+
+        if valid_at is not None:
+            instant(valid_at)
+        return reading(self._workspace, sql, known_at)
+
+
+def _row_counts(head: Head) -> dict[str, int]:
+    return {table: state.rows for table, state in head.states.items()}

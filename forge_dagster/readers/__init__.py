@@ -1,0 +1,1 @@
+"""Users' data files to typed rows with their lines. A value is converted exactly or refused."""

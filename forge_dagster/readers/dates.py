@@ -1,0 +1,101 @@
+"""Dates and times as people write them. Every function returns SQL over trimmed text."""
+
+from forge_dagster.datatypes import INSTANT
+from forge_dagster.quoting import literal
+
+_DAY = r"\d{4}-\d\d-\d\d"
+_HOUR = r"(?:[01]\d|2[0-3]):\d\d"
+_SECONDS = r":\d\d(?:\.\d{1,6}0*)?"
+_ISO = rf"{_DAY}(?:[T ]{_HOUR}(?:{_SECONDS})?)?"
+_ISO_WITH_OFFSET = rf"{_DAY}[T ]{_HOUR}(?:{_SECONDS})? ?(?:Z|UTC|[-+]\d\d(?::?\d\d)?)"
+_TWO_WAYS = r"^(\d\d?)[/-](\d\d?)[/-]\d{4}"
+_TIME_OF_DAY = r",? (\d\d?:\d\d.*)$"
+#: Nobody puts the month first between dots.
+_ONE_WAY = (
+    *("%d.%m.%Y", "%d. %m. %Y", "%Y/%m/%d", "%Y.%m.%d", "%Y-%m-%d"),
+    *(form.format(month) for month in ("%b", "%B") for form in ("%d {} %Y", "%d-{}-%Y", "{} %d, %Y", "{} %d %Y")),
+)
+_TIMES = ("%H:%M:%S", "%H:%M", "%H:%M:%S.%f", "%I:%M %p", "%I:%M:%S %p")
+
+
+def plain_pattern(type_: str, date_format: str | None, zone: str | None) -> str | None:
+    """The values that a plain cast reads correctly, which is many times faster."""
+    if (date_format or "").startswith("%Y-%d"):
+        return None
+    with_offset = rf"{_DAY}[T ]{_HOUR}{_SECONDS}(?:Z|[-+]\d\d:\d\d)"
+    return {"DATE": _DAY, "TIMESTAMP": _ISO, INSTANT: with_offset if zone else f"{_ISO}|{with_offset}"}[type_]
+
+
+def _parts(text: str) -> list[str]:
+    return [f"TRY_CAST(regexp_extract({text}, {literal(_TWO_WAYS)}, {group}) AS INTEGER)" for group in (1, 2)]
+
+
+def day_first_shown(text: str) -> str:
+    """Whether the day comes first, if the text is a date that only one order fits."""
+    first, second = _parts(text)
+    return f"CASE WHEN ({first} > 12) <> ({second} > 12) THEN {first} > 12 END"
+
+
+def is_ambiguous(text: str) -> str:
+    first, second = _parts(text)
+    return f"({first} <> {second} AND greatest({first}, {second}) <= 12)"
+
+
+def has_offset(text: str) -> str:
+    return f"regexp_full_match({text}, {literal(_ISO_WITH_OFFSET)})"
+
+
+def to_time(text: str, type_: str, date_format: str | None, day_first: bool | None, zone: str | None) -> str:
+    """The exact date, timestamp or instant, or NULL."""
+    local, instant = _local(text, date_format, day_first), _instant(text, date_format)
+    if type_ == INSTANT:
+        return f"coalesce({instant}, {in_zone(local, zone)})"
+    wall = f"coalesce({local}, timezone({literal(zone or 'UTC')}, {instant}))"
+    return wall if type_ == "TIMESTAMP" else _once(wall, "if(it::TIME = TIME '00:00', it::DATE, NULL)")
+
+
+def in_zone(local: str, zone: str | None) -> str:
+    """The instant of a local time. One that the clocks skip is NULL; one that occurs twice is the later."""
+    if zone is None:
+        return f"CAST({local} AS TIMESTAMPTZ)"
+    instant = f"timezone({literal(zone)}, it)"
+    return _once(local, f"if(timezone({literal(zone)}, {instant}) = it, {instant}, NULL)")
+
+
+def _once(value: str, body: str) -> str:
+    """The body with the value as `it`. Inside a CASE, DuckDB would compute a repeated value each time."""
+    return f"list_transform([{value}], lambda it: {body})[1]"
+
+
+def _local(text: str, date_format: str | None, day_first: bool | None) -> str:
+    iso = f"if(regexp_full_match({text}, {literal(_ISO)}), TRY_CAST({text} AS TIMESTAMP), NULL)"
+    if date_format and "%z" in date_format:
+        return iso
+    if date_format:
+        given = _parsed(text, (date_format,))
+        return given if date_format.startswith("%Y-%d") else f"coalesce({given}, {iso})"
+    order = "%m{0}%d{0}%Y" if day_first is False else "%d{0}%m{0}%Y"
+    spelt = _parsed(text, (order.format("/"), *_ONE_WAY, order.format("-")))
+    if day_first is None:
+        spelt = f"if({is_ambiguous(text)} IS TRUE, NULL, {spelt})"
+    compact = f"if(regexp_full_match({text}, '\\d{{8}}'), try_strptime({text}, '%Y%m%d'), NULL)"
+    return f"coalesce({iso}, {compact}, {spelt})"
+
+
+def _parsed(text: str, formats: tuple[str, ...]) -> str:
+    """A date in one of these formats, perhaps followed by a time of day."""
+    parsed = f"try_strptime({text}, {literal(formats)})"
+    if "%M" not in formats[0]:
+        day = f"try_strptime(regexp_replace({text}, {literal(_TIME_OF_DAY)}, ''), {literal(formats)})"
+        time = f"try_strptime(regexp_extract({text}, {literal(_TIME_OF_DAY)}, 1), {literal(_TIMES)})"
+        parsed = f"if(contains({text}, ':'), {day}::DATE + {time}::TIME, {parsed})"
+    # %Y would take 24 as the year 24.
+    year = "\\d" if "%y" in formats[0] else "\\d{4}"
+    return f"if(regexp_matches({text}, '{year}'), {parsed}, NULL)"
+
+
+def _instant(text: str, date_format: str | None) -> str:
+    offset = f"regexp_replace(regexp_replace({text}, 'Z$|UTC$', '+00'), ' ([-+])', '\\1')"
+    with_seconds = f"regexp_replace({offset}, '^(.{{16}})([-+])', '\\1:00\\2')"
+    iso = f"if({has_offset(text)}, TRY_CAST({with_seconds} AS TIMESTAMPTZ), NULL)"
+    return f"coalesce(try_strptime({text}, {literal(date_format)}), {iso})" if "%z" in (date_format or "") else iso

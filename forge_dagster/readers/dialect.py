@@ -1,0 +1,150 @@
+"""Finds the delimiter and the header of a delimited file.
+
+It looks at the first lines. The rest of the file is then held to the result, so a wrong one is an error.
+"""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+from forge_dagster.errors import ForgeError, Place
+
+DELIMITERS = ("\t", ",", ";", "|")
+MOST_TITLE_LINES = 50
+_VALUE = re.compile(r"\s*[-+(]?\d[\d\s.,:/-]*\)?\s*")
+
+
+@dataclass(frozen=True)
+class Dialect:
+    delimiter: str
+    header_line: int
+
+
+@dataclass(frozen=True)
+class _Record:
+    line: int
+    cells: list[str]
+    after_gap: bool
+
+    @property
+    def filled(self) -> int:
+        return sum(bool(cell.strip()) for cell in self.cells)
+
+    @property
+    def has_values(self) -> bool:
+        return any(_VALUE.fullmatch(cell) for cell in self.cells)
+
+    def named(self, declared: Collection[str]) -> int:
+        return len({cell.strip().lower() for cell in self.cells} & set(declared))
+
+
+@dataclass(frozen=True)
+class _Table:
+    """How the lines look under one delimiter. `fit` is the share of rows that are as wide as the header."""
+
+    delimiter: str
+    titles: list[_Record]
+    header: _Record
+    body: list[_Record]
+
+    @property
+    def fit(self) -> float:
+        width = len(self.header.cells)
+        fitting = [len(row.cells) >= width and not "".join(row.cells[width:]).strip() for row in self.body]
+        return sum(fitting) / len(fitting) if fitting else 1.0
+
+
+def find_dialect(
+    lines: Sequence[str], label: str, declared: Collection[str], delimiter: str | None, header_line: int | None
+) -> Dialect | None:
+    """None if the lines hold nothing. `declared` holds the names of the declared columns, in lower case."""
+    start = header_line or 1
+    if lines and (announced := re.fullmatch(r'"?sep=(.)"?[,;\t]*\s*', lines[0], re.IGNORECASE)):
+        delimiter, start = delimiter or announced[1], max(start, 2)
+    found = (_table(lines, start, each, declared, bool(header_line)) for each in delimiter or DELIMITERS)
+    tables = [table for table in found if table]
+    if not tables:
+        return None
+    best = tables[0] if delimiter else _choose(tables, declared, label)
+    return Dialect(best.delimiter, best.header.line)
+
+
+def _table(lines: Sequence[str], start: int, delimiter: str, declared: Collection[str], fixed: bool) -> _Table | None:
+    reader = csv.reader(lines[start - 1 :], delimiter=delimiter, skipinitialspace=True)
+    records, line, gap = [], start, False
+    for cells in reader:
+        if blank := not "".join(cells).strip():
+            gap = blank
+        else:
+            records.append(_Record(line, cells, gap))
+            gap = False
+        line = start + reader.line_num
+    if not records:
+        return None
+    index = 0 if fixed else _header_index(records, declared)
+    return _Table(delimiter, records[:index], records[index], records[index + 1 :])
+
+
+def _header_index(records: list[_Record], declared: Collection[str]) -> int:
+    top = records[:MOST_TITLE_LINES]
+    named = max(range(len(top)), key=lambda index: (top[index].named(declared), -index))
+    if top[named].named(declared) > 1 or (top[named].named(declared) and not top[named].has_values):
+        return named
+    width = Counter(len(record.cells) for record in reversed(records)).most_common(1)[0][0]
+    used = max(record.filled for record in records if len(record.cells) == width)
+    # A title has one cell, though a spreadsheet pads it. A header may leave its first cell empty.
+    wide = (i for i, r in enumerate(top) if r.filled > 1 or (len(r.cells) == 2 and not r.cells[0] and i == 0))
+    first = next(wide, 0)
+    if first and top[first].has_values and not top[first].after_gap and len(top[first].cells) <= len(top[0].cells):
+        return 0
+    sparse = len(top[first].cells) != width or top[first].filled < used - 1
+    for index, record in enumerate(top[first + 1 :], first + 1):
+        if len(record.cells) == width and record.filled >= used:
+            above_values = any(row.has_values for row in records[index + 1 : index + 3])
+            signs = sparse + record.after_gap + above_values
+            return index if not record.has_values and signs > 1 else first
+    return first
+
+
+def _choose(tables: list[_Table], declared: Collection[str], label: str) -> _Table:
+    split = [table for table in tables if _is_table(table, declared)]
+    if not split:
+        # One column: any delimiter that the file does not hold outside quotes will do.
+        single = (t for t in tables if all(len(row.cells) == 1 for row in (t.header, *t.body)))
+        table = next(single, tables[0])
+        return (
+            table if table.header.named(declared) else _Table(table.delimiter, [], [*table.titles, table.header][0], [])
+        )
+
+    def merit(table: _Table) -> tuple[int, bool, bool, int, bool]:
+        unquoted = not any('"' in cell for cell in table.header.cells)
+        return table.header.named(declared), table.fit > 0.9, unquoted, -table.header.line, table.delimiter == "\t"
+
+    best, *others = sorted(split, key=merit, reverse=True)
+    place = Place(label, best.header.line)
+    if others and merit(others[0]) == merit(best):
+        what = f'Both "{best.delimiter}" and "{others[0].delimiter}" split this file into columns.'
+        raise ForgeError(what, place, f'Say which is meant, as in read: {{delimiter: "{best.delimiter}"}}.')
+    plain_title = best.titles and all(len(t.cells) == 1 and " " not in t.cells[0].strip() for t in best.titles)
+    if plain_title and not (
+        best.header.after_gap or best.header.named(declared) or any(r.has_values for r in best.body)
+    ):
+        what = (
+            f'This line is either the header below a title, or a value of the one column "{best.titles[0].cells[0]}".'
+        )
+        raise ForgeError(
+            what, place, f"Say which with read: {{header_line: {best.header.line}}} or {{header_line: 1}}."
+        )
+    return best
+
+
+def _is_table(table: _Table, declared: Collection[str]) -> bool:
+    if len(table.header.cells) < 2:
+        return False
+    if not table.titles or table.header.named(declared):
+        return True
+    padded = all(len(title.cells) == len(table.header.cells) for title in table.titles)
+    apart = table.header.after_gap or padded
+    return apart or (bool(table.body) and table.fit > 0.5 and not table.header.has_values)

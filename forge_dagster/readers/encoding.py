@@ -1,0 +1,86 @@
+"""Unpacks a file and brings its text to UTF-8, a block at a time."""
+
+import codecs
+import gzip
+import shutil
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+
+from forge_dagster.errors import ForgeError, Place
+
+BLOCK = 1 << 22
+_MARKS = {
+    codecs.BOM_UTF8: "utf-8",
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+}
+_SET_IT = "Name the file's encoding with read: {encoding: ...}, or save it as UTF-8."
+
+
+def head(path: Path, size: int = 8) -> bytes:
+    with path.open("rb") as file:
+        return file.read(size)
+
+
+def blocks(path: Path) -> Iterator[bytes]:
+    with path.open("rb") as file:
+        while block := file.read(BLOCK):
+            yield block
+
+
+def unpacked(path: Path, label: str, folder: Path) -> Path:
+    if head(path, 2) != b"\x1f\x8b":
+        return path
+    target = folder / "unpacked"
+    try:
+        with gzip.open(path) as packed, target.open("wb") as plain:
+            shutil.copyfileobj(packed, plain, BLOCK)
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise ForgeError(f"The gzip file is damaged: {error}.", Place(label), "Deliver it again.") from None
+    return target
+
+
+def as_utf8(path: Path, label: str, setting: str | None, folder: Path) -> tuple[Path, str]:
+    """The file as UTF-8, perhaps with a byte order mark, and the encoding that it was in."""
+    start = head(path, 4096)
+    marked = next((name for mark, name in _MARKS.items() if start.startswith(mark)), None)
+    encoding = marked or setting or "utf-8"
+    if b"\0" in start and not encoding.startswith(("utf-16", "utf-32")):
+        raise ForgeError("This is not text, or it is UTF-16 without a byte order mark.", Place(label, 1), _SET_IT)
+    try:
+        return _recoded(path, label, encoding, folder), encoding
+    except _UndecodableError as error:
+        # Text that is partly UTF-8 would turn to nonsense as Windows-1252.
+        if marked or setting or any(map(_has_utf8_letters, blocks(path))):
+            raise error from None
+    return _recoded(path, label, "cp1252", folder), "cp1252"
+
+
+class _UndecodableError(ForgeError):
+    pass
+
+
+def _has_utf8_letters(block: bytes) -> bool:
+    return any("\xa0" <= char <= "\xff" or char == "€" for char in set(block.decode(errors="ignore")))
+
+
+def _recoded(path: Path, label: str, encoding: str, folder: Path) -> Path:
+    decoder, target, line = codecs.getincrementaldecoder(encoding)(), folder / "utf-8", 1
+    with target.open("w", encoding="utf-8", newline="") as copy:
+        try:
+            for block in blocks(path):
+                text = decoder.decode(block)
+                line += text.count("\n")
+                if encoding != "utf-8":
+                    copy.write(text)
+            decoder.decode(b"", final=True)
+        except UnicodeDecodeError as error:
+            line += error.object[: error.start].count(b"\n")
+            what = f"The byte 0x{error.object[error.start]:02x} is not valid {encoding}."
+            raise _UndecodableError(what, Place(label, line), _SET_IT) from None
+        except UnicodeError as error:
+            raise _UndecodableError(f"This is not valid {encoding}: {error}.", Place(label, 1), _SET_IT) from None
+    return path if encoding == "utf-8" else target

@@ -1,0 +1,102 @@
+"""Opens a data file of any format, and reads it under a declaration."""
+
+import shutil
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any, TypeVar
+
+from forge_dagster import datatypes
+from forge_dagster.engine.session import Engine
+from forge_dagster.errors import ForgeError, Place
+from forge_dagster.readers.cells import Cells
+from forge_dagster.readers.convert import Conversion
+from forge_dagster.readers.delimited import read_delimited
+from forge_dagster.readers.encoding import as_utf8, head, unpacked
+from forge_dagster.readers.jsonfile import read_json
+from forge_dagster.readers.parquet import read_parquet
+from forge_dagster.readers.values import Conventions
+from forge_dagster.specs.config import ReadSettings
+from forge_dagster.tables import find_name
+
+T = TypeVar("T")
+_LAYOUT = ("encoding", "delimiter", "header_line")
+
+
+class DataFile:
+    """A file whose columns are known. It can be read until the engine's current scratch ends.
+
+    `label` is the name under which the user knows it. `recorded` is the `reading` of an earlier time.
+    """
+
+    def __init__(
+        self,
+        engine: Engine,
+        path: Path,
+        label: str,
+        settings: ReadSettings,
+        declared: Mapping[str, str],
+        recorded: Mapping[str, Any] | None = None,
+        header_only: bool = False,
+    ) -> None:
+        recorded = recorded or {}
+        self._settings = settings
+        # A layout that was worked out under another setting need not fit the new one.
+        agrees = all(getattr(settings, name) in (None, recorded.get(name)) for name in _LAYOUT)
+        layout = {name: recorded[name] for name in _LAYOUT if name in recorded and agrees}
+        cells = _open(engine, path, label, settings.model_copy(update=layout), declared, header_only)
+        self.cells = replace(
+            cells, columns=[replace(c, name=find_name(c.name, declared) or c.name) for c in cells.columns]
+        )
+        #: Each column's type, or None if neither the declaration nor a value gives one.
+        self.columns = {
+            column.name: declared.get(column.name) or _stored(column.name, column.natural, label)
+            for column in self.cells.columns
+        }
+        self.missing = [name for name in declared if name not in self.columns]
+        types = {column.cell: self.columns[column.name] or datatypes.TEXT for column in self.cells.columns}
+        known = Conventions(recorded.get("decimal"), recorded.get("day_first"))
+        self.conversion = Conversion(engine, self.cells, types, label, settings, known)
+
+    def read(self, consume: Callable[[str], T]) -> T:
+        """Call `consume`, perhaps twice, with the query for the typed columns and `_line`."""
+        return self.conversion.run(consume)
+
+    @property
+    def reading(self) -> dict[str, Any]:
+        """What was worked out, as opposed to set."""
+        found = {**self.cells.reading, **asdict(self.conversion.conventions)}
+        return {
+            key: value for key, value in found.items() if value is not None and not getattr(self._settings, key, None)
+        }
+
+
+def _stored(column: str, natural: str | None, label: str) -> str | None:
+    try:
+        return natural and datatypes.storable(natural)
+    except ForgeError as error:
+        raise ForgeError(f'Column "{column}": {error.problems[0].what}', Place(label), "Declare it as text.") from None
+
+
+def _open(
+    engine: Engine, path: Path, label: str, settings: ReadSettings, declared: Mapping[str, str], header_only: bool
+) -> Cells:
+    folder = engine.temporary_folder()
+    path = unpacked(path, label, folder)
+    suffix = Path(label.lower().removesuffix(".gz")).suffix
+    if head(path, 4) == b"PAR1" or suffix in (".parquet", ".pq"):
+        return read_parquet(engine, _in_reach(engine, path, folder), label)
+    if head(path, 4) in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"):
+        what = "This is a spreadsheet or an archive, which FORGE does not read."
+        raise ForgeError(what, Place(label), "Save it as CSV, JSON Lines or Parquet.")
+    path, encoding = as_utf8(path, label, settings.encoding, folder)
+    if suffix in (".json", ".jsonl", ".ndjson") or head(path, 64).lstrip(b"\xef\xbb\xbf \r\n[").startswith(b'{"'):
+        cells = read_json(engine, path, label, header_only)
+    else:
+        path = _in_reach(engine, path, folder)
+        cells = read_delimited(engine, path, label, settings, [name.lower() for name in declared], header_only)
+    return replace(cells, reading={"encoding": encoding, **cells.reading})
+
+
+def _in_reach(engine: Engine, path: Path, folder: Path) -> Path:
+    return path if engine.reaches(path) else Path(shutil.copyfile(path, folder / "copy"))

@@ -1,0 +1,55 @@
+"""Numbers as people write them. Every function returns SQL over trimmed text."""
+
+from forge_dagster import datatypes
+from forge_dagster.quoting import literal
+
+MARKS = (".", ",")
+_SPACERS = " '\u00a0\u202f\u2019"
+_EXPONENT = r"(?:[eE][-+]?\d+)?"
+
+
+def _whole(mark: str | None) -> str:
+    """Digits, perhaps in groups of three. While the decimal mark is open, neither mark may group them."""
+    separators = _SPACERS + {".": ",", ",": ".", None: ""}[mark]
+    return rf"(?:\d+|[1-9]\d{{0,2}}(?:[{separators}]\d{{3}})+)"
+
+
+def _pattern(mark: str | None, fraction: str = r"\d*", exponent: str = _EXPONENT) -> str:
+    if mark is None:
+        return rf"[-+]?{_whole(mark)}{exponent}"
+    return rf"[-+]?(?:{_whole(mark)}(?:[{mark}]{fraction})?|[{mark}]{fraction}){exponent}"
+
+
+def is_number(text: str, mark: str | None) -> str:
+    return f"regexp_full_match({text}, {literal(_pattern(mark))})"
+
+
+def mark_shown(text: str) -> str:
+    """The decimal mark, if the text is a number with only one of them. `1.234` shows none."""
+    point, comma = (is_number(text, mark) for mark in MARKS)
+    return f"CASE WHEN {point} <> {comma} AND regexp_matches({text}, '\\d') THEN if({point}, '.', ',') END"
+
+
+def _fraction(type_: str) -> str:
+    """The decimal places that an exact type holds."""
+    return rf"\d{{0,{(datatypes.decimal_digits(type_) or (0, 0))[1]}}}0*"
+
+
+def plain_pattern(type_: str, mark: str | None) -> str:
+    """The values that a plain cast reads exactly, which is many times faster."""
+    whole, fraction = (r"\d{1,7}", r"\d*") if type_ in datatypes.FLOATS else (r"\d+", _fraction(type_))
+    return f"-?{whole}" + (rf"(?:\.{fraction})?" if mark == "." else "")
+
+
+def to_number(text: str, type_: str, mark: str | None) -> str:
+    """The exact value, or NULL. An exact type takes no exponent: a spreadsheet's 1.2E+11 has lost digits."""
+    marks = {".": ".,", ",": ",.", None: "."}[mark]
+    value = f"TRY_CAST(translate({text}, {literal(marks + _SPACERS)}, '.') AS {type_})"
+    if type_ not in datatypes.FLOATS:
+        return f"if(regexp_full_match({text}, {literal(_pattern(mark, _fraction(type_), ''))}), {value}, NULL)"
+    return (
+        f"CASE WHEN regexp_full_match({text}, '-?\\d{{8,38}}') "
+        f"THEN if(TRY_CAST({value} AS HUGEINT) = TRY_CAST({text} AS HUGEINT), {value}, NULL) "
+        f"WHEN {is_number(text, mark)} THEN if(isfinite({value}), {value}, NULL) "
+        f"WHEN regexp_full_match({text}, '(?i)nan|[-+]?inf(inity)?') THEN {value} END"
+    )

@@ -1,0 +1,42 @@
+"""Parquet, which keeps its types. A row's line is its number in the file, from 1."""
+
+from pathlib import Path
+
+from forge_dagster import datatypes
+from forge_dagster.engine.session import Engine, SqlError, path_list
+from forge_dagster.errors import ForgeError, Place
+from forge_dagster.quoting import ident
+from forge_dagster.readers.cells import LINE, Cells, Column, column_names
+
+
+def read_parquet(engine: Engine, path: Path, label: str) -> Cells:
+    source = f"read_parquet({path_list([path])}, hive_partitioning = false)"
+    try:
+        described = engine.describe(f"FROM {source}")
+        leaves = engine.rows(f"SELECT name, num_children FROM parquet_schema({path_list([path])}) OFFSET 1")
+    except SqlError as error:
+        what = f"This is not a whole Parquet file: {str(error).replace(str(path), label)}"
+        raise ForgeError(what, Place(label), "Deliver it again.") from None
+    names = column_names(_top_level(leaves), Place(label))
+    columns = [
+        Column(name, f"c{index}", type_, None if type_ == datatypes.UNTYPED else type_)
+        for index, (name, (_, type_)) in enumerate(zip(names, described, strict=True))
+    ]
+    picks = ", ".join(f"{ident(name)} AS c{index}" for index, (name, _) in enumerate(described))
+    hidden = "file_row_number" in (name.lower() for name, _ in described)
+    return Cells(
+        f"SELECT {picks}, {'row_number() OVER ()' if hidden else 'file_row_number + 1'} AS {LINE} FROM {source}",
+        columns,
+    )
+
+
+def _top_level(elements: list[tuple[str, int | None]]) -> list[str]:
+    """The columns' names as written. DuckDB's own would hide a duplicate."""
+    names, nested = [], 0
+    for name, children in elements:
+        if nested:
+            nested -= 1
+        else:
+            names.append(name)
+        nested += children or 0
+    return names

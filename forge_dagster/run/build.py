@@ -1,0 +1,163 @@
+"""The one build path: decides for each node, in order, whether to build it, check it again or leave it."""
+
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from forge_dagster.errors import listed
+from forge_dagster.plan import staleness
+from forge_dagster.plan.landing import LandingFile
+from forge_dagster.plan.outline import Node, Outline
+from forge_dagster.run.git import revision
+from forge_dagster.run.workspace import Workspace
+from forge_dagster.store.records import Entry, Run, Status, now
+
+if TYPE_CHECKING:
+    import duckdb
+
+    from forge_dagster.compiler.plan import Plan
+    from forge_dagster.run.publish import Publisher
+
+
+@dataclass(frozen=True)
+class Request:
+    """What to do. `build` names datasets, None meaning all, and `check` those to check without building them."""
+
+    build: Collection[str] | None = None
+    upstream: bool = True
+    full: bool = False
+    check: Collection[str] | None = ()
+
+
+@dataclass(frozen=True)
+class Host:
+    """What the command line or Dagster brings to a build. `settings` are the ones its connection already has."""
+
+    progress: Callable[[str], None] = lambda _: None
+    dagster_run: str | None = None
+    connection: "duckdb.DuckDBPyConnection | None" = None
+    settings: Mapping[str, Any] = field(default_factory=dict)
+
+
+class Build:
+    """Enter it to wait for the store's lock and to validate the project, then iterate over `entries`."""
+
+    def __init__(self, workspace: Workspace, request: Request, host: Host) -> None:
+        self._workspace = workspace
+        self._store = workspace.store
+        self._request = request
+        self._host = host
+        self._exit = ExitStack()
+        self.plan: Plan | None = None
+        self.removed: list[str] = []
+
+    def __enter__(self) -> "Build":
+        with ExitStack() as stack:
+            stack.enter_context(self._store.locked(lambda: self._host.progress("waiting for another build")))
+            self.head = self._store.ledger.head()
+            outline = self._workspace.cached_outline()
+            if outline is None or self._has_work(outline):
+                self._host.progress("checking the project")
+                self.plan = self._workspace.compile()
+                outline = self.plan.outline
+                self._select(outline)
+            self.outline = outline
+            self.run = Run.start(*revision(self._workspace.root, outline.files), self._host.dagster_run)
+            self._store.ledger.start(self.run, self.head)
+            self._exit = stack.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._exit.close()
+
+    def _select(self, outline: Outline) -> None:
+        request = self._request
+        named = outline.nodes if request.build is None else outline.named(request.build)
+        self._to_build = outline.with_upstream(named) if request.upstream else set(named)
+        checked = [name for name, node in outline.nodes.items() if node.checks]
+        self._to_check = set(checked if request.check is None else outline.named(request.check)) - self._to_build
+        self._pending = self._workspace.pending(outline)
+
+    def _has_work(self, outline: Outline) -> bool:
+        self._select(outline)
+        standings = staleness.survey(outline, self.head, self._pending)
+        stale = any(standings[name].status != "current" for name in self._to_build)
+        return stale or self._request.full or bool(self._to_check)
+
+    @cached_property
+    def _publisher(self) -> "Publisher":
+        from forge_dagster.engine.session import Engine
+        from forge_dagster.run.publish import Publisher
+
+        self.plan = self.plan or self._workspace.compile()
+        options = {**self.plan.engine_options, **self._host.settings}
+        engine = Engine(self._store.warehouse, options, spill=self._store.scratch, connection=self._host.connection)
+        self._exit.enter_context(engine)
+        return Publisher(self._workspace, self.plan, engine, self.run, self.head, self._host.progress)
+
+    def entries(self) -> Iterator[Entry]:
+        """What became of each selected node. One whose checks refer to a later node may come a second time."""
+        self._retire()
+        self._store.update_catalog(self.head)
+        nodes = [node for name, node in self.outline.nodes.items() if name in self._to_build | self._to_check]
+        for node in nodes:
+            entry = self._advance(node) if node.name in self._to_build else self._audit(node)
+            self._store.update_catalog(self.head)
+            yield entry
+        for node in nodes:
+            settled = node.name in self.head.states and self.head.latest[node.name].in_force
+            if settled and node.checks and (reasons := staleness.reasons_to_check(node, self.head)):
+                yield self._publisher.recheck(node, "; ".join(reasons))
+
+    def _advance(self, node: Node) -> Entry:
+        head, pending = self.head, self._pending.get(node.name, [])
+        if refusal := staleness.refusal(node, head):
+            return self._stop(node, pending, "failed", "a file was refused", refusal)
+        reasons = staleness.reasons_to_build(node, head, pending)
+        full = self._request.full and node.kind != "raw"
+        if reasons or full:
+            if missing := self._missing(node):
+                return self._stop(node, pending, "blocked", f"{listed(missing)} has no valid state yet")
+            return self._publisher.build(node, "; ".join(reasons) or "a full build was asked for", pending, full)
+        if reasons := staleness.reasons_to_check(node, head):
+            return self._publisher.recheck(node, "; ".join(reasons))
+        return self._as_before(head.in_force[node.name])
+
+    def _audit(self, node: Node) -> Entry:
+        """Check the published rows. A rejection that still stands stays the verdict, or it would look resolved."""
+        last = self.head.latest.get(node.name)
+        if last and not last.in_force and last.checks and last.attempt == staleness.attempt(node, self.head, []):
+            return self._as_before(last)
+        if node.name not in self.head.states:
+            return Entry(self.run.id, node.name, "blocked", False, "never built", now(), now())
+        return self._publisher.recheck(node, "a check was asked for", afresh=True)
+
+    def _as_before(self, entry: Entry) -> Entry:
+        failed, moment = entry.status == "failed", now()
+        reason = "nothing changed" if failed else "up to date"
+        again = replace(entry, run=self.run.id, reason=reason, started_at=moment, finished_at=moment)
+        return replace(again, status="failed" if failed else "current", mode=None, warnings=())
+
+    def _missing(self, node: Node) -> list[str]:
+        """Inputs without a state, and such tables as an aborting expectation would have to refer to."""
+        earlier = {table for name in node.after for table in self.outline.nodes[name].tables}
+        referred = [check.refers for check in node.checks if check.aborts and check.refers in earlier]
+        return [table for table in (*node.inputs, *referred) if table and table not in self.head.states]
+
+    def _stop(
+        self, node: Node, pending: list[LandingFile], status: Status, reason: str, error: str | None = None
+    ) -> Entry:
+        attempt = staleness.attempt(node, self.head, pending)
+        entry = Entry(self.run.id, node.name, status, False, reason, now(), now(), error=error, attempt=attempt)
+        return self._store.commit(self.head, entry, {})
+
+    def _retire(self) -> None:
+        """A table that left the project would otherwise look current for ever. The raw zone stays."""
+        declared = {table for node in self.outline.nodes.values() for table in node.tables}
+        for table in [name for name in self.head.states if name not in declared and not name.startswith("raw.")]:
+            entry = Entry(self.run.id, table, "removed", False, "no longer in the project", now(), now())
+            self._store.commit(self.head, entry, {table: None})
+            if not table.startswith(("history.", "forge.")):
+                self.removed.append(table)

@@ -1,0 +1,112 @@
+"""Stage, check, publish: the way of every step's result into the store."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from forge_dagster.compiler.plan import Plan
+from forge_dagster.engine import changes
+from forge_dagster.engine.session import Engine
+from forge_dagster.errors import ForgeError, listed
+from forge_dagster.expectations.evaluate import evaluate
+from forge_dagster.plan import staleness
+from forge_dagster.plan.landing import LandingFile
+from forge_dagster.plan.outline import Node
+from forge_dagster.run.workspace import Workspace
+from forge_dagster.steps.base import Staged, Work
+from forge_dagster.store.ledger import Head
+from forge_dagster.store.records import CheckResult, Entry, Pin, Run, now
+from forge_dagster.tables import TableState
+
+
+@dataclass(frozen=True)
+class Publisher:
+    workspace: Workspace
+    plan: Plan
+    engine: Engine
+    run: Run
+    head: Head
+    progress: Callable[[str], None]
+
+    def build(self, node: Node, reason: str, pending: Sequence[LandingFile], full: bool) -> Entry:
+        """A failure is an entry like any other, and leaves the node's tables as they were."""
+        head, store = self.head, self.workspace.store
+        if node.kind != "raw":
+            self.progress(f"building {node.name}")
+        inputs = {table: Pin(head.states[table].id, head.states[table].version) for table in node.inputs}
+        entry = Entry(self.run.id, node.name, "failed", False, reason, now(), now(), code=node.code, inputs=inputs)
+        published = Staged({}, left=pending)
+        try:
+            with self.engine.scratch():
+                staged = self.plan.steps[node.name].stage(self._work(node, pending, full))
+                entry = self._judged(node, entry, staged)
+            published = staged if entry.in_force else replace(staged, tables={})
+        except ForgeError as error:
+            entry = replace(entry, error=str(error))
+        except OSError as error:
+            entry = replace(entry, error=f"{error.strerror or error}: {error.filename or store.folder}")
+        finally:
+            kept = {path for state in published.tables.values() for path in state.paths}
+            store.discard(set(self.engine.written) - kept)
+            self.engine.written.clear()
+        entry = replace(entry, finished_at=now(), attempt=staleness.attempt(node, head, published.left))
+        return store.commit(head, entry, published.tables, published.deliveries)
+
+    def recheck(self, node: Node, reason: str, afresh: bool = False) -> Entry:
+        """Check the published rows again. They stay whatever the verdict, since dependents have read them."""
+        self.progress(f"checking {node.dataset}")
+        head, started = self.head, now()
+        published = head.in_force[node.name]
+        expectations = self.plan.steps[node.name].expectations
+        with self.engine.scratch():
+            checks = evaluate(self.engine, node.name, expectations, head.states, () if afresh else published.checks)
+        broken = [check.name for check in checks if check.aborts]
+        entry = replace(
+            published,
+            run=self.run.id,
+            status="failed" if broken else "current",
+            reason=f"checked again: {reason}",
+            started_at=started,
+            finished_at=now(),
+            mode=None,
+            checks=checks,
+            warnings=(),
+            error=f"The published data no longer meets {listed(broken)}." if broken else None,
+            attempt="",
+        )
+        return self.workspace.store.commit(head, entry, {})
+
+    def _work(self, node: Node, pending: Sequence[LandingFile], full: bool) -> Work:
+        states, store = self.head.states, self.workspace.store
+        since = None
+        if not full and not staleness.code_changes(node, self.head) and all(table in states for table in node.tables):
+            pins = self.head.in_force[node.name].inputs
+            since = {
+                t: states[t] if states[t].id == pin.state else store.ledger.state(pin.state) for t, pin in pins.items()
+            }
+        return Work(self.engine, store, states, since, self.workspace.landing(), pending, self.progress)
+
+    def _judged(self, node: Node, entry: Entry, staged: Staged) -> Entry:
+        entry = replace(entry, warnings=tuple(staged.warnings), error=staged.error)
+        state, previous = staged.tables.get(node.name), self.head.states.get(node.name)
+        if state is None:
+            return entry
+        checks = self._checks(node, {**self.head.states, **staged.tables}, previous)
+        unchanged = "the result is unchanged" if previous and previous.version == state.version else ""
+        reason = "; ".join(filter(None, [entry.reason, staged.note, unchanged]))
+        entry = replace(entry, reason=reason, mode="incremental" if staged.incremental else "full", checks=checks)
+        if broken := [check.name for check in checks if check.aborts]:
+            outcome = "The previous version stays." if previous else "Nothing is published."
+            return replace(entry, error=f"Staged data rejected by {listed(broken)}. {outcome}")
+        return replace(entry, status="failed" if staged.error else "built", in_force=True, rows=state.rows)
+
+    def _checks(
+        self, node: Node, states: Mapping[str, TableState], previous: TableState | None
+    ) -> tuple[CheckResult, ...]:
+        """Earlier verdicts help where the rows are the same, or differ by a known change."""
+        state, expectations = states[node.name], self.plan.steps[node.name].expectations
+        if previous and previous.version == state.version:
+            return evaluate(self.engine, node.name, expectations, states, self.head.in_force[node.name].checks)
+        if previous and state.change and state.change.since == previous.version:
+            added = changes.added(self.engine.scan_change(state.change))
+            return evaluate(self.engine, node.name, expectations, states, self.head.in_force[node.name].checks, added)
+        return evaluate(self.engine, node.name, expectations, states)

@@ -1,0 +1,102 @@
+"""What builds and `forge status` report. A source and its raw table are one dataset here."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+from forge_dagster.plan.staleness import Standing
+from forge_dagster.store.records import Entry, Status
+
+
+@dataclass(frozen=True)
+class CheckReport:
+    name: str
+    severity: str
+    passed: bool
+    failing_rows: int
+    detail: str
+    sample: list[dict[str, str | None]]
+
+
+@dataclass(frozen=True)
+class DatasetReport:
+    """`rows` counts the published rows. `mode` is `full` or `incremental` if the dataset was computed."""
+
+    name: str
+    status: Status
+    mode: str | None
+    reason: str
+    rows: int | None
+    seconds: float
+    checks: tuple[CheckReport, ...]
+    warnings: tuple[str, ...]
+    error: str | None
+
+
+@dataclass(frozen=True)
+class BuildReport:
+    """`removed` names the datasets that left the project."""
+
+    run: str
+    commit: str | None
+    dirty: bool
+    datasets: tuple[DatasetReport, ...]
+    removed: tuple[str, ...]
+
+    @property
+    def ok(self) -> bool:
+        return all(dataset.status in ("built", "current") for dataset in self.datasets)
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+
+@dataclass(frozen=True)
+class DatasetStatus:
+    """`status` is `current`, `stale`, `unchecked` (its expectations are due), `failed` or `blocked`."""
+
+    name: str
+    status: str
+    reason: str
+    rows: int | None
+
+
+def dataset_reports(entries: Iterable[Entry], rows: Mapping[str, int]) -> tuple[DatasetReport, ...]:
+    reports: dict[str, DatasetReport] = {}
+    for entry in entries:
+        checks = tuple(
+            CheckReport(c.name, c.severity, c.passed, c.failing_rows, c.detail, c.sample) for c in entry.checks
+        )
+        seconds = round((entry.finished_at - entry.started_at).total_seconds(), 3)
+        report = DatasetReport(
+            entry.dataset,
+            entry.status,
+            entry.mode,
+            entry.reason,
+            rows.get(entry.dataset),
+            seconds,
+            checks,
+            entry.warnings,
+            entry.error,
+        )
+        if first := reports.get(entry.dataset):
+            report = replace(first, checks=checks, error=entry.error, status="failed" if entry.error else first.status)
+        elif raw := reports.pop(f"raw.{entry.dataset}", None):
+            reason = report.reason.replace(f"{raw.name} changed", raw.reason)
+            report = replace(
+                report, reason=reason, seconds=round(raw.seconds + seconds, 3), warnings=raw.warnings + report.warnings
+            )
+        reports[entry.dataset] = report
+    return tuple(reports.values())
+
+
+def dataset_statuses(standings: Mapping[str, Standing], rows: Mapping[str, int]) -> tuple[DatasetStatus, ...]:
+    statuses = []
+    for name, standing in standings.items():
+        status, reason = standing.status, standing.reason
+        if standing.node.kind == "source" and (raw := standings[f"raw.{name}"]).status != "current":
+            own = [] if raw.status != "stale" or reason.startswith(raw.node.name) else [reason]
+            status, reason = raw.status, "; ".join(dict.fromkeys([*own, *raw.reason.split("; ")]))
+        if standing.node.kind != "raw":
+            statuses.append(DatasetStatus(name, status, reason, rows.get(name)))
+    return tuple(statuses)

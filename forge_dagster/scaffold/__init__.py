@@ -1,0 +1,1 @@
+"""Writes project files for the user."""

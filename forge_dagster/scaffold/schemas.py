@@ -1,0 +1,28 @@
+"""`forge schemas`: a JSON Schema of each kind of YAML file, for editors."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from pydantic import TypeAdapter
+
+from forge_dagster.specs.config import Config
+from forge_dagster.specs.dataset import DatasetSpec
+from forge_dagster.specs.ontology import ObjectMapping, ObjectType
+
+_KINDS: dict[str, Any] = {
+    "forge": Config,
+    "dataset": DatasetSpec,
+    "ontology": ObjectType | ObjectMapping,
+    "parameters": dict[str, Any],
+}
+
+
+def write_schemas(folder: Path) -> list[Path]:
+    folder.mkdir(parents=True, exist_ok=True)
+    files = {folder / f"{name}.schema.json": TypeAdapter(kind).json_schema() for name, kind in _KINDS.items()}
+    for file, schema in files.items():
+        file.write_text(
+            json.dumps({"$schema": "https://json-schema.org/draft/2020-12/schema", **schema}, indent=2) + "\n"
+        )
+    return list(files)

@@ -1,0 +1,129 @@
+"""`forge source add`: declares a source from what its files hold."""
+
+import io
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from ruamel.yaml import YAML
+from ruamel.yaml.comments import CommentedMap
+from ruamel.yaml.util import load_yaml_guess_indent
+
+from forge_dagster import datatypes
+from forge_dagster.compiler.names import Names
+from forge_dagster.datatypes import INSTANT, TEXT
+from forge_dagster.engine.session import Engine
+from forge_dagster.errors import InvalidError, Place
+from forge_dagster.loader.text import read_text
+from forge_dagster.loader.yaml import read_document
+from forge_dagster.plan.files import CONFIG, project_files
+from forge_dagster.plan.landing import matching
+from forge_dagster.readers import dates, numbers
+from forge_dagster.readers.cells import Column
+from forge_dagster.readers.file import DataFile
+from forge_dagster.readers.values import Conventions, converted, present
+from forge_dagster.specs.config import ReadSettings
+
+_SETTINGS = ReadSettings()
+
+
+@dataclass
+class NewSource:
+    """`doubts` says which columns stay text because their files leave a convention open."""
+
+    files: list[str]
+    columns: dict[str, str] = field(default_factory=dict)
+    doubts: list[str] = field(default_factory=list)
+
+
+def add_source(root: Path, name: str, pattern: str) -> NewSource:
+    document = read_document(root, CONFIG) if (root / CONFIG).exists() else {}
+    names = Names(set())
+    for other in document.get("sources") or {}:
+        names.claim(other, Place(CONFIG))
+    for path in project_files(root):
+        if Path(path).suffix in (".sql", ".csv") and Path(path).stem.lower() == name.lower():
+            names.claim(name, Place(path))
+    names.claim(name, Place(CONFIG))
+    source = NewSource(matching(root, pattern))
+    if not source.files:
+        raise InvalidError(f"No file matches {pattern} in {root}.", hint="Put the pattern in quotes, and check it.")
+    found: dict[str, tuple[str, str | None]] = {}
+    with Engine(root / ".forge", reach=[Path(root.anchor)]) as engine:
+        for label in source.files:
+            with engine.scratch():
+                file = DataFile(engine, root / label, label, _SETTINGS, {})
+                for column in file.cells.columns:
+                    spelling, before = found.get(column.name.lower(), (column.name, None))
+                    type_ = _inferred(engine, file, column, label, source.doubts)
+                    merged = datatypes.common_type(before, type_) or TEXT if before and type_ else before or type_
+                    found[spelling.lower()] = spelling, merged
+    source.columns = {spelling: _written(type_ or TEXT) for spelling, type_ in found.values()}
+    _declare(root, name, pattern, source.columns)
+    return source
+
+
+def _inferred(engine: Engine, file: DataFile, column: Column, label: str, doubts: list[str]) -> str | None:
+    """The narrowest type that takes every value exactly. Leading zeros make a code, which is text."""
+    if column.held != TEXT or column.natural not in (TEXT, "DOUBLE"):
+        return file.columns[column.name]
+    values = engine.table(
+        f"SELECT DISTINCT {present(column.cell, TEXT, _SETTINGS)} AS v FROM ({file.cells.query}) WHERE v IS NOT NULL"
+    )
+
+    def always(condition: str) -> bool:
+        return not engine.exists(f"FROM {values} WHERE ({condition}) IS NOT TRUE")
+
+    def fits(type_: str, conventions: Conventions) -> bool:
+        return always(f"{converted('v', TEXT, type_, _SETTINGS, conventions)} IS NOT NULL")
+
+    if not engine.exists(f"FROM {values}"):
+        return None
+    if always("lower(v) IN ('true', 'false')"):
+        return "BOOLEAN"
+    if engine.exists(f"FROM {values} WHERE regexp_full_match(v, '[-+]?0\\d+|\\+\\d+')"):
+        return TEXT
+    if always("regexp_full_match(v, '-?\\d+')"):
+        return "BIGINT" if fits("BIGINT", Conventions()) else TEXT
+    marks = [mark for mark in numbers.MARKS if always(numbers.is_number("v", mark))]
+    if len(marks) == 1 or (marks and column.plain):
+        scale = engine.value(f"SELECT max(length(regexp_extract(v, '[{marks[0]}](\\d*)', 1))) FROM {values}")
+        exact = f"DECIMAL(18,{scale})"
+        return exact if scale <= 6 and fits(exact, Conventions(marks[0])) else "DOUBLE"
+    if marks and engine.exists(f"FROM {values} WHERE regexp_matches(v, '[.,]')"):
+        doubts.append(
+            f'{label}: "{column.name}" stays text, as its decimal mark is unclear. Declare it with read.decimal.'
+        )
+        return TEXT
+    shown = engine.value(f"SELECT min({dates.day_first_shown('v')}) FROM {values}")
+    candidates = [INSTANT] if engine.exists(f"FROM {values} WHERE {dates.has_offset('v')}") else ["DATE", "TIMESTAMP"]
+    for type_ in candidates:
+        if fits(type_, Conventions(day_first=shown)):
+            return type_
+    if shown is None and fits("TIMESTAMP", Conventions(day_first=True)):
+        doubts.append(
+            f'{label}: "{column.name}" stays text, as day and month may be swapped. Declare it with read.date_format.'
+        )
+    return TEXT
+
+
+def _written(type_: str) -> str:
+    short = {TEXT: "text", INSTANT: "timestamptz"}.get(type_, type_)
+    return short if datatypes.nested(type_)[0] else short.lower()
+
+
+def _declare(root: Path, name: str, pattern: str, columns: dict[str, str]) -> None:
+    """Keeps the file's comments and indentation."""
+    yaml = YAML()
+    yaml.preserve_quotes, yaml.width = True, 120
+    text = read_text(root, CONFIG) if (root / CONFIG).exists() else ""
+    _, indent, offset = load_yaml_guess_indent(text)
+    if offset and re.search(r"^\s+- ", text, re.MULTILINE):
+        yaml.indent(sequence=indent, offset=offset)
+    config = yaml.load(text) or CommentedMap(name=root.name)
+    config["sources"] = config.get("sources") or CommentedMap()
+    config["sources"].fa.set_block_style()
+    config["sources"][name] = {"path": pattern, "columns": columns}
+    out = io.StringIO()
+    yaml.dump(config, out)
+    (root / CONFIG).write_text(out.getvalue(), encoding="utf-8")

@@ -1,0 +1,1 @@
+"""What a source's deliveries add up to: raw rows, current rows and history."""

@@ -1,0 +1,109 @@
+"""Adds deliveries to a raw table, each one whole or not at all."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from forge_dagster.datatypes import TEXT, common_type
+from forge_dagster.engine.session import Engine
+from forge_dagster.engine.writer import Writer, blank
+from forge_dagster.errors import ForgeError, Place
+from forge_dagster.quoting import ident, idents, literal, same
+from forge_dagster.readers.cells import LINE
+from forge_dagster.readers.file import DataFile
+from forge_dagster.readers.values import strict_cast
+from forge_dagster.sources.rows import DELIVERY, RAW_COLUMNS
+from forge_dagster.specs.config import Source
+from forge_dagster.store.records import Delivery
+from forge_dagster.tables import TableState, find_name, new_id
+
+#: A source's columns. One that has had no value so far has no type.
+Columns = dict[str, str | None]
+
+
+def widened(known: Mapping[str, str | None], arriving: Mapping[str, str | None], label: str) -> Columns:
+    """The source's columns once a file has brought these."""
+    columns = dict(known)
+    for written, type_ in arriving.items():
+        name = find_name(written, columns) or written
+        before = columns.get(name)
+        columns[name] = common_type(before, type_) if before and type_ else before or type_
+        if before and columns[name] is None:
+            what = f'Column "{name}" is {type_} here, and was {before} in earlier deliveries.'
+            raise ForgeError(what, Place(label), "Mend the file, or declare the column's type in forge.yaml.")
+    return columns
+
+
+def typed(columns: Mapping[str, str | None]) -> dict[str, str]:
+    return {name: type_ or TEXT for name, type_ in columns.items()}
+
+
+class Intake:
+    """Starts from `previous`, or with `afresh` from no rows."""
+
+    def __init__(self, engine: Engine, table: str, source: Source, previous: TableState | None, afresh: bool) -> None:
+        self._engine = engine
+        self._source = source
+        self._writer = Writer(engine, table)
+        self._last = previous
+        self._state = None if afresh else previous
+        self._columns: Columns = dict(self._state.notes["columns"]) if self._state else {}
+
+    def take(self, file: DataFile, delivery: Delivery) -> int:
+        """Returns the number of rows."""
+        columns = widened(self._columns, file.columns, delivery.path)
+        columns = widened(columns, self._source.columns, delivery.path)
+        state = self._reshaped(typed(columns))
+        arrival = {"_file": delivery.path, "_arrived_at": delivery.arrived_at, DELIVERY: delivery.number}
+        picks = [LINE, *(f"{literal(value)} AS {name}" for name, value in arrival.items())]
+        for name, type_ in typed(columns).items():
+            own = find_name(name, file.columns)
+            held = own and file.columns[own]
+            picks.append(f"{strict_cast(ident(name), held, type_, name) if held else 'NULL'} AS {ident(name)}")
+        nothing = replace(state, files=())
+        new = file.read(lambda rows: self._writer.append(nothing, f"SELECT {', '.join(picks)} FROM ({rows})"))
+        if new.rows and self._source.key and LINE not in self._source.order_by:
+            self._refuse_ties(self._engine.scan(new), list(columns), delivery.path)
+        self._columns = columns
+        self._last = self._state = replace(new, files=state.files + new.files)
+        return new.rows
+
+    def finish(self, deliveries: int) -> TableState | None:
+        """The raw table after this many accepted deliveries. Even one without rows makes a new version."""
+        if self._state is None or not self._columns:
+            return None
+        notes = {"columns": self._columns, "deliveries": deliveries}
+        if self._state.notes == notes:
+            return self._state
+        return self._writer.compact(replace(self._state, notes=notes, id=new_id()))
+
+    def _reshaped(self, columns: Mapping[str, str]) -> TableState:
+        """The rows so far under these columns. Only a changed type calls for rewriting them."""
+        state = blank({**columns, **RAW_COLUMNS}, self._last)
+        if self._state is None:
+            return state
+        before = self._state.columns
+        if set(self._state.fields) <= set(state.fields):
+            return replace(state, files=self._state.files)
+        picks = (
+            f"{strict_cast(ident(name), before[name], type_, name) if name in before else 'NULL'} AS {ident(name)}"
+            for name, type_ in state.columns.items()
+        )
+        return self._writer.append(state, f"SELECT {', '.join(picks)} FROM ({self._engine.scan(self._state)})")
+
+    def _refuse_ties(self, rows: str, columns: list[str], label: str) -> None:
+        key, order = self._source.key, self._source.order_by
+        repeated = self._engine.table(f"SELECT {idents(key)} FROM ({rows}) GROUP BY ALL HAVING count(*) > 1")
+        rivals = f"SELECT r.* FROM ({rows}) r SEMI JOIN {repeated} k ON {same(key, 'r', 'k')}"
+        if order:
+            newest = ", ".join(f"{ident(name)} DESC NULLS LAST" for name in order)
+            rivals = f"FROM ({rivals}) QUALIFY rank() OVER (PARTITION BY {idents(key)} ORDER BY {newest}) = 1"
+        variants = f"SELECT {idents(columns)}, min({LINE}) AS {LINE} FROM ({rivals}) GROUP BY ALL"
+        shown = ", ".join(f"{literal(name + ' = ')} || coalesce({ident(name)}::TEXT, 'NULL')" for name in key)
+        groups = f"FROM ({variants}) GROUP BY {idents(key)} HAVING count(*) > 1"
+        clashes = f"SELECT min({LINE}, 2), concat_ws(', ', {shown}) {groups}"
+        for (first, second), value in self._engine.rows(f"{clashes} ORDER BY 1 LIMIT 1"):
+            what = f"This row has the key {value} like line {first}, but other values."
+            hint = (
+                "Add _line to order_by." if order else "Say which wins with order_by: a column, or _line for the last."
+            )
+            raise ForgeError(what, Place(label, second), hint)

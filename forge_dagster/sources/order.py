@@ -1,0 +1,70 @@
+"""Which deliveries count, in which order, and from when to when."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import PurePosixPath
+
+from forge_dagster.errors import ForgeError, Place
+from forge_dagster.plan.landing import natural
+from forge_dagster.specs.config import Source
+from forge_dagster.store.records import Delivery
+
+
+@dataclass(frozen=True)
+class Span:
+    """The time in which a delivery counted. Where two hold one key, the higher `rank` wins."""
+
+    delivery: Delivery
+    rank: int
+    start: datetime
+    end: datetime | None
+
+
+def date_in_name(source: Source, path: str) -> datetime | None:
+    """`dated_by` describes the file's name, and as many folders above it as it has slashes."""
+    if source.dated_by is None:
+        return None
+    name = "/".join(PurePosixPath(path).parts[-1 - source.dated_by.count("/") :])
+    try:
+        found = datetime.strptime(name, source.dated_by)  # noqa: DTZ007
+    except ValueError:
+        what = f'The name does not fit dated_by: "{source.dated_by}".'
+        raise ForgeError(what, Place(path), "Rename the file, or change dated_by or path in forge.yaml.") from None
+    return found if found.tzinfo else found.replace(tzinfo=UTC)
+
+
+def ranked(source: Source, deliveries: Sequence[Delivery]) -> list[Delivery]:
+    """Accepted deliveries, given in the order of arrival, from the earliest in the source's order to the latest."""
+    if source.order == "path":
+        return sorted(deliveries, key=lambda delivery: (date_in_name(source, delivery.path), natural(delivery.path)))
+    if source.on_rewrite == "append":
+        return list(deliveries)
+    places = {path: place for place, path in enumerate(dict.fromkeys(delivery.path for delivery in deliveries))}
+    return sorted(deliveries, key=lambda delivery: places[delivery.path])
+
+
+def counting(source: Source, deliveries: Sequence[Delivery]) -> list[Delivery]:
+    """The deliveries whose rows make up the source now, earliest first."""
+    ordered = ranked(source, deliveries)
+    if source.mode == "snapshot":
+        return ordered[-1:]
+    return ordered if source.on_rewrite == "append" else list({d.path: d for d in ordered}.values())
+
+
+def spans(source: Source, deliveries: Sequence[Delivery]) -> list[Span]:
+    """A delivery counts from its date until one replaces it. Those that never counted are left out."""
+    timeline = sorted(
+        (date_in_name(source, delivery.path) or delivery.arrived_at, rank, delivery)
+        for rank, delivery in enumerate(ranked(source, deliveries))
+    )
+    closed: list[Span] = []
+    current: dict[object, Span] = {}
+    for start, rank, delivery in timeline:
+        slot = None if source.mode == "snapshot" else rank if source.on_rewrite == "append" else delivery.path
+        if earlier := current.get(slot):
+            if earlier.rank > rank:
+                continue
+            closed.append(Span(earlier.delivery, earlier.rank, earlier.start, start))
+        current[slot] = Span(delivery, rank, start, None)
+    return [span for span in closed if span.start != span.end] + list(current.values())

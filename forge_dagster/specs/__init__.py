@@ -1,0 +1,1 @@
+"""What users declare, as frozen values that know their file and line."""

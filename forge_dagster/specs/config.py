@@ -1,0 +1,126 @@
+"""forge.yaml"""
+
+import codecs
+import re
+from typing import Annotated, Any, Literal, Self
+from zoneinfo import ZoneInfo, available_timezones
+
+from pydantic import BeforeValidator, Field, field_validator, model_validator
+
+from forge_dagster.errors import suggest
+from forge_dagster.specs.base import ColumnType, Names, Spec
+
+
+class ReadSettings(Spec):
+    """How to read a file. FORGE works out what is left unset, and refuses what stays ambiguous."""
+
+    encoding: str | None = None
+    """A Python codec name, such as utf-8 or cp1252."""
+    delimiter: str | None = None
+    header_line: int | None = Field(default=None, ge=1)
+    """The line that holds the column names."""
+    decimal: Literal[".", ","] | None = None
+    date_format: str | None = None
+    """A strptime format, such as %d.%m.%Y."""
+    timezone: str | None = None
+    """The zone of times without an offset. UTC by default."""
+    nulls: tuple[str, ...] = ()
+    """Texts that mean NULL, besides the empty cell."""
+
+    @field_validator("encoding")
+    @classmethod
+    def _known_encoding(cls, name: str) -> str:
+        try:
+            "".encode(name)
+            return codecs.lookup(name).name
+        except (LookupError, TypeError):
+            hint = suggest(name, ["utf-8", "utf-16", "cp1252", "latin-1", "cp850"])
+            raise ValueError(f'"{name}" is not an encoding. {hint}') from None
+
+    @field_validator("delimiter")
+    @classmethod
+    def _one_character(cls, text: str) -> str:
+        text = "\t" if text in ("tab", "\\t") else text
+        if not text or len(text) != 1 or text in '"\r\n':
+            raise ValueError('A delimiter is one character, such as ";", or the word tab.')
+        return text
+
+    @field_validator("date_format")
+    @classmethod
+    def _full_date(cls, text: str) -> str:
+        if not text or not re.search("%[Yy]", text) or re.search("%[^aAbBdfHIjmMpSyYz%-]|%$", text):
+            raise ValueError(f'"{text}" is not a date format. Use strptime codes, as in "%d.%m.%Y".')
+        return text
+
+    @field_validator("timezone")
+    @classmethod
+    def _known_zone(cls, name: str) -> str:
+        try:
+            ZoneInfo(name)
+        except (KeyError, ValueError, OSError, TypeError):
+            raise ValueError(f'"{name}" is not a time zone. {suggest(str(name), available_timezones())}') from None
+        return name
+
+
+class Source(Spec):
+    path: str = Field(min_length=1)
+    """A glob for the landing files, relative to the project."""
+    mode: Literal["append", "snapshot"] = "append"
+    """append: each file adds rows. snapshot: the newest file is the whole state."""
+    key: Names = ()
+    """A later delivery's row replaces an earlier one with this key."""
+    order_by: Names = ()
+    """Decides among rows with one key in one delivery: the greatest wins. _line is the row's line."""
+    deleted_when: str | None = None
+    """An SQL condition that marks a row as the deletion of its key."""
+    order: Literal["path", "arrival"] = "path"
+    on_rewrite: Literal["replace", "append"] = "replace"
+    """What new content under a known path does to that path's earlier rows."""
+    dated_by: str | None = None
+    """A strptime format that reads a delivery's date from its file name."""
+    columns: dict[str, ColumnType] = {}
+    read: ReadSettings = Field(default_factory=ReadSettings)
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        for setting in ("order_by", "deleted_when"):
+            if getattr(self, setting) and not self.key:
+                raise ValueError(f"{setting} needs a key. Add key: [...] with the columns that identify a row.")
+        if self.mode == "snapshot" and self.on_rewrite == "append":
+            raise ValueError("A snapshot is the whole state, so on_rewrite: append cannot apply. Remove one of them.")
+        return self
+
+
+class EngineSettings(Spec):
+    name: Literal["duckdb"] = "duckdb"
+    memory_limit: str | None = None
+    """Such as 2GB. Work beyond it spills to disk."""
+    threads: int | None = Field(default=None, ge=1)
+
+    @field_validator("memory_limit")
+    @classmethod
+    def _size(cls, text: str) -> str:
+        if not re.fullmatch(r"\d+(\.\d+)? ?[MGT]i?B", text or "", re.IGNORECASE):
+            raise ValueError(f'"{text}" is not a size. Write it as in 2GB or 512MB.')
+        return text
+
+    @property
+    def options(self) -> dict[str, Any]:
+        return self.model_dump(exclude={"name"}, exclude_none=True)
+
+
+def _named(value: Any) -> Any:
+    return {"name": value} if isinstance(value, str) else value
+
+
+class Config(Spec):
+    name: str
+    sources: dict[str, Source] = {}
+    engine: Annotated[
+        EngineSettings, BeforeValidator(_named, json_schema_input_type=Literal["duckdb"] | EngineSettings)
+    ] = Field(default_factory=EngineSettings)
+
+    @field_validator("sources", mode="before")
+    @classmethod
+    def _none_yet(cls, value: Any) -> Any:
+        return {} if value is None else value

@@ -1,0 +1,1 @@
+"""Users' SQL: what it reads, whether it is repeatable, and its fingerprint."""

@@ -1,0 +1,57 @@
+"""An SQL expression in a YAML file, over the columns of one row."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+from forge_dagster.digest import digest
+from forge_dagster.engine.session import Engine, SqlError, empty
+from forge_dagster.errors import Findings, InvalidError, Place
+from forge_dagster.sql.statement import Statement, missing_column
+from forge_dagster.sql.tree import parse, walk
+from forge_dagster.tables import Shape
+
+
+@dataclass(frozen=True)
+class Expression:
+    """`sql` is in brackets and has its parameters filled in."""
+
+    sql: str
+    fingerprint: str
+    _statement: Statement
+
+    @classmethod
+    def parse(cls, engine: Engine, text: str, place: Place, parameters: Mapping[str, Any]) -> Self:
+        text = text.strip()
+        statement = Statement.parse(engine, f"SELECT ({text}\n)" if "--" in text else f"SELECT ({text})", place)
+        findings = Findings()
+        statement.judge(parameters, findings)
+        for table in statement.tables:
+            findings.error(f"This expression reads {table}.", place, "It can use the row's own columns only.")
+        alone = parse(engine, f"SELECT {text}")
+        if (
+            alone is None
+            or len(alone.get("select_list", ())) != 1
+            or any(n.get("class") == "WINDOW" for n in walk(alone))
+        ):
+            findings.error("This is not one expression over one row.", place, "Do the rest in a transform.")
+        findings.raise_errors()
+        used = [parameters[name] for name in statement.parameters]
+        return cls(statement.render(parameters).removeprefix("SELECT "), digest(statement.fingerprint, used), statement)
+
+    def check(self, engine: Engine, table: str, shape: Shape, condition: bool = False) -> None:
+        """Refuse it unless it binds to these columns, as far as they are known."""
+        if not shape.columns:
+            return
+        rows = f"FROM ({empty(shape.columns)})"
+        try:
+            engine.describe(f"SELECT 1 {rows} WHERE {self.sql} IS NULL")
+            [(_, type_)] = engine.describe(f"SELECT {self.sql} {rows}")
+        except SqlError as error:
+            if shape.complete or not missing_column(error):
+                problem = self._statement.explain(error, "", {table: shape.columns})
+                raise InvalidError(problem.what, problem.place, problem.hint) from None
+            return
+        if condition and type_ != "BOOLEAN":
+            what = f"This gives {type_}, but a condition is true or false."
+            raise InvalidError(what, self._statement.place, "Compare it with something.")

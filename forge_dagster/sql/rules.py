@@ -1,0 +1,72 @@
+"""The same inputs and code give the same result: what a query may not do, and what it should not."""
+
+from collections.abc import Iterator
+
+from forge_dagster.sql.tree import Tree, arguments, function_name, modifier, walk
+
+
+def names(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+CLOCK = names(
+    """ago current_date current_localtime current_localtimestamp current_time current_timestamp get_current_time
+    get_current_timestamp localtime localtimestamp now pg_conf_load_time pg_postmaster_start_time today
+    transaction_timestamp"""
+)
+CHANCE = names("gen_random_uuid random reservoir_quantile setseed uuid uuidv4 uuidv7")
+SESSION = names(
+    """current_catalog current_connection_id current_database current_query current_query_id current_role
+    current_schema current_schemas current_setting current_transaction_id current_user currval getenv getvariable
+    in_search_path nextval pg_sleep session_user setval sleep_ms stats txid_current vector_type version write_log"""
+)
+#: These also work without brackets.
+_BARE = names("current_date current_time current_timestamp localtime localtimestamp")
+#: Table functions that only compute.
+GENERATORS = names("generate_series json_each json_tree range repeat repeat_row unnest")
+_QUERIES = ("SELECT_NODE", "SET_OPERATION_NODE", "RECURSIVE_CTE_NODE")
+#: Aggregates whose result depends on the order of their rows.
+ORDERED = names("any_value arbitrary array_agg first group_concat json_group_array last list listagg string_agg")
+#: Window functions whose result depends on the order of tied rows.
+POSITIONAL = names("fill first_value lag last_value lead nth_value ntile row_number")
+
+Breach = tuple[Tree, str, str]
+
+
+def refusals(tree: Tree) -> Iterator[Breach]:
+    """Each node that is not allowed, with what is wrong and what to do."""
+    for node in walk(tree):
+        kind, name = node.get("type"), function_name(node)
+        if kind == "COLUMN_REF" and len(node["column_names"]) == 1 and node["column_names"][0].lower() in _BARE:
+            name = node["column_names"][0].lower()
+        if name in CLOCK or (name == "age" and len(arguments(node)) + bool(node.get("schema")) == 1):
+            yield node, f"{name} depends on the clock.", "Use a parameter or a column, or the expectation fresh."
+        elif name in CHANCE:
+            yield node, f"{name} depends on chance.", "Derive the value from the row, as with sha256 of its key."
+        elif name in SESSION:
+            yield node, f"{name} depends on where the query runs.", "Use a parameter."
+        elif kind == "TABLE_FUNCTION" and (called := function_name(node["function"])) not in GENERATORS:
+            hint = "Declare the files as a source in forge.yaml, and read that by its name."
+            yield node["function"], f"{called} reads something that is not a declared input.", hint
+        elif kind == "SHOW_REF":
+            yield node, "DESCRIBE, SHOW and SUMMARIZE are not repeatable.", "Write a SELECT."
+        elif isinstance(kind, str) and kind.endswith("_NODE") and kind not in _QUERIES:
+            yield node, f"{kind.partition('_')[0]} writes.", "A transform is one SELECT, and FORGE writes its result."
+        if node.get("sample"):
+            yield node, "A sample depends on chance.", "Filter by a hash of the key instead."
+
+
+def doubts(tree: Tree) -> Iterator[Breach]:
+    """Each node whose result depends on an order that the query leaves open."""
+    for node in walk(tree):
+        name, window = function_name(node), node.get("class") == "WINDOW"
+        if window and name in POSITIONAL | ORDERED and not (node["orders"] or node["arg_orders"]):
+            yield node, f"{name} without ORDER BY may differ from run to run.", "Order it by a unique key."
+        elif not window and name in ORDERED and not node["order_bys"]["orders"]:
+            yield node, f"{name} without ORDER BY may differ from run to run.", f"Write {name}(... ORDER BY ...)."
+        elif "modifiers" in node and not modifier(node, "ORDER"):
+            if (limit := modifier(node, "LIMIT")) and (bound := limit["limit"] or limit["offset"]):
+                yield bound, "LIMIT without ORDER BY may keep other rows in each run.", "Order by a unique key."
+            elif (distinct := modifier(node, "DISTINCT")) and distinct["distinct_on_targets"]:
+                what = "DISTINCT ON without ORDER BY may keep other rows in each run."
+                yield distinct["distinct_on_targets"][0], what, "Order by a unique key."

@@ -1,0 +1,161 @@
+"""One SELECT as the user wrote it. DuckDB binds this very text, with only its parameters filled in."""
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+import duckdb
+
+from forge_dagster.digest import digest
+from forge_dagster.engine.session import Engine, SqlError
+from forge_dagster.errors import Findings, InvalidError, Place, Problem, suggest
+from forge_dagster.quoting import literal
+from forge_dagster.sql import rules
+from forge_dagster.sql.tree import Tree, parse, table_name, table_references, walk, without_places
+
+_ONE_SELECT = "A transform is one SELECT, and FORGE writes its result."
+
+
+@dataclass(frozen=True)
+class Statement:
+    """`place` is where the text starts. `pivots` says that its columns come from the data."""
+
+    text: str
+    place: Place
+    tree: Tree
+    pivots: bool
+
+    @classmethod
+    def parse(cls, engine: Engine, text: str, place: Place) -> Self:
+        if "{{" in text and re.search(r"\{\{\s*(ref|source|config|var)\s*\(", text):
+            raise InvalidError("FORGE has no templating.", place, "Name inputs as tables, and parameters as $name.")
+        try:
+            with engine.guarded(text):
+                kinds = [statement.type.name for statement in engine.connection.extract_statements(text)]
+        except SqlError as error:
+            line = error.line or text.rstrip().count("\n") + 1
+            raise InvalidError(
+                f"This is not valid SQL: {error}", _below(place, line), "Check the syntax here."
+            ) from None
+        if len(kinds) != 1:
+            raise InvalidError(f"This holds {len(kinds) or 'no'} statements.", place, _ONE_SELECT)
+        text = _spliced(text, {start: (1, " ") for start, token in _tokens(text) if token.startswith(";")})
+        pivots = kinds == ["MULTI"]
+        tree = parse(engine, _with_fixed_pivots(text) if pivots else text)
+        if tree is None:
+            raise InvalidError("This is not a SELECT.", place, _ONE_SELECT)
+        return cls(text, place, tree, pivots)
+
+    @property
+    def fingerprint(self) -> str:
+        if self.pivots:
+            return digest([token for _, token in _tokens(self.text)])
+        tree = without_places(self.tree)
+        for node in walk(tree):
+            if node.get("class") in ("FUNCTION", "WINDOW", "TYPE"):
+                node["qualified_name"] = [part.lower() for part in node["qualified_name"]["path"]]
+                node.pop("type_name", None)
+        return digest(tree)
+
+    @property
+    def tables(self) -> dict[str, Place]:
+        """The tables that it reads, as it spells them, and where it first does."""
+        references = [reference for reference, cte in table_references(self.tree) if cte is None]
+        references.sort(key=lambda reference: -reference["query_location"])
+        return dict(reversed({table_name(reference): self._place_of(reference) for reference in references}.items()))
+
+    @property
+    def parameters(self) -> dict[str, Place]:
+        return {name: self._place_at(start) for start, name in self._placeholders()}
+
+    def judge(self, parameters: Mapping[str, Any], findings: Findings) -> None:
+        for node, what, hint in rules.refusals(self.tree):
+            findings.error(what, self._place_of(node), hint)
+        for node, what, hint in rules.doubts(self.tree):
+            findings.warn(what, self._place_of(node), hint)
+        for name, place in self.parameters.items():
+            if name not in parameters:
+                hint = suggest(name, parameters) or "Add it there."
+                findings.error(f'transforms/parameters.yaml has no parameter "{name}".', place, hint)
+
+    def render(self, parameters: Mapping[str, Any]) -> str:
+        """The text to run. Every line stays the line that it was."""
+        edits = {start: (1 + len(name.encode()), literal(parameters[name])) for start, name in self._placeholders()}
+        return _spliced(self.text, edits)
+
+    def explain(self, error: SqlError, statement: str, inputs: Mapping[str, Mapping[str, str]]) -> Problem:
+        """DuckDB's complaint about `statement`, which holds the text from its first line, in the user's terms."""
+        place = _below(self.place, error.line_in(statement) or 1)
+        if column := missing_column(error):
+            owners = [table for table, columns in inputs.items() if column.lower() in map(str.lower, columns)]
+            known = [name for columns in inputs.values() for name in columns]
+            in_scope = re.findall(r'"(?:[^"]*\.)?([^"]*)"', error.message.partition("Candidate bindings")[2])
+            if len(inputs) == 1 and not owners:
+                return Problem(
+                    f'{next(iter(inputs))} has no column "{column}".', place, suggest(column, known + in_scope)
+                )
+            hint = f"{owners[0]} has one, but it is not in reach." if owners else suggest(column, known + in_scope)
+            return Problem(f'There is no column "{column}" here.', place, hint)
+        rest = [line.strip() for line in error.message.strip().splitlines()[1:2] if not line.startswith("\t")]
+        return Problem(error.problems[0].what, place, error.problems[0].hint or "".join(rest))
+
+    def _placeholders(self) -> Iterator[tuple[int, str]]:
+        content = self.text.encode()
+        for start, token in _tokens(self.text):
+            if token.startswith("$") and (name := re.match(r"\$(\w+)(?![\w$])", content[start:].decode())):
+                yield start, name[1]
+
+    def _place_at(self, offset: int) -> Place:
+        return _below(self.place, self.text.encode()[:offset].count(b"\n") + 1)
+
+    def _place_of(self, node: Tree) -> Place:
+        offsets = (item.get("query_location", -1) for item in walk(node))
+        known = (offset for offset in offsets if 0 <= offset <= len(self.text.encode()))
+        return self.place if self.pivots else self._place_at(next(known, 0))
+
+
+def missing_column(error: SqlError) -> str | None:
+    found = re.search(r'(?:Referenced column|column named|^Column) "?([^"]+?)(?:"| not found)', error.message)
+    return found[1] if found and re.search("not found|does not (have|exist)", error.message) else None
+
+
+def _below(start: Place, line: int) -> Place:
+    return Place(start.file, (start.line or 1) + line - 1)
+
+
+def _tokens(text: str) -> list[tuple[int, str]]:
+    """Each token's byte offset and text, without comments and with keywords in lower case."""
+    content, tokens = text.encode(), duckdb.tokenize(text)
+    ends = [start for start, _ in tokens[1:]] + [len(content)]
+    found = [
+        (start, content[start:end].decode().strip(), kind.name)
+        for (start, kind), end in zip(tokens, ends, strict=False)
+    ]
+    return [(start, token.lower() if kind == "keyword" else token) for start, token, kind in found if kind != "comment"]
+
+
+def _spliced(text: str, edits: Mapping[int, tuple[int, str]]) -> str:
+    content = text.encode()
+    for start, (length, replacement) in sorted(edits.items(), reverse=True):
+        content = content[:start] + replacement.encode() + content[start + length :]
+    return content.decode()
+
+
+def _with_fixed_pivots(text: str) -> str:
+    """DuckDB has no tree for a PIVOT that takes its columns from the data, so give each a column to analyse."""
+    import sqlglot
+    from sqlglot import exp
+
+    try:
+        query = sqlglot.parse_one(text, dialect="duckdb")
+    except sqlglot.errors.SqlglotError:
+        return text
+    for pivot in query.find_all(exp.Pivot):
+        for column in [] if pivot.args.get("fields") or pivot.args.get("unpivot") else list(pivot.expressions):
+            if not isinstance(column, exp.In):
+                column.replace(exp.In(this=exp.paren(column), expressions=[exp.Literal.string("")]))
+            elif column.args.get("query"):
+                query = exp.select("*").from_(exp.paren(query)).join(column.args["query"].pop())
+                column.set("expressions", [exp.Literal.string("")])
+    return query.sql(dialect="duckdb")

@@ -1,0 +1,224 @@
+"""A source's raw zone: the bytes and the rows of everything that ever arrived."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from datetime import timedelta
+from pathlib import Path
+
+from forge_dagster.digest import digest
+from forge_dagster.engine.session import Engine, SqlError
+from forge_dagster.errors import ForgeError, Place, listed, suggest
+from forge_dagster.plan.landing import Landing, LandingFile, natural
+from forge_dagster.readers.cells import LINE
+from forge_dagster.readers.file import DataFile
+from forge_dagster.sources.intake import Columns, Intake, typed, widened
+from forge_dagster.sources.order import date_in_name
+from forge_dagster.sources.rows import RAW_COLUMNS
+from forge_dagster.specs.config import Source
+from forge_dagster.steps.base import Look, Staged, Step, Work
+from forge_dagster.store.records import Delivery, now
+from forge_dagster.tables import Shape, find_name
+
+
+@dataclass(frozen=True, kw_only=True)
+class RawStep(Step):
+    kind = "raw"
+
+    source: Source
+
+    @property
+    def source_name(self) -> str:
+        return self.name.removeprefix("raw.")
+
+    @property
+    def description(self) -> str:
+        return f"Every accepted row that ever arrived under `{self.source.path}`, with its file and line."
+
+    @property
+    def code(self) -> dict[str, str]:
+        source = self.source
+        return {
+            "columns": digest(sorted(source.columns.items())),
+            "read": digest(source.read.model_dump(exclude_defaults=True)),
+            "key": digest(source.key, source.order_by),
+        }
+
+    def open(
+        self, engine: Engine, path: Path, label: str, earlier: Delivery | None = None, header_only: bool = False
+    ) -> DataFile:
+        return DataFile(
+            engine,
+            path,
+            label,
+            self.source.read,
+            self.source.columns,
+            earlier.reading if earlier else None,
+            header_only,
+        )
+
+    def shapes(self, look: Look) -> dict[str, Shape]:
+        """From the declaration, the raw zone and the landing files. The build reports a file that cannot be read."""
+        deliveries = look.store.ledger.deliveries(self.source_name)
+        columns: Columns = dict(look.head.states[self.name].notes["columns"]) if look.same_code else {}
+        files = [] if look.same_code else [(look.store.kept(d.sha256), d.path, d) for d in deliveries if d.number]
+        arriving = [
+            (look.landing.root / f.path, f.path, None) for f in look.landing.pending(self.source.path, deliveries)
+        ]
+        doubtful = False
+        for path, label, earlier in [*files, *arriving]:
+            with look.engine.scratch():
+                try:
+                    file = self.open(look.engine, path, label, earlier, header_only=True)
+                    columns = widened(columns, file.columns, label)
+                    doubtful |= earlier is None and bool(file.missing) and not file.cells.sparse
+                except (ForgeError, OSError):
+                    doubtful = True
+        complete = bool(columns) and not doubtful
+        if not columns and not doubtful:
+            look.findings.warn(
+                f"No file with a header matches {self.source.path}.", self.source.at("path"), "Check the path."
+            )
+        own = typed(widened(columns, self.source.columns, ""))
+        return {self.name: Shape({**own, **RAW_COLUMNS}, complete)}
+
+    def stage(self, work: Work) -> Staged:
+        assert work.landing is not None
+        return _Arrival(self, work, work.landing).stage()
+
+
+class _Arrival:
+    """One build's intake: reread the kept bytes if the declaration changed, then take the pending files."""
+
+    def __init__(self, step: RawStep, work: Work, landing: Landing) -> None:
+        self._step = step
+        self._work = work
+        self._landing = landing
+        known = work.store.ledger.deliveries(step.source_name)
+        self._accepted = [delivery for delivery in known if delivery.number]
+        self._last = {delivery.path: delivery for delivery in known}
+        self._intake = Intake(work.engine, step.name, step.source, work.states.get(step.name), work.since is None)
+        self._arrived: list[Delivery] = []
+        self._warnings: list[str] = []
+
+    def stage(self) -> Staged:
+        unreadable = self._reread() if self._work.since is None else {}
+        errors, left = [], []
+        for file in self._in_order(self._work.pending):
+            self._work.progress(f"reading {file.path}")
+            try:
+                with self._work.engine.scratch():
+                    self._receive(file)
+            except ForgeError as error:
+                if isinstance(error, SqlError) and error.systemic:
+                    raise
+                errors.append(str(error))
+                left.append(file)
+        self._landing.save()
+        newest = {delivery.path: delivery.number for delivery in self._accepted}
+        for number, (delivery, problem) in unreadable.items():
+            if newest[delivery.path] == number or self._step.source.on_rewrite == "append":
+                hint = "This is the raw zone's copy. Change the declaration, or deliver a mended file under that path."
+                raise ForgeError("\n".join([f"{problem} {hint}", *errors]))
+            self._warnings.append(f"A replaced version of {delivery.path} no longer fits, and is left out: {problem}")
+        state = self._intake.finish(len(self._accepted))
+        if state is None and not errors:
+            raise ForgeError(
+                f"No file with a header matches {self._step.source.path}.",
+                self._step.source.at("path"),
+                "Check the path.",
+            )
+        tables = {self._step.name: state} if state else {}
+        arrived = [delivery for delivery in self._arrived if state or not delivery.number]
+        incremental = self._work.since is not None
+        return Staged(
+            tables, incremental, warnings=self._warnings, deliveries=arrived, left=left, error="\n".join(errors) or None
+        )
+
+    def _in_order(self, files: Sequence[LandingFile]) -> list[LandingFile]:
+        """Files that are found together arrived in the order of their modification."""
+        if self._step.source.order == "path":
+            return list(files)
+        return sorted(files, key=lambda file: (file.modified, natural(file.path)))
+
+    def _reread(self) -> dict[int | None, tuple[Delivery, ForgeError]]:
+        unreadable = {}
+        for delivery in self._accepted:
+            self._work.progress(f"rereading {delivery.path}")
+            try:
+                with self._work.engine.scratch():
+                    kept = self._work.store.kept(delivery.sha256)
+                    self._intake.take(self._step.open(self._work.engine, kept, delivery.path, delivery), delivery)
+            except ForgeError as error:
+                if isinstance(error, SqlError) and error.systemic:
+                    raise
+                unreadable[delivery.number] = delivery, error
+        return unreadable
+
+    def _receive(self, file: LandingFile) -> None:
+        store, path = self._work.store, self._landing.root / file.path
+        try:
+            path.open("rb").close()
+        except OSError as error:
+            raise ForgeError(f"The file cannot be opened: {error.strerror}.", Place(file.path)) from None
+        sha256 = store.keep(path)
+        if (after := self._landing.look(file.path)) is None or after.signature != file.signature:
+            raise ForgeError(
+                "The file changed while it was read.", Place(file.path), "Build again once it is complete."
+            )
+        self._landing.remember(file, sha256)
+        # History needs an order among the files of one build, even on a coarse clock.
+        arrived_at = max([now(), *(d.arrived_at + timedelta(microseconds=1) for d in self._accepted[-1:])])
+        delivery = Delivery(self._step.source_name, file.path, sha256, store.kept(sha256).stat().st_size, arrived_at)
+        try:
+            self._accept(replace(delivery, number=len(self._accepted) + 1))
+        except ForgeError as error:
+            last = self._last.get(file.path)
+            if last is None or (last.sha256, last.error) != (sha256, str(error)):
+                self._arrived.append(replace(delivery, error=str(error)))
+            raise
+
+    def _accept(self, delivery: Delivery) -> None:
+        date_in_name(self._step.source, delivery.path)
+        file = self._step.open(self._work.engine, self._work.store.kept(delivery.sha256), delivery.path)
+        if not file.columns and self._step.source.mode == "snapshot" and file.cells.notes:
+            raise ForgeError(
+                "The file is empty, and would delete every row.", Place(delivery.path), "Deliver it again."
+            )
+        warnings = [*file.cells.notes, *self._absent(file, delivery.path)]
+        rows = self._intake.take(file, delivery)
+        self._accepted.append(replace(delivery, rows=rows, columns=list(file.columns), reading=file.reading))
+        self._arrived.append(self._accepted[-1])
+        self._warnings += warnings
+
+    def _absent(self, file: DataFile, label: str) -> list[str]:
+        """Refuse a file without a column that it needs, and warn of others that it lacks."""
+        if not file.columns:
+            return []
+        source, place = self._step.source, Place(label, file.cells.reading.get("header_line"))
+        identifying = [name for name in (*source.key, *source.order_by) if name != LINE]
+        needed = [] if file.cells.sparse else [name for name in file.missing if not self._comes_later(name, label)]
+        for name in (*identifying, *needed):
+            if find_name(name, file.columns) is None:
+                hint = f"{suggest(name, file.columns)} Mend the file, or the source in forge.yaml.".strip()
+                raise ForgeError(f'The file has no column "{name}".', place, hint)
+        expected = [*file.missing, *(self._accepted[-1].columns if self._accepted else ())]
+        lacking = [name for name in dict.fromkeys(expected) if find_name(name, file.columns) is None]
+        return [f"{label} has no column {listed(lacking)}, so its rows hold NULL there."] if lacking else []
+
+    def _comes_later(self, column: str, label: str) -> bool:
+        """Whether the file is from before a declared column existed: only files after it have that column."""
+        having = [delivery.path for delivery in self._accepted if find_name(column, delivery.columns)]
+        if having:
+            return self._step.source.order == "path" and all(natural(path) > natural(label) for path in having)
+        order = [file.path for file in self._in_order(self._work.pending)]
+        return any(self._has(path, column) for path in reversed(order[order.index(label) + 1 :]))
+
+    def _has(self, label: str, column: str) -> bool:
+        with self._work.engine.scratch():
+            try:
+                return (
+                    column
+                    in self._step.open(self._work.engine, self._landing.root / label, label, header_only=True).columns
+                )
+            except (ForgeError, OSError):
+                return False

@@ -1,0 +1,187 @@
+"""A source's current rows and, if another step reads it, its history."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from forge_dagster.datatypes import TEXT
+from forge_dagster.digest import digest
+from forge_dagster.engine import changes
+from forge_dagster.engine.session import SqlError
+from forge_dagster.engine.writer import Writer
+from forge_dagster.errors import ForgeError, counted
+from forge_dagster.quoting import idents, same
+from forge_dagster.readers.cells import LINE
+from forge_dagster.sources import order
+from forge_dagster.sources.rows import HISTORY_COLUMNS, RAW_COLUMNS, SourceQueries, of_deliveries
+from forge_dagster.specs.config import Source
+from forge_dagster.sql.expression import Expression
+from forge_dagster.steps.base import Look, Staged, Step, Work
+from forge_dagster.store.ledger import Ledger
+from forge_dagster.store.records import Delivery
+from forge_dagster.tables import Shape, TableState, find_name, new_id
+
+
+def deliveries_in(ledger: Ledger, source: str, raw: TableState) -> list[Delivery]:
+    return [d for d in ledger.deliveries(source) if d.number and d.number <= raw.notes["deliveries"]]
+
+
+@dataclass(frozen=True, kw_only=True)
+class SourceStep(Step):
+    """Its state's notes hold what a query needs to work out the history where it is not stored."""
+
+    kind = "source"
+
+    source: Source
+    deleted: Expression | None
+    stores_history: bool = False
+
+    @property
+    def tables(self) -> tuple[str, ...]:
+        return (self.name, f"history.{self.name}") if self.stores_history else (self.name,)
+
+    @property
+    def code(self) -> dict[str, str]:
+        settings = self.source.model_dump(exclude={"path", "deleted_when", "columns"})
+        settings |= {
+            "columns": sorted(self.source.columns.items()),
+            "deleted_when": self.deleted and self.deleted.fingerprint,
+        }
+        history = {"use of its history": "stored"} if self.stores_history else {}
+        return {name: digest(value) for name, value in settings.items()} | history
+
+    def shapes(self, look: Look) -> dict[str, Shape]:
+        raw = look.shapes[self.inputs[0]]
+        own = Shape({name: type_ for name, type_ in raw.columns.items() if name not in RAW_COLUMNS}, raw.complete)
+        for setting in ("key", "order_by"):
+            for column in getattr(self.source, setting):
+                if column != LINE or setting == "key":
+                    own.require(column, self.name, self.source.at(setting))
+        for column in self.source.order_by:
+            if own.columns.get(find_name(column, own.columns) or "") == TEXT and not find_name(
+                column, self.source.columns
+            ):
+                what = f'order_by compares "{column}" as text, where 9 comes after 10.'
+                look.findings.warn(what, self.source.at("order_by"), "Declare its type under columns.")
+        if self.deleted:
+            self.deleted.check(look.engine, self.name, own, condition=True)
+        history = Shape({**own.columns, **HISTORY_COLUMNS}, own.complete)
+        return dict(zip(self.tables, (own, history), strict=False))
+
+    def stage(self, work: Work) -> Staged:
+        try:
+            return _Update(self, work).stage()
+        except SqlError as error:
+            raise ForgeError(error.problems[0].what, self.source.at("deleted_when"), error.problems[0].hint) from None
+
+
+class _Update:
+    """Only the deliveries that began or ceased to count since the last build can change any row."""
+
+    def __init__(self, step: SourceStep, work: Work) -> None:
+        self._step = step
+        self._work = work
+        self._source = step.source
+        self._raw = work.states[step.inputs[0]]
+        self._fields = tuple(field for field in self._raw.fields if field.name not in RAW_COLUMNS)
+        self._queries = SourceQueries(
+            step.source, step.deleted.sql if step.deleted else None, [f.name for f in self._fields]
+        )
+        self._deliveries = deliveries_in(work.store.ledger, step.name, self._raw)
+        self._counting = order.counting(step.source, self._deliveries)
+        self._writer = Writer(work.engine, step.name)
+
+    def stage(self) -> Staged:
+        step, work = self._step, self._work
+        previous = work.states.get(step.name)
+        old_raw = work.since and work.since[step.inputs[0]]
+        seen = self._deliveries[: old_raw.notes["deliveries"]] if old_raw else []
+        tables = (
+            self._patched(previous, old_raw, seen) if previous and old_raw and previous.fields == self._fields else None
+        )
+        incremental = tables is not None
+        tables = tables or self._rebuilt(previous)
+        notes = {
+            "source": self._source.model_dump(mode="json", exclude_defaults=True),
+            "deleted": self._queries.deleted,
+        }
+        if tables[step.name].notes != notes:
+            tables[step.name] = replace(tables[step.name], notes=notes, id=new_id())
+        return Staged(tables, incremental, warnings=list(self._outranked(seen)))
+
+    def _rebuilt(self, previous: TableState | None) -> dict[str, TableState]:
+        engine, raw = self._work.engine, self._work.engine.scan(self._raw)
+        # The fields are the raw table's, so that its files can serve as they are where every row counts.
+        state = TableState(self._fields, self._raw.last_field_id)
+        if self._every_row_counts(raw):
+            state = replace(state, files=self._raw.files)
+        else:
+            state = self._writer.append(state, self._queries.current(raw, self._counting))
+        tables = {self._step.name: self._writer.settle(state, previous)}
+        for name in self._step.tables[1:]:
+            tables[name] = Writer(engine, name).rewrite(
+                self._queries.history(raw, self._deliveries), self._work.states.get(name)
+            )
+        return tables
+
+    def _every_row_counts(self, raw: str) -> bool:
+        if len(self._counting) < len(self._deliveries):
+            return False
+        if not self._source.key:
+            return True
+        deleted = f"bool_or({self._queries.deleted})" if self._queries.deleted else "false"
+        return not self._work.engine.exists(
+            f"SELECT 1 FROM ({raw}) GROUP BY {idents(self._source.key)} HAVING count(*) > 1 OR {deleted}"
+        )
+
+    def _patched(
+        self, previous: TableState, old_raw: TableState, seen: Sequence[Delivery]
+    ) -> dict[str, TableState] | None:
+        """None where the old rows are not at hand in the present types."""
+        if old_raw.fields != self._raw.fields:
+            return None
+        engine, key = self._work.engine, self._source.key
+        raw, old = engine.scan(self._raw), engine.scan(old_raw)
+        before = order.counting(self._source, seen)
+        gained, lost = _beyond(self._counting, before), _beyond(before, self._counting)
+        if not key or self._source.mode == "snapshot":
+            change = changes.difference(self._queries.current(old, lost), self._queries.current(raw, gained))
+            tables = {self._step.name: self._writer.patch(previous, change)}
+            for name in self._step.tables[1:]:
+                tables[name] = Writer(engine, name).rewrite(
+                    self._queries.history(raw, self._deliveries), self._work.states[name]
+                )
+            return tables
+        touched = (of_deliveries(raw, self._deliveries[len(seen) :]), of_deliveries(old, lost))
+        keys = engine.table(" UNION ".join(f"SELECT {idents(key)} FROM ({rows})" for rows in touched))
+        rows = f"FROM {engine.table(f'SELECT r.* FROM ({raw}) r SEMI JOIN {keys} k ON ' + same(key, 'r', 'k'))}"
+        tables = {
+            self._step.name: self._writer.replace_keys(previous, keys, key, self._queries.current(rows, self._counting))
+        }
+        for name in self._step.tables[1:]:
+            history = self._queries.history(rows, self._deliveries)
+            tables[name] = Writer(engine, name).replace_keys(self._work.states[name], keys, key, history)
+        return tables
+
+    def _outranked(self, seen: Sequence[Delivery]) -> Iterator[str]:
+        """Say where a file that came late did not replace one that was already there."""
+        key, raw = self._source.key, self._work.engine.scan(self._raw)
+        standing = {d.number for d in self._counting} & {d.number for d in seen}
+        later: list[Delivery] = []
+        for delivery in reversed(order.ranked(self._source, self._deliveries)):
+            if delivery.number in standing:
+                later.append(delivery)
+            elif later and (delivery.number or 0) > len(seen):
+                late = f"{delivery.path} comes before {later[-1].path} in the source's order"
+                if self._source.mode == "snapshot":
+                    yield f"{late}, so it did not replace it."
+                elif key:
+                    own, others = of_deliveries(raw, [delivery]), of_deliveries(raw, later)
+                    if rows := self._work.engine.count(
+                        f"FROM ({own}) r SEMI JOIN ({others}) k ON {same(key, 'r', 'k')}"
+                    ):
+                        yield f"{late}, so {counted(rows, 'row')} of it did not replace later ones."
+
+
+def _beyond(deliveries: Sequence[Delivery], others: Sequence[Delivery]) -> list[Delivery]:
+    numbers = {delivery.number for delivery in others}
+    return [delivery for delivery in deliveries if delivery.number not in numbers]

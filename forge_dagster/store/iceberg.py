@@ -1,0 +1,136 @@
+"""Shows the ledger's states as Iceberg tables: one snapshot for each, over the same files."""
+
+import json
+from contextlib import suppress
+from pathlib import Path
+
+import sqlalchemy as sa
+from pyiceberg import types
+from pyiceberg.catalog import Catalog
+from pyiceberg.catalog.sql import SqlCatalog
+from pyiceberg.exceptions import NoSuchTableError
+from pyiceberg.schema import Schema
+from pyiceberg.table import Table, update
+from pyiceberg.table.refs import SnapshotRefType
+
+from forge_dagster import datatypes
+from forge_dagster.errors import ForgeError
+from forge_dagster.store.fileio import LocalFileIO
+from forge_dagster.store.manifests import write_snapshot
+from forge_dagster.store.records import Entry, Run
+from forge_dagster.tables import TableState, folder_of, qualified
+
+#: Commits slow down with a table's history, and FORGE reads old states through the ledger anyway.
+KEPT_SNAPSHOTS = 10
+
+_PRIMITIVES: dict[str, type[types.PrimitiveType]] = {
+    "BOOLEAN": types.BooleanType,
+    "INTEGER": types.IntegerType,
+    "BIGINT": types.LongType,
+    "FLOAT": types.FloatType,
+    "DOUBLE": types.DoubleType,
+    "DATE": types.DateType,
+    "TIME": types.TimeType,
+    "TIMESTAMP": types.TimestampType,
+    datatypes.INSTANT: types.TimestamptzType,
+    datatypes.TEXT: types.StringType,
+    "BLOB": types.BinaryType,
+    "UUID": types.UUIDType,
+}
+
+
+class Mirror:
+    def __init__(self, database: Path, warehouse: Path) -> None:
+        self._warehouse = warehouse
+        self._properties = {
+            "uri": sa.URL.create("sqlite", database=str(database)).render_as_string(),
+            "warehouse": f"file://{warehouse.as_posix()}",
+        }
+        own_io = {"py-io-impl": f"{LocalFileIO.__module__}.{LocalFileIO.__name__}"}
+        self._catalog = SqlCatalog("forge", **self._properties, **own_io)
+
+    def catalog(self) -> Catalog:
+        return SqlCatalog("forge", **self._properties)
+
+    def drop(self, table: str) -> None:
+        """Forget a table. Its files stay, since earlier states name them."""
+        with suppress(NoSuchTableError):
+            self._catalog.drop_table(qualified(table))
+
+    def show(self, name: str, state: TableState, run: Run, entry: Entry) -> None:
+        """Set schema and main branch in one commit. Doing it twice changes nothing."""
+        try:
+            self._show(self._table(name), state, _summary(state, run, entry))
+        except (OSError, sa.exc.DBAPIError) as error:
+            what = f"{name} is published, but its Iceberg table could not follow: {getattr(error, 'orig', error)}."
+            raise ForgeError(what, hint="The next build tries again.") from error
+
+    def _table(self, name: str) -> Table:
+        identifier = qualified(name)
+        try:
+            return self._catalog.load_table(identifier)
+        except NoSuchTableError:
+            self._catalog.create_namespace_if_not_exists(identifier[0])
+            # The real schema follows in a commit, because creating a table would renumber its fields.
+            return self._catalog.create_table(
+                identifier,
+                Schema(),
+                location=f"{self._properties['warehouse']}/{folder_of(name)}",
+                properties={
+                    "write.metadata.previous-versions-max": KEPT_SNAPSHOTS,
+                    "write.metadata.delete-after-commit.enabled": "true",
+                },
+            )
+
+    def _show(self, table: Table, state: TableState, summary: dict[str, str]) -> None:
+        parent = table.current_snapshot()
+        if parent and parent.summary and parent.summary["forge.state"] == state.id:
+            return
+        updates: list[update.TableUpdate] = []
+        columns = [types.NestedField(f.id, f.name, _iceberg_type(f.id, f.type)) for f in state.fields]
+        schema = next((known for known in table.metadata.schemas if list(known.fields) == columns), None)
+        if schema is None:
+            schema = Schema(*columns, schema_id=max(table.schemas()) + 1)
+            updates.append(update.AddSchemaUpdate(schema_=schema))
+        snapshot = write_snapshot(table, schema, state, self._warehouse, summary)
+        updates += [
+            update.SetCurrentSchemaUpdate(schema_id=schema.schema_id),
+            update.AddSnapshotUpdate(snapshot=snapshot),
+            update.SetSnapshotRefUpdate(ref_name="main", type=SnapshotRefType.BRANCH, snapshot_id=snapshot.snapshot_id),  # type: ignore[call-arg]
+        ]
+        named = {ref.snapshot_id for ref in table.refs().values()}
+        if old := [s.snapshot_id for s in table.snapshots()[: 1 - KEPT_SNAPSHOTS] if s.snapshot_id not in named]:
+            updates.append(update.RemoveSnapshotsUpdate(snapshot_ids=old))
+        unchanged = update.AssertRefSnapshotId(ref="main", snapshot_id=parent.snapshot_id if parent else None)
+        self._catalog.commit_table(table, (unchanged,), tuple(updates))
+
+
+def _summary(state: TableState, run: Run, entry: Entry) -> dict[str, str]:
+    return {
+        "forge.state": state.id,
+        "forge.version": state.version,
+        "forge.run": run.id,
+        **({"forge.commit": run.commit, "forge.dirty": json.dumps(run.dirty)} if run.commit else {}),
+        "forge.inputs": json.dumps({table: pin._asdict() for table, pin in entry.inputs.items()}),
+        "forge.checks": json.dumps([check.summary() for check in entry.checks]),
+        "forge.started-at": entry.started_at.isoformat(),
+        "forge.finished-at": entry.finished_at.isoformat(),
+    }
+
+
+def _iceberg_type(own: int, type_: str) -> types.IcebergType:
+    if digits := datatypes.decimal_digits(type_):
+        return types.DecimalType(*digits)
+    kind, parts = datatypes.nested(type_)
+    fields, following = [], own + 1
+    for name, part in parts:
+        fields.append(types.NestedField(following, name, _iceberg_type(following, part)))
+        following += datatypes.width(part)
+    match kind, fields:
+        case "list", [element]:
+            return types.ListType(element.field_id, element.field_type, element_required=False)
+        case "map", [key, value]:
+            return types.MapType(key.field_id, key.field_type, value.field_id, value.field_type, value_required=False)
+        case "struct", _:
+            return types.StructType(*fields)
+    return _PRIMITIVES[type_]()

@@ -1,0 +1,125 @@
+"""Writes the manifests of a snapshot, position deletes included.
+
+pyiceberg has no call for delete manifests, so this is the one module that relies on its private interface.
+"""
+
+from collections import Counter
+from pathlib import Path
+
+from pyiceberg.manifest import (
+    DataFile,
+    DataFileContent,
+    FileFormat,
+    ManifestContent,
+    ManifestEntry,
+    ManifestEntryStatus,
+    ManifestFile,
+    ManifestWriterV2,
+    write_manifest_list,
+)
+from pyiceberg.schema import Schema
+from pyiceberg.table import Table
+from pyiceberg.table.snapshots import Operation, Snapshot, Summary
+from pyiceberg.typedef import Record
+
+from forge_dagster.tables import DeleteFile, TableState, new_id
+
+
+class _DeleteManifestWriter(ManifestWriterV2):
+    def content(self) -> ManifestContent:
+        return ManifestContent.DELETES
+
+    @property
+    def _meta(self) -> dict[str, str]:
+        return {**super()._meta, "content": "deletes"}
+
+
+def write_snapshot(
+    table: Table, schema: Schema, state: TableState, warehouse: Path, summary: dict[str, str]
+) -> Snapshot:
+    """A snapshot of exactly the state's files. Those that its parent has keep their sequence numbers."""
+    base = f"file://{warehouse.as_posix()}"
+    deletes = [file if file.base == base else _relocated(file, warehouse, base) for file in state.deletes]
+    wanted = [_file(DataFileContent.DATA, f"{base}/{f.path}", f.rows, f.size) for f in state.files]
+    wanted += [_file(DataFileContent.POSITION_DELETES, f"{base}/{f.path}", f.rows, f.size) for f in deletes]
+    parent = table.current_snapshot()
+    before = {
+        entry.data_file.file_path: entry
+        for manifest in (parent.manifests(table.io) if parent else [])
+        for entry in manifest.fetch_manifest_entry(table.io)
+    }
+    paths = {file.file_path for file in wanted}
+    added = [file for file in wanted if file.file_path not in before]
+    removed = [entry.data_file for path, entry in before.items() if path not in paths]
+
+    snapshot_id, sequence = table.metadata.new_snapshot_id(), table.metadata.next_sequence_number()
+    manifests: list[ManifestFile] = []
+    for content, kind in (
+        (DataFileContent.DATA, ManifestWriterV2),
+        (DataFileContent.POSITION_DELETES, _DeleteManifestWriter),
+    ):
+        new = [file for file in added if file.content == content]
+        old = [entry for entry in before.values() if entry.data_file.content == content]
+        if not new and not old:
+            continue
+        output = table.io.new_output(f"{table.location()}/metadata/{new_id()}-m.avro")
+        with kind(table.spec(), schema, output, snapshot_id, "deflate") as writer:
+            for file in new:
+                writer.add(ManifestEntry.from_args(status=ManifestEntryStatus.ADDED, data_file=file))
+            for entry in old:
+                (writer.existing if entry.data_file.file_path in paths else writer.delete)(entry)
+        manifests.append(writer.to_manifest_file())
+
+    parent_id = parent.snapshot_id if parent else None
+    listing = table.io.new_output(f"{table.location()}/metadata/snap-{snapshot_id}-{new_id()}.avro")
+    with write_manifest_list(2, listing, snapshot_id, parent_id, sequence, "deflate") as list_writer:
+        list_writer.add_manifests(manifests)
+    appends = not removed and all(file.content == DataFileContent.DATA for file in added)
+    counts = {**_counts(added, "added"), **_counts(removed, "removed"), **_counts(wanted, "total")}
+    return Snapshot(
+        snapshot_id=snapshot_id,
+        parent_snapshot_id=parent_id,
+        sequence_number=sequence,
+        manifest_list=listing.location,
+        schema_id=schema.schema_id,
+        summary=Summary(Operation.APPEND if appends else Operation.OVERWRITE, **counts, **summary),
+    )
+
+
+def _file(content: DataFileContent, location: str, rows: int, size: int) -> DataFile:
+    return DataFile.from_args(
+        content=content,
+        file_path=location,
+        file_format=FileFormat.PARQUET,
+        partition=Record(),
+        record_count=rows,
+        file_size_in_bytes=size,
+    )
+
+
+def _counts(files: list[DataFile], prefix: str) -> dict[str, str]:
+    """The summary fields of the Iceberg spec, which says "deleted" of data and "removed" of the rest."""
+    of_data = "deleted" if prefix == "removed" else prefix
+    data, deletes = (
+        (f"{of_data}-data-files", f"{of_data}-records"),
+        (f"{prefix}-delete-files", f"{prefix}-position-deletes"),
+    )
+    counts = Counter(
+        dict.fromkeys([*data, *deletes, "total-files-size", "total-equality-deletes"], 0) if prefix == "total" else {}
+    )
+    for file in files:
+        number, rows = data if file.content == DataFileContent.DATA else deletes
+        counts.update({number: 1, rows: file.record_count, f"{prefix}-files-size": file.file_size_in_bytes})
+    return {name: str(value) for name, value in counts.items()}
+
+
+def _relocated(file: DeleteFile, warehouse: Path, base: str) -> DeleteFile:
+    """A copy of a delete file that was written before the warehouse moved, naming the data files' new places."""
+    import pyarrow.compute as pc
+    import pyarrow.parquet as pq
+
+    deletes = pq.ParquetFile(warehouse / file.path).read()
+    moved = pc.utf8_replace_slice(deletes["file_path"], 0, len(file.base), base)
+    path = f"{file.path.removesuffix('.parquet')}-moved.parquet"
+    pq.write_table(deletes.set_column(0, deletes.schema.field(0), moved), warehouse / path)
+    return DeleteFile(path, file.rows, (warehouse / path).stat().st_size, base)

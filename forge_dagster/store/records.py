@@ -1,0 +1,102 @@
+"""What the ledger records."""
+
+import secrets
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import Any, Literal, NamedTuple, Self
+
+Status = Literal["built", "current", "failed", "blocked", "removed"]
+
+
+def now() -> datetime:
+    return datetime.now(UTC)
+
+
+@dataclass(frozen=True)
+class Run:
+    """`dagster_run` is the id of the Dagster run that reported this one's results itself."""
+
+    id: str
+    started_at: datetime
+    commit: str | None
+    dirty: bool
+    dagster_run: str | None = None
+
+    @classmethod
+    def start(cls, commit: str | None, dirty: bool, dagster_run: str | None = None) -> Self:
+        started = now()
+        return cls(f"run-{started:%Y%m%d-%H%M%S}-{secrets.token_hex(3)}", started, commit, dirty, dagster_run)
+
+
+class Pin(NamedTuple):
+    """The state of an input that a step read, and its content version."""
+
+    state: str
+    version: str
+
+
+@dataclass(frozen=True)
+class CheckResult:
+    """One expectation's verdict. It stands while its `basis` is unchanged, and until `expires_at`."""
+
+    name: str
+    severity: str
+    passed: bool
+    failing_rows: int = 0
+    detail: str = ""
+    sample: list[dict[str, str | None]] = field(default_factory=list)
+    basis: Mapping[str, str | None] = field(default_factory=dict)
+    expires_at: str | None = None
+
+    @property
+    def aborts(self) -> bool:
+        return not self.passed and self.severity == "abort"
+
+    def summary(self) -> dict[str, Any]:
+        return {"name": self.name, "severity": self.severity, "passed": self.passed, "failing_rows": self.failing_rows}
+
+
+@dataclass(frozen=True)
+class Entry:
+    """What one run did with one dataset.
+
+    `code`, `inputs` and `checks` describe the published tables if `in_force`, and otherwise an attempt that was
+    rejected. `attempt` covers everything that went in, so that a sensor can tell whether trying again may help.
+    """
+
+    run: str
+    dataset: str
+    status: Status
+    in_force: bool
+    reason: str
+    started_at: datetime
+    finished_at: datetime
+    mode: str | None = None
+    rows: int | None = None
+    code: Mapping[str, str] = field(default_factory=dict)
+    inputs: Mapping[str, Pin] = field(default_factory=dict)
+    checks: tuple[CheckResult, ...] = ()
+    warnings: tuple[str, ...] = ()
+    error: str | None = None
+    attempt: str = ""
+    id: int = 0
+
+
+@dataclass(frozen=True)
+class Delivery:
+    """New content under a landing path. Accepted ones are numbered per source from 1; refused ones have an `error`.
+
+    `reading` holds what FORGE worked out about the file, so that it is read the same way again.
+    """
+
+    source: str
+    path: str
+    sha256: str
+    size: int
+    arrived_at: datetime
+    number: int | None = None
+    rows: int | None = None
+    columns: list[str] = field(default_factory=list)
+    reading: Mapping[str, Any] = field(default_factory=dict)
+    error: str | None = None

@@ -1,0 +1,95 @@
+"""The ledger's tables. Apart from `mirrors`, rows are only ever added."""
+
+from datetime import UTC, datetime
+
+import sqlalchemy as sa
+
+FORMAT = 1
+
+
+class Instant(sa.TypeDecorator[datetime]):
+    """An aware time, stored as UTC."""
+
+    impl = sa.DateTime
+    cache_ok = True
+
+    def process_bind_param(self, value: datetime | None, dialect: sa.Dialect) -> datetime | None:
+        return value and value.astimezone(UTC).replace(tzinfo=None)
+
+    def process_result_value(self, value: datetime | None, dialect: sa.Dialect) -> datetime | None:
+        return value and value.replace(tzinfo=UTC)
+
+
+metadata = sa.MetaData()
+
+formats = sa.Table("formats", metadata, sa.Column("version", sa.Integer, primary_key=True))
+
+runs = sa.Table(
+    "runs",
+    metadata,
+    sa.Column("id", sa.Text, primary_key=True),
+    sa.Column("started_at", Instant, nullable=False),
+    sa.Column("commit", sa.Text),
+    sa.Column("dirty", sa.Boolean, nullable=False),
+    sa.Column("dagster_run", sa.Text),
+    sa.Column("after_entry", sa.Integer, nullable=False),
+)
+
+entries = sa.Table(
+    "entries",
+    metadata,
+    sa.Column("id", sa.Integer, primary_key=True),
+    sa.Column("run", sa.Text, sa.ForeignKey("runs.id"), nullable=False),
+    sa.Column("dataset", sa.Text, nullable=False),
+    sa.Column("status", sa.Text, nullable=False),
+    sa.Column("in_force", sa.Boolean, nullable=False),
+    sa.Column("reason", sa.Text, nullable=False),
+    sa.Column("started_at", Instant, nullable=False),
+    sa.Column("finished_at", Instant, nullable=False),
+    sa.Column("mode", sa.Text),
+    sa.Column("rows", sa.BigInteger),
+    sa.Column("code", sa.JSON, nullable=False),
+    sa.Column("inputs", sa.JSON, nullable=False),
+    sa.Column("checks", sa.JSON, nullable=False),
+    sa.Column("warnings", sa.JSON, nullable=False),
+    sa.Column("error", sa.Text),
+    sa.Column("attempt", sa.Text, nullable=False),
+    sa.Index("entries_by_dataset", "dataset", "in_force", "id"),
+)
+
+# A state without a body says that the table left the project.
+states = sa.Table(
+    "states",
+    metadata,
+    sa.Column("table", sa.Text, primary_key=True),
+    sa.Column("entry", sa.Integer, sa.ForeignKey("entries.id"), primary_key=True),
+    sa.Column("id", sa.Text, index=True),
+    sa.Column("body", sa.JSON(none_as_null=True)),
+)
+
+deliveries = sa.Table(
+    "deliveries",
+    metadata,
+    sa.Column("id", sa.Integer, primary_key=True),
+    sa.Column("entry", sa.Integer, sa.ForeignKey("entries.id"), nullable=False),
+    sa.Column("source", sa.Text, nullable=False),
+    sa.Column("number", sa.Integer),
+    sa.Column("path", sa.Text, nullable=False),
+    sa.Column("sha256", sa.Text, nullable=False),
+    sa.Column("size", sa.BigInteger, nullable=False),
+    sa.Column("arrived_at", Instant, nullable=False),
+    sa.Column("rows", sa.BigInteger),
+    sa.Column("columns", sa.JSON, nullable=False),
+    sa.Column("reading", sa.JSON, nullable=False),
+    sa.Column("error", sa.Text),
+    sa.UniqueConstraint("source", "number"),
+)
+
+# Which state each Iceberg table shows, and in which warehouse it was written.
+mirrors = sa.Table(
+    "mirrors",
+    metadata,
+    sa.Column("table", sa.Text, primary_key=True),
+    sa.Column("state", sa.Text, nullable=False),
+    sa.Column("warehouse", sa.Text, nullable=False),
+)

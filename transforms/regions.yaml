@@ -1,0 +1,2 @@
+description: The sales region of each country.
+key: [country]
