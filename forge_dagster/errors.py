@@ -38,6 +38,10 @@ class ForgeError(Exception):
         self.problems: tuple[Problem, ...] = (Problem(what, place, hint),)
         super().__init__(what, place, hint)
 
+    def at(self, place: Place) -> "ForgeError":
+        """The same error with a place, for code that knows more than the code that raised it."""
+        return ForgeError(self.problems[0].what, place, self.problems[0].hint)
+
     def __str__(self) -> str:
         return "\n".join(map(str, self.problems))
 

@@ -36,10 +36,14 @@ def find_name(name: str, names: Iterable[str]) -> str | None:
 
 @dataclass(frozen=True)
 class Shape:
-    """What is known of a table's columns before it is built. Types are DuckDB's."""
+    """What is known of a table's columns before it is built. Types are DuckDB's.
+
+    Unless it is `complete`, there may be more columns. If it is `guessed`, their types may be others too.
+    """
 
     columns: Mapping[str, str] = field(default_factory=dict)
     complete: bool = True
+    guessed: bool = False
 
     def require(self, column: str, table: str, place: Place) -> None:
         if self.complete and find_name(column, self.columns) is None:

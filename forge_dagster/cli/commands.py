@@ -1,5 +1,6 @@
 """The commands and their options."""
 
+import os
 from dataclasses import asdict
 from enum import StrEnum
 from pathlib import Path
@@ -211,6 +212,7 @@ def query(
     """Read the published tables."""
     from forge_dagster.cli.export import export, print_rows
 
+    sql = os.fsencode(sql).decode(errors="replace")
     by_name = Format.__members__.get(target.suffix.lstrip(".").lower(), Format.csv) if target else Format.table
     form = form or (Format.json if as_json else by_name)
     if (form, bool(target)) in ((Format.parquet, False), (Format.table, True)):

@@ -1,6 +1,7 @@
 """The entry point. It turns FORGE's errors into messages and exit statuses."""
 
 import gc
+import io
 import os
 import sys
 
@@ -12,6 +13,9 @@ def main() -> None:
     from forge_dagster.cli.output import print_error
     from forge_dagster.errors import ForgeError, InvalidError
 
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
     arguments = sys.argv[1:]
     if "-C" in arguments[:-1]:
         at = arguments.index("-C")

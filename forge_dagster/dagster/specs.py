@@ -1,6 +1,7 @@
 """A plan's steps as asset specs, and its expectations as check specs."""
 
 import re
+import warnings
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -12,14 +13,6 @@ from forge_dagster.plan.outline import Node
 from forge_dagster.steps.sql import SqlStep
 from forge_dagster.tables import qualified
 
-_GROUPS = {
-    "raw": "raw",
-    "source": "sources",
-    "lookup": "datasets",
-    "sql": "datasets",
-    "python": "datasets",
-    "object": "objects",
-}
 _KINDS = {"sql": "duckdb", "python": "python", "lookup": "csv"}
 
 
@@ -50,19 +43,21 @@ def asset_spec(root: Path, plan: Plan, node: Node) -> dg.AssetSpec:
     description = step.description or f"Declared in `{step.place}`."
     if isinstance(step, SqlStep):
         description += f"\n\n````sql\n{step.statement.text.strip()}\n````"
-    link = dg.LocalFileCodeReference(file_path=str(root / step.place.file), line_number=step.place.line or 1)
+    with warnings.catch_warnings(action="ignore", category=dg.BetaWarning):
+        link = dg.LocalFileCodeReference(file_path=str(root / step.place.file), line_number=step.place.line or 1)
+        links = dg.CodeReferencesMetadataValue(code_references=[link])
     return dg.AssetSpec(
         asset_key(node.name),
         deps=[asset_key(name) for name in node.after if set(plan.outline.nodes[name].tables) & set(node.inputs)],
         description=description,
-        group_name=_GROUPS[node.kind],
+        group_name=plain(plan.name or "forge"),
         kinds={"iceberg", _KINDS.get(node.kind, "iceberg")},
         code_version=code_version(node.code),
         skippable=True,
         metadata={
             "dagster/table_name": ".".join(qualified(node.name)),
             "dagster/column_schema": table_schema(plan.shapes[node.name].columns),
-            "dagster/code_references": dg.CodeReferencesMetadataValue(code_references=[link]),
+            "dagster/code_references": links,
         },
     )
 

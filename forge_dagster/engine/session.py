@@ -1,5 +1,6 @@
 """A DuckDB connection that can reach FORGE's own files and nothing else."""
 
+import glob
 import json
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
@@ -61,7 +62,7 @@ class Engine:
         connection: duckdb.DuckDBPyConnection | None = None,
         reach: Sequence[Path] | None = None,
     ) -> None:
-        """`reach` lists the files and folders that it may use, in place of the warehouse."""
+        """`reach` lists the folders that it may use, in place of the warehouse."""
         self.warehouse = warehouse
         self.options = dict(options or {})
         #: Warehouse files that were staged, for the store to keep or discard.
@@ -92,8 +93,7 @@ class Engine:
             "parquet_metadata_cache": True,
             "enable_external_file_cache": False,
             "temp_directory": self.folder / "spill",
-            "allowed_directories": [path for path in self._reach if not path.is_file()],
-            "allowed_paths": [path for path in self._reach if path.is_file()],
+            "allowed_directories": [each for path in self._reach for each in (path, _as_pattern(path))],
             "enable_external_access": False,
             "lock_configuration": True,
         }
@@ -257,8 +257,12 @@ class Engine:
 
 
 def path_list(files: Sequence[Path]) -> str:
-    """A list of files for a DuckDB reader, which would take * ? and [ as a pattern."""
-    return literal(["".join(f"[{char}]" if char in "*?[" else char for char in str(file)) for file in files])
+    return literal([_as_pattern(file) for file in files])
+
+
+def _as_pattern(path: Path) -> str:
+    """DuckDB's readers would take * ? and [ in a path as wildcards."""
+    return glob.escape(str(path))
 
 
 def empty(columns: Mapping[str, str]) -> str:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from forge_dagster.digest import digest
-from forge_dagster.engine.session import Engine
+from forge_dagster.engine.session import Engine, SqlError
 from forge_dagster.errors import Findings, InvalidError, Place, listed, suggest
 from forge_dagster.expectations import kinds
 from forge_dagster.expectations.gx import GreatExpectation, columns_named
@@ -84,6 +84,10 @@ class _Compiler:
             violation = f"{ident(choice.column)} NOT IN ({', '.join(map(literal, texts)) or 'NULL'})"
             return condition(choice.column, f"to be one of {listed(texts, 9)}", violation)
         if matches := expect.matches:
+            try:
+                self.engine.execute(f"SELECT regexp_full_match('', {literal(matches.pattern)})")
+            except SqlError as error:
+                raise InvalidError(f"This is not a regular expression: {error}", place, "Use RE2 syntax.") from None
             violation = f"NOT regexp_full_match({ident(matches.column)}::TEXT, {literal(matches.pattern)})"
             return condition(matches.column, f"to match {matches.pattern}", violation)
         if references := expect.references:

@@ -50,7 +50,7 @@ class Expectation:
         """Refuse an expectation that cannot be evaluated on these columns, as far as they are known."""
         for column in self.columns:
             shapes[table].require(column, table, self.place)
-        known = all(find_name(column, shapes[table].columns) for column in self.columns)
+        known = not shapes[table].guessed and all(find_name(column, shapes[table].columns) for column in self.columns)
         if known and shapes[table].columns and (self.node.refers is None or shapes[self.node.refers].complete):
             try:
                 self._try(Subject(engine, empty(shapes[table].columns), lambda other: empty(shapes[other].columns)))

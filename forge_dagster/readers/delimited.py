@@ -56,7 +56,7 @@ def _records(path: Path, label: str, dialect: Dialect) -> Iterator[tuple[int, li
         lines: Iterator[str] = islice(file, line - 1, None)
         if dialect.delimiter != " ":
             lines = _without_padding(lines, dialect.delimiter)
-        reader = csv.reader(lines, delimiter=dialect.delimiter, strict=True)
+        reader = csv.reader(lines, delimiter=dialect.delimiter, skipinitialspace=dialect.spaced, strict=True)
         try:
             for cells in reader:
                 yield line, cells
@@ -102,7 +102,7 @@ def _by_duckdb(engine: Engine, path: Path, dialect: Dialect, width: int) -> str 
 def _plain_lines(path: Path, dialect: Dialect) -> int | None:
     """The number of lines up to the last that is not empty, or None if the two parsers might differ on them."""
     with _open(path) as file:
-        if any(line.count('"') % 2 for line in islice(file, dialect.header_line)):
+        if dialect.spaced or any(line.count('"') % 2 for line in islice(file, dialect.header_line)):
             return None
     mark = dialect.delimiter.encode()
     padded = (mark + b' "', b'\n "', b'  "', b'" ' + mark, b'" \n', b'" \r', b'"  ')

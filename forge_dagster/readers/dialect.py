@@ -18,8 +18,11 @@ _VALUE = re.compile(r"\s*[-+(]?\d[\d\s.,:/-]*\)?\s*")
 
 @dataclass(frozen=True)
 class Dialect:
+    """`spaced` says that a space follows every delimiter of the header, and so belongs to the delimiter."""
+
     delimiter: str
     header_line: int
+    spaced: bool
 
 
 @dataclass(frozen=True)
@@ -68,7 +71,9 @@ def find_dialect(
     if not tables:
         return None
     best = tables[0] if delimiter else _choose(tables, declared, label)
-    return Dialect(best.delimiter, best.header.line)
+    header = lines[best.header.line - 1]
+    spaced = 0 < header.count(best.delimiter) == header.count(f"{best.delimiter} ")
+    return Dialect(best.delimiter, best.header.line, spaced)
 
 
 def _table(lines: Sequence[str], start: int, delimiter: str, declared: Collection[str], fixed: bool) -> _Table | None:

@@ -48,7 +48,7 @@ def as_utf8(path: Path, label: str, setting: str | None, folder: Path) -> tuple[
     start = head(path, 4096)
     marked = next((name for mark, name in _MARKS.items() if start.startswith(mark)), None)
     encoding = marked or setting or "utf-8"
-    if b"\0" in start and not encoding.startswith(("utf-16", "utf-32")):
+    if start.count(b"\0") > len(start) / 10 and not encoding.startswith(("utf-16", "utf-32")):
         raise ForgeError("This is not text, or it is UTF-16 without a byte order mark.", Place(label, 1), _SET_IT)
     try:
         return _recoded(path, label, encoding, folder), encoding

@@ -4,6 +4,7 @@ from forge_dagster import datatypes
 from forge_dagster.quoting import literal
 
 MARKS = (".", ",")
+_MINUS = "\u2212"
 _SPACERS = " '\u00a0\u202f\u2019"
 _EXPONENT = r"(?:[eE][-+]?\d+)?"
 
@@ -14,10 +15,10 @@ def _whole(mark: str | None) -> str:
     return rf"(?:\d+|[1-9]\d{{0,2}}(?:[{separators}]\d{{3}})+)"
 
 
-def _pattern(mark: str | None, fraction: str = r"\d*", exponent: str = _EXPONENT) -> str:
+def _pattern(mark: str | None, fraction: str = r"\d+", exponent: str = _EXPONENT) -> str:
     if mark is None:
-        return rf"[-+]?{_whole(mark)}{exponent}"
-    return rf"[-+]?(?:{_whole(mark)}(?:[{mark}]{fraction})?|[{mark}]{fraction}){exponent}"
+        return rf"[-+{_MINUS}]?{_whole(mark)}{exponent}"
+    return rf"[-+{_MINUS}]?(?:{_whole(mark)}(?:[{mark}](?:{fraction})?)?|[{mark}]{fraction}){exponent}"
 
 
 def is_number(text: str, mark: str | None) -> str:
@@ -27,12 +28,16 @@ def is_number(text: str, mark: str | None) -> str:
 def mark_shown(text: str) -> str:
     """The decimal mark, if the text is a number with only one of them. `1.234` shows none."""
     point, comma = (is_number(text, mark) for mark in MARKS)
-    return f"CASE WHEN {point} <> {comma} AND regexp_matches({text}, '\\d') THEN if({point}, '.', ',') END"
+    return f"CASE WHEN {point} <> {comma} THEN if({point}, '.', ',') END"
+
+
+def _scale(type_: str) -> int:
+    return (datatypes.decimal_digits(type_) or (0, 0))[1]
 
 
 def _fraction(type_: str) -> str:
     """The decimal places that an exact type holds."""
-    return rf"\d{{0,{(datatypes.decimal_digits(type_) or (0, 0))[1]}}}0*"
+    return rf"\d{{0,{_scale(type_)}}}0*"
 
 
 def plain_pattern(type_: str, mark: str | None) -> str:
@@ -42,11 +47,19 @@ def plain_pattern(type_: str, mark: str | None) -> str:
 
 
 def to_number(text: str, type_: str, mark: str | None) -> str:
-    """The exact value, or NULL. An exact type takes no exponent: a spreadsheet's 1.2E+11 has lost digits."""
+    """The exact value, or NULL."""
     marks = {".": ".,", ",": ",.", None: "."}[mark]
-    value = f"TRY_CAST(translate({text}, {literal(marks + _SPACERS)}, '.') AS {type_})"
+    value = f"TRY_CAST(translate({text}, {literal(_MINUS + marks + _SPACERS)}, '-.') AS {type_})"
     if type_ not in datatypes.FLOATS:
-        return f"if(regexp_full_match({text}, {literal(_pattern(mark, _fraction(type_), ''))}), {value}, NULL)"
+        places = f"regexp_extract({text}, '[{mark or '.'}](\\d*)[eE]', 1)"
+        exponent = f"TRY_CAST(regexp_extract({text}, '[eE](.*)', 1) AS INTEGER)"
+        fits = f"length(rtrim({places}, '0')) - {exponent} <= {_scale(type_)}"
+        # From twelve digits on, a spreadsheet writes 1.23457E+11 and has lost the rest.
+        whole = f"({exponent} < 11 OR {exponent} <= length({places}) OR {places} = '')"
+        return (
+            f"CASE WHEN regexp_full_match({text}, {literal(_pattern(mark, _fraction(type_), ''))}) THEN {value} "
+            f"WHEN {is_number(text, mark)} AND {fits} AND {whole} THEN {value} END"
+        )
     return (
         f"CASE WHEN regexp_full_match({text}, '-?\\d{{8,38}}') "
         f"THEN if(TRY_CAST({value} AS HUGEINT) = TRY_CAST({text} AS HUGEINT), {value}, NULL) "

@@ -41,7 +41,7 @@ class Expression:
 
     def check(self, engine: Engine, table: str, shape: Shape, condition: bool = False) -> None:
         """Refuse it unless it binds to these columns, as far as they are known."""
-        if not shape.columns:
+        if shape.guessed or not shape.columns:
             return
         rows = f"FROM ({empty(shape.columns)})"
         try:

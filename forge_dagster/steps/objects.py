@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from forge_dagster.digest import digest
 from forge_dagster.engine.session import Engine, SqlError
-from forge_dagster.errors import Findings, ForgeError
+from forge_dagster.errors import Findings
 from forge_dagster.ontology.objects import REJECT_COLUMNS, REJECTS, ObjectQueries, property_type
 from forge_dagster.quoting import ident
 from forge_dagster.specs.ontology import ObjectMapping, ObjectType
@@ -85,5 +85,5 @@ class ObjectStep(Step):
             objects = derive(work, self.name, queries.objects, self.inputs)
             rejects = derive(work, self.tables[1], queries.rejects, self.inputs)
         except SqlError as error:
-            raise ForgeError(error.problems[0].what, self.mapping.at(), error.problems[0].hint) from None
+            raise error.at(self.mapping.at()) from None
         return Staged({**objects.tables, **rejects.tables}, objects.incremental, objects.note)

@@ -112,7 +112,7 @@ class PythonStep(Transform):
             query = self._conformed(work, engine.load(table), untyped)
             columns = stored_columns(engine.describe(query))
         except ForgeError as error:
-            raise ForgeError(error.problems[0].what, self.place, error.problems[0].hint) from None
+            raise error.at(self.place) from None
         self.honour_contract(columns)
         return query
 

@@ -8,7 +8,7 @@ from forge_dagster.digest import digest
 from forge_dagster.engine import changes
 from forge_dagster.engine.session import SqlError
 from forge_dagster.engine.writer import Writer
-from forge_dagster.errors import ForgeError, counted
+from forge_dagster.errors import counted
 from forge_dagster.quoting import idents, same
 from forge_dagster.readers.cells import LINE
 from forge_dagster.sources import order
@@ -71,7 +71,7 @@ class SourceStep(Step):
         try:
             return _Update(self, work).stage()
         except SqlError as error:
-            raise ForgeError(error.problems[0].what, self.source.at("deleted_when"), error.problems[0].hint) from None
+            raise error.at(self.source.at("deleted_when")) from None
 
 
 class _Update:

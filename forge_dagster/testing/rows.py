@@ -30,15 +30,13 @@ def given_columns(engine: Engine, rows: Rows, table: str, shape: Shape, place: P
     """The table's known columns, and any others that the rows name, with the type of their values."""
     columns = dict(shape.columns)
     for name in named_columns(rows, table, shape, place):
-        if name not in columns:
+        if name not in columns or (shape.guessed and columns[name] == datatypes.TEXT):
             values = ", ".join(literal(_value_of(row, name)) for row in rows)
             try:
                 [(_, type_)] = engine.describe(f"SELECT unnest([{values}])")
             except SqlError:
                 type_ = datatypes.TEXT
             columns[name] = "BIGINT" if type_ == "INTEGER" else datatypes.storable(type_)
-    if not columns:
-        raise ForgeError(f"The columns of {table} are not known yet.", place, "Give it a row here, or declare them.")
     return columns
 
 

@@ -11,11 +11,12 @@ from tempfile import TemporaryDirectory
 from forge_dagster.compiler.plan import Plan
 from forge_dagster.engine.session import Engine
 from forge_dagster.engine.writer import Writer
-from forge_dagster.errors import ForgeError, Place
+from forge_dagster.errors import ForgeError
 from forge_dagster.quoting import idents
 from forge_dagster.specs.dataset import UnitTest
 from forge_dagster.steps.base import Transform, Work
 from forge_dagster.steps.python import PythonStep
+from forge_dagster.steps.sql import SqlStep
 from forge_dagster.store.records import now
 from forge_dagster.store.store import Store
 from forge_dagster.tables import Shape, TableState, find_name
@@ -89,7 +90,7 @@ class Bench:
         return TestResult(step.name, test.name, str(test.at()), not message, message)
 
     def _failure(self, step: Transform, test: UnitTest) -> str:
-        inputs = {table: self._given(table, test) for table in step.inputs}
+        inputs = self._given(step, test)
         result = self._stage(step, inputs)
         names = named_columns(test.then, step.name, Shape(result.columns), test.at("then")) or list(result.columns)
         expected = as_query(self.engine, test.then, {name: result.columns[name] for name in names}, test.at("then"))
@@ -105,12 +106,22 @@ class Bench:
         first, second = (self._rows(self.engine.scan(state)) for state in (result, again))
         return row_diff(first, second, ("first run", "second run"))
 
-    def _given(self, table: str, test: UnitTest) -> TableState:
-        written = find_name(table, test.given)
-        rows = test.given[written] if written else ()
-        place: Place = test.at("given", written or "")
-        columns = given_columns(self.engine, rows, table, self.plan.shapes[table], place)
-        return Writer(self.engine, table).rewrite(as_query(self.engine, rows, columns, place), None)
+    def _given(self, step: Transform, test: UnitTest) -> dict[str, TableState]:
+        given, shapes = {}, {}
+        for table in step.inputs:
+            written = find_name(table, test.given)
+            rows, place = test.given[written] if written else (), test.at("given", written or "")
+            given[table], known = (rows, place), self.plan.shapes[table]
+            shapes[table] = Shape(given_columns(self.engine, rows, table, known, place), known.complete)
+        columns = {table: dict(shape.columns) for table, shape in shapes.items()}
+        if isinstance(step, SqlStep) and not step.statement.pivots:
+            columns = step.assume_columns(self.engine, shapes)
+        states = {}
+        for table, (rows, place) in given.items():
+            if not columns[table]:
+                raise ForgeError(f"The columns of {table} are not known yet.", place, "Give it a row, or declare them.")
+            states[table] = Writer(self.engine, table).rewrite(as_query(self.engine, rows, columns[table], place), None)
+        return states
 
     def _stage(self, step: Transform, states: Mapping[str, TableState]) -> TableState:
         with self.engine.scratch():

@@ -1,0 +1,32 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+from projects import SHOP, Scratch
+
+from forge_dagster.engine.session import Engine
+
+os.environ.update(DAGSTER_DISABLE_TELEMETRY="1", GX_ANALYTICS_ENABLED="false")
+
+# pytest --hypothesis-profile long searches with new seeds, and for much longer.
+QUICK = {"deadline": None, "suppress_health_check": list(HealthCheck), "database": None}
+settings.register_profile("quick", max_examples=20, derandomize=True, **QUICK)
+settings.register_profile("long", max_examples=int(os.environ.get("EXAMPLES", "1000")), derandomize=False, **QUICK)
+settings.load_profile("quick")
+
+
+@pytest.fixture
+def scratch(tmp_path):
+    return Scratch(tmp_path / "project")
+
+
+@pytest.fixture
+def shop(scratch):
+    """orders -> sales -> towns <- people"""
+    return scratch.write(SHOP)
+
+
+@pytest.fixture
+def engine(tmp_path):
+    with Engine(tmp_path) as engine:
+        yield engine

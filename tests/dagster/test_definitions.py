@@ -1,0 +1,171 @@
+import dagster as dg
+import pytest
+from dagster_duckdb import DuckDBResource
+from projects import ORDERS
+
+from forge_dagster import load_definitions
+
+QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
+
+
+@pytest.fixture
+def instance():
+    with dg.DagsterInstance.ephemeral() as instance:
+        yield instance
+
+
+def run(defs, instance, job=None, **options):
+    job = defs.resolve_job_def(job) if job else defs.resolve_implicit_global_asset_job_def()
+    return job.execute_in_process(instance=instance, raise_on_error=False, run_config=QUIET, **options)
+
+
+def materialized(result):
+    return {event.asset_key.to_user_string() for event in result.get_asset_materialization_events()}
+
+
+def verdicts(result):
+    return {check.check_name: check.passed for check in result.get_asset_check_evaluations()}
+
+
+class Ticks:
+    def __init__(self, defs, instance):
+        self.defs, self.instance, self.cursor = defs, instance, None
+
+    def __call__(self):
+        context = dg.build_sensor_context(instance=self.instance, definitions=self.defs, cursor=self.cursor)
+        tick = self.defs.resolve_sensor_def("forge_sensor").evaluate_tick(context)
+        self.cursor = tick.cursor
+        for event in tick.asset_events:
+            self.instance.report_runless_asset_event(event)
+        return tick
+
+    def follow(self):
+        [request] = self().run_requests
+        job = self.defs.resolve_job_def(request.job_name)
+        if request.asset_selection is not None:
+            job = job.get_subset(
+                asset_selection=set(request.asset_selection), asset_check_selection=set(request.asset_check_keys)
+            )
+        return request, job.execute_in_process(instance=self.instance, raise_on_error=False, run_config=QUIET)
+
+
+def test_assets_describe_themselves_and_report_what_they_hold(shop, instance):
+    defs = load_definitions(shop.write({"transforms/grün ä.sql": "FROM sales"}).root)
+    [spec] = [spec for spec in defs.resolve_all_asset_specs() if spec.key == dg.AssetKey("sales")]
+    assert "WHERE status = 'paid'" in spec.description
+    assert [dep.asset_key for dep in spec.deps] == [dg.AssetKey("orders")]
+    assert [column.name for column in spec.metadata["dagster/column_schema"].columns] == ["id", "customer", "amount"]
+    assert spec.metadata["dagster/code_references"].code_references[0].file_path.endswith("transforms/sales.sql")
+    result = run(defs, instance)
+    assert result.success
+    assert materialized(result) > {"raw/orders", "raw/people", "orders", "people", "sales", "towns"}
+    event = instance.get_latest_materialization_event(spec.key).asset_materialization
+    snapshot = shop.project.catalog().load_table("datasets.sales").current_snapshot()
+    assert event.metadata["dagster/row_count"].value == 2
+    assert event.tags["dagster/data_version"] == snapshot.summary["forge.version"]
+    assert event.tags["dagster/code_version"] == spec.code_version
+    assert shop.build().having("built") == set()
+    again = run(defs, instance)
+    assert (materialized(again), verdicts(again)) == (set(), {"key": True, "range_amount": True})
+
+
+def test_an_abort_is_a_red_check_beside_the_previous_version(shop, instance):
+    defs = load_definitions(shop.root)
+    run(defs, instance)
+    shop.write({"data/orders/2.csv": ORDERS + "4,1,-1.00,paid\n", "data/people/2.csv": "id,name,town\n1,Ada,Ulm\n"})
+    result = run(defs, instance)
+    assert not result.success
+    assert materialized(result) == {"raw/orders", "raw/people", "orders", "people", "towns"}
+    [red] = [check for check in result.get_asset_check_evaluations() if not check.passed]
+    assert red.severity == dg.AssetCheckSeverity.ERROR
+    assert red.description.startswith("Staged data rejected")
+    assert red.metadata["sample"].records[0].data["id"] == "4"
+    assert not run(defs, instance, "forge_checks").success
+
+
+def test_a_refused_file_fails_the_run_with_its_message(shop, instance):
+    result = run(load_definitions(shop.write({"data/orders/2.csv": ORDERS + "x,1,1,paid\n"}).root), instance)
+    assert 'data/orders/2.csv:2: "x"' in result.get_step_failure_events()[0].step_failure_data.error.message
+
+
+def test_checks_run_alone(shop, instance):
+    shop.build()
+    result = run(load_definitions(shop.write({"data/orders/2.csv": ORDERS}).root), instance, "forge_checks")
+    assert (result.success, materialized(result), verdicts(result)) == (
+        True,
+        set(),
+        {"key": True, "range_amount": True},
+    )
+    assert "orders" in shop.status()
+
+
+def test_the_sensor_requests_just_what_is_stale_and_does_not_loop(shop, instance):
+    tick = Ticks(load_definitions(shop.root), instance)
+    assert tick.follow()[1].success
+    assert tick().skip_message == "Everything is current."
+    shop.edit("transforms/parameters.yaml", "rate: 1", "rate: 2")
+    assert tick.follow()[0].asset_selection == [dg.AssetKey("towns")]
+    shop.edit("transforms/sales.yaml", "min: 0", "min: 1")
+    request, result = tick.follow()
+    assert (request.asset_selection, verdicts(result)) == ([], {"key": True, "range_amount": True})
+    for content in ("4,1,-1.00,paid\n", "x,1,1.00,paid\n"):
+        shop.write({"data/orders/2.csv": ORDERS + content})
+        assert not tick.follow()[1].success
+        assert tick().skip_message.startswith("Waiting for a change that mends")
+    shop.write({"data/orders/2.csv": ORDERS + "4,1,1.00,paid\n"})
+    assert tick.follow()[1].success
+    assert tick().skip_message == "Everything is current."
+    shop.edit("transforms/sales.sql", "status", "state")
+    assert "The project is invalid. transforms/sales.sql:3" in tick().skip_message
+
+
+def test_a_command_line_build_shows_in_dagster_once(shop, instance):
+    tick = Ticks(load_definitions(shop.root), instance)
+    shop.build()
+    first = tick()
+    assert (len(first.asset_events), first.run_requests) == (6 + 2, [])
+    assert tick().asset_events == []
+    assert materialized(run(tick.defs, instance)) == set()
+
+
+def test_a_transform_that_dagster_has_not_loaded_is_built_all_the_same(shop, instance):
+    tick = Ticks(load_definitions(shop.root), instance)
+    shop.build()
+    shop.write({"transforms/new.sql": "FROM towns"})
+    request, result = tick.follow()
+    assert (request.job_name, result.success) == ("forge_build", True)
+    assert [event.asset_key for event in tick().asset_events] == [dg.AssetKey("new")]
+
+
+def test_the_duckdb_resource_configures_compute(shop, instance):
+    shop.write({"transforms/big.sql": "SELECT list(i ORDER BY i) AS all_of_them FROM range(5000000) t(i)"})
+    small = DuckDBResource(database=":memory:", connection_config={"memory_limit": "32MB", "threads": 1})
+    result = run(load_definitions(shop.root, duckdb=small), instance, asset_selection=[dg.AssetKey("big")])
+    assert "memory" in result.get_step_failure_events()[0].step_failure_data.error.message
+    assert run(load_definitions(shop.root), instance, asset_selection=[dg.AssetKey("big")]).success
+
+
+def test_the_component_joins_a_project_whose_assets_read_forges(shop, instance):
+    shop.write(
+        {
+            "defs/forge/defs.yaml": "type: forge_dagster.ForgeProjectComponent\n"
+            "attributes: {project: ../.., duckdb: {threads: 1}}"
+        }
+    )
+    script = """
+        from pathlib import Path
+        import dagster as dg
+        import defs
+        from forge_dagster import ForgeResource
+
+        @dg.asset(deps=["towns"])
+        def report(forge: ForgeResource):
+            return forge.query("FROM towns").num_rows
+
+        loaded = dg.components.load_defs(defs, project_root=Path.cwd())
+        job = dg.Definitions.merge(loaded, dg.Definitions(assets=[report])).resolve_implicit_global_asset_job_def()
+        instance = dg.DagsterInstance.ephemeral()
+        print([job.execute_in_process(instance=instance).output_for_node("report") for _ in range(2)])
+        """
+    shop.write({"defs/__init__.py": "", "host.py": script})
+    assert shop.shell("python", "host.py").stdout.strip() == "[2, 2]"

@@ -1,0 +1,102 @@
+import shutil
+import sqlite3
+import subprocess
+from collections import Counter
+
+import pytest
+from projects import BIN, ORDERS, Scratch
+
+from forge_dagster import ForgeError
+from forge_dagster.engine.writer import MOST_PIECES
+from forge_dagster.store.iceberg import KEPT_SNAPSHOTS, Mirror
+
+
+def assert_iceberg_agrees(scratch, *tables):
+    catalog = scratch.project.catalog()
+    for table in tables:
+        iceberg = catalog.load_table(table if "." in table else f"datasets.{table}")
+        theirs, ours = iceberg.scan().to_arrow(), scratch.project.query(f"FROM {table}")
+        assert theirs.column_names == ours.column_names
+        assert Counter(map(str, theirs.to_pylist())) == Counter(map(str, ours.to_pylist()))
+        summary = iceberg.current_snapshot().summary
+        assert int(summary["total-records"]) - int(summary["total-position-deletes"]) == len(ours)
+
+
+def many_orders(shop):
+    return shop.write({"data/orders/0.csv": ORDERS + "".join(f"{i},1,1.00,paid\n" for i in range(10, 300))})
+
+
+def test_every_type_reads_back_through_pyiceberg(scratch):
+    query = """
+        SELECT 1::TINYINT AS small, 18446744073709551615::UBIGINT AS huge, sum(9007199254740993) AS total,
+            1.5::FLOAT AS f,
+            DATE '2024-01-01' AS d, TIME '10:00' AS t, TIMESTAMP_NS '2024-01-01 10:00:00.123456' AS ns, 'x'::BLOB AS b,
+            '{"a": 1}'::JSON AS j, 'a'::ENUM('a') AS e, NULL AS nothing, [1, 2]::INT[2] AS l, 7 AS "file_index",
+            {'a b': [{'c': 1::HUGEINT}], 'z': MAP {'k': 1.5}} AS s, true AS "odd ""name"" ä"
+        """
+    scratch.write({"forge.yaml": "name: t", "transforms/t.sql": query}).build()
+    assert scratch.rows("SELECT huge, total, s.z['k'] FROM t") == [(18446744073709551615, 9007199254740993, 1.5)]
+    assert_iceberg_agrees(scratch, "t")
+    assert "microseconds" in scratch.edit("transforms/t.sql", ".123456", ".123456789").build(ok=False)["t"].error
+
+
+def test_schema_changes_and_empty_results(shop):
+    for query in (
+        "SELECT 1 AS a, 'x' AS b",
+        "SELECT 'y' AS a, 2 AS c",
+        "SELECT 1 AS a WHERE false",
+        "SELECT 3 AS a, 'z' AS b",
+    ):
+        shop.write({"transforms/t.sql": query}).build("t")
+        assert_iceberg_agrees(shop, "t")
+
+
+def test_many_small_changes_keep_files_and_snapshots_few(shop):
+    many_orders(shop).build("orders")
+    for number in range(2, MOST_PIECES + 6):
+        shop.write({f"data/orders/{number}.csv": ORDERS + f"{number + 10},2,{number}.00,paid\n"}).build("orders")
+        if number in (2, MOST_PIECES + 2):
+            assert_iceberg_agrees(shop, "orders")
+    assert_iceberg_agrees(shop, "orders", "raw.orders")
+    table = shop.project.catalog().load_table("datasets.orders")
+    summary = table.current_snapshot().summary
+    assert 0 < int(summary["total-delete-files"]) <= MOST_PIECES
+    assert int(summary["total-data-files"]) <= MOST_PIECES
+    assert len(table.snapshots()) == KEPT_SNAPSHOTS
+    first = shop.value("SELECT arg_min(run, started_at) FROM forge.runs")
+    assert shop.value("SELECT count(*) FROM orders WHERE customer = 2", known_at=first) == 2
+
+
+def test_the_catalog_follows_after_a_crash_behind_the_commit(shop, monkeypatch):
+    shop.build()
+    with monkeypatch.context() as patch:
+        patch.setattr(Mirror, "show", lambda *_: (_ for _ in ()).throw(KeyboardInterrupt))
+        with pytest.raises(KeyboardInterrupt):
+            shop.edit("transforms/parameters.yaml", "rate: 1", "rate: 2").build()
+    assert shop.value("SELECT sum(total) FROM towns") == 48
+    assert_iceberg_agrees(shop, "towns")
+
+
+def test_a_copied_project_stands_alone(shop, tmp_path):
+    many_orders(shop).build()
+    shop.write({"data/orders/2.csv": ORDERS + "1,1,5.00,paid\n"}).build()
+    copy = Scratch(shutil.copytree(shop.root, tmp_path / "it's a [copy] ä"))
+    shutil.rmtree(shop.root)
+    assert copy.build().having("built") == set()
+    copy.write({"data/orders/3.csv": ORDERS + "2,2,6.00,paid\n"}).build()
+    assert_iceberg_agrees(copy, "orders", "towns")
+    assert not shop.root.exists()
+
+
+def test_builds_at_the_same_time_take_a_delivery_once(shop):
+    builds = [subprocess.Popen([BIN / "forge", "build"], cwd=shop.root, stdout=subprocess.DEVNULL) for _ in range(2)]
+    assert [build.wait(120) for build in builds] == [0, 0]
+    assert shop.value("SELECT count(*) FROM raw.orders") == 3
+
+
+def test_a_newer_format_is_refused(shop):
+    shop.build()
+    with sqlite3.connect(shop.root / ".forge/ledger.db") as ledger:
+        ledger.execute("INSERT INTO formats VALUES (99)")
+    with pytest.raises(ForgeError, match=r"format 99.*Upgrade FORGE"):
+        shop.build()
