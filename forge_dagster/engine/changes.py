@@ -1,6 +1,7 @@
 """Differences between sets of rows. A change is rows with a weight: copies added, or if negative, removed."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 from forge_dagster.engine.session import Engine
 from forge_dagster.quoting import idents
@@ -33,6 +34,23 @@ def removed(change: str) -> str:
 def _copies(change: str, number: str) -> str:
     many = f"SELECT * REPLACE (unnest(range({number})) AS {WEIGHT}) FROM ({change}) WHERE {number} > 1"
     return f"SELECT * EXCLUDE ({WEIGHT}) FROM (FROM ({change}) WHERE {number} = 1 UNION ALL {many})"
+
+
+def between(engine: Engine, old: TableState, later: Sequence[TableState | None], new: TableState) -> str:
+    """The net change from one state to another with the same columns. `later` holds the states since the first.
+
+    It adds up their recorded changes. If one was rebuilt in full, it compares the files that the two do not share.
+    """
+    version, recorded = old.version, []
+    for state in later:
+        if version != new.version and state and state.change and state.change.since == version:
+            version = state.version
+            recorded.append(engine.scan_change(state.change))
+    if version == new.version and recorded:
+        return recorded[0] if len(recorded) == 1 else f"FROM {engine.table(net(recorded))}"
+    shared = set(old.files) & set(new.files)
+    before, after = (replace(state, files=tuple(f for f in state.files if f not in shared)) for state in (old, new))
+    return f"FROM {engine.table(difference(engine.scan(before), engine.scan(after)))}"
 
 
 def same_rows(engine: Engine, one: TableState, other: TableState) -> bool:

@@ -31,7 +31,7 @@ _DELETE_FIELDS = (Field(2147483546, "file_path", "VARCHAR"), Field(2147483545, "
 
 
 class DriftError(ForgeError):
-    """A change removes rows that the table does not hold, so it cannot be trusted."""
+    """A change removes rows that the table does not hold, so it cannot be trusted. Its text names the cause."""
 
 
 def stored_columns(columns: Sequence[tuple[str, str]]) -> dict[str, str]:
@@ -144,7 +144,7 @@ class Writer:
         )
         counts = dict(engine.rows(f"SELECT {FILE}, count(*) FROM {positions} GROUP BY ALL"))
         if sum(counts.values()) != expected:
-            raise DriftError("Rows that were computed again differ from the stored ones.")
+            raise DriftError("old rows that came out differently when computed again")
         files = tuple(replace(file, deleted=file.deleted + counts.get(i, 0)) for i, file in enumerate(state.files))
         return replace(state, files=files, deletes=(*state.deletes, self._delete_file(state, f"FROM {positions}")))
 

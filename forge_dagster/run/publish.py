@@ -92,7 +92,9 @@ class Publisher:
             return entry
         checks = self._checks(node, {**self.head.states, **staged.tables}, previous)
         unchanged = "the result is unchanged" if previous and previous.version == state.version else ""
-        reason = "; ".join(filter(None, [entry.reason, staged.note, unchanged]))
+        reason = "; ".join(
+            filter(None, [entry.reason, staged.cause and f"in full because of {staged.cause}", unchanged])
+        )
         entry = replace(entry, reason=reason, mode="incremental" if staged.incremental else "full", checks=checks)
         if broken := [check.name for check in checks if check.aborts]:
             outcome = "The previous version stays." if previous else "Nothing is published."

@@ -25,6 +25,17 @@ _BARE = names("current_date current_time current_timestamp localtime localtimest
 #: Table functions that only compute.
 GENERATORS = names("generate_series json_each json_tree range repeat repeat_row unnest")
 _QUERIES = ("SELECT_NODE", "SET_OPERATION_NODE", "RECURSIVE_CTE_NODE")
+#: DuckDB's parser does not tell these from other functions. A test holds the list to its catalog.
+AGGREGATES = names(
+    """any_value approx_count_distinct approx_quantile approx_top_k arbitrary arg_max arg_max_null arg_max_nulls_last
+    arg_min arg_min_null arg_min_nulls_last argmax argmin array_agg avg bit_and bit_or bit_xor bitstring_agg bool_and
+    bool_or combine_aggr corr count count_if count_star countif covar_pop covar_samp decimal_average entropy favg first
+    fsum geomean geometric_mean group_concat histogram histogram_exact json_group_array json_group_object
+    json_group_structure kahan_sum kurtosis kurtosis_pop last list listagg lttb mad max max_by mean median min min_by
+    mode product quantile quantile_cont quantile_disc regr_avgx regr_avgy regr_count regr_intercept regr_r2 regr_slope
+    regr_sxx regr_sxy regr_syy reservoir_quantile sem skewness stddev stddev_pop stddev_samp string_agg sum
+    sum_no_overflow sumkahan var_pop var_samp variance variant_group_array variant_group_object wavg weighted_avg"""
+)
 #: Aggregates whose result depends on the order of their rows.
 ORDERED = names("any_value arbitrary array_agg first group_concat json_group_array last list listagg string_agg")
 #: Window functions whose result depends on the order of tied rows.

@@ -19,6 +19,11 @@ def parse(engine: Engine, query: str) -> Tree | None:
     return tree
 
 
+def render(engine: Engine, tree: Tree) -> str:
+    statement = json.dumps({"error": False, "statements": [{"node": tree}]})
+    return str(engine.value(f"SELECT json_deserialize_sql({literal(statement)})"))
+
+
 def children(node: Tree) -> Iterator[Tree]:
     waiting = list(node.values())
     for value in waiting:

@@ -1,22 +1,27 @@
 """What a step is, what it is given, and what it returns."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Self
 
 from forge_dagster.digest import digest
+from forge_dagster.engine import changes
 from forge_dagster.engine.session import Engine
 from forge_dagster.errors import Findings, ForgeError, Place, suggest
 from forge_dagster.expectations.kinds import Expectation
+from forge_dagster.incremental.relation import NotIncrementalError
 from forge_dagster.plan.landing import Landing, LandingFile
 from forge_dagster.plan.outline import Kind
 from forge_dagster.specs.dataset import DatasetSpec
 from forge_dagster.store.ledger import Head
 from forge_dagster.store.records import Delivery
 from forge_dagster.store.store import Store
-from forge_dagster.tables import Shape, TableState, find_name
+from forge_dagster.tables import WEIGHT, Shape, TableState, find_name
+
+#: The share of an input's rows that may change before a build is full: for a small table, and for a large one.
+SMALL_SHARE, LARGE_SHARE, LARGE_TABLE = 0.5, 0.2, 100_000
 
 
 @dataclass(frozen=True)
@@ -48,9 +53,45 @@ class Work:
     progress: Callable[[str], None] = lambda _: None
     #: Entered around each call of a user's function.
     guard: Callable[[], AbstractContextManager[None]] = nullcontext
+    #: Whether a large change may be answered with a full build. Tests want the incremental way at any size.
+    economical: bool = True
+    _changes: dict[str, str] = field(default_factory=dict, init=False)
 
     def rows(self, table: str) -> str:
         return self.engine.scan(self.states[table])
+
+    def _old(self, table: str) -> TableState:
+        assert self.since is not None
+        return self.since[table]
+
+    def old_rows(self, table: str) -> str:
+        return self.engine.scan(self._old(table))
+
+    def has_moved(self, table: str) -> bool:
+        return self._old(table).version != self.states[table].version
+
+    def change(self, table: str) -> str:
+        """The query for an input's net change since the step's tables were built."""
+        if table not in self._changes:
+            later = self.store.ledger.states_after(table, self._old(table).id)
+            self._changes[table] = changes.between(self.engine, self._old(table), later, self.states[table])
+        return self._changes[table]
+
+    def require_same_columns(self, tables: Iterable[str]) -> None:
+        for table in tables:
+            if not self._old(table).has_columns(self.states[table].columns):
+                raise NotIncrementalError(f"new columns in {table}")
+
+    def require_small_changes(self, tables: Iterable[str]) -> None:
+        """Beyond a point, computing rows before and after costs more than computing all of them once."""
+        for table in filter(self.has_moved, tables if self.economical else ()):
+            old, new = self._old(table).rows, self.states[table].rows
+            most = (old + new) * (LARGE_SHARE if new > LARGE_TABLE else SMALL_SHARE)
+            if (
+                abs(new - old) > most
+                or (self.engine.value(f"SELECT sum(abs({WEIGHT})) FROM ({self.change(table)})") or 0) > most
+            ):
+                raise NotIncrementalError(f"the size of the change in {table}")
 
 
 @dataclass(frozen=True)
@@ -62,7 +103,8 @@ class Staged:
 
     tables: Mapping[str, TableState]
     incremental: bool = False
-    note: str = ""
+    #: Completes "built in full because of ...", where there was a state to build upon.
+    cause: str = ""
     warnings: Sequence[str] = ()
     deliveries: Sequence[Delivery] = ()
     left: Sequence[LandingFile] = ()
@@ -98,6 +140,10 @@ class Step(ABC):
 
     @abstractmethod
     def stage(self, work: Work) -> Staged: ...
+
+    def foresee(self, work: Work) -> None:
+        """Raise NotIncrementalError if the inputs that have moved call for a full build whatever their change."""
+        return
 
 
 @dataclass(frozen=True, kw_only=True)

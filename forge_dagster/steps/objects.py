@@ -1,7 +1,7 @@
 """An object type with its mapping."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from forge_dagster.digest import digest
 from forge_dagster.engine.session import Engine, SqlError
@@ -83,7 +83,7 @@ class ObjectStep(Step):
                 dict(zip(sql, zip(sql.values(), types, strict=False), strict=False)),
             )
             objects = derive(work, self.name, queries.objects, self.inputs)
-            rejects = derive(work, self.tables[1], queries.rejects, self.inputs)
+            rejects = derive(replace(work), self.tables[1], queries.rejects, self.inputs)
         except SqlError as error:
             raise error.at(self.mapping.at()) from None
-        return Staged({**objects.tables, **rejects.tables}, objects.incremental, objects.note)
+        return Staged({**objects.tables, **rejects.tables}, objects.incremental, objects.cause)

@@ -9,7 +9,7 @@ from forge_dagster.engine.writer import stored_columns
 from forge_dagster.errors import ForgeError, listed
 from forge_dagster.sql.statement import Statement, missing_column
 from forge_dagster.steps.base import Look, Staged, Transform, Work
-from forge_dagster.steps.query import derive
+from forge_dagster.steps.query import derive, plan_update
 from forge_dagster.tables import Shape, find_name
 
 
@@ -91,6 +91,9 @@ class SqlStep(Transform):
             raise self._explained(error, Engine.creation(self.query), inputs) from None
         self.honour_contract(staged.tables[self.name].columns)
         return staged
+
+    def foresee(self, work: Work) -> None:
+        plan_update(work, self.query, self.inputs)
 
     def _columns(self, engine: Engine, inputs: Mapping[str, Mapping[str, str]]) -> dict[str, str]:
         try:

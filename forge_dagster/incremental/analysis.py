@@ -1,0 +1,115 @@
+"""From a syntax tree to relations."""
+
+from collections.abc import Callable, Mapping
+from functools import cache
+
+from forge_dagster.engine.session import SqlError
+from forge_dagster.incremental import joins, nodes
+from forge_dagster.incremental.block import Block
+from forge_dagster.incremental.relation import Context, Relation
+from forge_dagster.incremental.sets import SetOperation
+from forge_dagster.incremental.template import Slot, Templated, placeholder
+from forge_dagster.sql.tree import Tree, ctes, modifier, table_name
+from forge_dagster.tables import INTERNAL
+
+#: The relation that each name in lower case stands for, and new names for its columns. None is left as it is.
+Names = Mapping[str, Callable[[], tuple[Relation, list[str]]] | None]
+_NO_CTES = {"cte_map": {"map": []}}
+
+
+def analyse(context: Context, tree: Tree, inputs: Mapping[str, Relation]) -> Relation:
+    return _relation(context, tree, {name.lower(): lambda found=found: (found, []) for name, found in inputs.items()})  # type: ignore[misc]
+
+
+def _relation(context: Context, tree: Tree, names: Names) -> Relation:
+    """Raises SqlError for a query that does not stand alone."""
+    names, tree = _with_ctes(context, tree, names), {**tree, **_NO_CTES}
+    distinct = modifier(tree, "DISTINCT")
+    relation: Relation
+    if modifier(tree, "LIMIT"):
+        relation = _opaque(context, tree, names, "LIMIT")
+    elif tree["type"] == "SET_OPERATION_NODE":
+        kind, by_name, _ = tree["setop_type"].partition("_BY_NAME")
+        operator = kind + " ALL" * tree["setop_all"] + " BY NAME" * bool(by_name)
+        relation = SetOperation(context, operator, [_relation(context, child, names) for child in tree["children"]])
+    elif distinct and not distinct["distinct_on_targets"]:
+        relation = SetOperation(context, "UNION", [_relation(context, {**tree, "modifiers": []}, names)])
+    elif obstacle := joins.obstacle(tree["from_table"]):
+        relation = _opaque(context, tree, names, obstacle)
+    else:
+        cutter = _Cutter(context)
+        relation = Block(context, cutter.cut(tree, names), cutter.slots)
+    relation.view("new")
+    return relation
+
+
+def _opaque(context: Context, tree: Tree, names: Names, obstacle: str) -> Relation:
+    cutter = _Cutter(context)
+    return Templated(context, cutter.cut(tree, names), cutter.slots, obstacle)
+
+
+def _with_ctes(context: Context, tree: Tree, names: Names) -> Names:
+    for name, cte in ctes(tree):
+        names = {**names, name: cache(lambda name=name, cte=cte, names=names: _cte(context, name, cte, names))}  # type: ignore[misc]
+    return names
+
+
+def _cte(context: Context, name: str, cte: Tree, names: Names) -> tuple[Relation, list[str]]:
+    if cte["query_node"]["type"] != "RECURSIVE_CTE_NODE":
+        return _relation(context, cte["query_node"], names), cte["aliases"]
+    cutter = _Cutter(context)
+    body = cutter.cut(cte["query_node"], {**names, name: None, f"recurring.{name}": None})
+    whole = nodes.select(
+        [nodes.star()], {**nodes.table("_", ""), "table_name": name, "qualified_name": {"path": [name]}}
+    )
+    whole["cte_map"] = {"map": [{"key": name, "value": {**cte, "query_node": body}}]}
+    return Templated(context, whole, cutter.slots, "a recursive CTE"), []
+
+
+class _Cutter:
+    """Cuts the tables and self-contained subqueries out of one query. Correlated subqueries stay in it."""
+
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self.slots: list[Slot] = []
+
+    def cut(self, query: Tree, names: Names) -> Tree:
+        names = _with_ctes(self._context, query, names)
+        cut: Tree = {
+            key: nodes.rewritten(value, lambda node: self._rule(node, names))
+            for key, value in {**query, **_NO_CTES}.items()
+        }
+        return cut
+
+    def _rule(self, node: Tree, names: Names) -> Tree | None:
+        kind = node.get("type")
+        if kind == "BASE_TABLE":
+            if (find := names[table_name(node).lower()]) is None:
+                return node
+            relation, renamed = find()
+            aliases = [*node["column_name_alias"], *renamed[len(node["column_name_alias"]) :]]
+            return self._slot(relation, node["alias"] or node["table_name"], aliases)
+        if kind == "JOIN" and node["is_implicit"]:
+            # A comma binds less tightly than the joins that may be put around it.
+            explicit: Tree = nodes.rewritten({**node, "is_implicit": False}, lambda inner: self._rule(inner, names))
+            return explicit
+        if kind == "SUBQUERY" and (relation_or_none := self._standalone(node["subquery"]["node"], names)):
+            if "class" not in node:
+                return self._slot(relation_or_none, node["alias"], node["column_name_alias"])
+            slot = self._slot(relation_or_none, "", [])
+            whole = {**nodes.select([nodes.star()], slot), "whole": slot["slot"]}
+            child = nodes.rewritten(node.get("child"), lambda inner: self._rule(inner, names))
+            return {**node, "child": child, "subquery": {"node": whole}}
+        return self.cut(node, names) if str(kind).endswith("_NODE") else None
+
+    def _standalone(self, query: Tree, names: Names) -> Relation | None:
+        if any(find is None for find in names.values()):
+            return None
+        try:
+            return _relation(self._context, query, names)
+        except SqlError:
+            return None
+
+    def _slot(self, relation: Relation, alias: str, column_aliases: list[str]) -> Tree:
+        self.slots.append(Slot(relation, alias or f"{INTERNAL}slot{len(self.slots)}", column_aliases))
+        return placeholder(len(self.slots) - 1)

@@ -1,0 +1,141 @@
+"""One SELECT. If it treats each row alone, its change is that of its FROM and WHERE; else it recomputes keys."""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+
+from forge_dagster.engine import changes
+from forge_dagster.engine.session import empty
+from forge_dagster.incremental import joins, nodes
+from forge_dagster.incremental.grouping import Grouping, Tie
+from forge_dagster.incremental.relation import Context, Keys, NotIncrementalError, Side, key_column
+from forge_dagster.incremental.scope import Scope
+from forge_dagster.incremental.template import Filling, Slot, Templated
+from forge_dagster.incremental.terms import Term, Terms
+from forge_dagster.quoting import idents
+from forge_dagster.sql.tree import Tree
+from forge_dagster.tables import INTERNAL, WEIGHT
+
+_KEYS = f"{INTERNAL}keys"
+
+
+class Block(Templated):
+    def __init__(self, context: Context, tree: Tree, slots: Sequence[Slot]) -> None:
+        super().__init__(context, tree, slots)
+        self.scope = Scope(tree, slots, self._describe)
+        self.grouping = Grouping(self.scope)
+        self._tie_free: set[Side] = set()
+
+    def _describe(self, source: Tree) -> list[str]:
+        query = self.sql(nodes.select([nodes.star()], source), self.at("new"), check=False)
+        return [] if source["type"] == "EMPTY" else [name for name, _ in self.engine.describe(query)]
+
+    @cached_property
+    def clauses(self) -> Terms:
+        return Terms(self, self.scope, self.grouping.row_wise)
+
+    @cached_property
+    def terms(self) -> list[Term]:
+        return list(self.clauses)
+
+    @cached_property
+    def origins(self) -> dict[str, Tree]:
+        return self.scope.origins(list(self.columns))
+
+    def obstacles(self) -> Iterator[str]:
+        yield from filter(None, [self.grouping.obstacle])
+        yield from self.clauses.obstacles()
+
+    def _change(self) -> str:
+        if self.grouping.is_row_wise:
+            terms = [changes.weighted(self.renamed(self.sql(self.tree, filling)), sign) for sign, filling in self.terms]
+            return changes.net(terms) if terms else empty({**self.columns, WEIGHT: "BIGINT"})
+        keys = list(zip(self.grouping.keys, map(key_column, range(len(self.grouping.keys))), strict=True))
+        return changes.difference(
+            self._within("old", self._changed_keys, keys), self._within("new", self._changed_keys, keys)
+        )
+
+    @cached_property
+    def _changed_keys(self) -> str:
+        rows = self._core(self.grouping.keys)
+        queries = [self.sql(rows, filling) for _, filling in self.terms]
+        nothing = f"FROM ({self.sql(rows, self.at('new'), check=False)}) WHERE false"
+        return Keys.of(
+            self.engine, [str(index) for index, _ in enumerate(self.grouping.keys)], queries or [nothing]
+        ).table
+
+    def _core(self, items: Sequence[Tree], source: Tree | None = None) -> Tree:
+        """These expressions for each row that passes FROM and WHERE."""
+        where = self.tree["where_clause"]
+        picks = [nodes.named(item, key_column(index)) for index, item in enumerate(items)]
+        return nodes.select(picks, source or self.tree["from_table"], where and self.scope.resolved(where))
+
+    def output_of(self, expression: Tree) -> str | None:
+        wanted = self.scope.identity(expression)
+        return next((name for name, origin in self.origins.items() if self.scope.identity(origin) == wanted), None)
+
+    def touched(self) -> Keys | None:
+        if not self.grouping.is_row_wise:
+            names = [self.output_of(key) for key in self.grouping.keys]
+            if None in names:
+                return None
+            return Keys(self._changed_keys, {name: key_column(index) for index, name in enumerate(names) if name})
+        moved = [index for index, slot in enumerate(self.slots) if slot.relation.moved]
+        if len(moved) > 1 or moved[0] not in joins.linear_slots(self.tree["from_table"]):
+            return None
+        outputs = {self.scope.column_of(origin): name for name, origin in self.origins.items()}
+        keys = self.slots[moved[0]].relation.touched()
+        if keys is None or any((moved[0], name) not in outputs for name in keys.columns):
+            return None
+        return Keys(keys.table, {outputs[moved[0], name]: own for name, own in keys.columns.items()})
+
+    def narrowed(self, side: Side, keys: Keys) -> str:
+        known = [(self.origins[name], own) for name, own in keys.columns.items() if name in self.origins]
+        if self.grouping.is_row_wise:
+            early = [(origin, own) for origin, own in known if self.scope.column_of(origin)]
+        else:
+            allowed = set(map(self.scope.identity, self.grouping.keys))
+            early = [(origin, own) for origin, own in known if self.scope.identity(origin) in allowed]
+        rows = self._within(side, keys.table, early)
+        return rows if len(early) == len(keys.columns) else keys.select(rows)
+
+    def _within(self, side: Side, table: str, keys: Sequence[tuple[Tree, str]]) -> str:
+        """The result for the rows of the FROM clause whose values of these expressions are in a table."""
+        if not keys:
+            return self.rows(side)
+        filling, source = self.at(side), self.tree["from_table"]
+        found = [(self.scope.column_of(expression), own) for expression, own in keys]
+        pushed = 0
+        for index in joins.linear_slots(source):
+            if columns := {column[1]: own for column, own in found if column and column[0] == index}:
+                filling[index] = self.slots[index].relation.narrowed(side, Keys(table, columns))
+                pushed = max(pushed, len(columns))
+        if pushed < len(keys):
+            match = [nodes.not_distinct(expression, nodes.column(_KEYS, own)) for expression, own in keys]
+            source = nodes.semi_join(source, nodes.table(table, _KEYS), nodes.conjunction(match))
+        filling = self.clauses.spread(filling)
+        self._refuse_ties(source, filling)
+        return self.renamed(self.sql({**self.tree, "from_table": source}, filling))
+
+    def check_ties(self, side: Side) -> None:
+        side = side if self.moved else "new"
+        if self.context.checks_ties and side not in self._tie_free:
+            super().check_ties(side)
+            self._refuse_ties(self.tree["from_table"], self.at(side))
+            self._tie_free.add(side)
+
+    def _refuse_ties(self, source: Tree, filling: Filling) -> None:
+        for tie in self.grouping.ties if self.context.checks_ties else ():
+            ranks = idents(map(key_column, range(len(tie.rank))))
+            rivals = f"SELECT DISTINCT * FROM ({self.sql(self._rivals(tie, source), filling)})"
+            if self.engine.exists(f"SELECT 1 FROM ({rivals}) GROUP BY ({ranks}) HAVING count(*) > 1"):
+                raise NotIncrementalError(f"ties in the order of {tie.construct}")
+
+    def _rivals(self, tie: Tie, source: Tree) -> Tree:
+        """The rank of each row that takes part in a tie-break, followed by what tells it from the others."""
+        if tie.values is not None:
+            return self._core([*tie.rank, *tie.values], source)
+        ranked = self._core(tie.rank, source)
+        if not self.grouping.groups:
+            return {**ranked, "select_list": [*ranked["select_list"], nodes.star()]}
+        items = [*self.tree["select_list"], *ranked["select_list"]]
+        return {**self.tree, "from_table": source, "select_list": items, "qualify": None, "modifiers": []}

@@ -1,0 +1,65 @@
+"""UNION, INTERSECT, EXCEPT and DISTINCT, in which a row meets only its equals."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+from forge_dagster.engine import changes
+from forge_dagster.incremental.relation import Context, Keys, Relation, Side
+from forge_dagster.quoting import ident
+from forge_dagster.tables import WEIGHT, find_name
+
+
+class SetOperation(Relation):
+    """`operator` joins the parts, as in UNION ALL BY NAME. DISTINCT is a UNION of one part."""
+
+    def __init__(self, context: Context, operator: str, parts: Sequence[Relation]) -> None:
+        super().__init__(context, parts)
+        self._operator = operator
+
+    def _combined(self, queries: Sequence[str], operator: str) -> str:
+        return (
+            f" {operator} ".join(f"({query})" for query in queries)
+            if queries[1:]
+            else f"SELECT DISTINCT * FROM ({queries[0]})"
+        )
+
+    def _query(self, side: Side) -> str:
+        return self._combined([f"FROM {part.view(side)}" for part in self.parts], self._operator)
+
+    def _counterparts(self, part: Relation) -> dict[str, str | None]:
+        if self._operator.endswith("BY NAME"):
+            return {name: find_name(name, part.columns) for name in self.columns}
+        return dict(zip(self.columns, part.columns, strict=True))
+
+    def _aligned(self, part: Relation, rows: str, *more: str) -> str:
+        """A part's rows in the result's columns and types."""
+        picks = [
+            f"CAST({ident(own) if own else 'NULL'} AS {self.columns[name]}) AS {ident(name)}"
+            for name, own in self._counterparts(part).items()
+        ]
+        return f"SELECT {', '.join([*picks, *more])} FROM ({rows})"
+
+    def _change(self) -> str:
+        if keys := self.touched():
+            return self.change_within(keys)
+        return changes.net(self._aligned(part, part.change, WEIGHT) for part in self.parts if part.moved)
+
+    def touched(self) -> Keys | None:
+        return None if self._operator.startswith("UNION ALL") else self._changed_rows
+
+    @cached_property
+    def _changed_rows(self) -> Keys:
+        return Keys.of(self.engine, list(self.columns), [self._aligned(p, p.change) for p in self.parts if p.moved])
+
+    def narrowed(self, side: Side, keys: Keys) -> str:
+        queries = []
+        for part in self.parts:
+            own = self._counterparts(part)
+            alike = {
+                own[name] or "": key
+                for name, key in keys.columns.items()
+                if part.columns.get(own[name] or "") == self.columns[name]
+            }
+            rows = self._aligned(part, part.narrowed(side, Keys(keys.table, alike)) if alike else part.rows(side))
+            queries.append(rows if len(alike) == len(keys.columns) else keys.select(rows))
+        return self._combined(queries, self._operator.removesuffix(" BY NAME"))

@@ -1,0 +1,80 @@
+"""Brings a stored result up to date with its inputs' changes."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+from forge_dagster.engine import changes
+from forge_dagster.engine.session import Engine, SqlError
+from forge_dagster.engine.writer import Writer, as_stored
+from forge_dagster.incremental.analysis import analyse
+from forge_dagster.incremental.relation import Context, Input, NotIncrementalError
+from forge_dagster.incremental.sums import Sums
+from forge_dagster.quoting import idents
+from forge_dagster.sql.rules import doubts
+from forge_dagster.sql.tree import modifier, parse, render, walk, without_places
+from forge_dagster.tables import WEIGHT, TableState
+
+
+@dataclass(frozen=True)
+class Moved:
+    """An input's rows before and after, and a way to its net change unless it has none."""
+
+    old: str
+    new: str
+    change: Callable[[], str] | None
+
+
+class Update:
+    """Raises NotIncrementalError for a query whose change cannot be shown right. That much needs no data."""
+
+    def __init__(self, engine: Engine, query: str, inputs: Mapping[str, Moved]) -> None:
+        self._engine = engine
+        self._context = Context(engine)
+        if (tree := parse(engine, query)) is None:
+            raise NotIncrementalError("PIVOT or UNPIVOT")
+        if any(node.get("class") == "COLLATE" or node.get("type_name", "").upper() == "COLLATE" for node in walk(tree)):
+            raise NotIncrementalError("COLLATE")
+        sorts_below = any(
+            node is not tree and modifier(node, "ORDER") and not modifier(node, "DISTINCT") for node in walk(tree)
+        )
+        if sorts_below and any(doubts(tree)):
+            raise NotIncrementalError("a function that relies on the order of a subquery")
+        try:
+            if without_places(parse(engine, render(engine, tree))) != without_places(tree):
+                raise NotIncrementalError("syntax that DuckDB does not write back as it read it")
+            relations = {name: Input(self._context, each.old, each.new, each.change) for name, each in inputs.items()}
+            self._root = analyse(self._context, tree, relations)
+            self._sums = Sums.of(self._root)
+            obstacles = self._sums.block.clauses.obstacles() if self._sums else self._root.obstacles()
+            obstacle = next(obstacles, None) if self._root.moved else None
+        except SqlError as error:
+            raise NotIncrementalError(
+                f"a subquery that does not stand alone ({error.problems[0].what.rstrip('.')})"
+            ) from None
+        if obstacle:
+            raise NotIncrementalError(obstacle)
+
+    def apply(self, writer: Writer, previous: TableState, types: list[str]) -> TableState:
+        """`types` are those of the query's columns when it runs whole."""
+        root, engine = self._root, self._engine
+        if not root.moved:
+            return previous
+        if list(root.columns.values()) != types:
+            raise NotIncrementalError("a subquery whose types depend on the query around it")
+        names = dict(zip(root.columns, previous.columns, strict=True))
+
+        def stored(rows: str, *more: str) -> str:
+            return as_stored(engine, f"FROM ({rows}) t({idents([*previous.columns, *more])})")
+
+        if self._sums:
+            keys, rows = self._sums.update(root.renamed(engine.scan(previous)))
+            if keys is None:
+                return writer.patch(previous, changes.difference(engine.scan(previous), stored(rows)))
+        elif keys := root.touched():
+            self._context.checks_ties = False
+            rows = root.narrowed("new", keys)
+        else:
+            return writer.patch(previous, stored(root.change, WEIGHT))
+        columns = [names[name] for name in keys.columns]
+        values = as_stored(engine, f"FROM ({keys.rows}) t({idents(columns)})")
+        return writer.replace_keys(previous, f"({values})", columns, stored(rows))
