@@ -22,6 +22,7 @@ _WIDENED = {
     **dict.fromkeys(("HUGEINT", "UHUGEINT"), "DECIMAL(38,0)"),
     **dict.fromkeys(("TIMESTAMP_S", "TIMESTAMP_MS", "TIMESTAMP_NS"), "TIMESTAMP"),
     **dict.fromkeys(("JSON", UNTYPED), TEXT),
+    "TIMESTAMPTZ_NS": INSTANT,
     "UINTEGER": "BIGINT",
     "UBIGINT": "DECIMAL(20,0)",
 }
@@ -97,7 +98,7 @@ def stored_value(value: str, type_: str) -> str:
     if target == type_:
         return value
     cast = f"CAST({value} AS {target})"
-    if "TIMESTAMP_NS" in type_:
+    if re.search(r"TIMESTAMP(TZ)?_NS", type_):
         refusal = f"error('Iceberg stores microseconds, so cast this to TIMESTAMP or text: ' || {value}::TEXT)"
         return f"CASE WHEN CAST({cast} AS {type_}) IS DISTINCT FROM {value} THEN {refusal} ELSE {cast} END"
     return cast

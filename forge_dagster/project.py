@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from pyiceberg.catalog import Catalog
 
     from forge_dagster.engine.session import Engine
+    from forge_dagster.run.verify import VerifyReport
     from forge_dagster.testing.runner import TestReport
 
 
@@ -55,7 +56,13 @@ class Project:
     def status(self) -> tuple[DatasetStatus, ...]:
         """What is stale and why."""
         head = self._workspace.store.ledger.head()
-        return dataset_statuses(self._workspace.standings(self._workspace.outline(), head), _row_counts(head))
+        standings = self._workspace.standings(self._workspace.outline(), head)
+        causes: dict[str, str] = {}
+        if any(standing.status == "stale" and name in head.states for name, standing in standings.items()):
+            from forge_dagster.run.foresight import full_build_causes
+
+            causes = full_build_causes(self._workspace, head, standings)
+        return dataset_statuses(standings, _row_counts(head), causes)
 
     def build(self, *names: str, full: bool = False, progress: Callable[[str], None] | None = None) -> BuildReport:
         """Build what is stale: everything, or the named datasets and what they depend on.
@@ -69,6 +76,12 @@ class Project:
     def expect(self, *names: str, progress: Callable[[str], None] | None = None) -> BuildReport:
         """Check the expectations of the named datasets, or of all, on the published data. Builds nothing."""
         return self._run(Request(build=(), check=names or None), progress)
+
+    def verify(self, *names: str, progress: Callable[[str], None] | None = None) -> "VerifyReport":
+        """Recompute the named datasets, or all, in full, and compare with what is published. Changes nothing."""
+        from forge_dagster.run.verify import verify
+
+        return verify(self._workspace, names, progress or (lambda _: None))
 
     def query(
         self, sql: str, valid_at: str | date | datetime | None = None, known_at: str | date | datetime | None = None

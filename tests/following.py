@@ -8,8 +8,8 @@ import duckdb
 
 from forge_dagster.engine.session import Engine
 from forge_dagster.engine.writer import Writer
-from forge_dagster.steps.base import Work
 from forge_dagster.steps.query import derive
+from forge_dagster.steps.work import Work
 from forge_dagster.store.store import Store
 
 COLUMNS = ("a", "b", "c")

@@ -178,6 +178,23 @@ def expect(context: typer.Context, names: Names = None, as_json: Json = False) -
     _finish(report, as_json)
 
 
+@app.command(epilog=_examples("verify", "verify orders --json"))
+def verify(context: typer.Context, names: Names = None, as_json: Json = False) -> None:
+    """Recompute in full, and compare with what is published.
+
+    Changes nothing. Exits with 1 if any row differs.
+    """
+    with output.progress() as say:
+        report = _project(context).verify(*names or (), progress=say)
+    if as_json:
+        output.print_json(asdict(report))
+    else:
+        from forge_dagster.cli.reports import print_verification
+
+        print_verification(report)
+    raise typer.Exit(0 if report.ok else 1)
+
+
 @app.command(epilog=_examples("status", "status --json"))
 def status(context: typer.Context, as_json: Json = False) -> None:
     """Show what is stale and why."""

@@ -28,11 +28,7 @@ def print_rows(engine: Engine, query: str) -> None:
 def export(engine: Engine, query: str, form: str, target: Path | None) -> None:
     if target and (target.is_dir() or not target.parent.is_dir()):
         raise InvalidError(f"{target} cannot be written.", hint="Name a file in a folder that exists.")
-    # Parquet would get a sum of integers as a double.
-    picks = (
-        f"{datatypes.stored_value(ident(name), type_) if 'HUGEINT' in type_ else ident(name)} AS {ident(name)}"
-        for name, type_ in engine.describe(query)
-    )
+    picks = (f"{_exported(ident(name), type_, form)} AS {ident(name)}" for name, type_ in engine.describe(query))
     draft = engine.temporary_folder() / "result"
     engine.execute(f"COPY (SELECT {', '.join(picks)} FROM ({query})) TO {literal(draft)} ({_OPTIONS[form]})")
     with draft.open("rb") as result:
@@ -41,3 +37,10 @@ def export(engine: Engine, query: str, form: str, target: Path | None) -> None:
                 shutil.copyfileobj(result, file)
         else:
             shutil.copyfileobj(result, sys.stdout.buffer)
+
+
+def _exported(value: str, type_: str, form: str) -> str:
+    """Parquet would get a sum of integers as a double, and JSON has no number for NaN."""
+    if form == "json" and type_ in datatypes.FLOATS:
+        return f"if(isfinite({value}), to_json({value}), to_json({value}::TEXT))"
+    return datatypes.stored_value(value, type_) if "HUGEINT" in type_ else value

@@ -1,7 +1,7 @@
 """Reports for people."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from textwrap import indent
 from typing import TYPE_CHECKING
 
@@ -9,10 +9,14 @@ from forge_dagster.cli.output import print_table, print_warnings, printable, say
 from forge_dagster.run.reports import BuildReport, DatasetReport, DatasetStatus
 
 if TYPE_CHECKING:
+    from forge_dagster.run.verify import VerifyReport
     from forge_dagster.testing.runner import TestReport
 
 _STYLES = {
     "built": "green",
+    "equal": "green",
+    "differs": "bold red",
+    "skipped": "yellow",
     "current": "dim",
     "failed": "bold red",
     "blocked": "yellow",
@@ -59,10 +63,7 @@ def _print_problems(dataset: DatasetReport) -> None:
         if not check.passed:
             label, style = ("abort: ", "bold red") if check.severity == "abort" else ("warning: ", "yellow")
             say(label, style, f"{dataset.name}, {check.name}: {check.detail}")
-            if check.sample:
-                names = list(check.sample[0])[:_MOST_COLUMNS]
-                print_table(names, ([row[name] for name in names] for row in check.sample), indent=2)
-            print()
+            _print_sample(check.sample)
     if dataset.error:
         say("error: ", "bold red", f"{dataset.name}: {dataset.error}", errors=True)
 
@@ -73,6 +74,27 @@ def print_status(statuses: Sequence[DatasetStatus]) -> None:
         print_table(["dataset", "status", "rows", "reason"], rows, right=("rows",), styles=_STYLES)
         print()
     print(_tally(each.status for each in statuses))
+
+
+def print_verification(report: "VerifyReport") -> None:
+    if report.datasets:
+        rows = (
+            [d.name, d.status, _rows(d.missing or None), _rows(d.unexpected or None), d.reason] for d in report.datasets
+        )
+        print_table(["dataset", "status", "missing", "unexpected", "reason"], rows, ("missing", "unexpected"), _STYLES)
+        print()
+    for dataset in report.datasets:
+        if dataset.sample:
+            say("differs: ", "bold red", f"{dataset.name}. Missing rows are those that only a full build gives.")
+            _print_sample(dataset.sample)
+    say(_tally(d.status for d in report.datasets), "green" if report.ok else "bold red", "")
+
+
+def _print_sample(sample: Sequence[Mapping[str, str | None]]) -> None:
+    if sample:
+        names = list(sample[0])[:_MOST_COLUMNS]
+        print_table(names, ([row[name] for name in names] for row in sample), indent=2)
+    print()
 
 
 def print_tests(report: "TestReport") -> None:

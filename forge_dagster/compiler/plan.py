@@ -10,19 +10,20 @@ import duckdb
 from forge_dagster.compiler.datasets import Datasets
 from forge_dagster.compiler.names import Names
 from forge_dagster.compiler.objects import claim_objects
+from forge_dagster.datatypes import TIMES
 from forge_dagster.engine.session import Engine
-from forge_dagster.errors import Findings, Place, Problem
+from forge_dagster.errors import Findings, ForgeError, Place, Problem
 from forge_dagster.loader.project import load_project
 from forge_dagster.plan import graph
 from forge_dagster.plan.files import project_files
 from forge_dagster.plan.landing import Landing
 from forge_dagster.plan.outline import Node, Outline, digests
-from forge_dagster.plan.staleness import code_changes
+from forge_dagster.plan.staleness import code_changes, survey
 from forge_dagster.steps.base import Look, Step
 from forge_dagster.steps.raw import RawStep
 from forge_dagster.steps.source import SourceStep
 from forge_dagster.store.store import Store
-from forge_dagster.tables import UNKNOWN, Shape
+from forge_dagster.tables import UNKNOWN, Shape, find_name
 
 
 @dataclass(frozen=True)
@@ -52,9 +53,7 @@ def compile_project(root: Path, store: Store, thorough: bool = False) -> Plan:
                 steps[step.name] = step
         steps = _with_history(steps)
         nodes = _ordered(steps, datasets.reads, findings)
-        look = Look(
-            engine, store, Landing(root, store.cache / "landing.json"), store.ledger.head(), {}, False, findings
-        )
+        look = Look(engine, store, Landing(root, store.cache / "landing.json"), store.ledger.head(), {}, findings)
         shapes = _bind(look, datasets.names.tables, steps, nodes, thorough)
     findings.raise_errors()
     assert declared.config is not None
@@ -101,15 +100,39 @@ def _node(step: Step, after: tuple[str, ...]) -> Node:
 def _bind(
     look: Look, tables: list[str], steps: Mapping[str, Step], nodes: Mapping[str, Node], thorough: bool
 ) -> dict[str, Shape]:
-    """Pass columns down the graph. A step that does not bind leaves its own unknown."""
+    """Pass columns down the graph. A step that does not bind leaves its own unknown.
+
+    If all code up to a step has been built before, new data is at fault. That fails the step, not the project.
+    """
     shapes = dict.fromkeys([*tables, *(table for node in nodes.values() for table in node.tables)], UNKNOWN)
+    outline = Outline(nodes, {})
+    standings = survey(outline, look.head, look.landing.pending_for(outline, look.store.ledger.deliveries))
+    proven: set[str] = set()
+    from_data = look.findings if thorough else Findings(warnings=look.findings.warnings)
     for name, node in nodes.items():
-        with look.findings.gathering(), look.engine.scratch():
-            shapes |= steps[name].shapes(replace(look, shapes=shapes, same_code=not code_changes(node, look.head)))
+        if (same_code := not code_changes(node, look.head)) and proven.issuperset(node.after):
+            proven.add(name)
+        findings = from_data if name in proven else look.findings
+        with findings.gathering(), look.engine.scratch():
+            current = standings[name].status in ("current", "unchecked")
+            shapes |= steps[name].shapes(
+                replace(look, shapes=shapes, findings=findings, same_code=same_code, current=current)
+            )
     for name, step in steps.items():
+        with look.findings.gathering():
+            _vet_partitioning(step, shapes[name])
+        checked = [check.basis["expectation"] for check in look.head.in_force[name].checks] if name in proven else []
         for expectation in step.expectations:
-            with look.findings.gathering():
+            with (from_data if expectation.node.digest in checked else look.findings).gathering():
                 expectation.bind(look.engine, name, shapes)
                 if thorough:
                     expectation.validate()
     return shapes
+
+
+def _vet_partitioning(step: Step, shape: Shape) -> None:
+    if (partitioning := step.spec.partition_by) and not shape.guessed:
+        shape.require(partitioning.column, step.name, partitioning.at("column"))
+        if (column := find_name(partitioning.column, shape.columns)) and shape.columns[column] not in TIMES:
+            what = f'partition_by needs a date or timestamp, but "{column}" is {shape.columns[column]}.'
+            raise ForgeError(what, partitioning.at("column"), "Declare the column's type, or cast it in the transform.")

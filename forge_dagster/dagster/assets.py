@@ -1,22 +1,28 @@
-"""Runs FORGE's build as one subsettable multi-asset, which is fifty times faster than a step for each asset."""
+"""Runs FORGE's build as one subsettable step. A step for each asset would start a process for each."""
 
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import dagster as dg
 
 from forge_dagster.compiler.plan import Plan
-from forge_dagster.dagster import events
-from forge_dagster.dagster.specs import asset_key, asset_spec, check_keys, check_specs
+from forge_dagster.dagster.events import PARTITION_ROWS, Publication, verdict
+from forge_dagster.dagster.names import asset_key, check_keys, plain
+from forge_dagster.dagster.specs import asset_spec, check_specs
 from forge_dagster.errors import ForgeError
 from forge_dagster.run.build import Build, Host, Request
 from forge_dagster.run.workspace import Workspace
 from forge_dagster.store.records import Entry
+from forge_dagster.store.store import Store
 
 #: The key of the `DuckDBResource` that FORGE computes on.
 COMPUTE = "forge_duckdb"
+#: A run with this tag builds the whole project, including what Dagster's asset graph lacks so far.
+WHOLE = "forge/whole"
+T = TypeVar("T")
 
 
 @contextmanager
@@ -43,56 +49,91 @@ def fail_on_errors(entries: list[Entry]) -> None:
 
 
 def forge_assets(root: Path, plan: Plan) -> dg.AssetsDefinition:
-    nodes = list(plan.outline.nodes.values())
+    """The op is wired by hand, without the inputs that `@multi_asset` gives it for its own assets.
 
-    @dg.multi_asset(
-        name="forge",
-        specs=[asset_spec(root, plan, node) for node in nodes],
-        check_specs=[spec for node in nodes for spec in check_specs(plan, node)],
-        can_subset=True,
-        required_resource_keys={COMPUTE},
-    )
+    With those, Dagster cannot run assets of different partitions in one step, nor any of them without a partition.
+    """
+    nodes = list(plan.outline.nodes.values())
+    assets = _by_output([(node.name, asset_spec(root, plan, node)) for node in nodes])
+    checks = _by_output([(f"{node.name}: {spec.name}", spec) for node in nodes for spec in check_specs(plan, node)])
+    outputs = {name: dg.Out(dg.Nothing if name in assets else None, is_required=False) for name in assets | checks}
+
+    @dg.op(name="forge", out=outputs, required_resource_keys={COMPUTE})
     def run(context: dg.AssetExecutionContext) -> Iterator[Any]:
-        selected, selected_checks = context.selected_asset_keys, context.selected_asset_check_keys
-        names = [node.name for node in nodes if asset_key(node.name) in selected]
+        yield from _Step(root, plan, context).events()
+
+    return dg.AssetsDefinition(
+        node_def=run,
+        specs=list(assets.values()),
+        keys_by_input_name={},
+        keys_by_output_name={name: spec.key for name, spec in assets.items()},
+        check_specs_by_output_name=checks,
+        can_subset=True,
+        backfill_policy=dg.BackfillPolicy.single_run(),
+    )
+
+
+def _by_output(specs: list[tuple[str, T]]) -> dict[str, T]:
+    """The suffix keeps names apart that differ only in what Dagster does not take, and from its reserved words."""
+    return {plain(f"{name} "): spec for name, spec in specs}
+
+
+@dataclass(frozen=True)
+class _Step:
+    root: Path
+    plan: Plan
+    context: dg.AssetExecutionContext
+
+    def events(self) -> Iterator[Any]:
+        context, nodes = self.context, self.plan.outline.nodes.values()
+        selected_checks = context.selected_asset_check_keys
+        selected = [node for node in nodes if asset_key(node.name) in context.selected_asset_keys]
+        # A source takes in its new files whether or not its raw asset is selected.
+        names = [name for node in selected for name in (*(node.inputs if node.kind == "source" else ()), node.name)]
         checked = [node.name for node in nodes if not selected_checks.isdisjoint(check_keys(node))]
+        whole = WHOLE in context.run.tags
+        request = Request() if whole else Request(names, upstream=False, check=checked)
         entries: dict[str, Entry] = {}
-        with building(root, Request(names, upstream=False, check=checked), context, context.run.run_id) as build:
+        with building(self.root, request, context, None if whole else context.run.run_id) as build:
             for entry in build.entries():
-                first = entry.dataset not in entries
-                entries[entry.dataset] = entry
-                _log(context, entry)
-                if first and entry.dataset in names and entry.in_force and _is_news(context, build, entry):
-                    state = build.head.states[entry.dataset]
-                    yield dg.MaterializeResult(
-                        asset_key=asset_key(entry.dataset),
-                        metadata=events.metadata(build.run, entry, state),
-                        data_version=dg.DataVersion(state.version),
+                self._log(entry)
+                if entry.dataset not in entries and entry.dataset in names and entry.in_force:
+                    yield from self._materialized(
+                        Publication(context.instance, Store(self.root), self.plan, build.head, build.run, entry)
                     )
+                entries[entry.dataset] = entry
         for name, entry in entries.items():
             published = build.head.in_force.get(name)
             for check in entry.checks or (published.checks if published else ()):
                 if dg.AssetCheckKey(asset_key(name), check.name) in selected_checks:
-                    yield dg.AssetCheckResult(**events.verdict(entry, check))
+                    yield dg.AssetCheckResult(**verdict(entry, check))
         fail_on_errors(list(entries.values()))
 
-    return run
+    def _log(self, entry: Entry) -> None:
+        log = self.context.log
+        log.info(f"{entry.dataset}: {entry.status} ({entry.reason})")
+        for warning in entry.warnings:
+            log.warning(f"{entry.dataset}: {warning}")
+        if entry.error:
+            log.error(f"{entry.dataset}: {entry.error}")
 
-
-def _log(context: dg.AssetExecutionContext, entry: Entry) -> None:
-    context.log.info(f"{entry.dataset}: {entry.status} ({entry.reason})")
-    for warning in entry.warnings:
-        context.log.warning(f"{entry.dataset}: {warning}")
-    if entry.error:
-        context.log.error(f"{entry.dataset}: {entry.error}")
-
-
-def _is_news(context: dg.AssetExecutionContext, build: Build, entry: Entry) -> bool:
-    """A current dataset is skipped, unless Dagster has not seen its state or would skip a user's asset with it."""
-    if entry.status == "built" or not events.is_shown(
-        context.instance, entry.dataset, build.head.states[entry.dataset]
-    ):
-        return True
-    layer = context.job_def.asset_layer
-    waiting = layer.get(asset_key(entry.dataset)).child_keys & set(layer.executable_asset_keys)
-    return entry.status == "current" and not waiting <= context.selected_asset_keys
+    def _materialized(self, publication: Publication) -> Iterator[Any]:
+        """A current dataset is skipped, unless the run asks for partitions of it or a user's asset waits for it."""
+        context, entry = self.context, publication.entry
+        key = asset_key(entry.dataset)
+        if key not in context.selected_asset_keys:
+            yield from publication.events() if publication.is_news else ()
+            return
+        layer = context.job_def.asset_layer
+        in_partitioned_run = context.has_partition_key or context.has_partition_key_range
+        asked = context.partition_keys if in_partitioned_run and layer.get(key).partitions_def else []
+        waiting = (layer.get(key).child_keys & set(layer.executable_asset_keys)) - context.selected_asset_keys
+        if not (entry.status == "built" or publication.is_news or (entry.status == "current" and (asked or waiting))):
+            return
+        yield from publication.of_partitions(but=asked)
+        for partition in asked:
+            rows = {PARTITION_ROWS: publication.partitions.rows.get(partition, 0)}
+            context.add_asset_metadata(rows, asset_key=key, partition_key=partition)
+        yield dg.MaterializeResult(
+            asset_key=key, metadata=publication.metadata, data_version=dg.DataVersion(publication.state.version)
+        )

@@ -31,16 +31,12 @@ def load_definitions(root: str | PathLike[str] = ".", *, duckdb: DuckDBResource 
     }
     if not plan.steps:
         return dg.Definitions(resources=resources)
-    assets, whole = forge_assets(folder, plan), build_job(folder)
-    selection = dg.AssetSelection.assets(assets)
-    jobs = [_job("forge_assets", selection, "Builds the selected FORGE assets that are stale.")]
+    assets = forge_assets(folder, plan)
+    jobs: list[Any] = [build_job(folder)]
     if assets.check_keys:
+        checks = dg.AssetSelection.checks(*assets.check_keys)
+        description = "Checks the published data alone."
         jobs.append(
-            _job("forge_checks", dg.AssetSelection.checks(*assets.check_keys), "Checks the published data alone.")
+            dg.define_asset_job("forge_checks", checks, description=description, executor_def=dg.in_process_executor)
         )
-    sensor = forge_sensor(folder, plan.outline, jobs[0], whole)
-    return dg.Definitions(assets=[assets], jobs=[*jobs, whole], sensors=[sensor], resources=resources)
-
-
-def _job(name: str, selection: dg.AssetSelection, description: str) -> Any:
-    return dg.define_asset_job(name, selection, description=description, executor_def=dg.in_process_executor)
+    return dg.Definitions(assets=[assets], jobs=jobs, sensors=[forge_sensor(folder, plan, assets)], resources=resources)

@@ -1,44 +1,104 @@
 """The ledger's entries as Dagster events. They look the same whichever side ran the build."""
 
+from collections.abc import Collection
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import dagster as dg
 
-from forge_dagster.dagster.specs import asset_key, code_version, table_schema
+from forge_dagster.compiler.plan import Plan
+from forge_dagster.dagster.names import asset_key, code_version
+from forge_dagster.dagster.partitions import Partitions, partitions_since
+from forge_dagster.dagster.specs import table_schema
+from forge_dagster.store.ledger import Head
 from forge_dagster.store.records import CheckResult, Entry, Run
+from forge_dagster.store.store import Store
 from forge_dagster.tables import TableState
 
-_STATE = "forge/state"
+_STATE, _CODE, _PARTITIONING = "forge/state", "dagster/code_version", "forge/partitioning"
+PARTITION_ROWS = "dagster/partition_row_count"
 
 
-def is_shown(instance: dg.DagsterInstance, name: str, state: TableState) -> bool:
-    """Whether Dagster's latest materialisation of a dataset is this state."""
-    event = instance.get_latest_materialization_event(asset_key(name))
-    shown = event and event.asset_materialization and event.asset_materialization.metadata.get(_STATE)
-    return bool(shown and shown.value == state.id)
+@dataclass(frozen=True)
+class Publication:
+    """A dataset's published state, beside what Dagster has seen of it. `run` and `entry` are those that it credits."""
 
+    instance: dg.DagsterInstance
+    store: Store
+    plan: Plan
+    head: Head
+    run: Run
+    entry: Entry
 
-def metadata(run: Run, entry: Entry, state: TableState) -> dict[str, Any]:
-    return {
-        "dagster/row_count": state.rows,
-        "dagster/column_schema": table_schema(state.columns),
-        "reason": entry.reason,
-        **({"mode": entry.mode} if entry.mode else {}),
-        **({"commit": run.commit + (" with uncommitted changes" if run.dirty else "")} if run.commit else {}),
-        **({"warnings": "\n".join(entry.warnings)} if entry.warnings else {}),
-        "forge/run": run.id,
-        _STATE: state.id,
-    }
+    @property
+    def state(self) -> TableState:
+        return self.head.states[self.entry.dataset]
 
+    @cached_property
+    def _shown(self) -> dict[str, Any]:
+        event = self.instance.get_latest_materialization_event(asset_key(self.entry.dataset))
+        latest = event.asset_materialization if event else None
+        return {key: item.value for key, item in latest.metadata.items()} if latest else {}
 
-def materialization(run: Run, entry: Entry, state: TableState) -> dg.AssetMaterialization:
-    """For a build that did not run as this asset's step."""
-    tags = {
-        "dagster/data_version": state.version,
-        "dagster/data_version_is_user_provided": "true",
-        "dagster/code_version": code_version(entry.code),
-    }
-    return dg.AssetMaterialization(asset_key(entry.dataset), metadata=metadata(run, entry, state), tags=tags)
+    @property
+    def _partitioning(self) -> dict[str, str]:
+        step = self.plan.steps.get(self.entry.dataset)
+        spec = step.spec.partition_by if step else None
+        return {_PARTITIONING: f"every {spec.every} of {spec.column} from {spec.start}"} if spec else {}
+
+    @property
+    def _same_partitioning(self) -> bool:
+        return self._shown.get(_PARTITIONING) == self._partitioning.get(_PARTITIONING)
+
+    @property
+    def is_news(self) -> bool:
+        shown = self._shown.get(_STATE), self._shown.get("forge/code")
+        return shown != (self.state.id, self._code) or not self._same_partitioning
+
+    @property
+    def _code(self) -> str:
+        return code_version(self.head.in_force[self.entry.dataset].code)
+
+    @cached_property
+    def partitions(self) -> Partitions:
+        since = self.store.ledger.find_state(self._shown.get(_STATE, "")) if self._same_partitioning else None
+        return partitions_since(self.instance, self.store, self.plan, self.entry.dataset, since, self.state)
+
+    @property
+    def metadata(self) -> dict[str, Any]:
+        run, entry = self.run, self.entry
+        return {
+            "dagster/row_count": self.state.rows,
+            "dagster/column_schema": table_schema(self.state.columns),
+            "reason": entry.reason,
+            **({"mode": entry.mode} if entry.mode else {}),
+            **({"commit": run.commit + (" with uncommitted changes" if run.dirty else "")} if run.commit else {}),
+            **({"warnings": "\n".join(entry.warnings)} if entry.warnings else {}),
+            **self._partitioning,
+            "forge/run": run.id,
+            "forge/code": self._code,
+            _STATE: self.state.id,
+        }
+
+    def of_partitions(self, but: Collection[str] = ()) -> list[dg.AssetMaterialization]:
+        """One event for each partition that has changed since Dagster last saw the dataset."""
+        return [self._event(key) for key in self.partitions.changed if key not in but]
+
+    def events(self) -> list[dg.AssetMaterialization]:
+        """For a build that did not run as this asset's step."""
+        return self.of_partitions() or [self._event(None)]
+
+    def _event(self, partition: str | None) -> dg.AssetMaterialization:
+        tags = {
+            "dagster/data_version": self.state.version,
+            "dagster/data_version_is_user_provided": "true",
+            _CODE: self._code,
+        }
+        rows = {} if partition is None else {PARTITION_ROWS: self.partitions.rows.get(partition, 0)}
+        return dg.AssetMaterialization(
+            asset_key(self.entry.dataset), metadata=self.metadata | rows, partition=partition, tags=tags
+        )
 
 
 def verdict(entry: Entry, check: CheckResult) -> dict[str, Any]:

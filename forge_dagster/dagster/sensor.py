@@ -5,12 +5,13 @@ from pathlib import Path
 
 import dagster as dg
 
-from forge_dagster.dagster import events
-from forge_dagster.dagster.assets import COMPUTE, building, fail_on_errors
-from forge_dagster.dagster.specs import asset_key, check_keys
+from forge_dagster.compiler.plan import Plan
+from forge_dagster.dagster.assets import COMPUTE, WHOLE, building, fail_on_errors
+from forge_dagster.dagster.events import Publication, verdict
+from forge_dagster.dagster.names import asset_key, check_keys
 from forge_dagster.digest import digest
 from forge_dagster.errors import ForgeError, listed
-from forge_dagster.plan.outline import Outline
+from forge_dagster.plan.outline import Node, Outline
 from forge_dagster.plan.staleness import Standing, attempt, survey
 from forge_dagster.run.build import Request
 from forge_dagster.run.workspace import Workspace
@@ -31,20 +32,18 @@ def build_job(root: Path) -> dg.JobDefinition:
 
     @dg.job(name="forge_build", executor_def=dg.in_process_executor)
     def forge_build() -> None:
-        """Builds what is stale, including datasets that were added since the definitions were loaded."""
+        """Builds everything that is stale, with no partitions to choose."""
         build_project()
 
     return forge_build
 
 
-def forge_sensor(
-    root: Path, loaded: Outline, assets_job: "dg.JobDefinition", whole: dg.JobDefinition
-) -> dg.SensorDefinition:
-    """`loaded` is the outline that Dagster's asset graph shows. `whole` builds what that graph lacks."""
+def forge_sensor(root: Path, loaded: Plan, assets: dg.AssetsDefinition) -> dg.SensorDefinition:
+    """`loaded` is the plan that Dagster's asset graph shows."""
 
     @dg.sensor(
         name=NAME,
-        jobs=[assets_job, whole],
+        asset_selection=dg.AssetSelection.assets(assets),
         minimum_interval_seconds=10,
         default_status=dg.DefaultSensorStatus.RUNNING,
         description="Builds what new files and changed code have made stale.",
@@ -55,7 +54,7 @@ def forge_sensor(
         if workspace.store.busy() or context.instance.get_run_ids(starting, limit=1):
             return dg.SensorResult(skip_reason="A build is under way.")
         head = workspace.store.ledger.head()
-        news = _built_elsewhere(context.instance, workspace, head, context.cursor)
+        news = _built_elsewhere(context.instance, workspace, loaded, head, context.cursor)
         cursor = f"{head.entry} {workspace.store.ledger.first_run()}"
         try:
             outline = workspace.outline()
@@ -71,20 +70,24 @@ def forge_sensor(
         key = digest(
             cursor, [(s.node.name, s.reason, attempt(s.node, head, pending.get(s.node.name, ()))) for s in due]
         )
-        if any(
-            s.node.name not in loaded.nodes or check_keys(s.node) != check_keys(loaded.nodes[s.node.name]) for s in due
-        ):
-            request = dg.RunRequest(run_key=key, job_name=whole.name)
-        else:
-            request = dg.RunRequest(
-                run_key=key,
-                job_name=assets_job.name,
-                asset_selection=[asset_key(s.node.name) for s in due if s.status == "stale" or not s.node.checks],
-                asset_check_keys=[check for s in due for check in check_keys(s.node)],
-            )
-        return dg.SensorResult([request], asset_events=news, cursor=cursor)
+        return dg.SensorResult([_request(key, due, outline, loaded.outline)], asset_events=news, cursor=cursor)
 
     return sense
+
+
+def _request(key: str, due: list[Standing], outline: Outline, loaded: Outline) -> dg.RunRequest:
+    """A run can only select what Dagster has loaded. For anything else it gets the tag that widens it."""
+
+    def is_loaded(node: Node) -> bool:
+        return node.name in loaded.nodes and check_keys(node) == check_keys(loaded.nodes[node.name])
+
+    known = [standing for standing in due if is_loaded(standing.node)]
+    assets = [asset_key(s.node.name) for s in known if s.status == "stale" or not s.node.checks]
+    checks = [check for standing in known for check in check_keys(standing.node)]
+    if not known:
+        assets = [asset_key(next((name for name in outline.nodes if name in loaded.nodes), next(iter(loaded.nodes))))]
+    tags = {WHOLE: "true"} if len(known) < len(due) else {}
+    return dg.RunRequest(run_key=key, asset_selection=assets, asset_check_keys=checks, tags=tags)
 
 
 def _idle(standings: Mapping[str, Standing]) -> str:
@@ -93,7 +96,7 @@ def _idle(standings: Mapping[str, Standing]) -> str:
 
 
 def _built_elsewhere(
-    instance: dg.DagsterInstance, workspace: Workspace, head: Head, cursor: str | None
+    instance: dg.DagsterInstance, workspace: Workspace, plan: Plan, head: Head, cursor: str | None
 ) -> list[dg.AssetMaterialization | dg.AssetObservation | dg.AssetCheckEvaluation]:
     """The cursor is an entry and the ledger's first run, by which a ledger that was started afresh is told."""
     ledger = workspace.store.ledger
@@ -103,13 +106,12 @@ def _built_elsewhere(
     for run, entry in {entry.dataset: (run, entry) for run, entry in history}.values():
         if entry.status == "removed" or (run.dagster_run and instance.has_run(run.dagster_run)):
             continue
-        if (state := head.states.get(entry.dataset)) and (
-            entry.status == "built" or not events.is_shown(instance, entry.dataset, state)
-        ):
-            built = (run, entry) if entry.status == "built" else ledger.origin(state.id)
-            materializations.append(events.materialization(*built, state))
+        if state := head.states.get(entry.dataset):
+            credited = (run, entry) if entry.status == "built" else ledger.origin(state.id)
+            publication = Publication(instance, workspace.store, plan, head, *credited)
+            materializations += publication.events() if publication.is_news else []
         evaluations += [
-            dg.AssetCheckEvaluation(**events.verdict(entry, check), blocking=check.severity == "abort")
+            dg.AssetCheckEvaluation(**verdict(entry, check), blocking=check.severity == "abort")
             for check in entry.checks
         ]
     return [*materializations, *evaluations]

@@ -1,6 +1,5 @@
 """A plan's steps as asset specs, and its expectations as check specs."""
 
-import re
 import warnings
 from collections.abc import Mapping
 from pathlib import Path
@@ -8,30 +7,13 @@ from pathlib import Path
 import dagster as dg
 
 from forge_dagster.compiler.plan import Plan
-from forge_dagster.digest import digest
+from forge_dagster.dagster.names import asset_key, code_version, plain
+from forge_dagster.dagster.partitions import partitions_of
 from forge_dagster.plan.outline import Node
 from forge_dagster.steps.sql import SqlStep
 from forge_dagster.tables import qualified
 
 _KINDS = {"sql": "duckdb", "python": "python", "lookup": "csv"}
-
-
-def plain(name: str) -> str:
-    """Dagster takes ASCII letters, digits and _ only. A digest keeps other names apart."""
-    cleaned = re.sub(r"[^A-Za-z0-9_]", "_", name)
-    return cleaned if cleaned == name else f"{cleaned}_{digest(name)[:4]}"
-
-
-def asset_key(name: str) -> dg.AssetKey:
-    return dg.AssetKey([plain(part) for part in name.split(".", 1)])
-
-
-def check_keys(node: Node) -> list[dg.AssetCheckKey]:
-    return [dg.AssetCheckKey(asset_key(node.name), check.name) for check in node.checks]
-
-
-def code_version(code: Mapping[str, str]) -> str:
-    return digest(sorted(code.items()))[:12]
 
 
 def table_schema(columns: Mapping[str, str]) -> dg.TableSchema:
@@ -54,6 +36,7 @@ def asset_spec(root: Path, plan: Plan, node: Node) -> dg.AssetSpec:
         kinds={"iceberg", _KINDS.get(node.kind, "iceberg")},
         code_version=code_version(node.code),
         skippable=True,
+        partitions_def=partitions_of(plan, node.name),
         metadata={
             "dagster/table_name": ".".join(qualified(node.name)),
             "dagster/column_schema": table_schema(plan.shapes[node.name].columns),

@@ -7,6 +7,9 @@ from forge_dagster.engine.session import Engine
 from forge_dagster.quoting import idents
 from forge_dagster.tables import WEIGHT, TableState
 
+#: A sum of floats depends on the order of its terms. Tests and `verify` take floats as equal within these bounds.
+TOLERANCE, NEAR_ZERO = 1e-9, 1e-12
+
 
 def weighted(rows: str, weight: int) -> str:
     return f"SELECT *, {weight}::BIGINT AS {WEIGHT} FROM ({rows})"

@@ -67,6 +67,8 @@ class Engine:
         self.options = dict(options or {})
         #: Warehouse files that were staged, for the store to keep or discard.
         self.written: list[str] = []
+        #: Where files are staged. Anywhere but in the warehouse, they can be read but never published.
+        self.staging = Path()
         if spill:
             spill.mkdir(parents=True, exist_ok=True)
         self._folder = TemporaryDirectory(prefix="forge-", dir=spill, ignore_cleanup_errors=True)

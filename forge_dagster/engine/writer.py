@@ -160,7 +160,7 @@ class Writer:
         return (file,) if file.rows else ()
 
     def _copy(self, query: str, folder: str, fields: Sequence[Field] = ()) -> tuple[str, int, int]:
-        path = f"{self._folder}/{folder}/{new_id()}.parquet"
+        path = (self._engine.staging / self._folder / folder / f"{new_id()}.parquet").as_posix()
         target: Path = self._engine.warehouse / path
         target.parent.mkdir(parents=True, exist_ok=True)
         self._engine.written.append(path)

@@ -8,7 +8,7 @@ from forge_dagster import datatypes
 from forge_dagster.engine.session import Engine, SqlError, empty
 from forge_dagster.errors import InvalidError, Place, counted
 from forge_dagster.plan.outline import CheckNode
-from forge_dagster.quoting import ident, idents, same
+from forge_dagster.quoting import ident, idents, literal, same
 from forge_dagster.sql.expression import Expression
 from forge_dagster.store.records import now
 from forge_dagster.tables import Shape, find_name
@@ -143,8 +143,13 @@ class References(Expectation):
         return self.suspects(subject, subject.rows)
 
     def suspects(self, subject: Subject, added: str) -> str:
-        pairs = zip(self.columns, self.targets, strict=True)
-        match = " AND ".join(f"r.{ident(column)} = t.{ident(target)}" for column, target in pairs)
+        own = [f"r.{ident(column)}" for column in self.columns]
+        other = [f"t.{ident(target)}" for target in self.targets]
+        both = f"SELECT {', '.join(own + other)} FROM ({added}) r, ({subject.rows_of(self.table)}) t"
+        is_text = [type_ == datatypes.TEXT for _, type_ in subject.engine.describe(both)]
+        # DuckDB would cast the text instead, and round '1.4' to 1.
+        casts = ["::TEXT" * (one != two) for one, two in zip(is_text, is_text[len(own) :], strict=False)]
+        match = " AND ".join(f"{one}{cast} = {two}{cast}" for one, two, cast in zip(own, other, casts, strict=True))
         filled = " AND ".join(f"r.{ident(column)} IS NOT NULL" for column in self.columns)
         return f"SELECT r.* FROM ({added}) r ANTI JOIN ({subject.rows_of(self.table)}) t ON {match} WHERE {filled}"
 
@@ -161,14 +166,16 @@ class Fresh(Expectation):
 
     def evaluate(self, subject: Subject, count: int | None = None) -> Verdict:
         column = idents(self.columns)
-        latest = f"SELECT max({column}::TIMESTAMPTZ) FROM ({subject.rows}) WHERE {column}::TIMESTAMPTZ < '9000-01-01'"
+        # A placeholder such as 9999-12-31 must not keep a dataset fresh.
+        dated = f"FROM ({subject.rows}) WHERE {column}::TIMESTAMPTZ < {literal(now() + timedelta(days=1))}"
+        latest = f"SELECT max({column}::TIMESTAMPTZ) {dated}"
         seconds = subject.engine.value(f"SELECT epoch(({latest}))")
         if seconds is None:
-            return Verdict(False, 0, f"Expected {self.says}, but no row has a value.")
+            return Verdict(False, 0, f"Expected {self.says}, but no row has a time up to today.")
         newest = datetime.fromtimestamp(0, UTC) + timedelta(seconds=seconds)
         if now() - newest <= self.within:
             return Verdict(True, expires_at=(newest + self.within).isoformat())
-        sample = subject.engine.sample(f"FROM ({subject.rows}) ORDER BY {column} DESC NULLS LAST", 1)
+        sample = subject.engine.sample(f"{dated} ORDER BY {column} DESC", 1)
         return Verdict(False, 1, f"Expected {self.says}, but the newest is from {newest:%Y-%m-%d %H:%M} UTC.", sample)
 
 

@@ -14,11 +14,11 @@ from forge_dagster.tables import INTERNAL
 
 #: The relation that each name in lower case stands for, and new names for its columns. None is left as it is.
 Names = Mapping[str, Callable[[], tuple[Relation, list[str]]] | None]
-_NO_CTES = {"cte_map": {"map": []}}
+_NO_CTES: Tree = {"cte_map": {"map": []}}
 
 
 def analyse(context: Context, tree: Tree, inputs: Mapping[str, Relation]) -> Relation:
-    return _relation(context, tree, {name.lower(): lambda found=found: (found, []) for name, found in inputs.items()})  # type: ignore[misc]
+    return _relation(context, tree, {name.lower(): lambda found=found: (found, []) for name, found in inputs.items()})
 
 
 def _relation(context: Context, tree: Tree, names: Names) -> Relation:
@@ -50,7 +50,7 @@ def _opaque(context: Context, tree: Tree, names: Names, obstacle: str) -> Relati
 
 def _with_ctes(context: Context, tree: Tree, names: Names) -> Names:
     for name, cte in ctes(tree):
-        names = {**names, name: cache(lambda name=name, cte=cte, names=names: _cte(context, name, cte, names))}  # type: ignore[misc]
+        names = {**names, name: cache(lambda name=name, cte=cte, names=names: _cte(context, name, cte, names))}
     return names
 
 

@@ -65,7 +65,7 @@ class Relation(ABC):
         self.engine = context.engine
         self.parts = parts
         #: Whether it reads an input that has changed.
-        self.moved = any(part.moved for part in parts)
+        self.moved: bool = any(part.moved for part in parts)
         self._views: dict[Side, str] = {}
 
     @abstractmethod

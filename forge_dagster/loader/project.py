@@ -66,7 +66,8 @@ def _load_transform_file(declared: Declarations, file: str, code: ProjectCode, f
     elif suffix in (".csv", ".tsv"):
         declared.lookups.append(file)
     elif suffix == ".py":
-        if not path.name.startswith("test_") and path.name not in ("conftest.py", "__init__.py"):
+        is_support = path.name.startswith("test_") or path.name in ("conftest.py", "__init__.py")
+        if not is_support or b"@transform" in (declared.root / file).read_bytes():
             declared.functions += code.transforms(file)
     elif path.with_suffix("") == PurePosixPath("transforms/parameters") and suffix in _YAML:
         declared.parameters = read_document(declared.root, file)

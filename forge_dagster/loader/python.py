@@ -4,21 +4,35 @@ import ast
 import copy
 import importlib
 import importlib.util
+import os
 import sys
 import threading
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from forge_dagster.digest import digest
+from forge_dagster.digest import digest, file_digest
 from forge_dagster.errors import ForgeError, InvalidError, Place
 from forge_dagster.specs.python import Declaration, declaration_of
 
 _IMPORTING = threading.RLock()
+_OWN_PACKAGE = __name__.partition(".")[0]
+_OWN_FOLDER = f"{Path(__file__).parents[1]}{os.sep}"
+_opened: list[set[str]] = []
+
+
+@cache
+def _notice_opened_files() -> None:
+    def audit(event: str, args: tuple[Any, ...]) -> None:
+        if _opened and event == "open" and not isinstance(args[0], int):
+            _opened[-1].add(str(Path(os.fsdecode(args[0])).absolute()))
+
+    sys.addaudithook(audit)
 
 
 @dataclass(frozen=True)
@@ -41,40 +55,63 @@ class ProjectCode:
 
     def __init__(self, root: Path) -> None:
         self._root = root
-        self._modules: dict[Path, dict[str, ModuleType]] = {}
+        self._modules: dict[str, dict[str, ModuleType]] = {}
         self._trees: dict[Path, ast.Module] = {}
+        self._data: set[Path] = set()
 
     @property
     def files(self) -> list[str]:
-        return [self._relative(path) for path in self._trees]
+        return [self._relative(path) for path in (*self._trees, *self._data)]
 
     def transforms(self, file: str) -> list[PythonTransform]:
         path = self._root / file
         tree = self._tree(path)
+        _notice_opened_files()
         with self.running(file, InvalidError):
-            module = self._import(path)
+            opened: set[str] = set()
+            _opened.append(opened)
+            try:
+                module = self._import(path)
+            finally:
+                _opened.pop()
+        used = self._used(path, opened)
         found = []
         for function in dict.fromkeys(value for value in vars(module).values() if declaration_of(value)):
             declaration = declaration_of(function)
             if declaration is None or function.__module__ != module.__name__:
+                home = getattr(self._modules[file].get(function.__module__), "__file__", None) or ""
+                if not Path(home).is_relative_to(self._root / "transforms"):
+                    what = f"The transform {function.__name__} is only imported here, so it would not be built."
+                    raise InvalidError(what, Place(file, 1), "Define it in a file under transforms/.")
                 continue
             node = next((n for n in tree.body if isinstance(n, ast.FunctionDef) and n.name == function.__name__), None)
             own = _without_other_transforms(tree, function.__name__, module)
-            modules = {self._relative(other): _code_digest(self._tree(other)) for other in self._imported(path)}
-            modules[file] = _code_digest(own)
+            modules = {**used, file: _code_digest(own)}
             place = Place(file, node.lineno if node else 1)
             found.append(PythonTransform(function, declaration, place, modules, _parameters_read(node), self))
         return found
+
+    def _used(self, path: Path, opened: set[str]) -> dict[str, str]:
+        """A digest of each other project file that this one imports, or that was read while it was imported."""
+        loaded = (getattr(module, "__file__", None) or "" for module in self._modules[self._relative(path)].values())
+        files = {Path(os.path.normpath(name)) for name in (*opened, *loaded) if self._is_own(os.path.normpath(name))}
+        code = {file for file in files if file.suffix == ".py" and file != path} | set(self._imported(path))
+        data = {file for file in files if file.suffix != ".py" and file.is_file()}
+        self._data |= data
+        digests = {file: _code_digest(self._tree(file)) for file in code} | {
+            file: file_digest(file)[:20] for file in data
+        }
+        return {self._relative(file): value for file, value in sorted(digests.items())}
 
     @contextmanager
     def running(self, file: str, failure: type[ForgeError] = ForgeError) -> Iterator[None]:
         """Run code of this file: its imports work, it prints to standard error, and its exceptions get a place."""
         folders = self._folders(self._root / file)
-        own = self._modules.setdefault(folders[0], {})
+        own = self._modules.setdefault(file, {})
         with _IMPORTING, redirect_stdout(sys.stderr):
             # Bytecode is reused by size and whole seconds, so a quick edit could run the old code.
             path, bytecode, sys.dont_write_bytecode = sys.path[:], sys.dont_write_bytecode, True
-            shadowed = self._evict(folders)
+            shadowed = self._evict()
             sys.path[:0] = map(str, folders)
             sys.modules.update(own)
             importlib.invalidate_caches()
@@ -83,7 +120,7 @@ class ProjectCode:
             except (Exception, SystemExit) as error:
                 raise self._placed(error, file, failure) from error
             finally:
-                own.update(self._evict(folders))
+                own.update(self._evict())
                 sys.modules.update(shadowed)
                 sys.path[:], sys.dont_write_bytecode = path, bytecode
 
@@ -95,19 +132,16 @@ class ProjectCode:
         exec(compile(self._tree(path), path, "exec"), vars(module))
         return module
 
-    def _evict(self, folders: list[Path]) -> dict[str, ModuleType]:
-        """Take the modules that were imported from these folders out of `sys.modules`."""
-        tops = {entry.name.removesuffix(".py"): entry for folder in folders for entry in folder.iterdir()}
-        tops.pop(__name__.partition(".")[0], None)
-        evicted = {}
-        for name, module in list(sys.modules.items()):
-            if name.partition(".")[0] in tops:
-                origin = getattr(module, "__file__", None) or next(iter(getattr(module, "__path__", ())), "")
-                if Path(origin).is_relative_to(self._root) and "site-packages" not in Path(origin).parts:
-                    evicted[name] = module
-        for name in evicted:
-            del sys.modules[name]
-        return evicted
+    def _evict(self) -> dict[str, ModuleType]:
+        """Take the modules that were imported from the project out of `sys.modules`."""
+        names = [
+            name for name in list(sys.modules) if name.partition(".")[0] != "__main__" and self._is_own(_origin(name))
+        ]
+        return {name: sys.modules.pop(name) for name in names}
+
+    def _is_own(self, path: str) -> bool:
+        foreign = path.startswith(_OWN_FOLDER) or "site-packages" in path or "__pycache__" in path
+        return path.startswith(f"{self._root}{os.sep}") and not foreign
 
     def _placed(self, error: BaseException, file: str, failure: type[ForgeError]) -> ForgeError:
         place = Place(file)
@@ -118,6 +152,8 @@ class ProjectCode:
             first = error.problems[0]
             return failure(first.what, first.place or place, first.hint)
         hint = "Install it in FORGE's environment, or mend the name." if isinstance(error, ModuleNotFoundError) else ""
+        if "replacement scan" in str(error):
+            hint = 'An input has a connection of its own. Run SQL on it as orders.query("o", "SELECT ... FROM o").'
         return failure(f"{type(error).__name__}: {str(error).rstrip('.')}.", place, hint)
 
     def _folders(self, path: Path) -> list[Path]:
@@ -141,7 +177,7 @@ class ProjectCode:
         for path in found:
             for level, name in _imports(self._tree(path)):
                 parts = name.split(".")
-                if parts[0] == __name__.partition(".")[0]:
+                if parts[0] == _OWN_PACKAGE:
                     continue
                 for folder in [path.parents[level - 1]] if level else self._folders(start):
                     for depth in range(1, len(parts) + 1):
@@ -150,6 +186,15 @@ class ProjectCode:
                         inside = (file for file in files if file.is_relative_to(self._root) and file.is_file())
                         found += [file for file in inside if file not in found]
         return found[1:]
+
+
+def _origin(name: str) -> str:
+    """The file or folder of an imported module."""
+    known = getattr(sys.modules.get(name), "__dict__", {})
+    try:
+        return str(known.get("__file__") or next(iter(known.get("__path__") or ()), ""))
+    except (KeyError, TypeError):
+        return ""
 
 
 def _imports(tree: ast.Module) -> Iterator[tuple[int, str]]:

@@ -3,13 +3,19 @@
 import glob
 import re
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
 from forge_dagster.digest import file_digest
 from forge_dagster.plan.files import is_hidden, read_cache, write_cache
+from forge_dagster.plan.outline import Outline
 from forge_dagster.store.records import Delivery
+
+#: Downloads under way, and the bookkeeping of Spark and Hadoop.
+_UNFINISHED = re.compile(
+    r"\.(tmp|part|partial|filepart|crdownload)$|(^|/)_(temporary/|SUCCESS$|(common_)?metadata$|started_|committed_)"
+)
 
 
 @dataclass(frozen=True)
@@ -29,6 +35,8 @@ def natural(path: str) -> tuple[list[str | int], str]:
 
 def matching(root: Path, pattern: str) -> list[str]:
     """The files that a source's path names, in natural order. An extension matches in any case."""
+    if Path(pattern).is_relative_to(root):
+        pattern = Path(pattern).relative_to(root).as_posix()
     if (root / pattern).is_file():
         return [Path(pattern).as_posix()]
     if (root / pattern).is_dir():
@@ -37,7 +45,8 @@ def matching(root: Path, pattern: str) -> list[str]:
         r"(\.[A-Za-z]+)+$", lambda end: re.sub("[A-Za-z]", lambda c: f"[{c[0].lower()}{c[0].upper()}]", end[0]), pattern
     )
     found = (Path(path) for path in glob.iglob(pattern, root_dir=root, recursive=True))  # noqa: PTH207
-    return sorted({p.as_posix() for p in found if not is_hidden(p.name) and (root / p).is_file()}, key=natural)
+    wanted = {path.as_posix() for path in found if not is_hidden(path.name) and (root / path).is_file()}
+    return sorted((path for path in wanted if not _UNFINISHED.search(path)), key=natural)
 
 
 class Landing:
@@ -54,6 +63,16 @@ class Landing:
         pending = [file for file in files if file.path not in last or self._digest(file) != last[file.path]]
         self.save()
         return pending
+
+    def pending_for(
+        self, outline: Outline, deliveries: Callable[[str], Iterable[Delivery]]
+    ) -> dict[str, list[LandingFile]]:
+        """The pending files of each raw node."""
+        return {
+            name: self.pending(node.landing, deliveries(node.dataset))
+            for name, node in outline.nodes.items()
+            if node.landing
+        }
 
     def look(self, path: str) -> LandingFile | None:
         try:

@@ -80,7 +80,10 @@ class Conversion:
 
     def value(self, column: Column, type_: str) -> str:
         conventions = replace(self.conventions, decimal=".") if column.plain else self.conventions
-        return converted(column.cell, column.held, type_, self._settings, conventions)
+        try:
+            return converted(column.cell, column.held, type_, self._settings, conventions)
+        except ForgeError as error:
+            raise ForgeError(f'Column "{column.name}": {error}', Place(self._label)) from None
 
     def refuses(self, column: Column, type_: str) -> str:
         return f"({self.present(column)} IS NOT NULL AND {self.value(column, type_)} IS NULL)"

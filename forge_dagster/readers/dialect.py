@@ -30,6 +30,8 @@ class _Record:
     line: int
     cells: list[str]
     after_gap: bool
+    #: Whether a space follows the delimiter, as a comma has in a sentence.
+    prose: bool
 
     @property
     def filled(self) -> int:
@@ -83,7 +85,7 @@ def _table(lines: Sequence[str], start: int, delimiter: str, declared: Collectio
         if blank := not "".join(cells).strip():
             gap = blank
         else:
-            records.append(_Record(line, cells, gap))
+            records.append(_Record(line, cells, gap, f"{delimiter} " in lines[line - 1]))
             gap = False
         line = start + reader.line_num
     if not records:
@@ -104,13 +106,19 @@ def _header_index(records: list[_Record], declared: Collection[str]) -> int:
     first = next(wide, 0)
     if first and top[first].has_values and not top[first].after_gap and len(top[first].cells) <= len(top[0].cells):
         return 0
-    sparse = len(top[first].cells) != width or top[first].filled < used - 1
     for index, record in enumerate(top[first + 1 :], first + 1):
         if len(record.cells) == width and record.filled >= used:
-            above_values = any(row.has_values for row in records[index + 1 : index + 3])
-            signs = sparse + record.after_gap + above_values
-            return index if not record.has_values and signs > 1 else first
+            return index if _is_title(top[first], record, records[index + 1 : index + 3], used) else first
     return first
+
+
+def _is_title(line: _Record, below: _Record, rows: list[_Record], used: int) -> bool:
+    """Whether a line of several cells is a title above the header `below`, and not itself the header."""
+    if below.has_values:
+        return False
+    if len(line.cells) != len(below.cells):
+        return below.after_gap or any(row.has_values for row in rows)
+    return below.after_gap and (line.filled < used - 1 or line.prose > below.prose)
 
 
 def _choose(tables: list[_Table], declared: Collection[str], label: str) -> _Table:
@@ -132,13 +140,11 @@ def _choose(tables: list[_Table], declared: Collection[str], label: str) -> _Tab
     if others and merit(others[0]) == merit(best):
         what = f'Both "{best.delimiter}" and "{others[0].delimiter}" split this file into columns.'
         raise ForgeError(what, place, f'Say which is meant, as in read: {{delimiter: "{best.delimiter}"}}.')
-    plain_title = best.titles and all(len(t.cells) == 1 and " " not in t.cells[0].strip() for t in best.titles)
+    plain_title = best.titles and all(t.filled == 1 and " " not in t.cells[0].strip() for t in best.titles)
     if plain_title and not (
         best.header.after_gap or best.header.named(declared) or any(r.has_values for r in best.body)
     ):
-        what = (
-            f'This line is either the header below a title, or a value of the one column "{best.titles[0].cells[0]}".'
-        )
+        what = f'This line is either the header below a title, or a row below the header "{best.titles[0].cells[0]}".'
         raise ForgeError(
             what, place, f"Say which with read: {{header_line: {best.header.line}}} or {{header_line: 1}}."
         )

@@ -1,7 +1,7 @@
 """Opens a data file of any format, and reads it under a declaration."""
 
 import shutil
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, TypeVar
@@ -27,6 +27,7 @@ class DataFile:
     """A file whose columns are known. It can be read until the engine's current scratch ends.
 
     `label` is the name under which the user knows it. `recorded` is the `reading` of an earlier time.
+    The names in `usual` help to find the header, as the declared ones do.
     """
 
     def __init__(
@@ -37,6 +38,7 @@ class DataFile:
         settings: ReadSettings,
         declared: Mapping[str, str],
         recorded: Mapping[str, Any] | None = None,
+        usual: Sequence[str] = (),
         header_only: bool = False,
     ) -> None:
         recorded = recorded or {}
@@ -44,7 +46,7 @@ class DataFile:
         # A layout that was worked out under another setting need not fit the new one.
         agrees = all(getattr(settings, name) in (None, recorded.get(name)) for name in _LAYOUT)
         layout = {name: recorded[name] for name in _LAYOUT if name in recorded and agrees}
-        cells = _open(engine, path, label, settings.model_copy(update=layout), declared, header_only)
+        cells = _open(engine, path, label, settings.model_copy(update=layout), [*declared, *usual], header_only)
         self.cells = replace(
             cells, columns=[replace(c, name=find_name(c.name, declared) or c.name) for c in cells.columns]
         )
@@ -79,7 +81,7 @@ def _stored(column: str, natural: str | None, label: str) -> str | None:
 
 
 def _open(
-    engine: Engine, path: Path, label: str, settings: ReadSettings, declared: Mapping[str, str], header_only: bool
+    engine: Engine, path: Path, label: str, settings: ReadSettings, known: Sequence[str], header_only: bool
 ) -> Cells:
     folder = engine.temporary_folder()
     path = unpacked(path, label, folder)
@@ -94,7 +96,7 @@ def _open(
         cells = read_json(engine, path, label, header_only)
     else:
         path = _in_reach(engine, path, folder)
-        cells = read_delimited(engine, path, label, settings, [name.lower() for name in declared], header_only)
+        cells = read_delimited(engine, path, label, settings, [name.lower() for name in known], header_only)
     return replace(cells, reading={"encoding": encoding, **cells.reading})
 
 

@@ -57,9 +57,13 @@ def read_json(engine: Engine, path: Path, label: str, header_only: bool) -> Cell
 
 
 def _kinds(values: Sequence[Any]) -> set[type]:
-    """The values' types. An integer too long for BIGINT stays text, which keeps its digits."""
+    """The values' types. A number too long for BIGINT or DOUBLE stays text, which keeps its digits."""
     kinds = set(map(type, values)) - {type(None)}
     if int in kinds and any(type(value) is int and abs(value) >= 2**63 for value in values):
+        kinds.add(str)
+    if Decimal in kinds and any(
+        type(v) is Decimal and len(bytes(v.as_tuple().digits).rstrip(b"\0")) > 17 for v in values
+    ):
         kinds.add(str)
     return kinds
 

@@ -13,10 +13,14 @@ def read_parquet(engine: Engine, path: Path, label: str) -> Cells:
     source = f"read_parquet({path_list([path])}, hive_partitioning = false)"
     try:
         described = engine.describe(f"FROM {source}")
-        leaves = engine.rows(f"SELECT name, num_children FROM parquet_schema({path_list([path])}) OFFSET 1")
+        leaves = engine.rows(f"SELECT name, num_children, precision FROM parquet_schema({path_list([path])}) OFFSET 1")
     except SqlError as error:
         what = f"This is not a whole Parquet file: {str(error).replace(str(path), label)}"
         raise ForgeError(what, Place(label), "Deliver it again.") from None
+    for name, _, precision in leaves:
+        if (precision or 0) > 38:
+            what = f'Column "{name}" is a decimal of {precision} digits, and DuckDB reads at most 38 exactly.'
+            raise ForgeError(what, Place(label), "Export it as a narrower decimal, or as text.")
     names = column_names(_top_level(leaves), Place(label))
     columns = [
         Column(name, f"c{index}", type_, None if type_ == datatypes.UNTYPED else type_)
@@ -30,10 +34,10 @@ def read_parquet(engine: Engine, path: Path, label: str) -> Cells:
     )
 
 
-def _top_level(elements: list[tuple[str, int | None]]) -> list[str]:
+def _top_level(elements: list[tuple[str, int | None, int | None]]) -> list[str]:
     """The columns' names as written. DuckDB's own would hide a duplicate."""
     names, nested = [], 0
-    for name, children in elements:
+    for name, children, _ in elements:
         if nested:
             nested -= 1
         else:

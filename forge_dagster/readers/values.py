@@ -1,5 +1,6 @@
 """SQL that converts one value exactly, and gives NULL where it cannot."""
 
+import re
 from dataclasses import dataclass
 
 from forge_dagster import datatypes
@@ -32,7 +33,7 @@ def present(cell: str, held: str, settings: ReadSettings) -> str:
 
 def converted(cell: str, held: str, type_: str, settings: ReadSettings, conventions: Conventions) -> str:
     if held != TEXT:
-        if type_ == INSTANT != held and held.startswith(("TIMESTAMP", "DATE")):
+        if type_ == INSTANT and re.fullmatch("DATE|TIMESTAMP(_.?S)?", held):
             return dates.in_zone(exact_cast(cell, held, "TIMESTAMP"), settings.timezone)
         return exact_cast(cell, held, type_)
     text = present(cell, held, settings)

@@ -114,7 +114,7 @@ class Build:
     def _advance(self, node: Node) -> Entry:
         head, pending = self.head, self._pending.get(node.name, [])
         if refusal := staleness.refusal(node, head):
-            return self._stop(node, pending, "failed", "a file was refused", refusal)
+            return self._stop(node, pending, "failed", "its files could not be taken in", refusal)
         reasons = staleness.reasons_to_build(node, head, pending)
         full = self._request.full and node.kind != "raw"
         if reasons or full:

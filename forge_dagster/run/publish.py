@@ -11,8 +11,9 @@ from forge_dagster.expectations.evaluate import evaluate
 from forge_dagster.plan import staleness
 from forge_dagster.plan.landing import LandingFile
 from forge_dagster.plan.outline import Node
+from forge_dagster.run.reports import in_full
 from forge_dagster.run.workspace import Workspace
-from forge_dagster.steps.base import Staged, Work
+from forge_dagster.steps.work import Staged, Work
 from forge_dagster.store.ledger import Head
 from forge_dagster.store.records import CheckResult, Entry, Pin, Run, now
 from forge_dagster.tables import TableState
@@ -92,9 +93,7 @@ class Publisher:
             return entry
         checks = self._checks(node, {**self.head.states, **staged.tables}, previous)
         unchanged = "the result is unchanged" if previous and previous.version == state.version else ""
-        reason = "; ".join(
-            filter(None, [entry.reason, staged.cause and f"in full because of {staged.cause}", unchanged])
-        )
+        reason = "; ".join(filter(None, [entry.reason, staged.cause and in_full(staged.cause), unchanged]))
         entry = replace(entry, reason=reason, mode="incremental" if staged.incremental else "full", checks=checks)
         if broken := [check.name for check in checks if check.aborts]:
             outcome = "The previous version stays." if previous else "Nothing is published."

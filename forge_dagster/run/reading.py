@@ -73,6 +73,9 @@ def reading(workspace: Workspace, sql: str, known_at: Moment | None) -> Iterator
             if (name := find_name(written, tables)) is None:
                 raise _unknown(workspace, written, place, list(tables), known_at)
             engine.bind(name, tables[name]())
+        if statement.tree.get("from_table", {}).get("type") == "SHOW_REF" and not statement.tables:
+            yield engine, f"SELECT unnest({literal(sorted(tables))}) AS name"
+            return
         query = statement.text
         try:
             result = engine.table(query) if statement.pivots else engine.view(query)
@@ -116,7 +119,11 @@ class _Tables:
         tables = {
             name: partial(self._engine.scan, state) for name, state in states.items() if not name.startswith(REJECTS)
         }
-        keyed = [name for name, state in states.items() if "key" in state.notes.get("source", ())]
+        keyed = [
+            name
+            for name, state in states.items()
+            if "key" in state.notes.get("source", ()) and f"raw.{name}" in self._head.in_force[name].inputs
+        ]
         histories = {f"history.{name}": partial(self._history, name) for name in keyed}
         return {
             **histories,

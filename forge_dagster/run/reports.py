@@ -61,6 +61,10 @@ class DatasetStatus:
     rows: int | None
 
 
+def in_full(cause: str) -> str:
+    return f"in full because of {cause}"
+
+
 def dataset_reports(entries: Iterable[Entry], rows: Mapping[str, int]) -> tuple[DatasetReport, ...]:
     reports: dict[str, DatasetReport] = {}
     for entry in entries:
@@ -82,7 +86,8 @@ def dataset_reports(entries: Iterable[Entry], rows: Mapping[str, int]) -> tuple[
         if first := reports.get(entry.dataset):
             report = replace(first, checks=checks, error=entry.error, status="failed" if entry.error else first.status)
         elif raw := reports.pop(f"raw.{entry.dataset}", None):
-            reason = report.reason.replace(f"{raw.name} changed", raw.reason)
+            parts = report.reason.replace(f"{raw.name} changed", raw.reason).split("; ")
+            reason = "; ".join(part for part in dict.fromkeys(parts) if part != "up to date" or parts == [part])
             report = replace(
                 report, reason=reason, seconds=round(raw.seconds + seconds, 3), warnings=raw.warnings + report.warnings
             )
@@ -90,13 +95,18 @@ def dataset_reports(entries: Iterable[Entry], rows: Mapping[str, int]) -> tuple[
     return tuple(reports.values())
 
 
-def dataset_statuses(standings: Mapping[str, Standing], rows: Mapping[str, int]) -> tuple[DatasetStatus, ...]:
+def dataset_statuses(
+    standings: Mapping[str, Standing], rows: Mapping[str, int], causes: Mapping[str, str]
+) -> tuple[DatasetStatus, ...]:
+    """`causes` says why datasets will be built in full."""
     statuses = []
     for name, standing in standings.items():
         status, reason = standing.status, standing.reason
         if standing.node.kind == "source" and (raw := standings[f"raw.{name}"]).status != "current":
             own = [] if raw.status != "stale" or reason.startswith(raw.node.name) else [reason]
             status, reason = raw.status, "; ".join(dict.fromkeys([*own, *raw.reason.split("; ")]))
+        if name in causes:
+            reason += f"; {in_full(causes[name])}"
         if standing.node.kind != "raw":
             statuses.append(DatasetStatus(name, status, reason, rows.get(name)))
     return tuple(statuses)

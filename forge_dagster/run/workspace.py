@@ -38,10 +38,7 @@ class Workspace:
         return Landing(self.root, self.store.cache / "landing.json")
 
     def pending(self, outline: Outline) -> dict[str, list[LandingFile]]:
-        """The new landing files of each raw node."""
-        landing, deliveries = self.landing(), self.store.ledger.deliveries
-        raw = (node for node in outline.nodes.values() if node.landing)
-        return {node.name: landing.pending(node.landing or "", deliveries(node.dataset)) for node in raw}
+        return self.landing().pending_for(outline, self.store.ledger.deliveries)
 
     def standings(self, outline: Outline, head: Head) -> dict[str, Standing]:
         return survey(outline, head, self.pending(outline))

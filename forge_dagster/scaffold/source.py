@@ -49,13 +49,14 @@ def add_source(root: Path, name: str, pattern: str) -> NewSource:
     if not source.files:
         raise InvalidError(f"No file matches {pattern} in {root}.", hint="Put the pattern in quotes, and check it.")
     found: dict[str, tuple[str, str | None]] = {}
+    marks: dict[str, str] = {}
     with Engine(root / ".forge", reach=[Path(root.anchor)]) as engine:
         for label in source.files:
             with engine.scratch():
                 file = DataFile(engine, root / label, label, _SETTINGS, {})
                 for column in file.cells.columns:
                     spelling, before = found.get(column.name.lower(), (column.name, None))
-                    type_ = _inferred(engine, file, column, label, source.doubts)
+                    type_ = _inferred(engine, file, column, label, source.doubts, marks)
                     merged = datatypes.common_type(before, type_) or TEXT if before and type_ else before or type_
                     found[spelling.lower()] = spelling, merged
     source.columns = {spelling: _written(type_ or TEXT) for spelling, type_ in found.values()}
@@ -63,7 +64,9 @@ def add_source(root: Path, name: str, pattern: str) -> NewSource:
     return source
 
 
-def _inferred(engine: Engine, file: DataFile, column: Column, label: str, doubts: list[str]) -> str | None:
+def _inferred(
+    engine: Engine, file: DataFile, column: Column, label: str, doubts: list[str], file_marks: dict[str, str]
+) -> str | None:
     """The narrowest type that takes every value exactly. Leading zeros make a code, which is text."""
     if column.held != TEXT or column.natural not in (TEXT, "DOUBLE"):
         return file.columns[column.name]
@@ -87,9 +90,17 @@ def _inferred(engine: Engine, file: DataFile, column: Column, label: str, doubts
         return "BIGINT" if fits("BIGINT", Conventions()) else TEXT
     marks = [mark for mark in numbers.MARKS if always(numbers.is_number("v", mark))]
     if len(marks) == 1 or (marks and column.plain):
-        scale = engine.value(f"SELECT max(length(regexp_extract(v, '[{marks[0]}](\\d*)', 1))) FROM {values}")
-        exact = f"DECIMAL(18,{scale})"
-        return exact if scale <= 6 and fits(exact, Conventions(marks[0])) else "DOUBLE"
+        mark = marks[0]
+        if not engine.exists(f"FROM {values} WHERE contains(v, '{mark}')") and not always("length(v) < 8"):
+            return TEXT  # Groups of three alone are as likely an address or a code.
+        if not column.plain and mark != file_marks.setdefault(label, mark):
+            doubts.append(f'{label}: "{column.name}" stays text, as its decimal mark is not that of the other columns.')
+            return TEXT
+        scale = engine.value(f"SELECT max(length(regexp_extract(v, '[{mark}](\\d*)', 1))) FROM {values}")
+        measured = scale > 6 and always("length(regexp_replace(v, '[eE].*|\\D', '', 'g').trim('0')) <= 17")
+        exact = [] if measured else [f"DECIMAL({digits},{scale})" for digits in (18, 38) if scale <= digits]
+        fitting = (type_ for type_ in exact if fits(type_, Conventions(mark)))
+        return next(fitting, "DOUBLE" if measured or not always("v NOT ILIKE '%e%'") else TEXT)
     if marks and engine.exists(f"FROM {values} WHERE regexp_matches(v, '[.,]')"):
         doubts.append(
             f'{label}: "{column.name}" stays text, as its decimal mark is unclear. Declare it with read.decimal.'

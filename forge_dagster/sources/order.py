@@ -5,10 +5,12 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import PurePosixPath
 
-from forge_dagster.errors import ForgeError, Place
 from forge_dagster.plan.landing import natural
 from forge_dagster.specs.config import Source
 from forge_dagster.store.records import Delivery
+
+#: Files that were accepted before `dated_by` was set, and do not fit it, come first.
+_UNDATED = datetime.min.replace(tzinfo=UTC)
 
 
 @dataclass(frozen=True)
@@ -22,22 +24,23 @@ class Span:
 
 
 def date_in_name(source: Source, path: str) -> datetime | None:
-    """`dated_by` describes the file's name, and as many folders above it as it has slashes."""
+    """`dated_by` describes the file's name, and as many folders above it as it has slashes. None if it does not fit."""
     if source.dated_by is None:
         return None
     name = "/".join(PurePosixPath(path).parts[-1 - source.dated_by.count("/") :])
     try:
         found = datetime.strptime(name, source.dated_by)  # noqa: DTZ007
     except ValueError:
-        what = f'The name does not fit dated_by: "{source.dated_by}".'
-        raise ForgeError(what, Place(path), "Rename the file, or change dated_by or path in forge.yaml.") from None
+        return None
     return found if found.tzinfo else found.replace(tzinfo=UTC)
 
 
 def ranked(source: Source, deliveries: Sequence[Delivery]) -> list[Delivery]:
     """Accepted deliveries, given in the order of arrival, from the earliest in the source's order to the latest."""
     if source.order == "path":
-        return sorted(deliveries, key=lambda delivery: (date_in_name(source, delivery.path), natural(delivery.path)))
+        return sorted(
+            deliveries, key=lambda delivery: (date_in_name(source, delivery.path) or _UNDATED, natural(delivery.path))
+        )
     if source.on_rewrite == "append":
         return list(deliveries)
     places = {path: place for place, path in enumerate(dict.fromkeys(delivery.path for delivery in deliveries))}

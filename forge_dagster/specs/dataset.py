@@ -1,5 +1,6 @@
 """NAME.yaml: a dataset's description, expectations and unit tests."""
 
+from datetime import date
 from typing import Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
@@ -93,6 +94,14 @@ class UnitTest(Spec):
     """The expected rows, in any order. Only the columns that they name are compared."""
 
 
+class Partitioning(Spec):
+    """Time partitions for Dagster to show and to backfill. Periods are in UTC, and a week starts on Monday."""
+
+    column: str
+    every: Literal["hour", "day", "week", "month", "year"]
+    start: date
+
+
 class DatasetSpec(Spec):
     description: str = ""
     key: Names = ()
@@ -101,6 +110,7 @@ class DatasetSpec(Spec):
     """The types of a lookup table, or a contract for a transform."""
     read: ReadSettings | None = None
     """How to read a lookup table."""
+    partition_by: Partitioning | None = None
     expect: tuple[Expect, ...] = ()
     tests: tuple[UnitTest, ...] = ()
 

@@ -1,7 +1,7 @@
 """One SELECT as the user wrote it. DuckDB binds this very text, with only its parameters filled in."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -28,21 +28,22 @@ class Statement:
 
     @classmethod
     def parse(cls, engine: Engine, text: str, place: Place) -> Self:
-        if "{{" in text and re.search(r"\{\{\s*(ref|source|config|var)\s*\(", text):
-            raise InvalidError("FORGE has no templating.", place, "Name inputs as tables, and parameters as $name.")
+        probe = _probe(text)
         try:
-            with engine.guarded(text):
-                kinds = [statement.type.name for statement in engine.connection.extract_statements(text)]
+            with engine.guarded(probe):
+                kinds = [statement.type.name for statement in engine.connection.extract_statements(probe)]
         except SqlError as error:
-            line = error.line or text.rstrip().count("\n") + 1
-            raise InvalidError(
-                f"This is not valid SQL: {error}", _below(place, line), "Check the syntax here."
-            ) from None
+            at = _below(place, error.line or text.rstrip().count("\n") + 1)
+            if re.search(r"\{\{\s*(ref|source|config|var)\s*\(", text):
+                raise InvalidError(
+                    "FORGE has no templating.", at, "Name inputs as tables, and parameters as $name."
+                ) from None
+            raise InvalidError(f"This is not valid SQL: {error}", at, "Check the syntax here.") from None
         if len(kinds) != 1:
             raise InvalidError(f"This holds {len(kinds) or 'no'} statements.", place, _ONE_SELECT)
         text = _spliced(text, {start: (1, " ") for start, token in _tokens(text) if token.startswith(";")})
         pivots = kinds == ["MULTI"]
-        tree = parse(engine, _with_fixed_pivots(text) if pivots else text)
+        tree = parse(engine, _with_fixed_pivots(probe) if pivots else probe)
         if tree is None:
             raise InvalidError("This is not a SELECT.", place, _ONE_SELECT)
         return cls(text, place, tree, pivots)
@@ -53,9 +54,10 @@ class Statement:
             return digest([token for _, token in _tokens(self.text)])
         tree = without_places(self.tree)
         for node in walk(tree):
-            if node.get("class") in ("FUNCTION", "WINDOW", "TYPE"):
+            if node.get("class") in ("FUNCTION", "WINDOW", "TYPE") or node.get("type") == "BASE_TABLE":
                 node["qualified_name"] = [part.lower() for part in node["qualified_name"]["path"]]
-                node.pop("type_name", None)
+                for spelling in ("type_name", "table_name", "schema_name"):
+                    node.pop(spelling, None)
         return digest(tree)
 
     @property
@@ -67,7 +69,7 @@ class Statement:
 
     @property
     def parameters(self) -> dict[str, Place]:
-        return {name: self._place_at(start) for start, name in self._placeholders()}
+        return {name: _place_at(self.place, self.text, start) for start, name in _placeholders(self.text)}
 
     def judge(self, parameters: Mapping[str, Any], findings: Findings) -> None:
         for node, what, hint in rules.refusals(self.tree):
@@ -81,8 +83,7 @@ class Statement:
 
     def render(self, parameters: Mapping[str, Any]) -> str:
         """The text to run. Every line stays the line that it was."""
-        edits = {start: (1 + len(name.encode()), literal(parameters[name])) for start, name in self._placeholders()}
-        return _spliced(self.text, edits)
+        return _filled(self.text, lambda name: literal(parameters[name]))
 
     def explain(self, error: SqlError, statement: str, inputs: Mapping[str, Mapping[str, str]]) -> Problem:
         """DuckDB's complaint about `statement`, which holds the text from its first line, in the user's terms."""
@@ -100,24 +101,36 @@ class Statement:
         rest = [line.strip() for line in error.message.strip().splitlines()[1:2] if not line.startswith("\t")]
         return Problem(error.problems[0].what, place, error.problems[0].hint or "".join(rest))
 
-    def _placeholders(self) -> Iterator[tuple[int, str]]:
-        content = self.text.encode()
-        for start, token in _tokens(self.text):
-            if token.startswith("$") and (name := re.match(r"\$(\w+)(?![\w$])", content[start:].decode())):
-                yield start, name[1]
-
-    def _place_at(self, offset: int) -> Place:
-        return _below(self.place, self.text.encode()[:offset].count(b"\n") + 1)
-
     def _place_of(self, node: Tree) -> Place:
+        probe = _probe(self.text)
         offsets = (item.get("query_location", -1) for item in walk(node))
-        known = (offset for offset in offsets if 0 <= offset <= len(self.text.encode()))
-        return self.place if self.pivots else self._place_at(next(known, 0))
+        known = (offset for offset in offsets if 0 <= offset <= len(probe.encode()))
+        return self.place if self.pivots else _place_at(self.place, probe, next(known, 0))
 
 
 def missing_column(error: SqlError) -> str | None:
     found = re.search(r'(?:Referenced column|column named|^Column) "?([^"]+?)(?:"| not found)', error.message)
     return found[1] if found and re.search("not found|does not (have|exist)", error.message) else None
+
+
+def _placeholders(text: str) -> Iterator[tuple[int, str]]:
+    content = text.encode()
+    for start, token in _tokens(text) if "$" in text else ():
+        if token.startswith("$") and (name := re.match(r"\$(\w+)(?![\w$])", content[start:].decode())):
+            yield start, name[1]
+
+
+def _filled(text: str, value: Callable[[str], str]) -> str:
+    return _spliced(text, {start: (1 + len(name.encode()), value(name)) for start, name in _placeholders(text)})
+
+
+def _probe(text: str) -> str:
+    """The text to parse. Literals may stand in more places than DuckDB's own parameters."""
+    return _filled(text, lambda name: f"('${name}')")
+
+
+def _place_at(start: Place, text: str, offset: int) -> Place:
+    return _below(start, text.encode()[:offset].count(b"\n") + 1)
 
 
 def _below(start: Place, line: int) -> Place:

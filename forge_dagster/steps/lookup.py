@@ -10,7 +10,8 @@ from forge_dagster.errors import ForgeError, suggest
 from forge_dagster.quoting import idents
 from forge_dagster.readers.file import DataFile
 from forge_dagster.specs.config import ReadSettings
-from forge_dagster.steps.base import Look, Staged, Step, Work
+from forge_dagster.steps.base import Look, Step
+from forge_dagster.steps.work import Staged, Work
 from forge_dagster.tables import Shape
 
 

@@ -1,7 +1,7 @@
 """An object type with its mapping."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from forge_dagster.digest import digest
 from forge_dagster.engine.session import Engine, SqlError
@@ -10,8 +10,9 @@ from forge_dagster.ontology.objects import REJECT_COLUMNS, REJECTS, ObjectQuerie
 from forge_dagster.quoting import ident
 from forge_dagster.specs.ontology import ObjectMapping, ObjectType
 from forge_dagster.sql.expression import Expression
-from forge_dagster.steps.base import Look, Staged, Step, Work
+from forge_dagster.steps.base import Look, Step
 from forge_dagster.steps.query import derive
+from forge_dagster.steps.work import Staged, Work
 from forge_dagster.tables import Shape
 
 
@@ -83,7 +84,7 @@ class ObjectStep(Step):
                 dict(zip(sql, zip(sql.values(), types, strict=False), strict=False)),
             )
             objects = derive(work, self.name, queries.objects, self.inputs)
-            rejects = derive(replace(work), self.tables[1], queries.rejects, self.inputs)
+            rejects = derive(work, self.tables[1], queries.rejects, self.inputs)
         except SqlError as error:
             raise error.at(self.mapping.at()) from None
         return Staged({**objects.tables, **rejects.tables}, objects.incremental, objects.cause)

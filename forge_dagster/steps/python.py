@@ -10,17 +10,20 @@ from functools import cache, cached_property
 from typing import Any
 
 from forge_dagster import datatypes
-from forge_dagster.engine.session import Engine
+from forge_dagster.engine import changes
+from forge_dagster.engine.session import Engine, empty
 from forge_dagster.engine.writer import Writer, stored_columns
 from forge_dagster.errors import ForgeError, suggest
+from forge_dagster.incremental.relation import Keys, NotIncrementalError
 from forge_dagster.loader.python import PythonTransform
-from forge_dagster.quoting import ident
+from forge_dagster.quoting import ident, idents
 from forge_dagster.readers.values import strict_cast
-from forge_dagster.steps.base import Look, Staged, Transform, Work
+from forge_dagster.steps.base import Look, Transform
 from forge_dagster.steps.frames import CHOICES, Frame, as_arrow, as_frame, wanted_frame
-from forge_dagster.tables import Shape, find_name
+from forge_dagster.steps.work import Staged, Work
+from forge_dagster.tables import WEIGHT, Shape, TableState, find_name
 
-PARAMETERS = "parameters"
+PARAMETERS, PREVIOUS, CHANGE = "parameters", "previous", "_change"
 
 
 def argument_name(table: str) -> str:
@@ -55,6 +58,14 @@ class PythonStep(Transform):
     def arguments(self) -> dict[str, tuple[str, Frame]]:
         """The table and the type of each argument that is an input. Raises unless they match `reads`."""
         tables = {argument_name(table): table for table in self.inputs}
+        if self.source.declaration.stateful:
+            if PREVIOUS not in self._signature:
+                raise ForgeError(
+                    f"{self.name} is stateful, but has no argument for its last result.",
+                    self.place,
+                    f'Add "{PREVIOUS}".',
+                )
+            tables[PREVIOUS] = self.name
         found = {}
         for name, argument in self._signature.items():
             if name.lower() in tables:
@@ -78,26 +89,104 @@ class PythonStep(Transform):
                     what = f'The lineage names "{origin}", which is not a column of an input.'
                     raise ForgeError(what, self.place, "Write it as dataset.column, of a dataset in reads.")
                 look.shapes[known].require(column, known, self.place)
+        per = self.source.declaration.per
+        for column in per if isinstance(per, tuple) else ():
+            look.shapes[self.inputs[0]].require(column, self.inputs[0], self.place)
         if not look.same_code:
             return {self.name: Shape(self.spec.columns, complete=False)}
-        # What a function returned once is what it returns, unless its inputs have gained columns since.
-        states = look.head.states
-        alike = all(table in states and states[table].has_columns(look.shapes[table].columns) for table in self.inputs)
-        return {self.name: Shape(states[self.name].columns, complete=alike)}
+        # New rows may bring new columns, so the published ones are only certain while the dataset is current.
+        return {self.name: Shape(look.head.states[self.name].columns, complete=look.current)}
+
+    def foresee(self, work: Work) -> None:
+        declaration = self.source.declaration
+        if not declaration.stateful and not declaration.per:
+            raise NotIncrementalError("a Python function without per or stateful")
+        for table in filter(work.has_moved, self.inputs if declaration.per else ()):
+            if table not in self._split(work):
+                raise NotIncrementalError(f"a change in {table}, which the function reads whole")
 
     def stage(self, work: Work) -> Staged:
-        result = self.call(work, {table: work.rows(table) for table in self.inputs})
-        return Staged({self.name: Writer(work.engine, self.name).rewrite(result, work.states.get(self.name))})
+        writer, previous = Writer(work.engine, self.name), work.states.get(self.name)
+        stateful = self.source.declaration.stateful
+
+        def update(previous: TableState) -> TableState:
+            self.foresee(work)
+            return self._carried_on(work, writer, previous) if stateful else self._patched(work, writer, previous)
+
+        def rebuild() -> TableState:
+            rows = {
+                t: f"SELECT *, 1 AS {CHANGE} FROM ({work.rows(t)})" if stateful else work.rows(t) for t in self.inputs
+            }
+            return writer.rewrite(self.call(work, rows), previous)
+
+        return work.update_or_rebuild(self.name, self.inputs, update, rebuild)
+
+    def _split(self, work: Work) -> list[str]:
+        """The inputs that the function may receive in part: the first, or each that has the columns of a group."""
+        per = self.source.declaration.per
+        if not isinstance(per, tuple):
+            return list(self.inputs[:1])
+        return [table for table in self.inputs if all(find_name(column, work.states[table].columns) for column in per)]
+
+    def _patched(self, work: Work, writer: Writer, previous: TableState) -> TableState:
+        """The result for the changed rows or groups as they were goes, and that for them as they are comes."""
+        engine, per, split = work.engine, self.source.declaration.per, self._split(work)
+        work.require_small_changes(split)
+        if isinstance(per, tuple):
+            keys = Keys.of(
+                engine, per, [f"SELECT {idents(per)} FROM ({work.change(t)})" for t in split if work.has_moved(t)]
+            )
+            sides = [
+                {table: f"FROM {engine.table(keys.select(rows(table)))}" for table in split}
+                for rows in (work.old_rows, work.rows)
+            ]
+        else:
+            sides = [{split[0]: part(work.change(split[0]))} for part in (changes.removed, changes.added)]
+        whole = {table: work.rows(table) for table in self.inputs}
+        old, new = (
+            self._like(work, previous, self.call(work, whole | side))
+            if any(map(engine.exists, side.values()))
+            else empty(previous.columns)
+            for side in sides
+        )
+        return writer.patch(previous, changes.difference(old, new))
+
+    def _carried_on(self, work: Work, writer: Writer, previous: TableState) -> TableState:
+        rows = {self.name: work.rows(self.name)}
+        for table in self.inputs:
+            change = (
+                work.change(table) if work.has_moved(table) else empty({**work.states[table].columns, WEIGHT: "BIGINT"})
+            )
+            parts = (
+                f"SELECT *, {sign} AS {CHANGE} FROM ({part(change)})"
+                for sign, part in ((-1, changes.removed), (1, changes.added))
+            )
+            rows[table] = " UNION ALL ".join(parts)
+        result = self._like(work, previous, self.call(work, rows))
+        return writer.patch(previous, changes.difference(work.rows(self.name), result))
+
+    @staticmethod
+    def _like(work: Work, previous: TableState, result: str) -> str:
+        """A few rows may have narrower types than all. A value that does not fit the stored type is an error."""
+        held = work.engine.columns(result)
+        kinds = [(type_ == datatypes.TEXT, name) for name, type_ in stored_columns(list(held.items())).items()]
+        if kinds != [(type_ == datatypes.TEXT, name) for name, type_ in previous.columns.items()]:
+            raise NotIncrementalError("a change of its columns")
+        picks = (
+            f"{strict_cast(ident(name), held[name], type_, name)} AS {ident(name)}"
+            for name, type_ in previous.columns.items()
+        )
+        return f"SELECT {', '.join(picks)} FROM ({result})"
 
     def call(self, work: Work, rows: Mapping[str, str]) -> str:
-        """Run the function on these queries' rows, and return the query for its result."""
+        """Run the function on these queries' rows, by table, and return the query for its result."""
         engine = work.engine
         with ExitStack() as stack:
             confined = cache(
                 lambda: stack.enter_context(Engine(engine.warehouse, engine.options, spill=engine.folder, reach=()))
             )
             given: dict[str, Any] = {
-                name: as_frame(engine.arrow(rows[table]), frame, confined)
+                name: as_frame(engine.arrow(rows[table]), frame, confined) if table in rows else None
                 for name, (table, frame) in self.arguments().items()
             }
             if PARAMETERS in self._signature:
@@ -108,6 +197,10 @@ class PythonStep(Transform):
             stored_columns([(name, datatypes.TEXT) for name in table.column_names])
             if not table.column_names:
                 raise ForgeError("The function returned no columns.", hint="Return the columns even without rows.")
+            for column in table.schema:
+                if getattr(column.type, "extension_name", "").startswith("pandas."):
+                    what = f'Column "{column.name}" is a {column.type.extension_name}, which Iceberg cannot store.'
+                    raise ForgeError(what, hint="Convert it to a date, a number or text.")
             untyped = [name for name in table.column_names if table[name].null_count == len(table)]
             query = self._conformed(work, engine.load(table), untyped)
             columns = stored_columns(engine.describe(query))

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from functools import partial
 
-from forge_dagster.engine.session import SqlError
-from forge_dagster.engine.writer import DriftError, Writer, stored_columns
+from forge_dagster.engine.writer import Writer, stored_columns
 from forge_dagster.incremental.relation import NotIncrementalError
 from forge_dagster.incremental.update import Moved, Update
-from forge_dagster.steps.base import Staged, Work
+from forge_dagster.steps.work import Staged, Work
+from forge_dagster.tables import TableState
 
 
 def plan_update(work: Work, query: str, inputs: Sequence[str]) -> Update:
@@ -20,26 +20,19 @@ def plan_update(work: Work, query: str, inputs: Sequence[str]) -> Update:
 
 def derive(work: Work, table: str, query: str, inputs: Sequence[str], pivots: bool = False) -> Staged:
     """`pivots` says that the query's columns come from the data, which DuckDB does not allow in a view."""
-    engine, writer, previous = work.engine, Writer(work.engine, table), work.states.get(table)
+    engine, writer = work.engine, Writer(work.engine, table)
     for name in inputs:
         engine.bind(name, work.rows(name))
-    cause = ""
-    if previous and work.since is not None:
-        try:
-            with engine.scratch():
-                work.require_same_columns(inputs)
-                update = plan_update(work, query, inputs)
-                work.require_small_changes(inputs)
-                columns = engine.describe(query)
-                if not previous.has_columns(stored_columns(columns)):
-                    raise NotIncrementalError("a change of its columns")
-                return Staged(
-                    {table: update.apply(writer, previous, [type_ for _, type_ in columns])}, incremental=True
-                )
-        except (NotIncrementalError, DriftError) as obstacle:
-            cause = str(obstacle)
-        except SqlError as error:
-            # Old and new inputs meet in the terms of a change, where they may fail though each state is sound.
-            cause = f"an error in its change ({error.problems[0].what.rstrip('.')})"
-    result = engine.table(query) if pivots else engine.view(query)
-    return Staged({table: writer.rewrite(f"FROM {result}", previous)}, cause=cause)
+
+    def update(previous: TableState) -> TableState:
+        planned = plan_update(work, query, inputs)
+        work.require_small_changes(inputs)
+        columns = engine.describe(query)
+        if not previous.has_columns(stored_columns(columns)):
+            raise NotIncrementalError("a change of its columns")
+        return planned.apply(writer, previous, [type_ for _, type_ in columns])
+
+    def rebuild() -> TableState:
+        return writer.rewrite(f"FROM {engine.table(query) if pivots else engine.view(query)}", work.states.get(table))
+
+    return work.update_or_rebuild(table, inputs, update, rebuild)

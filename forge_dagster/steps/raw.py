@@ -8,14 +8,15 @@ from pathlib import Path
 from forge_dagster.digest import digest
 from forge_dagster.engine.session import Engine, SqlError
 from forge_dagster.errors import ForgeError, Place, listed, suggest
-from forge_dagster.plan.landing import Landing, LandingFile, natural
+from forge_dagster.plan.landing import Landing, LandingFile, matching, natural
 from forge_dagster.readers.cells import LINE
 from forge_dagster.readers.file import DataFile
 from forge_dagster.sources.intake import Columns, Intake, typed, widened
-from forge_dagster.sources.order import date_in_name
+from forge_dagster.sources.order import counting, date_in_name, ranked
 from forge_dagster.sources.rows import RAW_COLUMNS
 from forge_dagster.specs.config import Source
-from forge_dagster.steps.base import Look, Staged, Step, Work
+from forge_dagster.steps.base import Look, Step
+from forge_dagster.steps.work import Staged, Work
 from forge_dagster.store.records import Delivery, now
 from forge_dagster.tables import Shape, find_name
 
@@ -44,17 +45,18 @@ class RawStep(Step):
         }
 
     def open(
-        self, engine: Engine, path: Path, label: str, earlier: Delivery | None = None, header_only: bool = False
+        self,
+        engine: Engine,
+        path: Path,
+        label: str,
+        earlier: Delivery | None = None,
+        *,
+        usual: Sequence[str] = (),
+        header_only: bool = False,
     ) -> DataFile:
-        return DataFile(
-            engine,
-            path,
-            label,
-            self.source.read,
-            self.source.columns,
-            earlier.reading if earlier else None,
-            header_only,
-        )
+        """`earlier` is the delivery that the file was accepted as, and `usual` the columns of the one before it."""
+        recorded = earlier.reading if earlier else None
+        return DataFile(engine, path, label, self.source.read, self.source.columns, recorded, usual, header_only)
 
     def shapes(self, look: Look) -> dict[str, Shape]:
         """From the declaration, the raw zone and the landing files. The build reports a file that cannot be read."""
@@ -73,6 +75,7 @@ class RawStep(Step):
                     doubtful |= earlier is None and bool(file.missing) and not file.cells.sparse
                 except (ForgeError, OSError):
                     doubtful = True
+        self._mind_strays(look, deliveries)
         complete = bool(columns) and not doubtful
         if not columns and not doubtful:
             look.findings.warn(
@@ -80,6 +83,16 @@ class RawStep(Step):
             )
         own = typed(widened(columns, self.source.columns, ""))
         return {self.name: Shape({**own, **RAW_COLUMNS}, complete)}
+
+    def _mind_strays(self, look: Look, deliveries: Sequence[Delivery]) -> None:
+        if (known := find_name(self.name, look.head.states)) not in (None, self.name):
+            what = f'The raw zone holds this source as "{str(known).removeprefix("raw.")}".'
+            raise ForgeError(what, self.place, "Keep that spelling, or its deliveries would be left behind.")
+        present = set(matching(look.landing.root, self.source.path))
+        paths = (delivery.path for delivery in counting(self.source, [d for d in deliveries if d.number]))
+        if strays := [path for path in paths if path not in present and (look.landing.root / path).exists()]:
+            what = f"The rows of {listed(strays)} still count, although the path no longer matches."
+            look.findings.warn(what, self.source.at("path"), "To leave them behind, give the source a new name.")
 
     def stage(self, work: Work) -> Staged:
         assert work.landing is not None
@@ -117,7 +130,8 @@ class _Arrival:
         newest = {delivery.path: delivery.number for delivery in self._accepted}
         for number, (delivery, problem) in unreadable.items():
             if newest[delivery.path] == number or self._step.source.on_rewrite == "append":
-                hint = "This is the raw zone's copy. Change the declaration, or deliver a mended file under that path."
+                mend = "" if self._step.source.on_rewrite == "append" else ", or deliver a mended file under that path"
+                hint = f"This is the raw zone's copy. Change the declaration{mend}."
                 raise ForgeError("\n".join([f"{problem} {hint}", *errors]))
             self._warnings.append(f"A replaced version of {delivery.path} no longer fits, and is left out: {problem}")
         state = self._intake.finish(len(self._accepted))
@@ -141,17 +155,26 @@ class _Arrival:
         return sorted(files, key=lambda file: (file.modified, natural(file.path)))
 
     def _reread(self) -> dict[int | None, tuple[Delivery, ForgeError]]:
-        unreadable = {}
+        unreadable, never = {}, list(self._step.source.columns)
         for delivery in self._accepted:
             self._work.progress(f"rereading {delivery.path}")
             try:
                 with self._work.engine.scratch():
                     kept = self._work.store.kept(delivery.sha256)
-                    self._intake.take(self._step.open(self._work.engine, kept, delivery.path, delivery), delivery)
+                    file = self._step.open(self._work.engine, kept, delivery.path, delivery)
+                    self._require(
+                        file, delivery.path, [name for name in file.missing if find_name(name, delivery.columns)]
+                    )
+                    self._intake.take(file, delivery)
+                    never = [name for name in never if name in file.missing]
             except ForgeError as error:
                 if isinstance(error, SqlError) and error.systemic:
                     raise
                 unreadable[delivery.number] = delivery, error
+        if never and self._accepted and not unreadable:
+            self._warnings.append(
+                f"No earlier delivery has the declared column {listed(never)}, so it is NULL in their rows."
+            )
         return unreadable
 
     def _receive(self, file: LandingFile) -> None:
@@ -178,40 +201,55 @@ class _Arrival:
             raise
 
     def _accept(self, delivery: Delivery) -> None:
-        date_in_name(self._step.source, delivery.path)
-        file = self._step.open(self._work.engine, self._work.store.kept(delivery.sha256), delivery.path)
+        if self._step.source.dated_by and not date_in_name(self._step.source, delivery.path):
+            what = f'The name does not fit dated_by: "{self._step.source.dated_by}".'
+            raise ForgeError(what, Place(delivery.path), "Rename the file, or change dated_by or path in forge.yaml.")
+        kept, usual = self._work.store.kept(delivery.sha256), self._accepted[-1].columns if self._accepted else []
+        file = self._step.open(self._work.engine, kept, delivery.path, usual=usual)
         if not file.columns and self._step.source.mode == "snapshot" and file.cells.notes:
             raise ForgeError(
                 "The file is empty, and would delete every row.", Place(delivery.path), "Deliver it again."
             )
-        warnings = [*file.cells.notes, *self._absent(file, delivery.path)]
+        warnings = [*file.cells.notes, *self._absent(file, delivery), *self._repeats(delivery)]
         rows = self._intake.take(file, delivery)
         self._accepted.append(replace(delivery, rows=rows, columns=list(file.columns), reading=file.reading))
         self._arrived.append(self._accepted[-1])
         self._warnings += warnings
 
-    def _absent(self, file: DataFile, label: str) -> list[str]:
-        """Refuse a file without a column that it needs, and warn of others that it lacks."""
-        if not file.columns:
-            return []
-        source, place = self._step.source, Place(label, file.cells.reading.get("header_line"))
-        identifying = [name for name in (*source.key, *source.order_by) if name != LINE]
-        needed = [] if file.cells.sparse else [name for name in file.missing if not self._comes_later(name, label)]
-        for name in (*identifying, *needed):
-            if find_name(name, file.columns) is None:
-                hint = f"{suggest(name, file.columns)} Mend the file, or the source in forge.yaml.".strip()
-                raise ForgeError(f'The file has no column "{name}".', place, hint)
-        expected = [*file.missing, *(self._accepted[-1].columns if self._accepted else ())]
-        lacking = [name for name in dict.fromkeys(expected) if find_name(name, file.columns) is None]
-        return [f"{label} has no column {listed(lacking)}, so its rows hold NULL there."] if lacking else []
+    def _repeats(self, delivery: Delivery) -> list[str]:
+        source = self._step.source
+        twins = [d for d in self._accepted if d.sha256 == delivery.sha256 and d.path != delivery.path and d.rows]
+        if twins and not source.key and source.mode == "append" and twins[-1] in counting(source, self._accepted):
+            return [f"{delivery.path} has the same content as {twins[-1].path}, and the rows of both count."]
+        return []
 
-    def _comes_later(self, column: str, label: str) -> bool:
+    def _require(self, file: DataFile, label: str, declared: Sequence[str]) -> None:
+        """Refuse a file that lacks one of these columns, or one that identifies its rows."""
+        source = self._step.source
+        identifying = [name for name in (*source.key, *source.order_by) if name != LINE]
+        for name in (*identifying, *(() if file.cells.sparse else declared)) if file.columns else ():
+            if find_name(name, file.columns) is None:
+                hint = f"{suggest(name, file.columns)} Mend the file, or the source in forge.yaml."
+                raise ForgeError(
+                    f'The file has no column "{name}".', Place(label, file.cells.reading.get("header_line")), hint
+                )
+
+    def _absent(self, file: DataFile, delivery: Delivery) -> list[str]:
+        """Refuse a file without a column that it needs, and warn of others that it lacks."""
+        missing = [] if file.cells.sparse else file.missing
+        self._require(file, delivery.path, [name for name in missing if not self._comes_later(name, delivery)])
+        expected = [*file.missing, *(self._accepted[-1].columns if self._accepted else ())]
+        lacking = [name for name in dict.fromkeys(expected) if file.columns and find_name(name, file.columns) is None]
+        return [f"{delivery.path} has no column {listed(lacking)}, so its rows hold NULL there."] if lacking else []
+
+    def _comes_later(self, column: str, delivery: Delivery) -> bool:
         """Whether the file is from before a declared column existed: only files after it have that column."""
-        having = [delivery.path for delivery in self._accepted if find_name(column, delivery.columns)]
-        if having:
-            return self._step.source.order == "path" and all(natural(path) > natural(label) for path in having)
-        order = [file.path for file in self._in_order(self._work.pending)]
-        return any(self._has(path, column) for path in reversed(order[order.index(label) + 1 :]))
+        pending = [file.path for file in self._in_order(self._work.pending)]
+        waiting = [replace(delivery, path=path, number=None) for path in pending[pending.index(delivery.path) + 1 :]]
+        ordered = ranked(self._step.source, [*self._accepted, delivery, *waiting])
+        having = (d for d in ordered if (find_name(column, d.columns) if d.number else self._has(d.path, column)))
+        first = next(having, None)
+        return first is not None and ordered.index(first) > ordered.index(delivery)
 
     def _has(self, label: str, column: str) -> bool:
         with self._work.engine.scratch():

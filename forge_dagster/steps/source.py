@@ -15,7 +15,8 @@ from forge_dagster.sources import order
 from forge_dagster.sources.rows import HISTORY_COLUMNS, RAW_COLUMNS, SourceQueries, of_deliveries
 from forge_dagster.specs.config import Source
 from forge_dagster.sql.expression import Expression
-from forge_dagster.steps.base import Look, Staged, Step, Work
+from forge_dagster.steps.base import Look, Step
+from forge_dagster.steps.work import Staged, Work
 from forge_dagster.store.ledger import Ledger
 from forge_dagster.store.records import Delivery
 from forge_dagster.tables import Shape, TableState, find_name, new_id

@@ -8,8 +8,9 @@ from forge_dagster.engine.session import Engine, SqlError, empty
 from forge_dagster.engine.writer import stored_columns
 from forge_dagster.errors import ForgeError, listed
 from forge_dagster.sql.statement import Statement, missing_column
-from forge_dagster.steps.base import Look, Staged, Transform, Work
+from forge_dagster.steps.base import Look, Transform
 from forge_dagster.steps.query import derive, plan_update
+from forge_dagster.steps.work import Staged, Work
 from forge_dagster.tables import Shape, find_name
 
 

@@ -107,7 +107,7 @@ class Ledger:
         return self._scalar(query.where(entries.c.finished_at <= at) if at else query) or 0
 
     def first_run(self) -> str | None:
-        found: str | None = self._scalar(sa.select(sa.func.min(runs.c.id)))
+        found: str | None = self._scalar(sa.select(runs.c.id).order_by(runs.c.started_at).limit(1))
         return found
 
     def end_of(self, run: str) -> int | None:
@@ -130,8 +130,15 @@ class Ledger:
             head.states[row["table"]] = TableState.from_dict(row["body"])
         return head
 
+    def find_state(self, state_id: str) -> TableState | None:
+        body = self._scalar(sa.select(states.c.body).where(states.c.id == state_id))
+        return TableState.from_dict(body) if body else None
+
     def state(self, state_id: str) -> TableState:
-        return TableState.from_dict(self._scalar(sa.select(states.c.body).where(states.c.id == state_id)))
+        """A state that an entry has pinned."""
+        found = self.find_state(state_id)
+        assert found is not None
+        return found
 
     def states_after(self, table: str, state_id: str) -> list[TableState | None]:
         """A table's states since this one, oldest first."""

@@ -4,15 +4,15 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-#: Sums of floats depend on the order of their terms, so floats count as equal within this share.
-TOLERANCE = 1e-9
+from forge_dagster.engine.changes import NEAR_ZERO, TOLERANCE
+
 _MOST_SHOWN = 20
 Row = dict[str, Any]
 
 
 def alike(one: Any, other: Any) -> bool:
     if isinstance(one, float) and isinstance(other, float):
-        return math.isclose(one, other, rel_tol=TOLERANCE, abs_tol=1e-12) or (math.isnan(one) and math.isnan(other))
+        return math.isclose(one, other, rel_tol=TOLERANCE, abs_tol=NEAR_ZERO) or (math.isnan(one) and math.isnan(other))
     if isinstance(one, dict) and isinstance(other, dict):
         return list(one) == list(other) and alike(list(one.values()), list(other.values()))
     if isinstance(one, list | tuple) and isinstance(other, list | tuple):

@@ -14,14 +14,16 @@ from forge_dagster.engine.writer import Writer
 from forge_dagster.errors import ForgeError
 from forge_dagster.quoting import idents
 from forge_dagster.specs.dataset import UnitTest
-from forge_dagster.steps.base import Transform, Work
+from forge_dagster.steps.base import Transform
 from forge_dagster.steps.python import PythonStep
 from forge_dagster.steps.sql import SqlStep
+from forge_dagster.steps.work import Work
 from forge_dagster.store.records import now
 from forge_dagster.store.store import Store
 from forge_dagster.tables import Shape, TableState, find_name
 from forge_dagster.testing.compare import Row, row_diff
 from forge_dagster.testing.guard import guarded
+from forge_dagster.testing.replay import replay
 from forge_dagster.testing.rows import as_query, given_columns, named_columns
 
 #: Another year, month, weekday, hour and minute.
@@ -96,7 +98,12 @@ class Bench:
         expected = as_query(self.engine, test.then, {name: result.columns[name] for name in names}, test.at("then"))
         if isinstance(step, PythonStep) and (diff := self._unrepeatable(step, inputs, result)):
             return f"{step.place}: The transform is not repeatable. It may depend on the clock or on chance.\n{diff}"
-        return row_diff(self._rows(expected), self._rows(f"SELECT {idents(names)} FROM ({self.engine.scan(result)})"))
+        if diff := row_diff(
+            self._rows(expected), self._rows(f"SELECT {idents(names)} FROM ({self.engine.scan(result)})")
+        ):
+            return diff
+        work = Work(self.engine, self.store, inputs, guard=partial(guarded, self.root), economical=False)
+        return replay(step, work)
 
     def _unrepeatable(self, step: PythonStep, inputs: Mapping[str, TableState], result: TableState) -> str:
         import time_machine

@@ -115,6 +115,12 @@ def test_reports_every_mistake_at_once_and_none_of_their_consequences(shop):
             "tests: [{name: t, given: {order: []}, then: []}]",
             'does not read "order"',
         ),
+        (
+            "transforms/sales.yaml",
+            "key: [id]",
+            "partition_by: {column: id, every: day, start: 2024-01-01}",
+            "needs a date",
+        ),
         ("ontology/person.yaml", "name: name", "name: nmae", 'person.yaml:13: people has no column "nmae"'),
         ("ontology/person.yaml", "name: name", "nam: name", 'person.yaml:13: Person has no property "nam"'),
         ("ontology/person.yaml", "name: name", "name: {sql: now()}", "person.yaml:13: now depends on the clock"),

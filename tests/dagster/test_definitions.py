@@ -46,11 +46,17 @@ class Ticks:
             job = job.get_subset(
                 asset_selection=set(request.asset_selection), asset_check_selection=set(request.asset_check_keys)
             )
-        return request, job.execute_in_process(instance=self.instance, raise_on_error=False, run_config=QUIET)
+        return request, job.execute_in_process(
+            instance=self.instance, raise_on_error=False, run_config=QUIET, tags=request.tags
+        )
 
 
 def test_assets_describe_themselves_and_report_what_they_hold(shop, instance):
-    defs = load_definitions(shop.write({"transforms/grün ä.sql": "FROM sales"}).root)
+    defs = load_definitions(
+        shop.write(
+            {f"transforms/{name}.sql": "FROM sales" for name in ("grün ä", "raw__orders", "sales_key", "context")}
+        ).root
+    )
     [spec] = [spec for spec in defs.resolve_all_asset_specs() if spec.key == dg.AssetKey("sales")]
     assert "WHERE status = 'paid'" in spec.description
     assert [dep.asset_key for dep in spec.deps] == [dg.AssetKey("orders")]
@@ -133,7 +139,7 @@ def test_a_transform_that_dagster_has_not_loaded_is_built_all_the_same(shop, ins
     shop.build()
     shop.write({"transforms/new.sql": "FROM towns"})
     request, result = tick.follow()
-    assert (request.job_name, result.success) == ("forge_build", True)
+    assert (request.tags["forge/whole"], result.success) == ("true", True)
     assert [event.asset_key for event in tick().asset_events] == [dg.AssetKey("new")]
 
 
@@ -169,3 +175,59 @@ def test_the_component_joins_a_project_whose_assets_read_forges(shop, instance):
         """
     shop.write({"defs/__init__.py": "", "host.py": script})
     assert shop.shell("python", "host.py").stdout.strip() == "[2, 2]"
+
+
+@pytest.fixture
+def sales(scratch):
+    """s -> daily -> monthly -> total, with a partitions definition of its own for all but the last."""
+    partitioned = "partition_by: {{column: {}, every: {}, start: 2024-01-15}}\nexpect: [not_null: n]"
+    files = {
+        "1.csv": "day,n\n" + "2024-01-20,1\n2024-02-20,1\n2024-03-20,1\n2023-01-01,1\n" * 9,
+        "transforms/daily.sql": "SELECT day, sum(n) AS n FROM s GROUP BY day",
+        "transforms/daily.yaml": partitioned.format("day", "day"),
+        "transforms/monthly.sql": "SELECT date_trunc('month', day) AS month, sum(n) AS n FROM daily GROUP BY 1",
+        "transforms/monthly.yaml": partitioned.format("month", "month"),
+        "transforms/total.sql": "SELECT sum(n) AS n FROM monthly",
+    }
+    return scratch.source("path: '*.csv', columns: {day: date, n: integer}", files)
+
+
+def partitions(events):
+    return {(event.asset_key.path[-1], event.partition) for event in events if getattr(event, "partition", None)}
+
+
+def test_deliveries_and_periods_are_partitions_and_a_late_row_marks_its_own(sales, instance):
+    defs = load_definitions(sales.root)
+    assert run(defs, instance).success
+    assert instance.get_materialized_partitions(dg.AssetKey("monthly")) == {"2024-01-01", "2024-02-01", "2024-03-01"}
+    sales.write({"2.csv": "day,n\n2024-02-20,5\n"})
+    _, result = Ticks(defs, instance).follow()
+    assert partitions(result.get_asset_materialization_events()) == {
+        ("s", "0002-2.csv"),
+        ("daily", "2024-02-20"),
+        ("monthly", "2024-02-01"),
+    }
+    assert instance.get_dynamic_partitions("t_s_deliveries") == ["0001-1.csv", "0002-2.csv"]
+    sales.write({"2.csv": "day,n\n2024-03-20,5\n"}).build()
+    moved = partitions(Ticks(defs, instance)().asset_events)
+    assert {key for name, key in moved if name == "monthly"} == {"2024-02-01", "2024-03-01"}
+    assert run(defs, instance, "forge_checks").success
+
+
+def test_a_backfill_is_one_run(sales, instance):
+    sales.build("s")
+    span = {"dagster/asset_partition_range_start": "2024-01-19", "dagster/asset_partition_range_end": "2024-01-21"}
+    result = run(load_definitions(sales.root), instance, asset_selection=[dg.AssetKey("daily")], tags=span)
+    events = [event.materialization for event in result.get_asset_materialization_events()]
+    assert {event.partition: event.metadata["dagster/partition_row_count"].value for event in events} == {
+        "2024-01-19": 0,
+        "2024-01-20": 1,
+        "2024-01-21": 0,
+        "2024-02-20": 1,
+        "2024-03-20": 1,
+    }
+
+
+def test_materialising_a_source_takes_in_its_files(shop, instance):
+    result = run(load_definitions(shop.root), instance, asset_selection=[dg.AssetKey("orders")])
+    assert materialized(result) == {"raw/orders", "orders"}

@@ -58,6 +58,7 @@ def test_gx_aggregates_typos_and_errors(scratch):
         ("references: {column: a, to: known.a}", 2),
         ("references: {column: [a, b], to: [known.a, known.b]}", 1),
         ("references: {column: b, to: s.b}", 0),
+        ("references: {column: t, to: s.n}", 6),
         ("one_of: {column: b, values: [1, 2]}", 0),
     ],
 )
@@ -86,7 +87,10 @@ def test_a_key_treats_null_as_a_value(scratch):
 
 def test_freshness_is_checked_again_when_the_clock_moves(scratch):
     start = datetime.now(UTC)
-    files = {"1.csv": f"t\n{start:%F %T}\n", "transforms/s.yaml": "expect: [fresh: {column: t, within: 36h}]"}
+    files = {
+        "1.csv": f"t\n{start:%F %T}\n2999-01-01\n",
+        "transforms/s.yaml": "expect: [fresh: {column: t, within: 36h}]",
+    }
     scratch.source("path: '*.csv', columns: {t: timestamp}", files).build()
     with time_machine.travel(start + timedelta(hours=35)):
         assert scratch.status() == {}

@@ -1,0 +1,100 @@
+"""`forge verify`: does a full build give the rows that are published?"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+from forge_dagster.datatypes import FLOATS, TEXT
+from forge_dagster.engine import changes
+from forge_dagster.engine.session import Engine
+from forge_dagster.errors import ForgeError
+from forge_dagster.plan.staleness import code_changes
+from forge_dagster.quoting import ident, idents, same
+from forge_dagster.run.workspace import Workspace
+from forge_dagster.steps.work import Work
+from forge_dagster.tables import WEIGHT, TableState
+
+_SAMPLE_ROWS = 10
+
+
+@dataclass(frozen=True)
+class Verification:
+    """`missing` counts the rows that only a full build gives, and `unexpected` those that are only published."""
+
+    name: str
+    status: Literal["equal", "differs", "failed", "skipped"]
+    reason: str = ""
+    missing: int = 0
+    unexpected: int = 0
+    sample: list[dict[str, str | None]] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class VerifyReport:
+    datasets: tuple[Verification, ...]
+
+    @property
+    def ok(self) -> bool:
+        return all(dataset.status in ("equal", "skipped") for dataset in self.datasets)
+
+
+def verify(workspace: Workspace, names: Sequence[str], progress: Callable[[str], None]) -> VerifyReport:
+    """Each dataset is computed from the input states that it was built on, so a stale one can be verified too."""
+    plan, store = workspace.compile(), workspace.store
+    wanted, head = plan.outline.named(names) or plan.steps, store.ledger.head()
+    results = []
+    with Engine(store.warehouse, plan.engine_options) as engine:
+        for node in (node for node in plan.outline.nodes.values() if node.name in wanted and node.kind != "raw"):
+            if reasons := code_changes(node, head):
+                results.append(Verification(node.name, "skipped", "; ".join(reasons)))
+                continue
+            progress(f"verifying {node.name}")
+            try:
+                with engine.scratch():
+                    engine.staging = engine.temporary_folder()
+                    inputs = {
+                        table: store.ledger.state(pin.state) for table, pin in head.in_force[node.name].inputs.items()
+                    }
+                    tables = plan.steps[node.name].stage(Work(engine, store, inputs)).tables
+                    compared = [_compare(engine, table, head.states[table], state) for table, state in tables.items()]
+                results += [each for each in compared if each.name == node.name or each.status != "equal"]
+            except ForgeError as error:
+                results.append(Verification(node.name, "failed", str(error)))
+    return VerifyReport(tuple(results))
+
+
+def _compare(engine: Engine, name: str, published: TableState, full: TableState) -> Verification:
+    texts = [[(column, type_ == TEXT) for column, type_ in state.columns.items()] for state in (published, full)]
+    if texts[0] != texts[1] and (published.rows or full.rows):
+        return Verification(name, "differs", "a full build has other columns or types")
+    if not published.rows and not full.rows:
+        return Verification(name, "equal")
+    exact = f"FROM {engine.table(changes.difference(engine.scan(published), engine.scan(full)))}"
+    missing, unexpected = _unmatched(engine, exact, published.columns)
+    counts = engine.count(missing), engine.count(unexpected)
+    if not any(counts):
+        return Verification(name, "equal", f"floats within {changes.TOLERANCE:g}" if engine.exists(exact) else "")
+    labelled = f"SELECT 'missing' AS _row, * FROM ({missing}) UNION ALL SELECT 'unexpected', * FROM ({unexpected})"
+    sample = engine.sample(f"FROM ({labelled}) ORDER BY {idents(published.columns)}, 1", _SAMPLE_ROWS)
+    return Verification(name, "differs", "", *counts, sample)
+
+
+def _unmatched(engine: Engine, change: str, columns: dict[str, str]) -> tuple[str, str]:
+    """The added and the removed rows, without pairs that differ only in their floats' last digits."""
+    sides = changes.added(change), changes.removed(change)
+    floats = [name for name, type_ in columns.items() if type_ in FLOATS]
+    if not floats:
+        return sides
+    others = [name for name in columns if name not in floats]
+    rank = f"row_number() OVER (PARTITION BY {idents(others) or 'true'} ORDER BY {idents(floats)}) AS {WEIGHT}"
+    one, two = (engine.table(f"SELECT *, {rank} FROM ({rows})") for rows in sides)
+    close = [
+        f"(a.{c} IS NOT DISTINCT FROM b.{c} OR isfinite(a.{c} - b.{c}) AND abs(a.{c} - b.{c}) <= "
+        f"greatest({changes.TOLERANCE} * greatest(abs(a.{c}), abs(b.{c})), {changes.NEAR_ZERO}))"
+        for c in map(ident, floats)
+    ]
+    match = " AND ".join([same([*others, WEIGHT], "a", "b"), *close])
+    left, right = (
+        f"SELECT {idents(columns, 'a')} FROM {x} a ANTI JOIN {y} b ON {match}" for x, y in ((one, two), (two, one))
+    )
+    return left, right

@@ -1,0 +1,194 @@
+"""Increments through whole projects."""
+
+import json
+
+import pytest
+from projects import ORDERS
+
+HEAD = "import duckdb, pyarrow as pa\nfrom forge_dagster import transform\n"
+
+
+@pytest.fixture
+def big(shop):
+    rows = "".join(f"{i},{i % 50 + 1},{i % 9}.00,paid\n" for i in range(1, 500))
+    people = "".join(f"{i},P{i},T{i % 20}\n" for i in range(1, 51))
+    return shop.write({"data/orders/1.csv": ORDERS + rows, "data/people/1.csv": "id,name,town\n" + people})
+
+
+def deliver(shop, number, *rows):
+    return shop.write({f"data/orders/{number}.csv": ORDERS + "".join(f"{row}\n" for row in rows)})
+
+
+def modes(build):
+    return {name: dataset.mode for name, dataset in build.items() if dataset.mode}
+
+
+def verified(shop):
+    return {each.name: each.status for each in shop.project.verify().datasets if each.status != "equal"} == {}
+
+
+def test_a_small_change_flows_down_as_position_deletes_and_new_files(big):
+    big.build()
+    before = {task.file.file_path for task in big.project.catalog().load_table("datasets.sales").scan().plan_files()}
+    build = deliver(big, 2, "7,9,1.50,paid", "8,9,1.00,open", "900,1,2.00,paid").build()
+    assert modes(build) == dict.fromkeys(("orders", "sales", "towns"), "incremental")
+    table = big.project.catalog().load_table("datasets.sales")
+    assert before < {task.file.file_path for task in table.scan().plan_files()}
+    summary = table.current_snapshot().summary
+    assert (summary["added-records"], summary["added-position-deletes"], len(table.scan().to_arrow())) == (
+        "2",
+        "2",
+        499,
+    )
+    assert verified(big)
+
+
+def test_a_dependent_catches_up_over_missed_compacted_and_rebuilt_states(big):
+    big.build()
+    for number in range(2, 22):
+        deliver(big, number, f"{number},3,{number}.00,paid").build("sales")
+    assert modes(big.build()) == {"towns": "incremental"}
+    deliver(big, 22, "1,2,3.00,paid").build("sales")
+    assert modes(big.edit("transforms/sales.sql", "'paid'", "'paid' AND id <> 77").build("sales")) == {"sales": "full"}
+    deliver(big, 23, "2,2,3.00,paid")
+    assert modes(big.build())["towns"] == "incremental"
+    assert verified(big)
+
+
+def test_build_and_status_name_the_cause_of_a_full_build(big):
+    big.write({"transforms/top.sql": "FROM sales ORDER BY amount DESC, id LIMIT 3"}).build()
+    deliver(big, 2, "900,1,2.00,paid")
+    assert big.status()["top"] == ("stale", "sales may change; in full because of LIMIT")
+    assert big.status()["towns"] == ("stale", "sales may change")
+    assert "in full because of LIMIT" in big.build()["top"].reason
+    build = deliver(big, 3, *(f"{i},1,1.11,paid" for i in range(400))).build()
+    assert build["sales"].reason == "orders changed; in full because of the size of the change in orders"
+    assert modes(big.edit("transforms/parameters.yaml", "rate: 1", "rate: 2").build()) == {"towns": "full"}
+
+
+@pytest.mark.parametrize(
+    ("expectation", "row"),
+    [
+        ("unique: amount", "900,1,0.07,paid"),
+        ("range: {column: amount, max: 100}", "7,1,101,paid"),
+        ("references: {column: customer, to: people.id}", "7,77,0.07,paid"),
+    ],
+)
+def test_checks_on_the_change_give_the_verdicts_of_a_full_check(big, expectation, row):
+    deliver(big, 1, *(f"{i},1,{i / 100:.2f},paid" for i in range(500)))
+    big.write({"transforms/sales.yaml": f"expect:\n- {expectation}\n  severity: warn"}).build()
+    for number, (rows, passes) in enumerate([(["901,1,50,paid"], True), ([row], False), (["902,1,51,paid"], False)], 2):
+        build = deliver(big, number, *rows).build()
+        assert (build["sales"].mode, build["sales"].checks[0].passed) == ("incremental", passes)
+        assert build["sales"].checks == big.project.expect("sales").datasets[0].checks
+
+
+def test_objects_and_raw_readers_are_incremental_too(big):
+    ontology = """
+        {object: Sale, key: id, properties: {id: {type: integer}, amount: {type: number, scale: 1, required: true}}}
+        ---
+        {mapping: shop, object: Sale, reads: sales, key: [id], properties: {id: id, amount: amount}}
+        """
+    big.write(
+        {
+            "ontology/sale.yaml": ontology,
+            "transforms/files.sql": "SELECT _file, count(*) AS n FROM raw.orders GROUP BY 1",
+        }
+    ).build()
+    build = deliver(big, 2, "1,1,1.55,paid", "2,1,,paid", "3,1,9.00,paid").build()
+    assert (build["objects.Sale"].mode, build["files"].mode) == ("incremental", "incremental")
+    assert big.value("SELECT count(*) FROM forge.rejects") == 2
+    assert verified(big)
+
+
+PER_ROW = """
+@transform(reads=["sales", "people"], per="row")
+def f(sales: pa.Table, people: pa.Table):
+    print("got", len(sales))
+    return sales.join(people, "customer", "id").select(["id", "town", "amount"])
+"""
+PER_GROUP = """
+@transform(reads=["sales"], per=["customer"])
+def f(sales: pa.Table):
+    print("got", len(sales))
+    return sales.group_by("customer").aggregate([("amount", "max")])
+"""
+STATEFUL = """
+@transform(reads=["sales"], stateful=True)
+def f(sales: pa.Table, previous: pa.Table | None):
+    print("got", len(sales))
+    counts = {row["customer"]: row["n"] for row in previous.to_pylist()} if previous else {}
+    for row in sales.to_pylist():
+        counts[row["customer"]] = counts.get(row["customer"], 0) + row["_change"]
+    kept = {customer: n for customer, n in counts.items() if n}
+    return pa.table({"customer": pa.array(kept.keys(), pa.int64()), "n": pa.array(kept.values(), pa.int64())})
+"""
+TEST = (
+    "tests: [{name: t, given: {sales: [{id: 1, customer: 1}, {id: 2, customer: 1}, {id: 3, customer: 2}]}, then: THEN}]"
+)
+
+
+@pytest.mark.parametrize(
+    ("code", "sizes"), [(PER_ROW, [1, 1]), (PER_GROUP, [20, 20]), (STATEFUL, [2])], ids=["row", "group", "stateful"]
+)
+def test_a_python_function_receives_only_what_changed(big, capsys, code, sizes):
+    big.write({"transforms/f.py": HEAD + code}).build()
+    capsys.readouterr()
+    assert deliver(big, 2, "7,9,99.00,paid").build()["f"].mode == "incremental"
+    assert [int(line[4:]) for line in capsys.readouterr().err.splitlines()] == sizes
+    assert verified(big)
+
+
+def test_a_python_function_is_rebuilt_for_an_input_that_it_reads_whole(big):
+    big.write({"transforms/f.py": HEAD + PER_ROW}).build()
+    big.edit("data/people/1.csv", "P7,T7", "P7,Ulm")
+    assert "a change in people, which the function reads whole" in big.status()["f"][1]
+    assert big.build()["f"].mode == "full"
+
+
+@pytest.mark.parametrize(
+    ("code", "then", "said"),
+    [
+        (STATEFUL, "[{n: 2}, {n: 1}]", ""),
+        (STATEFUL.replace('row["_change"]', "1"), "[{n: 2}, {n: 1}]", "After updating a row of sales, the incremental"),
+        (PER_GROUP, "[{customer: 1}, {customer: 2}]", ""),
+        (PER_GROUP.replace('["customer"]', '"row"'), "[{customer: 1}, {customer: 2}]", "breaks the promise of per"),
+    ],
+    ids=["stateful", "forgets removals", "group", "not per row"],
+)
+def test_unit_tests_replay_their_rows(shop, code, then, said):
+    [result] = (
+        shop.write({"transforms/f.py": HEAD + code, "transforms/f.yaml": TEST.replace("THEN", then)})
+        .project.test()
+        .tests
+    )
+    assert said in result.message
+    assert result.passed == (not said)
+
+
+def test_verify_shows_the_rows_that_differ_and_changes_nothing(big):
+    big.write({"transforms/f.py": HEAD + PER_GROUP.replace('["customer"]', '"row"')}).build()
+    deliver(big, 2, "900,1,99.00,paid").build()
+    deliver(big, 3, "901,1,1.00,paid").edit("transforms/towns.sql", "AS total", "AS sum")
+
+    def files():
+        return {path: path.stat().st_size for path in (big.root / ".forge").rglob("*") if "cache" not in path.parts}
+
+    before = files()
+    report = {each["name"]: each for each in json.loads(big.forge("verify", "--json", status=1).stdout)["datasets"]}
+    assert {name: each["status"] for name, each in report.items() if each["status"] != "equal"} == {
+        "f": "differs",
+        "towns": "skipped",
+    }
+    assert report["f"]["sample"] == [{"_row": "unexpected", "customer": "1", "amount_max": "8.00"}]
+    assert files() == before
+
+
+@pytest.mark.parametrize(("noise", "status"), [(1e-13, "equal"), (1e-6, "differs")])
+def test_verify_allows_floats_their_last_digits(shop, monkeypatch, noise, status):
+    code = "import os\n@transform(reads=[])\ndef f():\n"
+    code += "    return pa.table({'k': [1, 1], 'x': [5.0, 1 + float(os.environ['NOISE'])]})"
+    monkeypatch.setenv("NOISE", "0")
+    shop.write({"transforms/f.py": HEAD + code}).build("f")
+    monkeypatch.setenv("NOISE", str(noise))
+    assert shop.project.verify("f").datasets[0].status == status
