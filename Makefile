@@ -5,7 +5,7 @@ export PATH := $(CURDIR)/.venv/bin:$(PATH)
 export DAGSTER_DISABLE_TELEMETRY := 1
 export GX_ANALYTICS_ENABLED := false
 
-.PHONY: setup demo test lint dev flights clean
+.PHONY: setup demo test lint dev flights bench clean
 
 setup: $(READY)
 
@@ -39,6 +39,11 @@ dev: $(READY)
 flights: $(READY)
 	.venv/bin/python examples/flights/deliver.py
 	.venv/bin/forge -C examples/flights build
+
+bench: $(READY)
+	.venv/bin/python benchmarks/pipeline.py 2000000 --peers
+	.venv/bin/python benchmarks/pipeline.py 20000000
+	.venv/bin/python benchmarks/growth.py memory builds transforms
 
 # Leaves .forge/, which holds the raw zone.
 clean:

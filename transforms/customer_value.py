@@ -9,6 +9,7 @@ from forge_dagster import transform
 
 @transform(
     reads=["orders"],
+    per=["customer_no"],
     lineage={"customer_no": ["orders.customer_no"], "revenue": ["orders.amount"], "tier": ["orders.amount"]},
 )
 def customer_value(orders: pa.Table, parameters: Mapping[str, Any]) -> pa.Table:

@@ -1,5 +1,6 @@
 description: Orders and revenue for each business day and region.
 key: [ordered_on, region]
+partition_by: {column: ordered_on, every: month, start: 2025-02-01}
 expect:
   - holds: revenue >= orders * $min_amount
 tests:

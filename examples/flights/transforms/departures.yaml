@@ -1,5 +1,6 @@
 description: Flights with the weather in their scheduled hour.
 key: [flight_date, carrier, flight, origin]
+partition_by: {column: flight_date, every: month, start: 2013-01-01}
 expect:
   - range: {column: wind_speed, max: $max_wind_speed}
   - holds: NOT (cancelled AND late)

@@ -1,0 +1,99 @@
+"""The orders workload as a project for each tool: the same SQL and the same five checks."""
+
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+from measure import FORGE
+from orders import NOT_NULL, QUERIES, SOURCES, UNIQUE
+
+_PEERS = Path(__file__).parent / ".peers"
+_FILES = {name: f"read_parquet('{path}')" for name, path in SOURCES.items()}
+Command = list[str | Path]
+
+
+@dataclass(frozen=True)
+class Tool:
+    """`build` brings the project up to date, or `update` does once a file has arrived.
+
+    `result` is the query for the table {name} in {folder}, or in the DuckDB file `database`.
+    """
+
+    name: str
+    files: dict[str, str]
+    build: Command
+    update: Command
+    result: str
+    database: str | None = None
+
+
+def _queries(built: str, sources: dict[str, str] = _FILES) -> dict[str, str]:
+    names = sources | {name: built.replace("NAME", name) for name in QUERIES}
+    return {name: query.format(**names) for name, query in QUERIES.items()}
+
+
+def _installed(program: str, *requirements: str) -> Path:
+    """Each peer gets an environment of its own, with the DuckDB that it chooses."""
+    home, uv = _PEERS / program, FORGE.with_name("uv")
+    if not (home / "bin" / program).exists():
+        subprocess.run([uv, "venv", "--quiet", "--clear", "--python", sys.executable, home], check=True)
+        subprocess.run([uv, "pip", "install", "-q", "--compile-bytecode", "--python", home, *requirements], check=True)
+    return home / "bin" / program
+
+
+def plain() -> Tool:
+    statements = [f"COPY ({query}) TO '{name}.parquet'" for name, query in _queries("'NAME.parquet'").items()]
+    checks = [f"SELECT {c} FROM '{name}.parquet' GROUP BY {c} HAVING count(*) > 1" for name, c in UNIQUE.items()]
+    checks += [f"FROM '{name}.parquet' WHERE {column} IS NULL" for name, column in NOT_NULL.items()]
+    checks += [f"FROM 'valid_orders.parquet' v ANTI JOIN {_FILES['buyers']} b ON b.id = v.buyer"]
+    script = f"import duckdb\nfor sql in {statements}: duckdb.execute(sql)\n"
+    script += f"for sql in {checks}: assert not duckdb.execute(sql).fetchall()\n"
+    command: Command = [sys.executable, "plain.py"]
+    return Tool("Plain DuckDB", {"plain.py": script}, command, command, "FROM '{folder}/{name}.parquet'")
+
+
+def forge(engine: str = "{}") -> Tool:
+    sources = "".join(f"  {name}: {{path: {path}}}\n" for name, path in SOURCES.items())
+    files = {"forge.yaml": f"name: orders\nengine: {engine}\nsources:\n{sources}"}
+    for name, query in _queries("NAME", {name: name for name in SOURCES}).items():
+        expect = [f"{{{kind}: [{c[name]}]}}" for kind, c in (("unique", UNIQUE), ("not_null", NOT_NULL)) if name in c]
+        expect += ["{references: {column: buyer, to: buyers.id}}"] * (name == "valid_orders")
+        files |= {f"transforms/{name}.sql": query, f"transforms/{name}.yaml": f"expect: [{', '.join(expect)}]\n"}
+    return Tool("FORGE", files, [FORGE, "build"], [FORGE, "build"], "FROM '{folder}/{name}.parquet'")
+
+
+def dbt() -> Tool:
+    program = _installed("dbt", "dbt-duckdb==1.12.0")
+    files = {
+        "dbt_project.yml": "name: orders\nprofile: orders\nmodels: {+materialized: table}\n"
+        "flags: {send_anonymous_usage_stats: false}\n",
+        "profiles.yml": "orders: {target: dev, outputs: {dev: {type: duckdb, path: dbt.duckdb}}}\n",
+        "tests/buyers_exist.sql": f"FROM {{{{ ref('valid_orders') }}}} v ANTI JOIN {_FILES['buyers']} b ON b.id = buyer",
+    }
+    for name, query in _queries("{{ ref('NAME') }}").items():
+        tests = [kind for kind, columns in (("unique", UNIQUE), ("not_null", NOT_NULL)) if name in columns]
+        columns = f"[{{name: {(UNIQUE | NOT_NULL)[name]}, data_tests: {tests}}}]" if tests else "[]"
+        files |= {f"models/{name}.sql": query, f"models/{name}.yml": f"models: [{{name: {name}, columns: {columns}}}]"}
+    command: Command = [program, "build", "--no-version-check"]
+    return Tool("dbt-duckdb", files, command, command, "FROM main.{name}", "dbt.duckdb")
+
+
+def sqlmesh() -> Tool:
+    program = _installed("sqlmesh", "sqlmesh==0.236.4")
+    files = {
+        "config.yaml": "gateways: {local: {connection: {type: duckdb, database: mesh.duckdb}}}\n"
+        "model_defaults: {dialect: duckdb, start: 2024-01-01}\ndisable_anonymized_analytics: true\n",
+        "audits/buyers.sql": "AUDIT (name buyers_exist);\n"
+        f"SELECT v.* FROM @this_model v ANTI JOIN {_FILES['buyers']} b ON b.id = v.buyer",
+    }
+    for name, query in _queries("shop.NAME").items():
+        kinds = (("unique_values", UNIQUE), ("not_null", NOT_NULL))
+        audits = [f"{kind}(columns := ({columns[name]}))" for kind, columns in kinds if name in columns]
+        audits += ["buyers_exist"] * (name == "valid_orders")
+        declared = f", audits ({', '.join(audits)})" if audits else ""
+        files[f"models/{name}.sql"] = f"MODEL (name shop.{name}, kind FULL{declared});\n{query}"
+    plan: Command = [program, "plan", "--auto-apply", "--no-prompts"]
+    # SQLMesh does not see a new file, so it has to be told.
+    restate = [*plan, "--restate-model", "shop.valid_orders"]
+    return Tool("SQLMesh", files, plan, restate, "FROM shop.{name}", "mesh.duckdb")
