@@ -64,12 +64,13 @@ def forge(engine: str = "{}") -> Tool:
 
 
 def dbt() -> Tool:
-    program = _installed("dbt", "dbt-duckdb==1.12.0")
+    # Installing dbt-core 1.12 downloads a binary from outside the package index.
+    program = _installed("dbt", "dbt-duckdb==1.12.0", "dbt-core~=1.11.0")
     files = {
         "dbt_project.yml": "name: orders\nprofile: orders\nmodels: {+materialized: table}\n"
         "flags: {send_anonymous_usage_stats: false}\n",
         "profiles.yml": "orders: {target: dev, outputs: {dev: {type: duckdb, path: dbt.duckdb}}}\n",
-        "tests/buyers_exist.sql": f"FROM {{{{ ref('valid_orders') }}}} v ANTI JOIN {_FILES['buyers']} b ON b.id = buyer",
+        "tests/buyers.sql": f"FROM {{{{ ref('valid_orders') }}}} v ANTI JOIN {_FILES['buyers']} b ON b.id = buyer",
     }
     for name, query in _queries("{{ ref('NAME') }}").items():
         tests = [kind for kind, columns in (("unique", UNIQUE), ("not_null", NOT_NULL)) if name in columns]
