@@ -152,21 +152,31 @@ class Writer:
         base = f"file://{self._engine.warehouse.as_posix()}"
         locations = literal([f"{base}/{file.path}" for file in state.files])
         query = f"SELECT {locations}[{FILE} + 1] AS file_path, {POSITION} AS pos FROM ({positions}) ORDER BY ALL"
-        return DeleteFile(*self._copy(query, "data", _DELETE_FIELDS), base)
+        # pyiceberg reads the paths as a dictionary, which pyarrow cannot fill from the encodings of version 2.
+        return DeleteFile(*self._copy(query, "data", _DELETE_FIELDS, version=1), base)
 
     def _data_files(self, query: str, fields: Sequence[Field]) -> tuple[DataFile, ...]:
         picks = ", ".join(f"CAST({ident(f.name)} AS {f.type}) AS {ident(f.name)}" for f in fields)
         file = DataFile(*self._copy(f"SELECT {picks} FROM ({query})", "data", fields))
         return (file,) if file.rows else ()
 
-    def _copy(self, query: str, folder: str, fields: Sequence[Field] = ()) -> tuple[str, int, int]:
+    def _copy(self, query: str, folder: str, fields: Sequence[Field] = (), version: int = 2) -> tuple[str, int, int]:
         path = (self._engine.staging / self._folder / folder / f"{new_id()}.parquet").as_posix()
         target: Path = self._engine.warehouse / path
         target.parent.mkdir(parents=True, exist_ok=True)
         self._engine.written.append(path)
         ids = f", FIELD_IDS {literal({f.name: _field_ids(f.id, f.type) for f in fields})}" if fields else ""
-        rows = self._engine.value(f"COPY ({query}) TO {literal(target)} (FORMAT parquet{ids})")
+        copy = f"COPY ({query}) TO {literal(target)} (FORMAT parquet{ids}, PARQUET_VERSION"
+        rows = self._engine.value(f"{copy} v{version})")
+        if fields and self._has_wide_deltas(path):
+            rows = self._engine.value(f"{copy} v1)")
         return path, rows, target.stat().st_size
+
+    def _has_wide_deltas(self, path: str) -> bool:
+        """DuckDB may pack the differences of large 32-bit values in 33 bits, which no other reader takes."""
+        large = r"regexp_matches(concat(stats_min_value, ' ', stats_max_value), 'infinity|\d{7}-|\d{10}')"
+        columns = f"FROM parquet_metadata({self._engine.paths([path])}) WHERE type = 'INT32'"
+        return self._engine.exists(f"{columns} AND contains(encodings, 'DELTA') AND {large}")
 
 
 def _field_ids(own: int, type_: str) -> object:

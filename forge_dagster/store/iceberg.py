@@ -79,6 +79,8 @@ class Mirror:
                 properties={
                     "write.metadata.previous-versions-max": KEPT_SNAPSHOTS,
                     "write.metadata.delete-after-commit.enabled": "true",
+                    # In older releases of Iceberg for Spark, only the other reader knows Parquet's delta encodings.
+                    "read.parquet.vectorization.enabled": "false",
                 },
             )
 

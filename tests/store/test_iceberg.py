@@ -40,6 +40,20 @@ def test_every_type_reads_back_through_pyiceberg(scratch):
     assert "microseconds" in scratch.edit("transforms/t.sql", ".123456", ".123456789").build(ok=False)["t"].error
 
 
+@pytest.mark.parametrize(
+    "value",
+    [
+        "if(r % 2 = 0, 2147483647 - r, r - 2147483648)::INTEGER",
+        "[if(r % 2 = 0, 2147483647 - r, r - 2147483648)::INTEGER]",
+        "if(r % 2 = 0, 9223372036854775807 - r, r - 9223372036854775807)::BIGINT",
+        "(if(r % 2 = 0, 1, -1) * (999999999 - r))::DECIMAL(9, 0)",
+    ],
+)
+def test_values_that_lie_far_apart_read_back_through_pyiceberg(scratch, value):
+    scratch.write({"forge.yaml": "name: t", "transforms/t.sql": f"SELECT {value} AS v FROM range(70000) t(r)"}).build()
+    assert_iceberg_agrees(scratch, "t")
+
+
 def test_schema_changes_and_empty_results(shop):
     for query in (
         "SELECT 1 AS a, 'x' AS b",
