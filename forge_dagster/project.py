@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from pyiceberg.catalog import Catalog
 
     from forge_dagster.engine.session import Engine
+    from forge_dagster.run.show import ObjectReport
     from forge_dagster.run.verify import VerifyReport
     from forge_dagster.testing.runner import TestReport
 
@@ -89,14 +90,38 @@ class Project:
         """Run a SELECT over the published tables.
 
         Args:
-            valid_at: The time at which objects must hold. An object without valid time holds at every time.
+            valid_at: The time at which objects and links must hold. By default `known_at`, else now.
             known_at: A time or a run's id. Every table is read as it was then.
         """
         with self._reading(sql, valid_at, known_at) as (engine, query):
             return engine.arrow(query)
 
+    def show(
+        self,
+        type: str,
+        key: object,
+        valid_at: str | date | datetime | None = None,
+        known_at: str | date | datetime | None = None,
+    ) -> "ObjectReport":
+        """One object with its links, its losing values and its timeline. The times are those of `query`."""
+        from forge_dagster.run.show import show
+
+        return show(self._workspace, type, str(key), valid_at, known_at)
+
+    def resolve_conflict(self, conflict: str, *, choose: object, reason: str) -> int:
+        """Decide an open conflict for one of its candidates, from the next build on. Returns the decision's id."""
+        from forge_dagster.run.decisions import resolve_conflict
+
+        return resolve_conflict(self._workspace, conflict, str(choose), reason).id
+
+    def undo(self, decision: int, *, reason: str = "") -> None:
+        """Take a decision back, from the next build on. It stays on record."""
+        from forge_dagster.run.decisions import undo
+
+        undo(self._workspace, decision, reason)
+
     def catalog(self) -> "Catalog":
-        """The Iceberg catalog, with the namespaces `datasets`, `raw` and `objects`. Only FORGE may write to it."""
+        """The Iceberg catalog, with namespaces `datasets`, `raw`, `objects` and `links`. Only FORGE writes to it."""
         store = self._workspace.store
         if not store.busy():
             with store.locked():
@@ -112,11 +137,9 @@ class Project:
     def _reading(
         self, sql: str, valid_at: str | date | datetime | None, known_at: str | date | datetime | None
     ) -> AbstractContextManager[tuple["Engine", str]]:
-        from forge_dagster.run.reading import instant, reading
+        from forge_dagster.run.reading import reading
 
-        if valid_at is not None:
-            instant(valid_at)
-        return reading(self._workspace, sql, known_at)
+        return reading(self._workspace, sql, valid_at, known_at)
 
 
 def _row_counts(head: Head) -> dict[str, int]:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Self
 from uuid import uuid4
 
@@ -12,6 +12,13 @@ from forge_dagster.errors import InvalidError, Place, suggest
 INTERNAL = "_forge_"
 #: In a change: how many copies of the row were added, or if negative, removed.
 WEIGHT = f"{INTERNAL}weight"
+#: In a state's notes: the microseconds between which its rows hold, and the last decision that they honour.
+VALID, DECIDED = "valid", "decided"
+
+
+def is_private(table: str) -> bool:
+    """Whether FORGE keeps a table for itself. No query names it, and Iceberg does not show it."""
+    return table.startswith(("records.", "forge."))
 
 
 def new_id() -> str:
@@ -124,6 +131,9 @@ class TableState:
     def has_columns(self, columns: Mapping[str, str]) -> bool:
         """Whether names, types and order are exactly these."""
         return list(self.columns.items()) == list(columns.items())
+
+    def noting(self, notes: Mapping[str, Any]) -> Self:
+        return self if notes == self.notes else replace(self, notes=notes, id=new_id())
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)

@@ -29,13 +29,16 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
     help="Turns files into checked Iceberg datasets and business objects.\n\n"
-    "Exit status: 0 success, 1 a build or test failed, 2 the project or the call is invalid.",
+    "Exit status: 0 success, 1 a build or test failed or a decision was refused, 2 the project or the call is invalid.",
     epilog=_examples("init acme", "-C acme build", '-C acme query "FROM objects.Customer"'),
 )
 source_app = typer.Typer(no_args_is_help=True, help="Declare sources.")
+conflict_app = typer.Typer(no_args_is_help=True, help="Decide between references where one is allowed.")
 
 Json = Annotated[bool, typer.Option("--json", help="Print the report as JSON.")]
 Names = Annotated[list[str] | None, typer.Argument(metavar="[NAME]...", help="Datasets. All by default.")]
+KnownAt = Annotated[str | None, typer.Option(metavar="T", help="Read what was known at this time, or after this run.")]
+ValidAt = Annotated[str | None, typer.Option(metavar="T", help="Read the objects and links that hold at this time.")]
 
 
 class Format(StrEnum):
@@ -210,16 +213,15 @@ def status(context: typer.Context, as_json: Json = False) -> None:
     epilog=_examples(
         'query "FROM orders LIMIT 5"',
         'query "FROM orders" --known-at 2025-03-01',
+        'query "FROM objects.Customer" --valid-at 2025-03-15',
         'query "FROM objects.Customer" --format csv --output customers.csv',
     )
 )
 def query(
     context: typer.Context,
     sql: Annotated[str, typer.Argument(metavar="SQL", help="One SELECT in DuckDB's dialect.")],
-    known_at: Annotated[
-        str | None, typer.Option(metavar="T", help="Read the state at this time, or after this run.")
-    ] = None,
-    valid_at: Annotated[str | None, typer.Option(metavar="T", help="Read the objects that hold at this time.")] = None,
+    known_at: KnownAt = None,
+    valid_at: ValidAt = None,
     form: Annotated[
         Format | None, typer.Option("--format", help="By default a table, or as the output's name says.")
     ] = None,
@@ -241,6 +243,58 @@ def query(
             print_rows(engine, rows)
         else:
             export(engine, rows, form, target)
+
+
+@app.command(epilog=_examples("show Customer C-1003", "show Customer C-1003 --valid-at 2025-03-15 --json"))
+def show(
+    context: typer.Context,
+    type_: Annotated[str, typer.Argument(metavar="TYPE")],
+    key: str,
+    known_at: KnownAt = None,
+    valid_at: ValidAt = None,
+    as_json: Json = False,
+) -> None:
+    """Print an object with its links, losing values and timeline."""
+    from forge_dagster.cli.objects import print_object
+
+    report = _project(context).show(type_, key, valid_at, known_at)
+    return output.print_json(asdict(report)) if as_json else print_object(report)
+
+
+app.add_typer(conflict_app, name="conflict")
+
+
+@conflict_app.command(
+    epilog=_examples(
+        'query "FROM forge.conflicts"', 'conflict resolve c0a1b2c3d4e5 --choose E2 --reason "Moved in May"'
+    )
+)
+def resolve(
+    context: typer.Context,
+    conflict: Annotated[str, typer.Argument(metavar="ID", help="From forge.conflicts.")],
+    choose: Annotated[str, typer.Option(metavar="VALUE", help="The candidate to put in force.")],
+    reason: Annotated[str, typer.Option(metavar="TEXT", help="Why, for the record.")],
+    as_json: Json = False,
+) -> None:
+    """Decide an open conflict, from the next build on."""
+    decision = _project(context).resolve_conflict(conflict, choose=choose, reason=reason)
+    if as_json:
+        return output.print_json({"decision": decision})
+    return print(f"Recorded decision {decision}. The next build applies it, and forge undo {decision} takes it back.")
+
+
+@app.command(epilog=_examples('query "FROM forge.decisions"', 'undo 3 --reason "Wrong machine"'))
+def undo(
+    context: typer.Context,
+    decision: Annotated[int, typer.Argument(help="From forge.decisions.")],
+    reason: Annotated[str, typer.Option(metavar="TEXT", help="Why, for the record.")] = "",
+    as_json: Json = False,
+) -> None:
+    """Take a decision back, from the next build on."""
+    _project(context).undo(decision, reason=reason)
+    if as_json:
+        return output.print_json({"undone": decision})
+    return print(f"Undid decision {decision}. The next build applies that.")
 
 
 @app.command(epilog=_examples("schemas .schemas"))

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -9,11 +10,12 @@ import duckdb
 
 from forge_dagster.compiler.datasets import Datasets
 from forge_dagster.compiler.names import Names
-from forge_dagster.compiler.objects import claim_objects
+from forge_dagster.compiler.ontology import claim_ontology
 from forge_dagster.datatypes import TIMES
 from forge_dagster.engine.session import Engine
 from forge_dagster.errors import Findings, ForgeError, Place, Problem
 from forge_dagster.loader.project import load_project
+from forge_dagster.ontology.units import Units
 from forge_dagster.plan import graph
 from forge_dagster.plan.files import project_files
 from forge_dagster.plan.landing import Landing
@@ -23,7 +25,7 @@ from forge_dagster.steps.base import Look, Step
 from forge_dagster.steps.raw import RawStep
 from forge_dagster.steps.source import SourceStep
 from forge_dagster.store.store import Store
-from forge_dagster.tables import UNKNOWN, Shape, find_name
+from forge_dagster.tables import UNKNOWN, Shape, find_name, is_private
 
 
 @dataclass(frozen=True)
@@ -47,7 +49,7 @@ def compile_project(root: Path, store: Store, thorough: bool = False) -> Plan:
     with Engine(store.warehouse, reach=[Path(root.anchor)]) as engine:
         datasets = Datasets(engine, declared, Names(declared.broken), findings, {})
         steps: dict[str, Step] = {}
-        for make in [*datasets.claim(), *claim_objects(datasets)]:
+        for make in [*datasets.claim(), *claim_ontology(datasets, Units(store.cache / "units.json"))]:
             with findings.gathering():
                 step = make()
                 steps[step.name] = step
@@ -77,9 +79,9 @@ def _ordered(
     writer = {table: name for name, step in steps.items() for table in step.tables}
     needs = {name: [writer.get(table, table) for table in tables] for name, tables in reads.items()}
     for cycle in graph.cycles(needs):
-        findings.error(
-            f"These form a cycle: {' -> '.join(cycle)}.", reads[cycle[1]].get(cycle[0]), "Remove one of these reads."
-        )
+        shown = [name for name in cycle[:-1] if not is_private(name)]
+        place = next(reads[later].get(name) for name, later in pairwise(cycle) if name in shown)
+        findings.error(f"These form a cycle: {' -> '.join([*shown, shown[0]])}.", place, "Remove one of these reads.")
         needs = {name: before for name, before in needs.items() if name not in cycle}
     prefers = {
         name: [writer[e.node.refers] for e in step.expectations if e.node.refers in writer]
@@ -91,10 +93,13 @@ def _ordered(
 
 def _node(step: Step, after: tuple[str, ...]) -> Node:
     checks = tuple(expectation.node for expectation in step.expectations)
+    node = Node(
+        step.name, step.kind, step.tables, step.inputs, step.code, checks, after, None, step.helper, step.serves
+    )
     if isinstance(step, RawStep):
-        return Node(step.name, step.kind, step.tables, step.inputs, step.code, checks, after, step.source.path)
+        return replace(node, landing=step.source.path)
     engine = {"engine": f"duckdb {'.'.join(duckdb.__version__.split('.')[:2])}"}
-    return Node(step.name, step.kind, step.tables, step.inputs, step.code | engine, checks, after)
+    return replace(node, code={**node.code, **engine})
 
 
 def _bind(

@@ -17,6 +17,7 @@ from forge_dagster.run.build import Build, Host, Request
 from forge_dagster.run.workspace import Workspace
 from forge_dagster.store.records import Entry
 from forge_dagster.store.store import Store
+from forge_dagster.tables import is_private
 
 #: The key of the `DuckDBResource` that FORGE computes on.
 COMPUTE = "forge_duckdb"
@@ -53,7 +54,7 @@ def forge_assets(root: Path, plan: Plan) -> dg.AssetsDefinition:
 
     With those, Dagster cannot run assets of different partitions in one step, nor any of them without a partition.
     """
-    nodes = list(plan.outline.nodes.values())
+    nodes = [node for node in plan.outline.nodes.values() if node.kind != "records"]
     assets = _by_output([(node.name, asset_spec(root, plan, node)) for node in nodes])
     checks = _by_output([(f"{node.name}: {spec.name}", spec) for node in nodes for spec in check_specs(plan, node)])
     outputs = {name: dg.Out(dg.Nothing if name in assets else None, is_required=False) for name in assets | checks}
@@ -96,6 +97,8 @@ class _Step:
         entries: dict[str, Entry] = {}
         with building(self.root, request, context, None if whole else context.run.run_id) as build:
             for entry in build.entries():
+                if is_private(entry.dataset):
+                    continue
                 self._log(entry)
                 if entry.dataset not in entries and entry.dataset in names and entry.in_force:
                     yield from self._materialized(

@@ -16,6 +16,7 @@ from forge_dagster.plan.staleness import Standing, attempt, survey
 from forge_dagster.run.build import Request
 from forge_dagster.run.workspace import Workspace
 from forge_dagster.store.ledger import Head
+from forge_dagster.tables import is_private
 
 NAME = "forge_sensor"
 _UNDER_WAY = [dg.DagsterRunStatus.QUEUED, dg.DagsterRunStatus.NOT_STARTED, dg.DagsterRunStatus.STARTING]
@@ -81,12 +82,14 @@ def _request(key: str, due: list[Standing], outline: Outline, loaded: Outline) -
     def is_loaded(node: Node) -> bool:
         return node.name in loaded.nodes and check_keys(node) == check_keys(loaded.nodes[node.name])
 
+    due = [standing for standing in due if standing.node.kind != "records"]
     known = [standing for standing in due if is_loaded(standing.node)]
     assets = [asset_key(s.node.name) for s in known if s.status == "stale" or not s.node.checks]
     checks = [check for standing in known for check in check_keys(standing.node)]
     if not known:
-        assets = [asset_key(next((name for name in outline.nodes if name in loaded.nodes), next(iter(loaded.nodes))))]
-    tags = {WHOLE: "true"} if len(known) < len(due) else {}
+        shown = [name for name in loaded.nodes if not is_private(name)]
+        assets = [asset_key(next((name for name in outline.nodes if name in shown), shown[0]))]
+    tags = {WHOLE: "true"} if len(known) < max(len(due), 1) else {}
     return dg.RunRequest(run_key=key, asset_selection=assets, asset_check_keys=checks, tags=tags)
 
 
@@ -104,7 +107,9 @@ def _built_elsewhere(
     history = ledger.history(int(after) if origin == str(ledger.first_run()) else 0, head.entry)
     materializations, evaluations = [], []
     for run, entry in {entry.dataset: (run, entry) for run, entry in history}.values():
-        if entry.status == "removed" or (run.dagster_run and instance.has_run(run.dagster_run)):
+        if entry.status == "removed" or is_private(entry.dataset):
+            continue
+        if run.dagster_run and instance.has_run(run.dagster_run):
             continue
         if state := head.states.get(entry.dataset):
             credited = (run, entry) if entry.status == "built" else ledger.origin(state.id)

@@ -1,7 +1,7 @@
 """A plan's steps as asset specs, and its expectations as check specs."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import dagster as dg
@@ -9,7 +9,7 @@ import dagster as dg
 from forge_dagster.compiler.plan import Plan
 from forge_dagster.dagster.names import asset_key, code_version, plain
 from forge_dagster.dagster.partitions import partitions_of
-from forge_dagster.plan.outline import Node
+from forge_dagster.plan.outline import Node, Outline
 from forge_dagster.steps.sql import SqlStep
 from forge_dagster.tables import qualified
 
@@ -18,6 +18,19 @@ _KINDS = {"sql": "duckdb", "python": "python", "lookup": "csv"}
 
 def table_schema(columns: Mapping[str, str]) -> dg.TableSchema:
     return dg.TableSchema([dg.TableColumn(name, type_) for name, type_ in columns.items()])
+
+
+def _inputs(outline: Outline, node: Node) -> Iterator[str]:
+    """Records are no asset. Another type's show as that type, unless the two refer to each other."""
+    for earlier in (outline.nodes[name] for name in node.after):
+        if set(earlier.tables).isdisjoint(node.inputs):
+            continue
+        if earlier.kind != "records":
+            yield earlier.name
+        elif earlier.dataset in node.after:
+            yield earlier.dataset
+        else:
+            yield from _inputs(outline, earlier)
 
 
 def asset_spec(root: Path, plan: Plan, node: Node) -> dg.AssetSpec:
@@ -30,7 +43,7 @@ def asset_spec(root: Path, plan: Plan, node: Node) -> dg.AssetSpec:
         links = dg.CodeReferencesMetadataValue(code_references=[link])
     return dg.AssetSpec(
         asset_key(node.name),
-        deps=[asset_key(name) for name in node.after if set(plan.outline.nodes[name].tables) & set(node.inputs)],
+        deps=[asset_key(name) for name in dict.fromkeys(_inputs(plan.outline, node))],
         description=description,
         group_name=plain(plan.name or "forge"),
         kinds={"iceberg", _KINDS.get(node.kind, "iceberg")},

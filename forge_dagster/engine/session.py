@@ -3,7 +3,7 @@
 import glob
 import json
 import shutil
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
@@ -11,6 +11,7 @@ from tempfile import TemporaryDirectory, mkdtemp
 from typing import TYPE_CHECKING, Any, Self
 
 import duckdb
+import duckdb.func
 
 from forge_dagster.datatypes import OFFLINE
 from forge_dagster.errors import ForgeError, InvalidError
@@ -75,6 +76,7 @@ class Engine:
         self.folder = Path(self._folder.name).resolve()
         self._reach = [self.folder, *([warehouse] if reach is None else reach)]
         self._numbers = count(1)
+        self._functions: set[str] = set()
         self._made: list[tuple[str, str] | Path] = []
         self.connection = connection or duckdb.connect(config=dict(OFFLINE))
         try:
@@ -219,6 +221,18 @@ class Engine:
             return self.table(f"FROM {INTERNAL}incoming")
         finally:
             self.connection.unregister(f"{INTERNAL}incoming")
+
+    def define(self, function: Callable[..., "pa.Array"], parameters: Sequence[str], result: str) -> str:
+        """Name a function of Arrow arrays for SQL. It sees no NULL, and runs once however often its result is used."""
+        name = INTERNAL + function.__name__
+        if name not in self._functions:
+            given: list[Any] = [self.connection.sqltype(type_) for type_ in parameters]
+            arrow = duckdb.func.PythonUDFType.ARROW
+            self.connection.create_function(
+                name, function, given, self.connection.sqltype(result), type=arrow, side_effects=True
+            )
+            self._functions.add(name)
+        return name
 
     def scan(self, state: TableState, positions: bool = False) -> str:
         """The query for a state's rows. Columns are matched by field id, so one that a file lacks is NULL."""

@@ -1,6 +1,6 @@
 """Stages new states of a table: Parquet files with Iceberg field ids, and position deletes."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -90,9 +90,9 @@ class Writer:
             return state
         return previous if previous.fields == state.fields else replace(state, version=previous.version)
 
-    def append(self, state: TableState, query: str) -> TableState:
-        """Add rows that have the state's columns, and record no change."""
-        files = state.files + self._data_files(query, state.fields)
+    def append(self, state: TableState, query: str, only: Collection[str] | None = None) -> TableState:
+        """Add rows that have the state's columns, or `only` some with the rest NULL, and record no change."""
+        files = state.files + self._data_files(query, [f for f in state.fields if only is None or f.name in only])
         return replace(state, files=files, change=None, version=new_id(), id=new_id())
 
     def replace_keys(self, previous: TableState, keys: str, columns: Sequence[str], query: str) -> TableState:

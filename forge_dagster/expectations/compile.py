@@ -26,7 +26,7 @@ def compile_expectations(
     compiler = _Compiler(engine, parameters, resolve)
     compiled: list[kinds.Expectation] = []
     if spec.key:
-        node = CheckNode(compiler.claim("key"), digest("key", spec.key), aborts=True)
+        node = CheckNode(compiler.names.claim("key"), digest("key", spec.key), aborts=True)
         compiled.append(kinds.Unique(node, spec.at("key"), f"a unique key {listed(spec.key, 9)}", spec.key, True))
     for expect in spec.expect:
         with findings.gathering():
@@ -35,21 +35,26 @@ def compile_expectations(
 
 
 @dataclass
-class _Compiler:
-    engine: Engine
-    parameters: Mapping[str, Any]
-    resolve: Resolve
-    names: set[str] = field(default_factory=set)
+class CheckNames:
+    _taken: set[str] = field(default_factory=set)
 
     def claim(self, *words: str) -> str:
         """A name that Dagster accepts and that no other check of the dataset has."""
         name = stem = re.sub(r"[^A-Za-z0-9]+", "_", "_".join(words)).strip("_")
         number = 1
-        while name in self.names:
+        while name in self._taken:
             number += 1
             name = f"{stem}_{number}"
-        self.names.add(name)
+        self._taken.add(name)
         return name
+
+
+@dataclass
+class _Compiler:
+    engine: Engine
+    parameters: Mapping[str, Any]
+    resolve: Resolve
+    names: CheckNames = field(default_factory=CheckNames)
 
     def compile(self, expect: Expect) -> kinds.Expectation:
         if len(expect.kinds) != 1:
@@ -61,7 +66,7 @@ class _Compiler:
         def common(
             columns: tuple[str, ...], says: str, *more: object, refers: str | None = None
         ) -> tuple[CheckNode, Place, str, tuple[str, ...]]:
-            name = self.claim(expect.name) if expect.name else self.claim(kind, *columns)
+            name = self.names.claim(expect.name) if expect.name else self.names.claim(kind, *columns)
             fingerprint = digest(kind, columns, expect.severity, more or says)
             return CheckNode(name, fingerprint, expect.severity == "abort", refers), place, says, columns
 

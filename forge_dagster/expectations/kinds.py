@@ -81,7 +81,10 @@ class Expectation:
         checked = idents(self.columns)
         picks = f"{checked}, * EXCLUDE ({checked})" if checked else "*"
         sample = subject.engine.sample(f"SELECT {picks} FROM ({self.failing(subject)}) ORDER BY ALL", SAMPLE_ROWS)
-        return Verdict(False, count, f"Expected {self.says}, but {counted(count, 'row')} failed.", sample)
+        return Verdict(False, count, f"Expected {self.says}, but {self._counted(count)} failed.", sample)
+
+    def _counted(self, count: int) -> str:
+        return counted(count, "row")
 
 
 @dataclass(frozen=True)
@@ -181,9 +184,16 @@ class Fresh(Expectation):
 
 @dataclass(frozen=True)
 class NoneListed(Expectation):
-    """Fails with the rows of another table of the same step."""
+    """Fails with the rows of `query`, which reads the table that its node refers to as `listed`."""
 
-    table: str
+    query: str
+    noun: str
+
+    def bind(self, engine: Engine, table: str, shapes: Mapping[str, Shape]) -> None:
+        return
 
     def failing(self, subject: Subject) -> str:
-        return subject.rows_of(self.table)
+        return f"WITH listed AS ({subject.rows_of(self.node.refers or '')}) {self.query}"
+
+    def _counted(self, count: int) -> str:
+        return counted(count, self.noun)

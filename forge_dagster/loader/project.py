@@ -11,7 +11,7 @@ from forge_dagster.loader.yaml import read_document, read_documents
 from forge_dagster.plan.files import CONFIG, project_files
 from forge_dagster.specs.config import Config
 from forge_dagster.specs.dataset import DatasetSpec
-from forge_dagster.specs.ontology import DOCUMENTS, ObjectMapping, ObjectType
+from forge_dagster.specs.ontology import DOCUMENTS, Link, Mapping, ObjectType
 
 _YAML = (".yaml", ".yml")
 
@@ -28,7 +28,8 @@ class Declarations:
     lookups: list[str] = field(default_factory=list)
     specs: dict[str, DatasetSpec] = field(default_factory=dict)
     types: list[ObjectType] = field(default_factory=list)
-    mappings: list[ObjectMapping] = field(default_factory=list)
+    links: list[Link] = field(default_factory=list)
+    mappings: list[Mapping] = field(default_factory=list)
     modules: list[str] = field(default_factory=list)
     broken: set[str] = field(default_factory=set)
 
@@ -86,13 +87,19 @@ def _load_ontology(declared: Declarations, file: str, findings: Findings) -> Non
         first = str(next(iter(document), "")) if isinstance(document, dict) else ""
         if first not in DOCUMENTS:
             findings.error(f'A document cannot start with "{first}".', place, suggest(first, DOCUMENTS))
-            if nearest(first, DOCUMENTS) == "object":
-                declared.broken.add(f"objects.{document[first]}")
+            if meant := nearest(first, DOCUMENTS):
+                declared.broken |= _tables_of({meant: document[first], **document})
             continue
         match DOCUMENTS[first].parse(document, place, findings):
             case ObjectType() as object_type:
                 declared.types.append(object_type)
-            case ObjectMapping() as mapping:
+            case Link() as link:
+                declared.links.append(link)
+            case Mapping() as mapping:
                 declared.mappings.append(mapping)
             case _:
-                declared.broken.add(f"objects.{document.get('object')}")
+                declared.broken |= _tables_of(document)
+
+
+def _tables_of(document: dict[str, Any]) -> set[str]:
+    return {f"{key}s.{document[key]}" for key in ("object", "link") if key in document}

@@ -12,7 +12,7 @@ from forge_dagster.plan.files import project_files, read_cache, write_cache
 from forge_dagster.tables import find_name
 from forge_dagster.version import __version__
 
-Kind = Literal["raw", "source", "lookup", "sql", "python", "object"]
+Kind = Literal["raw", "source", "lookup", "sql", "python", "records", "object", "link"]
 
 
 @dataclass(frozen=True)
@@ -31,6 +31,7 @@ class Node:
 
     `code` holds a digest for each thing that decides the result, under the words that a reason uses for it.
     `after` names the nodes that go first: those of its inputs, and of the tables that its checks refer to.
+    A `helper` prepares the rows of the node that it `serves`, and reports show the two as one dataset.
     """
 
     name: str
@@ -41,11 +42,12 @@ class Node:
     checks: tuple[CheckNode, ...] = ()
     after: tuple[str, ...] = ()
     landing: str | None = None
+    helper: str | None = None
+    serves: str | None = None
 
     @property
     def dataset(self) -> str:
-        """Reports show a source and its raw table as one dataset."""
-        return self.name.removeprefix("raw.")
+        return self.serves or self.name
 
 
 @dataclass(frozen=True)
@@ -56,12 +58,19 @@ class Outline:
     files: Mapping[str, str]
 
     def named(self, names: Iterable[str]) -> list[str]:
-        found = []
+        found, known = [], [node.name for node in self.nodes.values() if node.kind != "records"]
         for name in names:
-            if (match := find_name(name, self.nodes) or find_name(f"objects.{name}", self.nodes)) is None:
-                raise InvalidError(f'There is no dataset "{name}".', hint=suggest(name, self.nodes))
+            matches = (find_name(prefix + name, known) for prefix in ("", "objects.", "links."))
+            if (match := next(filter(None, matches), None)) is None:
+                raise InvalidError(f'There is no dataset "{name}".', hint=suggest(name, known))
             found.append(match)
         return found
+
+    def with_records(self, names: Iterable[str]) -> set[str]:
+        """The records that objects are made from are no dataset of their own, so nobody can ask for them."""
+        wanted = set(names)
+        before = (self.nodes[other] for name in wanted for other in self.nodes[name].after)
+        return wanted | {node.name for node in before if node.kind == "records"}
 
     def with_upstream(self, names: Iterable[str]) -> set[str]:
         wanted = set(names)

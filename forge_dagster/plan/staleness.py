@@ -10,8 +10,10 @@ from forge_dagster.errors import listed
 from forge_dagster.plan.landing import LandingFile
 from forge_dagster.plan.outline import CheckNode, Node, Outline
 from forge_dagster.store.ledger import Head
-from forge_dagster.store.records import CheckResult, now
-from forge_dagster.tables import TableState
+from forge_dagster.store.records import CheckResult, Entry, microseconds, now
+from forge_dagster.tables import DECIDED, VALID, TableState
+
+UNCHANGED = "the result is unchanged"
 
 
 def code_changes(node: Node, head: Head) -> list[str]:
@@ -34,9 +36,28 @@ def reasons_to_build(node: Node, head: Head, pending: Sequence[LandingFile]) -> 
         moved = [
             t for t in node.inputs if t in pins and (t not in head.states or head.states[t].version != pins[t].version)
         ]
+        if node.kind == "object" and node.helper:
+            return _reasons_of_objects(node, head.in_force.get(node.helper), head, reasons, moved)
         if moved:
             reasons.append(f"{listed(moved)} changed")
     return reasons
+
+
+def _reasons_of_objects(node: Node, records: Entry | None, head: Head, own: list[str], moved: list[str]) -> list[str]:
+    """They are built whenever their records were, and for the same reason."""
+    reasons, notes = list(own), head.states[node.name].notes
+    others = [
+        table.removeprefix("records.") for table in moved if table.startswith("records.") and table != node.helper
+    ]
+    if records and (records.id > head.in_force[node.name].id or len(others) < len(moved)):
+        reasons += [part for part in records.reason.split("; ") if part != UNCHANGED]
+    if others:
+        reasons.append(f"the records of {listed(others)} changed")
+    if head.decided.get(node.name, 0) > notes[DECIDED]:
+        reasons.append("a new decision")
+    if (until := notes[VALID][1]) is not None and until <= microseconds(now()):
+        reasons.append("a valid time began or ended")
+    return list(dict.fromkeys(reasons))
 
 
 def basis(check: CheckNode, states: Mapping[str, TableState]) -> dict[str, str | None]:
@@ -70,8 +91,8 @@ def reasons_to_check(node: Node, head: Head) -> list[str]:
 
 
 def refusal(node: Node, head: Head) -> str | None:
-    """A source stays as it is while one of its files is refused. This is why."""
-    intake = head.latest.get(node.inputs[0]) if node.kind == "source" else None
+    """A dataset stays as it is while its helper fails, as for a refused file. This is why."""
+    intake = head.latest.get(node.helper) if node.helper else None
     return intake.error if intake and intake.status == "failed" else None
 
 
@@ -79,7 +100,8 @@ def attempt(node: Node, head: Head, pending: Sequence[LandingFile]) -> str:
     """Everything that a build of this node would go by."""
     inputs = [table in head.states and head.states[table].version for table in node.inputs]
     checks = [basis(check, head.states) for check in node.checks]
-    return digest(node.code, inputs, checks, [(file.path, file.signature) for file in pending], refusal(node, head))
+    files = [(file.path, file.signature) for file in pending]
+    return digest(node.code, inputs, checks, files, refusal(node, head), head.decided.get(node.name))
 
 
 @dataclass(frozen=True)

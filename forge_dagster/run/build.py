@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import filterfalse
 from typing import TYPE_CHECKING, Any
 
 from forge_dagster.errors import listed
@@ -13,6 +14,7 @@ from forge_dagster.plan.outline import Node, Outline
 from forge_dagster.run.git import revision
 from forge_dagster.run.workspace import Workspace
 from forge_dagster.store.records import Entry, Run, Status, now
+from forge_dagster.tables import is_private
 
 if TYPE_CHECKING:
     import duckdb
@@ -75,7 +77,7 @@ class Build:
     def _select(self, outline: Outline) -> None:
         request = self._request
         named = outline.nodes if request.build is None else outline.named(request.build)
-        self._to_build = outline.with_upstream(named) if request.upstream else set(named)
+        self._to_build = outline.with_upstream(named) if request.upstream else outline.with_records(named)
         checked = [name for name, node in outline.nodes.items() if node.checks]
         self._to_check = set(checked if request.check is None else outline.named(request.check)) - self._to_build
         self._pending = self._workspace.pending(outline)
@@ -114,7 +116,8 @@ class Build:
     def _advance(self, node: Node) -> Entry:
         head, pending = self.head, self._pending.get(node.name, [])
         if refusal := staleness.refusal(node, head):
-            return self._stop(node, pending, "failed", "its files could not be taken in", refusal)
+            reason = "its files could not be taken in" if node.kind == "source" else "its rows could not be mapped"
+            return self._stop(node, pending, "failed", reason, refusal)
         reasons = staleness.reasons_to_build(node, head, pending)
         full = self._request.full and node.kind != "raw"
         if reasons or full:
@@ -144,7 +147,10 @@ class Build:
         """Inputs without a state, and such tables as an aborting expectation would have to refer to."""
         earlier = {table for name in node.after for table in self.outline.nodes[name].tables}
         referred = [check.refers for check in node.checks if check.aborts and check.refers in earlier]
-        return [table for table in (*node.inputs, *referred) if table and table not in self.head.states]
+        missing = [table for table in (*node.inputs, *referred) if table and table not in self.head.states]
+        records = [self.outline.nodes[table] for table in missing if table.startswith("records.")]
+        causes = (table for each in records for table in self._missing(each) or [each.dataset])
+        return list(dict.fromkeys([*filterfalse(is_private, missing), *causes]))
 
     def _stop(
         self, node: Node, pending: list[LandingFile], status: Status, reason: str, error: str | None = None
@@ -159,5 +165,5 @@ class Build:
         for table in [name for name in self.head.states if name not in declared and not name.startswith("raw.")]:
             entry = Entry(self.run.id, table, "removed", False, "no longer in the project", now(), now())
             self._store.commit(self.head, entry, {table: None})
-            if not table.startswith(("history.", "forge.")):
+            if not table.startswith("history.") and not is_private(table):
                 self.removed.append(table)

@@ -1,4 +1,4 @@
-"""Which commit a run builds."""
+"""Which commit a run builds, and who is at work."""
 
 import subprocess
 from collections.abc import Iterable
@@ -18,3 +18,14 @@ def revision(root: Path, files: Iterable[str]) -> tuple[str | None, bool]:
     if commit == "(initial)":
         return None, False
     return commit, any(not line.startswith("#") for line in lines)
+
+
+def user(root: Path) -> str | None:
+    """The address by which Git would credit a commit here."""
+    try:
+        done = subprocess.run(
+            ["git", "config", "user.email"], cwd=root, capture_output=True, text=True, errors="replace"
+        )
+    except OSError:
+        return None
+    return done.stdout.strip() or None

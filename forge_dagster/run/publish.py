@@ -32,7 +32,7 @@ class Publisher:
         """A failure is an entry like any other, and leaves the node's tables as they were."""
         head, store = self.head, self.workspace.store
         if node.kind != "raw":
-            self.progress(f"building {node.name}")
+            self.progress(f"{'mapping' if node.kind == 'records' else 'building'} {node.dataset}")
         inputs = {table: Pin(head.states[table].id, head.states[table].version) for table in node.inputs}
         entry = Entry(self.run.id, node.name, "failed", False, reason, now(), now(), code=node.code, inputs=inputs)
         published = Staged({}, left=pending)
@@ -84,7 +84,8 @@ class Publisher:
             since = {
                 t: states[t] if states[t].id == pin.state else store.ledger.state(pin.state) for t, pin in pins.items()
             }
-        return Work(self.engine, store, states, since, self.workspace.landing(), pending, self.progress)
+        landing, started = self.workspace.landing(), self.run.started_at
+        return Work(self.engine, store, states, since, landing, pending, self.progress, arrival=started)
 
     def _judged(self, node: Node, entry: Entry, staged: Staged) -> Entry:
         entry = replace(entry, warnings=tuple(staged.warnings), error=staged.error)
@@ -92,9 +93,13 @@ class Publisher:
         if state is None:
             return entry
         checks = self._checks(node, {**self.head.states, **staged.tables}, previous)
-        unchanged = "the result is unchanged" if previous and previous.version == state.version else ""
-        reason = "; ".join(filter(None, [entry.reason, staged.cause and in_full(staged.cause), unchanged]))
-        entry = replace(entry, reason=reason, mode="incremental" if staged.incremental else "full", checks=checks)
+        unchanged = staleness.UNCHANGED if previous and previous.version == state.version else ""
+        records = self.head.in_force[node.helper] if node.kind == "object" and node.helper else None
+        remapped = records is not None and records.run == self.run.id and records.mode == "full"
+        cause = in_full(staged.cause) if staged.cause and not remapped else ""
+        reason = "; ".join(filter(None, [entry.reason, cause, unchanged]))
+        mode = "incremental" if staged.incremental and not remapped else "full"
+        entry = replace(entry, reason=reason, mode=mode, checks=checks)
         if broken := [check.name for check in checks if check.aborts]:
             outcome = "The previous version stays." if previous else "Nothing is published."
             return replace(entry, error=f"Staged data rejected by {listed(broken)}. {outcome}")

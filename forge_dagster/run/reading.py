@@ -1,164 +1,117 @@
 """SQL over the published tables, as they are or as they were."""
 
-import json
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from datetime import UTC, date, datetime, time
-from functools import partial
+from dataclasses import dataclass, field
 from typing import Any
 
-from forge_dagster.datatypes import INSTANT, TEXT
-from forge_dagster.engine.session import Engine, SqlError, empty
+from forge_dagster.engine.session import Engine, SqlError
 from forge_dagster.errors import Findings, ForgeError, InvalidError, Place, suggest
 from forge_dagster.loader.yaml import read_document
-from forge_dagster.ontology.objects import REJECT_COLUMNS, REJECTS
 from forge_dagster.plan.files import CONFIG
 from forge_dagster.quoting import literal, table_ident
+from forge_dagster.run.moment import Moment, Time
+from forge_dagster.run.tables import Tables
 from forge_dagster.run.workspace import Workspace
-from forge_dagster.sources.rows import SourceQueries
-from forge_dagster.specs.config import Config, Source
+from forge_dagster.specs.config import Config
+from forge_dagster.sql.moments import AXES, Call, with_calls_replaced
 from forge_dagster.sql.statement import Statement
-from forge_dagster.steps.source import deliveries_in
-from forge_dagster.store.ledger import Ledger
-from forge_dagster.tables import find_name
+from forge_dagster.tables import INTERNAL, find_name
 
-Moment = str | date | datetime
-_RUNS = {
-    **dict.fromkeys(("run", "dataset", "status", "mode", "reason", "commit"), TEXT),
-    "dirty": "BOOLEAN",
-    "rows": "BIGINT",
-    "inputs": "JSON",
-    "checks": "JSON",
-    "error": TEXT,
-    **dict.fromkeys(("started_at", "finished_at"), INSTANT),
-}
-_DELIVERIES = {
-    "source": TEXT,
-    "number": "INTEGER",
-    "path": TEXT,
-    "arrived_at": INSTANT,
-    "rows": "BIGINT",
-    "size": "BIGINT",
-    "sha256": TEXT,
-    "reading": "JSON",
-    "error": TEXT,
-}
+_START = Place("query", 1)
 
 
-def instant(moment: Moment) -> datetime:
-    """A time without an offset is UTC, and a bare date is its start."""
-    if isinstance(moment, str):
-        try:
-            moment = datetime.fromisoformat(moment)
-        except ValueError:
-            hint = "Write a time as in 2024-03-31 or 2024-03-31T14:00:00+02:00. forge.runs lists the runs."
-            raise InvalidError(f'"{moment}" is neither a time nor a known run.', hint=hint) from None
-    if not isinstance(moment, datetime):
-        moment = datetime.combine(moment, time())
-    return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
+def reader(workspace: Workspace) -> Engine:
+    """An engine that writes nothing of the project's. What is published stays readable while forge.yaml is broken."""
+    options: dict[str, Any] = {}
+    try:
+        document = read_document(workspace.root, CONFIG)
+        if config := Config.parse(document, document.place, Findings()):
+            options = config.engine.options
+    except ForgeError:
+        pass
+    return Engine(workspace.store.warehouse, options)
 
 
 @contextmanager
-def reading(workspace: Workspace, sql: str, known_at: Moment | None) -> Iterator[tuple[Engine, str]]:
-    """An engine that can read the tables of one moment and write nothing of the project's, and the query to run."""
-    with Engine(workspace.store.warehouse, _engine_options(workspace)) as engine:
+def reading(
+    workspace: Workspace, sql: str, valid_at: Time | None, known_at: Time | None
+) -> Iterator[tuple[Engine, str]]:
+    """An engine with the query's tables, and the query to run on it."""
+    with reader(workspace) as engine:
+        binder = _Binder(workspace, engine, valid_at, known_at)
+        tables = binder.tables(valid_at, known_at)
         try:
-            statement = Statement.parse(engine, sql, Place("query", 1))
+            statement = Statement.parse(engine, with_calls_replaced(sql, _START, binder.bind_call), _START)
         except InvalidError as error:
             problem = error.problems[0]
             hint = "A query is one SELECT." if "transform" in problem.hint else problem.hint
             raise InvalidError(problem.what, problem.place, hint) from None
-        tables = _Tables(engine, workspace.store.ledger, known_at).queries()
         for written, place in statement.tables.items():
-            if (name := find_name(written, tables)) is None:
-                raise _unknown(workspace, written, place, list(tables), known_at)
-            engine.bind(name, tables[name]())
+            if written not in binder.called:
+                name = binder.find(written, place, tables, known_at)
+                engine.bind(name, tables.queries[name]())
         if statement.tree.get("from_table", {}).get("type") == "SHOW_REF" and not statement.tables:
-            yield engine, f"SELECT unnest({literal(sorted(tables))}) AS name"
+            yield engine, f"SELECT unnest({literal(sorted(tables.queries))}) AS name"
             return
         query = statement.text
         try:
             result = engine.table(query) if statement.pivots else engine.view(query)
             yield engine, f"FROM {result}"
         except SqlError as error:
-            columns = {table: engine.columns(f"FROM {table_ident(table)}") for table in statement.tables}
+            columns = {binder.called.get(t, t): engine.columns(f"FROM {table_ident(t)}") for t in statement.tables}
             problem = statement.explain(error, Engine.creation(query), columns)
             raise (ForgeError if error.systemic else InvalidError)(problem.what, problem.place, problem.hint) from None
 
 
-def _engine_options(workspace: Workspace) -> dict[str, Any]:
-    """What is published stays readable while forge.yaml is broken."""
-    try:
-        document = read_document(workspace.root, CONFIG)
-    except ForgeError:
-        return {}
-    config = Config.parse(document, document.place, Findings())
-    return config.engine.options if config else {}
+@dataclass(frozen=True)
+class _Binder:
+    """`called` holds the table behind each view that stands for a call."""
 
+    workspace: Workspace
+    engine: Engine
+    valid_at: Time | None
+    known_at: Time | None
+    called: dict[str, str] = field(default_factory=dict)
 
-def _unknown(workspace: Workspace, name: str, place: Place, tables: list[str], known_at: Moment | None) -> InvalidError:
-    if known_at is not None:
-        return InvalidError(f'There was no table "{name}" at {known_at}.', place, suggest(name, tables))
-    outline = workspace.cached_outline()
-    if (outline and find_name(name, outline.nodes)) or all(table.startswith("forge.") for table in tables):
-        return InvalidError(f'"{name}" has not been built.', place, "Run forge build.")
-    return InvalidError(f'There is no table "{name}".', place, suggest(name, tables))
+    def tables(self, valid_at: Time | None, known_at: Time | None) -> Tables:
+        ledger = self.workspace.store.ledger
+        return Tables(self.engine, ledger, Moment.of(ledger, valid_at, known_at))
 
+    def find(self, name: str, place: Place, tables: Tables, known_at: Time | None) -> str:
+        known = list(tables.queries)
+        if found := find_name(name, known):
+            return found
+        if known_at is not None:
+            raise InvalidError(f'There was no table "{name}" at {known_at}.', place, suggest(name, known))
+        outline = self.workspace.cached_outline()
+        if (outline and find_name(name, outline.nodes)) or all(table.startswith("forge.") for table in known):
+            raise InvalidError(f'"{name}" has not been built.', place, "Run forge build.")
+        raise InvalidError(f'There is no table "{name}".', place, suggest(name, known))
 
-class _Tables:
-    def __init__(self, engine: Engine, ledger: Ledger, known_at: Moment | None) -> None:
-        self._engine = engine
-        self._ledger = ledger
-        entry = ledger.end_of(known_at) if isinstance(known_at, str) else None
-        if entry is None and known_at is not None:
-            entry = ledger.last_entry(instant(known_at))
-        self._head = ledger.head(entry)
+    def bind_call(self, call: Call) -> str:
+        """The view is in a schema of its own, so that the query knows it by the table's name."""
+        times = self._arguments(call)
+        known_at = times.get("known_at", self.known_at)
+        try:
+            tables = self.tables(times.get("valid_at", self.valid_at), known_at)
+        except InvalidError as error:
+            raise InvalidError(error.problems[0].what, call.place, error.problems[0].hint) from None
+        name = self.find(call.table, call.place, tables, known_at)
+        view = f"{INTERNAL}{len(self.called)}.{name.rpartition('.')[2]}"
+        self.engine.bind(view, tables.queries[name]())
+        self.called[view] = name
+        return table_ident(view)
 
-    def queries(self) -> dict[str, Callable[[], str]]:
-        states = self._head.states
-        tables = {
-            name: partial(self._engine.scan, state) for name, state in states.items() if not name.startswith(REJECTS)
-        }
-        keyed = [
-            name
-            for name, state in states.items()
-            if "key" in state.notes.get("source", ()) and f"raw.{name}" in self._head.in_force[name].inputs
-        ]
-        histories = {f"history.{name}": partial(self._history, name) for name in keyed}
-        return {
-            **histories,
-            **tables,
-            "forge.runs": self._runs,
-            "forge.deliveries": self._deliveries,
-            "forge.rejects": self._rejects,
-        }
-
-    def _history(self, name: str) -> str:
-        state = self._head.states[name]
-        raw = self._ledger.state(self._head.in_force[name].inputs[f"raw.{name}"].state)
-        queries = SourceQueries(
-            Source.model_validate(state.notes["source"]), state.notes["deleted"], list(state.columns)
-        )
-        return queries.history(self._engine.scan(raw), deliveries_in(self._ledger, name, raw))
-
-    def _rejects(self) -> str:
-        scans = (self._engine.scan(state) for name, state in self._head.states.items() if name.startswith(REJECTS))
-        return " UNION ALL ".join(f"FROM ({query})" for query in (empty(REJECT_COLUMNS), *scans))
-
-    def _runs(self) -> str:
-        rows: dict[tuple[str, str], dict[str, Any]] = {}
-        for run, entry in self._ledger.history(until=self._head.entry):
-            row = {**vars(run), **vars(entry), "inputs": {table: pin._asdict() for table, pin in entry.inputs.items()}}
-            verdict = {"checks": [check.summary() for check in entry.checks], "finished_at": entry.finished_at}
-            failure = {"status": "failed", "error": entry.error} if entry.error else {}
-            rows[run.id, entry.dataset] = rows.get((run.id, entry.dataset), row) | verdict | failure
-        return self._from_rows(list(rows.values()), _RUNS)
-
-    def _deliveries(self) -> str:
-        return self._from_rows([vars(item) for item in self._ledger.deliveries(until=self._head.entry)], _DELIVERIES)
-
-    def _from_rows(self, rows: list[dict[str, Any]], columns: dict[str, str]) -> str:
-        file = self._engine.temporary_folder() / "rows.json"
-        file.write_text(json.dumps([{name: row[name] for name in columns} for row in rows], default=str))
-        options = f"format = 'array', columns = {literal(columns)}, hive_partitioning = false"
-        return f"FROM read_json({literal(file)}, {options})"
+    def _arguments(self, call: Call) -> dict[str, str]:
+        if not call.arguments.strip():
+            return {}
+        try:
+            [given] = self.engine.sample(f"SELECT unnest(struct_pack({call.arguments}\n))", 1)
+        except SqlError:
+            hint = f"Write {call.table}(valid_at := '2024-01-31', known_at := 'a time or a run'), with one or both."
+            raise InvalidError(f"{call.table} takes constant times by name.", call.place, hint) from None
+        for name in given:
+            if name.lower() not in AXES:
+                raise InvalidError(f'{call.table} takes no "{name}".', call.place, suggest(name, AXES))
+        return {name.lower(): value for name, value in given.items() if value is not None}

@@ -1,4 +1,4 @@
-"""What builds and `forge status` report. A source and its raw table are one dataset here."""
+"""What builds and `forge status` report. A step and its helper are one dataset here."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, replace
@@ -67,6 +67,7 @@ def in_full(cause: str) -> str:
 
 def dataset_reports(entries: Iterable[Entry], rows: Mapping[str, int]) -> tuple[DatasetReport, ...]:
     reports: dict[str, DatasetReport] = {}
+    mapping: dict[str, float] = {}
     for entry in entries:
         checks = tuple(
             CheckReport(c.name, c.severity, c.passed, c.failing_rows, c.detail, c.sample) for c in entry.checks
@@ -83,6 +84,9 @@ def dataset_reports(entries: Iterable[Entry], rows: Mapping[str, int]) -> tuple[
             entry.warnings,
             entry.error,
         )
+        if entry.dataset.startswith("records."):
+            mapping[entry.dataset.partition(".")[2]] = seconds
+            continue
         if first := reports.get(entry.dataset):
             report = replace(first, checks=checks, error=entry.error, status="failed" if entry.error else first.status)
         elif raw := reports.pop(f"raw.{entry.dataset}", None):
@@ -91,6 +95,8 @@ def dataset_reports(entries: Iterable[Entry], rows: Mapping[str, int]) -> tuple[
             report = replace(
                 report, reason=reason, seconds=round(raw.seconds + seconds, 3), warnings=raw.warnings + report.warnings
             )
+        elif entry.dataset.startswith(("objects.", "links.")):
+            report = replace(report, seconds=round(mapping.pop(entry.dataset.partition(".")[2], 0) + seconds, 3))
         reports[entry.dataset] = report
     return tuple(reports.values())
 
@@ -102,11 +108,14 @@ def dataset_statuses(
     statuses = []
     for name, standing in standings.items():
         status, reason = standing.status, standing.reason
-        if standing.node.kind == "source" and (raw := standings[f"raw.{name}"]).status != "current":
-            own = [] if raw.status != "stale" or reason.startswith(raw.node.name) else [reason]
-            status, reason = raw.status, "; ".join(dict.fromkeys([*own, *raw.reason.split("; ")]))
+        if standing.node.helper and (helper := standings[standing.node.helper]).status != "current":
+            own = [] if helper.status != "stale" or reason.startswith(("raw.", "records.")) else [reason]
+            status, reason = helper.status, "; ".join(dict.fromkeys([*own, *helper.reason.split("; ")]))
+        reason = (
+            reason.replace("records.", "objects.") if standing.node.kind == "object" and status == "stale" else reason
+        )
         if name in causes:
             reason += f"; {in_full(causes[name])}"
-        if standing.node.kind != "raw":
+        if standing.node.serves is None:
             statuses.append(DatasetStatus(name, status, reason, rows.get(name)))
     return tuple(statuses)

@@ -41,23 +41,25 @@ class VerifyReport:
 def verify(workspace: Workspace, names: Sequence[str], progress: Callable[[str], None]) -> VerifyReport:
     """Each dataset is computed from the input states that it was built on, so a stale one can be verified too."""
     plan, store = workspace.compile(), workspace.store
-    wanted, head = plan.outline.named(names) or plan.steps, store.ledger.head()
+    wanted, head = plan.outline.with_records(plan.outline.named(names)) or plan.steps, store.ledger.head()
     results = []
     with Engine(store.warehouse, plan.engine_options) as engine:
         for node in (node for node in plan.outline.nodes.values() if node.name in wanted and node.kind != "raw"):
             if reasons := code_changes(node, head):
-                results.append(Verification(node.name, "skipped", "; ".join(reasons)))
+                results += [] if node.serves else [Verification(node.name, "skipped", "; ".join(reasons))]
                 continue
-            progress(f"verifying {node.name}")
+            progress(f"verifying {node.dataset}")
             try:
                 with engine.scratch():
                     engine.staging = engine.temporary_folder()
                     inputs = {
                         table: store.ledger.state(pin.state) for table, pin in head.in_force[node.name].inputs.items()
                     }
-                    tables = plan.steps[node.name].stage(Work(engine, store, inputs)).tables
+                    # Arrivals and last accepted values are stored, and no input has them.
+                    own = {table: head.states[table] for table in node.tables if node.kind in ("records", "object")}
+                    tables = plan.steps[node.name].stage(Work(engine, store, inputs | own, replays=True)).tables
                     compared = [_compare(engine, table, head.states[table], state) for table, state in tables.items()]
-                results += [each for each in compared if each.name == node.name or each.status != "equal"]
+                results += [each for each in compared if each.name == node.dataset or each.status != "equal"]
             except ForgeError as error:
                 results.append(Verification(node.name, "failed", str(error)))
     return VerifyReport(tuple(results))

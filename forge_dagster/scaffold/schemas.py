@@ -8,12 +8,12 @@ from pydantic import TypeAdapter
 
 from forge_dagster.specs.config import Config
 from forge_dagster.specs.dataset import DatasetSpec
-from forge_dagster.specs.ontology import ObjectMapping, ObjectType
+from forge_dagster.specs.ontology import Link, Mapping, ObjectType
 
 _KINDS: dict[str, Any] = {
     "forge": Config,
     "dataset": DatasetSpec,
-    "ontology": ObjectType | ObjectMapping,
+    "ontology": ObjectType | Link | Mapping,
     "parameters": dict[str, Any],
 }
 

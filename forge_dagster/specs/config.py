@@ -5,10 +5,21 @@ import re
 from typing import Annotated, Any, Literal, Self
 from zoneinfo import ZoneInfo, available_timezones
 
-from pydantic import BeforeValidator, Field, field_validator, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
 from forge_dagster.errors import suggest
 from forge_dagster.specs.base import ColumnType, Names, Spec
+
+
+def _known_zone(name: str) -> str:
+    try:
+        ZoneInfo(name)
+    except (KeyError, ValueError, OSError):
+        raise ValueError(f'"{name}" is not a time zone. {suggest(name, available_timezones())}') from None
+    return name
+
+
+Zone = Annotated[str, AfterValidator(_known_zone)]
 
 
 class ReadSettings(Spec):
@@ -22,7 +33,7 @@ class ReadSettings(Spec):
     decimal: Literal[".", ","] | None = None
     date_format: str | None = None
     """A strptime format, such as %d.%m.%Y."""
-    timezone: str | None = None
+    timezone: Zone | None = None
     """The zone of times without an offset. UTC by default."""
     nulls: tuple[str, ...] = ()
     """Texts that mean NULL, besides the empty cell."""
@@ -51,15 +62,6 @@ class ReadSettings(Spec):
         if not text or not re.search("%[Yy]", text) or re.search("%[^aAbBdfHIjmMpSyYz%-]|%$", text):
             raise ValueError(f'"{text}" is not a date format. Use strptime codes, as in "%d.%m.%Y".')
         return text
-
-    @field_validator("timezone")
-    @classmethod
-    def _known_zone(cls, name: str) -> str:
-        try:
-            ZoneInfo(name)
-        except (KeyError, ValueError, OSError, TypeError):
-            raise ValueError(f'"{name}" is not a time zone. {suggest(str(name), available_timezones())}') from None
-        return name
 
 
 class Source(Spec):

@@ -39,6 +39,11 @@ class Expression:
         used = [parameters[name] for name in statement.parameters]
         return cls(statement.render(parameters).removeprefix("SELECT "), digest(statement.fingerprint, used), statement)
 
+    @property
+    def names(self) -> set[str]:
+        """The names by which it may mean a column, in lower case."""
+        return {name.lower() for node in walk(self._statement.tree) for name in node.get("column_names", ())}
+
     def check(self, engine: Engine, table: str, shape: Shape, condition: bool = False) -> None:
         """Refuse it unless it binds to these columns, as far as they are known."""
         if shape.guessed or not shape.columns:
@@ -46,12 +51,14 @@ class Expression:
         rows = f"FROM ({empty(shape.columns)})"
         try:
             engine.describe(f"SELECT 1 {rows} WHERE {self.sql} IS NULL")
-            [(_, type_)] = engine.describe(f"SELECT {self.sql} {rows}")
+            (_, type_), *more = engine.describe(f"SELECT {self.sql} {rows}")
         except SqlError as error:
             if shape.complete or not missing_column(error):
                 problem = self._statement.explain(error, "", {table: shape.columns})
                 raise InvalidError(problem.what, problem.place, problem.hint) from None
             return
+        if more:
+            raise InvalidError("This gives several values.", self._statement.place, "Name one column.")
         if condition and type_ != "BOOLEAN":
             what = f"This gives {type_}, but a condition is true or false."
             raise InvalidError(what, self._statement.place, "Compare it with something.")

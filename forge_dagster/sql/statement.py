@@ -41,7 +41,7 @@ class Statement:
             raise InvalidError(f"This is not valid SQL: {error}", at, "Check the syntax here.") from None
         if len(kinds) != 1:
             raise InvalidError(f"This holds {len(kinds) or 'no'} statements.", place, _ONE_SELECT)
-        text = _spliced(text, {start: (1, " ") for start, token in _tokens(text) if token.startswith(";")})
+        text = spliced(text, {start: (1, " ") for start, token in tokens(text) if token.startswith(";")})
         pivots = kinds == ["MULTI"]
         tree = parse(engine, _with_fixed_pivots(probe) if pivots else probe)
         if tree is None:
@@ -51,7 +51,7 @@ class Statement:
     @property
     def fingerprint(self) -> str:
         if self.pivots:
-            return digest([token for _, token in _tokens(self.text)])
+            return digest([token for _, token in tokens(self.text)])
         tree = without_places(self.tree)
         for node in walk(tree):
             if node.get("class") in ("FUNCTION", "WINDOW", "TYPE") or node.get("type") == "BASE_TABLE":
@@ -69,7 +69,7 @@ class Statement:
 
     @property
     def parameters(self) -> dict[str, Place]:
-        return {name: _place_at(self.place, self.text, start) for start, name in _placeholders(self.text)}
+        return {name: place_at(self.place, self.text, start) for start, name in _placeholders(self.text)}
 
     def judge(self, parameters: Mapping[str, Any], findings: Findings) -> None:
         for node, what, hint in rules.refusals(self.tree):
@@ -105,7 +105,7 @@ class Statement:
         probe = _probe(self.text)
         offsets = (item.get("query_location", -1) for item in walk(node))
         known = (offset for offset in offsets if 0 <= offset <= len(probe.encode()))
-        return self.place if self.pivots else _place_at(self.place, probe, next(known, 0))
+        return self.place if self.pivots else place_at(self.place, probe, next(known, 0))
 
 
 def missing_column(error: SqlError) -> str | None:
@@ -115,13 +115,13 @@ def missing_column(error: SqlError) -> str | None:
 
 def _placeholders(text: str) -> Iterator[tuple[int, str]]:
     content = text.encode()
-    for start, token in _tokens(text) if "$" in text else ():
+    for start, token in tokens(text) if "$" in text else ():
         if token.startswith("$") and (name := re.match(r"\$(\w+)(?![\w$])", content[start:].decode())):
             yield start, name[1]
 
 
 def _filled(text: str, value: Callable[[str], str]) -> str:
-    return _spliced(text, {start: (1 + len(name.encode()), value(name)) for start, name in _placeholders(text)})
+    return spliced(text, {start: (1 + len(name.encode()), value(name)) for start, name in _placeholders(text)})
 
 
 def _probe(text: str) -> str:
@@ -129,7 +129,7 @@ def _probe(text: str) -> str:
     return _filled(text, lambda name: f"('${name}')")
 
 
-def _place_at(start: Place, text: str, offset: int) -> Place:
+def place_at(start: Place, text: str, offset: int) -> Place:
     return _below(start, text.encode()[:offset].count(b"\n") + 1)
 
 
@@ -137,18 +137,18 @@ def _below(start: Place, line: int) -> Place:
     return Place(start.file, (start.line or 1) + line - 1)
 
 
-def _tokens(text: str) -> list[tuple[int, str]]:
+def tokens(text: str) -> list[tuple[int, str]]:
     """Each token's byte offset and text, without comments and with keywords in lower case."""
-    content, tokens = text.encode(), duckdb.tokenize(text)
-    ends = [start for start, _ in tokens[1:]] + [len(content)]
+    content, starts = text.encode(), duckdb.tokenize(text)
+    ends = [start for start, _ in starts[1:]] + [len(content)]
     found = [
         (start, content[start:end].decode().strip(), kind.name)
-        for (start, kind), end in zip(tokens, ends, strict=False)
+        for (start, kind), end in zip(starts, ends, strict=False)
     ]
     return [(start, token.lower() if kind == "keyword" else token) for start, token, kind in found if kind != "comment"]
 
 
-def _spliced(text: str, edits: Mapping[int, tuple[int, str]]) -> str:
+def spliced(text: str, edits: Mapping[int, tuple[int, str]]) -> str:
     content = text.encode()
     for start, (length, replacement) in sorted(edits.items(), reverse=True):
         content = content[:start] + replacement.encode() + content[start + length :]

@@ -50,6 +50,14 @@ class Step(ABC):
         return (self.name,)
 
     @property
+    def helper(self) -> str | None:
+        return None
+
+    @property
+    def serves(self) -> str | None:
+        return None
+
+    @property
     def description(self) -> str:
         return self.spec.description
 

@@ -1,90 +1,183 @@
-"""An object type with its mapping."""
+"""The second half of an object type or link: the objects that its records give now."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from forge_dagster.digest import digest
-from forge_dagster.engine.session import Engine, SqlError
-from forge_dagster.errors import Findings
-from forge_dagster.ontology.objects import REJECT_COLUMNS, REJECTS, ObjectQueries, property_type
-from forge_dagster.quoting import ident
-from forge_dagster.specs.ontology import ObjectMapping, ObjectType
-from forge_dagster.sql.expression import Expression
+from forge_dagster.engine import changes
+from forge_dagster.engine.session import SqlError, empty
+from forge_dagster.engine.writer import Writer
+from forge_dagster.ontology.claims import Claims
+from forge_dagster.ontology.conflicts import CONFLICT_COLUMNS, HELD_COLUMNS, Contest
+from forge_dagster.ontology.intervals import holds
+from forge_dagster.ontology.model import Model, records_table
+from forge_dagster.ontology.published import instant_sql, notes_of
+from forge_dagster.ontology.resolution import WITHHELD_COLUMNS, Resolution, holding
+from forge_dagster.quoting import ident, literal
 from forge_dagster.steps.base import Look, Step
-from forge_dagster.steps.query import derive
 from forge_dagster.steps.work import Staged, Work
-from forge_dagster.tables import Shape
+from forge_dagster.store.records import in_force, microseconds, now
+from forge_dagster.tables import DECIDED, VALID, Shape, TableState
+
+UNRESOLVED_COLUMNS = dict.fromkeys(("property", "record", "names"), "VARCHAR")
 
 
 @dataclass(frozen=True, kw_only=True)
 class ObjectStep(Step):
-    """`expressions` holds the parsed SQL of each property that the mapping computes."""
-
     kind = "object"
 
-    object_type: ObjectType
-    mapping: ObjectMapping
-    expressions: Mapping[str, Expression]
+    model: Model
+
+    @property
+    def helper(self) -> str:
+        return records_table(self.model.name)
+
+    @property
+    def side_tables(self) -> dict[str, Mapping[str, str]]:
+        model, side = self.model, self.model.side_table
+        return {
+            **({side("withheld"): WITHHELD_COLUMNS} if model.constraints else {}),
+            **({side("held"): HELD_COLUMNS, side("conflicts"): CONFLICT_COLUMNS} if model.references else {}),
+            **({side("unresolved"): UNRESOLVED_COLUMNS} if any(slot.by_record for slot in model.stored) else {}),
+        }
 
     @property
     def tables(self) -> tuple[str, ...]:
-        return self.name, REJECTS + self.object_type.object
-
-    @property
-    def description(self) -> str:
-        return self.object_type.description
+        return self.name, *self.side_tables
 
     @property
     def code(self) -> dict[str, str]:
-        properties = [(name, property_type(spec), spec.required) for name, spec in self.object_type.properties.items()]
-        feeds = sorted(
-            (name, feed.column or self.expressions[name].fingerprint) for name, feed in self.mapping.properties.items()
-        )
-        return {
-            "type": digest(self.object_type.key, properties),
-            "mapping": digest(self.mapping.mapping, self.inputs, self.mapping.key, feeds),
-        }
+        mappings = {f"mapping {name}": origin.version for name, origin in self.model.mappings.items()}
+        return {"type": self.model.fingerprint, **mappings}
 
     def shapes(self, look: Look) -> dict[str, Shape]:
-        self._bind(look.engine, look.shapes[self.inputs[0]], look.findings)
-        columns = {name: property_type(spec) for name, spec in self.object_type.properties.items()}
-        return dict(zip(self.tables, (Shape(columns), Shape(REJECT_COLUMNS)), strict=True))
-
-    def _bind(self, engine: Engine, shape: Shape, findings: Findings) -> None:
-        [reads] = self.inputs
-        columns = [(name, self.mapping.at("key")) for name in self.mapping.key]
-        columns += [
-            (f.column, self.mapping.at("properties", name)) for name, f in self.mapping.properties.items() if f.column
-        ]
-        for column, place in columns:
-            with findings.gathering():
-                shape.require(column, reads, place)
-        for expression in self.expressions.values():
-            with findings.gathering():
-                expression.check(engine, reads, shape)
+        return {table: Shape(columns) for table, columns in {self.name: self.model.columns, **self.side_tables}.items()}
 
     def stage(self, work: Work) -> Staged:
-        [reads] = self.inputs
-        findings = Findings()
-        self._bind(work.engine, Shape(work.states[reads].columns), findings)
-        findings.raise_errors()
-        sql = {
-            name: ident(f.column) if f.column else self.expressions[name].sql
-            for name, f in self.mapping.properties.items()
-        }
         try:
-            types = [
-                type_
-                for _, type_ in work.engine.describe(f"SELECT {', '.join(sql.values()) or 1} FROM ({work.rows(reads)})")
-            ]
-            queries = ObjectQueries(
-                self.object_type,
-                self.mapping,
-                reads,
-                dict(zip(sql, zip(sql.values(), types, strict=False), strict=False)),
-            )
-            objects = derive(work, self.name, queries.objects, self.inputs)
-            rejects = derive(work, self.tables[1], queries.rejects, self.inputs)
+            build = _Build(self, work)
+            return work.update_or_rebuild_all(self.inputs, build.update, build.rebuild)
         except SqlError as error:
-            raise error.at(self.mapping.at()) from None
-        return Staged({**objects.tables, **rejects.tables}, objects.incremental, objects.cause)
+            raise error.at(self.place) from None
+
+
+class _Build:
+    def __init__(self, step: ObjectStep, work: Work) -> None:
+        self._step, self._work, self._engine, self._model = step, work, work.engine, step.model
+        self._side = step.model.side_table
+        self._targets = {
+            slot.target.name: records_table(slot.target.name)
+            for slot in step.model.stored
+            if slot.by_record and slot.target
+        }
+        self._following = Claims(step.model, {name: work.rows(table) for name, table in self._targets.items()})
+        self._records = work.rows(step.helper)
+        self._claims = self._following.of(self._records)
+        self._tables: dict[str, TableState] = {}
+        published = work.states[step.name].notes if work.replays else None
+        self._instant = _within(published[VALID]) if published else microseconds(now())
+        self._decisions = work.store.ledger.decisions(step.name, published[DECIDED] if published else None)
+
+    def rebuild(self) -> dict[str, TableState]:
+        self._rewrite(self._contest(self._claims))
+        resolution, rows = self._resolution(), holding(self._claims, instant_sql(self._instant))
+        self._rewrite(self._outcome(resolution, resolution.resolved_in_bulk(self._engine, rows), rows))
+        return self._finished()
+
+    def update(self) -> dict[str, TableState]:
+        """An object is resolved again if its records, its references or a decision changed, or its time has come."""
+        work, engine = self._work, self._engine
+        work.require_small_changes([self._step.helper])
+        touched = self._touched()
+        if any(slot.one_to_one for slot in self._model.references):
+            # One object's reference can displace another's, so all of them are compared.
+            held = self._side("held")
+            self._rewrite(self._contest(self._claims))
+            moved = changes.difference(engine.scan(work.states[held]), engine.scan(self._tables[held]))
+            touched.append(f"FROM ({self._claims}) WHERE object::TEXT IN (SELECT object FROM ({moved}))")
+        keys = ", ".join(f"{slot.value} AS {ident(slot.name)}" for slot in self._model.key_slots)
+        scope = engine.table(
+            " UNION ".join(f"SELECT DISTINCT {keys}, object AS _forge_object FROM ({t})" for t in touched)
+        )
+        names = engine.view(f"SELECT _forge_object::TEXT AS object FROM {scope}")
+        claims = f"FROM {engine.table(f'FROM ({self._claims}) SEMI JOIN {scope} s ON object = s._forge_object')}"
+        if not self._tables:
+            self._replace(self._contest(claims), names)
+        resolution, rows = self._resolution(), holding(claims, instant_sql(self._instant))
+        outcome = self._outcome(resolution, f"FROM {engine.table(resolution.resolved(rows))}", rows)
+        objects, name = outcome.pop(self._step.name), self._step.name
+        self._tables[name] = Writer(engine, name).replace_keys(work.states[name], scope, self._model.keys, objects)
+        self._replace(outcome, names)
+        return self._finished()
+
+    def _touched(self) -> list[str]:
+        """Queries for claims, whose objects may have changed."""
+        work, own = self._work, self._step.helper
+        notes = work.states[self._step.name].notes
+        moved = [work.change(own) if work.has_moved(own) else empty(self._model.record_columns)]
+        for slot in self._model.stored:
+            if slot.by_record and slot.target and work.has_moved(target := self._targets[slot.target.name]):
+                changed = f"SELECT record FROM ({work.change(target)})"
+                moved.append(f"FROM ({self._records}) WHERE {slot.target_record} IN ({changed})")
+        then = Claims(self._model, {name: work.old_rows(table) for name, table in self._targets.items()})
+        touched = [self._following.of(rows) for rows in moved]
+        touched += [then.of(rows) for rows in moved if self._model.is_link and self._targets]
+        since, until = notes[VALID]
+        if (until is not None and until <= self._instant) or (since is not None and self._instant < since):
+            before, after = (holds(instant_sql(instant)) for instant in (_within(notes[VALID]), self._instant))
+            touched.append(f"FROM ({self._claims}) WHERE ({before}) <> ({after})")
+        if decided := [each.about["object"] for each in self._decisions if each.id > notes[DECIDED]]:
+            touched.append(f"FROM ({self._claims}) WHERE object::TEXT IN {literal(decided)}")
+        return touched
+
+    def _contest(self, claims: str) -> dict[str, str]:
+        if not self._model.references:
+            return {}
+        queries = Contest(self._engine, self._model, in_force(self._decisions)).settle(claims)
+        return dict(zip((self._side("held"), self._side("conflicts")), queries, strict=True))
+
+    def _resolution(self) -> Resolution:
+        held = self._tables.get(self._side("held"))
+        return Resolution(self._model, self._engine.scan(held) if held and held.rows else None)
+
+    def _outcome(self, resolution: Resolution, resolved: str, rows: str) -> dict[str, str]:
+        withheld = {self._side("withheld"): resolution.withheld(resolved, rows)} if self._model.constraints else {}
+        return {self._step.name: resolution.objects(resolved), **withheld}
+
+    def _rewrite(self, queries: Mapping[str, str]) -> None:
+        for table, query in queries.items():
+            self._tables[table] = Writer(self._engine, table).rewrite(query, self._work.states.get(table))
+
+    def _replace(self, queries: Mapping[str, str], objects: str) -> None:
+        for table, query in queries.items():
+            writer = Writer(self._engine, table)
+            self._tables[table] = writer.replace_keys(self._work.states[table], objects, ["object"], query)
+
+    def _finished(self) -> dict[str, TableState]:
+        rows = holding(self._following.followed(self._records), instant_sql(self._instant))
+        unresolved = " UNION ALL ".join(
+            f"SELECT DISTINCT {literal(slot.name)} AS property, record, {slot.target_record} AS names FROM ({rows}) "
+            f"WHERE {slot.target_record} IS NOT NULL AND {slot.value} IS NULL"
+            for slot in self._model.stored
+            if slot.by_record
+        )
+        self._rewrite({self._side("unresolved"): unresolved} if unresolved else {})
+        name = self._step.name
+        parts = {table: self._work.states[table] for table in self._step.inputs}
+        parts |= {table: self._tables[table] for table in self._step.side_tables}
+        notes = notes_of(self._model, parts, self._valid(), max((each.id for each in self._decisions), default=0))
+        return {**self._tables, name: self._tables[name].noting(notes)}
+
+    def _valid(self) -> tuple[int | None, int | None]:
+        """The nearest instants before and after this one at which a row begins or ceases to hold."""
+        instant = instant_sql(self._instant)
+        bounds = ("valid_from", "valid_to")
+        before = ", ".join(f"max(if({bound} <= {instant}, {bound}, NULL))" for bound in bounds)
+        after = ", ".join(f"min(if({bound} > {instant}, {bound}, NULL))" for bound in bounds)
+        nearest = f"SELECT epoch_us(greatest({before})), epoch_us(least({after})) FROM ({self._records})"
+        [(since, until)] = self._engine.rows(nearest)
+        return since, until
+
+
+def _within(valid: Sequence[int | None]) -> int:
+    since, until = valid
+    return since if since is not None else 0 if until is None else until - 1

@@ -28,6 +28,10 @@ class RawStep(Step):
     source: Source
 
     @property
+    def serves(self) -> str:
+        return self.name.removeprefix("raw.")
+
+    @property
     def source_name(self) -> str:
         return self.name.removeprefix("raw.")
 

@@ -37,6 +37,10 @@ class SourceStep(Step):
     stores_history: bool = False
 
     @property
+    def helper(self) -> str:
+        return self.inputs[0]
+
+    @property
     def tables(self) -> tuple[str, ...]:
         return (self.name, f"history.{self.name}") if self.stores_history else (self.name,)
 

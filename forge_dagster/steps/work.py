@@ -3,18 +3,21 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
+from datetime import datetime
 
 from forge_dagster.engine import changes
 from forge_dagster.engine.session import Engine, SqlError
 from forge_dagster.engine.writer import DriftError
 from forge_dagster.incremental.relation import NotIncrementalError
 from forge_dagster.plan.landing import Landing, LandingFile
-from forge_dagster.store.records import Delivery
+from forge_dagster.store.records import Delivery, now
 from forge_dagster.store.store import Store
 from forge_dagster.tables import WEIGHT, TableState
 
 #: The share of an input's rows that may change before a build is full: for a small table, and for a large one.
 SMALL_SHARE, LARGE_SHARE, LARGE_TABLE = 0.5, 0.2, 100_000
+
+Tables = Callable[[], Mapping[str, TableState]]
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,10 @@ class Work:
     guard: Callable[[], AbstractContextManager[None]] = nullcontext
     #: Whether a large change may be answered with a full build. Tests want the incremental way at any size.
     economical: bool = True
+    #: When the run began. It is the arrival of each statement that is new.
+    arrival: datetime = field(default_factory=now)
+    #: Whether to build with the clock and the decisions that the step's published tables were built with.
+    replays: bool = False
     _changes: dict[str, str] = field(default_factory=dict, init=False)
 
     def rows(self, table: str) -> str:
@@ -65,12 +72,19 @@ class Work:
         rebuild: Callable[[], TableState],
     ) -> "Staged":
         """Build on the table's last state where there is one and that can be shown right, and else say why not."""
+        if table not in self.states:
+            return Staged({table: rebuild()})
+        return self.update_or_rebuild_all(
+            inputs, lambda: {table: update(self.states[table])}, lambda: {table: rebuild()}
+        )
+
+    def update_or_rebuild_all(self, inputs: Sequence[str], update: Tables, rebuild: Tables) -> "Staged":
         cause = ""
-        if table in self.states and self.since is not None:
+        if self.since is not None:
             try:
                 with self.engine.scratch():
                     self.require_same_columns(inputs)
-                    return Staged({table: update(self.states[table])}, incremental=True)
+                    return Staged(update(), incremental=True)
             except (NotIncrementalError, DriftError) as obstacle:
                 cause = str(obstacle)
             except SqlError as error:
@@ -78,7 +92,7 @@ class Work:
                 cause = f"an error in its change ({error.problems[0].what.rstrip('.')})"
             finally:
                 self._changes.clear()
-        return Staged({table: rebuild()}, cause=cause)
+        return Staged(rebuild(), cause=cause)
 
     def require_same_columns(self, tables: Iterable[str]) -> None:
         for table in tables:

@@ -11,19 +11,23 @@ import sqlalchemy as sa
 
 from forge_dagster.errors import ForgeError
 from forge_dagster.store import schema
-from forge_dagster.store.records import CheckResult, Delivery, Entry, Pin, Run
-from forge_dagster.store.schema import deliveries, entries, mirrors, runs, states
+from forge_dagster.store.records import CheckResult, Decision, Delivery, Entry, Pin, Run
+from forge_dagster.store.schema import decisions, deliveries, entries, mirrors, runs, states
 from forge_dagster.tables import TableState
 
 
 @dataclass
 class Head:
-    """The project as of one entry: each table's state, and each dataset's entry in force and latest entry."""
+    """The project as of one entry: each table's state, and each dataset's entry in force and latest entry.
+
+    `decided` holds the id of the last decision so far about each dataset.
+    """
 
     states: dict[str, TableState] = field(default_factory=dict)
     in_force: dict[str, Entry] = field(default_factory=dict)
     latest: dict[str, Entry] = field(default_factory=dict)
     entry: int = 0
+    decided: dict[str, int] = field(default_factory=dict)
 
     def advance(self, entry: Entry, tables: Mapping[str, TableState | None]) -> None:
         self.entry = entry.id
@@ -110,11 +114,13 @@ class Ledger:
         found: str | None = self._scalar(sa.select(runs.c.id).order_by(runs.c.started_at).limit(1))
         return found
 
-    def end_of(self, run: str) -> int | None:
-        """The last entry at the end of a run, or None if there is no such run."""
-        own = sa.select(sa.func.max(entries.c.id)).where(entries.c.run == run).scalar_subquery()
-        found: int | None = self._scalar(sa.select(sa.func.coalesce(own, runs.c.after_entry)).where(runs.c.id == run))
-        return found
+    def end_of(self, run: str) -> tuple[int, datetime] | None:
+        """The last entry and the time at the end of a run, or None if there is no such run."""
+        entry = sa.func.coalesce(sa.func.max(entries.c.id), runs.c.after_entry)
+        time = sa.func.coalesce(sa.func.max(entries.c.finished_at), runs.c.started_at)
+        query = sa.select(entry.label("entry"), time.label("time")).select_from(runs.outerjoin(entries))
+        rows = self._select(query.where(runs.c.id == run).group_by(runs.c.id))
+        return (rows[0]["entry"], rows[0]["time"]) if rows else None
 
     def head(self, entry: int | None = None) -> Head:
         head = Head(entry=self.last_entry() if entry is None else entry)
@@ -128,6 +134,8 @@ class Ledger:
         is_last = sa.tuple_(states.c.table, states.c.entry).in_(last.group_by(states.c.table))
         for row in self._select(sa.select(states).where(is_last, states.c.id.is_not(None))):
             head.states[row["table"]] = TableState.from_dict(row["body"])
+        decided = sa.select(decisions.c.dataset, sa.func.max(decisions.c.id).label("id")).group_by(decisions.c.dataset)
+        head.decided = {row["dataset"]: row["id"] for row in self._select(decided)}
         return head
 
     def find_state(self, state_id: str) -> TableState | None:
@@ -148,6 +156,12 @@ class Ledger:
             row["body"] and TableState.from_dict(row["body"]) for row in self._select(query.order_by(states.c.entry))
         ]
 
+    def states_of(self, table: str, until: int) -> list[tuple[datetime, TableState | None]]:
+        """Each state that a table had up to an entry, with the time at which it was published."""
+        query = sa.select(entries.c.finished_at, states.c.body).join_from(states, entries).order_by(states.c.entry)
+        rows = self._select(query.where(states.c.table == table, states.c.entry <= until))
+        return [(row["finished_at"], row["body"] and TableState.from_dict(row["body"])) for row in rows]
+
     def history(self, after: int = 0, until: int | None = None) -> list[tuple[Run, Entry]]:
         own = [runs.c[item.name].label(f"run_{item.name}") for item in fields(Run)]
         query = sa.select(entries, *own).join(runs).where(entries.c.id > after).order_by(entries.c.id)
@@ -167,6 +181,24 @@ class Ledger:
         if until is not None:
             query = query.where(deliveries.c.entry <= until)
         return [Delivery(**row) for row in self._select(query)]
+
+    def decisions(self, dataset: str | None = None, until: int | None = None) -> list[Decision]:
+        query = sa.select(decisions).order_by(decisions.c.id)
+        if dataset is not None:
+            query = query.where(decisions.c.dataset == dataset)
+        if until is not None:
+            query = query.where(decisions.c.id <= until)
+        return [Decision(**row) for row in self._select(query)]
+
+    def decide(self, decision: Decision, seen: Sequence[Decision]) -> Decision:
+        """Append a decision, if those that were `seen` are still all of them. It need not wait for a build."""
+        decision = replace(decision, id=seen[-1].id + 1 if seen else 1)
+        with self._transaction() as connection:
+            try:
+                connection.execute(decisions.insert().values(asdict(decision)))
+            except sa.exc.IntegrityError:
+                raise ForgeError("Someone else decided at the same moment.", hint="Try again.") from None
+        return decision
 
     def mirrors(self) -> dict[str, tuple[str, str]]:
         return {row["table"]: (row["state"], row["warehouse"]) for row in self._select(sa.select(mirrors))}

@@ -1,9 +1,9 @@
 """What the ledger records."""
 
 import secrets
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from typing import Any, Literal, NamedTuple, Self
 
 Status = Literal["built", "current", "failed", "blocked", "removed"]
@@ -11,6 +11,10 @@ Status = Literal["built", "current", "failed", "blocked", "removed"]
 
 def now() -> datetime:
     return datetime.now(UTC)
+
+
+def microseconds(instant: datetime) -> int:
+    return (instant - datetime.fromtimestamp(0, UTC)) // timedelta(microseconds=1)
 
 
 @dataclass(frozen=True)
@@ -100,3 +104,22 @@ class Delivery:
     columns: list[str] = field(default_factory=list)
     reading: Mapping[str, Any] = field(default_factory=dict)
     error: str | None = None
+
+
+@dataclass(frozen=True)
+class Decision:
+    """What a person decided about a dataset, or that the decision with the id `undoes` no longer counts."""
+
+    dataset: str
+    kind: str
+    about: Mapping[str, Any]
+    decided_by: str
+    decided_at: datetime
+    reason: str
+    undoes: int | None = None
+    id: int = 0
+
+
+def in_force(decisions: Sequence[Decision]) -> list[Decision]:
+    undone = {decision.undoes for decision in decisions}
+    return [decision for decision in decisions if decision.undoes is None and decision.id not in undone]

@@ -85,6 +85,19 @@ deliveries = sa.Table(
     sa.UniqueConstraint("source", "number"),
 )
 
+decisions = sa.Table(
+    "decisions",
+    metadata,
+    sa.Column("id", sa.Integer, primary_key=True),
+    sa.Column("dataset", sa.Text, nullable=False, index=True),
+    sa.Column("kind", sa.Text, nullable=False),
+    sa.Column("about", sa.JSON, nullable=False),
+    sa.Column("decided_by", sa.Text, nullable=False),
+    sa.Column("decided_at", Instant, nullable=False),
+    sa.Column("reason", sa.Text, nullable=False),
+    sa.Column("undoes", sa.Integer, sa.ForeignKey("decisions.id")),
+)
+
 # Which state each Iceberg table shows, and in which warehouse it was written.
 mirrors = sa.Table(
     "mirrors",

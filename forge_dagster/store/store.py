@@ -6,6 +6,7 @@ import shutil
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
+from itertools import filterfalse
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -13,7 +14,7 @@ from filelock import FileLock, Timeout
 
 from forge_dagster.store.ledger import Head, Ledger
 from forge_dagster.store.records import Delivery, Entry
-from forge_dagster.tables import TableState, new_id
+from forge_dagster.tables import TableState, is_private, new_id
 
 if TYPE_CHECKING:
     from forge_dagster.store.iceberg import Mirror
@@ -101,7 +102,7 @@ class Store:
         """Bring each Iceberg table to the ledger's state: after a commit, a crash or a move of the project."""
         shown = self.ledger.mirrors()
         lost = not (self.folder / "catalog.db").exists()
-        for table in dict.fromkeys([*head.states, *shown]):
+        for table in filterfalse(is_private, dict.fromkeys([*head.states, *shown])):
             state = head.states.get(table)
             shown_state, warehouse = shown.get(table, (None, str(self.warehouse)))
             moved = warehouse != str(self.warehouse)

@@ -1,0 +1,103 @@
+"""Object types and many-to-many links, which are built alike, and the links that references hold."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from forge_dagster.compiler.names import BrokenError, Names
+from forge_dagster.errors import Findings, InvalidError, Place, suggest
+from forge_dagster.ontology.links import Via
+from forge_dagster.specs.ontology import ENDS, Link, ObjectType, Property
+
+
+@dataclass(frozen=True)
+class Entity:
+    """A link's ends are references, and together its key."""
+
+    spec: ObjectType | Link
+
+    @property
+    def is_link(self) -> bool:
+        return isinstance(self.spec, Link)
+
+    @property
+    def name(self) -> str:
+        return self.spec.link if isinstance(self.spec, Link) else self.spec.object
+
+    @property
+    def table(self) -> str:
+        return f"{'links' if self.is_link else 'objects'}.{self.name}"
+
+    @property
+    def place(self) -> Place:
+        return self.spec.at("link" if self.is_link else "object")
+
+    @property
+    def keys(self) -> tuple[str, ...]:
+        return ENDS if isinstance(self.spec, Link) else (self.spec.key,)
+
+    @property
+    def properties(self) -> dict[str, Property]:
+        types = self.spec.between if isinstance(self.spec, Link) else ()
+        ends = {end: Property(type="reference", to=name) for end, name in zip(ENDS, types, strict=False)}
+        return {**ends, **{name: spec for name, spec in self.spec.properties.items() if name not in ends}}
+
+    def at(self, name: str, *path: str | int) -> Place:
+        is_end = self.is_link and name in ENDS
+        return self.spec.at("between") if is_end else self.spec.at("properties", name, *path)
+
+
+@dataclass
+class Ontology:
+    """`one_to_one` holds the link that each such reference carries, by type and property."""
+
+    names: Names
+    entities: Mapping[str, Entity]
+    one_to_one: dict[tuple[str, str], str] = field(default_factory=dict)
+
+    def object_type(self, name: str, place: Place) -> Entity:
+        if entity := self.entities.get(f"objects.{name}"):
+            return entity
+        if self.names.is_broken(f"objects.{name}"):
+            raise BrokenError
+        types = (entity.name for entity in self.entities.values() if not entity.is_link)
+        raise InvalidError(f'There is no object type "{name}".', place, suggest(name, types))
+
+    def via(self, link: Link) -> Via:
+        """Also notes a one-to-one link, which its reference has to honour."""
+        ends = [self.object_type(name, link.at("between", index)) for index, name in enumerate(link.between)]
+        place, (type_name, _, name) = link.at("via"), (link.via or "").rpartition(".")
+        allowed = link.between if link.cardinality == "one_to_one" else link.between[1:]
+        if type_name not in allowed:
+            if type_name in link.between:
+                what = f"{link.link} goes from one {ends[0].name} to many {ends[1].name}, so {ends[1].name} holds it."
+                raise InvalidError(
+                    what, place, f"Write between: [{ends[1].name}, {ends[0].name}], or name another reference."
+                )
+            raise InvalidError(f'"{link.via}" is no property of {" or ".join(allowed)}.', place, "Write TYPE.PROPERTY.")
+        at_end = type_name == link.between[1]
+        other, holder = ends if at_end else reversed(ends)
+        if (spec := holder.properties.get(name)) is None:
+            raise InvalidError(f'{holder.name} has no property "{name}".', place, suggest(name, holder.properties))
+        if spec.to != other.name:
+            hint = f"Declare it as {{type: reference, to: {other.name}}}."
+            raise InvalidError(f"{link.via} is no reference to {other.name}.", place, hint)
+        if link.cardinality == "one_to_one":
+            if spec.derived is not None:
+                raise InvalidError(f"{link.via} is derived, so it cannot be kept one to one.", place, "Map it.")
+            self.one_to_one[holder.name, name] = f"links.{link.link}"
+        return Via(holder.table, (name, *holder.keys) if at_end else (*holder.keys, name), link.between)
+
+
+def vet_key(entity: Entity, findings: Findings) -> None:
+    if isinstance(entity.spec, Link):
+        for end in entity.spec.properties.keys() & set(ENDS):
+            findings.error(f"Every link has {end} already.", entity.spec.at("properties", end), "Remove it here.")
+    elif (spec := entity.properties.get(key := entity.spec.key)) is None:
+        findings.error(
+            f'{entity.name} has no property "{key}".', entity.spec.at("key"), suggest(key, entity.properties)
+        )
+    elif spec.derived is not None or spec.type in ("geometry", "reference"):
+        what = f"A {'derived property' if spec.derived else spec.type} cannot be the key."
+        findings.error(
+            what, entity.spec.at("key"), "Map the key as text or an integer. A mapping can compute it with sql."
+        )

@@ -1,0 +1,100 @@
+"""Checks a mapping against its type, and parses what it computes."""
+
+import re
+from dataclasses import dataclass
+
+from forge_dagster.compiler.datasets import Datasets
+from forge_dagster.compiler.entities import Entity
+from forge_dagster.errors import InvalidError, Place, suggest
+from forge_dagster.ontology.mapper import Mapper, Supply
+from forge_dagster.ontology.units import Units
+from forge_dagster.specs.ontology import Feed, Mapping, Property
+from forge_dagster.sql.expression import Expression
+
+#: The types of property that each setting of a feed is for.
+_APPLIES_TO = {"unit": "number", "timezone": "timestamp", "lon": "geometry", "keyed_by": "reference"}
+_ABOUT = {"valid_from": "timestamp", "valid_to": "timestamp", "quality": "number"}
+
+
+@dataclass(frozen=True)
+class MappingCompiler:
+    datasets: Datasets
+    units: Units
+    entity: Entity
+    spec: Mapping
+
+    def compile(self, reads: str) -> Mapper:
+        spec, findings = self.spec, self.datasets.findings
+        if not spec.mapping.strip() or re.search(r"[:\x00-\x1f]", spec.mapping):
+            findings.error(
+                f'"{spec.mapping}" cannot be a mapping\'s name.', spec.at("mapping"), "Use one without a colon."
+            )
+        supplies, about = {}, {}
+        for name, feed in spec.properties.items():
+            with findings.gathering():
+                place = spec.at("properties", name)
+                supplies[name] = self._supply(name, self._property(name, place), feed, place)
+        for name, type_ in _ABOUT.items():
+            if feed := getattr(spec, name):
+                with findings.gathering():
+                    about[name] = self._supply(name, Property.model_validate({"type": type_}), feed, spec.at(name))
+        if spec.properties.keys() <= self.entity.properties.keys():
+            self._vet_keys()
+        self._vet_history(reads)
+        return Mapper(spec, reads, supplies, about)
+
+    def _property(self, name: str, place: Place) -> Property:
+        entity = self.entity
+        if (found := entity.properties.get(name)) is None:
+            raise InvalidError(f'{entity.name} has no property "{name}".', place, suggest(name, entity.properties))
+        if found.derived is not None:
+            raise InvalidError(f"{name} is derived, so no mapping can give it.", place, "Remove it here.")
+        return found
+
+    def _supply(self, name: str, target: Property, feed: Feed, place: Place) -> Supply:
+        for setting, type_ in _APPLIES_TO.items():
+            if getattr(feed, setting) is not None and target.type != type_:
+                raise InvalidError(f"{setting} is for a {type_}, but {name} is {target.type}.", place, "Remove it.")
+        scaling = None
+        if feed.unit is not None:
+            if target.unit is None:
+                raise InvalidError(f"{name} has no unit to convert to.", place, "Give the property a unit.")
+            scaling = self.units.scaling(feed.unit, target.unit, place)
+        if feed.values is not None and feed.lon is not None:
+            raise InvalidError("values does not apply to lon and lat.", place, "Remove it.")
+        for given, value in (feed.values or {}).items():
+            if value is not None and target.values is not None and value not in target.values:
+                raise InvalidError(
+                    f'{name} has no value "{value}".', feed.at("values", given), suggest(value, target.values)
+                )
+        if feed.keyed_by is not None:
+            self._vet_keyed_by(feed, target, place)
+        expression = None
+        if feed.sql is not None:
+            expression = Expression.parse(self.datasets.engine, feed.sql, place, self.datasets.declared.parameters)
+        return Supply(feed, place, expression, scaling if scaling and scaling.changes else None)
+
+    def _vet_keyed_by(self, feed: Feed, target: Property, place: Place) -> None:
+        known = {each.mapping: each for each in self.datasets.declared.mappings if each.object == target.to}
+        if (mapping := known.get(feed.keyed_by or "")) is None:
+            if not self.datasets.names.is_broken(f"objects.{target.to}"):
+                what = f'{target.to} has no mapping "{feed.keyed_by}".'
+                raise InvalidError(what, place, suggest(feed.keyed_by or "", known))
+        elif len(mapping.key) != (len(feed.column) or 1):
+            what = f"The records of {feed.keyed_by} have the key {', '.join(mapping.key)}."
+            raise InvalidError(what, place, "List one column for each part, as in column: [plant, number].")
+
+    def _vet_keys(self) -> None:
+        for key in self.entity.keys:
+            spec = self.entity.properties.get(key)
+            if spec and spec.type != "text" and key not in self.spec.properties:
+                what = f'Every {self.entity.name} needs "{key}", but this mapping does not give it.'
+                self.datasets.findings.error(what, self.spec.at("properties"), "Map it.")
+
+    def _vet_history(self, reads: str) -> None:
+        config = self.datasets.declared.config
+        source = config.sources.get(reads) if config and self.spec.valid_from else None
+        if source and source.key and {name.lower() for name in source.key} <= {name.lower() for name in self.spec.key}:
+            what = f"{reads} keeps one row for each record, so each change erases the valid time before it."
+            hint = f"Read history.{reads} instead."
+            self.datasets.findings.warn(what, self.spec.at("valid_from"), hint)

@@ -1,0 +1,68 @@
+"""The constraints of an object type or link, as expectations."""
+
+from collections.abc import Sequence
+
+from forge_dagster.compiler.entities import Entity
+from forge_dagster.digest import digest
+from forge_dagster.errors import Place
+from forge_dagster.expectations.compile import CheckNames
+from forge_dagster.expectations.kinds import Expectation, NoneListed, References
+from forge_dagster.ontology.mapper import Mapper
+from forge_dagster.ontology.model import Model
+from forge_dagster.plan.outline import CheckNode
+from forge_dagster.quoting import literal
+
+_CANDIDATES = "array_to_string(list_sort(list_distinct([each.value FOR each IN candidates])), ', ') AS candidates"
+
+
+def object_checks(entity: Entity, model: Model, mappers: Sequence[Mapper]) -> tuple[Expectation, ...]:
+    names, side = CheckNames(), model.side_table
+
+    def none_in(table: str, name: str, says: str, place: Place, query: str, aborts: bool, noun: str) -> NoneListed:
+        node = CheckNode(names.claim(name), digest(query, aborts), aborts, table)
+        return NoneListed(node, place, says, (), query, noun)
+
+    checks: list[Expectation] = []
+    for mapper in mappers:
+        rows = f"SELECT record, property, value, reason FROM listed WHERE mapping = {literal(mapper.name)}"
+        says, aborts = f"valid values from {mapper.reads}", mapper.spec.on_invalid == "abort"
+        checks.append(none_in(side("refused"), f"valid {mapper.name}", says, mapper.spec.at(), rows, aborts, "value"))
+    noun = "link" if model.is_link else "object"
+    aborting = [mapper.name for mapper in mappers if mapper.spec.on_invalid == "abort"]
+    records = "string_agg(DISTINCT record, ', ' ORDER BY record) AS records, min(reason) AS reason"
+    for constraint in model.constraints:
+        broken = f"broken = {literal(constraint.check)}"
+        rows = f"SELECT object, {records}, min(value) AS value FROM listed WHERE {broken} GROUP BY object"
+        aborts = len(aborting) == len(mappers)
+        checks.append(none_in(side("withheld"), constraint.check, constraint.says, entity.place, rows, aborts, noun))
+    for name in aborting if model.constraints and len(aborting) < len(mappers) else ():
+        rows = f"SELECT object, {records} FROM listed WHERE mapping = {literal(name)} GROUP BY object"
+        checks.append(
+            none_in(
+                side("withheld"),
+                f"complete {name}",
+                f"no {noun} of {name} to be withheld",
+                entity.place,
+                rows,
+                True,
+                noun,
+            )
+        )
+    for slot in model.slots:
+        if slot.target is None:
+            continue
+        place, target = entity.at(slot.name), f"objects.{slot.target.name}"
+        node = CheckNode(names.claim("references", slot.name), digest(slot.name, slot.target), False, target)
+        checks.append(
+            References(node, place, f"each {slot.name} in {target}", (slot.name,), target, (slot.target.key,))
+        )
+        if slot.by_record:
+            rows = f"SELECT record, names FROM listed WHERE property = {literal(slot.name)}"
+            says = f"each {slot.name} to name a record of {slot.target.name}"
+            checks.append(none_in(side("unresolved"), f"keyed {slot.name}", says, place, rows, False, "record"))
+        if slot in model.references:
+            about = literal([slot.name, *filter(None, [slot.one_to_one])])
+            rows = f"SELECT id, type, object, {_CANDIDATES} FROM listed WHERE property IN {about}"
+            says = f"one {slot.name} at a time" + (f", and no {slot.target.name} twice" if slot.one_to_one else "")
+            checks.append(none_in(side("conflicts"), f"cardinality {slot.name}", says, place, rows, False, "object"))
+    return tuple(checks)

@@ -1,0 +1,137 @@
+"""References that overlap in valid time where one is allowed: which stays in force, and which are open conflicts."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from forge_dagster.datatypes import INSTANT, TEXT
+from forge_dagster.engine.session import Engine, empty
+from forge_dagster.ontology.claims import arrival, precedence
+from forge_dagster.ontology.intervals import END, START, cut, joined, opened, reach
+from forge_dagster.ontology.model import Model, Slot
+from forge_dagster.quoting import literal
+from forge_dagster.store.records import Decision
+
+#: The references that are not in force for a time, because another one is.
+HELD_COLUMNS = {**dict.fromkeys(("object", "property", "record", "value"), TEXT), "since": INSTANT, "until": INSTANT}
+_CANDIDATE = f'STRUCT("value" {TEXT}, "mapping" {TEXT}, record {TEXT}, arrived_at {INSTANT}, in_force BOOLEAN)'
+CONFLICT_COLUMNS = {
+    **dict.fromkeys(("id", "type", "object", "property"), TEXT),
+    "candidates": f"{_CANDIDATE}[]",
+    **dict.fromkeys(("valid_from", "valid_to"), INSTANT),
+}
+_DECISION_COLUMNS = {"id": "BIGINT", "object": TEXT, "chosen": TEXT, "seen": f"{TEXT}[]"}
+
+
+@dataclass(frozen=True)
+class Contest:
+    """`decisions` are those in force about this type's references."""
+
+    engine: Engine
+    model: Model
+    decisions: Sequence[Decision]
+
+    def settle(self, claims: str) -> tuple[str, str]:
+        """The queries for what is held back and for the open conflicts."""
+        held, conflicts = [empty(HELD_COLUMNS)], [empty(CONFLICT_COLUMNS)]
+        for slot in self.model.references:
+            rows = self._references(slot, claims)
+            if contested := self._contested(rows, "object", "target", per_mapping=slot.resolve is not None):
+                judged = self._judged(slot, contested, "object", "target", slot.name)
+                held.append(
+                    f"SELECT object, {literal(slot.name)}, record, target, since, until FROM {judged} WHERE held"
+                )
+                conflicts.append(self._open(judged, "object", "target", self.model.name, slot.name))
+            if slot.one_to_one and (judged_back := self._judged_backwards(slot, rows)):
+                assert slot.target is not None
+                held.append(self._losers(slot, judged_back, rows))
+                conflicts.append(self._open(judged_back, "target", "object", slot.target.name, slot.one_to_one))
+        group = ["object", "property", "record", "value"]
+        return joined(" UNION ALL ".join(held), group, "since", "until"), " UNION ALL ".join(conflicts)
+
+    @staticmethod
+    def _references(slot: Slot, claims: str) -> str:
+        return (
+            f"SELECT object, {slot.value} AS target, mapping, record, {arrival(slot)} AS arrived, "
+            f"row({', '.join(precedence(slot))}, record) AS rank, {START} AS since, {END} AS until "
+            f"FROM ({claims}) WHERE {slot.value} IS NOT NULL"
+        )
+
+    def _contested(self, rows: str, subject: str, choice: str, per_mapping: bool) -> str | None:
+        """The rows of each subject that has several choices, and rows that overlap."""
+        group = [subject, "mapping"] if per_mapping else [subject]
+        torn = f"SELECT {subject} FROM ({rows}) GROUP BY {', '.join(group)} HAVING min({choice}) <> max({choice})"
+        torn = self.engine.table(torn)
+        if not self.engine.exists(f"FROM {torn}"):
+            return None
+        rows = self.engine.table(f"FROM ({rows}) SEMI JOIN {torn} USING ({subject})")
+        overlapping = f"SELECT {subject} FROM {rows} QUALIFY {reach(group, 'since', 'until')} > since"
+        return f"FROM {rows} SEMI JOIN ({overlapping}) USING ({subject})"
+
+    def _judged(self, slot: Slot, rows: str, subject: str, choice: str, about: str) -> str:
+        """A table of the rows in pieces: each `held` back or not, `open` or not, and whether its choice `wins`.
+
+        An arena holds the rows that can be in conflict with each other. Between arenas, `resolve` chooses.
+        """
+        arena = "mapping" if slot.resolve else "''"
+        pieces = self.engine.table(f"SELECT *, {arena} AS arena FROM ({cut(rows, [subject], 'since', 'until')})")
+        arenas = (
+            f"SELECT {subject}, since, arena, list_sort(list(DISTINCT {choice}::TEXT)) AS choices, "
+            f"arg_min({choice}::TEXT, (arrived, record, {choice})) AS first FROM {pieces} GROUP BY ALL"
+        )
+        # A decision's choice stays in force when a new candidate reopens its conflict.
+        applies = "list_contains(choices, chosen) AND len(list_intersect(choices, seen)) > 1"
+        rulings = (
+            f"SELECT a.*, coalesce(arg_max(chosen, id), first) AS holder, "
+            "len(choices) > 1 AND list_has_all(arg_max(seen, id), choices) IS NOT TRUE AS open "
+            f"FROM ({arenas}) a LEFT JOIN ({self._decided(about)}) d ON d.object = a.{subject}::TEXT AND {applies} "
+            f"GROUP BY a.{subject}, since, arena, choices, first"
+        )
+        ruled = (
+            f"SELECT *, {choice}::TEXT <> holder AS held FROM {pieces} JOIN ({rulings}) USING ({subject}, since, arena)"
+        )
+        best = f"first_value({choice}) OVER (PARTITION BY {subject}, since ORDER BY held, rank, {choice})"
+        return self.engine.table(f"SELECT *, NOT held AND {choice} = {best} AS wins FROM ({ruled})")
+
+    def _judged_backwards(self, slot: Slot, rows: str) -> str | None:
+        """One to one: the objects whose winning references point to one target contend for it."""
+        assert slot.one_to_one is not None
+        if (rivals := self._contested(rows, "target", "object", per_mapping=False)) is None:
+            return None
+        own = f"FROM {self.engine.table(f'FROM ({rows}) SEMI JOIN ({rivals}) USING (object)')}"
+        forwards = self._judged(slot, own, "object", "target", slot.name)
+        winning = f"SELECT object, target, mapping, record, arrived, rank, since, until FROM {forwards} WHERE wins"
+        return self._judged(slot, winning, "target", "object", slot.one_to_one)
+
+    @staticmethod
+    def _losers(slot: Slot, judged: str, rows: str) -> str:
+        """An object that loses its target has none meanwhile. Its next best could be taken as well."""
+        lost = f"SELECT object, since, until FROM {judged} GROUP BY object, since, until HAVING NOT bool_or(wins)"
+        return (
+            f"SELECT object, {literal(slot.name)}, record, target, l.since, l.until "
+            f"FROM ({rows}) JOIN ({lost}) l USING (object)"
+        )
+
+    def _decided(self, about: str) -> str:
+        rows = (
+            literal([decision.id, *(decision.about[key] for key in ("object", "chosen", "candidates"))])[1:-1]
+            for decision in self.decisions
+            if decision.about["property"] == about
+        )
+        values = ", ".join(f"({row})" for row in rows)
+        return empty(_DECISION_COLUMNS) + (f" UNION ALL VALUES {values}" if values else "")
+
+    @staticmethod
+    def _open(judged: str, subject: str, choice: str, type_: str, about: str) -> str:
+        """One conflict for each set of candidates, whose id changes with it."""
+        candidates = (
+            f"SELECT {subject}::TEXT AS subject, choices, {choice}::TEXT AS value, mapping, record, "
+            "min(arrived) AS arrived_at, bool_or(wins) AS in_force, min(since) AS since, max(until) AS until "
+            f"FROM {judged} WHERE open GROUP BY ALL"
+        )
+        names = f"{literal(type_)}, subject, {literal(about)}"
+        listed = "list(struct_pack(value, mapping, record, arrived_at, in_force) ORDER BY arrived_at, record, value)"
+        bounds = opened("min(since)", "max(until)")
+        return (
+            f"SELECT 'c' || sha256(to_json(list_concat([{names}], choices))::TEXT)[:11], {names}, {listed}, {bounds} "
+            f"FROM ({candidates}) GROUP BY subject, choices"
+        )

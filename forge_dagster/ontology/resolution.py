@@ -1,0 +1,129 @@
+"""From claims to the objects of an instant: one value for each property, then what is derived and required."""
+
+from dataclasses import dataclass
+from functools import reduce
+
+from forge_dagster.engine.session import Engine
+from forge_dagster.ontology.claims import precedence
+from forge_dagster.ontology.intervals import holds
+from forge_dagster.ontology.model import Model, Slot
+from forge_dagster.ontology.records import FAULT_COLUMNS
+from forge_dagster.quoting import ident, idents, literal
+from forge_dagster.tables import INTERNAL
+
+OBJECT, INSTANT_COLUMN = f"{INTERNAL}object", f"{INTERNAL}instant"
+WITHHELD_COLUMNS = {**FAULT_COLUMNS, "object": "VARCHAR", "broken": "VARCHAR"}
+
+
+def winner(slot: Slot) -> str:
+    """The column for the record whose value a resolved object has."""
+    return ident(f"{INTERNAL}by_{slot.name}")
+
+
+def holding(claims: str, instant: str) -> str:
+    return f"SELECT *, {instant} AS instant FROM ({claims}) WHERE {holds(instant)}"
+
+
+@dataclass(frozen=True)
+class Resolution:
+    """`held` is a query for the references that conflicts hold back. `rows` are claims with an `instant`."""
+
+    model: Model
+    held: str | None
+
+    def resolved(self, rows: str) -> str:
+        """A row for each object and instant, withheld or not."""
+        return self._derived(self._grouped(self._unhindered(rows)))
+
+    def resolved_in_bulk(self, engine: Engine, rows: str) -> str:
+        """The same for one instant. Where each mapping has one row of an object, a join is several times faster."""
+        crowded = engine.table(f"SELECT DISTINCT object FROM ({rows}) GROUP BY object, mapping HAVING count(*) > 1")
+        rows = self._unhindered(rows)
+        if not self.model.mappings:
+            return self._derived(self._grouped(rows))
+        if not engine.exists(f"FROM {crowded}"):
+            return self._derived(self._joined(rows))
+        plain, others = (f"FROM ({rows}) {how} JOIN {crowded} USING (object)" for how in ("ANTI", "SEMI"))
+        return self._derived(f"FROM ({self._joined(plain)}) UNION ALL FROM ({self._grouped(others)})")
+
+    def sound(self, resolved: str) -> str:
+        return f"FROM ({resolved}) WHERE NOT ({self.violation})"
+
+    def objects(self, resolved: str) -> str:
+        return f"SELECT {idents(self.model.columns)} FROM ({self.sound(resolved)})"
+
+    @property
+    def violation(self) -> str:
+        return " OR ".join(f"({each.violation}) IS TRUE" for each in self.model.constraints) or "false"
+
+    @property
+    def breaches(self) -> str:
+        """A list of what a resolved object breaks."""
+        breaches = ", ".join(
+            f"if({each.violation}, {{broken: {literal(each.check)}, property: {literal(each.property)}::TEXT, "
+            f"value: {each.value}::TEXT, reason: {each.reason}}}, NULL)"
+            for each in self.model.constraints
+        )
+        return f"list_filter([{breaches}], lambda breach: breach IS NOT NULL)"
+
+    def withheld(self, resolved: str, rows: str) -> str:
+        """Each breach, once for each record of its object."""
+        failing = f"SELECT {OBJECT}, unnest({self.breaches}) AS breach FROM ({resolved}) WHERE {self.violation}"
+        records = f"SELECT object, mapping, record, valid_from FROM ({rows})"
+        both = f"SELECT DISTINCT mapping, record, valid_from, object::TEXT AS object, breach.* FROM ({records})"
+        return f"SELECT {idents(WITHHELD_COLUMNS)} FROM ({both} JOIN ({failing}) ON object = {OBJECT})"
+
+    def _unhindered(self, rows: str) -> str:
+        for slot in self.model.references if self.held else ():
+            rows = (
+                f"SELECT r.* REPLACE (if(h.record IS NULL, r.{slot.value}, NULL) AS {slot.value}) FROM ({rows}) r "
+                f"LEFT JOIN (FROM ({self.held}) WHERE property = {literal(slot.name)}) h "
+                f"ON h.record = r.record AND h.object = r.object::TEXT AND h.value = r.{slot.value}::TEXT "
+                "AND h.since <= r.instant AND r.instant < h.until"
+            )
+        return rows
+
+    def _grouped(self, rows: str) -> str:
+        picks = [f"object AS {OBJECT}", f"instant AS {INSTANT_COLUMN}"]
+        for slot in self.model.stored:
+            order = f"({', '.join(precedence(slot))}, record, {slot.value})"
+            value = f"min({slot.value})" if slot.name in self.model.keys else f"arg_min({slot.value}, {order})"
+            record = f"arg_min(if({self.model.states(slot)}, record, NULL), {order})"
+            picks += [f"{value} AS {ident(slot.name)}", f"{record} AS {winner(slot)}"]
+        return f"SELECT {', '.join(picks)} FROM ({rows}) GROUP BY object, instant"
+
+    def _joined(self, rows: str) -> str:
+        """Records are named after their mappings, so among these the order of records is known beforehand."""
+        names = sorted(self.model.mappings, key=lambda name: f"{name}:")
+        aliases = {name: f"m{number}." for number, name in enumerate(names)}
+        tables = [f"(FROM ({rows}) WHERE mapping = {literal(name)}) {aliases[name][:-1]}" for name in names]
+        picks = [f"object AS {OBJECT}", f"coalesce({', '.join(f'{of}instant' for of in aliases.values())})"]
+        picks[1] += f" AS {INSTANT_COLUMN}"
+        for slot in self.model.stored:
+            feeding = [of for name, of in aliases.items() if name in slot.fed_by or slot.name in self.model.keys]
+            cases = [(self._wins(slot, of, feeding[place + 1 :]), of) for place, of in enumerate(feeding)]
+            value, record = (
+                "CASE " + " ".join(f"WHEN {wins} THEN {of}{column}" for wins, of in cases) + " END" if cases else "NULL"
+                for column in (slot.value, "record")
+            )
+            if slot.name in self.model.keys:
+                value = f"coalesce({', '.join(of + slot.value for of in feeding)})"
+            picks += [f"({value})::{slot.type} AS {ident(slot.name)}", f"({record})::TEXT AS {winner(slot)}"]
+        joins = reduce(lambda left, right: f"{left} FULL JOIN {right} USING (object)", tables)
+        return f"SELECT {', '.join(picks)} FROM {joins}"
+
+    def _wins(self, slot: Slot, of: str, later: list[str]) -> str:
+        """Whether this row states a value that none of the later ones beats."""
+        conditions = [self.model.states(slot, of)]
+        for other in later:
+            *firsts, (own, its) = zip(precedence(slot, of), precedence(slot, other), strict=True)
+            beats = f"{own} <= {its}"
+            for own, its in reversed(firsts):
+                beats = f"({own} < {its} OR {own} = {its} AND {beats})"
+            conditions.append(f"(({self.model.states(slot, other)}) IS NOT TRUE OR {beats})")
+        return " AND ".join(conditions)
+
+    def _derived(self, resolved: str) -> str:
+        for alias, sql in self.model.derivation:
+            resolved = f"SELECT *, {sql} AS {ident(alias)} FROM ({resolved})"
+        return resolved

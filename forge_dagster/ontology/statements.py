@@ -1,0 +1,151 @@
+"""What each record stated about each property, when that held, and when it was known.
+
+Records are stored wide and without known time. Their changes between the published states give the rest, so a
+statement can never vanish, and a value that stays is one statement however its row changes around it.
+"""
+
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from forge_dagster.datatypes import TEXT
+from forge_dagster.engine import changes
+from forge_dagster.engine.session import Engine, empty
+from forge_dagster.ontology.intervals import END, START, cut, holds, joined, opened
+from forge_dagster.ontology.model import joined_key, records_table
+from forge_dagster.ontology.published import Published, is_resolved
+from forge_dagster.ontology.resolution import OBJECT, winner
+from forge_dagster.quoting import ident, literal
+from forge_dagster.store.ledger import Ledger
+from forge_dagster.tables import WEIGHT, ChangeFile
+
+_STATEMENT = ["object", "mapping", "record", "property", "value"]
+_NARROW = [*_STATEMENT, "since", "until", "known", WEIGHT]
+
+
+@dataclass
+class _Era:
+    """Successive states whose records have the same columns. Each change is numbered by its publication."""
+
+    last: Published
+    computed: list[tuple[int, str]]
+    recorded: dict[int, ChangeFile] = field(default_factory=dict)
+
+    def follow(self, number: int, published: Published) -> None:
+        engine, old, new = published.engine, self.last.records, published.records
+        if new.change and new.change.since == old.version:
+            self.recorded[number] = new.change
+        elif new.version != old.version:
+            later = published.ledger.states_after(records_table(published.model.name), old.id)
+            self.computed.append((number, changes.between(engine, old, later, new)))
+        self.last = published
+
+    def changes(self, only: str | None) -> str:
+        """Wide rows with each value as text, `known` and a weight."""
+        engine, model = self.last.engine, self.last.model
+        parts = [f"SELECT *, {number} AS known FROM ({change})" for number, change in self.computed]
+        if self.recorded:
+            files = engine.paths([change.path for change in self.recorded.values()])
+            known = f"{literal(list(self.recorded))}[file_index::BIGINT + 1] AS known"
+            parts.append(f"SELECT *, {known} FROM read_parquet({files}, hive_partitioning = false)")
+        texts = {}
+        for slot in model.stored:
+            text = slot.text(slot.value)
+            texts[slot.name] = f"coalesce({text}, {slot.target_record})" if slot.by_record else text
+        keys = [texts[key] for key in model.keys]
+        if not model.is_link:
+            texts[model.keys[0]] = f"if({model.states(model.key_slots[0])}, {keys[0]}, NULL)"
+        values = ", ".join(f"{{property: {literal(name)}, value: {text}}}" for name, text in texts.items())
+        rows = self.last.following.followed(" UNION ALL BY NAME ".join(parts))
+        label = joined_key(keys) if model.is_link else keys[0]
+        return (
+            f"SELECT {label} AS object, mapping, record, [{values}] AS stated, "
+            f"{START} AS since, {END} AS until, known, {WEIGHT} FROM ({rows}) "
+            f"WHERE {'true' if only is None else f'object = {literal(only)}'}"
+        )
+
+
+class Statements:
+    """Of one type or link, as known at a ledger entry. `only` narrows them to one object."""
+
+    def __init__(self, engine: Engine, ledger: Ledger, table: str, entry: int, only: str | None = None) -> None:
+        self._only = only
+        history = ledger.states_of(table, entry)
+        self._times = [published_at for published_at, _ in history]
+        self._publications = [
+            Published(engine, ledger, state) if state and is_resolved(state) else None for _, state in history
+        ]
+
+    def query(self, instant: datetime) -> str:
+        """`in_force` tells which statements win at this instant."""
+        times = f"{literal(self._times)}::TIMESTAMPTZ[]"
+        versions = ", ".join(
+            f"({number}, {literal(name)}, {literal(origin.version)})"
+            for number, published in enumerate(self._publications, 1)
+            for name, origin in (published.model.mappings.items() if published else ())
+        )
+        named = empty({"known": "BIGINT", "mapping": TEXT, "mapping_version": TEXT})
+        named += f" UNION ALL VALUES {versions}" if versions else ""
+        statements = (
+            f"SELECT object, property, value, mapping, mapping_version, record, {opened('since', 'until')}, "
+            f"list_extract({times}, known) AS known_from, list_extract({times}, unknown) AS known_to "
+            f"FROM ({self._stretches()}) LEFT JOIN ({named}) USING (known, mapping)"
+        )
+        return (
+            f"SELECT s.*, wins IS NOT NULL AND known_to IS NULL AND {holds(literal(instant))} AS in_force "
+            f"FROM ({statements}) s LEFT JOIN ({self._winners(instant)}) w USING (object, property, record, value)"
+        )
+
+    def _eras(self) -> list[_Era]:
+        eras: list[_Era] = []
+        current: _Era | None = None
+        for number, published in enumerate(self._publications, 1):
+            if current and published and _same_form(current.last, published):
+                current.follow(number, published)
+                continue
+            if current:
+                current.computed.append((number, _all_rows(current.last, -1)))
+            current = _Era(published, [(number, _all_rows(published, 1))]) if published else None
+            eras += [current] if current else []
+        return eras
+
+    def _stretches(self) -> str:
+        """Each statement from the publication `known` up to `unknown`."""
+        wide = " UNION ALL ".join(f"FROM ({era.changes(self._only)})" for era in self._eras())
+        busy = f"SELECT object, record FROM ({wide}) GROUP BY ALL HAVING count(*) > 1"
+        quiet, others = (
+            _narrow(f"FROM ({wide}) {how} JOIN ({busy}) USING (object, record)") for how in ("ANTI", "SEMI")
+        )
+        names, never = ", ".join(_STATEMENT), len(self._times) + 1
+        net = f"SELECT * REPLACE (sum({WEIGHT}) AS {WEIGHT}) FROM ({others}) GROUP BY ALL HAVING sum({WEIGHT}) <> 0"
+        window = f"OVER (PARTITION BY {names}, since, until ORDER BY known)"
+        rows = (
+            f"SELECT {names}, since, until, known, lead(known, 1, {never}) {window} AS unknown FROM ({net}) "
+            f"QUALIFY sum({WEIGHT}) {window} > 0"
+        )
+        valid = joined(cut(rows, _STATEMENT, "known", "unknown"), [*_STATEMENT, "known", "unknown"], "since", "until")
+        known = joined(valid, [*_STATEMENT, "since", "until"], "known", "unknown")
+        return f"FROM ({known}) UNION ALL SELECT {names}, since, until, known, {never} FROM ({quiet})"
+
+    def _winners(self, instant: datetime) -> str:
+        published = self._publications[-1]
+        assert published is not None
+        won = ", ".join(
+            f"{{property: {literal(slot.name)}, record: {winner(slot)}, value: {slot.text(ident(slot.name))}}}"
+            for slot in published.model.stored
+        )
+        objects = f"SELECT {OBJECT}::TEXT AS object, unnest([{won}], recursive := true), true AS wins"
+        only = "true" if self._only is None else f"{OBJECT}::TEXT = {literal(self._only)}"
+        return f"{objects} FROM ({published.resolution.sound(published.resolved(instant))}) WHERE {only}"
+
+
+def _same_form(one: Published, other: Published) -> bool:
+    return one.model.keys == other.model.keys and one.records.has_columns(other.records.columns)
+
+
+def _all_rows(published: Published, weight: int) -> str:
+    return changes.weighted(published.engine.scan(published.records), weight)
+
+
+def _narrow(wide: str) -> str:
+    values = f"SELECT * EXCLUDE (stated), unnest(stated, recursive := true) FROM ({wide})"
+    return f"SELECT {', '.join(_NARROW)} FROM ({values}) WHERE value IS NOT NULL"

@@ -1,0 +1,68 @@
+"""What people decide. A decision goes into the ledger at once, and takes effect with the next build."""
+
+import getpass
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+from forge_dagster.errors import ForgeError, InvalidError, listed
+from forge_dagster.quoting import literal
+from forge_dagster.run.git import user
+from forge_dagster.run.moment import Moment
+from forge_dagster.run.reading import reader
+from forge_dagster.run.tables import Tables
+from forge_dagster.run.workspace import Workspace
+from forge_dagster.store.records import Decision, in_force, now
+from forge_dagster.tables import DECIDED
+
+
+def resolve_conflict(workspace: Workspace, conflict: str, chosen: str, reason: str) -> Decision:
+    if not reason.strip():
+        raise InvalidError("A decision needs a reason.", hint="Say why, for whoever reads it later.")
+    ledger = workspace.store.ledger
+    decisions = ledger.decisions()
+    table, built, about = next(_conflicts(workspace, conflict.strip()), (None, 0, {}))
+    for each in in_force(decisions):
+        if each.about.get("conflict") == conflict.strip() and (table is None or each.id > built):
+            what = f"{each.decided_by} has decided {conflict} for {each.about['chosen']}."
+            raise ForgeError(what, hint=f"To change that, run forge undo {each.id} and build.")
+    if table is None:
+        hint = "forge.conflicts lists the open ones. An id changes when its candidates do."
+        raise ForgeError(f'There is no open conflict "{conflict}".', hint=hint)
+    if chosen not in about["candidates"]:
+        hint = f"Choose from: {listed(about['candidates'], 12)}."
+        raise ForgeError(f'"{chosen}" is no candidate for {about["property"]} of {about["object"]}.', hint=hint)
+    decision = Decision(table, "conflict", {**about, "chosen": chosen}, _decider(workspace), now(), reason)
+    return ledger.decide(decision, decisions)
+
+
+def undo(workspace: Workspace, number: int, reason: str) -> Decision:
+    ledger = workspace.store.ledger
+    decisions = ledger.decisions()
+    if earlier := next((each for each in decisions if each.undoes == number), None):
+        raise ForgeError(f"{earlier.decided_by} has undone decision {number} already.")
+    if (undone := next((each for each in in_force(decisions) if each.id == number), None)) is None:
+        raise ForgeError(f"There is no decision {number}.", hint="forge.decisions lists them.")
+    decision = Decision(undone.dataset, undone.kind, undone.about, _decider(workspace), now(), reason, undoes=number)
+    return ledger.decide(decision, decisions)
+
+
+def _conflicts(workspace: Workspace, conflict: str) -> Iterator[tuple[str | None, int, dict[str, Any]]]:
+    """The dataset that has this open conflict, the last decision that it was built with, and what is contested."""
+    ledger, found = workspace.store.ledger, []
+    with reader(workspace) as engine:
+        for table, published in Tables(engine, ledger, Moment.of(ledger, None, None)).published.items():
+            if rows := published.part(published.model.side_table("conflicts")):
+                values = "list_sort(list_distinct([each.value FOR each IN candidates]))"
+                about = f"{{conflict: id, type: type, object: object, property: property, candidates: {values}}}"
+                if row := engine.value(f"SELECT {about} FROM ({rows}) WHERE id = {literal(conflict)}"):
+                    found.append((table, published.state.notes[DECIDED], row))
+    return iter(found)
+
+
+def _decider(workspace: Workspace) -> str:
+    if name := user(workspace.root):
+        return name
+    with suppress(OSError, KeyError):
+        return getpass.getuser()
+    return "unknown"

@@ -1,0 +1,172 @@
+"""`forge show`: all that is known about one object."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+from forge_dagster.engine.session import Engine
+from forge_dagster.errors import ForgeError, InvalidError, suggest
+from forge_dagster.ontology.intervals import END, FUTURE, START, holds, joined, opened
+from forge_dagster.ontology.links import Via
+from forge_dagster.ontology.published import Published
+from forge_dagster.ontology.resolution import INSTANT_COLUMN, winner
+from forge_dagster.quoting import ident, literal
+from forge_dagster.run.moment import Moment, Time
+from forge_dagster.run.reading import reader
+from forge_dagster.run.tables import Tables
+from forge_dagster.run.workspace import Workspace
+from forge_dagster.specs.ontology import ENDS
+from forge_dagster.tables import find_name
+
+Rows = list[dict[str, Any]]
+#: Of each link and direction.
+MOST_LINKS = 20
+_ALL = 1 << 31
+
+
+@dataclass(frozen=True)
+class ObjectReport:
+    """Every value is text. `status` says whether it `holds`, is `withheld` or is `absent` at `valid_at`.
+
+    `losers` hold then but do not win. `timeline` is what is known of all valid time, and `superseded` what was
+    known earlier and is no more.
+    """
+
+    type: str
+    key: str
+    valid_at: str
+    known_at: str
+    status: str
+    properties: Rows
+    links: Rows
+    losers: Rows
+    conflicts: Rows
+    rejects: Rows
+    timeline: Rows
+    superseded: Rows
+
+
+def show(workspace: Workspace, type_: str, key: str, valid_at: Time | None, known_at: Time | None) -> ObjectReport:
+    ledger = workspace.store.ledger
+    with reader(workspace) as engine:
+        tables = Tables(engine, ledger, Moment.of(ledger, valid_at, known_at))
+        types = [table.removeprefix("objects.") for table in tables.published if table.startswith("objects.")]
+        if (name := find_name(type_.removeprefix("objects."), types)) is None:
+            hint = suggest(type_, types) or "Run forge build."
+            raise InvalidError(f'There is no published object type "{type_}".', hint=hint)
+        return _Object(engine, tables, tables.published[f"objects.{name}"], key).report()
+
+
+class _Object:
+    def __init__(self, engine: Engine, tables: Tables, published: Published, key: str) -> None:
+        self._engine, self._tables, self._published, self._key = engine, tables, published, key
+        self._model, self._instant = published.model, literal(tables.moment.valid)
+        self._statements = engine.table(tables.statements(self._model.table, only=key))
+        self._claims = engine.table(f"FROM ({published.claims}) WHERE object::TEXT = {literal(key)}")
+
+    def report(self) -> ObjectReport:
+        model, moment = self._model, self._tables.moment
+        if not self._engine.exists(f"FROM {self._claims}") and not self._engine.exists(f"FROM {self._statements}"):
+            raise self._unknown()
+        resolved = self._engine.table(self._resolved(f"SELECT {self._instant} AS instant"))
+        sound = self._engine.exists(self._published.resolution.sound(f"FROM {resolved}"))
+        stated = "SELECT property, value, record, valid_from, valid_to"
+        winners = f"SELECT property, record, value FROM ({self._values(resolved)})"
+        losers = f"{stated} FROM {self._statements} ANTI JOIN ({winners}) USING (property, value)"
+        closed = f"FROM {self._statements} WHERE known_to IS NOT NULL"
+        mine = f"type = {literal(model.name)} AND record IN (SELECT record FROM {self._claims})"
+        return ObjectReport(
+            model.name,
+            self._key,
+            _text(moment.valid),
+            _text(moment.known),
+            "holds" if sound else "withheld" if self._engine.exists(f"FROM {resolved}") else "absent",
+            self._rows(f"SELECT property, value, unit, record FROM ({self._values(resolved)}) ORDER BY place"),
+            list(self._links()),
+            self._rows(f"{losers} WHERE known_to IS NULL AND {holds(self._instant)} ORDER BY ALL"),
+            self._conflicts(),
+            self._rows(
+                f"SELECT record, property, value, reason FROM ({self._table('rejects')}) WHERE {mine} ORDER BY ALL"
+            ),
+            self._timeline(),
+            self._rows(f"{stated}, known_from, known_to {closed} ORDER BY known_to, property, record, valid_from"),
+        )
+
+    def _rows(self, query: str) -> Rows:
+        return self._engine.sample(query, _ALL)
+
+    def _table(self, name: str) -> str:
+        return self._tables.queries[f"forge.{name}"]()
+
+    def _unknown(self) -> ForgeError:
+        key = literal(self._key)
+        similar = f"jaro_winkler_similarity(lower(object::TEXT), lower({key}))"
+        near = self._engine.value(
+            f"SELECT arg_max(object::TEXT, {similar}) FROM ({self._published.claims}) WHERE {similar} > 0.8"
+        )
+        hint = f'Did you mean "{near}"?' if near else "If its rows were refused, forge.rejects lists them."
+        return ForgeError(f'There is no {self._model.name} "{self._key}".', hint=hint)
+
+    def _resolved(self, instants: str) -> str:
+        return self._published.resolution.resolved(f"FROM {self._claims}, ({instants}) WHERE {holds('instant')}")
+
+    def _values(self, resolved: str) -> str:
+        """A row for each property and instant."""
+        values = ", ".join(
+            f"{{place: {place}, property: {literal(slot.name)}, value: {slot.text(ident(slot.name))}, "
+            f"unit: {literal(slot.unit)}::TEXT, record: {literal('derived') if slot.derived else winner(slot)}}}"
+            for place, slot in enumerate(self._model.slots)
+        )
+        return f"SELECT {INSTANT_COLUMN} AS instant, unnest([{values}], recursive := true) FROM {resolved}"
+
+    def _timeline(self) -> Rows:
+        bounds = [f"SELECT unnest([{START}, {END}]) AS instant FROM {self._claims}"]
+        if held := self._published.resolution.held:
+            bounds.append(f"SELECT unnest([since, until]) FROM ({held}) WHERE object = {literal(self._key)}")
+        instants = f"SELECT DISTINCT instant FROM ({' UNION '.join(bounds)})"
+        pieces = self._engine.table(f"SELECT instant, lead(instant) OVER (ORDER BY instant) AS until FROM ({instants})")
+        resolved = self._resolved(f"SELECT instant FROM {pieces} WHERE instant < {FUTURE}")
+        values = (
+            f"FROM ({self._values(f'({self._published.resolution.sound(resolved)})')}) JOIN {pieces} USING (instant)"
+        )
+        stretches = joined(
+            f"{values} WHERE value IS NOT NULL", ["place", "property", "value", "record"], "instant", "until"
+        )
+        picks = f"{opened('instant', 'until')}, property, value, record"
+        return self._rows(f"SELECT {picks} FROM ({stretches}) ORDER BY instant, place")
+
+    def _conflicts(self) -> Rows:
+        name, key = literal(self._model.name), literal(self._key)
+        rivals = [slot.one_to_one for slot in self._model.slots if slot.one_to_one]
+        as_rival = f"property IN {literal(rivals)}::TEXT[] AND {key} IN [each.value FOR each IN candidates]"
+        mine = f"FROM ({self._table('conflicts')}) WHERE type = {name} AND object = {key} OR {as_rival}"
+        return self._rows(
+            f"SELECT id, object, property, unnest(candidates, recursive := true) FROM ({mine}) ORDER BY id"
+        )
+
+    def _links(self) -> Iterator[dict[str, Any]]:
+        for table, state in sorted(self._tables.moment.head.states.items()):
+            if not table.startswith("links."):
+                continue
+            via, own = Via.from_notes(state.notes), self._tables.published.get(table)
+            between = (
+                via.between if via else [slot.target.name for slot in own.model.key_slots if slot.target] if own else ()
+            )
+            for near, far, here, there in zip(ENDS, ENDS[::-1], between, between[::-1], strict=True):
+                if here == self._model.name:
+                    rows = f"FROM ({self._tables.queries[table]()}) WHERE {near}::TEXT = {literal(self._key)}"
+                    others = [s for s in own.model.slots if s.name not in ENDS] if own else []
+                    picks = [f"{far} AS {far}", *(f"{s.text(ident(s.name))} AS {ident(s.name)}" for s in others)]
+                    if found := self._engine.sample(f"SELECT {', '.join(picks)} FROM ({rows}) ORDER BY 1", MOST_LINKS):
+                        yield {
+                            "link": table.removeprefix("links."),
+                            "direction": "to" if far == "to_key" else "from",
+                            "type": there,
+                            "count": self._engine.count(rows),
+                            "first": [{"key": row.pop(far), "properties": row} for row in found],
+                        }
+
+
+def _text(instant: datetime) -> str:
+    return instant.isoformat(sep=" ").replace("+00:00", "+00")

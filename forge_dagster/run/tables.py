@@ -1,0 +1,159 @@
+"""Every table that a query can name at one moment."""
+
+import json
+from collections.abc import Callable, Iterator, Mapping
+from functools import cached_property, partial
+from typing import Any
+
+from forge_dagster.datatypes import INSTANT, TEXT
+from forge_dagster.engine.session import Engine, empty
+from forge_dagster.ontology.conflicts import CONFLICT_COLUMNS
+from forge_dagster.ontology.links import Via
+from forge_dagster.ontology.published import Published, is_resolved
+from forge_dagster.ontology.statements import Statements
+from forge_dagster.quoting import literal
+from forge_dagster.run.moment import Moment
+from forge_dagster.sources.rows import SourceQueries
+from forge_dagster.specs.config import Source
+from forge_dagster.steps.source import deliveries_in
+from forge_dagster.store.ledger import Ledger
+from forge_dagster.tables import is_private
+
+_RUNS = {
+    **dict.fromkeys(("run", "dataset", "status", "mode", "reason", "commit"), TEXT),
+    "dirty": "BOOLEAN",
+    "rows": "BIGINT",
+    "inputs": "JSON",
+    "checks": "JSON",
+    "error": TEXT,
+    **dict.fromkeys(("started_at", "finished_at"), INSTANT),
+}
+_DELIVERIES = {
+    "source": TEXT,
+    "number": "INTEGER",
+    "path": TEXT,
+    "arrived_at": INSTANT,
+    "rows": "BIGINT",
+    "size": "BIGINT",
+    "sha256": TEXT,
+    "reading": "JSON",
+    "error": TEXT,
+}
+_DECISIONS = {
+    "id": "BIGINT",
+    "kind": TEXT,
+    "dataset": TEXT,
+    "about": "JSON",
+    "decided_by": TEXT,
+    "decided_at": INSTANT,
+    "reason": TEXT,
+    "undone_by": TEXT,
+    "undone_at": INSTANT,
+    "undo_reason": TEXT,
+}
+_REJECTS = {
+    **dict.fromkeys(("type", "record", "property", "value", "reason", "object", "mapping", "dataset"), TEXT),
+    "valid_from": INSTANT,
+}
+
+
+class Tables:
+    def __init__(self, engine: Engine, ledger: Ledger, moment: Moment) -> None:
+        self.moment = moment
+        self._engine, self._ledger, self._head = engine, ledger, moment.head
+
+    @cached_property
+    def published(self) -> dict[str, Published]:
+        """Object types and many-to-many links."""
+        states = self._head.states.items()
+        return {name: Published(self._engine, self._ledger, state) for name, state in states if is_resolved(state)}
+
+    @cached_property
+    def queries(self) -> dict[str, Callable[[], str]]:
+        states = self._head.states
+        keyed = [
+            name
+            for name, state in states.items()
+            if "key" in state.notes.get("source", ()) and f"raw.{name}" in self._head.in_force[name].inputs
+        ]
+        return {
+            **{f"history.{name}": partial(self._history, name) for name in keyed},
+            **{name: partial(self._engine.scan, state) for name, state in states.items() if not is_private(name)},
+            **dict(self._ontology()),
+            "forge.runs": self._runs,
+            "forge.deliveries": self._deliveries,
+            "forge.rejects": self._rejects,
+            "forge.conflicts": self._conflicts,
+            "forge.decisions": self._decisions,
+        }
+
+    def statements(self, table: str, only: str | None = None) -> str:
+        return Statements(self._engine, self._ledger, table, self._head.entry, only).query(self.moment.valid)
+
+    def _ontology(self) -> Iterator[tuple[str, Callable[[], str]]]:
+        for table, published in self.published.items():
+            namespace, _, name = table.partition(".")
+            yield table, partial(published.objects, self.moment.valid)
+            yield f"statements.{name}", partial(self.statements, table)
+            if namespace == "objects":
+                yield f"identity.{name}", published.identity
+        for table, state in self._head.states.items():
+            via = Via.from_notes(state.notes)
+            if via and via.table in self.published and self._head.states[via.table].columns.keys() >= set(via.columns):
+                yield table, partial(self._links, via)
+
+    def _links(self, via: Via) -> str:
+        """Read from the objects themselves, so that the two never disagree."""
+        return via.links(f"({self.published[via.table].objects(self.moment.valid)})")
+
+    def _history(self, name: str) -> str:
+        state = self._head.states[name]
+        raw = self._ledger.state(self._head.in_force[name].inputs[f"raw.{name}"].state)
+        queries = SourceQueries(
+            Source.model_validate(state.notes["source"]), state.notes["deleted"], list(state.columns)
+        )
+        return queries.history(self._engine.scan(raw), deliveries_in(self._ledger, name, raw))
+
+    def _rejects(self) -> str:
+        parts = [empty(_REJECTS)]
+        for published in self.published.values():
+            model = published.model
+            datasets = " ".join(f"WHEN {literal(name)} THEN {literal(o.dataset)}" for name, o in model.mappings.items())
+            origin = f"{literal(model.name)} AS type, CASE mapping {datasets} END AS dataset"
+            listed = published.part(model.side_table("refused")), published.withheld(self.moment.valid)
+            parts += [f"SELECT *, {origin} FROM ({rows})" for rows in listed if rows and datasets]
+        return f"SELECT {', '.join(_REJECTS)} FROM ({' UNION ALL BY NAME '.join(parts)})"
+
+    def _conflicts(self) -> str:
+        listed = (published.part(published.model.side_table("conflicts")) for published in self.published.values())
+        return " UNION ALL ".join(f"FROM ({rows})" for rows in (empty(CONFLICT_COLUMNS), *listed) if rows)
+
+    def _decisions(self) -> str:
+        rows: dict[int, dict[str, Any]] = {}
+        for each in self._ledger.decisions():
+            if each.decided_at > self.moment.known:
+                continue
+            if each.undoes is None:
+                rows[each.id] = vars(each)
+            elif each.undoes in rows:
+                undone = {"undone_by": each.decided_by, "undone_at": each.decided_at, "undo_reason": each.reason}
+                rows[each.undoes] = rows[each.undoes] | undone
+        return self._from_rows(list(rows.values()), _DECISIONS)
+
+    def _runs(self) -> str:
+        rows: dict[tuple[str, str], dict[str, Any]] = {}
+        for run, entry in self._ledger.history(until=self._head.entry):
+            row = {**vars(run), **vars(entry), "inputs": {table: pin._asdict() for table, pin in entry.inputs.items()}}
+            verdict = {"checks": [check.summary() for check in entry.checks], "finished_at": entry.finished_at}
+            failure = {"status": "failed", "error": entry.error} if entry.error else {}
+            rows[run.id, entry.dataset] = rows.get((run.id, entry.dataset), row) | verdict | failure
+        return self._from_rows(list(rows.values()), _RUNS)
+
+    def _deliveries(self) -> str:
+        return self._from_rows([vars(item) for item in self._ledger.deliveries(until=self._head.entry)], _DELIVERIES)
+
+    def _from_rows(self, rows: list[dict[str, Any]], columns: Mapping[str, str]) -> str:
+        file = self._engine.temporary_folder() / "rows.json"
+        file.write_text(json.dumps([{name: row.get(name) for name in columns} for row in rows], default=str))
+        options = f"format = 'array', columns = {literal(columns)}, hive_partitioning = false"
+        return f"FROM read_json({literal(file)}, {options})"

@@ -1,0 +1,187 @@
+"""The first half of an object type or link: its mappings' rows, converted and checked.
+
+It depends on no other type, so types can refer to each other. Nobody reads its tables but through the second half.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from forge_dagster.datatypes import INSTANT
+from forge_dagster.digest import digest
+from forge_dagster.engine import changes
+from forge_dagster.engine.session import Engine, SqlError, empty
+from forge_dagster.engine.writer import Writer, blank
+from forge_dagster.errors import Findings
+from forge_dagster.ontology.mapper import MappedRows, Mapper
+from forge_dagster.ontology.model import Model
+from forge_dagster.ontology.records import FAULT_COLUMNS, Settling
+from forge_dagster.quoting import ident, idents, literal
+from forge_dagster.readers.values import exact_cast
+from forge_dagster.specs.ontology import Property
+from forge_dagster.steps.base import Look, Step
+from forge_dagster.steps.work import Staged, Work
+from forge_dagster.tables import Shape, TableState, find_name
+
+_CHECKED = {"type", "unit", "scale", "min", "max", "pattern"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class RecordStep(Step):
+    kind = "records"
+
+    model: Model
+    properties: Mapping[str, Property]
+    mappers: tuple[Mapper, ...]
+
+    @property
+    def tables(self) -> tuple[str, ...]:
+        return self.name, self.model.side_table("refused")
+
+    @property
+    def serves(self) -> str:
+        return self.model.table
+
+    @property
+    def code(self) -> dict[str, str]:
+        checked = [
+            (spec.model_dump(include=_CHECKED), sorted(spec.values or ()))
+            for spec in (self.properties[slot.name] for slot in self.model.stored)
+        ]
+        mappings = {f"mapping {name}": origin.version for name, origin in self.model.mappings.items()}
+        return {"type": digest(self.model.keys, self.model.record_columns, checked), **mappings}
+
+    def shapes(self, look: Look) -> dict[str, Shape]:
+        for mapper in self.mappers:
+            _bind(look.engine, mapper, look.shapes[mapper.reads], look.findings)
+        return dict(zip(self.tables, (Shape(self.model.record_columns), Shape(FAULT_COLUMNS)), strict=True))
+
+    def stage(self, work: Work) -> Staged:
+        findings = Findings()
+        for mapper in self.mappers:
+            _bind(work.engine, mapper, Shape(work.states[mapper.reads].columns), findings)
+        findings.raise_errors()
+        try:
+            build = _Build(self, work)
+            return work.update_or_rebuild_all(self.inputs, build.update, build.rebuild)
+        except SqlError as error:
+            raise error.at(self.mappers[0].spec.at() if len(self.mappers) == 1 else self.place) from None
+
+
+def _bind(engine: Engine, mapper: Mapper, shape: Shape, findings: Findings) -> None:
+    for column in mapper.spec.key:
+        with findings.gathering():
+            shape.require(column, mapper.reads, mapper.spec.at("key"))
+    for supply in (*mapper.about.values(), *mapper.supplies.values()):
+        place, feed = supply.place, supply.feed
+        with findings.gathering():
+            for column in feed.columns:
+                shape.require(column, mapper.reads, place)
+                if feed.timezone and shape.columns.get(find_name(column, shape.columns) or "") == INSTANT:
+                    what = f'timezone has no effect, since "{column}" is an instant already.'
+                    findings.warn(what, place, "Declare the column as timestamp, or give the source read.timezone.")
+            if supply.expression:
+                supply.expression.check(engine, mapper.reads, shape)
+
+
+class _Build:
+    def __init__(self, step: RecordStep, work: Work) -> None:
+        self._step, self._work, self._engine, self._model = step, work, work.engine, step.model
+        self._records, self._refused = (Writer(work.engine, table) for table in step.tables)
+        self._old_records, self._old_refused = (work.states.get(table) for table in step.tables)
+        self._mapped = [
+            MappedRows(work.engine, step.model, step.properties, mapper, work.states[mapper.reads].columns)
+            for mapper in step.mappers
+        ]
+        self._settling = partial(Settling, work.engine, step.model, step.properties, step.mappers, work.arrival)
+
+    def update(self) -> dict[str, TableState]:
+        """Every row of a record is settled again if one of them has changed."""
+        work, engine, previous, refused = self._work, self._engine, self._old_records, self._old_refused
+        assert previous is not None
+        assert refused is not None
+        work.require_small_changes(self._step.inputs)
+        moved = [each for each in self._mapped if work.has_moved(each.mapper.reads)]
+        if not moved:
+            return self._result(previous, refused)
+        names = (f"SELECT {each.mapper.record} AS record FROM ({work.change(each.mapper.reads)})" for each in moved)
+        touched = engine.table(f"SELECT DISTINCT record FROM ({' UNION ALL '.join(names)})")
+        old = engine.table(f"FROM ({engine.scan(previous, positions=True)}) SEMI JOIN {touched} USING (record)")
+        before = f"SELECT {idents(previous.columns)} FROM {old}"
+        judged = (each.judged(_of_records(work.rows(each.mapper.reads), each.mapper, touched)) for each in moved)
+        rows, faults = self._settling(before).settle(" UNION ALL ".join(judged))
+        return self._result(
+            self._records.patch(previous, changes.difference(before, self._in_order(rows)), among=f"FROM {old}"),
+            self._refused.replace_keys(refused, touched, ["record"], faults),
+        )
+
+    def rebuild(self) -> dict[str, TableState]:
+        previous = self._old_records
+        state = blank(self._model.record_columns, previous)
+        if previous is None or not previous.rows:
+            settling, judged = self._settling(None), []
+            for each in self._mapped:
+                state, rest = self._first_rows(state, each)
+                judged += rest
+        else:
+            settling = self._settling(self._in_todays_columns(previous), self._means_the_same(previous))
+            judged = [each.judged(self._work.rows(each.mapper.reads)) for each in self._mapped]
+        faults = empty(FAULT_COLUMNS)
+        if judged:
+            rows, faults = settling.settle(" UNION ALL ".join(judged))
+            state = self._records.append(state, rows)
+        return self._result(self._records.settle(state, previous), self._refused.rewrite(faults, self._old_refused))
+
+    def _first_rows(self, state: TableState, mapped: MappedRows) -> tuple[TableState, list[str]]:
+        """A new record with one sound row needs no settling, so it goes straight to a file. The others are left."""
+        engine, mapper = self._engine, mapped.mapper
+        rows, total = self._work.rows(mapper.reads), self._work.states[mapper.reads].rows
+        several = engine.table(
+            f"SELECT {mapper.record} AS record, count(*) AS copies FROM ({rows}) GROUP BY ALL HAVING count(*) > 1"
+        )
+        crowded = engine.value(f"SELECT coalesce(sum(copies), 0) FROM {several}")
+        single = _of_records(rows, mapper, several, "ANTI") if crowded else rows
+        accepted = f"SELECT *, {literal(self._work.arrival)} AS arrived FROM ({mapped.accepted(single)})"
+        grown = self._records.append(state, accepted, only=[*mapped.picks, "arrived"])
+        rest = [mapped.judged(_of_records(rows, mapper, several))] if crowded else []
+        if grown.rows - state.rows < total - crowded:
+            rest.append(mapped.judged(single, faulty_only=True))
+        return grown, rest
+
+    @property
+    def _meanings(self) -> dict[str, Any]:
+        slots = {slot.name: [slot.kind, slot.unit, slot.target and slot.target.name] for slot in self._model.stored}
+        return {"keys": list(self._model.keys), "properties": slots}
+
+    def _means_the_same(self, previous: TableState) -> bool:
+        then, now = previous.notes, self._meanings
+        types = all(previous.columns.get(name, type_) == type_ for name, type_ in self._model.record_columns.items())
+        slots = all(then["properties"].get(name, each) == each for name, each in now["properties"].items())
+        return types and slots and then["keys"] == now["keys"]
+
+    def _in_todays_columns(self, previous: TableState) -> str:
+        """A value that its mapping no longer gives is left out."""
+        feeding = {
+            column: "true" if slot.name in self._model.keys else f"mapping IN {literal(slot.fed_by)}::TEXT[]"
+            for slot in self._model.stored
+            for column in slot.given
+        }
+        picks = []
+        for name, type_ in self._model.record_columns.items():
+            value = exact_cast(ident(name), previous.columns[name], type_) if name in previous.columns else "NULL"
+            if ident(name) in feeding:
+                value = f"if({feeding[ident(name)]}, {value}, NULL)"
+            picks.append(f"CAST({value} AS {type_}) AS {ident(name)}")
+        return f"SELECT {', '.join(picks)} FROM ({self._engine.scan(previous)})"
+
+    def _in_order(self, rows: str) -> str:
+        return f"SELECT {idents(self._model.record_columns)} FROM ({rows})"
+
+    def _result(self, records: TableState, refused: TableState) -> dict[str, TableState]:
+        return dict(zip(self._step.tables, (records.noting(self._meanings), refused), strict=True))
+
+
+def _of_records(rows: str, mapper: Mapper, records: str, how: str = "SEMI") -> str:
+    named = f"(SELECT record AS _forge_record FROM {records})"
+    return f"FROM ({rows}) {how} JOIN {named} ON _forge_record = {mapper.record}"
