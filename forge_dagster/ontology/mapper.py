@@ -91,6 +91,26 @@ class MappedRows:
             elif slot.name in model.keys:
                 self.picks[f"v_{slot.name}"] = mapper.record
 
+    @property
+    def _key(self) -> dict[str, str]:
+        """Rows of one record agree in these. They are cheaper to compare than its name."""
+        key = (self._column(name, "") for name in self.mapper.spec.key)
+        return {
+            f"{INTERNAL}key{i}": f"coalesce({c.value}, '')" if c.held == TEXT else c.value for i, c in enumerate(key)
+        }
+
+    def records_in(self, rows: str) -> str:
+        """Each record with its number of rows."""
+        picks = ", ".join(f"{sql} AS {alias}" for alias, sql in self._key.items())
+        return f"SELECT {picks}, count(*) AS copies FROM ({rows}) GROUP BY ALL"
+
+    def names_of(self, records: str) -> str:
+        return f"SELECT {literal(self.mapper.name + ':')} || {joined_key(list(self._key))} AS record FROM {records}"
+
+    def rows_of(self, rows: str, records: str, how: str = "SEMI") -> str:
+        same = " AND ".join(f"{sql} IS NOT DISTINCT FROM {alias}" for alias, sql in self._key.items())
+        return f"FROM ({rows}) {how} JOIN (SELECT {', '.join(self._key)} FROM {records}) ON {same}"
+
     def accepted(self, rows: str) -> str:
         """The rows without a fault, with only the columns that this mapping fills."""
         picks = ", ".join(f"{sql} AS {ident(name)}" for name, sql in self.picks.items())

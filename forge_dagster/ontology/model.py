@@ -148,5 +148,7 @@ def records_table(name: str) -> str:
 
 def joined_key(parts: list[str]) -> str:
     """SQL for one text from several values, which no other values give. NULL counts as empty."""
+    if len(parts) == 1:
+        return f"coalesce({parts[0]}::TEXT, '')"
     escaped = (f"coalesce(replace(replace({part}::TEXT, '\\', '\\\\'), '|', '\\|'), '')" for part in parts)
     return " || '|' || ".join(escaped)

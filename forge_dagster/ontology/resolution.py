@@ -37,7 +37,10 @@ class Resolution:
 
     def resolved_in_bulk(self, engine: Engine, rows: str) -> str:
         """The same for one instant. Where each mapping has one row of an object, a join is several times faster."""
-        crowded = engine.table(f"SELECT DISTINCT object FROM ({rows}) GROUP BY object, mapping HAVING count(*) > 1")
+        repeated = f"SELECT hash(object, mapping) AS h FROM ({rows}) GROUP BY h HAVING count(*) > 1"
+        crowded = engine.table(
+            f"SELECT object FROM ({rows}) SEMI JOIN {engine.table(repeated)} ON h = hash(object, mapping)"
+        )
         rows = self._unhindered(rows)
         if not self.model.mappings:
             return self._derived(self._grouped(rows))

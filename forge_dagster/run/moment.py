@@ -1,6 +1,6 @@
 """The two times at which tables are read."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, date, datetime, time
 from typing import Self
 
@@ -21,7 +21,6 @@ class Moment:
 
     @classmethod
     def of(cls, ledger: Ledger, valid_at: Time | None, known_at: Time | None) -> Self:
-        valid = None if valid_at is None else _instant(valid_at, "not a time", "")
         if known_at is None:
             head, known = ledger.head(), now()
         elif isinstance(known_at, str) and (end := ledger.end_of(known_at)):
@@ -29,7 +28,10 @@ class Moment:
         else:
             known = _instant(known_at, "neither a time nor a known run", " forge.runs lists the runs.")
             head = ledger.head(ledger.last_entry(known))
-        return cls(head, known, valid or known)
+        return cls(head, known, known).holding_at(valid_at)
+
+    def holding_at(self, valid_at: Time | None) -> Self:
+        return replace(self, valid=self.known if valid_at is None else _instant(valid_at, "not a time", ""))
 
 
 def _instant(given: Time, otherwise: str, more: str) -> datetime:

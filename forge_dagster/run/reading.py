@@ -73,10 +73,14 @@ class _Binder:
     valid_at: Time | None
     known_at: Time | None
     called: dict[str, str] = field(default_factory=dict)
+    _moments: dict[Time | None, Moment] = field(default_factory=dict)
 
     def tables(self, valid_at: Time | None, known_at: Time | None) -> Tables:
         ledger = self.workspace.store.ledger
-        return Tables(self.engine, ledger, Moment.of(ledger, valid_at, known_at))
+        # Also keeps a build that publishes meanwhile from showing in some of the query's tables.
+        if known_at not in self._moments:
+            self._moments[known_at] = Moment.of(ledger, None, known_at)
+        return Tables(self.engine, ledger, self._moments[known_at].holding_at(valid_at))
 
     def find(self, name: str, place: Place, tables: Tables, known_at: Time | None) -> str:
         known = list(tables.queries)

@@ -105,11 +105,11 @@ class _Build:
         moved = [each for each in self._mapped if work.has_moved(each.mapper.reads)]
         if not moved:
             return self._result(previous, refused)
-        names = (f"SELECT {each.mapper.record} AS record FROM ({work.change(each.mapper.reads)})" for each in moved)
-        touched = engine.table(f"SELECT DISTINCT record FROM ({' UNION ALL '.join(names)})")
+        changed = {each: engine.table(each.records_in(work.change(each.mapper.reads))) for each in moved}
+        touched = engine.table(" UNION ALL ".join(each.names_of(records) for each, records in changed.items()))
         old = engine.table(f"FROM ({engine.scan(previous, positions=True)}) SEMI JOIN {touched} USING (record)")
         before = f"SELECT {idents(previous.columns)} FROM {old}"
-        judged = (each.judged(_of_records(work.rows(each.mapper.reads), each.mapper, touched)) for each in moved)
+        judged = (each.judged(each.rows_of(work.rows(each.mapper.reads), changed[each])) for each in moved)
         rows, faults = self._settling(before).settle(" UNION ALL ".join(judged))
         return self._result(
             self._records.patch(previous, changes.difference(before, self._in_order(rows)), among=f"FROM {old}"),
@@ -137,14 +137,12 @@ class _Build:
         """A new record with one sound row needs no settling, so it goes straight to a file. The others are left."""
         engine, mapper = self._engine, mapped.mapper
         rows, total = self._work.rows(mapper.reads), self._work.states[mapper.reads].rows
-        several = engine.table(
-            f"SELECT {mapper.record} AS record, count(*) AS copies FROM ({rows}) GROUP BY ALL HAVING count(*) > 1"
-        )
+        several = engine.table(f"{mapped.records_in(rows)} HAVING count(*) > 1")
         crowded = engine.value(f"SELECT coalesce(sum(copies), 0) FROM {several}")
-        single = _of_records(rows, mapper, several, "ANTI") if crowded else rows
+        single = mapped.rows_of(rows, several, "ANTI") if crowded else rows
         accepted = f"SELECT *, {literal(self._work.arrival)} AS arrived FROM ({mapped.accepted(single)})"
         grown = self._records.append(state, accepted, only=[*mapped.picks, "arrived"])
-        rest = [mapped.judged(_of_records(rows, mapper, several))] if crowded else []
+        rest = [mapped.judged(mapped.rows_of(rows, several))] if crowded else []
         if grown.rows - state.rows < total - crowded:
             rest.append(mapped.judged(single, faulty_only=True))
         return grown, rest
@@ -180,8 +178,3 @@ class _Build:
 
     def _result(self, records: TableState, refused: TableState) -> dict[str, TableState]:
         return dict(zip(self._step.tables, (records.noting(self._meanings), refused), strict=True))
-
-
-def _of_records(rows: str, mapper: Mapper, records: str, how: str = "SEMI") -> str:
-    named = f"(SELECT record AS _forge_record FROM {records})"
-    return f"FROM ({rows}) {how} JOIN {named} ON _forge_record = {mapper.record}"
