@@ -15,6 +15,8 @@ sources:
     mode: snapshot
     key: [sku]
     columns: {price: "decimal(10,2)", listed_on: date}
+  erp_staff: {path: data/erp/staff.csv, mode: snapshot}
+  erp_accounts: {path: data/erp/accounts.csv, mode: snapshot}
 
   # The web shop sends each new, changed and deleted order.
   shop_orders:
@@ -23,3 +25,5 @@ sources:
     order_by: _line
     deleted_when: op = 'D'
     columns: {id: bigint, quantity: integer, amount: "decimal(12,2)", ordered_at: timestamptz}
+  shop_profiles: {path: data/shop/profiles.csv, mode: snapshot}
+  shop_watchlist: {path: data/shop/watchlist.csv, mode: snapshot}

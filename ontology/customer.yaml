@@ -2,19 +2,39 @@ object: Customer
 description: A person who buys from Acme.
 key: number
 properties:
-  number: {type: text}
-  name: {type: text, required: true}
-  email: {type: text}
-  region: {type: text}
+  number: {type: text, pattern: 'C\d{4}'}
+  name: {type: text, required: true, markings: [personal], resolve: {leading: [crm, shop]}}
+  email: {type: text, pattern: '[^@ ]+@[^@ ]+', markings: [personal], resolve: latest}
+  city: {type: text}
   since: {type: date}
+  manager: {type: reference, to: Employee}
+  reachable: {type: boolean, derived: email IS NOT NULL}
 ---
+# The CRM exports only its present state. The history of its exports says since when each row held.
 mapping: crm
 object: Customer
-reads: customers
+reads: history.crm_customers
+key: [customer_no]
+valid_from: _from
+valid_to: _to
+properties:
+  number: customer_no
+  name: {sql: "nullif(concat_ws(' ', trim(first_name), trim(last_name)), '')"}
+  email: {sql: lower(trim(email))}
+  city: city
+  since: since
+---
+mapping: shop
+object: Customer
+reads: shop_profiles
+key: [customer_no]
+valid_from: {column: changed_at, timezone: Europe/Berlin}
+properties: {number: customer_no, name: name, email: email}
+---
+mapping: erp
+object: Customer
+reads: erp_accounts
 key: [customer_no]
 properties:
   number: customer_no
-  name: name
-  email: email
-  region: region
-  since: since
+  manager: {column: manager, keyed_by: erp}

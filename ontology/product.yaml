@@ -4,8 +4,11 @@ key: sku
 properties:
   sku: {type: text}
   name: {type: text, required: true}
-  price: {type: number, scale: 2, required: true}
-  available: {type: boolean}
+  price: {type: number, unit: EUR, scale: 2, min: 0}
+  weight: {type: number, unit: kg, min: 0}
+  status: {type: enum, values: {listed: Can be ordered, delisted: Is no longer sold}}
+rules:
+  listed_has_price: status <> 'listed' OR price IS NOT NULL
 ---
 mapping: erp
 object: Product
@@ -15,4 +18,20 @@ properties:
   sku: sku
   name: name
   price: price
-  available: {sql: "status = 'aktiv'"}
+  weight: {column: grams, unit: g}
+  status: {column: status, values: {aktiv: listed, ausgelistet: delisted}}
+---
+link: watches
+description: A customer waits for a product's price to fall.
+between: [Customer, Product]
+cardinality: many_to_many
+properties:
+  below: {type: number, unit: EUR, scale: 2}
+---
+mapping: shop
+link: watches
+reads: shop_watchlist
+key: [customer_no, sku]
+valid_from: since
+valid_to: until
+properties: {from_key: customer_no, to_key: sku, below: below}

@@ -15,6 +15,8 @@ LAST_NAMES = ["Berg", "Claes", "de Vries", "Fuchs", "Gruber", "Holm", "Jäger", 
 CITIES = {"Köln": "DE", "Hamburg": "DE", "München": "DE", "Wien": "AT", "Zürich": "CH", "Gent": "BE", "Aarhus": "DK"}
 PRODUCTS = ["Gießkanne", "Spaten", "Rasenmäher", "Heckenschere", "Schubkarre", "Gewächshaus", "Rechen", "Schlauch"]
 CENTS = [1490, 3250, 42900, 8995, 11900, 124900, 1875, 2799]
+GRAMS = [450, 1900, 24500, 3100, 13800, 61000, 900, 2600]
+STAFF = {"AB": "Anke Brandt", "MO": "Mats Olsen", "SR": "Sara Rossi"}
 
 
 def customer(rng: random.Random, number: int, since: date) -> dict[str, str]:
@@ -38,7 +40,7 @@ def write_csv(path: Path, rows: list[dict[str, str]], encoding: str = "utf-8", d
         writer.writerows(rows)
 
 
-def write_crm(rng: random.Random, folder: Path) -> None:
+def write_crm(rng: random.Random, folder: Path) -> list[dict[str, str]]:
     """Two monthly exports. Between them some customers join and some move."""
     customers = [customer(rng, n, date(2021, 1, 1) + timedelta(days=rng.randrange(1400))) for n in range(1, 37)]
     write_csv(folder / "crm/customers_2025-03-01.csv", customers)
@@ -47,6 +49,7 @@ def write_crm(rng: random.Random, folder: Path) -> None:
         mover["country"] = CITIES[mover["city"]]
     customers += [customer(rng, n, date(2025, 3, rng.randrange(2, 31))) for n in range(37, 41)]
     write_csv(folder / "crm/customers_2025-04-01.csv", customers)
+    return customers
 
 
 def write_erp(rng: random.Random, folder: Path) -> None:
@@ -55,6 +58,7 @@ def write_erp(rng: random.Random, folder: Path) -> None:
             "sku": f"{100 + index:05}",
             "name": name,
             "price": f"{cents / 100:,.2f}".translate(str.maketrans(",.", ".,")),
+            "grams": str(GRAMS[index]),
             "listed_on": f"{date(2020, 1, 1) + timedelta(days=rng.randrange(1500)):%d.%m.%Y}",
             "status": "ausgelistet" if name == "Rechen" else "aktiv",
         }
@@ -106,11 +110,35 @@ def write_shop(rng: random.Random, folder: Path) -> None:
         (folder / f"shop/orders_2025-{month:02}.jsonl").write_bytes(lines.encode())
 
 
+def write_accounts(rng: random.Random, folder: Path, customers: list[dict[str, str]]) -> None:
+    """Who looks after which customer, by the ERP's own initials. One customer is listed under two people."""
+    staff = [{"initials": initials, "no": f"E{n}", "name": name} for n, (initials, name) in enumerate(STAFF.items(), 1)]
+    write_csv(folder / "erp/staff.csv", staff, "cp1252", ";")
+    accounts = [{"customer_no": each["customer_no"], "manager": rng.choice(list(STAFF))} for each in customers[:12]]
+    accounts.append({**accounts[6], "manager": next(other for other in STAFF if other != accounts[6]["manager"])})
+    write_csv(folder / "erp/accounts.csv", accounts, "cp1252", ";")
+
+
+def write_profiles(rng: random.Random, folder: Path, customers: list[dict[str, str]]) -> None:
+    """What customers typed into the shop themselves, and the products that they watch."""
+    profiles, watched = [], []
+    for each in customers[2:10:2]:
+        number, day = each["customer_no"], date(2025, 4, rng.randrange(2, 28))
+        name, email = f"{each['first_name'][0]}. {each['last_name']}", f"{number.lower()}@example.net"
+        profiles.append({"customer_no": number, "name": name, "email": email, "changed_at": f"{day} 18:30"})
+        until = str(day + timedelta(days=30)) if rng.random() < 0.3 else ""
+        watched.append({"customer_no": number, "sku": "00102", "below": "399.00", "since": str(day), "until": until})
+    write_csv(folder / "shop/profiles.csv", profiles)
+    write_csv(folder / "shop/watchlist.csv", watched)
+
+
 def generate(folder: Path, seed: int = 7) -> None:
     rng = random.Random(seed)
-    write_crm(rng, folder)
+    customers = write_crm(rng, folder)
     write_erp(rng, folder)
     write_shop(rng, folder)
+    write_accounts(rng, folder, customers)
+    write_profiles(rng, folder, customers)
 
 
 if __name__ == "__main__":

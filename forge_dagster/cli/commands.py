@@ -245,7 +245,7 @@ def query(
             export(engine, rows, form, target)
 
 
-@app.command(epilog=_examples("show Customer C-1003", "show Customer C-1003 --valid-at 2025-03-15 --json"))
+@app.command(epilog=_examples("show Customer C0007", "show Customer C0007 --valid-at 2025-03-15 --json"))
 def show(
     context: typer.Context,
     type_: Annotated[str, typer.Argument(metavar="TYPE")],

@@ -8,7 +8,6 @@ from forge_dagster import datatypes
 from forge_dagster.datatypes import INSTANT, TEXT
 from forge_dagster.engine.session import Engine, SqlError
 from forge_dagster.errors import listed
-from forge_dagster.ontology import geometry
 from forge_dagster.ontology.units import GIVEN_DECIMAL, Scaling
 from forge_dagster.quoting import literal
 from forge_dagster.readers.values import Conventions, converted, present
@@ -153,11 +152,15 @@ class Conversion:
         self._become(scaling.of_decimal(self.value, scale), f"DECIMAL(38,{scale})", literal("this is too large"))
 
     def to_geometry(self, engine: Engine) -> None:
+        from forge_dagster.ontology.geometry import geometry
+
         self.blank_to_null()
-        self._take_geometry(geometry.geometry(engine, self.value, self.held))
+        self._take_geometry(geometry(engine, self.value, self.held))
 
     def to_point(self, engine: Engine, latitude: "Conversion") -> None:
         """This is the longitude."""
+        from forge_dagster.ontology.geometry import point
+
         halves = f"({self.filled}) <> ({latitude.filled})"
         self.shown = f"concat({self.shown}, ' ', {latitude.shown})"
         for part in (self, latitude):
@@ -169,7 +172,7 @@ class Conversion:
             (f"abs({self.value}) > 180", literal("a longitude is between -180 and 180")),
             (f"abs({latitude.value}) > 90", literal("a latitude is between -90 and 90")),
         ]
-        self._take_geometry(geometry.point(engine, self.value, latitude.value))
+        self._take_geometry(point(engine, self.value, latitude.value))
 
     def _take_geometry(self, sql: str) -> None:
         result = self._step(sql)

@@ -1,13 +1,15 @@
 """Geometries as SQL functions that Shapely computes, a batch of rows at a time."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import shapely
 
 from forge_dagster.datatypes import TEXT
 from forge_dagster.engine.session import Engine
 
-if TYPE_CHECKING:
-    import pyarrow as pa
 
 #: `flaw` says why there is no `wkb`.
 _RESULT = "STRUCT(wkb BLOB, flaw VARCHAR)"
@@ -25,10 +27,7 @@ def point(engine: Engine, lon: str, lat: str) -> str:
     return f"{engine.define(_from_degrees, ['DOUBLE', 'DOUBLE'], _RESULT)}({lon}, {lat})"
 
 
-def _from_text(texts: "pa.ChunkedArray") -> "pa.Array":
-    import pyarrow.compute as pc
-    import shapely
-
+def _from_text(texts: pa.ChunkedArray) -> pa.Array:
     texts = pc.utf8_trim_whitespace(texts)
     shapes = _parsed(shapely.from_wkt, texts)
     is_json = pc.starts_with(texts, "{").to_numpy(zero_copy_only=False)
@@ -36,19 +35,15 @@ def _from_text(texts: "pa.ChunkedArray") -> "pa.Array":
     return _judged(shapes, "this is neither WKT nor GeoJSON")
 
 
-def _from_wkb(blobs: "pa.ChunkedArray") -> "pa.Array":
-    import shapely
-
+def _from_wkb(blobs: pa.ChunkedArray) -> pa.Array:
     return _judged(_parsed(shapely.from_wkb, blobs), "this is not WKB")
 
 
-def _from_degrees(lons: "pa.ChunkedArray", lats: "pa.ChunkedArray") -> "pa.Array":
-    import shapely
-
+def _from_degrees(lons: pa.ChunkedArray, lats: pa.ChunkedArray) -> pa.Array:
     return _judged(shapely.points(lons.to_numpy(), lats.to_numpy()), "")
 
 
-def _parsed(parse: Callable[..., Any], values: "pa.ChunkedArray") -> Any:
+def _parsed(parse: Callable[..., Any], values: pa.ChunkedArray) -> Any:
     given = values.to_numpy(zero_copy_only=False)
     try:
         return parse(given, on_invalid="ignore")
@@ -59,10 +54,7 @@ def _parsed(parse: Callable[..., Any], values: "pa.ChunkedArray") -> Any:
         return shapes
 
 
-def _judged(shapes: Any, unreadable: str) -> "pa.Array":
-    import pyarrow as pa
-    import shapely
-
+def _judged(shapes: Any, unreadable: str) -> pa.Array:
     flawed = ~shapely.is_valid(shapes)
     flaws = shapes.copy()
     flaws[:] = None

@@ -89,7 +89,9 @@ class _Binder:
         if known_at is not None:
             raise InvalidError(f'There was no table "{name}" at {known_at}.', place, suggest(name, known))
         outline = self.workspace.cached_outline()
-        if (outline and find_name(name, outline.nodes)) or all(table.startswith("forge.") for table in known):
+        if (outline and find_name(name, (node.dataset for node in outline.nodes.values()))) or all(
+            table.startswith("forge.") for table in known
+        ):
             raise InvalidError(f'"{name}" has not been built.', place, "Run forge build.")
         raise InvalidError(f'There is no table "{name}".', place, suggest(name, known))
 

@@ -56,6 +56,9 @@ def refusals(tree: Tree) -> Iterator[Breach]:
             yield node, f"{name} depends on chance.", "Derive the value from the row, as with sha256 of its key."
         elif name in SESSION:
             yield node, f"{name} depends on where the query runs.", "Use a parameter."
+        elif kind == "TABLE_FUNCTION" and node["function"].get("schema", "").lower() in ("objects", "links"):
+            hint = "Remove the brackets. Other times are for forge query."
+            yield node["function"], "A transform reads objects and links as they hold now.", hint
         elif kind == "TABLE_FUNCTION" and (called := function_name(node["function"])) not in GENERATORS:
             hint = "Declare the files as a source in forge.yaml, and read that by its name."
             yield node["function"], f"{called} reads something that is not a declared input.", hint

@@ -33,7 +33,12 @@ def test_flights_month_by_month_finds_the_real_faults_and_equals_plain_duckdb(tm
         ("flights", "references_tailnum"): 50_094,
         ("weather", "unique_local_hour"): 6,
         ("weather", "range_wind_speed"): 1,
+        ("objects.Plane", "cardinality_operator"): 17,
+        ("links.serves", "references_to_key"): 10,
     }
+    shared = "SELECT tailnum FROM flights WHERE tailnum NOTNULL GROUP BY ALL HAVING count(DISTINCT carrier) > 1"
+    assert flights.rows("SELECT object FROM forge.conflicts ORDER BY 1") == flights.rows(f"{shared} ORDER BY 1")
+    assert flights.project.verify("Plane", "serves").ok
     assert flights.value("SELECT count(DISTINCT dest) FROM flights ANTI JOIN airports ON dest = faa") == 4
     assert {(row["month"], row["day"]) for row in build.check("weather", "unique_local_hour").sample} == {("11", "3")}
     assert build.check("weather", "range_wind_speed").sample[0]["wind_speed"].startswith("1048.")

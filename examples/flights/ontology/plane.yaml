@@ -2,10 +2,11 @@ object: Plane
 key: tailnum
 properties:
   tailnum: {type: text}
-  model: {type: text, required: true}
-  seats: {type: integer}
+  model: {type: text}
+  seats: {type: integer, min: 1}
   flights: {type: integer}
   last_flight: {type: date}
+  operator: {type: reference, to: Airline}
 ---
 mapping: plane_list
 object: Plane
@@ -17,3 +18,14 @@ properties:
   seats: seats
   flights: flights
   last_flight: last_flight
+---
+mapping: schedule
+object: Plane
+reads: plane_carriers
+key: [tailnum, carrier]
+properties: {tailnum: tailnum, operator: carrier}
+---
+link: operates
+between: [Airline, Plane]
+cardinality: one_to_many
+via: Plane.operator

@@ -1,0 +1,3 @@
+SELECT DISTINCT tailnum, carrier
+FROM flights
+WHERE tailnum IS NOT NULL

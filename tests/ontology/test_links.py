@@ -1,0 +1,175 @@
+import json
+
+import pytest
+from things import declare, deliver, failing
+
+from forge_dagster import ForgeError
+
+STAFF = """
+    object: Employee
+    key: number
+    properties:
+      number: {type: integer}
+      team: {type: reference, to: Team}
+      boss: {type: reference, to: Employee}
+      desk: {type: reference, to: Desk}
+    ---
+    {object: Team, key: code, properties: {code: {type: text}, lead: {type: reference, to: Employee}}}
+    ---
+    {object: Desk, key: code, properties: {code: {type: text}}}
+    ---
+    {link: reports, between: [Employee, Employee], cardinality: one_to_many, via: Employee.boss}
+    ---
+    {link: sits_at, between: [Employee, Desk], cardinality: one_to_one, via: Employee.desk}
+    ---
+    link: advises
+    between: [Employee, Team]
+    cardinality: many_to_many
+    properties: {hours: {type: integer, min: 1}, days: {type: number, derived: hours / 8}}
+    ---
+    mapping: hr
+    object: Employee
+    reads: hr
+    key: id
+    properties: {number: no, team: {column: [site, team], keyed_by: org}, boss: {column: boss, keyed_by: hr}, desk: desk}
+    ---
+    {mapping: org, object: Team, reads: org, key: [site, id], properties: {code: code, lead: {column: lead, keyed_by: hr}}}
+    ---
+    {mapping: plan, object: Desk, reads: plan, key: code, properties: {code: code}}
+    ---
+    mapping: advice
+    link: advises
+    reads: advice
+    key: id
+    valid_from: since
+    valid_to: until
+    properties: {from_key: {column: who, keyed_by: hr}, to_key: team, hours: hours}
+    """
+HR, ADVICE = "id,no,site,team,boss,desk", "id,who,team,hours,since,until"
+
+
+@pytest.fixture
+def staff(scratch, monkeypatch):
+    monkeypatch.setattr("forge_dagster.steps.work.SMALL_SHARE", 1000)
+    return declare(
+        scratch,
+        STAFF,
+        hr=f"{HR} a,1,n,t,,D1 b,2,n,t,a,D2",
+        org="site,id,code,lead n,t,Ops,a",
+        plan="code D1 D2 D3",
+        advice=f"{ADVICE} 1,b,Ops,4,2024-01-01,2024-07-01 1,b,Ops,8,2024-07-01,",
+    )
+
+
+def conflict(staff):
+    [row] = staff.rows("SELECT id, type, object, property, [c.value FOR c IN candidates] FROM forge.conflicts")
+    return row
+
+
+def test_types_refer_to_each_other_by_records_and_follow_a_changed_key(staff):
+    build = staff.build()
+    assert all(check.passed for dataset in build.values() for check in dataset.checks)
+    assert not [name for name in build if name.startswith("records.")]
+    assert staff.rows("FROM objects.Employee ORDER BY 1") == [(1, "Ops", None, "D1"), (2, "Ops", 1, "D2")]
+    assert staff.rows("FROM links.sits_at ORDER BY 1") == [(1, "D1"), (2, "D2")]
+    deliver(staff, hr=f"{HR} a,7,n,t,,D1 b,8,n,t,a,D2")
+    assert set(staff.status()) >= {"objects.Team", "links.advises"}
+    build = staff.build()
+    assert {build[name].mode for name in ("objects.Team", "objects.Employee", "links.advises")} == {"incremental"}
+    assert build["objects.Team"].reason == "the records of Employee changed"
+    assert staff.rows("FROM objects.Team") == [("Ops", 7)]
+    assert staff.rows("FROM links.advises") == [(8, "Ops", 8, 1)]
+    assert staff.project.catalog().load_table("links.reports").scan().to_arrow().to_pylist() == [
+        {"from_key": 7, "to_key": 8}
+    ]
+    assert staff.project.verify().ok
+
+
+def test_a_many_to_many_link_has_properties_and_validity_of_its_own(staff):
+    first = staff.build().report.run
+    deliver(staff, advice=f"{ADVICE} 1,b,Ops,2,2024-01-01,2024-07-01 2,a,Ops,0,, 3,a,,1,,").build()
+    assert not staff.rows("FROM links.advises")
+    assert staff.rows("FROM links.advises", valid_at="2024-02-01") == [(2, "Ops", 2, 0.25)]
+    assert staff.value("SELECT hours FROM links.advises", valid_at="2024-02-01", known_at=first) == 4
+    stated = "SELECT object, value, known_to IS NULL FROM statements.advises WHERE property = 'hours' ORDER BY 2"
+    assert staff.rows(stated) == [("2|Ops", "2", True), ("2|Ops", "4", False), ("2|Ops", "8", False)]
+    assert staff.rows("SELECT type, property FROM forge.rejects ORDER BY 2") == [
+        ("advises", "hours"),
+        ("advises", "to_key"),
+    ]
+
+
+def test_a_reference_to_a_missing_object_fails_a_check_until_the_object_comes(staff):
+    build = deliver(staff, hr=f"{HR} a,1,n,t,z,D9", advice=f"{ADVICE} 1,z,Ops,4,, 2,a,Dev,4,,").build()
+    assert failing(build, "objects.Employee") == {"references_desk": 1, "keyed_boss": 1}
+    assert failing(build, "links.advises") == {"references_to_key": 1, "keyed_from_key": 1}
+    assert staff.rows("SELECT boss, desk FROM objects.Employee") == [(None, "D9")]
+    build = deliver(staff, plan="code D9").build()
+    assert (build["objects.Employee"].status, failing(build, "objects.Employee")) == ("current", {"keyed_boss": 1})
+
+
+def test_a_second_reference_never_overwrites_and_a_decision_lasts_until_a_new_candidate(staff):
+    def desk(*desks, full=False):
+        deliver(staff, hr=" ".join([HR, *(f"a,1,,,,{each}" for each in desks)])).build(full=full)
+        return staff.value("SELECT desk FROM objects.Employee")
+
+    assert [desk("D2"), desk("D1", "D2"), desk("D1", "D2", full=True)] == ["D2"] * 3
+    assert conflict(staff)[1:] == ("Employee", "1", "desk", ["D2", "D1"])
+    decision = staff.project.resolve_conflict(conflict(staff)[0], choose="D1", reason="Moved")
+    assert staff.status()["objects.Employee"] == ("stale", "a new decision")
+    assert (desk("D1", "D2", full=True), staff.rows("FROM forge.conflicts")) == ("D1", [])
+    assert (desk("D1", "D2", "D3"), conflict(staff)[-1]) == ("D1", ["D2", "D1", "D3"])
+    staff.project.undo(decision, reason="Not yet")
+    assert desk("D1", "D2") == "D2"
+    assert (desk("D1"), staff.rows("FROM forge.conflicts")) == ("D1", [])
+    assert staff.rows("SELECT id, about->>'chosen', reason, undo_reason FROM forge.decisions") == [
+        (decision, "D1", "Moved", "Not yet")
+    ]
+
+
+def test_one_to_one_holds_in_both_directions(staff):
+    staff.build()
+    build = deliver(staff, hr=f"{HR} a,1,n,t,,D2 b,2,n,t,a,D2").build()
+    assert staff.rows("FROM links.sits_at") == [(2, "D2")]
+    assert conflict(staff)[1:] == ("Desk", "D2", "links.sits_at", ["2", "1"])
+    assert failing(build, "objects.Employee") == {"cardinality_desk": 1}
+    staff.project.resolve_conflict(conflict(staff)[0], choose=1, reason="Swapped")
+    staff.build()
+    assert staff.rows("SELECT number, desk FROM objects.Employee ORDER BY 1") == [(1, "D2"), (2, None)]
+
+
+def test_the_commands_decide_refuse_and_undo(staff):
+    deliver(staff, hr=f"{HR} a,1,,,,D1 a,1,,,,D2").build()
+    staff.commit()
+    staff.git("config", "user.email", "steward@example.org")
+    resolve = ("conflict", "resolve", conflict(staff)[0], "--reason", "Moved", "--choose")
+    assert "Choose from: D1, D2" in staff.forge(*resolve, "D3", status=1).stderr
+    assert json.loads(staff.forge(*resolve, "D2", "--json").stdout) == {"decision": 1}
+    assert "forge undo 1" in staff.forge(*resolve, "D1", status=1).stderr
+    assert staff.value("SELECT decided_by FROM forge.decisions") == "steward@example.org"
+    staff.forge("undo", "1")
+    for call, message in [
+        (lambda: staff.project.undo(1), "undone decision 1 already"),
+        (lambda: staff.project.undo(2), "no decision 2"),
+        (lambda: staff.project.resolve_conflict("c1", choose="D1", reason="x"), "no open conflict"),
+        (lambda: staff.project.resolve_conflict(resolve[2], choose="D1", reason=" "), "needs a reason"),
+    ]:
+        with pytest.raises(ForgeError, match=message):
+            call()
+
+
+def test_show_prints_links_losers_conflicts_and_what_was_known(staff):
+    staff.build()
+    deliver(staff, hr=f"{HR} a,1,n,t,,D1 b,2,n,t,,D2 b,2,n,t,,D3").build()
+    report = staff.project.show("employee", 2, valid_at="2024-02-01")
+    assert [(row["value"], row["record"]) for row in report.properties if row["property"] == "desk"] == [("D2", "hr:b")]
+    assert [(link["link"], link["first"]) for link in report.links] == [
+        ("advises", [{"key": "Ops", "properties": {"hours": "4", "days": "0.5"}}]),
+        ("sits_at", [{"key": "D2", "properties": {}}]),
+    ]
+    assert [row["value"] for rows in (report.losers, report.conflicts, report.superseded) for row in rows] == [
+        *("D3", "D2", "D3", "1")
+    ]
+    assert "Open conflicts" in staff.forge("show", "Employee", "2").stdout
+    assert 'Did you mean "Ops"' in staff.forge("show", "Team", "ops", status=1).stderr
+    assert 'Did you mean "Team"' in staff.forge("show", "Teams", "Ops", status=2).stderr

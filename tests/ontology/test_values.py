@@ -1,0 +1,207 @@
+import csv
+import io
+from datetime import UTC, date, datetime
+from decimal import Decimal
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+import shapely
+from things import declare, deliver, failing
+
+
+class Refused(str):
+    pass
+
+
+def mapped(scratch, spec, feed, path="1.csv"):
+    ontology = f"""
+        {{object: T, key: id, properties: {{id: {{type: integer}}, p: {spec}}}}}
+        ---
+        {{mapping: m, object: T, reads: s, key: id, properties: {{id: id, p: {feed}}}}}
+        """
+    scratch.source(f"path: {path}", {"ontology/t.yaml": ontology}).build()
+    refused = "SELECT record[3:]::INTEGER, reason FROM forge.rejects WHERE property = 'p'"
+    found = dict(scratch.rows("FROM objects.T")) | {row: Refused(reason) for row, reason in scratch.rows(refused)}
+    return [found[row] for row in sorted(found)]
+
+
+def assert_outcomes(found, expected):
+    assert len(found) == len(expected)
+    for one, other in zip(found, expected, strict=True):
+        assert isinstance(one, Refused) == isinstance(other, Refused), (one, other)
+        assert other in one if isinstance(other, Refused) else one == other
+
+
+def wkb(text):
+    return shapely.to_wkb(shapely.from_wkt(text), flavor="iso")
+
+
+def utc(*parts):
+    return datetime(*parts, tzinfo=UTC)
+
+
+CASES = {
+    "integer": ("{type: integer, min: 1, max: 9}", "v", {
+        " 7": 7, "": None, "1.5": Refused("not a valid integer"), "0": Refused("minimum of 1"), "10": Refused("maximum")
+    }),
+    "number": ("{type: number}", "v", {"0.25": 0.25, "1,250": Refused("valid number"), "NaN": Refused("valid number")}),
+    "money": ("{type: number, scale: 2, unit: EUR}", "{column: v, unit: EUR}", {
+        "12345678901234567890.10": Decimal("12345678901234567890.10"), "0.255": Refused("2 decimal places")
+    }),
+    "pounds": ("{type: number, unit: kg, max: 50}", "{column: v, unit: lb}", {
+        "100": 45.359237, "111": Refused("maximum of 50 kg"), "x": Refused("valid number")
+    }),
+    "fahrenheit": ("{type: number, unit: degC}", "{column: v, unit: °F}", {"212": 100, "32": 0, "-40": -40}),
+    "kelvin": ("{type: number, unit: K, scale: 2}", "{column: v, unit: degF}", {
+        "32": Decimal("273.15"), "-459.67": 0, "1": Decimal("255.93"), "1e30": Refused("valid number")
+    }),
+    "rounding": ("{type: number, unit: kg, scale: 0}", "{column: v, unit: g}", {"1500": 2, "-1500": -2, "1499": 1}),
+    "price": ("{type: number, unit: EUR/kg, scale: 2}", "{column: v, unit: EUR/lb}", {"1": Decimal("2.20")}),
+    "angle": ("{type: number, unit: rad, scale: 6}", "{column: v, unit: degree}", {"180": Decimal("3.141593")}),
+    "boolean": ("{type: boolean}", "v", {"yes": True, "0": False, "maybe": Refused("valid boolean")}),
+    "date": ("{type: date, min: 2000-01-01}", "v", {
+        "31.01.2024": date(2024, 1, 31), "Jan 5, 2024": date(2024, 1, 5), "03/04/2024": Refused("valid date"),
+        "1999-12-31": Refused("minimum"),
+    }),
+    "zone": ("{type: timestamp}", "{column: v, timezone: Europe/Berlin}", {
+        "2024-07-01 12:00": utc(2024, 7, 1, 10), "2024-07-01T12:00:00Z": utc(2024, 7, 1, 12),
+        "2024-10-27 02:30": utc(2024, 10, 27, 1, 30), "2024-03-31 02:30": Refused("Europe/Berlin skip this time"),
+        "noon": Refused("valid timestamp"),
+    }),
+    "pattern": ("{type: text, pattern: '.+@.+'}", "v", {"a@b": "a@b", "": None, "a@": Refused("does not match")}),
+    "enum": ("{type: enum, values: {a: First, 1: Second}}", "v", {"a": "a", "1": "1", "A": Refused("not one of a, 1")}),
+    "table": ("{type: enum, values: [retail, trade]}", "{column: v, values: {R: retail, 01: trade, '-': null}}", {
+        "R ": "retail", "01": "trade", "-": None, "": None, "retail": Refused("but not this")
+    }),
+    "flags": ("{type: boolean}", "{column: v, values: {X: true, O: false}}", {"X": True, "O": False}),
+    "sql": ("{type: integer}", "{sql: 'v::INTEGER * 2'}", {"4": 8, "": None, "four": Refused("SQL fails")}),
+    "geometry": ("{type: geometry}", "v", {
+        "POINT (1 2)": wkb("POINT (1 2)"), ' {"type": "Point", "coordinates": [3, 4]}': wkb("POINT (3 4)"), "": None,
+        "POLYGON ((0 0, 1 1, 1 0, 0 1, 0 0))": Refused("Self-intersection"), "Bonn": Refused("neither WKT nor GeoJSON"),
+        "{}": Refused("neither"), "CIRCULARSTRING (0 0, 1 1, 2 0)": Refused("neither"),
+    }),
+    "point": ("{type: geometry}", "{lon: id, lat: v}", {
+        "50.7": wkb("POINT (0 50.7)"), "91": Refused("latitude is between"), "": Refused("only count together")
+    }),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_text_is_converted_or_refused_with_a_reason(scratch, case):
+    spec, feed, outcomes = CASES[case]
+    text = io.StringIO()
+    csv.writer(text).writerows([("id", "v"), *enumerate(outcomes)])
+    assert_outcomes(mapped(scratch.write({"1.csv": text.getvalue().encode()}), spec, feed), list(outcomes.values()))
+
+
+@pytest.mark.parametrize(
+    ("spec", "feed", "values", "outcomes"),
+    [
+        ("{type: integer}", "v", [2.0, 2.5], [2, Refused("integer")]),
+        ("{type: number}", "v", [Decimal("0.100000000000000000")], [0.1]),
+        ("{type: number, scale: 2}", "v", [19.99, 0.125], [Decimal("19.99"), Refused("2 decimal places")]),
+        ("{type: date}", "v", [datetime(2024, 1, 1), datetime(2024, 1, 1, 9)], [date(2024, 1, 1), Refused("date")]),
+        ("{type: timestamp}", "{column: v, timezone: Asia/Tokyo}", [date(2024, 1, 2)], [utc(2024, 1, 1, 15)]),
+        ("{type: geometry}", "v", [wkb("POINT (1 2)"), b"no"], [wkb("POINT (1 2)"), Refused("not WKB")]),
+        ("{type: geometry}", "v", [{"type": "Point", "coordinates": [1, 2]}], [wkb("POINT (1 2)")]),
+        ("{type: text}", "{column: v, values: {1: one, true: yes}}", [1, 2], ["one", Refused("not this")]),
+    ],
+)
+def test_typed_columns_are_converted_exactly(scratch, spec, feed, values, outcomes):
+    pq.write_table(pa.table({"id": range(len(values)), "v": values}), scratch.root / "1.parquet")
+    assert_outcomes(mapped(scratch, spec, feed, "1.parquet"), outcomes)
+
+
+PARTS = """
+    object: Part
+    key: number
+    properties:
+      number: {type: text}
+      gross: {type: number, scale: 2, derived: net * 1.19, max: 500}
+      label: {type: text, derived: "name || ' at ' || gross"}
+      name: {type: text, required: true}
+      net: {type: number, scale: 2, min: 0}
+      kind: {type: enum, values: [own, bought]}
+    rules: {bought_has_price: "kind <> 'bought' OR net IS NOT NULL"}
+    ---
+    {mapping: erp, object: Part, reads: erp, key: [plant, id], properties: {number: no, net: net, kind: kind}}
+    ---
+    {mapping: pim, object: Part, reads: pim, key: id, properties: {number: no, name: name}}
+    """
+ERP = "plant,id,no,net,kind"
+
+
+@pytest.fixture
+def parts(scratch):
+    return declare(scratch, PARTS, erp=f"{ERP} a|b,1,P1,0.25,own", pim="id,no,name 1,P1,Bolt 2,,Nut")
+
+
+def test_records_with_one_key_are_one_object_and_a_record_without_gets_its_name(parts):
+    parts.write({"transforms/names.sql": "SELECT label FROM objects.part WHERE label NOTNULL"}).build()
+    assert parts.rows("FROM identity.Part ORDER BY 1") == [("erp:a\\|b|1", "P1"), ("pim:1", "P1"), ("pim:2", "pim:2")]
+    assert parts.value("FROM names") == "Bolt at 0.30"
+    assert parts.rows("SELECT property FROM statements.Part WHERE object = 'pim:2'") == [("name",)]
+    assert not parts.rows("FROM statements.Part WHERE property IN ('gross', 'label')")
+    assert parts.project.catalog().load_table("objects.Part").scan().to_arrow().num_rows == 2
+
+
+def test_an_object_that_breaks_a_constraint_is_withheld_and_listed_with_its_records(parts):
+    erp = f"{ERP} a,1,P1,,bought a,2,P2,1,own a,3,P3,450,own a,4,P4,, ,,P5,1,own"
+    build = deliver(parts, erp=erp, pim="id,no,name 1,P1,Bolt 3,P3,Nut 4,P4,Pin").build()
+    assert parts.rows("SELECT number FROM objects.Part") == [("P4",)]
+    assert parts.rows("SELECT record, object, property, value, dataset FROM forge.rejects ORDER BY 1") == [
+        ("erp:a|1", "P1", None, "net = NULL, kind = bought", "erp"),
+        ("erp:a|2", "P2", "name", None, "erp"),
+        ("erp:a|3", "P3", "gross", "535.5000", "erp"),
+        ("erp:|", None, None, None, "erp"),
+        ("pim:1", "P1", None, "net = NULL, kind = bought", "pim"),
+        ("pim:3", "P3", "gross", "535.5000", "pim"),
+    ]
+    checks = ("valid_erp", "derived_gross", "required_name", "rule_bought_has_price")
+    assert failing(build, "objects.Part") == dict.fromkeys(checks, 1)
+
+
+def test_a_refused_update_leaves_the_last_accepted_values_while_they_meet_the_type(parts):
+    parts.build()
+    deliver(parts, erp=f"{ERP} a|b,1,P1,-1,bought").build()
+    parts.build(full=True)
+    assert parts.rows("SELECT net, kind FROM objects.Part WHERE number = 'P1'") == [(Decimal("0.25"), "own")]
+    assert parts.rows("SELECT property, value FROM forge.rejects") == [("net", "-1")]
+    assert parts.project.verify().ok
+    parts.edit("ontology/t.yaml", "min: 0", "min: 1").build()
+    assert parts.value("SELECT net FROM objects.Part WHERE number = 'P1'") is None
+
+
+def test_accepted_values_are_not_kept_in_another_unit(parts):
+    parts.edit("ontology/t.yaml", "min: 0", "min: 0, unit: EUR").build()
+    deliver(parts, erp=f"{ERP} a|b,1,P1,-1,own").edit("ontology/t.yaml", "EUR", "USD").build()
+    assert parts.value("SELECT net FROM objects.Part WHERE number = 'P1'") is None
+
+
+@pytest.mark.parametrize(("row", "check"), [("a,2,P1,-1,own", "valid_erp"), ("a,2,P2,1,own", "complete_erp")])
+def test_an_abort_publishes_none_of_the_types_tables(parts, row, check):
+    parts.edit("ontology/t.yaml", "reads: erp", "reads: erp, on_invalid: abort").build()
+    tables = [
+        f"FROM {name} ORDER BY ALL" for name in ("objects.Part", "statements.Part", "identity.Part", "forge.rejects")
+    ]
+    before = [parts.rows(sql) for sql in tables]
+    build = deliver(parts, erp=f"{ERP} a,9,P1,7,own {row}").build(ok=False)
+    assert build.having("failed") == {"objects.Part"}
+    assert build.check("objects.Part", check).severity == "abort"
+    assert [parts.rows(sql) for sql in tables] == before
+    assert parts.status()["objects.Part"][0] == "failed"
+    deliver(parts, erp=f"{ERP} a,9,P1,8,own").build()
+    assert parts.rows("SELECT value FROM statements.Part WHERE property = 'net' ORDER BY known_from") == [
+        ("0.25",),
+        ("8.00",),
+    ]
+
+
+def test_a_mapping_that_fails_as_a_whole_fails_its_type_and_keeps_the_objects(parts):
+    parts.edit("ontology/t.yaml", "name: name", """name: {sql: "if(id = '9', error('no nines'), name)"}""").build()
+    build = deliver(parts, pim="id,no,name 9,P1,Bolt").build(ok=False)
+    assert build.having("failed") == {"objects.Part"}
+    assert "no nines" in build["objects.Part"].error
+    assert parts.status()["objects.Part"][0] == "failed"
+    assert parts.value("SELECT count(name) FROM objects.Part") == 2
