@@ -176,7 +176,7 @@ class World:
         for number in {row.number for row in holding}:
             own = [row for row in holding if row.number == number]
             won = {
-                name: min((row for row in own if row.states(name)), key=lambda row: self.rank(row, name), default=None)  # noqa: B023
+                name: min((row for row in own if row.states(name)), key=lambda row: self.rank(row, name), default=None)
                 for name in PROPERTIES[:-1]
             }
             objects |= {number: {**won, "site": sites.get(number)}} if won["name"] else {}

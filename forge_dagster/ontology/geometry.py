@@ -10,7 +10,6 @@ import shapely
 from forge_dagster.datatypes import TEXT
 from forge_dagster.engine.session import Engine
 
-
 #: `flaw` says why there is no `wkb`.
 _RESULT = "STRUCT(wkb BLOB, flaw VARCHAR)"
 

@@ -53,9 +53,9 @@ def _reasons_of_objects(node: Node, records: Entry | None, head: Head, own: list
         reasons += [part for part in records.reason.split("; ") if part != UNCHANGED]
     if others:
         reasons.append(f"the records of {listed(others)} changed")
-    if head.decided.get(node.name, 0) > notes[DECIDED]:
+    if head.decided.get(node.name, 0) > notes.get(DECIDED, 0):
         reasons.append("a new decision")
-    if (until := notes[VALID][1]) is not None and until <= microseconds(now()):
+    if (until := notes.get(VALID, (None, None))[1]) is not None and until <= microseconds(now()):
         reasons.append("a valid time began or ended")
     return list(dict.fromkeys(reasons))
 

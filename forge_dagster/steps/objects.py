@@ -99,7 +99,7 @@ class _Build:
             " UNION ".join(f"SELECT DISTINCT {keys}, object AS _forge_object FROM ({t})" for t in touched)
         )
         names = engine.view(f"SELECT _forge_object::TEXT AS object FROM {scope}")
-        claims = f"FROM {engine.table(f'FROM ({self._claims}) SEMI JOIN {scope} s ON object = s._forge_object')}"
+        claims = f"FROM {engine.table(f'FROM ({self._claims}) c SEMI JOIN {scope} s ON c.object = s._forge_object')}"
         if not self._tables:
             self._replace(self._contest(claims), names)
         resolution, rows = self._resolution(), holding(claims, instant_sql(self._instant))

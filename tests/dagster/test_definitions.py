@@ -2,6 +2,7 @@ import dagster as dg
 import pytest
 from dagster_duckdb import DuckDBResource
 from projects import ORDERS
+from things import HR, declare_staff, deliver
 
 from forge_dagster import load_definitions
 
@@ -231,3 +232,29 @@ def test_a_backfill_is_one_run(sales, instance):
 def test_materialising_a_source_takes_in_its_files(shop, instance):
     result = run(load_definitions(shop.root), instance, asset_selection=[dg.AssetKey("orders")])
     assert materialized(result) == {"raw/orders", "orders"}
+
+
+def test_types_and_links_are_assets_whose_constraints_are_checks_and_the_sensor_sees_decisions(scratch, instance):
+    staff = declare_staff(scratch)
+    defs = load_definitions(staff.root)
+    specs = {spec.key.to_user_string(): spec for spec in defs.resolve_all_asset_specs()}
+    ontology = {"objects/Employee", "objects/Team", "objects/Desk", "links/reports", "links/sits_at", "links/advises"}
+    assert {name for name in specs if "/" in name and not name.startswith("raw/")} == ontology
+    assert {dep.asset_key.to_user_string() for dep in specs["links/advises"].deps} == {"advice", "objects/Employee"}
+    result = run(defs, instance)
+    assert materialized(result) > ontology
+    assert all(check.passed for check in result.get_asset_check_evaluations())
+
+    tick = Ticks(defs, instance)
+    deliver(staff, hr=f"{HR} a,1,n,t,,D1 a,1,n,t,,D3 b,2,n,t,a,D2")
+    _, result = tick.follow()
+    assert result.success
+    assert [name for name, passed in verdicts(result).items() if not passed] == ["cardinality_desk"]
+    assert not tick().run_requests
+    staff.project.resolve_conflict(staff.value("SELECT id FROM forge.conflicts"), choose="D3", reason="Moved")
+    _, result = tick.follow()
+    assert materialized(result) == {"objects/Employee", "links/reports", "links/sits_at"}
+    assert verdicts(result)["cardinality_desk"]
+    request, result = tick.follow()
+    assert (request.asset_selection, verdicts(result)["references_lead"]) == ([], True)
+    assert not tick().run_requests

@@ -1,64 +1,15 @@
 import json
 
 import pytest
-from things import declare, deliver, failing
+from things import ADVICE, HR, declare_staff, deliver, failing
 
 from forge_dagster import ForgeError
-
-STAFF = """
-    object: Employee
-    key: number
-    properties:
-      number: {type: integer}
-      team: {type: reference, to: Team}
-      boss: {type: reference, to: Employee}
-      desk: {type: reference, to: Desk}
-    ---
-    {object: Team, key: code, properties: {code: {type: text}, lead: {type: reference, to: Employee}}}
-    ---
-    {object: Desk, key: code, properties: {code: {type: text}}}
-    ---
-    {link: reports, between: [Employee, Employee], cardinality: one_to_many, via: Employee.boss}
-    ---
-    {link: sits_at, between: [Employee, Desk], cardinality: one_to_one, via: Employee.desk}
-    ---
-    link: advises
-    between: [Employee, Team]
-    cardinality: many_to_many
-    properties: {hours: {type: integer, min: 1}, days: {type: number, derived: hours / 8}}
-    ---
-    mapping: hr
-    object: Employee
-    reads: hr
-    key: id
-    properties: {number: no, team: {column: [site, team], keyed_by: org}, boss: {column: boss, keyed_by: hr}, desk: desk}
-    ---
-    {mapping: org, object: Team, reads: org, key: [site, id], properties: {code: code, lead: {column: lead, keyed_by: hr}}}
-    ---
-    {mapping: plan, object: Desk, reads: plan, key: code, properties: {code: code}}
-    ---
-    mapping: advice
-    link: advises
-    reads: advice
-    key: id
-    valid_from: since
-    valid_to: until
-    properties: {from_key: {column: who, keyed_by: hr}, to_key: team, hours: hours}
-    """
-HR, ADVICE = "id,no,site,team,boss,desk", "id,who,team,hours,since,until"
 
 
 @pytest.fixture
 def staff(scratch, monkeypatch):
     monkeypatch.setattr("forge_dagster.steps.work.SMALL_SHARE", 1000)
-    return declare(
-        scratch,
-        STAFF,
-        hr=f"{HR} a,1,n,t,,D1 b,2,n,t,a,D2",
-        org="site,id,code,lead n,t,Ops,a",
-        plan="code D1 D2 D3",
-        advice=f"{ADVICE} 1,b,Ops,4,2024-01-01,2024-07-01 1,b,Ops,8,2024-07-01,",
-    )
+    return declare_staff(scratch)
 
 
 def conflict(staff):
@@ -173,3 +124,12 @@ def test_show_prints_links_losers_conflicts_and_what_was_known(staff):
     assert "Open conflicts" in staff.forge("show", "Employee", "2").stdout
     assert 'Did you mean "Ops"' in staff.forge("show", "Team", "ops", status=1).stderr
     assert 'Did you mean "Team"' in staff.forge("show", "Teams", "Ops", status=2).stderr
+
+
+def test_a_link_can_change_its_cardinality(staff):
+    staff.build()
+    staff.edit("ontology/t.yaml", "one_to_many, via: Employee.boss", "many_to_many")
+    mapping = "{mapping: hr, link: reports, reads: hr, key: id, properties: {from_key: no, to_key: no}}"
+    assert staff.write({"ontology/more.yaml": mapping}).build()["links.reports"].rows == 2
+    staff.remove("ontology/more.yaml").edit("ontology/t.yaml", "many_to_many}", "one_to_many, via: Employee.boss}")
+    assert staff.build()["links.reports"].rows == 1

@@ -1,5 +1,6 @@
 import csv
 import io
+import json
 from datetime import UTC, date, datetime
 from decimal import Decimal
 
@@ -205,3 +206,21 @@ def test_a_mapping_that_fails_as_a_whole_fails_its_type_and_keeps_the_objects(pa
     assert "no nines" in build["objects.Part"].error
     assert parts.status()["objects.Part"][0] == "failed"
     assert parts.value("SELECT count(name) FROM objects.Part") == 2
+
+
+def test_any_name_may_be_a_propertys_and_a_columns(scratch, monkeypatch):
+    monkeypatch.setattr("forge_dagster.steps.work.SMALL_SHARE", 1000)
+    names = ["object", "record", "mapping", "instant", "valid_from", "faults", "breach", "value", "select", "Größe's"]
+    properties = {name: {"type": "reference", "to": "T 1", "required": True} for name in names[1:]}
+    documents = [
+        {"object": "T 1", "key": "object", "properties": {"object": {"type": "text"}, **properties}},
+        {"mapping": "m 1", "object": "T 1", "reads": "s", "key": "record", "properties": {n: n for n in names}},
+    ]
+    declare(scratch, "\n---\n".join(map(json.dumps, documents)), s=",".join(names))
+    for value in "ab":
+        rows = [",".join(names), ",".join(value * len(names)), ",".join(value * (len(names) - 1) + "z"), "x,x,,,,,,,,"]
+        assert "in full" not in deliver(scratch, s=" ".join(rows)).build()["objects.T 1"].reason
+        assert scratch.rows('FROM objects."T 1"', valid_at="2020-01-01") == [(value,) * len(names)]
+    assert [row["value"] for row in scratch.project.show("T 1", "b").losers] == ["z"]
+    assert scratch.value("""SELECT count(*) FROM statements."T 1" WHERE in_force""") == len(names)
+    assert scratch.project.verify().ok
