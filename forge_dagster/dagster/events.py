@@ -9,8 +9,9 @@ import dagster as dg
 
 from forge_dagster.compiler.plan import Plan
 from forge_dagster.dagster.names import asset_key, code_version
-from forge_dagster.dagster.partitions import Partitions, partitions_since
-from forge_dagster.dagster.specs import table_schema
+from forge_dagster.dagster.partitions import Partitions, partitions_of, partitions_since
+from forge_dagster.dagster.specs import asset_inputs, table_schema
+from forge_dagster.digest import digest
 from forge_dagster.store.ledger import Head
 from forge_dagster.store.records import CheckResult, Entry, Run
 from forge_dagster.store.store import Store
@@ -53,12 +54,31 @@ class Publication:
 
     @property
     def is_news(self) -> bool:
-        shown = self._shown.get(_STATE), self._shown.get("forge/code")
-        return shown != (self.state.id, self._code) or not self._same_partitioning
+        shown = self._shown.get(_STATE), self._shown.get("forge/made_from")
+        return shown != (self.state.id, self._made_from) or not self._same_partitioning
 
     @property
     def _code(self) -> str:
         return code_version(self.head.in_force[self.entry.dataset].code)
+
+    @property
+    def _made_from(self) -> str:
+        return digest(self._code, sorted(self.head.in_force[self.entry.dataset].inputs.items()))[:12]
+
+    @property
+    def _provenance(self) -> dict[str, str]:
+        """Without it Dagster goes by the order of events, as it must where an input has partitions."""
+        node = self.plan.outline.nodes.get(self.entry.dataset)
+        inputs = list(asset_inputs(self.plan.outline, node)) if node else []
+        if any(name not in self.head.states or partitions_of(self.plan, name) for name in inputs):
+            return {}
+        pins = self.head.in_force[self.entry.dataset].inputs
+        tags = {_CODE: self._code}
+        for name in inputs:
+            key = asset_key(name).to_user_string()
+            tags[f"dagster/input_data_version/{key}"] = pins.get(name, self.head.states[name]).version
+            tags[f"dagster/input_event_pointer/{key}"] = "NULL"
+        return tags
 
     @cached_property
     def partitions(self) -> Partitions:
@@ -77,7 +97,7 @@ class Publication:
             **({"warnings": "\n".join(entry.warnings)} if entry.warnings else {}),
             **self._partitioning,
             "forge/run": run.id,
-            "forge/code": self._code,
+            "forge/made_from": self._made_from,
             _STATE: self.state.id,
         }
 
@@ -93,7 +113,7 @@ class Publication:
         tags = {
             "dagster/data_version": self.state.version,
             "dagster/data_version_is_user_provided": "true",
-            _CODE: self._code,
+            **self._provenance,
         }
         rows = {} if partition is None else {PARTITION_ROWS: self.partitions.rows.get(partition, 0)}
         return dg.AssetMaterialization(

@@ -106,7 +106,8 @@ def _built_elsewhere(
     after, _, origin = (cursor or "").partition(" ")
     history = ledger.history(int(after) if origin == str(ledger.first_run()) else 0, head.entry)
     materializations, evaluations = [], []
-    for run, entry in {entry.dataset: (run, entry) for run, entry in history}.values():
+    latest = {entry.dataset: (run, entry) for run, entry in history}
+    for run, entry in (latest[name] for name in dict.fromkeys([*plan.outline.nodes, *latest]) if name in latest):
         if entry.status == "removed" or is_private(entry.dataset):
             continue
         if run.dagster_run and instance.has_run(run.dagster_run):

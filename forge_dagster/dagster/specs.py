@@ -20,7 +20,7 @@ def table_schema(columns: Mapping[str, str]) -> dg.TableSchema:
     return dg.TableSchema([dg.TableColumn(name, type_) for name, type_ in columns.items()])
 
 
-def _inputs(outline: Outline, node: Node) -> Iterator[str]:
+def asset_inputs(outline: Outline, node: Node) -> Iterator[str]:
     """Records are no asset. Another type's show as that type, unless the two refer to each other."""
     for earlier in (outline.nodes[name] for name in node.after):
         if set(earlier.tables).isdisjoint(node.inputs):
@@ -30,7 +30,7 @@ def _inputs(outline: Outline, node: Node) -> Iterator[str]:
         elif earlier.dataset in node.after:
             yield earlier.dataset
         else:
-            yield from _inputs(outline, earlier)
+            yield from asset_inputs(outline, earlier)
 
 
 def asset_spec(root: Path, plan: Plan, node: Node) -> dg.AssetSpec:
@@ -43,7 +43,7 @@ def asset_spec(root: Path, plan: Plan, node: Node) -> dg.AssetSpec:
         links = dg.CodeReferencesMetadataValue(code_references=[link])
     return dg.AssetSpec(
         asset_key(node.name),
-        deps=[asset_key(name) for name in dict.fromkeys(_inputs(plan.outline, node))],
+        deps=[asset_key(name) for name in dict.fromkeys(asset_inputs(plan.outline, node))],
         description=description,
         group_name=plain(plan.name or "forge"),
         kinds={"iceberg", _KINDS.get(node.kind, "iceberg")},

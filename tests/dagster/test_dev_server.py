@@ -37,6 +37,10 @@ class Dev:
         latest = self.ask(CHECK)["assetMaterializations"][0]
         return next(entry["intValue"] for entry in latest["metadataEntries"] if entry["label"] == "dagster/row_count")
 
+    def unsynced(self):
+        nodes = self.ask("{ assetNodes { assetKey { path } staleStatus } }")
+        return [node["assetKey"]["path"] for node in nodes if node["staleStatus"] == "STALE"]
+
 
 def until(condition):
     deadline = time.monotonic() + 180
@@ -69,7 +73,7 @@ def dev(shop, tmp_path):
 
 def test_a_dropped_file_is_built_and_a_bad_one_turns_a_check_red(shop, dev):
     until(lambda: dev.row_count() == 2)
-    assert dev.runs() == []
+    assert (dev.runs(), dev.unsynced()) == ([], [])
 
     shop.write({"data/orders/2.csv": ORDERS + "4,1,1.00,paid\n"})
     until(lambda: dev.runs()[0]["status"] == "SUCCESS")
@@ -80,7 +84,7 @@ def test_a_dropped_file_is_built_and_a_bad_one_turns_a_check_red(shop, dev):
         "towns",
     }
     assert dev.row_count() == 3
-    assert shop.status() == {}
+    assert (shop.status(), dev.unsynced()) == ({}, [])
 
     shop.write({"data/orders/3.csv": ORDERS + "5,1,-1.00,paid\n"})
     until(lambda: dev.runs()[0]["status"] == "FAILURE")
