@@ -121,7 +121,7 @@ class _Step:
             log.error(f"{entry.dataset}: {entry.error}")
 
     def _materialized(self, publication: Publication) -> Iterator[Any]:
-        """A current dataset is skipped, unless the run asks for partitions of it or a user's asset waits for it."""
+        """A current dataset is skipped, unless partitions of it are asked for, or a backfill or user's asset waits."""
         context, entry = self.context, publication.entry
         key = asset_key(entry.dataset)
         if key not in context.selected_asset_keys:
@@ -130,7 +130,8 @@ class _Step:
         layer = context.job_def.asset_layer
         in_partitioned_run = context.has_partition_key or context.has_partition_key_range
         asked = context.partition_keys if in_partitioned_run and layer.get(key).partitions_def else []
-        waiting = (layer.get(key).child_keys & set(layer.executable_asset_keys)) - context.selected_asset_keys
+        below = (layer.get(key).child_keys & set(layer.executable_asset_keys)) - context.selected_asset_keys
+        waiting = below or "dagster/backfill" in context.run.tags
         if not (entry.status == "built" or publication.is_news or (entry.status == "current" and (asked or waiting))):
             return
         yield from publication.of_partitions(but=asked)

@@ -74,6 +74,7 @@ def test_assets_describe_themselves_and_report_what_they_hold(shop, instance):
     assert shop.build().having("built") == set()
     again = run(defs, instance)
     assert (materialized(again), verdicts(again)) == (set(), {"key": True, "range_amount": True})
+    assert materialized(run(defs, instance, tags={"dagster/backfill": "abc"})) == materialized(result)
 
 
 def test_an_abort_is_a_red_check_beside_the_previous_version(shop, instance):
