@@ -79,10 +79,12 @@ def _kept(accepted, refused, earlier):
     kept = []
     for row in earlier:
         ends = [other.until for other in refused if other.start == row.start and not other.untimed]
-        replaced = ends or any(other.untimed for other in refused) or not accepted
+        replaced = ends or not accepted
         if replaced and all(other.start != row.start for other in accepted):
-            end = max(ends) if ends and max(ends) < inf else None if ends else row.end
-            kept.append(replace(row, end=end, number=row.number if row.states("number") else None))
+            end = min(max(ends, default=inf), row.until)
+            kept.append(
+                replace(row, end=None if end == inf else end, number=row.number if row.states("number") else None)
+            )
     return kept
 
 

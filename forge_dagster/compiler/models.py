@@ -14,6 +14,7 @@ from forge_dagster.errors import InvalidError, Place, suggest
 from forge_dagster.ontology.conversion import Conversion, attempted, limits, property_type
 from forge_dagster.ontology.mapper import Mapper
 from forge_dagster.ontology.model import Constraint, Model, Origin, Slot, Target
+from forge_dagster.ontology.resolution import winner
 from forge_dagster.ontology.units import Units
 from forge_dagster.plan import graph
 from forge_dagster.quoting import ident, literal
@@ -148,17 +149,18 @@ class ModelCompiler:
                 yield name
 
     def _requirements(self) -> list[Constraint]:
+        """A key that FORGE assigned does not count as a value."""
         return [
             Constraint(
                 check=f"required {name}",
                 says=f"a value for {name}",
                 property=name,
-                violation=f"{ident(name)} IS NULL",
+                violation=f"{winner(name) if name in self.entity.keys else ident(name)} IS NULL",
                 value="NULL",
                 reason=literal(f"{name} is required{_WITHHELD}"),
             )
             for name, spec in self.entity.properties.items()
-            if spec.required and name not in self.entity.keys
+            if spec.required
         ]
 
     def _rule(self, name: str, text: str, columns: dict[str, str]) -> Constraint:

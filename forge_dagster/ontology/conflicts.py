@@ -36,7 +36,7 @@ class Contest:
         for slot in self.model.references:
             rows = self._references(slot, claims)
             if contested := self._contested(rows, "object", "target", per_mapping=slot.resolve is not None):
-                judged = self._judged(slot, contested, "object", "target", slot.name)
+                judged = self._judged(slot, contested, "object", "target")
                 held.append(
                     f"SELECT object, {literal(slot.name)}, record, target, since, until FROM {judged} WHERE held"
                 )
@@ -67,7 +67,7 @@ class Contest:
         overlapping = f"SELECT {subject} FROM {rows} QUALIFY {reach(group, 'since', 'until')} > since"
         return f"FROM {rows} SEMI JOIN ({overlapping}) USING ({subject})"
 
-    def _judged(self, slot: Slot, rows: str, subject: str, choice: str, about: str) -> str:
+    def _judged(self, slot: Slot, rows: str, subject: str, choice: str) -> str:
         """A table of the rows in pieces: each `held` back or not, `open` or not, and whether its choice `wins`.
 
         An arena holds the rows that can be in conflict with each other. Between arenas, `resolve` chooses.
@@ -80,10 +80,11 @@ class Contest:
         )
         # A decision's choice stays in force when a new candidate reopens its conflict.
         applies = "list_contains(choices, chosen) AND len(list_intersect(choices, seen)) > 1"
+        decided = self._decided(slot, backwards=subject == "target")
         rulings = (
             f"SELECT a.*, coalesce(arg_max(chosen, id), first) AS holder, "
             "len(choices) > 1 AND list_has_all(arg_max(seen, id), choices) IS NOT TRUE AS open "
-            f"FROM ({arenas}) a LEFT JOIN ({self._decided(about)}) d ON d.object = a.{subject}::TEXT AND {applies} "
+            f"FROM ({arenas}) a LEFT JOIN ({decided}) d ON d.object = a.{subject}::TEXT AND {applies} "
             f"GROUP BY a.{subject}, since, arena, choices, first"
         )
         ruled = (
@@ -94,13 +95,12 @@ class Contest:
 
     def _judged_backwards(self, slot: Slot, rows: str) -> str | None:
         """One to one: the objects whose winning references point to one target contend for it."""
-        assert slot.one_to_one is not None
         if (rivals := self._contested(rows, "target", "object", per_mapping=False)) is None:
             return None
         own = f"FROM {self.engine.table(f'FROM ({rows}) SEMI JOIN ({rivals}) USING (object)')}"
-        forwards = self._judged(slot, own, "object", "target", slot.name)
+        forwards = self._judged(slot, own, "object", "target")
         winning = f"SELECT object, target, mapping, record, arrived, rank, since, until FROM {forwards} WHERE wins"
-        return self._judged(slot, winning, "target", "object", slot.one_to_one)
+        return self._judged(slot, winning, "target", "object")
 
     @staticmethod
     def _losers(slot: Slot, judged: str, rows: str) -> str:
@@ -111,11 +111,11 @@ class Contest:
             f"FROM ({rows}) JOIN ({lost}) l USING (object)"
         )
 
-    def _decided(self, about: str) -> str:
+    def _decided(self, slot: Slot, backwards: bool) -> str:
         rows = (
             literal([decision.id, *(decision.about[key] for key in ("object", "chosen", "candidates"))])[1:-1]
             for decision in self.decisions
-            if decision.about["property"] == about
+            if (decision.about["reference"], decision.about["property"] != slot.name) == (slot.name, backwards)
         )
         values = ", ".join(f"({row})" for row in rows)
         return empty(_DECISION_COLUMNS) + (f" UNION ALL VALUES {values}" if values else "")

@@ -76,7 +76,9 @@ class MappedRows:
         self._conversions: list[tuple[str | None, Conversion]] = []
         #: The SQL of each column of the records that this mapping fills.
         self.picks = {"mapping": literal(mapper.name), "record": mapper.record}
-        named = Conversion.of_value("", "NULL", TEXT)
+        # Only its values can tell which row has no key.
+        whole = ", ".join(f"{ident(name)} := {ident(name)}" for name in columns)
+        named = Conversion.of_value("", f"to_json(struct_pack({whole}))", TEXT)
         blank = " AND ".join(f"coalesce(trim({ident(name)}::TEXT), '') = ''" for name in mapper.spec.key)
         named.faults.append((blank, literal(f"the record key {', '.join(mapper.spec.key)} is empty")))
         self._conversions.append((None, named))

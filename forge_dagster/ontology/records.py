@@ -1,7 +1,7 @@
 """From the mapped rows of some records, and their rows of before, to the rows that are stored."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 
 from forge_dagster.datatypes import INSTANT, TEXT
@@ -10,6 +10,7 @@ from forge_dagster.ontology.conversion import limits
 from forge_dagster.ontology.intervals import END, FUTURE, PAST, START, joined
 from forge_dagster.ontology.mapper import Mapper, is_arrival
 from forge_dagster.ontology.model import Model
+from forge_dagster.ontology.revision import Revision
 from forge_dagster.quoting import ident, idents, literal
 from forge_dagster.specs.ontology import Property
 
@@ -20,10 +21,7 @@ _SAME_START = "{0}.record = {1}.record AND {0}.valid_from IS NOT DISTINCT FROM {
 
 @dataclass(frozen=True)
 class Settling:
-    """`before` is a query for the stored rows of the records at hand, in today's columns.
-
-    `keeps_accepted` says whether those rows still mean the same, and so can stand in for refused ones.
-    """
+    """`before` is a query for the stored rows of the records at hand, in today's columns."""
 
     engine: Engine
     model: Model
@@ -31,7 +29,7 @@ class Settling:
     mappers: Sequence[Mapper]
     arrival: datetime
     before: str | None
-    keeps_accepted: bool = True
+    revision: Revision = field(default_factory=Revision)
 
     def settle(self, judged: str) -> tuple[str, str]:
         """The queries for the rows to store, and for the faults. `judged` holds every row of each of its records."""
@@ -41,7 +39,7 @@ class Settling:
         refused = f"FROM ({rows}) WHERE faults IS NOT NULL"
         accepted = f"SELECT {idents(self._given)} FROM ({rows}) WHERE faults IS NULL"
         if engine.exists(refused):
-            if self.before and self.keeps_accepted:
+            if self.before:
                 accepted = f"{accepted} UNION ALL {self._kept(accepted, refused)}"
             accepted = self._bridging(accepted, refused)
         faults = f"SELECT mapping, record, valid_from, unnest(faults, recursive := true) FROM ({refused})"
@@ -76,11 +74,19 @@ class Settling:
         )
 
     def _kept(self, accepted: str, refused: str) -> str:
-        """The stored rows that a refused one was to replace, if they still meet the type."""
+        """The stored rows that a refused one was to replace, if they still meet the type.
+
+        It can end them sooner, as a history does with each version. What changed code made of them is dropped.
+        """
+        remade = ", ".join(
+            f"if({self.revision.remakes(slot)}, NULL, {column}) AS {column}"
+            for slot in self.model.stored
+            for column in slot.given
+        )
+        stored = f"SELECT * REPLACE ({remade}) FROM ({self.before}) WHERE NOT {self.revision.remakes(None)}"
         replaced = (
-            f"EXISTS (FROM ({refused}) r WHERE r.record = p.record "
-            f"AND (r.untimed OR r.valid_from IS NOT DISTINCT FROM p.valid_from OR r.record NOT IN "
-            f"(SELECT record FROM ({accepted}))))"
+            f"EXISTS (FROM ({refused}) r WHERE r.record = p.record AND (r.record NOT IN (SELECT record FROM "
+            f"({accepted})) OR NOT r.untimed AND r.valid_from IS NOT DISTINCT FROM p.valid_from))"
         )
         faults = [
             f"{self.model.states(slot)} AND {fault}"
@@ -88,9 +94,9 @@ class Settling:
             for fault, _ in limits(self.properties[slot.name], slot.value)
         ]
         sound = " AND ".join(f"({fault}) IS NOT TRUE" for fault in faults) or "true"
-        kept = f"FROM ({self.before}) p ANTI JOIN ({accepted}) a ON {_SAME_START.format('p', 'a')}"
+        kept = f"FROM ({stored}) p ANTI JOIN ({accepted}) a ON {_SAME_START.format('p', 'a')}"
         ends = f"SELECT record, valid_from, max({END}) AS ends FROM ({refused}) WHERE NOT untimed GROUP BY ALL"
-        end = f"nullif(coalesce(e.ends, p.valid_to), {FUTURE}) AS valid_to"
+        end = f"nullif(least(e.ends, p.valid_to), {FUTURE}) AS valid_to"
         picks = ", ".join(end if name == "valid_to" else f"p.{ident(name)}" for name in self._given)
         return (
             f"SELECT {picks} FROM (SELECT p.* {kept} WHERE {replaced} AND {sound}) p "
@@ -125,7 +131,10 @@ class Settling:
         return f"SELECT DISTINCT * {'REPLACE (' + ', '.join(replaced) + ')' if replaced else ''} FROM ({rows})"
 
     def _with_arrivals(self, rows: str) -> str:
-        """A value that the record gave before, for some of the same time, arrived when it did then."""
+        """A value that the record gave before, for some of the same time, arrived when it did then.
+
+        So did one that only changed code has made. Old data must not become the latest by an edit.
+        """
         now, slots = literal(self.arrival), self.model.stored
         if self.before is None:
             return f"SELECT *, {now} AS arrived{''.join(f', NULL AS {s.own_arrival}' for s in slots)} FROM ({rows})"
@@ -140,7 +149,8 @@ class Settling:
             then = f"coalesce(p.{slot.own_arrival}, p.arrived)"
             equal = " OR ".join(f"n.{column} = p.{column}" for column in slot.given)
             first = ", ".join(f"min(if(({equal}) AND {when}, {then}, NULL))" for when in (exactly, overlaps))
-            earlier.append(f"coalesce({first}) AS {slot.own_arrival}")
+            remade = f"min(if({self.revision.remakes(slot, 'p.')} AND {exactly}, {then}, NULL))"
+            earlier.append(f"coalesce({first}, {remade}) AS {slot.own_arrival}")
             filled = " OR ".join(f"{column} IS NOT NULL" for column in slot.given)
             arrivals.append(f"if({filled}, coalesce({slot.own_arrival}, {now}), NULL) AS {slot.own_arrival}")
         known = (

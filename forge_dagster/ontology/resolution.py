@@ -15,9 +15,9 @@ OBJECT, INSTANT_COLUMN = f"{INTERNAL}object", f"{INTERNAL}instant"
 WITHHELD_COLUMNS = {**FAULT_COLUMNS, "object": "VARCHAR", "broken": "VARCHAR"}
 
 
-def winner(slot: Slot) -> str:
+def winner(name: str) -> str:
     """The column for the record whose value a resolved object has."""
-    return ident(f"{INTERNAL}by_{slot.name}")
+    return ident(f"{INTERNAL}by_{name}")
 
 
 def holding(claims: str, instant: str) -> str:
@@ -92,7 +92,7 @@ class Resolution:
             order = f"({', '.join(precedence(slot))}, record, {slot.value})"
             value = f"min({slot.value})" if slot.name in self.model.keys else f"arg_min({slot.value}, {order})"
             record = f"arg_min(if({self.model.states(slot)}, record, NULL), {order})"
-            picks += [f"{value} AS {ident(slot.name)}", f"{record} AS {winner(slot)}"]
+            picks += [f"{value} AS {ident(slot.name)}", f"{record} AS {winner(slot.name)}"]
         return f"SELECT {', '.join(picks)} FROM ({rows}) GROUP BY object, instant"
 
     def _joined(self, rows: str) -> str:
@@ -111,7 +111,7 @@ class Resolution:
             )
             if slot.name in self.model.keys:
                 value = f"coalesce({', '.join(of + slot.value for of in feeding)})"
-            picks += [f"({value})::{slot.type} AS {ident(slot.name)}", f"({record})::TEXT AS {winner(slot)}"]
+            picks += [f"({value})::{slot.type} AS {ident(slot.name)}", f"({record})::TEXT AS {winner(slot.name)}"]
         joins = reduce(lambda left, right: f"{left} FULL JOIN {right} USING (object)", tables)
         return f"SELECT {', '.join(picks)} FROM {joins}"
 

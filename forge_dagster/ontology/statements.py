@@ -130,7 +130,7 @@ class Statements:
         published = self._publications[-1]
         assert published is not None
         won = ", ".join(
-            f"{{property: {literal(slot.name)}, record: {winner(slot)}, value: {slot.text(ident(slot.name))}}}"
+            f"{{property: {literal(slot.name)}, record: {winner(slot.name)}, value: {slot.text(ident(slot.name))}}}"
             for slot in published.model.stored
         )
         objects = f"SELECT {OBJECT}::TEXT AS object, unnest([{won}], recursive := true), true AS wins"

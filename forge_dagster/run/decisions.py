@@ -56,7 +56,8 @@ def _conflicts(workspace: Workspace, conflict: str) -> Iterator[tuple[str | None
                 values = "list_sort(list_distinct([each.value FOR each IN candidates]))"
                 about = f"{{conflict: id, type: type, object: object, property: property, candidates: {values}}}"
                 if row := engine.value(f"SELECT {about} FROM ({rows}) WHERE id = {literal(conflict)}"):
-                    found.append((table, published.state.notes[DECIDED], row))
+                    slot = next(s for s in published.model.slots if row["property"] in (s.name, s.one_to_one))
+                    found.append((table, published.state.notes[DECIDED], {**row, "reference": slot.name}))
     return iter(found)
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
+from forge_dagster.datatypes import TEXT
 from forge_dagster.engine.session import Engine
 from forge_dagster.errors import ForgeError, InvalidError, suggest
 from forge_dagster.ontology.intervals import END, FUTURE, START, holds, joined, opened
@@ -12,10 +13,12 @@ from forge_dagster.ontology.links import Via
 from forge_dagster.ontology.published import Published
 from forge_dagster.ontology.resolution import INSTANT_COLUMN, winner
 from forge_dagster.quoting import ident, literal
+from forge_dagster.readers.values import Conventions, converted
 from forge_dagster.run.moment import Moment, Time
 from forge_dagster.run.reading import reader
 from forge_dagster.run.tables import Tables
 from forge_dagster.run.workspace import Workspace
+from forge_dagster.specs.config import ReadSettings
 from forge_dagster.specs.ontology import ENDS
 from forge_dagster.tables import find_name
 
@@ -53,9 +56,13 @@ def show(workspace: Workspace, type_: str, key: str, valid_at: Time | None, know
         tables = Tables(engine, ledger, Moment.of(ledger, valid_at, known_at))
         types = [table.removeprefix("objects.") for table in tables.published if table.startswith("objects.")]
         if (name := find_name(type_.removeprefix("objects."), types)) is None:
+            if known_at is not None:
+                raise InvalidError(f'There was no object type "{type_}" at {known_at}.', hint=suggest(type_, types))
             hint = suggest(type_, types) or "Run forge build."
             raise InvalidError(f'There is no published object type "{type_}".', hint=hint)
-        return _Object(engine, tables, tables.published[f"objects.{name}"], key).report()
+        published = tables.published[f"objects.{name}"]
+        typed = converted(literal(key), TEXT, published.model.key_slots[0].type, ReadSettings(), Conventions("."))
+        return _Object(engine, tables, published, engine.value(f"SELECT ({typed})::TEXT") or key).report()
 
 
 class _Object:
@@ -75,7 +82,8 @@ class _Object:
         winners = f"SELECT property, record, value FROM ({self._values(resolved)})"
         losers = f"{stated} FROM {self._statements} ANTI JOIN ({winners}) USING (property, value)"
         closed = f"FROM {self._statements} WHERE known_to IS NOT NULL"
-        mine = f"type = {literal(model.name)} AND record IN (SELECT record FROM {self._claims})"
+        records = f"SELECT record FROM {self._claims} UNION SELECT record FROM {self._statements}"
+        mine = f"type = {literal(model.name)} AND record IN ({records})"
         return ObjectReport(
             model.name,
             self._key,
@@ -105,7 +113,7 @@ class _Object:
         near = self._engine.value(
             f"SELECT arg_max(object::TEXT, {similar}) FROM ({self._published.claims}) WHERE {similar} > 0.8"
         )
-        hint = f'Did you mean "{near}"?' if near else "If its rows were refused, forge.rejects lists them."
+        hint = f'Did you mean "{near}"?' if near else "If its rows were refused, forge status or forge.rejects says so."
         return ForgeError(f'There is no {self._model.name} "{self._key}".', hint=hint)
 
     def _resolved(self, instants: str) -> str:
@@ -115,7 +123,7 @@ class _Object:
         """A row for each property and instant."""
         values = ", ".join(
             f"{{place: {place}, property: {literal(slot.name)}, value: {slot.text(ident(slot.name))}, "
-            f"unit: {literal(slot.unit)}::TEXT, record: {literal('derived') if slot.derived else winner(slot)}}}"
+            f"unit: {literal(slot.unit)}::TEXT, record: {literal('derived') if slot.derived else winner(slot.name)}}}"
             for place, slot in enumerate(self._model.slots)
         )
         return f"SELECT {INSTANT_COLUMN} AS instant, unnest([{values}], recursive := true) FROM {resolved}"

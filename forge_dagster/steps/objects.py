@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from forge_dagster.engine import changes
 from forge_dagster.engine.session import SqlError, empty
-from forge_dagster.engine.writer import Writer
+from forge_dagster.engine.writer import Writer, blank
 from forge_dagster.ontology.claims import Claims
 from forge_dagster.ontology.conflicts import CONFLICT_COLUMNS, HELD_COLUMNS, Contest
 from forge_dagster.ontology.intervals import holds
@@ -14,6 +14,7 @@ from forge_dagster.ontology.published import instant_sql, notes_of
 from forge_dagster.ontology.resolution import WITHHELD_COLUMNS, Resolution, holding
 from forge_dagster.quoting import ident, literal
 from forge_dagster.steps.base import Look, Step
+from forge_dagster.steps.records import is_behind
 from forge_dagster.steps.work import Staged, Work
 from forge_dagster.store.records import in_force, microseconds, now
 from forge_dagster.tables import DECIDED, VALID, Shape, TableState
@@ -53,6 +54,10 @@ class ObjectStep(Step):
         return {table: Shape(columns) for table, columns in {self.name: self.model.columns, **self.side_tables}.items()}
 
     def stage(self, work: Work) -> Staged:
+        if is_behind(work.states[self.helper]):
+            # The check of the refused rows rejects this.
+            tables = {self.name: self.model.columns, **self.side_tables}
+            return Staged({table: blank(columns, None) for table, columns in tables.items()})
         try:
             build = _Build(self, work)
             return work.update_or_rebuild_all(self.inputs, build.update, build.rebuild)

@@ -6,7 +6,6 @@ It depends on no other type, so types can refer to each other. Nobody reads its 
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 from forge_dagster.datatypes import INSTANT
 from forge_dagster.digest import digest
@@ -14,11 +13,12 @@ from forge_dagster.engine import changes
 from forge_dagster.engine.session import Engine, SqlError, empty
 from forge_dagster.engine.writer import Writer, blank
 from forge_dagster.errors import Findings
+from forge_dagster.incremental.relation import NotIncrementalError
 from forge_dagster.ontology.mapper import MappedRows, Mapper
 from forge_dagster.ontology.model import Model
 from forge_dagster.ontology.records import FAULT_COLUMNS, Settling
-from forge_dagster.quoting import ident, idents, literal
-from forge_dagster.readers.values import exact_cast
+from forge_dagster.ontology.revision import Revision, in_columns, recipes
+from forge_dagster.quoting import idents, literal
 from forge_dagster.specs.ontology import Property
 from forge_dagster.steps.base import Look, Step
 from forge_dagster.steps.work import Staged, Work
@@ -50,7 +50,11 @@ class RecordStep(Step):
             for spec in (self.properties[slot.name] for slot in self.model.stored)
         ]
         mappings = {f"mapping {name}": origin.version for name, origin in self.model.mappings.items()}
-        return {"type": digest(self.model.keys, self.model.record_columns, checked), **mappings}
+        return {"type": digest(self.model.keys, self.model.record_columns, checked, self.aborting), **mappings}
+
+    @property
+    def aborting(self) -> list[str]:
+        return [mapper.name for mapper in self.mappers if mapper.spec.on_invalid == "abort"]
 
     def shapes(self, look: Look) -> dict[str, Shape]:
         for mapper in self.mappers:
@@ -67,6 +71,11 @@ class RecordStep(Step):
             return work.update_or_rebuild_all(self.inputs, build.update, build.rebuild)
         except SqlError as error:
             raise error.at(self.mappers[0].spec.at() if len(self.mappers) == 1 else self.place) from None
+
+
+def is_behind(records: TableState) -> bool:
+    """Whether a refused row of an aborting mapping has kept these records from following their inputs."""
+    return "behind" in records.notes
 
 
 def _bind(engine: Engine, mapper: Mapper, shape: Shape, findings: Findings) -> None:
@@ -94,6 +103,7 @@ class _Build:
             MappedRows(work.engine, step.model, step.properties, mapper, work.states[mapper.reads].columns)
             for mapper in step.mappers
         ]
+        self._recipes = recipes(step.model, step.mappers)
         self._settling = partial(Settling, work.engine, step.model, step.properties, step.mappers, work.arrival)
 
     def update(self) -> dict[str, TableState]:
@@ -101,6 +111,8 @@ class _Build:
         work, engine, previous, refused = self._work, self._engine, self._old_records, self._old_refused
         assert previous is not None
         assert refused is not None
+        if is_behind(previous):
+            raise NotIncrementalError("the abort before it")
         work.require_small_changes(self._step.inputs)
         moved = [each for each in self._mapped if work.has_moved(each.mapper.reads)]
         if not moved:
@@ -125,7 +137,8 @@ class _Build:
                 state, rest = self._first_rows(state, each)
                 judged += rest
         else:
-            settling = self._settling(self._in_todays_columns(previous), self._means_the_same(previous))
+            before = in_columns(self._engine.scan(previous), previous.columns, state.columns)
+            settling = self._settling(before, Revision(previous.notes["recipes"], self._recipes))
             judged = [each.judged(self._work.rows(each.mapper.reads)) for each in self._mapped]
         faults = empty(FAULT_COLUMNS)
         if judged:
@@ -147,34 +160,13 @@ class _Build:
             rest.append(mapped.judged(single, faulty_only=True))
         return grown, rest
 
-    @property
-    def _meanings(self) -> dict[str, Any]:
-        slots = {slot.name: [slot.kind, slot.unit, slot.target and slot.target.name] for slot in self._model.stored}
-        return {"keys": list(self._model.keys), "properties": slots}
-
-    def _means_the_same(self, previous: TableState) -> bool:
-        then, now = previous.notes, self._meanings
-        types = all(previous.columns.get(name, type_) == type_ for name, type_ in self._model.record_columns.items())
-        slots = all(then["properties"].get(name, each) == each for name, each in now["properties"].items())
-        return types and slots and then["keys"] == now["keys"]
-
-    def _in_todays_columns(self, previous: TableState) -> str:
-        """A value that its mapping no longer gives is left out."""
-        feeding = {
-            column: "true" if slot.name in self._model.keys else f"mapping IN {literal(slot.fed_by)}::TEXT[]"
-            for slot in self._model.stored
-            for column in slot.given
-        }
-        picks = []
-        for name, type_ in self._model.record_columns.items():
-            value = exact_cast(ident(name), previous.columns[name], type_) if name in previous.columns else "NULL"
-            if ident(name) in feeding:
-                value = f"if({feeding[ident(name)]}, {value}, NULL)"
-            picks.append(f"CAST({value} AS {type_}) AS {ident(name)}")
-        return f"SELECT {', '.join(picks)} FROM ({self._engine.scan(previous)})"
-
     def _in_order(self, rows: str) -> str:
         return f"SELECT {idents(self._model.record_columns)} FROM ({rows})"
 
     def _result(self, records: TableState, refused: TableState) -> dict[str, TableState]:
-        return dict(zip(self._step.tables, (records.noting(self._meanings), refused), strict=True))
+        """Before an abort the records stay as they were, or other types would follow them."""
+        aborts = f"FROM ({self._engine.scan(refused)}) WHERE mapping IN {literal(self._step.aborting)}"
+        if self._step.aborting and self._engine.exists(aborts):
+            kept = self._old_records or blank(records.columns, None)
+            return dict(zip(self._step.tables, (kept.noting({**kept.notes, "behind": True}), refused), strict=True))
+        return dict(zip(self._step.tables, (records.noting({"recipes": self._recipes}), refused), strict=True))

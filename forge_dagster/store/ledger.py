@@ -159,7 +159,7 @@ class Ledger:
     def states_of(self, table: str, until: int) -> list[tuple[datetime, TableState | None]]:
         """Each state that a table had up to an entry, with the time at which it was published."""
         query = sa.select(entries.c.finished_at, states.c.body).join_from(states, entries).order_by(states.c.entry)
-        rows = self._select(query.where(states.c.table == table, states.c.entry <= until))
+        rows = self._select(query.where(sa.func.lower(states.c.table) == sa.func.lower(table), states.c.entry <= until))
         return [(row["finished_at"], row["body"] and TableState.from_dict(row["body"])) for row in rows]
 
     def history(self, after: int = 0, until: int | None = None) -> list[tuple[Run, Entry]]:

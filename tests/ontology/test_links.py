@@ -85,7 +85,7 @@ def test_one_to_one_holds_in_both_directions(staff):
     assert conflict(staff)[1:] == ("Desk", "D2", "links.sits_at", ["2", "1"])
     assert failing(build, "objects.Employee") == {"cardinality_desk": 1}
     staff.project.resolve_conflict(conflict(staff)[0], choose=1, reason="Swapped")
-    staff.build()
+    staff.edit("ontology/t.yaml", "sits_at", "uses").build()
     assert staff.rows("SELECT number, desk FROM objects.Employee ORDER BY 1") == [(1, "D2"), (2, None)]
 
 
@@ -133,3 +133,11 @@ def test_a_link_can_change_its_cardinality(staff):
     assert staff.write({"ontology/more.yaml": mapping}).build()["links.reports"].rows == 2
     staff.remove("ontology/more.yaml").edit("ontology/t.yaml", "many_to_many}", "one_to_many, via: Employee.boss}")
     assert staff.build()["links.reports"].rows == 1
+
+
+def test_references_do_not_follow_an_aborted_delivery(staff):
+    staff.edit("ontology/t.yaml", "reads: hr\n", "reads: hr\non_invalid: abort\n").build()
+    deliver(staff, hr=f"{HR} a,7,,,, b,x,,,,").build(ok=False)
+    assert staff.rows("FROM objects.Team") == [("Ops", 1)]
+    deliver(staff, hr=f"{HR} a,7,,,, b,8,,,,").build()
+    assert staff.rows("FROM objects.Team") == [("Ops", 7)]

@@ -155,7 +155,7 @@ def test_an_object_that_breaks_a_constraint_is_withheld_and_listed_with_its_reco
         ("erp:a|1", "P1", None, "net = NULL, kind = bought", "erp"),
         ("erp:a|2", "P2", "name", None, "erp"),
         ("erp:a|3", "P3", "gross", "535.5000", "erp"),
-        ("erp:|", None, None, None, "erp"),
+        ("erp:|", None, None, '{"plant":null,"id":null,"no":"P5","net":"1","kind":"own"}', "erp"),
         ("pim:1", "P1", None, "net = NULL, kind = bought", "pim"),
         ("pim:3", "P3", "gross", "535.5000", "pim"),
     ]
@@ -174,10 +174,33 @@ def test_a_refused_update_leaves_the_last_accepted_values_while_they_meet_the_ty
     assert parts.value("SELECT net FROM objects.Part WHERE number = 'P1'") is None
 
 
-def test_accepted_values_are_not_kept_in_another_unit(parts):
+@pytest.mark.parametrize(("old", "new"), [("EUR", "USD"), ("net: net", "net: {sql: net::DOUBLE * 2}")])
+def test_an_accepted_value_is_not_kept_once_its_code_has_changed(parts, old, new):
     parts.edit("ontology/t.yaml", "min: 0", "min: 0, unit: EUR").build()
-    deliver(parts, erp=f"{ERP} a|b,1,P1,-1,own").edit("ontology/t.yaml", "EUR", "USD").build()
-    assert parts.value("SELECT net FROM objects.Part WHERE number = 'P1'") is None
+    deliver(parts, erp=f"{ERP} a|b,1,P1,-1,own").edit("ontology/t.yaml", old, new).build()
+    assert parts.rows("SELECT net, kind FROM objects.Part WHERE number = 'P1'") == [(None, "own")]
+
+
+def test_an_edit_does_not_make_old_data_the_latest(scratch):
+    mapping = (
+        "---\n{{mapping: {0}, object: T, reads: {0}, key: id, properties: {{id: id, mass: {{column: v, unit: kg}}}}}}\n"
+    )
+    type_ = "{object: T, key: id, properties: {id: {type: number}, mass: {type: number, unit: kg }}}\n"
+    declare(scratch, type_ + mapping.format("a") + mapping.format("b"), a="id,v 1,1", b="id,v").build()
+    deliver(scratch, b="id,v 1,2").build()
+    scratch.edit("ontology/t.yaml", "kg }", "g }").build()
+    scratch.edit("ontology/t.yaml", "mass", "weight").build()
+    assert scratch.project.show("T", 1).properties[1]["value"] == "2000.0"
+
+
+def test_a_required_key_is_one_that_a_source_gives(parts):
+    parts.edit("ontology/t.yaml", "number: {type: text}", "number: {type: text, required: true}").build()
+    assert parts.rows("SELECT record, property FROM forge.rejects") == [("pim:2", "number")]
+
+
+def test_an_undated_mapping_of_a_source_that_keeps_every_row_is_warned_of(parts):
+    parts.edit("forge.yaml", "pim.csv, mode: snapshot", "'pim*.csv'")
+    assert ["all rows of a record hold at once" in str(warning) for warning in parts.project.check()] == [True]
 
 
 @pytest.mark.parametrize(("row", "check"), [("a,2,P1,-1,own", "valid_erp"), ("a,2,P2,1,own", "complete_erp")])
