@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from pyiceberg.catalog import Catalog
 
     from forge_dagster.engine.session import Engine
+    from forge_dagster.run.matching import Explanation, Training
     from forge_dagster.run.show import ObjectReport
     from forge_dagster.run.verify import VerifyReport
     from forge_dagster.testing.runner import TestReport
@@ -113,6 +114,30 @@ class Project:
         from forge_dagster.run.decisions import resolve_conflict
 
         return resolve_conflict(self._workspace, conflict, str(choose), reason).id
+
+    def confirm_match(self, type: str, left: str, right: str, *, reason: str = "") -> int:
+        """Make two records one object, from the next build on. Returns the decision's id."""
+        from forge_dagster.run.decisions import decide_pair
+
+        return decide_pair(self._workspace, "confirm", type, left, right, reason).id
+
+    def reject_match(self, type: str, left: str, right: str, *, reason: str = "") -> int:
+        """Keep two records apart, from the next build on. Returns the decision's id."""
+        from forge_dagster.run.decisions import decide_pair
+
+        return decide_pair(self._workspace, "reject", type, left, right, reason).id
+
+    def explain_match(self, type: str, left: str, right: str) -> "Explanation":
+        """What speaks for and against any two records being one object."""
+        from forge_dagster.run.matching import explain
+
+        return explain(self._workspace, type, left, right)
+
+    def train_match(self, type: str, *, progress: Callable[[str], None] | None = None) -> "Training":
+        """Train a type's match model anew, and write its weights to a file beside the type."""
+        from forge_dagster.run.matching import train
+
+        return train(self._workspace, type, progress or (lambda _: None))
 
     def undo(self, decision: int, *, reason: str = "") -> None:
         """Take a decision back, from the next build on. It stays on record."""

@@ -8,7 +8,7 @@ from forge_dagster.cli.output import print_table, say
 from forge_dagster.run.show import ObjectReport
 
 _STATUS = {"holds": "", "withheld": " is withheld", "absent": " does not exist at that time"}
-_TIMES = ("valid_from", "valid_to", "known_from", "known_to", "arrived_at")
+_TIMES = ("valid_from", "valid_to", "known_from", "known_to", "arrived_at", "happened_at")
 
 
 def print_object(report: ObjectReport) -> None:
@@ -22,6 +22,7 @@ def print_object(report: ObjectReport) -> None:
     _section("Links", [row for link in report.links for row in _link_rows(link)])
     _section("Losing values", report.losers)
     _section("Open conflicts", report.conflicts)
+    _section("Merges and splits", report.merges)
     _section("Refused", report.rejects)
     if any(row["valid_from"] or row["valid_to"] for row in report.timeline):
         _section("Timeline", report.timeline)

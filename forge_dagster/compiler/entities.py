@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from forge_dagster.compiler.names import BrokenError, Names
 from forge_dagster.errors import Findings, InvalidError, Place, suggest
 from forge_dagster.ontology.links import Via
+from forge_dagster.specs.identity import Identity
 from forge_dagster.specs.ontology import ENDS, Link, ObjectType, Property
 
 
@@ -34,6 +35,10 @@ class Entity:
     @property
     def keys(self) -> tuple[str, ...]:
         return ENDS if isinstance(self.spec, Link) else (self.spec.key,)
+
+    @property
+    def identity(self) -> Identity | None:
+        return self.spec.identity if isinstance(self.spec, ObjectType) else None
 
     @property
     def properties(self) -> dict[str, Property]:

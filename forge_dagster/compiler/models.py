@@ -51,8 +51,9 @@ class ModelCompiler:
         derived = [limits(spec, "") for spec in entity.properties.values() if spec.derived is not None]
         return Model(
             name=entity.name,
-            fingerprint=digest(entity.keys, meaning, derived, self._fingerprints),
+            fingerprint=digest(entity.keys, entity.identity is not None, meaning, derived, self._fingerprints),
             is_link=entity.is_link,
+            merges=entity.identity is not None,
             keys=entity.keys,
             slots=tuple(slots),
             mappings={mapper.name: Origin(version=mapper.version, dataset=mapper.reads) for mapper in mappers},
@@ -66,7 +67,10 @@ class ModelCompiler:
         target, typed = None, spec
         if spec.to is not None:
             other = self.ontology.object_type(spec.to, entity.at(name, "to"))
-            target, typed = Target(name=other.name, key=other.keys[0]), other.properties.get(other.keys[0], spec)
+            target, typed = (
+                Target(name=other.name, key=other.keys[0], merges=other.identity is not None),
+                other.properties.get(other.keys[0], spec),
+            )
             if typed.type == "reference":
                 raise BrokenError
         feeding = [mapper for mapper in mappers if name in mapper.supplies]

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from forge_dagster.compiler.entities import Entity
 from forge_dagster.digest import digest
-from forge_dagster.errors import Place
+from forge_dagster.errors import Place, listed
 from forge_dagster.expectations.compile import CheckNames
 from forge_dagster.expectations.kinds import Expectation, NoneListed, References
 from forge_dagster.ontology.mapper import Mapper
@@ -48,6 +48,15 @@ def object_checks(entity: Entity, model: Model, mappers: Sequence[Mapper]) -> tu
                 noun,
             )
         )
+    if identity := entity.identity:
+        doubts = {
+            "placeholders": identity.keys and f"no placeholder in {listed(identity.keys)}",
+            "crosswalk": identity.crosswalk and f"{identity.crosswalk} to name records",
+            "decisions": "the data to allow every decision",
+        }
+        for kind, said in doubts.items():
+            rows = f"SELECT subject, reason FROM listed WHERE kind = {literal(kind)}"
+            checks += [none_in(side("doubts"), kind, said, identity.at(), rows, False, "value")] if said else []
     for slot in model.slots:
         if slot.target is None:
             continue

@@ -6,6 +6,7 @@ from functools import partial
 
 from forge_dagster.compiler.datasets import Datasets, Maker
 from forge_dagster.compiler.entities import Entity, Ontology, vet_key
+from forge_dagster.compiler.identity import compile_identity, vet_owners
 from forge_dagster.compiler.mappings import MappingCompiler
 from forge_dagster.compiler.models import ModelCompiler, vet_sources
 from forge_dagster.compiler.names import BrokenError
@@ -46,6 +47,9 @@ def claim_ontology(datasets: Datasets, units: Units) -> list[Maker]:
     for mapping in declared.mappings:
         with findings.gathering():
             compiler.assign(mapping, held)
+    vet_owners(
+        declared.weights, [each.object for each in declared.types if each.identity and each.identity.match], datasets
+    )
     steps = (compiler.record_step, compiler.object_step)
     return [*(partial(make, entity) for entity in entities.values() for make in steps), *makers]
 
@@ -84,6 +88,9 @@ class _Compiler:
         if whole and len(findings.errors) == errors:
             vet_sources(entity, mappers, datasets)
         model = ModelCompiler(datasets, self.ontology, self.units, entity).compile(mappers)
+        identity = None
+        if entity.identity and whole:
+            identity = compile_identity(datasets, entity.identity, model, datasets.reads[name])
         if not whole or len(findings.errors) > errors:
             raise BrokenError
         step = self._records[entity.table] = RecordStep(
@@ -93,6 +100,7 @@ class _Compiler:
             model=model,
             properties=entity.properties,
             mappers=tuple(mappers),
+            identity=identity,
         )
         return step
 
@@ -109,8 +117,7 @@ class _Compiler:
         if (records := self._records.get(entity.table)) is None:
             raise BrokenError
         model, reads = records.model, self.datasets.reads[entity.table]
-        reads[model.side_table("refused")] = entity.place
-        reads |= {records_table(s.target.name): entity.at(s.name) for s in model.stored if s.by_record and s.target}
+        reads |= dict.fromkeys([*records.tables, *model.lookups], entity.place)
         return ObjectStep(
             name=entity.table,
             place=entity.place,

@@ -36,15 +36,21 @@ class Plan:
     shapes: Mapping[str, Shape]
     engine_options: Mapping[str, Any]
     warnings: tuple[Problem, ...]
+    weight_files: Mapping[str, str]
 
 
-def compile_project(root: Path, store: Store, thorough: bool = False) -> Plan:
-    """`thorough` adds the validation that is too slow to precede every build."""
+def compile_project(root: Path, store: Store, thorough: bool = False, retraining: str = "") -> Plan:
+    """`thorough` adds the validation that is too slow to precede every build.
+
+    `retraining` names a type whose file of weights is left out.
+    """
     findings = Findings()
     # Taken before the files are read, so that an edit in between leaves the outline stale instead of wrong.
     files = digests(root, project_files(root))
     declared = load_project(root, findings)
     files = digests(root, declared.modules) | files
+    weight_files = {each.weights: each.at().file for each in declared.weights}
+    declared.weights = [each for each in declared.weights if each.weights.lower() != retraining.lower()]
     # This engine runs no query of the user's. It reaches the whole disk to look at landing files.
     with Engine(store.warehouse, reach=[Path(root.anchor)]) as engine:
         datasets = Datasets(engine, declared, Names(declared.broken), findings, {})
@@ -61,7 +67,15 @@ def compile_project(root: Path, store: Store, thorough: bool = False) -> Plan:
     assert declared.config is not None
     ordered = {name: steps[name] for name in nodes}
     warnings = tuple(dict.fromkeys(findings.warnings))
-    return Plan(declared.config.name, Outline(nodes, files), ordered, shapes, declared.config.engine.options, warnings)
+    return Plan(
+        declared.config.name,
+        Outline(nodes, files),
+        ordered,
+        shapes,
+        declared.config.engine.options,
+        warnings,
+        weight_files,
+    )
 
 
 def _with_history(steps: Mapping[str, Step]) -> dict[str, Step]:

@@ -8,6 +8,7 @@ from typing import Any
 import dagster as dg
 
 from forge_dagster.compiler.plan import Plan
+from forge_dagster.dagster.matching import identity_metadata
 from forge_dagster.dagster.names import asset_key, code_version
 from forge_dagster.dagster.partitions import Partitions, partitions_of, partitions_since
 from forge_dagster.dagster.specs import asset_inputs, table_schema
@@ -96,6 +97,7 @@ class Publication:
             **({"commit": run.commit + (" with uncommitted changes" if run.dirty else "")} if run.commit else {}),
             **({"warnings": "\n".join(entry.warnings)} if entry.warnings else {}),
             **self._partitioning,
+            **identity_metadata(self.store.ledger, self.state),
             "forge/run": run.id,
             "forge/made_from": self._made_from,
             _STATE: self.state.id,

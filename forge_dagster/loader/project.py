@@ -11,6 +11,7 @@ from forge_dagster.loader.yaml import read_document, read_documents
 from forge_dagster.plan.files import CONFIG, project_files
 from forge_dagster.specs.config import Config
 from forge_dagster.specs.dataset import DatasetSpec
+from forge_dagster.specs.identity import Weights
 from forge_dagster.specs.ontology import DOCUMENTS, Link, Mapping, ObjectType
 
 _YAML = (".yaml", ".yml")
@@ -30,6 +31,7 @@ class Declarations:
     types: list[ObjectType] = field(default_factory=list)
     links: list[Link] = field(default_factory=list)
     mappings: list[Mapping] = field(default_factory=list)
+    weights: list[Weights] = field(default_factory=list)
     modules: list[str] = field(default_factory=list)
     broken: set[str] = field(default_factory=set)
 
@@ -95,6 +97,8 @@ def _load_ontology(declared: Declarations, file: str, findings: Findings) -> Non
                 declared.types.append(object_type)
             case Link() as link:
                 declared.links.append(link)
+            case Weights() as weights:
+                declared.weights.append(weights)
             case Mapping() as mapping:
                 declared.mappings.append(mapping)
             case _:

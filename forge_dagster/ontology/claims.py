@@ -1,38 +1,80 @@
 """Stored rows of records, with the objects that they are about and point to."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 
-from forge_dagster.ontology.model import Model, Slot, joined_key
+from forge_dagster.engine.session import Engine
+from forge_dagster.ontology.model import Model, Slot, joined_key, records_table, side_table
 from forge_dagster.quoting import ident, literal
+from forge_dagster.store.records import Decision
 
 
 @dataclass(frozen=True)
 class Claims:
-    """`targets` holds a query for the records of each type that a reference names by record."""
+    """`lookups` holds a query for each of the model's."""
 
     model: Model
-    targets: Mapping[str, str]
+    lookups: Mapping[str, str]
 
-    def followed(self, records: str) -> str:
-        """A reference to a record holds the key of that record's object, or NULL if there is no such record."""
+    def by_key(self, records: str) -> str:
+        """A reference to a record holds that record's own key, or NULL if there is no such record."""
         for slot in self.model.stored:
             if slot.by_record and slot.target:
                 key = ident(f"v_{slot.target.key}")
-                keys = f"SELECT DISTINCT record, {key} AS key FROM ({self.targets[slot.target.name]})"
+                keys = f"SELECT DISTINCT record, {key} AS key FROM ({self.lookups[records_table(slot.target.name)]})"
                 records = (
                     f"SELECT r.* REPLACE (coalesce(r.{slot.value}, t.key) AS {slot.value}) "
                     f"FROM ({records}) r LEFT JOIN ({keys}) t ON t.record = r.{slot.target_record}"
                 )
         return records
 
+    def followed(self, records: str) -> str:
+        """Each reference holds the key of an object, and the rows of a type have their own `object`."""
+        records = self.by_key(records)
+        for slot in self.model.stored:
+            if slot.target and slot.target.merges:
+                aliases = self.lookups[side_table("aliases", slot.target.name)]
+                records = (
+                    f"SELECT r.* REPLACE (coalesce(a.object, r.{slot.value}) AS {slot.value}) "
+                    f"FROM ({records}) r LEFT JOIN ({aliases}) a ON a.key = r.{slot.value}"
+                )
+        key = self.model.key_slots[0].value
+        if self.model.merges:
+            aliases = self.lookups[self.model.side_table("aliases")]
+            both = f"FROM ({records}) r LEFT JOIN ({aliases}) a ON a.key = {key}"
+            return f"SELECT r.*, coalesce(a.object, {key}) AS object {both}"
+        return records if self.model.is_link else f"SELECT *, {key} AS object FROM ({records})"
+
     def of(self, records: str) -> str:
         """The rows with their `object`: its key, or for a link both ends as one text."""
-        keys = [slot.value for slot in self.model.key_slots]
         if not self.model.is_link:
-            return f"SELECT *, {keys[0]} AS object FROM ({self.followed(records)})"
+            return self.followed(records)
+        keys = [slot.value for slot in self.model.key_slots]
         complete = " AND ".join(f"{key} IS NOT NULL" for key in keys)
         return f"SELECT *, {joined_key(keys)} AS object FROM ({self.followed(records)}) WHERE {complete}"
+
+    def renamed(self, engine: Engine, decisions: Sequence[Decision]) -> list[Decision]:
+        """Decisions about references, with the keys that their objects have now."""
+
+        def aliases(name: str, keys: Iterable[str]) -> dict[str, str]:
+            table = self.lookups.get(side_table("aliases", name))
+            wanted = f"key::TEXT IN {literal(sorted(set(keys)))}::TEXT[]"
+            return dict(engine.rows(f"SELECT key::TEXT, object::TEXT FROM ({table}) WHERE {wanted}")) if table else {}
+
+        keys = [key for each in decisions for key in (each.about["object"], *each.about["candidates"])]
+        targets = {slot.name: slot.target.name for slot in self.model.references if slot.target}
+        known = {name: aliases(name, keys) for name in {self.model.name, *targets.values()}} if keys else {}
+        renamed = []
+        for each in decisions:
+            about, ends = each.about, [known[self.model.name], known.get(targets.get(each.about["reference"], ""), {})]
+            subjects, choices = ends if about["property"] == about["reference"] else reversed(ends)
+            now = {
+                "object": subjects.get(about["object"], about["object"]),
+                "chosen": choices.get(about["chosen"], about["chosen"]),
+                "candidates": [choices.get(key, key) for key in about["candidates"]],
+            }
+            renamed.append(replace(each, about={**about, **now}))
+        return renamed
 
 
 def arrival(slot: Slot, of: str = "") -> str:

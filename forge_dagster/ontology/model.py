@@ -23,10 +23,11 @@ class _Stored(BaseModel):
 
 
 class Target(_Stored):
-    """The type that a reference points to, and its key property."""
+    """The type that a reference points to, its key property, and whether that can become an alias."""
 
     name: str
     key: str
+    merges: bool = False
 
 
 class Slot(_Stored):
@@ -97,6 +98,8 @@ class Model(_Stored):
     name: str
     fingerprint: str
     is_link: bool
+    #: Whether records with different keys can be one object.
+    merges: bool = False
     keys: tuple[str, ...]
     slots: tuple[Slot, ...]
     mappings: dict[str, Origin]
@@ -138,8 +141,21 @@ class Model(_Stored):
             return f"{of}{slot.value} <> {of}record"
         return f"{of}{slot.value} IS NOT NULL"
 
-    def side_table(self, what: Literal["refused", "withheld", "unresolved", "held", "conflicts"]) -> str:
-        return f"forge.{what}_{self.name}"
+    def side_table(self, what: str) -> str:
+        return side_table(what, self.name)
+
+    @property
+    def lookups(self) -> list[str]:
+        """The tables, besides its records, that tell which objects its rows are about and point to."""
+        tables = [self.side_table("aliases")] if self.merges else []
+        for slot in self.stored:
+            tables += [records_table(slot.target.name)] if slot.target and slot.by_record else []
+            tables += [side_table("aliases", slot.target.name)] if slot.target and slot.target.merges else []
+        return list(dict.fromkeys(tables))
+
+
+def side_table(what: str, name: str) -> str:
+    return f"forge.{what}_{name}"
 
 
 def records_table(name: str) -> str:

@@ -46,9 +46,13 @@ class Published:
     def model(self) -> Model:
         return Model.model_validate(self.state.notes["model"])
 
-    def part(self, table: str) -> str | None:
+    def state_of(self, table: str) -> TableState | None:
         pinned = self.state.notes["parts"].get(table)
-        return self.engine.scan(self.ledger.state(pinned)) if pinned else None
+        return self.ledger.state(pinned) if pinned else None
+
+    def part(self, table: str) -> str | None:
+        state = self.state_of(table)
+        return self.engine.scan(state) if state else None
 
     @cached_property
     def records(self) -> TableState:
@@ -56,8 +60,7 @@ class Published:
 
     @cached_property
     def following(self) -> Claims:
-        names = (slot.target.name for slot in self.model.stored if slot.by_record and slot.target)
-        return Claims(self.model, {name: self.part(records_table(name)) or "" for name in names})
+        return Claims(self.model, {table: self.part(table) or "" for table in self.model.lookups})
 
     @property
     def claims(self) -> str:

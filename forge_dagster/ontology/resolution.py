@@ -89,8 +89,10 @@ class Resolution:
     def _grouped(self, rows: str) -> str:
         picks = [f"object AS {OBJECT}", f"instant AS {INSTANT_COLUMN}"]
         for slot in self.model.stored:
-            order = f"({', '.join(precedence(slot))}, record, {slot.value})"
-            value = f"min({slot.value})" if slot.name in self.model.keys else f"arg_min({slot.value}, {order})"
+            order = f"({', '.join(self._precedence(slot))}, record, {slot.value})"
+            value = f"arg_min({slot.value}, {order})"
+            if slot.name in self.model.keys:
+                value = f"min({slot.value})" if self.model.is_link else "object"
             record = f"arg_min(if({self.model.states(slot)}, record, NULL), {order})"
             picks += [f"{value} AS {ident(slot.name)}", f"{record} AS {winner(slot.name)}"]
         return f"SELECT {', '.join(picks)} FROM ({rows}) GROUP BY object, instant"
@@ -110,7 +112,7 @@ class Resolution:
                 for column in (slot.value, "record")
             )
             if slot.name in self.model.keys:
-                value = f"coalesce({', '.join(of + slot.value for of in feeding)})"
+                value = f"coalesce({', '.join(of + slot.value for of in feeding)})" if self.model.is_link else "object"
             picks += [f"({value})::{slot.type} AS {ident(slot.name)}", f"({record})::TEXT AS {winner(slot.name)}"]
         joins = reduce(lambda left, right: f"{left} FULL JOIN {right} USING (object)", tables)
         return f"SELECT {', '.join(picks)} FROM {joins}"
@@ -119,12 +121,17 @@ class Resolution:
         """Whether this row states a value that none of the later ones beats."""
         conditions = [self.model.states(slot, of)]
         for other in later:
-            *firsts, (own, its) = zip(precedence(slot, of), precedence(slot, other), strict=True)
+            *firsts, (own, its) = zip(self._precedence(slot, of), self._precedence(slot, other), strict=True)
             beats = f"{own} <= {its}"
             for own, its in reversed(firsts):
                 beats = f"({own} < {its} OR {own} = {its} AND {beats})"
             conditions.append(f"(({self.model.states(slot, other)}) IS NOT TRUE OR {beats})")
         return " AND ".join(conditions)
+
+    def _precedence(self, slot: Slot, of: str = "") -> list[str]:
+        """A key that has become an alias loses to the object's own."""
+        is_alias = [f"({of}{slot.value} <> {of}object)"] if self.model.merges and slot.name in self.model.keys else []
+        return [*is_alias, *precedence(slot, of)]
 
     def _derived(self, resolved: str) -> str:
         for alias, sql in self.model.derivation:

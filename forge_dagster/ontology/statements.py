@@ -56,12 +56,12 @@ class _Era:
             texts[model.keys[0]] = f"if({model.states(model.key_slots[0])}, {keys[0]}, NULL)"
         values = ", ".join(f"{{property: {literal(name)}, value: {text}}}" for name, text in texts.items())
         rows = self.last.following.followed(" UNION ALL BY NAME ".join(parts))
-        label = joined_key(keys) if model.is_link else keys[0]
-        return (
+        label = joined_key(keys) if model.is_link else "object::TEXT"
+        wide = (
             f"SELECT {label} AS object, mapping, record, [{values}] AS stated, "
-            f"{START} AS since, {END} AS until, known, {WEIGHT} FROM ({rows}) "
-            f"WHERE {'true' if only is None else f'object = {literal(only)}'}"
+            f"{START} AS since, {END} AS until, known, {WEIGHT} FROM ({rows})"
         )
+        return wide if only is None else f"FROM ({wide}) WHERE object = {literal(only)}"
 
 
 class Statements:

@@ -36,6 +36,8 @@ def reasons_to_build(node: Node, head: Head, pending: Sequence[LandingFile]) -> 
         moved = [
             t for t in node.inputs if t in pins and (t not in head.states or head.states[t].version != pins[t].version)
         ]
+        if head.decided.get(node.name, 0) > head.states[node.name].notes.get(DECIDED, 0):
+            reasons.append("a new decision")
         if node.kind == "object" and node.helper:
             return _reasons_of_objects(node, head.in_force.get(node.helper), head, reasons, moved)
         if moved:
@@ -46,15 +48,13 @@ def reasons_to_build(node: Node, head: Head, pending: Sequence[LandingFile]) -> 
 def _reasons_of_objects(node: Node, records: Entry | None, head: Head, own: list[str], moved: list[str]) -> list[str]:
     """They are built whenever their records were, and for the same reason."""
     reasons, notes = list(own), head.states[node.name].notes
-    others = [
-        table.removeprefix("records.") for table in moved if table.startswith("records.") and table != node.helper
-    ]
-    if records and (records.id > head.in_force[node.name].id or len(others) < len(moved)):
+    owners = (table.partition("." if table.startswith("records.") else "_")[2] for table in moved)
+    names = list(dict.fromkeys(owners))
+    others = [name for name in names if f"records.{name}" != node.helper]
+    if records and (records.id > head.in_force[node.name].id or others != names):
         reasons += [part for part in records.reason.split("; ") if part != UNCHANGED]
     if others:
         reasons.append(f"the records of {listed(others)} changed")
-    if head.decided.get(node.name, 0) > notes.get(DECIDED, 0):
-        reasons.append("a new decision")
     if (until := notes.get(VALID, (None, None))[1]) is not None and until <= microseconds(now()):
         reasons.append("a valid time began or ended")
     return list(dict.fromkeys(reasons))

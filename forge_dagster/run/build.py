@@ -148,7 +148,10 @@ class Build:
         earlier = {table for name in node.after for table in self.outline.nodes[name].tables}
         referred = [check.refers for check in node.checks if check.aborts and check.refers in earlier]
         missing = [table for table in (*node.inputs, *referred) if table and table not in self.head.states]
-        records = [self.outline.nodes[table] for table in missing if table.startswith("records.")]
+        helpers = (self.outline.nodes[name] for name in node.after if self.outline.nodes[name].kind == "records")
+        # Its own records may lack the tables of identity after an abort, which its checks are to tell.
+        lacking = (each for each in helpers if each.name in missing or each.name != node.helper)
+        records = [each for each in lacking if not set(missing).isdisjoint(each.tables)]
         causes = (table for each in records for table in self._missing(each) or [each.dataset])
         return list(dict.fromkeys([*filterfalse(is_private, missing), *causes]))
 

@@ -6,8 +6,11 @@ from contextlib import suppress
 from typing import Any
 
 from forge_dagster.errors import ForgeError, InvalidError, listed
+from forge_dagster.identity.contradictions import contradiction
+from forge_dagster.ontology.model import records_table
 from forge_dagster.quoting import literal
 from forge_dagster.run.git import user
+from forge_dagster.run.matching import identified, keys_of
 from forge_dagster.run.moment import Moment
 from forge_dagster.run.reading import reader
 from forge_dagster.run.tables import Tables
@@ -33,6 +36,28 @@ def resolve_conflict(workspace: Workspace, conflict: str, chosen: str, reason: s
         hint = f"Choose from: {listed(about['candidates'], 12)}."
         raise ForgeError(f'"{chosen}" is no candidate for {about["property"]} of {about["object"]}.', hint=hint)
     decision = Decision(table, "conflict", {**about, "chosen": chosen}, _decider(workspace), now(), reason)
+    return ledger.decide(decision, decisions)
+
+
+def decide_pair(workspace: Workspace, kind: str, type_: str, left: str, right: str, reason: str) -> Decision:
+    """`kind` is confirm or reject. It is refused if it would contradict other decisions or a primary key."""
+    ledger, records = workspace.store.ledger, sorted([left, right])
+    decisions = ledger.decisions()
+    with reader(workspace) as engine:
+        published = identified(Tables(engine, ledger, Moment.of(ledger, None, None)), type_)
+        keys_of(published, records)
+        decision = Decision(
+            records_table(published.model.name), kind, {"records": records}, _decider(workspace), now(), reason
+        )
+        others = [each for each in in_force(decisions) if each.dataset == decision.dataset]
+        named = literal(sorted({record for each in (*others, decision) for record in each.about["records"]}))
+        features = published.part(published.model.side_table("features"))
+        keys = dict(engine.rows(f"SELECT record, key::TEXT FROM ({features}) WHERE record IN {named}"))
+    if same := next((each for each in others if (each.kind, each.about) == (kind, decision.about)), None):
+        raise ForgeError(f"{same.decided_by} has {kind}ed this pair already, in decision {same.id}.")
+    if chain := contradiction(decision, others, keys):
+        hint = "Undo one of these decisions first." if "decision" in "".join(chain) else "Correct the key in a source."
+        raise ForgeError(f"This contradicts what is known: {'; '.join(chain)}.", hint=hint)
     return ledger.decide(decision, decisions)
 
 

@@ -33,7 +33,7 @@ class Publisher:
         head, store = self.head, self.workspace.store
         if node.kind != "raw":
             self.progress(f"{'mapping' if node.kind == 'records' else 'building'} {node.dataset}")
-        inputs = {table: Pin(head.states[table].id, head.states[table].version) for table in node.inputs}
+        inputs = {t: Pin(head.states[t].id, head.states[t].version) for t in node.inputs if t in head.states}
         entry = Entry(self.run.id, node.name, "failed", False, reason, now(), now(), code=node.code, inputs=inputs)
         published = Staged({}, left=pending)
         try:
@@ -99,7 +99,8 @@ class Publisher:
         cause = in_full(staged.cause) if staged.cause and not remapped else ""
         reason = "; ".join(filter(None, [entry.reason, cause, unchanged]))
         mode = "incremental" if staged.incremental and not remapped else "full"
-        entry = replace(entry, reason=reason, mode=mode, checks=checks)
+        warnings = (*(records.warnings if records and records.run == self.run.id else ()), *entry.warnings)
+        entry = replace(entry, reason=reason, mode=mode, checks=checks, warnings=warnings)
         if broken := [check.name for check in checks if check.aborts]:
             outcome = "The previous version stays." if previous else "Nothing is published."
             return replace(entry, error=f"Staged data rejected by {listed(broken)}. {outcome}")

@@ -7,7 +7,7 @@ from typing import Any
 
 from forge_dagster.datatypes import TEXT
 from forge_dagster.engine.session import Engine
-from forge_dagster.errors import ForgeError, InvalidError, suggest
+from forge_dagster.errors import ForgeError
 from forge_dagster.ontology.intervals import END, FUTURE, START, holds, joined, opened
 from forge_dagster.ontology.links import Via
 from forge_dagster.ontology.published import Published
@@ -20,7 +20,6 @@ from forge_dagster.run.tables import Tables
 from forge_dagster.run.workspace import Workspace
 from forge_dagster.specs.config import ReadSettings
 from forge_dagster.specs.ontology import ENDS
-from forge_dagster.tables import find_name
 
 Rows = list[dict[str, Any]]
 #: Of each link and direction.
@@ -48,21 +47,19 @@ class ObjectReport:
     rejects: Rows
     timeline: Rows
     superseded: Rows
+    merges: Rows
 
 
 def show(workspace: Workspace, type_: str, key: str, valid_at: Time | None, known_at: Time | None) -> ObjectReport:
     ledger = workspace.store.ledger
     with reader(workspace) as engine:
         tables = Tables(engine, ledger, Moment.of(ledger, valid_at, known_at))
-        types = [table.removeprefix("objects.") for table in tables.published if table.startswith("objects.")]
-        if (name := find_name(type_.removeprefix("objects."), types)) is None:
-            if known_at is not None:
-                raise InvalidError(f'There was no object type "{type_}" at {known_at}.', hint=suggest(type_, types))
-            hint = suggest(type_, types) or "Run forge build."
-            raise InvalidError(f'There is no published object type "{type_}".', hint=hint)
-        published = tables.published[f"objects.{name}"]
+        published = tables.object_type(type_, known_at)
         typed = converted(literal(key), TEXT, published.model.key_slots[0].type, ReadSettings(), Conventions("."))
-        return _Object(engine, tables, published, engine.value(f"SELECT ({typed})::TEXT") or key).report()
+        key = engine.value(f"SELECT ({typed})::TEXT") or key
+        if aliases := published.part(published.model.side_table("aliases")):
+            key = engine.value(f"SELECT object::TEXT FROM ({aliases}) WHERE key::TEXT = {literal(key)}") or key
+        return _Object(engine, tables, published, key).report()
 
 
 class _Object:
@@ -84,6 +81,8 @@ class _Object:
         closed = f"FROM {self._statements} WHERE known_to IS NOT NULL"
         records = f"SELECT record FROM {self._claims} UNION SELECT record FROM {self._statements}"
         mine = f"type = {literal(model.name)} AND record IN ({records})"
+        merged = "happened_at, event, left_record, right_record, method, round(probability, 4) AS probability, decision"
+        merging = f"type = {literal(model.name)} AND (left_record IN ({records}) OR right_record IN ({records}))"
         return ObjectReport(
             model.name,
             self._key,
@@ -99,6 +98,7 @@ class _Object:
             ),
             self._timeline(),
             self._rows(f"{stated}, known_from, known_to {closed} ORDER BY known_to, property, record, valid_from"),
+            self._rows(f"SELECT {merged} FROM ({self._table('merges')}) WHERE {merging} ORDER BY ALL"),
         )
 
     def _rows(self, query: str) -> Rows:

@@ -7,17 +7,19 @@ from typing import Any
 
 from forge_dagster.datatypes import INSTANT, TEXT
 from forge_dagster.engine.session import Engine, empty
+from forge_dagster.errors import InvalidError, suggest
+from forge_dagster.identity.reports import MERGE_COLUMNS, REVIEW_COLUMNS
 from forge_dagster.ontology.conflicts import CONFLICT_COLUMNS
 from forge_dagster.ontology.links import Via
 from forge_dagster.ontology.published import Published, is_resolved
 from forge_dagster.ontology.statements import Statements
 from forge_dagster.quoting import literal
-from forge_dagster.run.moment import Moment
+from forge_dagster.run.moment import Moment, Time
 from forge_dagster.sources.rows import SourceQueries
 from forge_dagster.specs.config import Source
 from forge_dagster.steps.source import deliveries_in
 from forge_dagster.store.ledger import Ledger
-from forge_dagster.tables import is_private
+from forge_dagster.tables import find_name, is_private
 
 _RUNS = {
     **dict.fromkeys(("run", "dataset", "status", "mode", "reason", "commit"), TEXT),
@@ -27,6 +29,7 @@ _RUNS = {
     "checks": "JSON",
     "error": TEXT,
     **dict.fromkeys(("started_at", "finished_at"), INSTANT),
+    "match_model": TEXT,
 }
 _DELIVERIES = {
     "source": TEXT,
@@ -83,9 +86,21 @@ class Tables:
             "forge.runs": self._runs,
             "forge.deliveries": self._deliveries,
             "forge.rejects": self._rejects,
-            "forge.conflicts": self._conflicts,
+            "forge.conflicts": partial(self._of_all_types, "conflicts", CONFLICT_COLUMNS),
+            "forge.reviews": partial(self._of_all_types, "reviews", REVIEW_COLUMNS),
+            "forge.merges": partial(self._of_all_types, "merges", MERGE_COLUMNS),
             "forge.decisions": self._decisions,
         }
+
+    def object_type(self, type_: str, known_at: Time | None) -> Published:
+        types = [table.removeprefix("objects.") for table in self.published if table.startswith("objects.")]
+        if name := find_name(type_.removeprefix("objects."), types):
+            return self.published[f"objects.{name}"]
+        if known_at is not None:
+            raise InvalidError(f'There was no object type "{type_}" at {known_at}.', hint=suggest(type_, types))
+        raise InvalidError(
+            f'There is no published object type "{type_}".', hint=suggest(type_, types) or "Run forge build."
+        )
 
     def statements(self, table: str, only: str | None = None) -> str:
         return Statements(self._engine, self._ledger, table, self._head.entry, only).query(self.moment.valid)
@@ -124,9 +139,9 @@ class Tables:
             parts += [f"SELECT *, {origin} FROM ({rows})" for rows in listed if rows and datasets]
         return f"SELECT {', '.join(_REJECTS)} FROM ({' UNION ALL BY NAME '.join(parts)})"
 
-    def _conflicts(self) -> str:
-        listed = (published.part(published.model.side_table("conflicts")) for published in self.published.values())
-        return " UNION ALL ".join(f"FROM ({rows})" for rows in (empty(CONFLICT_COLUMNS), *listed) if rows)
+    def _of_all_types(self, what: str, columns: Mapping[str, str]) -> str:
+        listed = (published.part(published.model.side_table(what)) for published in self.published.values())
+        return " UNION ALL ".join(f"FROM ({rows})" for rows in (empty(columns), *listed) if rows)
 
     def _decisions(self) -> str:
         rows: dict[int, dict[str, Any]] = {}
@@ -134,7 +149,7 @@ class Tables:
             if each.decided_at > self.moment.known:
                 continue
             if each.undoes is None:
-                rows[each.id] = vars(each)
+                rows[each.id] = vars(each) | {"dataset": each.dataset.replace("records.", "objects.")}
             elif each.undoes in rows:
                 undone = {"undone_by": each.decided_by, "undone_at": each.decided_at, "undo_reason": each.reason}
                 rows[each.undoes] = rows[each.undoes] | undone
@@ -144,6 +159,9 @@ class Tables:
         rows: dict[tuple[str, str], dict[str, Any]] = {}
         for run, entry in self._ledger.history(until=self._head.entry):
             row = {**vars(run), **vars(entry), "inputs": {table: pin._asdict() for table, pin in entry.inputs.items()}}
+            row["match_model"] = next(
+                (pin.version for t, pin in entry.inputs.items() if t.startswith("forge.model_")), None
+            )
             verdict = {"checks": [check.summary() for check in entry.checks], "finished_at": entry.finished_at}
             failure = {"status": "failed", "error": entry.error} if entry.error else {}
             rows[run.id, entry.dataset] = rows.get((run.id, entry.dataset), row) | verdict | failure

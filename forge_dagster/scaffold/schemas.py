@@ -8,12 +8,13 @@ from pydantic import TypeAdapter
 
 from forge_dagster.specs.config import Config
 from forge_dagster.specs.dataset import DatasetSpec
+from forge_dagster.specs.identity import Weights
 from forge_dagster.specs.ontology import Link, Mapping, ObjectType
 
 _KINDS: dict[str, Any] = {
     "forge": Config,
     "dataset": DatasetSpec,
-    "ontology": ObjectType | Link | Mapping,
+    "ontology": ObjectType | Link | Mapping | Weights,
     "parameters": dict[str, Any],
 }
 

@@ -9,6 +9,7 @@ from pydantic import BeforeValidator, Field, field_validator, model_validator
 from forge_dagster.errors import suggest
 from forge_dagster.specs.base import Names, Spec
 from forge_dagster.specs.config import Zone
+from forge_dagster.specs.identity import Identity, Weights
 
 #: The ends of a link.
 ENDS = ("from_key", "to_key")
@@ -118,6 +119,8 @@ class ObjectType(Described):
     key: str
     """The property that identifies an object."""
     properties: dict[str, Property] = Field(min_length=1)
+    identity: Identity | None = None
+    """How records with different keys are found to be one object."""
 
 
 class Link(Described):
@@ -216,4 +219,9 @@ class Mapping(Spec):
 
 
 #: A document's first key says what it is.
-DOCUMENTS: dict[str, type[ObjectType | Link | Mapping]] = {"object": ObjectType, "link": Link, "mapping": Mapping}
+DOCUMENTS: dict[str, type[ObjectType | Link | Mapping | Weights]] = {
+    "object": ObjectType,
+    "link": Link,
+    "mapping": Mapping,
+    "weights": Weights,
+}

@@ -1,6 +1,6 @@
 """The second half of an object type or link: the objects that its records give now."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from forge_dagster.engine import changes
@@ -9,7 +9,7 @@ from forge_dagster.engine.writer import Writer, blank
 from forge_dagster.ontology.claims import Claims
 from forge_dagster.ontology.conflicts import CONFLICT_COLUMNS, HELD_COLUMNS, Contest
 from forge_dagster.ontology.intervals import holds
-from forge_dagster.ontology.model import Model, records_table
+from forge_dagster.ontology.model import Model, records_table, side_table
 from forge_dagster.ontology.published import instant_sql, notes_of
 from forge_dagster.ontology.resolution import WITHHELD_COLUMNS, Resolution, holding
 from forge_dagster.quoting import ident, literal
@@ -69,18 +69,14 @@ class _Build:
     def __init__(self, step: ObjectStep, work: Work) -> None:
         self._step, self._work, self._engine, self._model = step, work, work.engine, step.model
         self._side = step.model.side_table
-        self._targets = {
-            slot.target.name: records_table(slot.target.name)
-            for slot in step.model.stored
-            if slot.by_record and slot.target
-        }
-        self._following = Claims(step.model, {name: work.rows(table) for name, table in self._targets.items()})
+        self._following = Claims(step.model, {table: work.rows(table) for table in step.model.lookups})
         self._records = work.rows(step.helper)
         self._claims = self._following.of(self._records)
         self._tables: dict[str, TableState] = {}
         published = work.states[step.name].notes if work.replays else None
         self._instant = _within(published[VALID]) if published else microseconds(now())
-        self._decisions = work.store.ledger.decisions(step.name, published[DECIDED] if published else None)
+        decisions = work.store.ledger.decisions(step.name, published[DECIDED] if published else None)
+        self._decisions = self._following.renamed(work.engine, decisions)
 
     def rebuild(self) -> dict[str, TableState]:
         self._rewrite(self._contest(self._claims))
@@ -99,7 +95,10 @@ class _Build:
             self._rewrite(self._contest(self._claims))
             moved = changes.difference(engine.scan(work.states[held]), engine.scan(self._tables[held]))
             touched.append(f"FROM ({self._claims}) WHERE object::TEXT IN (SELECT object FROM ({moved}))")
-        keys = ", ".join(f"{slot.value} AS {ident(slot.name)}" for slot in self._model.key_slots)
+        is_link = self._model.is_link
+        keys = ", ".join(
+            f"{slot.value if is_link else 'object'} AS {ident(slot.name)}" for slot in self._model.key_slots
+        )
         scope = engine.table(
             " UNION ".join(f"SELECT DISTINCT {keys}, object AS _forge_object FROM ({t})" for t in touched)
         )
@@ -119,13 +118,11 @@ class _Build:
         work, own = self._work, self._step.helper
         notes = work.states[self._step.name].notes
         moved = [work.change(own) if work.has_moved(own) else empty(self._model.record_columns)]
-        for slot in self._model.stored:
-            if slot.by_record and slot.target and work.has_moved(target := self._targets[slot.target.name]):
-                changed = f"SELECT record FROM ({work.change(target)})"
-                moved.append(f"FROM ({self._records}) WHERE {slot.target_record} IN ({changed})")
-        then = Claims(self._model, {name: work.old_rows(table) for name, table in self._targets.items()})
+        moved += self._redirected()
         touched = [self._following.of(rows) for rows in moved]
-        touched += [then.of(rows) for rows in moved if self._model.is_link and self._targets]
+        if any(map(work.has_moved, self._model.lookups)):
+            then = Claims(self._model, {table: work.old_rows(table) for table in self._model.lookups})
+            touched += map(then.of, moved)
         since, until = notes[VALID]
         if (until is not None and until <= self._instant) or (since is not None and self._instant < since):
             before, after = (holds(instant_sql(instant)) for instant in (_within(notes[VALID]), self._instant))
@@ -133,6 +130,22 @@ class _Build:
         if decided := [each.about["object"] for each in self._decisions if each.id > notes[DECIDED]]:
             touched.append(f"FROM ({self._claims}) WHERE object::TEXT IN {literal(decided)}")
         return touched
+
+    def _redirected(self) -> Iterator[str]:
+        """Queries for the rows that are about, or point to, a record or key that may now mean another object."""
+        work, model = self._work, self._model
+
+        def among(rows: str, column: str, table: str, changed: str) -> list[str]:
+            moved = table in model.lookups and work.has_moved(table)
+            return [f"FROM ({rows}) WHERE {column} IN (SELECT {changed} FROM ({work.change(table)}))"] if moved else []
+
+        yield from among(self._records, model.key_slots[0].value, self._side("aliases"), "key")
+        for slot in model.stored:
+            if slot.target:
+                by_key = self._following.by_key(self._records)
+                yield from among(by_key, slot.value, side_table("aliases", slot.target.name), "key")
+            if slot.target and slot.by_record:
+                yield from among(self._records, slot.target_record, records_table(slot.target.name), "record")
 
     def _contest(self, claims: str) -> dict[str, str]:
         if not self._model.references:
@@ -158,7 +171,7 @@ class _Build:
             self._tables[table] = writer.replace_keys(self._work.states[table], objects, ["object"], query)
 
     def _finished(self) -> dict[str, TableState]:
-        rows = holding(self._following.followed(self._records), instant_sql(self._instant))
+        rows = holding(self._following.by_key(self._records), instant_sql(self._instant))
         unresolved = " UNION ALL ".join(
             f"SELECT DISTINCT {literal(slot.name)} AS property, record, {slot.target_record} AS names FROM ({rows}) "
             f"WHERE {slot.target_record} IS NOT NULL AND {slot.value} IS NULL"

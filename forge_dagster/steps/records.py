@@ -1,13 +1,13 @@
-"""The first half of an object type or link: its mappings' rows, converted and checked.
+"""The first half of an object type or link: its mappings' rows, converted and checked, and its identity.
 
 It depends on no other type, so types can refer to each other. Nobody reads its tables but through the second half.
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
-from forge_dagster.datatypes import INSTANT
+from forge_dagster.datatypes import INSTANT, TEXT
 from forge_dagster.digest import digest
 from forge_dagster.engine import changes
 from forge_dagster.engine.session import Engine, SqlError, empty
@@ -21,8 +21,9 @@ from forge_dagster.ontology.revision import Revision, in_columns, recipes
 from forge_dagster.quoting import idents, literal
 from forge_dagster.specs.ontology import Property
 from forge_dagster.steps.base import Look, Step
+from forge_dagster.steps.identity import Identifying, IdentityBuild
 from forge_dagster.steps.work import Staged, Work
-from forge_dagster.tables import Shape, TableState, find_name
+from forge_dagster.tables import DECIDED, Shape, TableState, find_name
 
 _CHECKED = {"type", "unit", "scale", "min", "max", "pattern"}
 
@@ -34,10 +35,11 @@ class RecordStep(Step):
     model: Model
     properties: Mapping[str, Property]
     mappers: tuple[Mapper, ...]
+    identity: Identifying | None = None
 
     @property
     def tables(self) -> tuple[str, ...]:
-        return self.name, self.model.side_table("refused")
+        return self.name, self.model.side_table("refused"), *(self.identity.tables if self.identity else ())
 
     @property
     def serves(self) -> str:
@@ -50,7 +52,8 @@ class RecordStep(Step):
             for spec in (self.properties[slot.name] for slot in self.model.stored)
         ]
         mappings = {f"mapping {name}": origin.version for name, origin in self.model.mappings.items()}
-        return {"type": digest(self.model.keys, self.model.record_columns, checked, self.aborting), **mappings}
+        own = digest(self.model.keys, self.model.record_columns, checked, self.aborting)
+        return {"type": own, **mappings, **(self.identity.code if self.identity else {})}
 
     @property
     def aborting(self) -> list[str]:
@@ -59,16 +62,26 @@ class RecordStep(Step):
     def shapes(self, look: Look) -> dict[str, Shape]:
         for mapper in self.mappers:
             _bind(look.engine, mapper, look.shapes[mapper.reads], look.findings)
-        return dict(zip(self.tables, (Shape(self.model.record_columns), Shape(FAULT_COLUMNS)), strict=True))
+        self._bind_crosswalk(look.shapes, look.findings)
+        return {}
+
+    def _bind_crosswalk(self, shapes: Mapping[str, Shape], findings: Findings) -> None:
+        if self.identity and (table := self.identity.crosswalk):
+            for column in ("left_record", "right_record"):
+                with findings.gathering():
+                    shapes[table].require(column, table, self.identity.spec.at("crosswalk"))
 
     def stage(self, work: Work) -> Staged:
         findings = Findings()
         for mapper in self.mappers:
             _bind(work.engine, mapper, Shape(work.states[mapper.reads].columns), findings)
+        self._bind_crosswalk({table: Shape(work.states[table].columns) for table in self.inputs}, findings)
         findings.raise_errors()
         try:
             build = _Build(self, work)
-            return work.update_or_rebuild_all(self.inputs, build.update, build.rebuild)
+            return replace(
+                work.update_or_rebuild_all(self.inputs, build.update, build.rebuild), warnings=build.warnings
+            )
         except SqlError as error:
             raise error.at(self.mappers[0].spec.at() if len(self.mappers) == 1 else self.place) from None
 
@@ -97,12 +110,15 @@ def _bind(engine: Engine, mapper: Mapper, shape: Shape, findings: Findings) -> N
 class _Build:
     def __init__(self, step: RecordStep, work: Work) -> None:
         self._step, self._work, self._engine, self._model = step, work, work.engine, step.model
-        self._records, self._refused = (Writer(work.engine, table) for table in step.tables)
-        self._old_records, self._old_refused = (work.states.get(table) for table in step.tables)
+        self._records, self._refused = (Writer(work.engine, table) for table in step.tables[:2])
+        self._old_records, self._old_refused = (work.states.get(table) for table in step.tables[:2])
         self._mapped = [
             MappedRows(work.engine, step.model, step.properties, mapper, work.states[mapper.reads].columns)
             for mapper in step.mappers
         ]
+        seen = self._old_records.notes[DECIDED] if work.replays and self._old_records else None
+        self._decisions = work.store.ledger.decisions(step.name, seen)
+        self.warnings: list[str] = []
         self._recipes = recipes(step.model, step.mappers)
         self._settling = partial(Settling, work.engine, step.model, step.properties, step.mappers, work.arrival)
 
@@ -113,10 +129,12 @@ class _Build:
         assert refused is not None
         if is_behind(previous):
             raise NotIncrementalError("the abort before it")
-        work.require_small_changes(self._step.inputs)
+        if not previous.rows and self._step.identity:
+            raise NotIncrementalError("its first records")
+        work.require_small_changes(each.reads for each in self._step.mappers)
         moved = [each for each in self._mapped if work.has_moved(each.mapper.reads)]
         if not moved:
-            return self._result(previous, refused)
+            return self._result(previous, refused, engine.table(empty({"record": TEXT})))
         changed = {each: engine.table(each.records_in(work.change(each.mapper.reads))) for each in moved}
         touched = engine.table(" UNION ALL ".join(each.names_of(records) for each, records in changed.items()))
         old = engine.table(f"FROM ({engine.scan(previous, positions=True)}) SEMI JOIN {touched} USING (record)")
@@ -126,6 +144,7 @@ class _Build:
         return self._result(
             self._records.patch(previous, changes.difference(before, self._in_order(rows)), among=f"FROM {old}"),
             self._refused.replace_keys(refused, touched, ["record"], faults),
+            touched,
         )
 
     def rebuild(self) -> dict[str, TableState]:
@@ -144,7 +163,9 @@ class _Build:
         if judged:
             rows, faults = settling.settle(" UNION ALL ".join(judged))
             state = self._records.append(state, rows)
-        return self._result(self._records.settle(state, previous), self._refused.rewrite(faults, self._old_refused))
+        return self._result(
+            self._records.settle(state, previous), self._refused.rewrite(faults, self._old_refused), None
+        )
 
     def _first_rows(self, state: TableState, mapped: MappedRows) -> tuple[TableState, list[str]]:
         """A new record with one sound row needs no settling, so it goes straight to a file. The others are left."""
@@ -163,10 +184,16 @@ class _Build:
     def _in_order(self, rows: str) -> str:
         return f"SELECT {idents(self._model.record_columns)} FROM ({rows})"
 
-    def _result(self, records: TableState, refused: TableState) -> dict[str, TableState]:
+    def _result(self, records: TableState, refused: TableState, touched: str | None) -> dict[str, TableState]:
         """Before an abort the records stay as they were, or other types would follow them."""
-        aborts = f"FROM ({self._engine.scan(refused)}) WHERE mapping IN {literal(self._step.aborting)}"
-        if self._step.aborting and self._engine.exists(aborts):
+        step, decided = self._step, {DECIDED: max((each.id for each in self._decisions), default=0)}
+        aborts = f"FROM ({self._engine.scan(refused)}) WHERE mapping IN {literal(step.aborting)}"
+        if step.aborting and self._engine.exists(aborts):
             kept = self._old_records or blank(records.columns, None)
-            return dict(zip(self._step.tables, (kept.noting({**kept.notes, "behind": True}), refused), strict=True))
-        return dict(zip(self._step.tables, (records.noting({"recipes": self._recipes}), refused), strict=True))
+            return {step.name: kept.noting({**kept.notes, **decided, "behind": True}), step.tables[1]: refused}
+        tables = {step.name: records.noting({"recipes": self._recipes, **decided}), step.tables[1]: refused}
+        if step.identity:
+            identity = IdentityBuild(step.identity, self._work, records, touched, self._decisions)
+            identity.run()
+            tables, self.warnings = tables | identity.tables, identity.warnings
+        return tables

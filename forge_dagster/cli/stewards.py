@@ -1,0 +1,113 @@
+"""The commands for those who look at objects and decide about them."""
+
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from forge_dagster.cli import output
+from forge_dagster.cli.app import Json, KnownAt, ValidAt, app, examples, project_of
+
+if TYPE_CHECKING:
+    pass
+
+
+conflict_app = typer.Typer(no_args_is_help=True, help="Decide between references where one is allowed.")
+match_app = typer.Typer(no_args_is_help=True, help="Find and decide which records are one object.")
+
+Type = Annotated[str, typer.Argument(metavar="TYPE")]
+Record = Annotated[str, typer.Argument(metavar="RECORD", help="As in crm:17.")]
+Reason = Annotated[str, typer.Option(metavar="TEXT", help="Why, for the record.")]
+
+
+def _recorded(decision: int, as_json: bool) -> None:
+    if as_json:
+        return output.print_json({"decision": decision})
+    return print(f"Recorded decision {decision}. The next build applies it, and forge undo {decision} takes it back.")
+
+
+@app.command(epilog=examples("show Customer C0007", "show Customer C0007 --valid-at 2025-03-15 --json"))
+def show(
+    context: typer.Context,
+    type_: Type,
+    key: str,
+    known_at: KnownAt = None,
+    valid_at: ValidAt = None,
+    as_json: Json = False,
+) -> None:
+    """Print an object with its links, losing values and timeline."""
+    from forge_dagster.cli.objects import print_object
+
+    report = project_of(context).show(type_, key, valid_at, known_at)
+    return output.print_json(asdict(report)) if as_json else print_object(report)
+
+
+app.add_typer(conflict_app, name="conflict")
+
+
+@conflict_app.command(
+    epilog=examples('query "FROM forge.conflicts"', 'conflict resolve c0a1b2c3d4e5 --choose E2 --reason "Moved in May"')
+)
+def resolve(
+    context: typer.Context,
+    conflict: Annotated[str, typer.Argument(metavar="ID", help="From forge.conflicts.")],
+    choose: Annotated[str, typer.Option(metavar="VALUE", help="The candidate to put in force.")],
+    reason: Reason,
+    as_json: Json = False,
+) -> None:
+    """Decide an open conflict, from the next build on."""
+    _recorded(project_of(context).resolve_conflict(conflict, choose=choose, reason=reason), as_json)
+
+
+@app.command(epilog=examples('query "FROM forge.decisions"', 'undo 3 --reason "Wrong machine"'))
+def undo(
+    context: typer.Context,
+    decision: Annotated[int, typer.Argument(help="From forge.decisions.")],
+    reason: Reason = "",
+    as_json: Json = False,
+) -> None:
+    """Take a decision back, from the next build on."""
+    project_of(context).undo(decision, reason=reason)
+    if as_json:
+        return output.print_json({"undone": decision})
+    return print(f"Undid decision {decision}. The next build applies that.")
+
+
+app.add_typer(match_app, name="match")
+
+
+@match_app.command(epilog=examples("match train Customer"))
+def train(context: typer.Context, type_: Type, as_json: Json = False) -> None:
+    """Train the match model anew, and write its weights beside the type."""
+    from forge_dagster.cli.matching import print_training
+
+    with output.progress() as say:
+        training = project_of(context).train_match(type_, progress=say)
+    return output.print_json(asdict(training)) if as_json else print_training(training)
+
+
+@match_app.command(epilog=examples("match explain Customer crm:C0012 newsletter:2"))
+def explain(context: typer.Context, type_: Type, left: Record, right: Record, as_json: Json = False) -> None:
+    """Show what speaks for and against two records being one object."""
+    from forge_dagster.cli.matching import print_explanation
+
+    pair = project_of(context).explain_match(type_, left, right)
+    return output.print_json(asdict(pair)) if as_json else print_explanation(pair)
+
+
+@match_app.command(
+    epilog=examples('query "FROM forge.reviews"', 'match confirm Customer crm:1 shop:7 --reason "Called her"')
+)
+def confirm(
+    context: typer.Context, type_: Type, left: Record, right: Record, reason: Reason = "", as_json: Json = False
+) -> None:
+    """Make two records one object, from the next build on."""
+    _recorded(project_of(context).confirm_match(type_, left, right, reason=reason), as_json)
+
+
+@match_app.command(epilog=examples('match reject Customer crm:1 shop:7 --reason "Father and son"'))
+def reject(
+    context: typer.Context, type_: Type, left: Record, right: Record, reason: Reason = "", as_json: Json = False
+) -> None:
+    """Keep two records apart, from the next build on. This splits an object that has both."""
+    _recorded(project_of(context).reject_match(type_, left, right, reason=reason), as_json)

@@ -1,0 +1,70 @@
+"""The reasons to take two records for one object, other than scores."""
+
+from collections.abc import Sequence
+
+from forge_dagster.datatypes import TEXT
+from forge_dagster.engine.session import empty
+from forge_dagster.ontology.model import Slot
+from forge_dagster.quoting import literal
+from forge_dagster.store.records import Decision
+
+#: `method` is `key`, `crosswalk` or `score`. The left record sorts before the right one.
+EDGE_COLUMNS = {
+    **dict.fromkeys(("left_record", "right_record", "method"), TEXT),
+    "weight": "DOUBLE",
+    "grades": "INTEGER[]",
+    "bits": "DOUBLE[]",
+    **dict.fromkeys(("property", "value"), TEXT),
+}
+#: What was not followed. `kind` names its check.
+DOUBT_COLUMNS = dict.fromkeys(("kind", "subject", "reason"), TEXT)
+_NO_VALUE = r"(?i)[^\pL\pN]*|[0 .-]{2,}|9{5,}|x{3,}|n\.?/?a\.?|k\.? ?a\.?|none|null|unknown|unbekannt|keine?|ohne|tbd"
+_PAIR_COLUMNS = {"id": "BIGINT", "kind": TEXT, "left_record": TEXT, "right_record": TEXT}
+
+
+def _identifiers(records: str, key: Slot, slots: Sequence[Slot]) -> str:
+    """Each value that several keys share, with one record for each of them."""
+    values = " UNION ALL ".join(
+        f"SELECT {literal(slot.name)} AS property, trim({slot.text(slot.value)}) AS value, record, {key.value} AS key "
+        f"FROM ({records})"
+        for slot in slots
+    )
+    per_key = f"SELECT property, value, min(record) AS record FROM ({values}) WHERE value <> '' GROUP BY 1, 2, key"
+    return f"SELECT *, count(*) OVER (PARTITION BY property, value) AS sharing FROM ({per_key}) QUALIFY sharing > 1"
+
+
+def shared_identifiers(records: str, key: Slot, slots: Sequence[Slot], most: int) -> tuple[str, str]:
+    """The edges and the placeholders. Every pair is an edge, so that a rejected one parts no others."""
+    if not slots:
+        return empty(EDGE_COLUMNS), empty(DOUBT_COLUMNS)
+    shared, placeholder = (
+        _identifiers(records, key, slots),
+        f"(sharing > {most} OR regexp_full_match(value, '{_NO_VALUE}'))",
+    )
+    edges = (
+        f"WITH real AS (FROM ({shared}) WHERE NOT {placeholder}) "
+        "SELECT a.record, b.record, 'key', NULL, NULL, NULL, property, value "
+        "FROM real a JOIN real b USING (property, value) WHERE a.record < b.record"
+    )
+    reason = "sharing || ' records share it, so it merges none'"
+    doubts = f"SELECT DISTINCT 'placeholders', property || ' ' || value, {reason} FROM ({shared}) WHERE {placeholder}"
+    return edges, doubts
+
+
+def crosswalk_edges(crosswalk: str, features: str) -> tuple[str, str]:
+    """The edges, and the names that are no record's."""
+    named = f"SELECT trim(left_record::TEXT) AS one, trim(right_record::TEXT) AS other FROM ({crosswalk})"
+    named, known = f"FROM ({named}) WHERE one <> '' AND other <> ''", f"(SELECT record FROM ({features}))"
+    edges = (
+        "SELECT DISTINCT least(one, other), greatest(one, other), 'crosswalk', NULL, NULL, NULL, NULL, NULL "
+        f"FROM ({named}) WHERE one <> other AND one IN {known} AND other IN {known}"
+    )
+    names = f"SELECT DISTINCT unnest([one, other]) AS name FROM ({named})"
+    reason = "there is no such record. A record is named MAPPING:KEY"
+    return edges, f"SELECT 'crosswalk', name, {literal(reason)} FROM ({names}) WHERE name NOT IN {known}"
+
+
+def decided_pairs(decisions: Sequence[Decision]) -> str:
+    rows = (literal([each.id, each.kind, *each.about["records"]])[1:-1] for each in decisions)
+    values = ", ".join(f"({row})" for row in rows)
+    return empty(_PAIR_COLUMNS) + (f" UNION ALL VALUES {values}" if values else "")

@@ -1,0 +1,153 @@
+"""Fuzzy matching of one type's records: makes a model, and gives the pairs that it scores highly enough to matter."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from forge_dagster.engine.session import Engine, empty
+from forge_dagster.errors import ForgeError, counted
+from forge_dagster.identity.blocking import Blocks, budget, label, proposed_rules
+from forge_dagster.identity.comparisons import Field
+from forge_dagster.identity.edges import EDGE_COLUMNS
+from forge_dagster.identity.features import counted_terms, fields_of
+from forge_dagster.identity.scoring import Scorer, weight_of
+from forge_dagster.quoting import literal
+from forge_dagster.specs.identity import Match, Weights
+
+#: A pair below this probability counts as 0 in a group's average, and is not kept.
+NEGLIGIBLE = 0.02
+#: Without `max_pairs`: the most pairs that one value may give, and how far all may exceed the budget.
+MOST_PAIRS_OF_VALUE, OVER_BUDGET = 2_000_000, 10
+
+
+@dataclass(frozen=True)
+class MatchModel:
+    """`frequencies` names a table, with the blocks that are too large. `shortfall` says why weights are defaults."""
+
+    weights: Weights
+    frequencies: str
+    shortfall: str = ""
+
+
+class Matcher:
+    """`features` is a query for every record's normal forms."""
+
+    def __init__(self, engine: Engine, name: str, match: Match, features: str) -> None:
+        self._engine, self._name, self._match = engine, name, match
+        self.fields = fields_of(match)
+        self.rows = engine.table(f"SELECT row_number() OVER (ORDER BY record) - 1 AS unique_id, * FROM ({features})")
+        self._pairs: str | None = None
+
+    @cached_property
+    def records(self) -> int:
+        return self._engine.count(f"FROM {self.rows}")
+
+    @property
+    def graded(self) -> list[Field]:
+        return [field for field in self.fields if field.grades]
+
+    def adopt(self, weights: Weights) -> MatchModel:
+        """Weights from a file, with the frequencies of today's records."""
+        sizes = self._blocks(weights).sizes() if not self._match.block else None
+        return MatchModel(weights, self._frequencies(sizes, weights.largest_block))
+
+    def train(self) -> MatchModel:
+        from forge_dagster.identity import training
+
+        weights, sizes = training.default_weights(self._name, self.fields, self.records), None
+        if not self._match.block:
+            weights = weights.model_copy(update={"blocks": tuple(proposed_rules(self.graded))})
+            blocks = self._blocks(weights)
+            sizes = blocks.sizes()
+            largest = blocks.largest_within(sizes, self._match.max_pairs or budget(self.records))
+            weights = weights.model_copy(update={"largest_block": largest})
+        model = MatchModel(weights, self._frequencies(sizes, weights.largest_block))
+        if self.records < training.LEAST_RECORDS:
+            return MatchModel(weights, model.frequencies, f"{counted(self.records, 'record')} are too few to train on")
+        if len(self.graded) - len(self.empty_fields) < 2:
+            return MatchModel(weights, model.frequencies, "training needs two properties with values")
+        self._pairs = self.blocked(model, None)
+        weights, enough = training.train(self.scorer(model), weights, self._pairs, self._match.distinct_within)
+        return MatchModel(
+            weights, model.frequencies, "" if enough else "the records hold too few duplicates to train on"
+        )
+
+    @cached_property
+    def empty_fields(self) -> list[str]:
+        [counts] = self._engine.rows(f"SELECT {', '.join(f'count({f.column})' for f in self.graded)} FROM {self.rows}")
+        return [field.name for field, count in zip(self.graded, counts, strict=True) if not count]
+
+    def scorer(self, model: MatchModel) -> Scorer:
+        return Scorer(self._engine, self.fields, self.rows, model.frequencies)
+
+    def edges(self, model: MatchModel, touched: str | None) -> str:
+        """Of all records, or those of the records in a table."""
+        if touched:
+            touched = self._engine.table(f"FROM {self.rows} SEMI JOIN {touched} USING (record)")
+        pairs = self._pairs or self.blocked(model, touched)
+        if not self._engine.exists(f"FROM {pairs}"):
+            return empty(EDGE_COLUMNS)
+        least = weight_of(min(NEGLIGIBLE, self._match.never_below)) - 1e-6
+        return self.as_edges(self.scorer(model).score(pairs, model.weights, least))
+
+    def as_edges(self, scored: str) -> str:
+        grades, bits = (", ".join(f"{field.column}_{part}" for field in self.graded) for part in ("grade", "bits"))
+        return (
+            "SELECT a.record AS left_record, b.record AS right_record, 'score' AS method, round(weight, 9) AS weight, "
+            f"[{grades}]::INTEGER[] AS grades, [round(each, 2) FOR each IN [{bits}]] AS bits, "
+            "NULL::TEXT AS property, NULL::TEXT AS value "
+            f"FROM {scored} JOIN {self.rows} a ON a.unique_id = l JOIN {self.rows} b ON b.unique_id = r"
+        )
+
+    def blocked(self, model: MatchModel, touched: str | None) -> str:
+        """A table of the pairs to score. They are counted before they are made."""
+        blocks, closed = self._blocks(model.weights), f"FROM {model.frequencies}"
+        members = blocks.members(closed, touched)
+        pairs = f"SELECT count(*) * (count(*) - 1) // 2 AS pairs FROM {members} GROUP BY block"
+        [(most, total)] = self._engine.rows(f"SELECT coalesce(max(pairs), 0), coalesce(sum(pairs), 0) FROM ({pairs})")
+        limit = self._match.max_pairs
+        if limit and self._match.block:
+            too_many = total > limit
+        else:
+            too_many = total > OVER_BUDGET * max(limit or 0, budget(self.records), 1_000_000)
+            too_many |= most > max(MOST_PAIRS_OF_VALUE, model.weights.largest_block**2)
+        if too_many:
+            raise self._explosion(blocks, closed, total)
+        return self._engine.table(blocks.pairs(members, touched, self._match.distinct_within))
+
+    def _explosion(self, blocks: Blocks, closed: str, total: int) -> ForgeError:
+        sizes = f"FROM {blocks.sizes()} ANTI JOIN ({closed}) USING (of, value)"
+        [(rule, value, records)] = self._engine.rows(f"{sizes} ORDER BY records DESC, of, value LIMIT 1")
+        what = f'The blocks would give {total:,} pairs: {records:,} records share "{value}" in the block {rule}.'
+        if not self._match.block:
+            hint = f"The data has outgrown its match model. Run forge match train {self._name}."
+            return ForgeError(what, self._match.at(), hint)
+        place = self._match.at("block", [label(each) for each in self._match.block].index(rule))
+        return ForgeError(what, place, "Map that value to NULL, add a property to the block, or set max_pairs.")
+
+    def _blocks(self, weights: Weights) -> Blocks:
+        return Blocks(self._engine, self.fields, self._match.block or weights.blocks, self.rows)
+
+    def _frequencies(self, sizes: str | None, largest: int) -> str:
+        closed = f" UNION ALL FROM {sizes} WHERE records > {largest}" if sizes else ""
+        return self._engine.table(counted_terms(self.rows, self.fields) + closed)
+
+
+def evidence(fields: Sequence[Field], edge: str, left: str, right: str) -> str:
+    """SQL for what speaks for and against an edge's pair. `left` and `right` are its records' features."""
+
+    def entry(name: str, one: str, other: str, level: str, bits: str) -> str:
+        return f"{{property: {name}, left_value: {one}, right_value: {other}, level: {level}, weight: {bits}::DOUBLE}}"
+
+    graded = [
+        entry(
+            literal(field.name),
+            f"{left}.{field.column}_given",
+            f"{right}.{field.column}_given",
+            f"{literal(['missing', *(grade.name for grade in field.grades)])}[{edge}.grades[{number}] + 2]",
+            f"{edge}.bits[{number}]",
+        )
+        for number, field in enumerate((field for field in fields if field.grades), 1)
+    ]
+    shared = entry(f"{edge}.property", f"{edge}.value", f"{edge}.value", "'same'", "NULL")
+    return f"CASE {edge}.method WHEN 'score' THEN [{', '.join(graded)}] WHEN 'key' THEN [{shared}] END"

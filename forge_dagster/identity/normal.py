@@ -1,0 +1,103 @@
+"""SQL that removes the differences of spelling that say nothing about identity. It knows German and English."""
+
+from collections.abc import Mapping
+
+from forge_dagster.quoting import literal
+
+_LETTERS = {"ß": "ss", "æ": "a", "œ": "o", "ø": "o", "ł": "l", "đ": "d", "\u0131": "i", "ae": "a", "oe": "o", "ue": "u"}
+_TITLES = "mr|mrs|ms|miss|herr|frau|dr|prof|dipl|ing|med|the|and|und"
+_LEGAL_FORMS = (
+    "gmbh|mbh|ag|kg|kgaa|ohg|gbr|ug|se|ev|e v|ek|e k|co|company|corp|corporation|inc|incorporated|ltd|limited|llc|llp"
+    "|plc|pty|aktiengesellschaft|gesellschaft mit beschrankter haftung|haftungsbeschrankt"
+)
+#: Each short form with the words that it stands for, as they read once folded.
+_STREET_WORDS = {
+    "st": "street|saint|sankt",
+    "rd": "road",
+    "ave": "avenu|av",
+    "blvd": "boulevard|blv",
+    "dr": "drive|doktor",
+    "ln": "lane",
+    "ct": "court",
+    "pl": "place",
+    "sq": "square",
+    "cres": "crescent",
+    "hwy": "highway",
+    "pkwy": "parkway",
+    "ter": "terrace|tce",
+    "apt": "apartment|flat|suite|ste|unit",
+    "n": "north",
+    "s": "south",
+    "e": "east",
+    "w": "west",
+    "1st": "first",
+    "2nd": "second",
+    "3rd": "third",
+    "4th": "fourth",
+    "5th": "fifth",
+    "": "nr|no|hausnummer",
+}
+_GERMAN_ENDINGS = {" ?(strasse|str)\\b": "str", " ?platz\\b": "pl", " (weg|gasse|allee|ring|damm)\\b": "\\1"}
+
+
+def _replaced(text: str, patterns: Mapping[str, str]) -> str:
+    for pattern, replacement in patterns.items():
+        text = f"regexp_replace({text}, {literal(pattern)}, {literal(replacement)}, 'g')"
+    return text
+
+
+def _without(text: str, pattern: str) -> str:
+    return f"nullif({_replaced(text, {pattern: ''})}, '')"
+
+
+def _tidied(text: str) -> str:
+    return f"nullif(trim({_replaced(text, {'  +': ' '})}), '')"
+
+
+def words(text: str) -> str:
+    """Words in lower case with one space between. Müller, Mueller and Muller are the same, and nothing is NULL."""
+    folded = f"strip_accents(lower({text}))"
+    for letter, plain in _LETTERS.items():
+        folded = f"replace({folded}, {literal(letter)}, {literal(plain)})"
+    return _tidied(_replaced(folded, {"['\u2019`\u00b4]": "", r"[^\pL\pN]+": " "}))
+
+
+def compact(text: str) -> str:
+    return _without(f"lower({text})", r"[^\pL\pN]+")
+
+
+def name(folded: str) -> str:
+    """Without titles and legal forms, unless there is nothing else."""
+    bare = _replaced(folded, {rf"\b({_TITLES})\b| ({_LEGAL_FORMS})\b": ""})
+    return f"coalesce({_tidied(bare)}, {folded})"
+
+
+def address(folded: str) -> str:
+    """Haupt-Straße 5 a and Hauptstr.5a are the same, and so are 12 North Main Street and 12 N Main St."""
+    apart = {r"(\pL\pL)(\d)": r"\1 \2", r"\b(\d+) ([a-d])$": r"\1\2", r"\b0+(\d)": r"\1"}
+    short = {rf"\b({spellings})\b": form for form, spellings in _STREET_WORDS.items()}
+    return _tidied(_replaced(folded, {**apart, **_GERMAN_ENDINGS, **short}))
+
+
+_NUMBER = r"\b\d+[a-z]?\b"
+
+
+def house_number(normal: str) -> str:
+    return f"nullif(regexp_extract({normal}, {literal(_NUMBER)}), '')"
+
+
+def street(normal: str) -> str:
+    return _without(normal, f"{_NUMBER}| ")
+
+
+def day(text: str) -> str:
+    """The digits as in 19991231, whether or not they are a date. Anything else stays a code."""
+    dotted = r"^(\d\d?)\. ?(\d\d?)\. ?(\d{4})$"
+    ordered = _replaced(f"trim({text})", {r"^(\d{4}-\d\d-\d\d)[T ].*": r"\1", dotted: r"\3-\2-\1", r"-(\d)\b": r"-0\1"})
+    return compact(ordered)
+
+
+def phone(text: str) -> str:
+    """The last nine digits, which leaves out the prefixes for country and trunk."""
+    digits = _replaced(text, {r"(?i)\(0\)|(ext|x)\.? ?\d+$": "", r"\D": "", "^0+": ""})
+    return f"nullif(right({digits}, 9), '')"

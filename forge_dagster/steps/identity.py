@@ -1,0 +1,208 @@
+"""The part of a type's first step that tells which of its records are one object."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from forge_dagster.datatypes import INSTANT
+from forge_dagster.digest import digest
+from forge_dagster.engine import changes
+from forge_dagster.engine.session import empty
+from forge_dagster.engine.writer import Writer, blank, stored_columns
+from forge_dagster.errors import listed
+from forge_dagster.identity.edges import DOUBT_COLUMNS, EDGE_COLUMNS, crosswalk_edges, decided_pairs, shared_identifiers
+from forge_dagster.identity.features import features_of, fields_of
+from forge_dagster.identity.matcher import Matcher, MatchModel
+from forge_dagster.identity.reports import MERGE_COLUMNS, Reports
+from forge_dagster.ontology.model import Model
+from forge_dagster.specs.identity import Identity, Match, Weights
+from forge_dagster.steps.work import Work
+from forge_dagster.store.records import Decision
+from forge_dagster.tables import DECIDED, TableState
+
+#: A model is outgrown by this many times the records that it was made for.
+OUTGROWN = 2
+
+
+@dataclass(frozen=True)
+class Identifying:
+    """`crosswalk` is a dataset's name, and `weights` come from the type's file, if it has one."""
+
+    model: Model
+    spec: Identity
+    crosswalk: str | None
+    weights: Weights | None
+
+    @property
+    def tables(self) -> tuple[str, ...]:
+        side = self.model.side_table
+        fuzzy = (side("model"), side("reviews")) if self.spec.match else ()
+        return side("features"), side("edges"), side("aliases"), side("merges"), side("doubts"), *fuzzy
+
+    @property
+    def basis(self) -> str:
+        """What a model is made from. The thresholds are not, so changing them keeps it."""
+        match = self.spec.match and self.spec.match.model_dump(exclude={"link_above", "never_below"})
+        return digest(match, self.weights and self.weights.model_dump())
+
+    @property
+    def code(self) -> dict[str, str]:
+        weights = {"match model": digest(self.weights.model_dump())} if self.weights else {}
+        return {"identity": digest(self.spec.model_dump(exclude={"crosswalk"}), self.crosswalk), **weights}
+
+
+class IdentityBuild:
+    """`records` is the new state of the records. `touched` names a table of those that changed, or is None for all."""
+
+    def __init__(
+        self, plan: Identifying, work: Work, records: TableState, touched: str | None, decisions: list[Decision]
+    ) -> None:
+        self._plan, self._work, self._engine, self._decisions = plan, work, work.engine, decisions
+        self._side, self._match = plan.model.side_table, plan.spec.match
+        self._records, self._touched = work.engine.scan(records), touched
+        self._fields = fields_of(self._match) if self._match else []
+        self.tables: dict[str, TableState] = {}
+        self.warnings: list[str] = []
+
+    def run(self) -> None:
+        from forge_dagster.identity.regrouping import Regrouping, Standing
+
+        engine, side, plan = self._engine, self._side, self._plan
+        changed = self._update_features()
+        features = engine.scan(self.tables[side("features")])
+        doubts = self._update_edges(features, changed)
+        edges = engine.scan(self.tables[side("edges")])
+        before = Standing(*self._before())
+        link_above = self._match.link_above if self._match else 1
+        regrouping = Regrouping(engine, features, edges, before, self._decisions, link_above, self._seeds(features))
+        aliases, merging = regrouping.regroup(self._match.distinct_within if self._match else ())
+        if self._touched:
+            self._replace(side("aliases"), regrouping.scope, "key", f"FROM {aliases}")
+        else:
+            self._rewrite(side("aliases"), f"FROM {aliases}")
+        objects = engine.table(Standing(features, engine.scan(self.tables[side("aliases")])).objects)
+        reports = Reports(plan.model.name, self._match, self._fields, features, edges, objects, self._decisions)
+        model = self.tables[side("model")].version if self._match else None
+        events = reports.events(merging, regrouping.splits(aliases), model, self._work.arrival)
+        self._log(engine.table(events))
+        self._rewrite(side("doubts"), " UNION ALL ".join([empty(DOUBT_COLUMNS), *doubts, reports.unfollowed()]))
+        if self._match:
+            self._rewrite(side("reviews"), reports.reviews())
+
+    def _log(self, events: str) -> None:
+        """The notes count each kind of event so far."""
+        table = self._side("merges")
+        log = self._work.states.get(table) or replace(blank(MERGE_COLUMNS, None), notes={"merge": 0, "split": 0})
+        if counts := dict(self._engine.rows(f"SELECT event, count(*) FROM {events} GROUP BY ALL")):
+            writer, totals = Writer(self._engine, table), {k: n + counts.get(k, 0) for k, n in log.notes.items()}
+            log = replace(writer.compact(writer.append(log, f"FROM {events}")), notes=totals)
+        self.tables[table] = log
+
+    def _rewrite(self, table: str, query: str) -> None:
+        self.tables[table] = Writer(self._engine, table).rewrite(query, self._work.states.get(table))
+
+    def _replace(self, table: str, keys: str, column: str, query: str) -> None:
+        self.tables[table] = Writer(self._engine, table).replace_keys(self._work.states[table], keys, [column], query)
+
+    def _change(self, table: str) -> str:
+        """What this build has patched."""
+        old, new = self._work.states[table], self.tables[table]
+        return empty(new.columns) if old.version == new.version else changes.between(self._engine, old, [new], new)
+
+    def _before(self) -> tuple[str, str]:
+        """The records and aliases of the last build. They say nothing once the key has another type."""
+        features, aliases = (self._work.states.get(self._side(what)) for what in ("features", "aliases"))
+        key = self._plan.model.key_slots[0].type
+        if features and aliases and features.columns["key"] == key:
+            return self._engine.scan(features), self._engine.scan(aliases)
+        columns = {"key": key, "object": key, "given": "BOOLEAN", "since": INSTANT}
+        return empty(self.tables[self._side("features")].columns), empty(columns)
+
+    def _update_features(self) -> str | None:
+        """Returns a table of the records whose features changed, or None for all."""
+        table, touched = self._side("features"), self._touched
+        records = f"FROM ({self._records}) SEMI JOIN {touched} USING (record)" if touched else self._records
+        features = features_of(self._plan.model, records, self._fields)
+        if not touched:
+            self._rewrite(table, features)
+            return None
+        self._replace(table, touched, "record", features)
+        return self._engine.table(f"SELECT DISTINCT record FROM ({self._change(table)})")
+
+    def _update_edges(self, features: str, changed: str | None) -> list[str]:
+        """Fixed keys are cheap to compare anew. Scores are not, so only changed records get new ones."""
+        engine, plan, table = self._engine, self._plan, self._side("edges")
+        slots = [slot for slot in plan.model.stored if slot.name in plan.spec.keys]
+        found = [shared_identifiers(self._records, plan.model.key_slots[0], slots, plan.spec.max_shared)]
+        found += [crosswalk_edges(self._work.rows(plan.crosswalk), features)] if plan.crosswalk else []
+        parts = [empty(EDGE_COLUMNS), *(edges for edges, _ in found)]
+        parts += [self._scores(self._match, features, changed)] if self._match else []
+        edges = " UNION ALL ".join(f"FROM ({part})" for part in parts)
+        if changed is None:
+            self._rewrite(table, edges)
+        else:
+            previous, names = self._work.states[table], f"(SELECT record FROM {changed})"
+            redone = f"method <> 'score' OR left_record IN {names} OR right_record IN {names}"
+            old = engine.table(f"FROM ({engine.scan(previous, positions=True)}) WHERE {redone}")
+            change = changes.difference(f"SELECT {', '.join(EDGE_COLUMNS)} FROM {old}", edges)
+            self.tables[table] = Writer(engine, table).patch(previous, change, among=f"FROM {old}")
+        return [doubts for _, doubts in found]
+
+    def _scores(self, match: Match, features: str, changed: str | None) -> str:
+        engine, plan, table = self._engine, self._plan, self._side("model")
+        matcher, frozen = Matcher(engine, plan.model.name, match, features), self._work.states.get(table)
+        # A model that was made for no records at all is none yet.
+        if frozen and frozen.notes["basis"] == plan.basis and (frozen.notes["mappings"] or not matcher.records):
+            model = thawed(frozen, engine.table(engine.scan(frozen)))
+        else:
+            self._work.progress(f"training the match model of {plan.model.name}")
+            model = matcher.adopt(plan.weights) if plan.weights else matcher.train()
+            frozen = self._frozen(model, self._mappings(matcher), frozen)
+        self.tables[table] = frozen.noting(
+            {**frozen.notes, "match": match.model_dump(mode="json", exclude_defaults=True)}
+        )
+        self._warn(matcher, model, frozen.notes)
+        self._work.progress(f"matching {plan.model.name}")
+        return matcher.edges(model, changed)
+
+    def _mappings(self, matcher: Matcher) -> list[str]:
+        return [name for (name,) in self._engine.rows(f"SELECT DISTINCT mapping FROM {matcher.rows} ORDER BY 1")]
+
+    def _frozen(self, model: MatchModel, mappings: list[str], previous: TableState | None) -> TableState:
+        """Its content version is the model's, so the entry of each run that uses it names the model."""
+        frequencies = f"FROM {model.frequencies}"
+        state = blank(stored_columns(self._engine.describe(frequencies)), previous)
+        state = Writer(self._engine, self._side("model")).append(state, frequencies)
+        counts = self._engine.value(f"SELECT bit_xor(md5_number(concat_ws(' ', of, value, records))) {frequencies}")
+        weights = model.weights.model_dump(mode="json")
+        notes = {"basis": self._plan.basis, "weights": weights, "shortfall": model.shortfall, "mappings": mappings}
+        return replace(state, version=digest(weights, counts)[:12], notes=notes)
+
+    def _warn(self, matcher: Matcher, model: MatchModel, notes: Mapping[str, Any]) -> None:
+        retrain, made_for = f"forge match train {self._plan.model.name}", model.weights.records
+        mappings = self._mappings(matcher)
+        if model.shortfall:
+            self.warnings.append(f"Matching uses default weights: {model.shortfall}. Once that changes, run {retrain}.")
+        if matcher.records and matcher.empty_fields:
+            self.warnings.append(f"No record has a value for {listed(matcher.empty_fields)}, so it counts for nothing.")
+        if silent := [name for name in self._plan.model.mappings if name not in mappings]:
+            self.warnings.append(f"There are no records from {listed(silent)} to match.")
+        grown = f"it was made for {made_for:,} records and there are {matcher.records:,}"
+        unseen = [name for name in mappings if name not in notes["mappings"]]
+        if matcher.records > max(OUTGROWN * made_for, 100) or (unseen and not model.shortfall):
+            cause = f"it has seen no record from {listed(unseen)}" if unseen and not model.shortfall else grown
+            self.warnings.append(f"The data has outgrown the match model: {cause}. Run {retrain}.")
+
+    def _seeds(self, features: str) -> str | None:
+        """The keys whose records, edges or decisions changed."""
+        if not self._touched:
+            return None
+        seen = self._work.states[f"records.{self._plan.model.name}"].notes[DECIDED]
+        pairs = self._change(self._side("edges")), decided_pairs([each for each in self._decisions if each.id > seen])
+        records = " UNION ALL ".join(f"SELECT unnest([left_record, right_record]) FROM ({each})" for each in pairs)
+        own = f"SELECT key FROM ({self._change(self._side('features'))})"
+        return f"{own} UNION ALL SELECT key FROM ({features}) WHERE record IN ({records})"
+
+
+def thawed(state: TableState, frequencies: str) -> MatchModel:
+    return MatchModel(Weights.model_validate(state.notes["weights"]), frequencies, state.notes["shortfall"])
