@@ -46,6 +46,7 @@ bench: $(READY)
 	.venv/bin/python benchmarks/pipeline.py 20000000
 	.venv/bin/python benchmarks/growth.py memory builds transforms
 	.venv/bin/python benchmarks/objects.py 1000000 10000000
+	.venv/bin/python benchmarks/identity.py speed memory
 
 # Leaves .forge/, which holds the raw zone.
 clean:

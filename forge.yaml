@@ -26,4 +26,5 @@ sources:
     deleted_when: op = 'D'
     columns: {id: bigint, quantity: integer, amount: "decimal(12,2)", ordered_at: timestamptz}
   shop_profiles: {path: data/shop/profiles.csv, mode: snapshot}
+  shop_newsletter: {path: data/shop/newsletter.csv, mode: snapshot}
   shop_watchlist: {path: data/shop/watchlist.csv, mode: snapshot}

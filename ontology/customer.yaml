@@ -9,6 +9,14 @@ properties:
   since: {type: date}
   manager: {type: reference, to: Employee}
   reachable: {type: boolean, derived: email IS NOT NULL}
+  subscribed: {type: boolean}
+identity:
+  keys: [email]
+  match:
+    compare: {name: name, city: exact}
+    link_above: 0.9
+    never_below: 0.5
+    distinct_within: [crm]
 ---
 # The CRM exports only its present state. The history of its exports says since when each row held.
 mapping: crm
@@ -38,3 +46,10 @@ key: [customer_no]
 properties:
   number: customer_no
   manager: {column: manager, keyed_by: erp}
+---
+# Subscribers have no customer number, so identity has to find out who they are.
+mapping: newsletter
+object: Customer
+reads: shop_newsletter
+key: [id]
+properties: {name: name, email: email, city: city, subscribed: {sql: "true"}}

@@ -132,6 +132,22 @@ def write_profiles(rng: random.Random, folder: Path, customers: list[dict[str, s
     write_csv(folder / "shop/watchlist.csv", watched)
 
 
+def write_newsletter(folder: Path, customers: list[dict[str, str]]) -> None:
+    """Subscribers have no customer number. One gives a known address, and others can only be told by name."""
+    known, moved, typed = [each for each in customers[10:] if each["email"]][:3]
+    subscribers = [
+        (f"{known['first_name'][0]}. {known['last_name']}", known["email"].lower(), ""),
+        (f"{typed['last_name']}, {typed['first_name']}".upper(), "", typed["city"]),
+        (f"{moved['first_name']} {moved['last_name']}", "", ""),
+        ("Noor Haddad", "noor@example.net", "Gent"),
+    ]
+    rows = [
+        {"id": str(n), "name": name, "email": email, "city": city}
+        for n, (name, email, city) in enumerate(subscribers, 1)
+    ]
+    write_csv(folder / "shop/newsletter.csv", rows)
+
+
 def generate(folder: Path, seed: int = 7) -> None:
     rng = random.Random(seed)
     customers = write_crm(rng, folder)
@@ -139,6 +155,7 @@ def generate(folder: Path, seed: int = 7) -> None:
     write_shop(rng, folder)
     write_accounts(rng, folder, customers)
     write_profiles(rng, folder, customers)
+    write_newsletter(folder, customers)
 
 
 if __name__ == "__main__":

@@ -176,13 +176,13 @@ def _text(*_: object) -> Field:
     bounds = [0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.75, 0.9]
     shares = [(0.02, 0.02), (0.03, 0.006), (0.04, 0.002), (0.06, 6e-4), (0.08, 2e-4), (0.12, 6e-5), (0.12, 2e-5)]
     grades = [
-        Grade(SAME, "A = B", 0.4, 1e-5),
+        Grade(SAME, "A = B", 0.4, 4e-6),
         Grade(DIFFERENT, f"NOT ({_SHARES}{bounds[0]})", 0.03, 0.9711),
         *(
             Grade(f"overlap from {low:.0%}", f"{_OVERLAP} < {high}", *share)
             for (low, high), share in zip(pairwise(bounds), shares, strict=True)
         ),
-        Grade(f"overlap from {bounds[-1]:.0%}", "ELSE", 0.1, 1e-5),
+        Grade(f"overlap from {bounds[-1]:.0%}", "ELSE", 0.1, 2e-6),
     ]
     words = f"list_distinct(list_concat(@split, {coded}))"
     return Field("", "", features, grades, {"words": words}, words)
@@ -212,7 +212,7 @@ def _phone(*_: object) -> Field:
         Grade(SAME, "A = B", 0.72, 0.00005),
         Grade("other prefix", "right(A, 7) = right(B, 7)", 0.04, 0.00005),
         Grade("one slip", "_forge_slip(A, B)", 0.05, 0.0005),
-        Grade("same start", "left(A, 5) = left(B, 5)", 0.03, 0.01),
+        Grade("same start", "left(A, 4) = left(B, 4)", 0.03, 0.01),
     ]
     return _kind({"": normal.phone("@given")}, grades, {"end": "right(@, 6)"})
 

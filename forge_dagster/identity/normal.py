@@ -98,6 +98,6 @@ def day(text: str) -> str:
 
 
 def phone(text: str) -> str:
-    """The last nine digits, which leaves out the prefixes for country and trunk."""
+    """The last eight digits, which leaves out the prefixes for country and trunk."""
     digits = _replaced(text, {r"(?i)\(0\)|(ext|x)\.? ?\d+$": "", r"\D": "", "^0+": ""})
-    return f"nullif(right({digits}, 9), '')"
+    return f"nullif(right({digits}, 8), '')"

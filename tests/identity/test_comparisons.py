@@ -1,0 +1,89 @@
+import pyarrow as pa
+import pytest
+
+from forge_dagster.identity.features import fields_of, normalised
+from forge_dagster.identity.matcher import Matcher, evidence
+from forge_dagster.specs.identity import Match
+
+#: Each pair of values with the level at which they agree.
+CASES = {
+    "name": [
+        ("Jörg Müller", "JOERG MUELLER", "same"),
+        ("Dr. Weiß", "Weiss", "same"),
+        ("Acme GmbH & Co. KG", "ACME", "same"),
+        ("O'Brien", "obrien", "same"),
+        ("Berg, Ada", "Ada Berg", "rearranged"),
+        ("Meier", "Meyer", "one slip"),
+        ("Martha", "Marhta", "one slip"),
+        ("Ada Berg", "A. Berg", "shortened"),
+        ("Иванов", "Иванова", "one slip"),
+        ("Ada", "Otto", "different"),
+        ("Ada", " - ", "missing"),
+    ],
+    "code": [("NN16 9RF", "nn169rf", "same"), ("50667", "50676", "one slip"), ("50667", "81234", "different")],
+    "address": [
+        ("Hauptstraße 5a", "Haupt-Str.5 a", "same"),
+        ("Kölner Strasse 7", "Koelner Str. 07", "same"),
+        ("Goetheplatz 1", "Goethe Pl. 1", "same"),
+        ("12 North Main Street", "12 N. Main St", "same"),
+        ("5 Fifth Avenue", "5 5th Ave.", "same"),
+        ("Bahnhofstr. 3", "Banhofstr. 3", "similar street"),
+        ("Bahnhofstr. 3", "Bahnhofstr.", "number missing"),
+        ("Bahnhofstr. 3", "Bahnhofstr. 31", "other number"),
+        ("Bahnhofstr. 3", "Lindenweg 8", "different"),
+    ],
+    "date 2d": [
+        ("1999-12-31", "19991231", "same"),
+        ("1999-03-04 00:00:00+00", "4.3.1999", "same"),
+        ("1999-12-31", "2000-01-02", "within tolerance"),
+        ("1999-03-04", "1999-04-03", "day and month swapped"),
+        ("1850-01-01", "1850-01-81", "one slip"),
+        ("1999-03-04", "1961-11-25", "different"),
+    ],
+    "text": [
+        ("The Red Fox!", "the red fox", "same"),
+        ("fox red the", "the red fox", "overlap from 90%"),
+        ("Phone KX-500", "phone kx500", "overlap from 50%"),
+        ("red fox", "blue whale", "different"),
+    ],
+    "email": [
+        ("Ada+shop@Example.org", "ada@example.org ", "same"),
+        ("ada.berg@example.org", "adaberg@example.net", "same user"),
+        ("info@example.org", "info@other.example", "different"),
+    ],
+    "phone": [
+        ("+49 (0)221 1234567", "0221/123 45 67", "same"),
+        ("+49 30 123456", "030 123456", "same"),
+        ("310/246-1501", "+1 310-246-1501 ext. 4", "same"),
+        ("246-1501", "310-246-1501", "other prefix"),
+        ("none", "1", "missing"),
+    ],
+    "number 2%": [
+        ("$1,299.00", "1299", "same"),
+        ("1.299,50 €", "1299.5", "same"),
+        ("100", "101", "within tolerance"),
+        ("100", "110", "different"),
+        ("many", "1", "missing"),
+    ],
+    "location 200m": [
+        ("POINT (6.95 50.94)", "50.94, 6.95", "same"),
+        ("POINT (6.95 50.94)", "POINT (6.951 50.941)", "within tolerance"),
+        ("POINT (6.95 50.94)", "POINT (13.4 52.5)", "different"),
+        ("Köln", "POINT (1 2)", "missing"),
+    ],
+    "exact": [("Köln ", "köln", "same"), ("Köln", "Koln", "different"), (" ", " ", "missing")],
+}
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_values_agree_at_the_expected_level(engine, case):
+    match = Match(compare={"p": dict(zip(("kind", "tolerance"), case.split(), strict=False))})
+    values = [value for *pair, _ in CASES[case] for value in pair]
+    given = engine.load(pa.table({"record": [f"{n:03}" for n in range(len(values))], "f0_given": values}))
+    matcher = Matcher(engine, "T", match, normalised(f"SELECT *, 'm' AS mapping FROM {given}", fields_of(match)))
+    model = matcher.train()
+    pairs = engine.table(f"SELECT n AS join_key_l, n + 1 AS join_key_r FROM range(0, {len(values)}, 2) t(n)")
+    edges = matcher.as_edges(matcher.scorer(model).score(pairs, model.weights))
+    sides = f"JOIN {matcher.rows} a ON a.record = left_record JOIN {matcher.rows} b ON b.record = right_record"
+    found = engine.rows(f"SELECT {evidence(matcher.fields, 'e', 'a', 'b')} FROM ({edges}) e {sides} ORDER BY a.record")
+    assert [(each["left_value"], each["right_value"], each["level"]) for ([each],) in found] == CASES[case]
