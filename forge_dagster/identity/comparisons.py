@@ -101,7 +101,7 @@ def _name(_: Comparison, siblings: Sequence[str]) -> Field:
     shortened = "starts_with(A, B) OR starts_with(B, A) OR A.initials = B OR A = B.initials"
     grades = [
         Grade(SAME, "A = B", 0.68, 0.002),
-        Grade("rearranged", "A.sorted = B.sorted OR replace(A, ' ', '') = replace(B, ' ', '')", 0.02, 0.00005),
+        Grade("rearranged", "A.sorted = B.sorted OR replace(A, ' ', '') = replace(B, ' ', '')", 0.02, 0.0001),
         Grade("one slip", "least(length(A), length(B)) > 2 AND _forge_slip(A, B)", 0.12, 0.0008),
         *([Grade("swapped", swapped, 0.02, 0.0005)] if siblings else []),
         Grade("shortened", f"{shortened} OR {_SHARES}0.7", 0.05, 0.002),

@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import pyarrow as pa
-
 from forge_dagster.engine.session import Engine
 from forge_dagster.identity.clustering import Clustering, Partition
 from forge_dagster.identity.edges import decided_pairs
@@ -101,7 +99,9 @@ class Regrouping:
         return aliases, engine.table(f"FROM {edges} SEMI JOIN {self._loaded(number=merging)} USING (number)")
 
     def _loaded(self, **columns: Sequence[int]) -> str:
-        return self._engine.load(pa.table({name: pa.array(values, pa.int64()) for name, values in columns.items()}))
+        """As text, since loading Arrow would cost a small build more than all of its clustering."""
+        picks = (f"unnest('[{','.join(map(str, values))}]'::BIGINT[]) AS {name}" for name, values in columns.items())
+        return self._engine.table(f"SELECT {', '.join(picks)}")
 
     def _named(self, live: str) -> str:
         """A key whose records are gone stays with the object, and goes on naming it. A corrected one does not."""

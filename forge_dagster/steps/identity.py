@@ -13,8 +13,9 @@ from forge_dagster.errors import listed
 from forge_dagster.identity.edges import DOUBT_COLUMNS, EDGE_COLUMNS, crosswalk_edges, decided_pairs, shared_identifiers
 from forge_dagster.identity.features import features_of, fields_of
 from forge_dagster.identity.matcher import Matcher, MatchModel
+from forge_dagster.identity.regrouping import Regrouping, Standing
 from forge_dagster.identity.reports import MERGE_COLUMNS, Reports
-from forge_dagster.ontology.model import Model
+from forge_dagster.ontology.model import Model, records_table
 from forge_dagster.specs.identity import Identity, Match, Weights
 from forge_dagster.steps.work import Work
 from forge_dagster.store.records import Decision
@@ -65,8 +66,6 @@ class IdentityBuild:
         self.warnings: list[str] = []
 
     def run(self) -> None:
-        from forge_dagster.identity.regrouping import Regrouping, Standing
-
         engine, side, plan = self._engine, self._side, self._plan
         changed = self._update_features()
         features = engine.scan(self.tables[side("features")])
@@ -155,7 +154,7 @@ class IdentityBuild:
         if frozen and frozen.notes["basis"] == plan.basis and (frozen.notes["mappings"] or not matcher.records):
             model = thawed(frozen, engine.table(engine.scan(frozen)))
         else:
-            self._work.progress(f"training the match model of {plan.model.name}")
+            self._work.progress(f"making the match model of {plan.model.name}")
             model = matcher.adopt(plan.weights) if plan.weights else matcher.train()
             frozen = self._frozen(model, self._mappings(matcher), frozen)
         self.tables[table] = frozen.noting(
@@ -197,7 +196,7 @@ class IdentityBuild:
         """The keys whose records, edges or decisions changed."""
         if not self._touched:
             return None
-        seen = self._work.states[f"records.{self._plan.model.name}"].notes[DECIDED]
+        seen = self._work.states[records_table(self._plan.model.name)].notes[DECIDED]
         pairs = self._change(self._side("edges")), decided_pairs([each for each in self._decisions if each.id > seen])
         records = " UNION ALL ".join(f"SELECT unnest([left_record, right_record]) FROM ({each})" for each in pairs)
         own = f"SELECT key FROM ({self._change(self._side('features'))})"

@@ -1,6 +1,10 @@
+from base64 import b64decode
+from xml.etree import ElementTree
+
 import dagster as dg
 import pytest
 from dagster_duckdb import DuckDBResource
+from people import declare_people
 from projects import ORDERS
 from things import HR, declare_staff, deliver
 
@@ -259,3 +263,12 @@ def test_types_and_links_are_assets_whose_constraints_are_checks_and_the_sensor_
     request, result = tick.follow()
     assert (request.asset_selection, verdicts(result)["references_lead"]) == ([], True)
     assert not tick().run_requests
+
+
+def test_a_matched_type_shows_its_merges_reviews_and_weights(scratch, instance):
+    rows = ["1,Ada,Berg,1980-01-02,", "2,Ada,Berg,1980-01-02,", "3,Otto,Kern,,", "4,,Kern,,"]
+    assert run(load_definitions(declare_people(scratch, rows).root), instance).success
+    shown = instance.get_latest_materialization_event(dg.AssetKey(["objects", "Person"])).asset_materialization.metadata
+    assert [shown[name].value for name in ("merges", "splits", "open reviews")] == [1, 0, 1]
+    chart = ElementTree.fromstring(b64decode(shown["match weights"].value.partition("base64,")[2].rstrip(")")))
+    assert "born: day and month swapped" in chart.itertext()
