@@ -1,4 +1,4 @@
-"""Pairwise precision, recall and F1 of FORGE's objects on labelled records, with no hint but the kinds of comparison."""
+"""Pairwise precision, recall and F1 on labelled records, with no hint but the kinds of comparison."""
 
 import argparse
 import json
@@ -46,7 +46,8 @@ def measure(folder: Path, records: Path, truth: Path, compare: Mapping[str, str]
         duckdb.sql(f"FROM {rows} WHERE source = '{name}'").write_parquet(f"{folder}/landing/{name}/0.parquet")
     run(folder, FORGE, "build")
     run(folder, FORGE, "query", "FROM identity.Thing", "--output", "found.parquet")
-    both = f"read_csv('{truth}', all_varchar = true) JOIN '{folder}/found.parquet' ON record.substr(record.instr(':') + 1) = unique_id"
+    found = f"(SELECT record[instr(record, ':') + 1:] AS unique_id, object FROM '{folder}/found.parquet')"
+    both = f"read_csv('{truth}', all_varchar = true) JOIN {found} USING (unique_id)"
     print_table(
         ["Precision", "Recall", "F1"], [[f"{each:.3f}" for each in pairwise(f"(SELECT cluster, object FROM {both})")]]
     )

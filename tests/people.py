@@ -8,14 +8,16 @@ from things import declare
 PEOPLE = """
     object: Person
     key: number
-    properties: {number: {type: text}, first: {type: text}, last: {type: text}, born: {type: text}, street: {type: text}}
+    properties:
+      {number: {type: text}, first: {type: text}, last: {type: text}, born: {type: text}, street: {type: text}}
     identity:
       match:
         compare: {first: name, last: name, born: date, street: address}
         link_above: 0.9
         never_below: 0.5
     ---
-    {mapping: crm, object: Person, reads: crm, key: id, properties: {first: first, last: last, born: born, street: street}}
+    {mapping: crm, object: Person, reads: crm, key: id,
+     properties: {first: first, last: last, born: born, street: street}}
     """
 HEADER = "id,first,last,born,street"
 

@@ -13,12 +13,14 @@ from forge_dagster import ForgeError
 ONTOLOGY = """
     object: T
     key: number
-    properties: {number: {type: text}, vat: {type: text}, name: {type: text}, code: {type: text}, to: {type: reference, to: T}}
+    properties:
+      {number: {type: text}, vat: {type: text}, name: {type: text}, code: {type: text}, to: {type: reference, to: T}}
     identity: {keys: [vat], max_shared: 3, match: {compare: {name: name, code: code}, distinct_within: [b]}}
     ---
     {mapping: a, object: T, reads: a, key: id, properties: {number: no, vat: vat, name: name, code: code, to: to}}
     ---
-    {mapping: b, object: T, reads: b, key: id, properties: {vat: vat, name: name, code: code, to: {column: to, keyed_by: a}}}
+    {mapping: b, object: T, reads: b, key: id,
+     properties: {vat: vat, name: name, code: code, to: {column: to, keyed_by: a}}}
     """
 RECORDS = st.sampled_from([f"{mapping}:{n}" for mapping in "ab" for n in range(1, 6)])
 ROWS = st.tuples(

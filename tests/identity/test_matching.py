@@ -129,7 +129,7 @@ def test_a_block_that_would_explode_is_refused_with_its_value(scratch):
     lines = [f"{n},a{n},b{n},unknown," for n in range(3000)]
     declare_people(scratch, lines).edit("ontology/t.yaml", "    link_above", "    block: [last, born]\n    link_above")
     error = scratch.build(ok=False)["objects.Person"].error
-    assert 't.yaml:7: The blocks would give 4,498,500 pairs: 3,000 records share "unknown" in the block [born]' in error
+    assert 't.yaml:8: The blocks would give 4,498,500 pairs: 3,000 records share "unknown" in the block [born]' in error
 
 
 @pytest.mark.parametrize(
