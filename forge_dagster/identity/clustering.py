@@ -1,10 +1,7 @@
 """Groups keys into objects, the strongest reason first. Keys are numbered, and so is each edge."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-
-#: Two groups join only if their pairs have this probability on average. So one record cannot chain them.
-LEAST_AVERAGE = 0.35
 
 #: The two keys, and the edge's number.
 Edge = tuple[int, int, int]
@@ -45,21 +42,26 @@ class Clustering:
             if self._may_join(one, other):
                 self._join(one, other, edge)
 
-    def weigh(self, edges: Sequence[tuple[int, int, int, float]], link_above: float) -> None:
-        """Edges come with their probability, the highest first. Each group so far counts as one record, at its best."""
-        find, least = self.groups.find, min(LEAST_AVERAGE, link_above)
+    def weigh(self, edges: Sequence[tuple[int, int, int, float]], records: Sequence[int], link_above: float) -> None:
+        """Edges come with their probability, the highest first. `records` counts each key's that have any edge.
+
+        Two groups join only if their pairs are more likely than not on average, so one record cannot chain them.
+        """
+        find, least = self.groups.find, min(0.5, link_above - 1e-9)
         sums: dict[int, dict[int, float]] = defaultdict(dict)
-        for left, right, _, chance in reversed(edges):
+        for left, right, _, chance in edges:
             if (one := find(left)) != (other := find(right)):
-                sums[one][other] = sums[other][one] = chance
-        sizes = dict.fromkeys(sums, 1)
+                sums[one][other] = sums[other][one] = sums[one].get(other, 0) + chance
+        sizes: Counter[int] = Counter()
+        for key, count in enumerate(records):
+            sizes[find(key)] += count
         for left, right, number, chance in edges:
             if chance < link_above:
                 break
             one, other = find(left), find(right)
             if not self._may_join(one, other) or self._sources[one] & self._sources[other]:
                 continue
-            if sums[one][other] >= least * sizes[one] * sizes[other]:
+            if sums[one][other] > least * sizes[one] * sizes[other]:
                 one, other = (one, other) if len(sums[one]) >= len(sums[other]) else (other, one)
                 self._join(one, other, (left, right, number))
                 sizes[one] += sizes.pop(other)

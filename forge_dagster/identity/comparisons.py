@@ -49,10 +49,14 @@ class Field:
     parts: Mapping[str, str] = field(default_factory=dict)
     words: str | None = None
 
+    @property
+    def missing(self) -> str:
+        return " OR ".join(f"{self.column}_{side} IS NULL OR {self.column}_void_{side}" for side in "lr")
+
     def uses(self, feature: str) -> bool:
         """Whether a feature is more than a step on the way to another."""
         needs = [*(grade.condition for grade in self.grades), *self.parts.values(), self.words or ""]
-        return feature == self.column or any(feature in sql for sql in needs)
+        return feature in (self.column, f"{self.column}_void") or any(feature in sql for sql in needs)
 
 
 def compared(name: str, comparison: Comparison, column: str, siblings: Sequence[str] = ()) -> Field:
@@ -67,7 +71,7 @@ def compared(name: str, comparison: Comparison, column: str, siblings: Sequence[
     return Field(
         name,
         column,
-        {own(f"@{alias}"): own(sql) for alias, sql in kind.features.items()},
+        {own(f"@{alias}"): own(sql) for alias, sql in {**kind.features, "void": normal.says_nothing("@given")}.items()},
         [Grade(grade.name, own(grade.condition), grade.m, grade.u) for grade in kind.grades],
         {part: own(sql) for part, sql in kind.parts.items()},
         kind.words and own(kind.words),
@@ -95,8 +99,13 @@ def _name(_: Comparison, siblings: Sequence[str]) -> Field:
         "folded": normal.words("@given"),
         "": normal.name("@folded"),
         "sorted": "array_to_string(list_sort(string_split(@, ' ')), '')",
+        "first": "split_part(@, ' ', 1)",
+        "last": "if(contains(@, ' '), split_part(@, ' ', -1), NULL)",
         "initials": "regexp_replace(@, '(\\pL)\\pL* ', '\\1 ', 'g')",
     }
+    unrelated = (
+        "jaro_winkler_similarity(A.first, B.first) < 0.75 AND NOT contains(A, B.first) AND NOT contains(B, A.first)"
+    )
     swapped = " OR ".join(f"@_l = {other}_r OR {other}_l = @_r" for other in siblings)
     shortened = "starts_with(A, B) OR starts_with(B, A) OR A.initials = B OR A = B.initials"
     grades = [
@@ -104,6 +113,7 @@ def _name(_: Comparison, siblings: Sequence[str]) -> Field:
         Grade("rearranged", "A.sorted = B.sorted OR replace(A, ' ', '') = replace(B, ' ', '')", 0.02, 0.0001),
         Grade("one slip", "least(length(A), length(B)) > 2 AND _forge_slip(A, B)", 0.12, 0.0008),
         *([Grade("swapped", swapped, 0.02, 0.0005)] if siblings else []),
+        Grade("other first word", f"A.last = B.last AND {unrelated}", 0.001, 0.006),
         Grade("shortened", f"{shortened} OR {_SHARES}0.7", 0.05, 0.002),
         Grade("very similar", "jaro_winkler_similarity(A, B, 0.9) > 0", 0.03, 0.001),
         Grade("words shared", f"{_SHARES}0.3", 0.02, 0.005),
@@ -126,18 +136,20 @@ def _code(*_: object) -> Field:
 def _address(*_: object) -> Field:
     features = {
         "spaced": normal.address(normal.words("@given")),
-        "house": normal.house_number("@spaced"),
         "street": normal.street("@spaced"),
-        "numbers": "array_to_string(regexp_extract_all(@spaced, '\\b\\d+[a-z]?\\b'), ' ')",
-        "": "nullif(trim(concat(@street, ' ', @numbers)), '')",
+        "numbers": normal.numbers("@spaced"),
+        "house": "list_filter(@numbers, lambda number: length(number) < 5)[1]",
+        "": "nullif(trim(concat(@street, ' ', array_to_string(@numbers, ' '))), '')",
     }
     close = "(jaro_winkler_similarity(A.street, B.street, 0.88) > 0 OR starts_with(A.street, B.street) "
     close += "OR starts_with(B.street, A.street))"
+    numbered = "(A.house IS NULL) = (B.house IS NULL) AND "
+    numbered += "(list_has_all(A.numbers, B.numbers) OR list_has_all(B.numbers, A.numbers))"
     grades = [
-        Grade(SAME, "A = B", 0.66, 0.0002),
-        Grade("similar street", f"A.house IS NOT DISTINCT FROM B.house AND {close}", 0.14, 0.0002),
+        Grade(SAME, "A = B", 0.66, 0.0008),
+        Grade("similar street", f"{close} AND {numbered}", 0.14, 0.0003),
         Grade("number missing", f"(A.house IS NULL OR B.house IS NULL) AND {close}", 0.03, 0.0005),
-        Grade("other number", close, 0.04, 0.005),
+        Grade("other number", close, 0.04, 0.015),
         Grade("words shared", f"{_SHARES}0.5", 0.03, 0.002),
         Grade("same number", "A.house = B.house", 0.02, 0.02),
     ]
@@ -174,10 +186,10 @@ def _text(*_: object) -> Field:
     glued = "[@split[i] || @split[i + 1] FOR i IN range(1, len(@split))]"
     coded = f"list_filter({glued}, lambda word: length(word) < 14 AND regexp_matches(word, '\\d'))"
     bounds = [0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.75, 0.9]
-    shares = [(0.02, 0.02), (0.03, 0.006), (0.04, 0.002), (0.06, 6e-4), (0.08, 2e-4), (0.12, 6e-5), (0.12, 2e-5)]
+    shares = [(0.02, 0.03), (0.03, 0.015), (0.04, 0.008), (0.06, 0.005), (0.08, 0.003), (0.12, 0.001), (0.12, 1e-4)]
     grades = [
         Grade(SAME, "A = B", 0.4, 4e-6),
-        Grade(DIFFERENT, f"NOT ({_SHARES}{bounds[0]})", 0.03, 0.9711),
+        Grade(DIFFERENT, f"NOT ({_SHARES}{bounds[0]})", 0.03, 0.9379),
         *(
             Grade(f"overlap from {low:.0%}", f"{_OVERLAP} < {high}", *share)
             for (low, high), share in zip(pairwise(bounds), shares, strict=True)
@@ -209,18 +221,16 @@ def _email(*_: object) -> Field:
 
 def _phone(*_: object) -> Field:
     grades = [
-        Grade(SAME, "A = B", 0.72, 0.00005),
+        Grade(SAME, "A = B AND (ends_with(A.digits, B.digits) OR ends_with(B.digits, A.digits))", 0.72, 0.00005),
         Grade("other prefix", "right(A, 7) = right(B, 7)", 0.04, 0.00005),
         Grade("one slip", "_forge_slip(A, B)", 0.05, 0.0005),
         Grade("same start", "left(A, 4) = left(B, 4)", 0.03, 0.01),
     ]
-    return _kind({"": normal.phone("@given")}, grades, {"end": "right(@, 6)"})
+    return _kind({"digits": normal.phone("@given"), "": "right(@digits, 8)"}, grades, {"end": "right(@, 6)"})
 
 
 def _number(comparison: Comparison, _: Sequence[str]) -> Field:
-    bare = "regexp_replace(@given, '^[^-\\d.]+|[^\\d]+$|[ \\x27]', '', 'g')"
-    pointed = "if(regexp_matches(@bare, ',(\\d\\d?|\\d{4,})$'), translate(@bare, ',.', '.'), replace(@bare, ',', ''))"
-    features = {"bare": bare, "any": f"TRY_CAST({pointed} AS DOUBLE)", "value": "if(isfinite(@any), @any, NULL)"}
+    features = {"any": normal.number("@given"), "value": "if(isfinite(@any), @any, NULL)"}
 
     def within(share: float) -> str:
         return f"abs(A.value - B.value) <= {share} * greatest(abs(A.value), abs(B.value))"

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from forge_dagster.datatypes import TEXT
 from forge_dagster.engine.session import empty
+from forge_dagster.identity.normal import says_nothing
 from forge_dagster.ontology.model import Slot
 from forge_dagster.quoting import literal
 from forge_dagster.store.records import Decision
@@ -18,7 +19,6 @@ EDGE_COLUMNS = {
 }
 #: What was not followed. `kind` names its check.
 DOUBT_COLUMNS = dict.fromkeys(("kind", "subject", "reason"), TEXT)
-_NO_VALUE = r"(?i)[^\pL\pN]*|[0 .-]{2,}|9{5,}|x{3,}|n\.?/?a\.?|k\.? ?a\.?|none|null|unknown|unbekannt|keine?|ohne|tbd"
 _PAIR_COLUMNS = {"id": "BIGINT", "kind": TEXT, "left_record": TEXT, "right_record": TEXT}
 
 
@@ -37,10 +37,8 @@ def shared_identifiers(records: str, key: Slot, slots: Sequence[Slot], most: int
     """The edges and the placeholders. Every pair is an edge, so that a rejected one parts no others."""
     if not slots:
         return empty(EDGE_COLUMNS), empty(DOUBT_COLUMNS)
-    shared, placeholder = (
-        _identifiers(records, key, slots),
-        f"(sharing > {most} OR regexp_full_match(value, '{_NO_VALUE}'))",
-    )
+    shared = _identifiers(records, key, slots)
+    placeholder = f"(sharing > {most} OR {says_nothing('value', identifier=True)})"
     edges = (
         f"WITH real AS (FROM ({shared}) WHERE NOT {placeholder}) "
         "SELECT a.record, b.record, 'key', NULL, NULL, NULL, property, value "

@@ -18,6 +18,8 @@ from forge_dagster.specs.identity import Match, Weights
 NEGLIGIBLE = 0.02
 #: Without `max_pairs`: the most pairs that one value may give, and how far all may exceed the budget.
 MOST_PAIRS_OF_VALUE, OVER_BUDGET = 2_000_000, 10
+#: So many records with a value that the model takes for unique have outgrown it.
+SURGE = 20
 
 
 @dataclass(frozen=True)
@@ -77,6 +79,19 @@ class Matcher:
         [counts] = self._engine.rows(f"SELECT {', '.join(f'count({f.column})' for f in self.graded)} FROM {self.rows}")
         return [field.name for field, count in zip(self.graded, counts, strict=True) if not count]
 
+    def surge(self, model: MatchModel) -> tuple[str, int] | None:
+        """A property with a value that has become far more common than the model knows, and its records."""
+        known = f"SELECT of, value, records AS known FROM {model.frequencies}"
+        counts = " UNION ALL ".join(
+            f"SELECT {literal(field.name)} AS of, {field.column} AS value, count(*) AS records FROM {self.rows} "
+            f"WHERE NOT {field.column}_void AND value IS NOT NULL GROUP BY value HAVING count(*) >= {SURGE}"
+            for field in self.graded
+        )
+        growth = max(1, self.records / max(model.weights.records, 1))
+        surged = f"FROM ({counts}) LEFT JOIN ({known}) USING (of, value) "
+        surged += f"WHERE records >= {SURGE * growth / 2} * greatest(known, 2)"
+        return next(iter(self._engine.rows(f"SELECT of, records FROM ({surged}) ORDER BY 2 DESC, 1 LIMIT 1")), None)
+
     def scorer(self, model: MatchModel) -> Scorer:
         return Scorer(self._engine, self.fields, self.rows, model.frequencies)
 
@@ -87,7 +102,7 @@ class Matcher:
         pairs = self._pairs or self.blocked(model, touched)
         if not self._engine.exists(f"FROM {pairs}"):
             return empty(EDGE_COLUMNS)
-        least = weight_of(min(NEGLIGIBLE, self._match.never_below)) - 1e-6
+        least = weight_of(max(min(NEGLIGIBLE, self._match.never_below), 1e-6)) - 1e-6
         return self.as_edges(self.scorer(model).score(pairs, model.weights, least))
 
     def as_edges(self, scored: str) -> str:

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from forge_dagster.quoting import literal
 
 _LETTERS = {"ß": "ss", "æ": "a", "œ": "o", "ø": "o", "ł": "l", "đ": "d", "\u0131": "i", "ae": "a", "oe": "o", "ue": "u"}
-_TITLES = "mr|mrs|ms|miss|herr|frau|dr|prof|dipl|ing|med|the|and|und"
+_TITLES = "dipl ing|dr med|mr|mrs|ms|miss|herr|frau|dr|prof|the|and|und"
 _LEGAL_FORMS = (
-    "gmbh|mbh|ag|kg|kgaa|ohg|gbr|ug|se|ev|e v|ek|e k|co|company|corp|corporation|inc|incorporated|ltd|limited|llc|llp"
+    "gmbh|mbh|ag|kg|kgaa|ohg|gbr|ug|se|ev|e v|e k|co|company|corp|corporation|inc|incorporated|ltd|limited|llc|llp"
     "|plc|pty|aktiengesellschaft|gesellschaft mit beschrankter haftung|haftungsbeschrankt"
 )
 #: Each short form with the words that it stands for, as they read once folded.
@@ -38,6 +38,16 @@ _STREET_WORDS = {
     "": "nr|no|hausnummer",
 }
 _GERMAN_ENDINGS = {" ?(strasse|str)\\b": "str", " ?platz\\b": "pl", " (weg|gasse|allee|ring|damm)\\b": "\\1"}
+_NO_VALUE = (
+    r"NA|(?i:[^\pL\pN]*|[0 .-]{2,}|x{3,}|#?n/a|[nk]\. ?a\.?|nan|none|null|tbd|unknown|missing|not available"
+    "|unbekannt|keine( angabe)?|entfällt|nicht vorhanden)"
+)
+_NO_IDENTIFIER = "|".join([_NO_VALUE, "[A-Za-z]{0,3}0+", "-1", *(f"{digit}{{5,}}" for digit in range(1, 10))])
+
+
+def says_nothing(text: str, identifier: bool = False) -> str:
+    """The condition that a text is what people type where they have no value."""
+    return f"regexp_full_match(trim({text}), {literal(_NO_IDENTIFIER if identifier else _NO_VALUE)})"
 
 
 def _replaced(text: str, patterns: Mapping[str, str]) -> str:
@@ -74,7 +84,7 @@ def name(folded: str) -> str:
 
 def address(folded: str) -> str:
     """Haupt-Straße 5 a and Hauptstr.5a are the same, and so are 12 North Main Street and 12 N Main St."""
-    apart = {r"(\pL\pL)(\d)": r"\1 \2", r"\b(\d+) ([a-d])$": r"\1\2", r"\b0+(\d)": r"\1"}
+    apart = {r"(\pL\pL)(\d)": r"\1 \2", r"(\pL \d+) ([a-h])\b": r"\1\2", r"\b0+(\d)": r"\1"}
     short = {rf"\b({spellings})\b": form for form, spellings in _STREET_WORDS.items()}
     return _tidied(_replaced(folded, {**apart, **_GERMAN_ENDINGS, **short}))
 
@@ -82,8 +92,8 @@ def address(folded: str) -> str:
 _NUMBER = r"\b\d+[a-z]?\b"
 
 
-def house_number(normal: str) -> str:
-    return f"nullif(regexp_extract({normal}, {literal(_NUMBER)}), '')"
+def numbers(normal: str) -> str:
+    return f"regexp_extract_all({normal}, {literal(_NUMBER)})"
 
 
 def street(normal: str) -> str:
@@ -91,13 +101,23 @@ def street(normal: str) -> str:
 
 
 def day(text: str) -> str:
-    """The digits as in 19991231, whether or not they are a date. Anything else stays a code."""
-    dotted = r"^(\d\d?)\. ?(\d\d?)\. ?(\d{4})$"
-    ordered = _replaced(f"trim({text})", {r"^(\d{4}-\d\d-\d\d)[T ].*": r"\1", dotted: r"\3-\2-\1", r"-(\d)\b": r"-0\1"})
-    return compact(ordered)
+    """The digits as in 19991231, whether or not they are a date. The day comes first unless it cannot."""
+    patterns = {
+        r"^(\d{4}-\d\d-\d\d)[T ].*": r"\1",
+        r"^(\d\d?)[/-](1[3-9]|[23]\d)[/-](\d{4})$": r"\3-\1-\2",
+        r"^(\d\d?)[./-] ?(\d\d?)[./-] ?(\d{4})$": r"\3-\2-\1",
+        r"[/-](\d)\b": r"-0\1",
+    }
+    return compact(_replaced(f"trim({text})", patterns))
 
 
 def phone(text: str) -> str:
-    """The last eight digits, which leaves out the prefixes for country and trunk."""
-    digits = _replaced(text, {r"(?i)\(0\)|(ext|x)\.? ?\d+$": "", r"\D": "", "^0+": ""})
-    return f"nullif(right({digits}, 8), '')"
+    digits = _replaced(text, {r"(?i)(\d)[ ,]*(ext|x)\.? ?\d+$": r"\1", r"\(0\)|\D": "", "^0+": ""})
+    return f"nullif({digits}, '')"
+
+
+def number(text: str) -> str:
+    """A comma before three digits groups them, as do several points."""
+    bare = _replaced(text, {r"(^|[^\d])\pL+\.?|\pL+\.?$": r"\1", r"[^-\d.,eE]": ""})
+    is_german = f"regexp_matches({bare}, ',(\\d\\d?|\\d{{4,}})$|\\..*[.,]')"
+    return f"TRY_CAST(if({is_german}, translate({bare}, ',.', '.'), replace({bare}, ',', '')) AS DOUBLE)"

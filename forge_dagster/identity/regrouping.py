@@ -8,6 +8,7 @@ from forge_dagster.identity.clustering import Clustering, Partition
 from forge_dagster.identity.edges import decided_pairs
 from forge_dagster.identity.scoring import probability
 from forge_dagster.quoting import literal
+from forge_dagster.specs.identity import Match
 from forge_dagster.store.records import Decision, in_force
 
 _BEST = "(NOT given, since, key)"
@@ -36,10 +37,13 @@ class Regrouping:
         edges: str,
         before: Standing,
         decisions: Sequence[Decision],
-        link_above: float,
+        match: Match | None,
         seeds: str | None,
     ) -> None:
-        self._engine, self._before, self._decisions, self._link_above = engine, before, decisions, link_above
+        self._engine, self._before, self._decisions = engine, before, decisions
+        self._link_above = match.link_above if match else 1
+        self._distinct = match.distinct_within if match else ()
+        self._scored = f"SELECT unnest([left_record, right_record]) FROM ({edges}) WHERE method = 'score'"
         self._records = engine.table(f"SELECT record, mapping, key, given, since FROM ({records})")
         pairs = decided_pairs(in_force(decisions))
         decided = f"SELECT left_record, right_record, kind AS method, id AS decision FROM ({pairs})"
@@ -65,15 +69,17 @@ class Regrouping:
             f"WITH RECURSIVE found AS ({start} UNION SELECT next FROM {steps} JOIN found USING (key)) FROM found"
         )
 
-    def regroup(self, distinct_within: Sequence[str]) -> tuple[str, str]:
+    def regroup(self) -> tuple[str, str]:
         """Tables of the aliases in scope, and of the edges that merged what was apart before."""
         engine = self._engine
-        bits = " ".join(f"WHEN {literal(name)} THEN {1 << n}" for n, name in enumerate(distinct_within))
+        bits = " ".join(f"WHEN {literal(name)} THEN {1 << n}" for n, name in enumerate(self._distinct))
         keys = engine.table(
             f"SELECT row_number() OVER (ORDER BY key) - 1 AS n, key, bool_or(r.given) AS given, "
-            f"least(min(r.since), min(a.since)) AS since, coalesce(min(a.object), key) AS was, "
+            f"least(min(r.since), min(a.since)) AS since, coalesce(min(a.object), min(b.object), key) AS was, "
+            f"count_if(record IN ({self._scored})) AS scored, "
             f"bit_or({f'CASE mapping {bits} ELSE 0 END' if bits else 0}::HUGEINT) AS sources FROM {self._records} r "
-            f"SEMI JOIN {self.scope} USING (key) LEFT JOIN ({self._before.aliases}) a USING (key) GROUP BY key"
+            f"SEMI JOIN {self.scope} USING (key) LEFT JOIN ({self._before.aliases}) a USING (key) "
+            f"LEFT JOIN (SELECT record, object FROM ({self._before.objects})) b USING (record) GROUP BY key"
         )
         order = (
             "list_position(['confirm', 'crosswalk', 'key'], method), decision, weight DESC, left_record, right_record"
@@ -82,13 +88,15 @@ class Regrouping:
             f"SELECT row_number() OVER (ORDER BY {order}, property, value) AS number, e.*, a.n AS one, b.n AS other "
             f"FROM {self._edges} e JOIN {keys} a ON a.key = left_key JOIN {keys} b ON b.key = right_key"
         )
-        known = engine.rows(f"SELECT sources, min(n) OVER (PARTITION BY was) FROM {keys} ORDER BY n")
+        known = engine.rows(f"SELECT sources, min(n) OVER (PARTITION BY was), scored FROM {keys} ORDER BY n")
         clustering = Clustering(
             [row[0] for row in known], engine.rows(f"SELECT one, other FROM {edges} WHERE method = 'reject'")
         )
         listed = f"SELECT one, other, number{{}} FROM {edges} WHERE method {{}} ORDER BY number"
         clustering.follow(engine.rows(listed.format("", "NOT IN ('score', 'reject')")))
-        clustering.weigh(engine.rows(listed.format(", chance", "= 'score'")), self._link_above)
+        clustering.weigh(
+            engine.rows(listed.format(", chance", "= 'score'")), [row[2] for row in known], self._link_above
+        )
         earlier, merging = Partition(len(known)), []
         for one, other, number in clustering.joins:
             if earlier.find(known[one][1]) != earlier.find(known[other][1]):
@@ -104,7 +112,9 @@ class Regrouping:
         return self._engine.table(f"SELECT {', '.join(picks)}")
 
     def _named(self, live: str) -> str:
-        """A key whose records are gone stays with the object, and goes on naming it. A corrected one does not."""
+        """A key whose records are gone stays with the object, and goes on naming it. One that its records have
+        replaced follows them as an alias.
+        """
         before = f"FROM ({self._before.objects}) SEMI JOIN {self.scope} USING (key)"
         surviving = self._engine.table(
             f"SELECT b.key AS old_key, b.given AS was_given, b.since AS old_since, b.object, l.* FROM ({before}) b "
@@ -116,11 +126,11 @@ class Regrouping:
         )
         gone = f"FROM ({self._before.aliases}) WHERE key NOT IN (SELECT old_key FROM {surviving})"
         gone += f" AND key NOT IN (SELECT key FROM {live})"
-        outgrown = f"FROM {surviving} WHERE NOT was_given AND old_key NOT IN (SELECT key FROM {live})"
+        outgrown = f"FROM {surviving} WHERE old_key NOT IN (SELECT key FROM {live}) GROUP BY old_key"
         members = (
             f"SELECT key, given, since, cluster, true AS names FROM {live} "
             f"UNION ALL SELECT key, given, since, cluster, key = object FROM ({gone}) JOIN ({heirs}) USING (object) "
-            f"UNION ALL SELECT old_key, false, old_since, cluster, false {outgrown}"
+            f"UNION ALL SELECT old_key, bool_or(was_given), min(old_since), arg_min(cluster, key), false {outgrown}"
         )
         name = f"first_value(key) OVER (PARTITION BY cluster ORDER BY NOT names, {_BEST})"
         return self._engine.table(

@@ -20,7 +20,7 @@ def probability(weight: str) -> str:
 
 
 def weight_of(chance: float) -> float:
-    return log2(chance / (1 - chance)) if chance < 1 else 53
+    return log2(chance / (1 - chance))
 
 
 def _chance(bits: float) -> float:
@@ -31,13 +31,13 @@ def splink_settings(fields: Sequence[Field], weights: Weights) -> dict[str, Any]
     """Splink takes a level's bits as the ratio of two chances."""
     comparisons = []
     for field in (field for field in fields if field.grades):
-        missing = f"{field.column}_l IS NULL OR {field.column}_r IS NULL"
-        levels: list[dict[str, Any]] = [{"sql_condition": missing, "is_null_level": True}]
+        levels: list[dict[str, Any]] = [{"sql_condition": field.missing, "is_null_level": True}]
         for grade in field.grades:
             bits = weights.levels[field.name][grade.name]
             chances = {"m_probability": _chance(bits), "u_probability": _chance(-bits)}
-            adjusted = {"tf_adjustment_column": field.column} if grade.name == SAME and weights.term_frequencies else {}
-            levels.append({"sql_condition": grade.condition, **chances, **adjusted})
+            levels.append({"sql_condition": grade.condition, **chances})
+            if grade.name == SAME and weights.term_frequencies:
+                levels[-1] |= {"tf_adjustment_column": field.column, "disable_tf_exact_match_detection": True}
         comparisons.append({"output_column_name": field.column, "comparison_levels": levels})
     return {
         "link_type": "dedupe_only",

@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from forge_dagster.identity.blocking import eligible
-from forge_dagster.identity.comparisons import SAME, Field
+from forge_dagster.identity.comparisons import DIFFERENT, SAME, Field
 from forge_dagster.identity.scoring import Scorer
 from forge_dagster.specs.identity import Weights
 
@@ -34,7 +34,12 @@ def default_weights(name: str, fields: Sequence[Field], records: int) -> Weights
     graded = [field for field in fields if field.grades]
     start = Weights(weights=name, records=records, prior=0, term_frequencies=records >= LEAST_RECORDS, levels={})
     bits = np.array([-log2(max(records, LEAST_RECORDS)), *(log2(g.m / g.u) for field in graded for g in field.grades)])
-    return _with_bits(start, graded, bits)
+    return _with_bits(start, graded, _wary(graded, bits))
+
+
+def _wary(fields: Sequence[Field], bits: Floats) -> Floats:
+    """Untrained weights cannot know which fields agree together, as a household's do. So differences count double."""
+    return np.asarray(bits * [1, *(2 if grade.name == DIFFERENT else 1 for field in fields for grade in field.grades)])
 
 
 def _with_bits(start: Weights, fields: Sequence[Field], bits: Floats) -> Weights:
@@ -82,7 +87,9 @@ def train(scorer: Scorer, start: Weights, blocked: str, distinct_within: Sequenc
     bits = np.concatenate(
         [[log2(prior / (1 - prior))], *(np.log2(one / other) for one, other in zip(m, u, strict=True))]
     )
-    return _with_bits(start, fields, _calibrated(patterns, fields, chances, bits) if enough else bits), enough
+    return _with_bits(
+        start, fields, _calibrated(patterns, fields, chances, bits) if enough else _wary(fields, bits)
+    ), enough
 
 
 def _match_chances(patterns: _Patterns, default_m: list[Floats], default_u: list[Floats], matches: float) -> Floats:

@@ -21,7 +21,11 @@ def full_build_causes(workspace: Workspace, head: Head, standings: Mapping[str, 
             if node.name not in plan.steps or code_changes(node, head) or not head.states.keys() >= set(node.inputs):
                 continue
             pins = head.in_force[node.name].inputs
-            since = {t: replace(head.states[t], version="" if t in moving else pin.version) for t, pin in pins.items()}
+            since = {
+                t: replace(head.states[t], version="" if t in moving else pin.version)
+                for t, pin in pins.items()
+                if t in node.inputs
+            }
             try:
                 with engine.scratch():
                     plan.steps[node.name].foresee(Work(engine, workspace.store, head.states, since))

@@ -81,9 +81,10 @@ class Publisher:
         since = None
         if not full and not staleness.code_changes(node, self.head) and all(table in states for table in node.tables):
             pins = self.head.in_force[node.name].inputs
-            since = {
-                t: states[t] if states[t].id == pin.state else store.ledger.state(pin.state) for t, pin in pins.items()
-            }
+            if pins.keys() == set(node.inputs):
+                since = {
+                    t: states[t] if states[t].id == p.state else store.ledger.state(p.state) for t, p in pins.items()
+                }
         landing, started = self.workspace.landing(), self.run.started_at
         return Work(self.engine, store, states, since, landing, pending, self.progress, arrival=started)
 

@@ -49,7 +49,7 @@ class Match(Spec):
     block: tuple[Names, ...] | None = Field(None, min_length=1)
     """Only records that agree in all properties of one of these are compared. FORGE chooses where this is absent."""
     link_above: float = Field(0.9, gt=0, le=1)
-    never_below: float = Field(0.5, gt=0, le=1)
+    never_below: float = Field(0.5, ge=0, le=1)
     distinct_within: Names = ()
     """Mappings that hold no duplicates."""
     max_pairs: int | None = Field(None, gt=0)
@@ -58,7 +58,7 @@ class Match(Spec):
     @model_validator(mode="after")
     def _ordered(self) -> Self:
         if self.never_below > self.link_above:
-            raise ValueError("never_below is above link_above. Swap them.")
+            raise ValueError(f"never_below, {self.never_below}, is above link_above. Lower it.")
         return self
 
 

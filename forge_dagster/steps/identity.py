@@ -72,9 +72,8 @@ class IdentityBuild:
         doubts = self._update_edges(features, changed)
         edges = engine.scan(self.tables[side("edges")])
         before = Standing(*self._before())
-        link_above = self._match.link_above if self._match else 1
-        regrouping = Regrouping(engine, features, edges, before, self._decisions, link_above, self._seeds(features))
-        aliases, merging = regrouping.regroup(self._match.distinct_within if self._match else ())
+        regrouping = Regrouping(engine, features, edges, before, self._decisions, self._match, self._seeds(features))
+        aliases, merging = regrouping.regroup()
         if self._touched:
             self._replace(side("aliases"), regrouping.scope, "key", f"FROM {aliases}")
         else:
@@ -186,10 +185,14 @@ class IdentityBuild:
             self.warnings.append(f"No record has a value for {listed(matcher.empty_fields)}, so it counts for nothing.")
         if silent := [name for name in self._plan.model.mappings if name not in mappings]:
             self.warnings.append(f"There are no records from {listed(silent)} to match.")
-        grown = f"it was made for {made_for:,} records and there are {matcher.records:,}"
-        unseen = [name for name in mappings if name not in notes["mappings"]]
-        if matcher.records > max(OUTGROWN * made_for, 100) or (unseen and not model.shortfall):
-            cause = f"it has seen no record from {listed(unseen)}" if unseen and not model.shortfall else grown
+        cause = ""
+        if matcher.records > max(OUTGROWN * made_for, 100):
+            cause = f"it was made for {made_for:,} records and there are {matcher.records:,}"
+        elif (unseen := [name for name in mappings if name not in notes["mappings"]]) and not model.shortfall:
+            cause = f"it has seen no record from {listed(unseen)}"
+        elif surge := matcher.surge(model):
+            cause = f"{surge[1]:,} records now share a {surge[0]} that it takes for rare, and may be merged wrongly"
+        if cause:
             self.warnings.append(f"The data has outgrown the match model: {cause}. Run {retrain}.")
 
     def _seeds(self, features: str) -> str | None:

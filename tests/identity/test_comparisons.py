@@ -17,7 +17,10 @@ CASES = {
         ("Martha", "Marhta", "one slip"),
         ("Ada Berg", "A. Berg", "shortened"),
         ("Иванов", "Иванова", "one slip"),
+        ("Monika Schulz", "Marie Schulz", "other first word"),
+        ("Ing Bank", "Bank", "shortened"),
         ("Ada", "Otto", "different"),
+        ("unbekannt", "unbekannt", "missing"),
         ("Ada", " - ", "missing"),
     ],
     "code": [("NN16 9RF", "nn169rf", "same"), ("50667", "50676", "one slip"), ("50667", "81234", "different")],
@@ -30,11 +33,14 @@ CASES = {
         ("Bahnhofstr. 3", "Banhofstr. 3", "similar street"),
         ("Bahnhofstr. 3", "Bahnhofstr.", "number missing"),
         ("Bahnhofstr. 3", "Bahnhofstr. 31", "other number"),
+        ("10115 Berlin, Hauptstr. 5", "10115 Berlin, Hauptstr. 88", "other number"),
+        ("Hauptstr. 5 e, Berlin", "Hauptstraße 5e, Berlin", "same"),
         ("Bahnhofstr. 3", "Lindenweg 8", "different"),
     ],
     "date 2d": [
         ("1999-12-31", "19991231", "same"),
         ("1999-03-04 00:00:00+00", "4.3.1999", "same"),
+        ("31/12/1999", "12/31/1999", "same"),
         ("1999-12-31", "2000-01-02", "within tolerance"),
         ("1999-03-04", "1999-04-03", "day and month swapped"),
         ("1850-01-01", "1850-01-81", "one slip"),
@@ -56,11 +62,14 @@ CASES = {
         ("+49 30 123456", "030 123456", "same"),
         ("310/246-1501", "+1 310-246-1501 ext. 4", "same"),
         ("246-1501", "310-246-1501", "other prefix"),
+        ("0171 1234567", "Fax 0151 1234567", "other prefix"),
         ("none", "1", "missing"),
     ],
     "number 2%": [
         ("$1,299.00", "1299", "same"),
         ("1.299,50 €", "1299.5", "same"),
+        ("1.234.567", "ca. 1234567", "same"),
+        ("-$5", "-5e0 EUR", "same"),
         ("100", "101", "within tolerance"),
         ("100", "110", "different"),
         ("many", "1", "missing"),
@@ -87,3 +96,15 @@ def test_values_agree_at_the_expected_level(engine, case):
     sides = f"JOIN {matcher.rows} a ON a.record = left_record JOIN {matcher.rows} b ON b.record = right_record"
     found = engine.rows(f"SELECT {evidence(matcher.fields, 'e', 'a', 'b')} FROM ({edges}) e {sides} ORDER BY a.record")
     assert [(each["left_value"], each["right_value"], each["level"]) for ([each],) in found] == CASES[case]
+
+
+def test_every_kind_trains_and_blocks_together(engine):
+    match = Match(compare={case: dict(zip(("kind", "tolerance"), case.split(), strict=False)) for case in CASES})
+    texts = {"date 2d": "(DATE '1950-01-01' + n::INTEGER * 97)::TEXT", "location 200m": "n / 2 || ', ' || n"}
+    given = (f"{texts.get(case, 'hash(n)::TEXT')} AS f{number}_given" for number, case in enumerate(CASES))
+    numbers = "SELECT i, i % 120 AS n FROM range(150) t(i)"
+    rows = f"SELECT i::TEXT AS record, 'm' AS mapping, {', '.join(given)} FROM ({numbers})"
+    matcher = Matcher(engine, "T", match, normalised(rows, fields_of(match)))
+    model = matcher.train()
+    linked = f"SELECT abs(left_record::INT - right_record::INT) FROM ({matcher.edges(model, None)}) WHERE weight > 3"
+    assert (model.shortfall, engine.rows(linked)) == ("", [(120,)] * 30)

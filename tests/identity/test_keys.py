@@ -36,14 +36,14 @@ def events(firms):
 
 
 def test_identifiers_and_the_crosswalk_merge_but_blanks_and_placeholders_do_not(firms):
-    shop = f"{SHOP} x,~DE1,acme y,~,bolt z,~, p,n/a, q,n/a, " + " ".join(f"{n},DE9," for n in range(4))
+    shop = f"{SHOP} x,~DE1,acme y,~,bolt z,~, p,DE000, q,DE000, " + " ".join(f"{n},DE9," for n in range(4))
     build = deliver(firms, shop=shop, walk=f"{WALK} shop:y,crm:b shop:y,crm:nobody").build()
     assert {key: records for key, records in groups(firms, "Firm").items() if " " in records} == {
         "5": "a x",
         "6": "b y",
     }
     assert failing(build, "objects.Firm") == {"placeholders": 2, "crosswalk": 1}
-    assert [row["subject"] for row in build.check("objects.Firm", "placeholders").sample] == ["vat DE9", "vat n/a"]
+    assert [row["subject"] for row in build.check("objects.Firm", "placeholders").sample] == ["vat DE000", "vat DE9"]
     assert events(firms) == [("merge", "crm:a", "shop:x", "key"), ("merge", "crm:b", "shop:y", "crosswalk")]
     assert firms.value("SELECT evidence[1].left_value FROM forge.merges WHERE method = 'key'") == "DE1"
 
@@ -82,6 +82,13 @@ def test_only_a_merge_changes_a_key(firms):
     deliver(firms, crm=f"{CRM} d,7,,,shop:x e,8,,,crm:d").build()
     assert groups(firms, "Firm") == {"5": "a", "7": "d", "8": "e"}
     assert firms.rows("FROM links.owns ORDER BY 1") == [("5", "7"), ("7", "8")]
+    assert firms.project.verify().ok
+
+
+def test_a_corrected_key_stays_as_an_alias(firms):
+    firms.build()
+    deliver(firms, crm=f"{CRM} a,9,DE1,Acme, b,6,,Bolt,5").build()
+    assert (firms.rows("FROM links.owns"), len(events(firms))) == ([("9", "6")], 1)
     assert firms.project.verify().ok
 
 

@@ -49,8 +49,8 @@ def test_explain_shows_a_pair_that_no_block_gives(scratch):
     declare_people(scratch, FEW).edit(
         "ontology/t.yaml", "    link_above", "    block: [[born]]\n    link_above"
     ).build()
-    pair = json.loads(scratch.forge("match", "explain", "Person", "crm:4", "crm:3", "--json").stdout)
-    assert (pair["blocked"], pair["objects"], pair["probability"] > 0.9) == (False, ["crm:3", "crm:4"], True)
+    pair = json.loads(scratch.forge("match", "explain", "Person", "crm:5", "crm:3", "--json").stdout)
+    assert (pair["blocked"], pair["objects"], pair["probability"] > 0.9) == (False, ["crm:3", "crm:5"], True)
     assert pair["weight"] == pytest.approx(pair["prior"] + sum(each["weight"] for each in pair["evidence"]), abs=0.05)
     assert "are one Person" in scratch.forge("match", "explain", "Person", "crm:1", "crm:2").stdout
 
@@ -64,14 +64,24 @@ def test_distinct_within_gives_each_record_one_partner_at_most(scratch):
     assert not scratch.rows("FROM forge.reviews")
 
 
-@pytest.mark.parametrize("size", [2, 3, 6])
+@pytest.mark.parametrize("size", [1, 2, 3, 6])
 def test_one_record_does_not_chain_two_groups(size):
     bridge = 2 * size
     pairs = [(a, b) for a in range(bridge) for b in range(a) if a // size == b // size]
     edges = [(*pair, 0, 1.0) for pair in pairs] + [(bridge, other, 0, 0.99) for other in range(bridge)]
     clustering = Clustering([0] * (bridge + 1), [])
-    clustering.weigh(edges, 0.9)
+    clustering.weigh(edges, [1] * (bridge + 1), 0.9)
     assert len({clustering.groups.find(member) for member in range(bridge + 1)}) == 2
+
+
+def test_a_bridge_does_not_chain_groups_that_share_identifiers_and_a_household_stays_apart(scratch):
+    one, other = "Anna,Berg,1980-01-02,Ringweg~5", "Anna,Berg,1955-11-23,Dorfstr.~77"
+    lines = [f"{name}{n},{row}" for name, row in (("a", one), ("b", other)) for n in range(3)]
+    lines += ["x,Anna,Berg,,", "y,Otto,Berg,1948-06-09,Ringweg~5", "p,Eva,n/a,0000-00-00,-", "q,Tim,n/a,0000-00-00,-"]
+    declare_people(scratch, lines).edit("ontology/t.yaml", "  match:", "  keys: [born]\n  match:").build()
+    assert sorted(groups(scratch, "Person").values()) == ["a0 a1 a2 x", "b0 b1 b2", "p", "q", "y"]
+    without_match = PEOPLE[: PEOPLE.index("    identity")] + "    identity: {}\n    ---" + PEOPLE.split("---")[1]
+    assert scratch.write({"ontology/t.yaml": without_match}).build()["objects.Person"].rows == len(lines)
 
 
 def test_the_model_is_trained_once_and_new_records_give_what_a_full_run_gives(scratch):
@@ -91,6 +101,9 @@ def test_the_model_is_trained_once_and_new_records_give_what_a_full_run_gives(sc
     assert scratch.project.verify().ok
     scratch.edit("ontology/t.yaml", "0.9", "0.95").build(full=True)
     assert model_of(scratch) == model
+    flood = [f"f{n},,,1900-01-01," for n in range(30)]
+    [warning] = deliver(scratch, crm=" ".join([HEADER, *lines, *flood])).build()["objects.Person"].warnings
+    assert "30 records now share a born that it takes for rare" in warning
     [warning] = deliver(scratch, crm=" ".join([HEADER, *lines, *crowd(500, 2)])).build()["objects.Person"].warnings
     assert "outgrown the match model: it was made for 500 records" in warning
 
@@ -139,7 +152,7 @@ def test_a_block_that_would_explode_is_refused_with_its_value(scratch):
         ("first: name,", "first: nam,", 'Did you mean "name"?'),
         ("born: date", "born: {kind: date, tolerance: 2}", "is not a duration"),
         ("first: name,", "first: {kind: name, tolerance: 2d},", "Only a date, a number and a location"),
-        ("0.5", "0.95", "never_below is above link_above"),
+        ("0.5", "0.95", "never_below, 0.95, is above link_above"),
         ("never_below: 0.5", "distinct_within: [erp]", 'no mapping "erp"'),
         ("never_below: 0.5", "block: [[town]]", 'no property "town"'),
         ("  match:", "  crosswalk: crm\n  match:", 'crm has no column "'),
