@@ -1,16 +1,12 @@
 """The commands for those who look at objects and decide about them."""
 
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from forge_dagster.cli import output
 from forge_dagster.cli.app import Json, KnownAt, ValidAt, app, examples, project_of
-
-if TYPE_CHECKING:
-    pass
-
 
 conflict_app = typer.Typer(no_args_is_help=True, help="Decide between references where one is allowed.")
 match_app = typer.Typer(no_args_is_help=True, help="Find and decide which records are one object.")

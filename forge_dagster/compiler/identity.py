@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from forge_dagster.compiler.datasets import Datasets
 from forge_dagster.errors import Findings, Place, listed, suggest
 from forge_dagster.identity.blocking import WHOLE
+from forge_dagster.identity.comparisons import graded
 from forge_dagster.identity.features import fields_of
 from forge_dagster.ontology.model import Model
 from forge_dagster.specs.identity import Identity, Match, Weights
@@ -49,7 +50,7 @@ def vet_owners(weights: Sequence[Weights], matched: Sequence[str], datasets: Dat
 
 
 def _vet_weights(weights: Weights, match: Match, findings: Findings) -> None:
-    fields, hint = [field for field in fields_of(match) if field.grades], f"Run forge match train {weights.weights}."
+    fields, hint = graded(fields_of(match)), f"Run forge match train {weights.weights}."
     needed = {field.name: {grade.name for grade in field.grades} for field in fields}
     if unfit := [
         name for name in {**needed, **weights.levels} if needed.get(name) != set(weights.levels.get(name, ()))

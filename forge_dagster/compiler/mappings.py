@@ -95,18 +95,15 @@ class MappingCompiler:
     def _vet_history(self, reads: str) -> None:
         config = self.datasets.declared.config
         source = config.sources.get(reads) if config else None
-        piles_up = source and source.mode == "append" and (has_magic(source.path) or source.on_rewrite == "append")
-        if source and piles_up and not source.key and not self.spec.valid_from:
+        if source is None:
+            return
+        piles_up = source.mode == "append" and (has_magic(source.path) or source.on_rewrite == "append")
+        if piles_up and not source.key and not self.spec.valid_from:
             what = f"{reads} keeps every row, and without valid_from all rows of a record hold at once."
-            self.datasets.findings.warn(
-                what, self.spec.at("reads"), "Give the source a key, or the mapping valid_from."
-            )
-        if (
-            source
-            and self.spec.valid_from
-            and source.key
-            and {name.lower() for name in source.key} <= {name.lower() for name in self.spec.key}
-        ):
+            hint = "Give the source a key, or the mapping valid_from."
+            self.datasets.findings.warn(what, self.spec.at("reads"), hint)
+        record_key = {name.lower() for name in self.spec.key}
+        if self.spec.valid_from and source.key and {name.lower() for name in source.key} <= record_key:
             what = f"{reads} keeps one row for each record, so each change erases the valid time before it."
             hint = f"Read history.{reads} instead."
             self.datasets.findings.warn(what, self.spec.at("valid_from"), hint)

@@ -7,6 +7,7 @@ from typing import Any
 
 import dagster as dg
 
+from forge_dagster.ontology.model import side_table
 from forge_dagster.store.ledger import Ledger
 from forge_dagster.tables import TableState
 
@@ -18,7 +19,7 @@ def identity_metadata(ledger: Ledger, state: TableState) -> dict[str, Any]:
     pinned = {
         what: ledger.state(parts[table])
         for what in ("merges", "reviews", "model")
-        if (table := f"forge.{what}_{name}") in parts
+        if (table := side_table(what, name)) in parts
     }
     metadata: dict[str, Any] = {}
     if merges := pinned.get("merges"):

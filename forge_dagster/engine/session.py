@@ -3,7 +3,7 @@
 import glob
 import json
 import shutil
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
@@ -284,3 +284,9 @@ def _as_pattern(path: Path) -> str:
 def empty(columns: Mapping[str, str]) -> str:
     picks = ", ".join(f"CAST(NULL AS {type_}) AS {ident(name)}" for name, type_ in columns.items())
     return f"SELECT {picks} WHERE false"
+
+
+def constant(columns: Mapping[str, str], rows: Iterable[Sequence[Any]]) -> str:
+    """A query for a few given rows, which has its columns also where there are none."""
+    values = ", ".join(f"({', '.join(map(literal, row))})" for row in rows)
+    return empty(columns) + (f" UNION ALL VALUES {values}" if values else "")

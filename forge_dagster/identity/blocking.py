@@ -84,10 +84,9 @@ class Blocks:
         parts = []
         for number, rule in enumerate(self.rules):
             own = f"SELECT value FROM ({closed}) WHERE of = {literal(label(rule))}"
-            rows = f"FROM ({self.values(rule)}) ANTI JOIN ({own}) USING (value)"
+            rows = f"FROM ({self.values(rule, touched)}) ANTI JOIN ({own}) USING (value)"
             if touched:
-                wanted = f"FROM ({self.values(rule, touched)}) ANTI JOIN ({own}) USING (value)"
-                rows = f"FROM ({self.values(rule)}) SEMI JOIN ({wanted}) USING (value)"
+                rows = f"FROM ({self.values(rule)}) SEMI JOIN ({rows}) USING (value)"
             parts.append(f"SELECT hash(value, {number}) AS block, unique_id FROM ({rows})")
         every = self.engine.table(" UNION ALL ".join(parts))
         shared = f"SELECT block FROM {every} GROUP BY block HAVING count(*) > 1"

@@ -59,6 +59,11 @@ class Field:
         return feature in (self.column, f"{self.column}_void") or any(feature in sql for sql in needs)
 
 
+def graded(fields: Sequence[Field]) -> list[Field]:
+    """Those that are scored, and not only blocked on."""
+    return [field for field in fields if field.grades]
+
+
 def compared(name: str, comparison: Comparison, column: str, siblings: Sequence[str] = ()) -> Field:
     """The given text is in the column `{column}_given`. `siblings` are the columns of other names."""
     kind = _KINDS[comparison.kind](comparison, siblings)

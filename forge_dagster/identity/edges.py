@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from forge_dagster.datatypes import TEXT
-from forge_dagster.engine.session import empty
+from forge_dagster.engine.session import constant, empty
 from forge_dagster.identity.normal import says_nothing
 from forge_dagster.ontology.model import Slot
 from forge_dagster.quoting import literal
@@ -63,6 +63,4 @@ def crosswalk_edges(crosswalk: str, features: str) -> tuple[str, str]:
 
 
 def decided_pairs(decisions: Sequence[Decision]) -> str:
-    rows = (literal([each.id, each.kind, *each.about["records"]])[1:-1] for each in decisions)
-    values = ", ".join(f"({row})" for row in rows)
-    return empty(_PAIR_COLUMNS) + (f" UNION ALL VALUES {values}" if values else "")
+    return constant(_PAIR_COLUMNS, ([each.id, each.kind, *each.about["records"]] for each in decisions))

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from forge_dagster.identity.comparisons import RARITY_BITS, Field, compared
+from forge_dagster.identity.comparisons import RARITY_BITS, Field, compared, graded
 from forge_dagster.ontology.claims import arrival
 from forge_dagster.ontology.intervals import START
 from forge_dagster.ontology.model import Model
@@ -49,7 +49,7 @@ def counted_terms(rows: str, fields: Sequence[Field]) -> str:
 
     What occurs once is left out, and so counts the same as what was never seen.
     """
-    terms = {field.name: field.column for field in fields if field.grades}
+    terms = {field.name: field.column for field in graded(fields)}
     terms |= {f"{field.name}.words": f"unnest({field.words})" for field in fields if field.words}
     counts = [
         f"SELECT {literal(of)} AS of, value, count(*) AS records FROM (SELECT {term} AS value FROM {rows}) "

@@ -7,7 +7,7 @@ from functools import cached_property
 from forge_dagster.engine.session import Engine, empty
 from forge_dagster.errors import ForgeError, counted
 from forge_dagster.identity.blocking import Blocks, budget, label, proposed_rules
-from forge_dagster.identity.comparisons import Field
+from forge_dagster.identity.comparisons import Field, graded
 from forge_dagster.identity.edges import EDGE_COLUMNS
 from forge_dagster.identity.features import counted_terms, fields_of
 from forge_dagster.identity.scoring import Scorer, weight_of
@@ -37,6 +37,7 @@ class Matcher:
     def __init__(self, engine: Engine, name: str, match: Match, features: str) -> None:
         self._engine, self._name, self._match = engine, name, match
         self.fields = fields_of(match)
+        self._graded = graded(self.fields)
         self.rows = engine.table(f"SELECT row_number() OVER (ORDER BY record) - 1 AS unique_id, * FROM ({features})")
         self._pairs: str | None = None
 
@@ -44,9 +45,10 @@ class Matcher:
     def records(self) -> int:
         return self._engine.count(f"FROM {self.rows}")
 
-    @property
-    def graded(self) -> list[Field]:
-        return [field for field in self.fields if field.grades]
+    @cached_property
+    def mappings(self) -> list[str]:
+        """Those that have records."""
+        return [name for (name,) in self._engine.rows(f"SELECT DISTINCT mapping FROM {self.rows} ORDER BY 1")]
 
     def adopt(self, weights: Weights) -> MatchModel:
         """Weights from a file, with the frequencies of today's records."""
@@ -58,7 +60,7 @@ class Matcher:
 
         weights, sizes = training.default_weights(self._name, self.fields, self.records), None
         if not self._match.block:
-            weights = weights.model_copy(update={"blocks": tuple(proposed_rules(self.graded))})
+            weights = weights.model_copy(update={"blocks": tuple(proposed_rules(self._graded))})
             blocks = self._blocks(weights)
             sizes = blocks.sizes()
             largest = blocks.largest_within(sizes, self._match.max_pairs or budget(self.records))
@@ -66,7 +68,7 @@ class Matcher:
         model = MatchModel(weights, self._frequencies(sizes, weights.largest_block))
         if self.records < training.LEAST_RECORDS:
             return MatchModel(weights, model.frequencies, f"{counted(self.records, 'record')} are too few to train on")
-        if len(self.graded) - len(self.empty_fields) < 2:
+        if len(self._graded) - len(self.empty_fields) < 2:
             return MatchModel(weights, model.frequencies, "training needs two properties with values")
         self._pairs = self.blocked(model, None)
         weights, enough = training.train(self.scorer(model), weights, self._pairs, self._match.distinct_within)
@@ -76,8 +78,8 @@ class Matcher:
 
     @cached_property
     def empty_fields(self) -> list[str]:
-        [counts] = self._engine.rows(f"SELECT {', '.join(f'count({f.column})' for f in self.graded)} FROM {self.rows}")
-        return [field.name for field, count in zip(self.graded, counts, strict=True) if not count]
+        [counts] = self._engine.rows(f"SELECT {', '.join(f'count({f.column})' for f in self._graded)} FROM {self.rows}")
+        return [field.name for field, count in zip(self._graded, counts, strict=True) if not count]
 
     def surge(self, model: MatchModel) -> tuple[str, int] | None:
         """A property with a value that has become far more common than the model knows, and its records."""
@@ -85,7 +87,7 @@ class Matcher:
         counts = " UNION ALL ".join(
             f"SELECT {literal(field.name)} AS of, {field.column} AS value, count(*) AS records FROM {self.rows} "
             f"WHERE NOT {field.column}_void AND value IS NOT NULL GROUP BY value HAVING count(*) >= {SURGE}"
-            for field in self.graded
+            for field in self._graded
         )
         growth = max(1, self.records / max(model.weights.records, 1))
         surged = f"FROM ({counts}) LEFT JOIN ({known}) USING (of, value) "
@@ -106,7 +108,7 @@ class Matcher:
         return self.as_edges(self.scorer(model).score(pairs, model.weights, least))
 
     def as_edges(self, scored: str) -> str:
-        grades, bits = (", ".join(f"{field.column}_{part}" for field in self.graded) for part in ("grade", "bits"))
+        grades, bits = (", ".join(f"{field.column}_{part}" for field in self._graded) for part in ("grade", "bits"))
         return (
             "SELECT a.record AS left_record, b.record AS right_record, 'score' AS method, round(weight, 9) AS weight, "
             f"[{grades}]::INTEGER[] AS grades, [round(each, 2) FOR each IN [{bits}]] AS bits, "
@@ -154,7 +156,7 @@ def evidence(fields: Sequence[Field], edge: str, left: str, right: str) -> str:
     def entry(name: str, one: str, other: str, level: str, bits: str) -> str:
         return f"{{property: {name}, left_value: {one}, right_value: {other}, level: {level}, weight: {bits}::DOUBLE}}"
 
-    graded = [
+    scored = [
         entry(
             literal(field.name),
             f"{left}.{field.column}_given",
@@ -162,7 +164,7 @@ def evidence(fields: Sequence[Field], edge: str, left: str, right: str) -> str:
             f"{literal(['missing', *(grade.name for grade in field.grades)])}[{edge}.grades[{number}] + 2]",
             f"{edge}.bits[{number}]",
         )
-        for number, field in enumerate((field for field in fields if field.grades), 1)
+        for number, field in enumerate(graded(fields), 1)
     ]
     shared = entry(f"{edge}.property", f"{edge}.value", f"{edge}.value", "'same'", "NULL")
-    return f"CASE {edge}.method WHEN 'score' THEN [{', '.join(graded)}] WHEN 'key' THEN [{shared}] END"
+    return f"CASE {edge}.method WHEN 'score' THEN [{', '.join(scored)}] WHEN 'key' THEN [{shared}] END"

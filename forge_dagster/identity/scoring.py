@@ -9,7 +9,7 @@ from typing import Any
 import duckdb
 
 from forge_dagster.engine.session import Engine, SqlError
-from forge_dagster.identity.comparisons import MACROS, SAME, Field
+from forge_dagster.identity.comparisons import MACROS, SAME, Field, graded
 from forge_dagster.identity.features import with_tokens
 from forge_dagster.quoting import literal
 from forge_dagster.specs.identity import Weights
@@ -30,7 +30,7 @@ def _chance(bits: float) -> float:
 def splink_settings(fields: Sequence[Field], weights: Weights) -> dict[str, Any]:
     """Splink takes a level's bits as the ratio of two chances."""
     comparisons = []
-    for field in (field for field in fields if field.grades):
+    for field in graded(fields):
         levels: list[dict[str, Any]] = [{"sql_condition": field.missing, "is_null_level": True}]
         for grade in field.grades:
             bits = weights.levels[field.name][grade.name]
@@ -62,7 +62,7 @@ class Scorer:
         from splink import DuckDBAPI, Linker
         from splink.internals.exceptions import SplinkException
 
-        engine, fields = self.engine, [field for field in self.fields if field.grades]
+        engine, fields = self.engine, graded(self.fields)
         engine.execute(MACROS)
         paired = f"SELECT unnest([join_key_l, join_key_r]) FROM {pairs}"
         rows = engine.table(f"FROM {self.rows} WHERE unique_id IN ({paired})")

@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from forge_dagster.identity.blocking import eligible
-from forge_dagster.identity.comparisons import DIFFERENT, SAME, Field
+from forge_dagster.identity.comparisons import DIFFERENT, SAME, Field, graded
 from forge_dagster.identity.scoring import Scorer
 from forge_dagster.specs.identity import Weights
 
@@ -31,10 +31,10 @@ Floats = NDArray[np.float64]
 
 def default_weights(name: str, fields: Sequence[Field], records: int) -> Weights:
     """They expect each record to have about half a duplicate."""
-    graded = [field for field in fields if field.grades]
+    fields = graded(fields)
     start = Weights(weights=name, records=records, prior=0, term_frequencies=records >= LEAST_RECORDS, levels={})
-    bits = np.array([-log2(max(records, LEAST_RECORDS)), *(log2(g.m / g.u) for field in graded for g in field.grades)])
-    return _with_bits(start, graded, _wary(graded, bits))
+    bits = np.array([-log2(max(records, LEAST_RECORDS)), *(log2(g.m / g.u) for field in fields for g in field.grades)])
+    return _with_bits(start, fields, _wary(fields, bits))
 
 
 def _wary(fields: Sequence[Field], bits: Floats) -> Floats:
@@ -75,7 +75,7 @@ class _Patterns:
 
 def train(scorer: Scorer, start: Weights, blocked: str, distinct_within: Sequence[str]) -> tuple[Weights, bool]:
     """The weights, and whether there were enough matches. If not, only the chance of agreeing comes from the data."""
-    fields = [field for field in scorer.fields if field.grades]
+    fields = graded(scorer.fields)
     patterns = _sample(scorer, fields, start, blocked, distinct_within)
     default_m, default_u = ([np.array([getattr(g, p) for g in field.grades]) for field in fields] for p in "mu")
     chances = _match_chances(patterns, default_m, default_u, 2**start.prior)

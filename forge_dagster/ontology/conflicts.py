@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from forge_dagster.datatypes import INSTANT, TEXT
-from forge_dagster.engine.session import Engine, empty
+from forge_dagster.engine.session import Engine, constant, empty
 from forge_dagster.ontology.claims import arrival, precedence
 from forge_dagster.ontology.intervals import END, START, cut, joined, opened, reach
 from forge_dagster.ontology.model import Model, Slot
@@ -113,12 +113,11 @@ class Contest:
 
     def _decided(self, slot: Slot, backwards: bool) -> str:
         rows = (
-            literal([decision.id, *(decision.about[key] for key in ("object", "chosen", "candidates"))])[1:-1]
+            [decision.id, *(decision.about[key] for key in ("object", "chosen", "candidates"))]
             for decision in self.decisions
             if (decision.about["reference"], decision.about["property"] != slot.name) == (slot.name, backwards)
         )
-        values = ", ".join(f"({row})" for row in rows)
-        return empty(_DECISION_COLUMNS) + (f" UNION ALL VALUES {values}" if values else "")
+        return constant(_DECISION_COLUMNS, rows)
 
     @staticmethod
     def _open(judged: str, subject: str, choice: str, type_: str, about: str) -> str:

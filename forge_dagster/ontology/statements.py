@@ -9,7 +9,7 @@ from datetime import datetime
 
 from forge_dagster.datatypes import TEXT
 from forge_dagster.engine import changes
-from forge_dagster.engine.session import Engine, empty
+from forge_dagster.engine.session import Engine, constant
 from forge_dagster.ontology.intervals import END, START, cut, holds, joined, opened
 from forge_dagster.ontology.model import joined_key, records_table
 from forge_dagster.ontology.published import Published, is_resolved
@@ -78,13 +78,12 @@ class Statements:
     def query(self, instant: datetime) -> str:
         """`in_force` tells which statements win at this instant."""
         times = f"{literal(self._times)}::TIMESTAMPTZ[]"
-        versions = ", ".join(
-            f"({number}, {literal(name)}, {literal(origin.version)})"
+        versions = (
+            (number, name, origin.version)
             for number, published in enumerate(self._publications, 1)
             for name, origin in (published.model.mappings.items() if published else ())
         )
-        named = empty({"known": "BIGINT", "mapping": TEXT, "mapping_version": TEXT})
-        named += f" UNION ALL VALUES {versions}" if versions else ""
+        named = constant({"known": "BIGINT", "mapping": TEXT, "mapping_version": TEXT}, versions)
         statements = (
             f"SELECT object, property, value, mapping, mapping_version, record, {opened('since', 'until')}, "
             f"list_extract({times}, known) AS known_from, list_extract({times}, unknown) AS known_to "

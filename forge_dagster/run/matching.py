@@ -15,6 +15,7 @@ from forge_dagster.errors import ForgeError, InvalidError, listed, suggest
 from forge_dagster.identity.features import features_of, fields_of
 from forge_dagster.identity.matcher import Matcher, evidence
 from forge_dagster.identity.scoring import probability
+from forge_dagster.ontology.model import records_table
 from forge_dagster.ontology.published import Published
 from forge_dagster.quoting import literal
 from forge_dagster.run.moment import Moment
@@ -142,7 +143,7 @@ def explain(workspace: Workspace, type_: str, left: str, right: str) -> Explanat
         fixed = engine.rows(f"{reasons} FROM ({published.part(model.side_table('edges'))}) WHERE {pair} ORDER BY 1")
         decisions = [
             {"id": each.id, "kind": each.kind, "decided_by": each.decided_by, "reason": each.reason}
-            for each in in_force(ledger.decisions(f"records.{model.name}"))
+            for each in in_force(ledger.decisions(records_table(model.name)))
             if each.about["records"] == records
         ]
         shared = [f"primary key {key}"] * (key == other_key) + [reason for (reason,) in fixed]

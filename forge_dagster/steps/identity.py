@@ -155,16 +155,13 @@ class IdentityBuild:
         else:
             self._work.progress(f"making the match model of {plan.model.name}")
             model = matcher.adopt(plan.weights) if plan.weights else matcher.train()
-            frozen = self._frozen(model, self._mappings(matcher), frozen)
+            frozen = self._frozen(model, matcher.mappings, frozen)
         self.tables[table] = frozen.noting(
             {**frozen.notes, "match": match.model_dump(mode="json", exclude_defaults=True)}
         )
         self._warn(matcher, model, frozen.notes)
         self._work.progress(f"matching {plan.model.name}")
         return matcher.edges(model, changed)
-
-    def _mappings(self, matcher: Matcher) -> list[str]:
-        return [name for (name,) in self._engine.rows(f"SELECT DISTINCT mapping FROM {matcher.rows} ORDER BY 1")]
 
     def _frozen(self, model: MatchModel, mappings: list[str], previous: TableState | None) -> TableState:
         """Its content version is the model's, so the entry of each run that uses it names the model."""
@@ -178,17 +175,16 @@ class IdentityBuild:
 
     def _warn(self, matcher: Matcher, model: MatchModel, notes: Mapping[str, Any]) -> None:
         retrain, made_for = f"forge match train {self._plan.model.name}", model.weights.records
-        mappings = self._mappings(matcher)
         if model.shortfall:
             self.warnings.append(f"Matching uses default weights: {model.shortfall}. Once that changes, run {retrain}.")
         if matcher.records and matcher.empty_fields:
             self.warnings.append(f"No record has a value for {listed(matcher.empty_fields)}, so it counts for nothing.")
-        if silent := [name for name in self._plan.model.mappings if name not in mappings]:
+        if silent := [name for name in self._plan.model.mappings if name not in matcher.mappings]:
             self.warnings.append(f"There are no records from {listed(silent)} to match.")
         cause = ""
         if matcher.records > max(OUTGROWN * made_for, 100):
             cause = f"it was made for {made_for:,} records and there are {matcher.records:,}"
-        elif (unseen := [name for name in mappings if name not in notes["mappings"]]) and not model.shortfall:
+        elif (unseen := [name for name in matcher.mappings if name not in notes["mappings"]]) and not model.shortfall:
             cause = f"it has seen no record from {listed(unseen)}"
         elif surge := matcher.surge(model):
             cause = f"{surge[1]:,} records now share a {surge[0]} that it takes for rare, and may be merged wrongly"
