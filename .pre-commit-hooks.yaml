@@ -1,6 +1,6 @@
 - id: forge-check
   name: forge check
-  entry: forge check
+  entry: forge check --locked
   language: system
   pass_filenames: false
   always_run: true

@@ -22,6 +22,7 @@ demo: $(READY)
 	.venv/bin/forge query "FROM objects.Customer ORDER BY number LIMIT 5"
 	.venv/bin/forge query "FROM objects.Product ORDER BY sku LIMIT 5"
 	.venv/bin/forge show Customer C0007
+	.venv/bin/forge trace Product 00100 sold
 
 test: $(READY)
 	.venv/bin/python -m compileall -q forge_dagster
@@ -44,7 +45,7 @@ flights: $(READY)
 bench: $(READY)
 	.venv/bin/python benchmarks/pipeline.py 2000000 --peers
 	.venv/bin/python benchmarks/pipeline.py 20000000
-	.venv/bin/python benchmarks/growth.py memory builds transforms
+	.venv/bin/python benchmarks/growth.py memory builds transforms lineage
 	.venv/bin/python benchmarks/objects.py 1000000 10000000
 	.venv/bin/python benchmarks/identity.py speed memory
 

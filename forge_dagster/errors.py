@@ -50,6 +50,18 @@ class InvalidError(ForgeError):
     """The project or the call is invalid, so nothing ran."""
 
 
+class DiscreetError(ForgeError):
+    """Its text is known to hold no marked value."""
+
+
+class ColumnError(ForgeError):
+    """A file lacks a column, or has it in another type. `discreet` says the same as `what` without any value."""
+
+    def __init__(self, column: str, what: str, place: Place, hint: str = "", discreet: str = "") -> None:
+        super().__init__(what, place, hint)
+        self.column, self.discreet = column, discreet or what
+
+
 @dataclass
 class Findings:
     """Gathers problems, so that one run reports all of them."""

@@ -1,14 +1,14 @@
 """The one facade. The command line, Dagster and users' programs all come through here."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from datetime import date, datetime
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
-from forge_dagster.errors import InvalidError, Problem
-from forge_dagster.plan.files import CONFIG
+from forge_dagster.errors import InvalidError, Place, Problem, listed
+from forge_dagster.plan.files import CONFIG, LOCK
 from forge_dagster.run.build import Build, Host, Request
 from forge_dagster.run.reports import BuildReport, DatasetStatus, dataset_reports, dataset_statuses
 from forge_dagster.run.workspace import Workspace
@@ -19,8 +19,11 @@ if TYPE_CHECKING:
     from pyiceberg.catalog import Catalog
 
     from forge_dagster.engine.session import Engine
+    from forge_dagster.run.actions import ActionReport
+    from forge_dagster.run.impact import ColumnLineage, Impact
     from forge_dagster.run.matching import Explanation, Training
     from forge_dagster.run.show import ObjectReport
+    from forge_dagster.run.trace import Trace
     from forge_dagster.run.verify import VerifyReport
     from forge_dagster.testing.runner import TestReport
 
@@ -44,9 +47,18 @@ class Project:
             raise InvalidError(f"There is no {CONFIG} in {folder}.", hint="Start a project with forge init DIR.")
         return cls(folder)
 
-    def check(self) -> tuple[Problem, ...]:
-        """Compile everything without building, and return the warnings."""
-        return self._workspace.compile(thorough=True).warnings
+    def check(self, *, locked: bool = False, progress: Callable[[str], None] | None = None) -> tuple[Problem, ...]:
+        """Compile everything without building, bring ontology/versions.lock up to date, and return the warnings.
+
+        Args:
+            locked: Raise instead of writing that file.
+        """
+        plan = self._workspace.compile(thorough=True)
+        if locked and (changed := plan.lock.changed):
+            what = f"The file is out of date for {listed(changed, 9)}."
+            raise InvalidError(what, Place(LOCK), "Run forge check, and commit it.")
+        self._workspace.write_lock(plan, progress or (lambda _: None))
+        return plan.warnings
 
     def test(self, *names: str) -> "TestReport":
         """Run the unit tests of the named transforms, or of all."""
@@ -86,15 +98,21 @@ class Project:
         return verify(self._workspace, names, progress or (lambda _: None))
 
     def query(
-        self, sql: str, valid_at: str | date | datetime | None = None, known_at: str | date | datetime | None = None
+        self,
+        sql: str,
+        valid_at: str | date | datetime | None = None,
+        known_at: str | date | datetime | None = None,
+        *,
+        role: str | None = None,
     ) -> "pa.Table":
-        """Run a SELECT over the published tables.
+        """Run a SELECT, or the query of that name, over the published tables.
 
         Args:
             valid_at: The time at which objects and links must hold. By default `known_at`, else now.
             known_at: A time or a run's id. Every table is read as it was then.
+            role: Read as this role, with the values masked that it may not see.
         """
-        with self._reading(sql, valid_at, known_at) as (engine, query):
+        with self._reading(sql, valid_at, known_at, role) as (engine, query):
             return engine.arrow(query)
 
     def show(
@@ -108,6 +126,57 @@ class Project:
         from forge_dagster.run.show import show
 
         return show(self._workspace, type, str(key), valid_at, known_at)
+
+    def lineage(self, column: str) -> "ColumnLineage":
+        """The source columns that `DATASET.COLUMN` or `Type.property` is made from. It needs no build."""
+        from forge_dagster.run.impact import find_columns, upstream
+
+        lineage = self._workspace.compile().lineage
+        return upstream(lineage, find_columns(lineage, column))
+
+    def impact(self, column: str) -> "Impact":
+        """Everything that a column reaches. It needs no build."""
+        from forge_dagster.run.impact import downstream, find_columns
+
+        lineage = self._workspace.compile().lineage
+        return downstream(lineage, find_columns(lineage, column))
+
+    def trace(
+        self,
+        type: str,
+        key: object,
+        property: str,
+        valid_at: str | date | datetime | None = None,
+        known_at: str | date | datetime | None = None,
+        *,
+        limit: int = 20,
+    ) -> "Trace":
+        """The way of one value from its raw rows, of which it lists up to `limit` for each source."""
+        from forge_dagster.run.trace import trace
+
+        return trace(self._workspace, type, str(key), property, valid_at, known_at, max(limit, 0))
+
+    def act(
+        self,
+        action: str,
+        key: object,
+        parameters: Mapping[str, object] | None = None,
+        *,
+        reason: str = "",
+        valid_from: str | date | datetime | None = None,
+    ) -> "ActionReport":
+        """Run an action on one object. Its edits show from the next build on, and its webhook is told at once."""
+        from forge_dagster.run.actions import act
+
+        return act(self._workspace, action, str(key), parameters or {}, reason, valid_from)
+
+    def outbox(self, *, send: bool = False) -> list[dict[str, Any]]:
+        """The messages to webhooks that are not sent. With `send`, try each now, and return how that went."""
+        from forge_dagster.run import outbox
+
+        if send:
+            return [each.to_row() for each in outbox.send(self._workspace, force=True)]
+        return [each.to_row() for each in outbox.postings(self._workspace.store.ledger) if each.status != "sent"]
 
     def resolve_conflict(self, conflict: str, *, choose: object, reason: str) -> int:
         """Decide an open conflict for one of its candidates, from the next build on. Returns the decision's id."""
@@ -157,14 +226,16 @@ class Project:
         with Build(self._workspace, request, Host(progress) if progress else Host()) as build:
             entries = list(build.entries())
         datasets = dataset_reports(entries, _row_counts(build.head))
-        return BuildReport(build.run.id, build.run.commit, build.run.dirty, datasets, tuple(build.removed))
+        return BuildReport(
+            build.run.id, build.run.commit, build.run.dirty, datasets, tuple(build.removed), tuple(build.warnings)
+        )
 
     def _reading(
-        self, sql: str, valid_at: str | date | datetime | None, known_at: str | date | datetime | None
+        self, sql: str, valid_at: str | date | datetime | None, known_at: str | date | datetime | None, role: str | None
     ) -> AbstractContextManager[tuple["Engine", str]]:
         from forge_dagster.run.reading import reading
 
-        return reading(self._workspace, sql, valid_at, known_at)
+        return reading(self._workspace, sql, valid_at, known_at, role)
 
 
 def _row_counts(head: Head) -> dict[str, int]:

@@ -1,9 +1,17 @@
 """The one place where names and values become SQL text."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from datetime import date, datetime
 from decimal import Decimal
 from pathlib import PurePath
+
+
+@dataclass(frozen=True)
+class Sql:
+    """Stands where a value would, and is written as it is."""
+
+    text: str
 
 
 def ident(name: str) -> str:
@@ -29,6 +37,8 @@ def literal(value: object) -> str:
     match value:
         case None:
             return "NULL"
+        case Sql():
+            return value.text
         case bool():
             return "true" if value else "false"
         case int():

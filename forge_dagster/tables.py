@@ -14,6 +14,11 @@ INTERNAL = "_forge_"
 WEIGHT = f"{INTERNAL}weight"
 #: In a state's notes: the microseconds between which its rows hold, and the last decision that they honour.
 VALID, DECIDED = "valid", "decided"
+#: The tables in which FORGE tells of its own work.
+REPORTS = tuple(
+    f"forge.{name}"
+    for name in ("runs", "deliveries", "rejects", "conflicts", "reviews", "merges", "decisions", "outbox")
+)
 
 
 def is_private(table: str) -> bool:

@@ -8,7 +8,7 @@ properties:
   city: {type: text}
   since: {type: date}
   manager: {type: reference, to: Employee}
-  reachable: {type: boolean, derived: email IS NOT NULL}
+  reachable: {type: boolean, derived: email IS NOT NULL, unmark: [personal]}
   subscribed: {type: boolean}
 identity:
   keys: [email]

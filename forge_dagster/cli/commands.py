@@ -67,10 +67,14 @@ def add_source(
     return None
 
 
-@app.command(epilog=examples("check", "check --json"))
-def check(context: typer.Context, as_json: Json = False) -> None:
+@app.command(epilog=examples("check", "check --locked --json"))
+def check(
+    context: typer.Context,
+    locked: Annotated[bool, typer.Option("--locked", help="Fail instead of writing ontology/versions.lock.")] = False,
+    as_json: Json = False,
+) -> None:
     """Find mistakes in the project without building."""
-    warnings = project_of(context).check()
+    warnings = project_of(context).check(locked=locked, progress=output.note)
     if as_json:
         return output.print_json({"errors": [], "warnings": [warning.to_dict() for warning in warnings]})
     output.print_warnings(map(str, warnings))
@@ -94,6 +98,7 @@ def run_tests(context: typer.Context, names: Names = None, as_json: Json = False
 
 
 def _finish(report: "BuildReport", as_json: bool) -> None:
+    output.print_warnings(report.warnings)
     if as_json:
         output.print_json(report.to_dict())
     else:
@@ -163,14 +168,16 @@ def status(context: typer.Context, as_json: Json = False) -> None:
         'query "FROM orders LIMIT 5"',
         'query "FROM orders" --known-at 2025-03-01',
         'query "FROM objects.Customer" --valid-at 2025-03-15',
+        'query "FROM objects.Customer" --role analyst',
         'query "FROM objects.Customer" --format csv --output customers.csv',
     )
 )
 def query(
     context: typer.Context,
-    sql: Annotated[str, typer.Argument(metavar="SQL", help="One SELECT in DuckDB's dialect.")],
+    sql: Annotated[str, typer.Argument(metavar="SQL", help="One SELECT in DuckDB's dialect, or a named query.")],
     known_at: KnownAt = None,
     valid_at: ValidAt = None,
+    role: Annotated[str | None, typer.Option(metavar="R", help="Read as this role, with marked values masked.")] = None,
     form: Annotated[
         Format | None, typer.Option("--format", help="By default a table, or as the output's name says.")
     ] = None,
@@ -187,7 +194,7 @@ def query(
         raise InvalidError(
             f"--format {form} {'cannot go to' if target else 'needs'} --output FILE.", hint="Try --format csv."
         )
-    with project_of(context)._reading(sql, valid_at, known_at) as (engine, rows):
+    with project_of(context)._reading(sql, valid_at, known_at, role) as (engine, rows):
         if form == Format.table:
             print_rows(engine, rows)
         else:

@@ -77,11 +77,15 @@ def print_table(
     print("\n".join(line.rstrip() for line in captured.get().splitlines()))
 
 
+def note(text: str) -> None:
+    print(printable(text), file=sys.stderr)
+
+
 @contextmanager
 def progress() -> Iterator[Callable[[str], None]]:
     """A spinner with the time on a terminal, and a line for each stage in a log."""
     if not sys.stderr.isatty():
-        yield lambda text: print(printable(text), file=sys.stderr)
+        yield note
         return
     from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 

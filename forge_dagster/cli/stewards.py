@@ -7,6 +7,7 @@ import typer
 
 from forge_dagster.cli import output
 from forge_dagster.cli.app import Json, KnownAt, ValidAt, app, examples, project_of
+from forge_dagster.errors import InvalidError
 
 conflict_app = typer.Typer(no_args_is_help=True, help="Decide between references where one is allowed.")
 match_app = typer.Typer(no_args_is_help=True, help="Find and decide which records are one object.")
@@ -55,6 +56,58 @@ def resolve(
     _recorded(project_of(context).resolve_conflict(conflict, choose=choose, reason=reason), as_json)
 
 
+def _unsent(error: str | None) -> str:
+    return f"The webhook is not told yet. {error or ''} forge outbox --send tries again."
+
+
+@app.command(epilog=examples('act correct_city C0007 --set city=Bonn --reason "Called her"'))
+def act(
+    context: typer.Context,
+    action: str,
+    key: str,
+    given: Annotated[list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="A parameter.")] = None,
+    reason: Reason = "",
+    valid_from: Annotated[str | None, typer.Option(metavar="T", help="When the edit begins. Now by default.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Run an action on one object."""
+    parameters: dict[str, object] = {}
+    for name, sign, value in (each.partition("=") for each in given or ()):
+        if not sign or name in parameters:
+            raise InvalidError(
+                f"--set {name} {'comes twice' if sign else 'has no value'}.",
+                hint="Write each once, as in --set NAME=VALUE.",
+            )
+        parameters[name] = value
+    report = project_of(context).act(action, key, parameters, reason=reason, valid_from=valid_from)
+    output.print_warnings([_unsent(report.error)] if report.notification == "pending" else [])
+    if as_json:
+        return output.print_json(asdict(report))
+    lines = [f"{report.type} {report.key}: {name} = {'NULL' if v is None else v}" for name, v in report.set.items()]
+    told = {"sent": ["The webhook was told."], "skipped": ["No webhook is told from a branch."]}
+    print(output.printable("\n".join([*lines, *told.get(report.notification or "", [])])))
+    return _recorded(report.decision, as_json)
+
+
+@app.command(epilog=examples("outbox", "outbox --send"))
+def outbox(
+    context: typer.Context,
+    send: Annotated[bool, typer.Option("--send", help="Try each now. Exits with 1 if any is left.")] = False,
+    as_json: Json = False,
+) -> None:
+    """List the messages to webhooks that are not sent."""
+    project = project_of(context)
+    messages = project.outbox(send=send)
+    if as_json:
+        output.print_json({"messages": messages})
+    elif messages:
+        names = ["id", "action", "event", "decision", "status", "attempts", "error"]
+        output.print_table(names, ([str(each[name] or "") for name in names] for each in messages))
+    else:
+        print("No message is waiting.")
+    raise typer.Exit(1 if send and project.outbox() else 0)
+
+
 @app.command(epilog=examples('query "FROM forge.decisions"', 'undo 3 --reason "Wrong machine"'))
 def undo(
     context: typer.Context,
@@ -63,7 +116,13 @@ def undo(
     as_json: Json = False,
 ) -> None:
     """Take a decision back, from the next build on."""
-    project_of(context).undo(decision, reason=reason)
+    project = project_of(context)
+    project.undo(decision, reason=reason)
+    output.print_warnings(
+        _unsent(each["error"])
+        for each in project.outbox()
+        if each["decision"] == decision and each["event"] == "undone"
+    )
     if as_json:
         return output.print_json({"undone": decision})
     return print(f"Undid decision {decision}. The next build applies that.")

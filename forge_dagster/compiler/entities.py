@@ -5,9 +5,13 @@ from dataclasses import dataclass, field
 
 from forge_dagster.compiler.names import BrokenError, Names
 from forge_dagster.errors import Findings, InvalidError, Place, suggest
+from forge_dagster.ontology.conversion import property_type
 from forge_dagster.ontology.links import Via
+from forge_dagster.ontology.migration import made_from
+from forge_dagster.ontology.model import Version
 from forge_dagster.specs.identity import Identity
-from forge_dagster.specs.ontology import ENDS, Link, ObjectType, Property
+from forge_dagster.specs.ontology import ENDS, Link, ObjectType, Property, with_ends
+from forge_dagster.specs.versions import TargetKey
 
 
 @dataclass(frozen=True)
@@ -42,9 +46,7 @@ class Entity:
 
     @property
     def properties(self) -> dict[str, Property]:
-        types = self.spec.between if isinstance(self.spec, Link) else ()
-        ends = {end: Property(type="reference", to=name) for end, name in zip(ENDS, types, strict=False)}
-        return {**ends, **{name: spec for name, spec in self.spec.properties.items() if name not in ends}}
+        return with_ends(self.spec.between if isinstance(self.spec, Link) else (), self.spec.properties)
 
     def at(self, name: str, *path: str | int) -> Place:
         is_end = self.is_link and name in ENDS
@@ -53,11 +55,15 @@ class Entity:
 
 @dataclass
 class Ontology:
-    """`one_to_one` holds the link that each such reference carries, by type and property."""
+    """`one_to_one` holds the link that each such reference carries, by type and property.
+
+    `versions` holds those of each entity whose migrations are sound, by its table.
+    """
 
     names: Names
     entities: Mapping[str, Entity]
     one_to_one: dict[tuple[str, str], str] = field(default_factory=dict)
+    versions: dict[str, list[Version]] = field(default_factory=dict)
 
     def object_type(self, name: str, place: Place) -> Entity:
         if entity := self.entities.get(f"objects.{name}"):
@@ -66,6 +72,31 @@ class Ontology:
             raise BrokenError
         types = (entity.name for entity in self.entities.values() if not entity.is_link)
         raise InvalidError(f'There is no object type "{name}".', place, suggest(name, types))
+
+    def target_key(self, name: str, place: Place) -> TargetKey:
+        target = self.object_type(name, place)
+        if (key := target.properties.get(target.keys[0])) is None or key.type == "reference":
+            raise BrokenError
+        return TargetKey(key=target.keys[0], stored=property_type(key))
+
+    def version(self, written: str, place: Place, user: str, namespace: str = "objects") -> tuple[str, Version]:
+        """The type and the version that `Type@N` names."""
+        name, _, number = written.partition("@")
+        if namespace == "objects":
+            self.object_type(name, place)
+        if (versions := self.versions.get(f"{namespace}.{name}")) is None:
+            raise BrokenError
+        known = {str(version.number): version for version in versions}
+        if not number:
+            raise InvalidError(f"This has to name a version of {name}.", place, f"Write {name}@{len(versions)}.")
+        if number not in known:
+            raise InvalidError(f'{name} has no version "{number}".', place, f"The newest is {name}@{len(versions)}.")
+        self.names.resolve(f"{namespace}.{written}", place, user)
+        return name, known[number]
+
+    def heirs(self, table: str, number: int, name: str) -> list[str]:
+        """The properties of the present version that one of an earlier version flows into."""
+        return [heir for heir, origins in made_from(self.versions[table][number - 1 :]).items() if name in origins]
 
     def via(self, link: Link) -> Via:
         """Also notes a one-to-one link, which its reference has to honour."""

@@ -1,19 +1,21 @@
 """Compiles an object type or a link with its mappings to a model."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from graphlib import TopologicalSorter
 
 from forge_dagster.compiler.datasets import Datasets
 from forge_dagster.compiler.entities import Entity, Ontology
 from forge_dagster.compiler.names import BrokenError
+from forge_dagster.compiler.slots import vet_format
 from forge_dagster.digest import digest
-from forge_dagster.engine.session import SqlError, empty
+from forge_dagster.engine.session import empty
 from forge_dagster.errors import InvalidError, Place, suggest
-from forge_dagster.ontology.conversion import Conversion, attempted, limits, property_type
+from forge_dagster.lineage.queries import columns_used
+from forge_dagster.ontology.conversion import Conversion, attempted, limits
 from forge_dagster.ontology.mapper import Mapper
-from forge_dagster.ontology.model import Constraint, Model, Origin, Slot, Target
+from forge_dagster.ontology.model import Constraint, Model, Slot
 from forge_dagster.ontology.resolution import winner
 from forge_dagster.ontology.units import Units
 from forge_dagster.plan import graph
@@ -35,59 +37,60 @@ class ModelCompiler:
 
     def compile(self, mappers: Sequence[Mapper]) -> Model:
         entity, findings = self.entity, self.datasets.findings
+        *earlier, present = self.ontology.versions[entity.table]
+        declared = {slot.name: slot for slot in present.slots}
         slots = []
         for name, spec in entity.properties.items():
             with findings.gathering():
-                slots.append(self._slot(name, spec, mappers))
+                self._vet(name, spec)
+                slots.append(self._fed(declared[name], spec, mappers))
         if len(slots) < len(entity.properties):
             raise BrokenError
         columns = {slot.name: slot.type for slot in slots}
-        derivation, constraints = self._derivation(columns)
+        uses, derivation, constraints = self._derivation(slots, columns)
+        slots = [slot.model_copy(update={"uses": uses.get(slot.name, ())}) for slot in slots]
         constraints += self._requirements()
         for name, text in entity.spec.rules.items():
             with findings.gathering():
                 constraints.append(self._rule(name, text, columns))
         meaning = [slot.model_dump(exclude={"fed_by"}) for slot in slots], [each.check for each in constraints]
-        derived = [limits(spec, "") for spec in entity.properties.values() if spec.derived is not None]
+        past = [version.model_dump() for version in earlier]
+        identity = entity.identity
+        match = identity and identity.match
+        compared = [*match.compare, *(name for block in match.block or () for name in block)] if match else []
         return Model(
             name=entity.name,
-            fingerprint=digest(entity.keys, entity.identity is not None, meaning, derived, self._fingerprints),
+            number=present.number,
+            form=present.form,
+            fingerprint=digest(entity.keys, identity is not None, meaning, past, self._fingerprints),
             is_link=entity.is_link,
-            merges=entity.identity is not None,
+            merges=identity is not None,
             keys=entity.keys,
             slots=tuple(slots),
-            mappings={mapper.name: Origin(version=mapper.version, dataset=mapper.reads) for mapper in mappers},
+            mappings={mapper.name: mapper.origin for mapper in mappers},
             derivation=tuple(derivation),
             constraints=tuple(constraints),
+            identifying=tuple(dict.fromkeys([*(identity.keys if identity else ()), *compared])),
+            crosswalk=identity and identity.crosswalk and find_name(identity.crosswalk, self.datasets.names.tables),
+            earlier=tuple(earlier),
         )
 
-    def _slot(self, name: str, spec: Property, mappers: Sequence[Mapper]) -> Slot:
-        entity = self.entity
-        self._vet(name, spec)
-        target, typed = None, spec
-        if spec.to is not None:
-            other = self.ontology.object_type(spec.to, entity.at(name, "to"))
-            target, typed = (
-                Target(name=other.name, key=other.keys[0], merges=other.identity is not None),
-                other.properties.get(other.keys[0], spec),
-            )
-            if typed.type == "reference":
-                raise BrokenError
-        feeding = [mapper for mapper in mappers if name in mapper.supplies]
-        return Slot(
-            name=name,
-            kind=spec.type,
-            type=property_type(typed),
-            unit=spec.unit,
-            markings=spec.markings,
-            derived=spec.derived is not None,
-            fed_by=tuple(mapper.name for mapper in feeding),
-            resolve=spec.resolve.by if spec.resolve else None,
-            leading=spec.resolve.leading if spec.resolve else (),
-            target=target,
-            by_record=any(mapper.supplies[name].feed.keyed_by is not None for mapper in feeding),
-            one_to_one=None if entity.is_link else self.ontology.one_to_one.get((entity.name, name)),
-        )
+    def _fed(self, slot: Slot, spec: Property, mappers: Sequence[Mapper]) -> Slot:
+        """The slot with what its mappings and the other types tell."""
+        entity, target = self.entity, slot.target
+        if target:
+            merges = self.ontology.object_type(target.name, entity.place).identity is not None
+            target = target.model_copy(update={"merges": merges})
+        feeding = [mapper for mapper in mappers if slot.name in mapper.gives]
+        more = {
+            "fed_by": tuple(mapper.name for mapper in feeding),
+            "resolve": spec.resolve.by if spec.resolve else None,
+            "leading": spec.resolve.leading if spec.resolve else (),
+            "target": target,
+            "by_record": bool(target) and any(s.feed.keyed_by for mapper in feeding for s in mapper.gives[slot.name]),
+            "one_to_one": None if entity.is_link else self.ontology.one_to_one.get((entity.name, slot.name)),
+        }
+        return slot.model_copy(update=more)
 
     def _vet(self, name: str, spec: Property) -> None:
         entity, place = self.entity, self.entity.at(name)
@@ -96,14 +99,7 @@ class ModelCompiler:
         if not name.strip() or name.lower().startswith(INTERNAL) or re.search(r"[.\x00-\x1f]", name):
             hint = f"Use one without dots that does not start with {INTERNAL}."
             raise InvalidError(f'"{name}" cannot be a property\'s name.', place, hint)
-        if spec.unit is not None:
-            self.units.scaling(spec.unit, spec.unit, entity.at(name, "unit"))
-        if spec.pattern is not None:
-            try:
-                self.datasets.engine.execute(f"SELECT regexp_full_match('', {literal(spec.pattern)})")
-            except SqlError as error:
-                what = f"This is not a regular expression: {error}"
-                raise InvalidError(what, entity.at(name, "pattern"), "Use RE2 syntax.") from None
+        vet_format(self.datasets.engine, self.units, spec)
         if spec.derived is not None and spec.type == "geometry":
             raise InvalidError("A geometry cannot be derived.", place, "Give it in a mapping, as with lon and lat.")
 
@@ -113,14 +109,18 @@ class ModelCompiler:
         self._fingerprints.append(expression.fingerprint)
         return expression
 
-    def _derivation(self, columns: dict[str, str]) -> tuple[list[tuple[str, str]], list[Constraint]]:
+    def _derivation(
+        self, slots: Sequence[Slot], columns: dict[str, str]
+    ) -> tuple[dict[str, tuple[str, ...]], list[tuple[str, str]], list[Constraint]]:
+        """What each derived property uses, the steps to all of them, and their checks."""
         entity, engine = self.entity, self.datasets.engine
         expressions = {}
         for name, spec in entity.properties.items():
             if spec.derived is not None:
                 with self.datasets.findings.gathering():
                     expressions[name] = self._expression(spec.derived, entity.at(name, "derived"), columns)
-        needs = {name: list(self._needs(each, columns, list(expressions))) for name, each in expressions.items()}
+        uses = {name: columns_used(engine, each.sql, columns) for name, each in expressions.items()}
+        needs = {name: [other for other in used if other in expressions] for name, used in uses.items()}
         for cycle in graph.cycles(needs):
             what = f"These derived properties form a cycle: {' -> '.join(cycle)}."
             raise InvalidError(what, entity.at(cycle[0], "derived"), "Derive one of them from other properties.")
@@ -129,7 +129,7 @@ class ModelCompiler:
             spec, sql = entity.properties[name], expressions[name].sql
             conversion = Conversion.of_sql(engine, f"{INTERNAL}d{number}", sql, empty(columns))
             (conversion.to_type if spec.scale is None else conversion.to_rounded)(columns[name])
-            conversion.faults += limits(spec, conversion.value)
+            conversion.faults += limits(next(slot for slot in slots if slot.name == name), conversion.value)
             derivation += [*conversion.steps, (name, conversion.value)]
             constraints.append(
                 Constraint(
@@ -139,18 +139,10 @@ class ModelCompiler:
                     violation=f"{conversion.reason} IS NOT NULL",
                     value=conversion.shown,
                     reason=f"{conversion.reason} || {literal(_WITHHELD)}",
+                    uses=(name,),
                 )
             )
-        return derivation, constraints
-
-    def _needs(self, expression: Expression, columns: dict[str, str], derived: list[str]) -> Iterator[str]:
-        """Those without which it does not bind. A lambda's parameter or a struct's field may share a name."""
-        for name in (name for name in derived if name.lower() in expression.names):
-            others = {other: type_ for other, type_ in columns.items() if other != name}
-            try:
-                self.datasets.engine.describe(f"SELECT {expression.sql} FROM ({empty(others)})")
-            except SqlError:
-                yield name
+        return uses, derivation, constraints
 
     def _requirements(self) -> list[Constraint]:
         """A key that FORGE assigned does not count as a value."""
@@ -162,6 +154,7 @@ class ModelCompiler:
                 violation=f"{winner(name) if name in self.entity.keys else ident(name)} IS NULL",
                 value="NULL",
                 reason=literal(f"{name} is required{_WITHHELD}"),
+                uses=(name,),
             )
             for name, spec in self.entity.properties.items()
             if spec.required
@@ -172,7 +165,8 @@ class ModelCompiler:
         engine = self.datasets.engine
         expression = self._expression(text, self.entity.spec.at("rules", name), columns, condition=True)
         broken = attempted(engine, f"{expression.sql} IS FALSE", empty(columns))
-        used = [column for column, type_ in columns.items() if column.lower() in expression.names and type_ != "BLOB"]
+        uses = columns_used(engine, expression.sql, columns)
+        used = [column for column in uses if columns[column] != "BLOB"]
         shown = (f"{literal(column + ' = ')} || coalesce({ident(column)}::TEXT, 'NULL')" for column in used)
         return Constraint(
             check=f"rule {name}",
@@ -181,20 +175,27 @@ class ModelCompiler:
             violation=f"({broken}).v IS NOT FALSE",
             value=f"concat_ws(', ', {', '.join(shown) or 'NULL'})",
             reason=literal(f"the rule {name} does not hold{_WITHHELD}"),
+            uses=uses,
         )
 
 
 def vet_sources(entity: Entity, mappers: Sequence[Mapper], datasets: Datasets) -> None:
     """What a type expects of its mappings as a whole."""
     findings, names = datasets.findings, [mapper.name for mapper in mappers]
+    migrated = any(each.migration == entity.name for each in datasets.declared.migrations)
     if not mappers:
         kind = "link" if entity.is_link else "object"
         hint = f"Add a document with mapping, {kind}: {entity.name}, reads, key and properties."
         return findings.warn(f"{entity.name} has no mapping, so it is empty.", entity.place, hint)
     for name, spec in entity.properties.items():
-        feeding = [mapper for mapper in mappers if name in mapper.supplies]
+        feeding = [mapper for mapper in mappers if name in mapper.gives]
         if spec.required and spec.derived is None and not feeding and name not in entity.keys:
-            findings.error(f'Every {entity.name} needs "{name}", but no mapping gives it.', entity.at(name), "Map it.")
+            hint = "Map it, or let a mapping name the version before the migration that gives it."
+            findings.error(
+                f'Every {entity.name} needs "{name}", but no mapping gives it.',
+                entity.at(name),
+                hint if migrated else "Map it.",
+            )
         for leading in (each for each in (spec.resolve.leading if spec.resolve else ()) if each not in names):
             what = f'{entity.name} has no mapping "{leading}".'
             findings.error(what, entity.at(name, "resolve"), suggest(leading, names))

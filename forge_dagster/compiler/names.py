@@ -19,9 +19,13 @@ class BrokenError(ForgeError):
 
 @dataclass
 class Names:
-    """`broken` holds the tables, and the files, that could not be loaded."""
+    """`broken` holds the tables, and the files, that could not be loaded.
+
+    `retired` gathers whatever still names each retired version of a type, by its table in lower case.
+    """
 
     broken: set[str]
+    retired: dict[str, list[str]] = field(default_factory=dict)
     _tables: dict[str, tuple[str, Place]] = field(default_factory=dict)
 
     def claim(self, name: str, place: Place, namespace: str = "") -> str:
@@ -41,9 +45,14 @@ class Names:
         return [table for table, _ in self._tables.values()]
 
     def is_broken(self, name: str) -> bool:
-        return name.lower() in (broken.lower() for broken in self.broken)
+        table = name.lower().partition("@")[0] if name.lower().startswith(("objects.", "links.")) else name.lower()
+        return table in (broken.lower() for broken in self.broken)
 
-    def resolve(self, name: str, place: Place) -> str:
+    def resolve(self, name: str, place: Place, user: str = "") -> str:
+        """`user` says what names the table, where its place does not."""
+        if name.lower() in self.retired:
+            self.retired[name.lower()].append(f"{user} ({place})" if user else str(place))
+            raise BrokenError
         if name.lower() in self._tables:
             return self._tables[name.lower()][0]
         if self.is_broken(name) or ("forge.yaml" in self.broken and not any(b.startswith("raw.") for b in self.broken)):

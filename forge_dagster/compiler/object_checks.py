@@ -18,15 +18,22 @@ _CANDIDATES = "array_to_string(list_sort(list_distinct([each.value FOR each IN c
 def object_checks(entity: Entity, model: Model, mappers: Sequence[Mapper]) -> tuple[Expectation, ...]:
     names, side = CheckNames(), model.side_table
 
-    def none_in(table: str, name: str, says: str, place: Place, query: str, aborts: bool, noun: str) -> NoneListed:
+    def none_in(
+        table: str, name: str, says: str, place: Place, query: str, aborts: bool, noun: str, *concerns: str
+    ) -> NoneListed:
         node = CheckNode(names.claim(name), digest(query, aborts), aborts, table)
-        return NoneListed(node, place, says, (), query, noun)
+        return NoneListed(node, place, says, (), query, noun, concerns)
 
     checks: list[Expectation] = []
     for mapper in mappers:
         rows = f"SELECT record, property, value, reason FROM listed WHERE mapping = {literal(mapper.name)}"
+        limited = [
+            slot.name for slot in model.stored if slot.name in mapper.gives and (slot.kind != "text" or slot.pattern)
+        ]
         says, aborts = f"valid values from {mapper.reads}", mapper.spec.on_invalid == "abort"
-        checks.append(none_in(side("refused"), f"valid {mapper.name}", says, mapper.spec.at(), rows, aborts, "value"))
+        checks.append(
+            none_in(side("refused"), f"valid {mapper.name}", says, mapper.spec.at(), rows, aborts, "value", *limited)
+        )
     noun = "link" if model.is_link else "object"
     aborting = [mapper.name for mapper in mappers if mapper.spec.on_invalid == "abort"]
     records = "string_agg(DISTINCT record, ', ' ORDER BY record) AS records, min(reason) AS reason"
@@ -34,7 +41,11 @@ def object_checks(entity: Entity, model: Model, mappers: Sequence[Mapper]) -> tu
         broken = f"broken = {literal(constraint.check)}"
         rows = f"SELECT object, {records}, min(value) AS value FROM listed WHERE {broken} GROUP BY object"
         aborts = len(aborting) == len(mappers)
-        checks.append(none_in(side("withheld"), constraint.check, constraint.says, entity.place, rows, aborts, noun))
+        checks.append(
+            none_in(
+                side("withheld"), constraint.check, constraint.says, entity.place, rows, aborts, noun, *constraint.uses
+            )
+        )
     for name in aborting if model.constraints and len(aborting) < len(mappers) else ():
         rows = f"SELECT object, {records} FROM listed WHERE mapping = {literal(name)} GROUP BY object"
         checks.append(
@@ -56,7 +67,22 @@ def object_checks(entity: Entity, model: Model, mappers: Sequence[Mapper]) -> tu
         }
         for kind, said in doubts.items():
             rows = f"SELECT subject, reason FROM listed WHERE kind = {literal(kind)}"
-            checks += [none_in(side("doubts"), kind, said, identity.at(), rows, False, "value")] if said else []
+            checks += (
+                [
+                    none_in(
+                        side("doubts"),
+                        kind,
+                        said,
+                        identity.at(),
+                        rows,
+                        False,
+                        "value",
+                        *(identity.keys if kind == "placeholders" else ()),
+                    )
+                ]
+                if said
+                else []
+            )
     for slot in model.slots:
         if slot.target is None:
             continue
@@ -68,10 +94,14 @@ def object_checks(entity: Entity, model: Model, mappers: Sequence[Mapper]) -> tu
         if slot.by_record:
             rows = f"SELECT record, names FROM listed WHERE property = {literal(slot.name)}"
             says = f"each {slot.name} to name a record of {slot.target.name}"
-            checks.append(none_in(side("unresolved"), f"keyed {slot.name}", says, place, rows, False, "record"))
+            checks.append(
+                none_in(side("unresolved"), f"keyed {slot.name}", says, place, rows, False, "record", slot.name)
+            )
         if slot in model.references:
             about = literal([slot.name, *filter(None, [slot.one_to_one])])
             rows = f"SELECT id, type, object, {_CANDIDATES} FROM listed WHERE property IN {about}"
             says = f"one {slot.name} at a time" + (f", and no {slot.target.name} twice" if slot.one_to_one else "")
-            checks.append(none_in(side("conflicts"), f"cardinality {slot.name}", says, place, rows, False, "object"))
+            checks.append(
+                none_in(side("conflicts"), f"cardinality {slot.name}", says, place, rows, False, "object", slot.name)
+            )
     return tuple(checks)

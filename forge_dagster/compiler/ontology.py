@@ -5,26 +5,30 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from forge_dagster.compiler.datasets import Datasets, Maker
-from forge_dagster.compiler.entities import Entity, Ontology, vet_key
+from forge_dagster.compiler.entities import Entity, Ontology
 from forge_dagster.compiler.identity import compile_identity, vet_owners
+from forge_dagster.compiler.lock import Lock
 from forge_dagster.compiler.mappings import MappingCompiler
 from forge_dagster.compiler.models import ModelCompiler, vet_sources
 from forge_dagster.compiler.names import BrokenError
 from forge_dagster.compiler.object_checks import object_checks
+from forge_dagster.compiler.versions import Built, compile_versions
 from forge_dagster.errors import InvalidError, suggest
 from forge_dagster.ontology.links import Via
 from forge_dagster.ontology.mapper import Mapper
-from forge_dagster.ontology.model import records_table
+from forge_dagster.ontology.migration import older
+from forge_dagster.ontology.model import Version, records_table, version_table
 from forge_dagster.ontology.units import Units
+from forge_dagster.quoting import table_ident
 from forge_dagster.specs.dataset import DatasetSpec
 from forge_dagster.specs.ontology import Link, Mapping, ObjectType
 from forge_dagster.steps.base import Step
-from forge_dagster.steps.links import LinkStep
 from forge_dagster.steps.objects import ObjectStep
+from forge_dagster.steps.projections import LinkStep, VersionStep
 from forge_dagster.steps.records import RecordStep
 
 
-def claim_ontology(datasets: Datasets, units: Units) -> list[Maker]:
+def claim_ontology(datasets: Datasets, units: Units, lock: Lock, built: Built) -> tuple[Ontology, list[Maker]]:
     declared, names, findings = datasets.declared, datasets.names, datasets.findings
     entities: dict[str, Entity] = {}
     held: list[Link] = []
@@ -32,6 +36,8 @@ def claim_ontology(datasets: Datasets, units: Units) -> list[Maker]:
     for spec in specs:
         with findings.gathering():
             entity = Entity(spec)
+            if "@" in entity.name:
+                raise InvalidError(f'"{entity.name}" cannot be a name.', entity.place, "FORGE counts the versions.")
             names.claim(entity.name, entity.place, "links" if entity.is_link else "objects")
             if isinstance(spec, Link) and spec.via is not None:
                 held.append(spec)
@@ -40,6 +46,7 @@ def claim_ontology(datasets: Datasets, units: Units) -> list[Maker]:
             else:
                 entities[entity.table] = entity
     compiler = _Compiler(datasets, Ontology(names, entities), units)
+    compile_versions(datasets, compiler.ontology, units, lock, built)
     makers: list[Maker] = []
     for link in held:
         with findings.gathering():
@@ -51,7 +58,9 @@ def claim_ontology(datasets: Datasets, units: Units) -> list[Maker]:
         declared.weights, [each.object for each in declared.types if each.identity and each.identity.match], datasets
     )
     steps = (compiler.record_step, compiler.object_step)
-    return [*(partial(make, entity) for entity in entities.values() for make in steps), *makers]
+    for table, versions in compiler.ontology.versions.items():
+        makers += [partial(compiler.version_step, entities[table], each.number) for each in versions if each.readable]
+    return compiler.ontology, [*(partial(make, entity) for entity in entities.values() for make in steps), *makers]
 
 
 @dataclass(frozen=True)
@@ -64,7 +73,7 @@ class _Compiler:
 
     def assign(self, mapping: Mapping, held: Sequence[Link]) -> None:
         if mapping.object is not None:
-            self.ontology.object_type(mapping.object, mapping.at("object"))
+            self.ontology.object_type(mapping.object.partition("@")[0], mapping.at("object"))
         elif link := next((link for link in held if link.link == mapping.link), None):
             what = f"{link.link} is {link.cardinality}, so it has no mappings."
             raise InvalidError(what, mapping.at("link"), f"Map the reference {link.via} instead.")
@@ -82,7 +91,8 @@ class _Compiler:
         datasets, findings, name = self.datasets, self.datasets.findings, records_table(entity.name)
         errors, mappings = len(findings.errors), self._mappings.get(entity.table, {})
         datasets.reads[entity.table], datasets.reads[name] = {name: entity.place}, {}
-        vet_key(entity, findings)
+        if entity.table not in self.ontology.versions:
+            raise BrokenError
         mappers = list(self._mappers(entity, name, [mappings[each] for each in sorted(mappings)]))
         whole = len(mappers) == len(mappings) and not datasets.names.is_broken(entity.table)
         if whole and len(findings.errors) == errors:
@@ -93,12 +103,13 @@ class _Compiler:
             identity = compile_identity(datasets, entity.identity, model, datasets.reads[name])
         if not whole or len(findings.errors) > errors:
             raise BrokenError
+        migrations = [each for each in datasets.declared.migrations if each.migration == entity.name]
         step = self._records[entity.table] = RecordStep(
             name=name,
             place=entity.place,
             inputs=tuple(datasets.reads[name]),
             model=model,
-            properties=entity.properties,
+            migration=max(migrations, key=lambda each: each.to).at() if migrations else None,
             mappers=tuple(mappers),
             identity=identity,
         )
@@ -110,8 +121,19 @@ class _Compiler:
             with self.datasets.findings.gathering():
                 reads = self.datasets.names.resolve(mapping.reads, mapping.at("reads"))
                 self.datasets.reads[step].setdefault(reads, mapping.at("reads"))
-            mapper = MappingCompiler(self.datasets, self.units, entity, mapping).compile(reads or mapping.reads)
-            yield from [mapper] if reads else []
+            with self.datasets.findings.gathering():
+                compiler = MappingCompiler(self.datasets, self.units, entity, mapping, self._versions(entity, mapping))
+                mapper = compiler.compile(reads or mapping.reads)
+                yield from [mapper] if reads else []
+
+    def _versions(self, entity: Entity, mapping: Mapping) -> list[Version]:
+        """From the one that a mapping gives, on to the present one."""
+        versions, namespace = self.ontology.versions[entity.table], entity.table.partition(".")[0]
+        if "@" not in mapping.fed:
+            return versions[-1:]
+        place = mapping.at(namespace.removesuffix("s"))
+        _, version = self.ontology.version(mapping.fed, place, f"the mapping {mapping.mapping}", namespace)
+        return versions[version.number - 1 :]
 
     def object_step(self, entity: Entity) -> Step:
         if (records := self._records.get(entity.table)) is None:
@@ -126,6 +148,15 @@ class _Compiler:
             expectations=object_checks(entity, model, records.mappers),
             model=model,
         )
+
+    def version_step(self, entity: Entity, number: int) -> Step:
+        if (records := self._records.get(entity.table)) is None:
+            raise BrokenError
+        name, spec = version_table(entity.table, number), DatasetSpec(description=f"Version {number} of {entity.name}.")
+        inputs = self.datasets.inputs(name, {entity.table: entity.place})
+        query = older(records.model, f"FROM {table_ident(entity.table)}", number)
+        columns = records.model.versions[number - 1].columns
+        return VersionStep(name=name, place=entity.place, inputs=inputs, spec=spec, query=query, columns=columns)
 
     def link_step(self, link: Link, via: Via) -> Step:
         name, place = f"links.{link.link}", link.at("link")

@@ -2,19 +2,27 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 import duckdb
 
+from forge_dagster.compiler.consumers import ConsumerCompiler, Consumers
 from forge_dagster.compiler.datasets import Datasets
+from forge_dagster.compiler.lineage import Lineage
+from forge_dagster.compiler.lock import Lock
 from forge_dagster.compiler.names import Names
 from forge_dagster.compiler.ontology import claim_ontology
+from forge_dagster.compiler.versions import refuse_retired
 from forge_dagster.datatypes import TIMES
+from forge_dagster.digest import digest
 from forge_dagster.engine.session import Engine
 from forge_dagster.errors import Findings, ForgeError, Place, Problem
+from forge_dagster.lineage.markings import Markings
 from forge_dagster.loader.project import load_project
+from forge_dagster.ontology.published import is_resolved
 from forge_dagster.ontology.units import Units
 from forge_dagster.plan import graph
 from forge_dagster.plan.files import project_files
@@ -22,14 +30,18 @@ from forge_dagster.plan.landing import Landing
 from forge_dagster.plan.outline import Node, Outline, digests
 from forge_dagster.plan.staleness import code_changes, survey
 from forge_dagster.steps.base import Look, Step
+from forge_dagster.steps.objects import ObjectStep
 from forge_dagster.steps.raw import RawStep
 from forge_dagster.steps.source import SourceStep
+from forge_dagster.store.ledger import Head, Ledger
 from forge_dagster.store.store import Store
 from forge_dagster.tables import UNKNOWN, Shape, find_name, is_private
 
 
 @dataclass(frozen=True)
 class Plan:
+    """`secrets` are the markings whose values no report of a build shows."""
+
     name: str
     outline: Outline
     steps: Mapping[str, Step]
@@ -37,6 +49,10 @@ class Plan:
     engine_options: Mapping[str, Any]
     warnings: tuple[Problem, ...]
     weight_files: Mapping[str, str]
+    consumers: Consumers
+    lineage: Lineage
+    secrets: Markings
+    lock: Lock
 
 
 def compile_project(root: Path, store: Store, thorough: bool = False, retraining: str = "") -> Plan:
@@ -47,49 +63,81 @@ def compile_project(root: Path, store: Store, thorough: bool = False, retraining
     findings = Findings()
     # Taken before the files are read, so that an edit in between leaves the outline stale instead of wrong.
     files = digests(root, project_files(root))
-    declared = load_project(root, findings)
+    declared, lock, head = load_project(root, findings), Lock.read(root), store.ledger.head()
     files = digests(root, declared.modules) | files
     weight_files = {each.weights: each.at().file for each in declared.weights}
     declared.weights = [each for each in declared.weights if each.weights.lower() != retraining.lower()]
     # This engine runs no query of the user's. It reaches the whole disk to look at landing files.
     with Engine(store.warehouse, reach=[Path(root.anchor)]) as engine:
-        datasets = Datasets(engine, declared, Names(declared.broken), findings, {})
+        datasets, units = (
+            Datasets(engine, declared, Names(declared.broken), findings, {}),
+            Units(store.cache / "units.json"),
+        )
+        makers = datasets.claim()
+        ontology, more = claim_ontology(datasets, units, lock, partial(_built_forms, store.ledger, head))
         steps: dict[str, Step] = {}
-        for make in [*datasets.claim(), *claim_ontology(datasets, Units(store.cache / "units.json"))]:
+        for make in [*makers, *more]:
             with findings.gathering():
                 step = make()
                 steps[step.name] = step
-        steps = _with_history(steps)
-        nodes = _ordered(steps, datasets.reads, findings)
-        look = Look(engine, store, Landing(root, store.cache / "landing.json"), store.ledger.head(), {}, findings)
-        shapes = _bind(look, datasets.names.tables, steps, nodes, thorough)
+        consumers = ConsumerCompiler(datasets, ontology, units).compile()
+        refuse_retired(datasets, ontology)
+        steps = _as_needed(steps)
+        order = _ordered(steps, datasets.reads, findings)
+        look = Look(engine, store, Landing(root, store.cache / "landing.json"), head, {}, findings)
+        shapes = _bind(look, datasets.names.tables, steps, _nodes(steps, order), thorough)
+        for query in consumers.queries.values():
+            with findings.gathering():
+                query.bind(engine, shapes)
     findings.raise_errors()
     assert declared.config is not None
-    ordered = {name: steps[name] for name in nodes}
+    lineage = Lineage({name: steps[name] for name in order}, shapes, consumers)
+    lineage.vet(findings)
+    findings.raise_errors()
+    secrets = lineage.markings.without(declared.config.unmasked_in_reports)
+    steps = {name: _masking(step, secrets) for name, step in lineage.steps.items()}
+    outline, options = Outline(_nodes(steps, order), files), declared.config.engine.options
     warnings = tuple(dict.fromkeys(findings.warnings))
     return Plan(
-        declared.config.name,
-        Outline(nodes, files),
-        ordered,
-        shapes,
-        declared.config.engine.options,
-        warnings,
-        weight_files,
+        declared.config.name, outline, steps, shapes, options, warnings, weight_files, consumers, lineage, secrets, lock
     )
 
 
-def _with_history(steps: Mapping[str, Step]) -> dict[str, Step]:
-    """A source stores its history only if a step needs it. A query works it out from the raw zone."""
+def _built_forms(ledger: Ledger, head: Head, table: str) -> list[str]:
+    """A type that left the project keeps its versions, since its decisions name them."""
+    states = (
+        [head.states[table]] if table in head.states else [state for _, state in ledger.states_of(table, head.entry)]
+    )
+    model = next((state.notes["model"] for state in reversed(states) if state and is_resolved(state)), None)
+    return [version["form"] for version in (*model.get("earlier", ()), model)] if model else []
+
+
+def _as_needed(steps: Mapping[str, Step]) -> dict[str, Step]:
+    """A source's history and a type's versions are stored only if a step needs them. A query works them out."""
     used = {table for step in steps.values() for table in (*step.inputs, *(e.node.refers for e in step.expectations))}
     return {
         name: replace(step, stores_history=True) if isinstance(step, SourceStep) and f"history.{name}" in used else step
         for name, step in steps.items()
+        if step.kind != "version" or name in used
     }
+
+
+def _masking(step: Step, secrets: Markings) -> Step:
+    """A verdict keeps its sample, so it has to be made again when other columns are masked."""
+    tables = [
+        step.name,
+        *([origin.dataset for origin in step.model.mappings.values()] if isinstance(step, ObjectStep) else []),
+    ]
+    if not any(hidden := [sorted(secrets.in_table(table)) for table in tables]):
+        return step
+    checks = (replace(each, node=replace(each.node, masks=digest(hidden))) for each in step.expectations)
+    return replace(step, expectations=tuple(checks))
 
 
 def _ordered(
     steps: Mapping[str, Step], reads: Mapping[str, Mapping[str, Place]], findings: Findings
-) -> dict[str, Node]:
+) -> dict[str, tuple[str, ...]]:
+    """The steps in the order of building, each with those that go first."""
     writer = {table: name for name, step in steps.items() for table in step.tables}
     needs = {name: [writer.get(table, table) for table in tables] for name, tables in reads.items()}
     for cycle in graph.cycles(needs):
@@ -102,7 +150,11 @@ def _ordered(
         for name, step in steps.items()
     }
     needs = {name: [other for other in needs.get(name, ()) if other in steps] for name in steps}
-    return {name: _node(steps[name], after) for name, after in graph.in_order(needs, prefers).items()}
+    return graph.in_order(needs, prefers)
+
+
+def _nodes(steps: Mapping[str, Step], order: Mapping[str, tuple[str, ...]]) -> dict[str, Node]:
+    return {name: _node(steps[name], after) for name, after in order.items()}
 
 
 def _node(step: Step, after: tuple[str, ...]) -> Node:

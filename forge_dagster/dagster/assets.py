@@ -35,6 +35,8 @@ def building(root: Path, request: Request, context: Any, dagster_run: str | None
             host = Host(context.log.info, dagster_run, connection, duckdb.connection_config)
             with Build(Workspace(root), request, host) as build:
                 yield build
+        for warning in build.warnings:
+            context.log.warning(warning)
     except ForgeError as error:
         raise dg.Failure(str(error), allow_retries=False) from None
 

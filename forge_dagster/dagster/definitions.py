@@ -6,6 +6,7 @@ from typing import Any
 import dagster as dg
 from dagster_duckdb import DuckDBResource
 
+from forge_dagster.dagster.actions import action_job, outbox_sensor
 from forge_dagster.dagster.assets import COMPUTE, forge_assets
 from forge_dagster.dagster.resource import ForgeResource
 from forge_dagster.dagster.sensor import build_job, forge_sensor
@@ -39,4 +40,8 @@ def load_definitions(root: str | PathLike[str] = ".", *, duckdb: DuckDBResource 
         jobs.append(
             dg.define_asset_job("forge_checks", checks, description=description, executor_def=dg.in_process_executor)
         )
-    return dg.Definitions(assets=[assets], jobs=jobs, sensors=[forge_sensor(folder, plan, assets)], resources=resources)
+    actions = plan.consumers.actions.values()
+    jobs += [action_job(folder, action) for action in actions]
+    sensors = [forge_sensor(folder, plan, assets)]
+    sensors += [outbox_sensor(folder)] if any(action.spec.notify for action in actions) else []
+    return dg.Definitions(assets=[assets], jobs=jobs, sensors=sensors, resources=resources)

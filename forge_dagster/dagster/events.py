@@ -8,10 +8,11 @@ from typing import Any
 import dagster as dg
 
 from forge_dagster.compiler.plan import Plan
+from forge_dagster.dagster.columns import column_metadata
 from forge_dagster.dagster.matching import identity_metadata
 from forge_dagster.dagster.names import asset_key, code_version
 from forge_dagster.dagster.partitions import Partitions, partitions_of, partitions_since
-from forge_dagster.dagster.specs import asset_inputs, table_schema
+from forge_dagster.dagster.specs import asset_inputs
 from forge_dagster.digest import digest
 from forge_dagster.store.ledger import Head
 from forge_dagster.store.records import CheckResult, Entry, Run
@@ -91,7 +92,7 @@ class Publication:
         run, entry = self.run, self.entry
         return {
             "dagster/row_count": self.state.rows,
-            "dagster/column_schema": table_schema(self.state.columns),
+            **column_metadata(self.plan, entry.dataset, self.state.columns),
             "reason": entry.reason,
             **({"mode": entry.mode} if entry.mode else {}),
             **({"commit": run.commit + (" with uncommitted changes" if run.dirty else "")} if run.commit else {}),
@@ -127,7 +128,7 @@ def verdict(entry: Entry, check: CheckResult) -> dict[str, Any]:
     """The arguments that a check's result and its evaluation share."""
     details: dict[str, Any] = {"failing_rows": check.failing_rows}
     if check.sample:
-        schema = table_schema(dict.fromkeys(check.sample[0], "text"))
+        schema = dg.TableSchema([dg.TableColumn(name, "text") for name in check.sample[0]])
         details["sample"] = dg.MetadataValue.table([dg.TableRecord(dict(row)) for row in check.sample], schema)
     return {
         "asset_key": asset_key(entry.dataset),

@@ -21,7 +21,12 @@ class ForgeResource(dg.ConfigurableResource):  # type: ignore[type-arg]
         return Project.open(self.project_dir)
 
     def query(
-        self, sql: str, valid_at: str | date | datetime | None = None, known_at: str | date | datetime | None = None
+        self,
+        sql: str,
+        valid_at: str | date | datetime | None = None,
+        known_at: str | date | datetime | None = None,
+        *,
+        role: str | None = None,
     ) -> "pa.Table":
         """See `Project.query`."""
-        return self.project.query(sql, valid_at, known_at)
+        return self.project.query(sql, valid_at, known_at, role=role)

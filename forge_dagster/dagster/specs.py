@@ -1,12 +1,13 @@
 """A plan's steps as asset specs, and its expectations as check specs."""
 
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
 
 import dagster as dg
 
 from forge_dagster.compiler.plan import Plan
+from forge_dagster.dagster.columns import column_metadata, marking_tags
 from forge_dagster.dagster.names import asset_key, code_version, plain
 from forge_dagster.dagster.partitions import partitions_of
 from forge_dagster.plan.outline import Node, Outline
@@ -14,10 +15,6 @@ from forge_dagster.steps.sql import SqlStep
 from forge_dagster.tables import qualified
 
 _KINDS = {"sql": "duckdb", "python": "python", "lookup": "csv"}
-
-
-def table_schema(columns: Mapping[str, str]) -> dg.TableSchema:
-    return dg.TableSchema([dg.TableColumn(name, type_) for name, type_ in columns.items()])
 
 
 def asset_inputs(outline: Outline, node: Node) -> Iterator[str]:
@@ -48,11 +45,12 @@ def asset_spec(root: Path, plan: Plan, node: Node) -> dg.AssetSpec:
         group_name=plain(plan.name or "forge"),
         kinds={"iceberg", _KINDS.get(node.kind, "iceberg")},
         code_version=code_version(node.code),
+        tags=marking_tags(plan.lineage.markings.in_table(node.name).values()),
         skippable=True,
         partitions_def=partitions_of(plan, node.name),
         metadata={
             "dagster/table_name": ".".join(qualified(node.name)),
-            "dagster/column_schema": table_schema(plan.shapes[node.name].columns),
+            **column_metadata(plan, node.name, plan.shapes[node.name].columns),
             "dagster/code_references": links,
         },
     )

@@ -184,10 +184,14 @@ class Fresh(Expectation):
 
 @dataclass(frozen=True)
 class NoneListed(Expectation):
-    """Fails with the rows of `query`, which reads the table that its node refers to as `listed`."""
+    """Fails with the rows of `query`, which reads the table that its node refers to as `listed`.
+
+    `concerns` names the properties that it is about.
+    """
 
     query: str
     noun: str
+    concerns: tuple[str, ...]
 
     def bind(self, engine: Engine, table: str, shapes: Mapping[str, Shape]) -> None:
         return

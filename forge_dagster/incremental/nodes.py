@@ -15,7 +15,8 @@ def named(expression: Tree, alias: str) -> Tree:
 
 
 def star() -> Tree:
-    return {"class": "STAR", "type": "STAR", "alias": "", "relation_name": "", "columns": False}
+    edits: Tree = {f"{kind}_list": [] for kind in ("exclude", "qualified_exclude", "replace", "rename")}
+    return {"class": "STAR", "type": "STAR", "alias": "", "relation_name": "", "columns": False, "expr": None, **edits}
 
 
 def one() -> Tree:

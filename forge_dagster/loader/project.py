@@ -10,9 +10,12 @@ from forge_dagster.loader.text import read_text
 from forge_dagster.loader.yaml import read_document, read_documents
 from forge_dagster.plan.files import CONFIG, project_files
 from forge_dagster.specs.config import Config
+from forge_dagster.specs.consumers import Action, Query, Role
 from forge_dagster.specs.dataset import DatasetSpec
+from forge_dagster.specs.documents import DOCUMENTS
 from forge_dagster.specs.identity import Weights
-from forge_dagster.specs.ontology import DOCUMENTS, Link, Mapping, ObjectType
+from forge_dagster.specs.ontology import Link, Mapping, ObjectType
+from forge_dagster.specs.versions import Migration
 
 _YAML = (".yaml", ".yml")
 
@@ -32,6 +35,8 @@ class Declarations:
     links: list[Link] = field(default_factory=list)
     mappings: list[Mapping] = field(default_factory=list)
     weights: list[Weights] = field(default_factory=list)
+    migrations: list[Migration] = field(default_factory=list)
+    consumers: list[Query | Action | Role] = field(default_factory=list)
     modules: list[str] = field(default_factory=list)
     broken: set[str] = field(default_factory=set)
 
@@ -101,9 +106,15 @@ def _load_ontology(declared: Declarations, file: str, findings: Findings) -> Non
                 declared.weights.append(weights)
             case Mapping() as mapping:
                 declared.mappings.append(mapping)
+            case Migration() as migration:
+                declared.migrations.append(migration)
+            case Query() | Action() | Role() as consumer:
+                declared.consumers.append(consumer)
             case _:
                 declared.broken |= _tables_of(document)
 
 
 def _tables_of(document: dict[str, Any]) -> set[str]:
-    return {f"{key}s.{document[key]}" for key in ("object", "link") if key in document}
+    kinds = {"object": ["objects"], "link": ["links"], "migration": ["objects", "links"]}
+    named = {key: str(document[key]).partition("@")[0] for key in kinds if key in document}
+    return {f"{namespace}.{name}" for key, name in named.items() for namespace in kinds[key]}

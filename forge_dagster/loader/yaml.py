@@ -1,5 +1,6 @@
-"""YAML 1.2 to plain values that remember their lines. A fraction is an exact Decimal."""
+"""YAML 1.2 to plain values that remember their lines, and back. A fraction is an exact Decimal."""
 
+import io
 import re
 from decimal import Decimal, InvalidOperation
 from pathlib import Path
@@ -7,6 +8,7 @@ from typing import Any
 
 from ruamel.yaml import YAML, MappingNode, ScalarNode, SequenceNode
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
+from ruamel.yaml.representer import SafeRepresenter
 
 from forge_dagster.errors import InvalidError, Place
 from forge_dagster.loader.text import read_text
@@ -18,7 +20,10 @@ MOST_VALUES = 1_000_000
 
 def read_documents(root: Path, file: str) -> list[tuple[Any, Place]]:
     """Each document of a file that is not empty, with its place."""
-    text = read_text(root, file)
+    return parse_documents(read_text(root, file), file)
+
+
+def parse_documents(text: str, file: str) -> list[tuple[Any, Place]]:
     yaml = YAML(typ="safe", pure=True)
     try:
         builder = _Builder(file, yaml)
@@ -45,6 +50,24 @@ def read_document(root: Path, file: str) -> PlacedDict:
     if not isinstance(document, PlacedDict):
         raise InvalidError("Expected keys with values here.", place, "Write each as key: value.")
     return document
+
+
+def as_yaml(value: Any) -> str:
+    """Text that reads as this value again. What holds only scalars goes on one line."""
+    yaml, text = YAML(typ="safe", pure=True), io.StringIO()
+    yaml.Representer, yaml.width, yaml.sort_base_mapping_type_on_output = _Representer, 120, False  # type: ignore[assignment]
+    yaml.dump(value, text)
+    return text.getvalue()
+
+
+class _Representer(SafeRepresenter):
+    def ignore_aliases(self, data: Any) -> bool:
+        return True
+
+
+_Representer.add_representer(PlacedDict, SafeRepresenter.represent_dict)
+_Representer.add_representer(PlacedList, SafeRepresenter.represent_list)
+_Representer.add_representer(Decimal, lambda self, value: self.represent_scalar("tag:yaml.org,2002:float", str(value)))
 
 
 def _syntax_error(error: MarkedYAMLError, file: str) -> InvalidError:

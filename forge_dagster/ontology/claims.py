@@ -1,12 +1,10 @@
 """Stored rows of records, with the objects that they are about and point to."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass
 
-from forge_dagster.engine.session import Engine
 from forge_dagster.ontology.model import Model, Slot, joined_key, records_table, side_table
 from forge_dagster.quoting import ident, literal
-from forge_dagster.store.records import Decision
 
 
 @dataclass(frozen=True)
@@ -52,29 +50,6 @@ class Claims:
         keys = [slot.value for slot in self.model.key_slots]
         complete = " AND ".join(f"{key} IS NOT NULL" for key in keys)
         return f"SELECT *, {joined_key(keys)} AS object FROM ({self.followed(records)}) WHERE {complete}"
-
-    def renamed(self, engine: Engine, decisions: Sequence[Decision]) -> list[Decision]:
-        """Decisions about references, with the keys that their objects have now."""
-
-        def aliases(name: str, keys: Iterable[str]) -> dict[str, str]:
-            table = self.lookups.get(side_table("aliases", name))
-            wanted = f"key::TEXT IN {literal(sorted(set(keys)))}::TEXT[]"
-            return dict(engine.rows(f"SELECT key::TEXT, object::TEXT FROM ({table}) WHERE {wanted}")) if table else {}
-
-        keys = [key for each in decisions for key in (each.about["object"], *each.about["candidates"])]
-        targets = {slot.name: slot.target.name for slot in self.model.references if slot.target}
-        known = {name: aliases(name, keys) for name in {self.model.name, *targets.values()}} if keys else {}
-        renamed = []
-        for each in decisions:
-            about, ends = each.about, [known[self.model.name], known.get(targets.get(each.about["reference"], ""), {})]
-            subjects, choices = ends if about["property"] == about["reference"] else reversed(ends)
-            now = {
-                "object": subjects.get(about["object"], about["object"]),
-                "chosen": choices.get(about["chosen"], about["chosen"]),
-                "candidates": [choices.get(key, key) for key in about["candidates"]],
-            }
-            renamed.append(replace(each, about={**about, **now}))
-        return renamed
 
 
 def arrival(slot: Slot, of: str = "") -> str:

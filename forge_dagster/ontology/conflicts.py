@@ -1,6 +1,6 @@
 """References that overlap in valid time where one is allowed: which stays in force, and which are open conflicts."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from forge_dagster.datatypes import INSTANT, TEXT
@@ -24,17 +24,18 @@ _DECISION_COLUMNS = {"id": "BIGINT", "object": TEXT, "chosen": TEXT, "seen": f"{
 
 @dataclass(frozen=True)
 class Contest:
-    """`decisions` are those in force about this type's references."""
+    """`decisions` are those in force about this type's references. `edited` is as in `Resolution`."""
 
     engine: Engine
     model: Model
     decisions: Sequence[Decision]
+    edited: Mapping[str, str]
 
     def settle(self, claims: str) -> tuple[str, str]:
         """The queries for what is held back and for the open conflicts."""
         held, conflicts = [empty(HELD_COLUMNS)], [empty(CONFLICT_COLUMNS)]
         for slot in self.model.references:
-            rows = self._references(slot, claims)
+            rows = self._references(slot, self._with_edits(slot, claims))
             if contested := self._contested(rows, "object", "target", per_mapping=slot.resolve is not None):
                 judged = self._judged(slot, contested, "object", "target")
                 held.append(
@@ -47,6 +48,19 @@ class Contest:
                 conflicts.append(self._open(judged_back, "target", "object", slot.target.name, slot.one_to_one))
         group = ["object", "property", "record", "value"]
         return joined(" UNION ALL ".join(held), group, "since", "until"), " UNION ALL ".join(conflicts)
+
+    def _with_edits(self, slot: Slot, claims: str) -> str:
+        """An edit ends its object's other references, so it can only be in conflict with another object's."""
+        if (edits := self.edited.get(slot.name)) is None:
+            return claims
+        first = f"SELECT object AS edited, min(since) AS ends FROM ({edits}) GROUP BY object"
+        both = f"FROM ({claims}) c LEFT JOIN ({first}) ON edited = object::TEXT"
+        cut_short = f"SELECT c.* REPLACE (least(valid_to, ends) AS valid_to) {both}"
+        own = (
+            f"SELECT c.object, mapping, record, since AS valid_from, until AS valid_to, arrived, value AS {slot.value} "
+            f"FROM ({edits}) e JOIN (SELECT DISTINCT object FROM ({claims})) c ON c.object::TEXT = e.object"
+        )
+        return f"FROM ({cut_short}) WHERE {START} < {END} UNION ALL BY NAME {own}"
 
     @staticmethod
     def _references(slot: Slot, claims: str) -> str:

@@ -1,6 +1,6 @@
 """The way from what a source gives to a property's value, and each reason to refuse it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Self
 
@@ -8,11 +8,12 @@ from forge_dagster import datatypes
 from forge_dagster.datatypes import INSTANT, TEXT
 from forge_dagster.engine.session import Engine, SqlError
 from forge_dagster.errors import listed
+from forge_dagster.ontology.model import Slot
 from forge_dagster.ontology.units import GIVEN_DECIMAL, Scaling
 from forge_dagster.quoting import literal
 from forge_dagster.readers.values import Conventions, converted, present
 from forge_dagster.specs.config import ReadSettings
-from forge_dagster.specs.ontology import Property
+from forge_dagster.specs.ontology import Typed
 
 _TYPES = {
     **dict.fromkeys(("text", "enum"), TEXT),
@@ -27,27 +28,24 @@ _WORDS = {"BIGINT": "integer", "DOUBLE": "number", "BOOLEAN": "boolean", "DATE":
 
 #: A condition, and SQL for the reason to refuse a value that meets it.
 Fault = tuple[str, str]
+FAULTS = 'STRUCT(property TEXT, "value" TEXT, reason TEXT)[]'
 
 
-def property_type(spec: Property) -> str:
+def property_type(spec: Typed) -> str:
     """A reference has the type of its target's key."""
     return _TYPES[spec.type] if spec.scale is None else f"DECIMAL(38,{spec.scale})"
 
 
-def limits(spec: Property, value: str) -> list[Fault]:
+def limits(slot: Slot, value: str) -> list[Fault]:
     """A property's range, format and choices, for a value that has its type."""
-    unit = f" {spec.unit}" if spec.unit else ""
-    faults = []
-    for bound, sign, words in ((spec.min, "<", "below the minimum"), (spec.max, ">", "above the maximum")):
-        if bound is not None:
-            faults.append((f"{value} {sign} {literal(bound)}", f"this is {words} of {bound}{unit}"))
-    if spec.pattern is not None:
+    faults = [(f"{value} {sign} {bound}", f"this is {words}") for sign, (bound, words) in slot.bounds.items()]
+    if slot.pattern is not None:
         faults.append(
-            (f"NOT regexp_full_match({value}, {literal(spec.pattern)})", f"this does not match {spec.pattern}")
+            (f"NOT regexp_full_match({value}, {literal(slot.pattern)})", f"this does not match {slot.pattern}")
         )
-    if spec.values is not None:
-        choices = ", ".join(map(literal, spec.values))
-        faults.append((f"{value} NOT IN ({choices})", f"this is not one of {listed(spec.values, 9)}"))
+    if slot.values is not None:
+        choices = ", ".join(map(literal, slot.values))
+        faults.append((f"{value} NOT IN ({choices})", f"this is not one of {listed(slot.values, 9)}"))
     return [(condition, literal(reason)) for condition, reason in faults]
 
 
@@ -131,6 +129,12 @@ class Conversion:
         if type_ in ("DOUBLE", "DATE", INSTANT):
             self.faults.append((f"NOT isfinite({self.value})", reason))
 
+    def to_slot(self, engine: Engine, slot: Slot, zone: str | None = None) -> None:
+        if slot.kind == "geometry":
+            self.to_geometry(engine)
+        else:
+            self.to_type(slot.type, zone)
+
     def to_bound(self, zone: str | None, unbounded: str) -> None:
         """A bound of valid time may be infinite in its own direction, which is the same as none."""
         if self.held in datatypes.TIMES:
@@ -185,6 +189,14 @@ def with_steps(rows: str, conversions: Sequence[Conversion]) -> str:
         steps = (conversion.steps[depth] for conversion in conversions if depth < len(conversion.steps))
         rows = f"SELECT *, {', '.join(f'{sql} AS {alias}' for alias, sql in steps)} FROM ({rows})"
     return rows
+
+
+def listed_faults(conversions: Iterable[tuple[str | None, Conversion]]) -> str:
+    """A list of each refused value with its property and reason."""
+    faults = ", ".join(
+        f"{{property: {literal(name)}::TEXT, value: {each.shown}, reason: {each.reason}}}" for name, each in conversions
+    )
+    return f"list_filter([{faults}]::{FAULTS}, lambda fault: fault.reason IS NOT NULL)"
 
 
 def _exact(value: str, held: str, type_: str, zone: str | None = None) -> str:

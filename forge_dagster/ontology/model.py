@@ -5,7 +5,9 @@ from typing import Literal
 from pydantic import BaseModel, ConfigDict
 
 from forge_dagster.datatypes import INSTANT, TEXT
-from forge_dagster.quoting import ident
+from forge_dagster.ontology.units import Scaling
+from forge_dagster.quoting import ident, literal
+from forge_dagster.specs.ontology import Feed
 
 #: The columns that every table of records starts with. `arrived` is the latest arrival among the row's values.
 RECORD_COLUMNS = {
@@ -37,8 +39,16 @@ class Slot(_Stored):
     kind: str
     type: str
     unit: str | None = None
+    scale: int | None = None
+    #: Its bounds as SQL and in words, by the comparison that a value must not meet.
+    bounds: dict[Literal["<", ">"], tuple[str, str]] = {}
+    pattern: str | None = None
+    values: tuple[str, ...] | None = None
     markings: tuple[str, ...] = ()
+    unmark: tuple[str, ...] = ()
     derived: bool = False
+    #: The properties that a derived one is made from.
+    uses: tuple[str, ...] = ()
     fed_by: tuple[str, ...] = ()
     resolve: Literal["latest", "quality", "leading"] | None = None
     leading: tuple[str, ...] = ()
@@ -80,35 +90,61 @@ class Constraint(_Stored):
     violation: str
     value: str
     reason: str
+    #: The properties whose values it shows.
+    uses: tuple[str, ...] = ()
+
+
+class Given(_Stored):
+    """A feed whose SQL has its parameters filled in, and its change of unit."""
+
+    feed: Feed
+    scaling: Scaling | None = None
 
 
 class Origin(_Stored):
-    """A mapping's version, and the dataset that it reads."""
+    """A mapping. `supplies` are by property, and `about` holds those of `valid_from`, `valid_to` and `quality`.
 
-    version: str
-    dataset: str
-
-
-class Model(_Stored):
-    """`derivation` holds the aliases and SQL that lead, one after the other, to the derived properties.
-
-    `fingerprint` covers all but the mappings, and is blind to how SQL is laid out.
+    `pinned` is the version of the type that it gives, if a migration lies between that and the present one.
     """
 
     name: str
-    fingerprint: str
-    is_link: bool
-    #: Whether records with different keys can be one object.
-    merges: bool = False
-    keys: tuple[str, ...]
-    slots: tuple[Slot, ...]
-    mappings: dict[str, Origin]
-    derivation: tuple[tuple[str, str], ...] = ()
-    constraints: tuple[Constraint, ...] = ()
+    version: str
+    dataset: str
+    key: tuple[str, ...]
+    supplies: dict[str, Given]
+    about: dict[str, Given]
+    pinned: int | None = None
 
     @property
-    def table(self) -> str:
-        return f"{'links' if self.is_link else 'objects'}.{self.name}"
+    def record(self) -> str:
+        return f"{literal(self.name + ':')} || {joined_key([ident(name) for name in self.key])}"
+
+    @property
+    def ends_with_next_row(self) -> bool:
+        return "valid_from" in self.about and "valid_to" not in self.about
+
+
+class Formula(_Stored):
+    """SQL over the properties that it `uses`."""
+
+    sql: str
+    uses: tuple[str, ...]
+
+
+class Version(_Stored):
+    """One form of a type. `form` is its entry in the lock file.
+
+    If it `migrates`, `forward` makes the next version's properties from its own, and `backward` its own from those.
+    """
+
+    number: int
+    form: str
+    keys: tuple[str, ...]
+    slots: tuple[Slot, ...]
+    readable: bool = True
+    migrates: bool = False
+    forward: dict[str, Formula] = {}
+    backward: dict[str, Formula] = {}
 
     @property
     def columns(self) -> dict[str, str]:
@@ -118,9 +154,44 @@ class Model(_Stored):
     def stored(self) -> list[Slot]:
         return [slot for slot in self.slots if not slot.derived]
 
+    def slot(self, name: str) -> Slot:
+        return next(slot for slot in self.slots if slot.name == name)
+
+
+class Model(Version):
+    """The present version. `derivation` holds the aliases and SQL that lead in turn to the derived properties.
+
+    `fingerprint` covers all but the mappings, and is blind to how SQL is laid out.
+    """
+
+    name: str
+    fingerprint: str
+    is_link: bool
+    #: Whether records with different keys can be one object.
+    merges: bool = False
+    mappings: dict[str, Origin]
+    derivation: tuple[tuple[str, str], ...] = ()
+    constraints: tuple[Constraint, ...] = ()
+    #: The properties and the dataset that its identity looks at.
+    identifying: tuple[str, ...] = ()
+    crosswalk: str | None = None
+    earlier: tuple[Version, ...] = ()
+
+    @property
+    def table(self) -> str:
+        return f"{'links' if self.is_link else 'objects'}.{self.name}"
+
+    @property
+    def versions(self) -> tuple[Version, ...]:
+        return *self.earlier, self
+
+    def as_of(self, number: int) -> "Model":
+        """An earlier version, as far as its records go."""
+        return self.model_copy(update={**vars(self.versions[number - 1]), "earlier": self.earlier[: number - 1]})
+
     @property
     def key_slots(self) -> list[Slot]:
-        return [next(slot for slot in self.slots if slot.name == key) for key in self.keys]
+        return [self.slot(key) for key in self.keys]
 
     @property
     def references(self) -> list[Slot]:
@@ -158,6 +229,10 @@ def side_table(what: str, name: str) -> str:
     return f"forge.{what}_{name}"
 
 
+def version_table(table: str, number: int) -> str:
+    return f"{table}@{number}"
+
+
 def records_table(name: str) -> str:
     return f"records.{name}"
 
@@ -168,3 +243,7 @@ def joined_key(parts: list[str]) -> str:
         return f"coalesce({parts[0]}::TEXT, '')"
     escaped = (f"coalesce(replace(replace({part}::TEXT, '\\', '\\\\'), '|', '\\|'), '')" for part in parts)
     return " || '|' || ".join(escaped)
+
+
+def is_arrival(column: str) -> bool:
+    return column == "arrived" or column.startswith("at_")

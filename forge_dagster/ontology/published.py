@@ -1,18 +1,23 @@
 """A published state of an object type or link, which can be read at any valid time."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
 from typing import Any
 
+from forge_dagster.datatypes import TEXT
 from forge_dagster.engine.session import Engine
+from forge_dagster.errors import ForgeError
 from forge_dagster.ontology.claims import Claims
+from forge_dagster.ontology.decided import Decided
 from forge_dagster.ontology.model import Model, records_table
 from forge_dagster.ontology.resolution import Resolution, holding
 from forge_dagster.quoting import literal
+from forge_dagster.readers.values import Conventions, converted
+from forge_dagster.specs.config import ReadSettings
 from forge_dagster.store.ledger import Ledger
-from forge_dagster.store.records import microseconds
+from forge_dagster.store.records import Decision, microseconds
 from forge_dagster.tables import DECIDED, VALID, TableState
 
 
@@ -20,12 +25,18 @@ def instant_sql(microseconds: int) -> str:
     return f"make_timestamptz({literal(microseconds)}::BIGINT)"
 
 
+def within(valid: Sequence[int | None]) -> int:
+    """An instant between two bounds, in microseconds."""
+    since, until = valid
+    return since if since is not None else 0 if until is None else until - 1
+
+
 def notes_of(
     model: Model, parts: Mapping[str, TableState], valid: tuple[int | None, int | None], decided: int
 ) -> dict[str, Any]:
     """A state pins the tables that it was made from and with. So they are published together, whatever came after."""
     return {
-        "model": model.model_dump(mode="json"),
+        "model": model.model_dump(mode="json", exclude_defaults=True),
         "parts": {table: state.id for table, state in parts.items()},
         VALID: list(valid),
         DECIDED: decided,
@@ -68,7 +79,41 @@ class Published:
 
     @cached_property
     def resolution(self) -> Resolution:
-        return Resolution(self.model, self.part(self.model.side_table("held")))
+        return self.resolution_with(self.decided)
+
+    def resolution_with(self, decided: Decided) -> Resolution:
+        return Resolution(self.model, self.part(self.model.side_table("held")), decided.edited)
+
+    @cached_property
+    def decided(self) -> Decided:
+        """What the state was built with."""
+        return self.deciding(self.ledger.decisions(self.model.table, self.state.notes[DECIDED]))
+
+    def deciding(self, decisions: Sequence[Decision]) -> Decided:
+        return Decided(self.engine, self.following, self.engine.scan(self.records), decisions)
+
+    def key_named(self, text: str) -> str:
+        """An object's key as DuckDB writes it, for a key that a user wrote or that has become an alias."""
+        typed = converted(literal(text), TEXT, self.model.key_slots[0].type, ReadSettings(), Conventions("."))
+        key = self.engine.value(f"SELECT ({typed})::TEXT") or text
+        if aliases := self.part(self.model.side_table("aliases")):
+            return self.engine.value(f"SELECT object::TEXT FROM ({aliases}) WHERE key::TEXT = {literal(key)}") or key
+        return key
+
+    def claims_of(self, key: str) -> str:
+        return f"FROM ({self.claims}) WHERE object::TEXT = {literal(key)}"
+
+    def unknown(self, key: str) -> ForgeError:
+        similar = f"jaro_winkler_similarity(lower(object::TEXT), lower({literal(key)}))"
+        nearest = f"SELECT arg_max(object::TEXT, {similar}) FROM ({self.claims}) WHERE {similar} > 0.8"
+        near = self.engine.value(nearest)
+        hint = f'Did you mean "{near}"?' if near else "If its rows were refused, forge status or forge.rejects says so."
+        return ForgeError(f'There is no {self.model.name} "{key}".', hint=hint)
+
+    @property
+    def instant(self) -> int:
+        """One at which the stored rows hold."""
+        return within(self.state.notes[VALID])
 
     def is_stored_for(self, instant: datetime) -> bool:
         """Whether no valid time begins or ends between this instant and that of the stored rows."""

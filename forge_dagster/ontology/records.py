@@ -1,6 +1,5 @@
 """From the mapped rows of some records, and their rows of before, to the rows that are stored."""
 
-from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 
@@ -8,11 +7,9 @@ from forge_dagster.datatypes import INSTANT, TEXT
 from forge_dagster.engine.session import Engine
 from forge_dagster.ontology.conversion import limits
 from forge_dagster.ontology.intervals import END, FUTURE, PAST, START, joined
-from forge_dagster.ontology.mapper import Mapper, is_arrival
-from forge_dagster.ontology.model import Model
+from forge_dagster.ontology.model import Model, is_arrival
 from forge_dagster.ontology.revision import Revision
 from forge_dagster.quoting import ident, idents, literal
-from forge_dagster.specs.ontology import Property
 
 #: Of the refused rows, and of the records of withheld objects.
 FAULT_COLUMNS = {**dict.fromkeys(("mapping", "record", "property", "value", "reason"), TEXT), "valid_from": INSTANT}
@@ -25,8 +22,6 @@ class Settling:
 
     engine: Engine
     model: Model
-    properties: Mapping[str, Property]
-    mappers: Sequence[Mapper]
     arrival: datetime
     before: str | None
     revision: Revision = field(default_factory=Revision)
@@ -79,11 +74,11 @@ class Settling:
         It can end them sooner, as a history does with each version. What changed code made of them is dropped.
         """
         remade = ", ".join(
-            f"if({self.revision.remakes(slot)}, NULL, {column}) AS {column}"
+            f"if({self.revision.drops(slot)}, NULL, {column}) AS {column}"
             for slot in self.model.stored
             for column in slot.given
         )
-        stored = f"SELECT * REPLACE ({remade}) FROM ({self.before}) WHERE NOT {self.revision.remakes(None)}"
+        stored = f"SELECT * REPLACE ({remade}) FROM ({self.before}) WHERE NOT {self.revision.drops(None)}"
         replaced = (
             f"EXISTS (FROM ({refused}) r WHERE r.record = p.record AND (r.record NOT IN (SELECT record FROM "
             f"({accepted})) OR NOT r.untimed AND r.valid_from IS NOT DISTINCT FROM p.valid_from))"
@@ -91,7 +86,7 @@ class Settling:
         faults = [
             f"{self.model.states(slot)} AND {fault}"
             for slot in self.model.stored
-            for fault, _ in limits(self.properties[slot.name], slot.value)
+            for fault, _ in limits(slot, slot.value)
         ]
         sound = " AND ".join(f"({fault}) IS NOT TRUE" for fault in faults) or "true"
         kept = f"FROM ({stored}) p ANTI JOIN ({accepted}) a ON {_SAME_START.format('p', 'a')}"
@@ -119,7 +114,7 @@ class Settling:
     def _per_record(self, rows: str) -> str:
         """Each row with its record's newest key, and with the end that the next row gives it."""
         replaced = []
-        if open_ended := [mapper.name for mapper in self.mappers if mapper.ends_with_next_row]:
+        if open_ended := [name for name, origin in self.model.mappings.items() if origin.ends_with_next_row]:
             later = f"PARTITION BY record ORDER BY {START} GROUPS BETWEEN 1 FOLLOWING AND UNBOUNDED FOLLOWING"
             following = f"first_value(valid_from) OVER ({later})"
             replaced.append(f"if(mapping IN {literal(open_ended)}, {following}, valid_to) AS valid_to")

@@ -1,6 +1,7 @@
 """From claims to the objects of an instant: one value for each property, then what is derived and required."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from functools import reduce
 
 from forge_dagster.engine.session import Engine
@@ -26,14 +27,18 @@ def holding(claims: str, instant: str) -> str:
 
 @dataclass(frozen=True)
 class Resolution:
-    """`held` is a query for the references that conflicts hold back. `rows` are claims with an `instant`."""
+    """`held` is a query for the references that conflicts hold back. `rows` are claims with an `instant`.
+
+    `edited` holds a query for the edits of each property that has some. They beat every claim.
+    """
 
     model: Model
     held: str | None
+    edited: Mapping[str, str] = field(default_factory=dict)
 
     def resolved(self, rows: str) -> str:
         """A row for each object and instant, withheld or not."""
-        return self._derived(self._grouped(self._unhindered(rows)))
+        return self._finished(self._grouped(self._unhindered(rows)))
 
     def resolved_in_bulk(self, engine: Engine, rows: str) -> str:
         """The same for one instant. Where each mapping has one row of an object, a join is several times faster."""
@@ -43,11 +48,11 @@ class Resolution:
         )
         rows = self._unhindered(rows)
         if not self.model.mappings:
-            return self._derived(self._grouped(rows))
+            return self._finished(self._grouped(rows))
         if not engine.exists(f"FROM {crowded}"):
-            return self._derived(self._joined(rows))
+            return self._finished(self._joined(rows))
         plain, others = (f"FROM ({rows}) {how} JOIN {crowded} USING (object)" for how in ("ANTI", "SEMI"))
-        return self._derived(f"FROM ({self._joined(plain)}) UNION ALL FROM ({self._grouped(others)})")
+        return self._finished(f"FROM ({self._joined(plain)}) UNION ALL FROM ({self._grouped(others)})")
 
     def sound(self, resolved: str) -> str:
         return f"FROM ({resolved}) WHERE NOT ({self.violation})"
@@ -133,7 +138,20 @@ class Resolution:
         is_alias = [f"({of}{slot.value} <> {of}object)"] if self.model.merges and slot.name in self.model.keys else []
         return [*is_alias, *precedence(slot, of)]
 
-    def _derived(self, resolved: str) -> str:
+    def _finished(self, resolved: str) -> str:
+        for name, edits in self.edited.items():
+            value = "e.value"
+            if self.held and self.model.slot(name).one_to_one:
+                held = f"h.record = e.record AND h.since <= {INSTANT_COLUMN} AND {INSTANT_COLUMN} < h.until"
+                value = f"if(EXISTS (FROM ({self.held}) h WHERE {held}), NULL, e.value)"
+            resolved = (
+                f"SELECT r.* REPLACE (if(e.record IS NULL, r.{ident(name)}, {value}) AS {ident(name)}, "
+                f"coalesce(e.record, {winner(name)}) AS {winner(name)}) FROM ({resolved}) r LEFT JOIN ({edits}) e "
+                f"ON e.object = {OBJECT}::TEXT AND e.since <= {INSTANT_COLUMN} AND {INSTANT_COLUMN} < e.until"
+            )
+        return self.derived(resolved)
+
+    def derived(self, resolved: str) -> str:
         for alias, sql in self.model.derivation:
             resolved = f"SELECT *, {sql} AS {ident(alias)} FROM ({resolved})"
         return resolved

@@ -17,9 +17,15 @@ def recipes(model: Model, mappers: Sequence[Mapper]) -> Recipes:
     found = {}
     for mapper in mappers:
         own = {
-            slot.name: digest(supply.code, slot.kind, slot.unit, slot.target and slot.target.name)
+            slot.name: digest(
+                [supply.code for supply in mapper.gives[slot.name]],
+                mapper.migrations,
+                slot.kind,
+                slot.unit,
+                slot.target and slot.target.name,
+            )
             for slot in model.stored
-            if (supply := mapper.supplies.get(slot.name))
+            if slot.name in mapper.gives
         }
         times = [supply.code for name, supply in mapper.about.items() if name != "quality"]
         found[mapper.name] = {**own, "": digest(times, [(key, own.get(key)) for key in model.keys])}
@@ -28,8 +34,15 @@ def recipes(model: Model, mappers: Sequence[Mapper]) -> Recipes:
 
 @dataclass(frozen=True)
 class Revision:
+    """`migrated` says that a migration has brought the stored rows into the present form."""
+
     then: Recipes = field(default_factory=dict)
     now: Recipes = field(default_factory=dict)
+    migrated: bool = False
+
+    def drops(self, slot: Slot | None) -> str:
+        """The condition that what is stored can no longer stand in for a refused row."""
+        return "false" if self.migrated else self.remakes(slot)
 
     def remakes(self, slot: Slot | None, of: str = "") -> str:
         """The condition that a stored row's value, or with None its key or time, would be made in another way now."""

@@ -4,21 +4,26 @@ Records are stored wide and without known time. Their changes between the publis
 statement can never vanish, and a value that stays is one statement however its row changes around it.
 """
 
+from bisect import bisect_left
 from dataclasses import dataclass, field
 from datetime import datetime
+from itertools import groupby
 
-from forge_dagster.datatypes import TEXT
+from forge_dagster.datatypes import INSTANT, TEXT
 from forge_dagster.engine import changes
 from forge_dagster.engine.session import Engine, constant
-from forge_dagster.ontology.intervals import END, START, cut, holds, joined, opened
+from forge_dagster.ontology.decided import edit_names, valid_from
+from forge_dagster.ontology.intervals import END, FUTURE, START, cut, holds, joined, opened
 from forge_dagster.ontology.model import joined_key, records_table
 from forge_dagster.ontology.published import Published, is_resolved
 from forge_dagster.ontology.resolution import OBJECT, winner
-from forge_dagster.quoting import ident, literal
+from forge_dagster.quoting import Sql, ident, literal, same
 from forge_dagster.store.ledger import Ledger
-from forge_dagster.tables import WEIGHT, ChangeFile
+from forge_dagster.tables import DECIDED, WEIGHT, ChangeFile
 
 _STATEMENT = ["object", "mapping", "record", "property", "value"]
+#: Only an edit has these.
+_DECIDED = {"decision": "BIGINT", "decided_by": TEXT, "reason": TEXT}
 _NARROW = [*_STATEMENT, "since", "until", "known", WEIGHT]
 
 
@@ -84,15 +89,41 @@ class Statements:
             for name, origin in (published.model.mappings.items() if published else ())
         )
         named = constant({"known": "BIGINT", "mapping": TEXT, "mapping_version": TEXT}, versions)
+        stretches = f"FROM ({self._stretches()}) UNION ALL BY NAME FROM ({self._edits()})"
         statements = (
             f"SELECT object, property, value, mapping, mapping_version, record, {opened('since', 'until')}, "
-            f"list_extract({times}, known) AS known_from, list_extract({times}, unknown) AS known_to "
-            f"FROM ({self._stretches()}) LEFT JOIN ({named}) USING (known, mapping)"
+            f"list_extract({times}, known) AS known_from, list_extract({times}, unknown) AS known_to, "
+            f"{', '.join(_DECIDED)} FROM ({stretches}) LEFT JOIN ({named}) USING (known, mapping)"
         )
+        in_force = f"wins IS NOT NULL AND known_to IS NULL AND {holds(literal(instant))} AS in_force"
         return (
-            f"SELECT s.*, wins IS NOT NULL AND known_to IS NULL AND {holds(literal(instant))} AS in_force "
-            f"FROM ({statements}) s LEFT JOIN ({self._winners(instant)}) w USING (object, property, record, value)"
+            f"SELECT s.* EXCLUDE ({', '.join(_DECIDED)}), {in_force}, {', '.join(_DECIDED)} FROM ({statements}) s "
+            f"LEFT JOIN ({self._winners(instant)}) w ON {same(['object', 'property', 'record', 'value'], 's', 'w')}"
         )
+
+    def _edits(self) -> str:
+        """An edit is known from the first publication that has its decision, in the form of each version in turn."""
+        rows = []
+        numbered = enumerate(self._publications, 1)
+        for _, group in groupby(numbered, lambda pair: pair[1] and pair[1].model.number):
+            era = {number: published for number, published in group if published}
+            last = era[max(era)] if era else None
+            if last is None or not last.state.notes[DECIDED]:
+                continue
+            seen = [published.state.notes[DECIDED] for published in era.values()]
+            undoing = {each.undoes: each.id for each in last.decided.decisions}
+            for edit in (each for each in last.decided.edits if self._only in (None, each.object)):
+                decision, slot = edit.decision, last.model.slot(edit.property)
+                known, unknown = (
+                    min(era) + bisect_left(seen, n) for n in (decision.id, undoing.get(decision.id, seen[-1] + 1))
+                )
+                value = Sql(slot.text(f"{literal(edit.value)}::{slot.type}"))
+                names = [edit.object, *edit_names(decision), edit.property, value]
+                who = [decision.id, decision.decided_by, decision.reason]
+                rows += [[*names, *who, valid_from(decision), Sql(FUTURE), known, unknown]] if known < unknown else []
+        columns = {**dict.fromkeys(_STATEMENT, TEXT), **_DECIDED, "since": INSTANT, "until": INSTANT}
+        given = constant({**columns, "known": "BIGINT", "unknown": "BIGINT"}, rows)
+        return joined(given, list(columns), "known", "unknown")
 
     def _eras(self) -> list[_Era]:
         eras: list[_Era] = []
@@ -123,7 +154,7 @@ class Statements:
         )
         valid = joined(cut(rows, _STATEMENT, "known", "unknown"), [*_STATEMENT, "known", "unknown"], "since", "until")
         known = joined(valid, [*_STATEMENT, "since", "until"], "known", "unknown")
-        return f"FROM ({known}) UNION ALL SELECT {names}, since, until, known, {never} FROM ({quiet})"
+        return f"FROM ({known}) UNION ALL SELECT {names}, since, until, known, {never} AS unknown FROM ({quiet})"
 
     def _winners(self, instant: datetime) -> str:
         published = self._publications[-1]

@@ -8,7 +8,7 @@ from typing import Any
 
 from forge_dagster.tables import new_id
 
-CONFIG = "forge.yaml"
+CONFIG, LOCK = "forge.yaml", "ontology/versions.lock"
 _SUFFIXES = (".sql", ".py", ".yaml", ".yml", ".csv", ".tsv")
 
 
@@ -26,7 +26,7 @@ def project_files(root: Path) -> list[str]:
             found += [
                 f"{relative}/{name}" for name in names if name.lower().endswith(_SUFFIXES) and not is_hidden(name)
             ]
-    return [CONFIG, *sorted(found)]
+    return [CONFIG, LOCK, *sorted(found)]
 
 
 def read_cache(path: Path) -> Any:

@@ -12,17 +12,18 @@ from forge_dagster.plan.files import project_files, read_cache, write_cache
 from forge_dagster.tables import find_name
 from forge_dagster.version import __version__
 
-Kind = Literal["raw", "source", "lookup", "sql", "python", "records", "object", "link"]
+Kind = Literal["raw", "source", "lookup", "sql", "python", "records", "object", "link", "version"]
 
 
 @dataclass(frozen=True)
 class CheckNode:
-    """An expectation's fingerprint, and the other table that it looks at, if any."""
+    """An expectation's fingerprint, the other table that it looks at, if any, and a digest of what its sample masks."""
 
     name: str
     digest: str
     aborts: bool
     refers: str | None = None
+    masks: str | None = None
 
 
 @dataclass(frozen=True)

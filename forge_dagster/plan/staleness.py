@@ -63,7 +63,7 @@ def _reasons_of_objects(node: Node, records: Entry | None, head: Head, own: list
 def basis(check: CheckNode, states: Mapping[str, TableState]) -> dict[str, str | None]:
     """What a verdict depends on, besides the checked rows and the clock."""
     referred = states.get(check.refers) if check.refers else None
-    return {"expectation": check.digest, "referred": referred.version if referred else None}
+    return {"expectation": check.digest, "referred": referred.version if referred else None, "masks": check.masks}
 
 
 def stands(result: CheckResult, check: CheckNode, states: Mapping[str, TableState]) -> bool:
@@ -83,6 +83,8 @@ def reasons_to_check(node: Node, head: Head) -> list[str]:
         result = results[check.name]
         if result.basis["expectation"] != check.digest:
             reasons.append("expectations changed")
+        elif result.basis["masks"] != check.masks:
+            reasons.append("markings changed")
         elif result.basis != basis(check, head.states):
             reasons.append(f"{check.refers} changed")
         elif not stands(result, check, head.states):

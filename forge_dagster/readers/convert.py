@@ -7,7 +7,7 @@ from typing import TypeVar
 from forge_dagster import datatypes
 from forge_dagster.datatypes import TEXT
 from forge_dagster.engine.session import Engine, SqlError
-from forge_dagster.errors import ForgeError, Place
+from forge_dagster.errors import ColumnError, ForgeError, Place
 from forge_dagster.quoting import ident, literal
 from forge_dagster.readers import dates, numbers
 from forge_dagster.readers.cells import LINE, Cells, Column
@@ -83,7 +83,7 @@ class Conversion:
         try:
             return converted(column.cell, column.held, type_, self._settings, conventions)
         except ForgeError as error:
-            raise ForgeError(f'Column "{column.name}": {error}', Place(self._label)) from None
+            raise ColumnError(column.name, f'Column "{column.name}": {error}', Place(self._label)) from None
 
     def refuses(self, column: Column, type_: str) -> str:
         return f"({self.present(column)} IS NOT NULL AND {self.value(column, type_)} IS NULL)"
@@ -114,7 +114,9 @@ class Conversion:
         line, index, value = found
         problem, hint = self._diagnosis(columns[index], literal(value))
         shown = value if len(value) <= 80 else f"{value[:77]}..."
-        return ForgeError(f'"{shown}" in column "{columns[index].name}" {problem}.', Place(self._label, line), hint)
+        name, place = columns[index].name, Place(self._label, line)
+        what, discreet = (f'{text} in column "{name}" {problem}.' for text in (f'"{shown}"', "The value"))
+        return ColumnError(name, what, place, hint, discreet)
 
     def _diagnosis(self, column: Column, text: str) -> tuple[str, str]:
         type_ = self._types[column.cell]

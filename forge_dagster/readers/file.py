@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from forge_dagster import datatypes
 from forge_dagster.engine.session import Engine
-from forge_dagster.errors import ForgeError, Place
+from forge_dagster.errors import ColumnError, ForgeError, Place
 from forge_dagster.readers.cells import Cells
 from forge_dagster.readers.convert import Conversion
 from forge_dagster.readers.delimited import read_delimited
@@ -77,7 +77,9 @@ def _stored(column: str, natural: str | None, label: str) -> str | None:
     try:
         return natural and datatypes.storable(natural)
     except ForgeError as error:
-        raise ForgeError(f'Column "{column}": {error.problems[0].what}', Place(label), "Declare it as text.") from None
+        raise ColumnError(
+            column, f'Column "{column}": {error.problems[0].what}', Place(label), "Declare it as text."
+        ) from None
 
 
 def _open(

@@ -1,5 +1,6 @@
 """The one build path: decides for each node, in order, whether to build it, check it again or leave it."""
 
+import re
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
@@ -11,6 +12,7 @@ from forge_dagster.errors import listed
 from forge_dagster.plan import staleness
 from forge_dagster.plan.landing import LandingFile
 from forge_dagster.plan.outline import Node, Outline
+from forge_dagster.run import openlineage
 from forge_dagster.run.git import revision
 from forge_dagster.run.workspace import Workspace
 from forge_dagster.store.records import Entry, Run, Status, now
@@ -54,6 +56,8 @@ class Build:
         self._exit = ExitStack()
         self.plan: Plan | None = None
         self.removed: list[str] = []
+        #: Those that concern no one dataset. They are complete once the build is left.
+        self.warnings: list[str] = []
 
     def __enter__(self) -> "Build":
         with ExitStack() as stack:
@@ -63,6 +67,7 @@ class Build:
             if outline is None or self._has_work(outline):
                 self._host.progress("checking the project")
                 self.plan = self._workspace.compile()
+                self._workspace.write_lock(self.plan, self._host.progress)
                 outline = self.plan.outline
                 self._select(outline)
             self.outline = outline
@@ -99,6 +104,14 @@ class Build:
         self._exit.enter_context(engine)
         return Publisher(self._workspace, self.plan, engine, self.run, self.head, self._host.progress)
 
+    @cached_property
+    def _emitter(self) -> openlineage.Emitter | None:
+        if self.plan is None or not openlineage.is_configured(self._workspace.root):
+            return None
+        emitter = openlineage.Emitter(self._workspace.root, self.plan, self.run)
+        self._exit.callback(lambda: self.warnings.extend(filter(None, [emitter.close()])))
+        return emitter
+
     def entries(self) -> Iterator[Entry]:
         """What became of each selected node. One whose checks refer to a later node may come a second time."""
         self._retire()
@@ -107,6 +120,8 @@ class Build:
         for node in nodes:
             entry = self._advance(node) if node.name in self._to_build else self._audit(node)
             self._store.update_catalog(self.head)
+            if self._emitter:
+                self._emitter.finish(entry, self.head)
             yield entry
         for node in nodes:
             settled = node.name in self.head.states and self.head.latest[node.name].in_force
@@ -123,6 +138,8 @@ class Build:
         if reasons or full:
             if missing := self._missing(node):
                 return self._stop(node, pending, "blocked", f"{listed(missing)} has no valid state yet")
+            if self._emitter:
+                self._emitter.start(node.dataset, head)
             return self._publisher.build(node, "; ".join(reasons) or "a full build was asked for", pending, full)
         if reasons := staleness.reasons_to_check(node, head):
             return self._publisher.recheck(node, "; ".join(reasons))
@@ -168,5 +185,9 @@ class Build:
         for table in [name for name in self.head.states if name not in declared and not name.startswith("raw.")]:
             entry = Entry(self.run.id, table, "removed", False, "no longer in the project", now(), now())
             self._store.commit(self.head, entry, {table: None})
-            if not table.startswith("history.") and not is_private(table):
+            if (
+                not table.startswith("history.")
+                and not re.fullmatch(r"(objects|links)\..*@\d+", table)
+                and not is_private(table)
+            ):
                 self.removed.append(table)

@@ -9,13 +9,14 @@ from forge_dagster.errors import ForgeError, InvalidError, listed
 from forge_dagster.identity.contradictions import contradiction
 from forge_dagster.ontology.model import records_table
 from forge_dagster.quoting import literal
-from forge_dagster.run.git import user
+from forge_dagster.run import outbox
+from forge_dagster.run.git import is_mainline, user
 from forge_dagster.run.matching import identified, keys_of
 from forge_dagster.run.moment import Moment
 from forge_dagster.run.reading import reader
 from forge_dagster.run.tables import Tables
 from forge_dagster.run.workspace import Workspace
-from forge_dagster.store.records import Decision, in_force, now
+from forge_dagster.store.records import Decision, Message, in_force, now
 from forge_dagster.tables import DECIDED
 
 
@@ -35,7 +36,7 @@ def resolve_conflict(workspace: Workspace, conflict: str, chosen: str, reason: s
     if chosen not in about["candidates"]:
         hint = f"Choose from: {listed(about['candidates'], 12)}."
         raise ForgeError(f'"{chosen}" is no candidate for {about["property"]} of {about["object"]}.', hint=hint)
-    decision = Decision(table, "conflict", {**about, "chosen": chosen}, _decider(workspace), now(), reason)
+    decision = Decision(table, "conflict", {**about, "chosen": chosen}, decider(workspace), now(), reason)
     return ledger.decide(decision, decisions)
 
 
@@ -47,7 +48,7 @@ def decide_pair(workspace: Workspace, kind: str, type_: str, left: str, right: s
         published = identified(Tables(engine, ledger, Moment.of(ledger, None, None)), type_)
         keys_of(published, records)
         decision = Decision(
-            records_table(published.model.name), kind, {"records": records}, _decider(workspace), now(), reason
+            records_table(published.model.name), kind, {"records": records}, decider(workspace), now(), reason
         )
         others = [each for each in in_force(decisions) if each.dataset == decision.dataset]
         named = literal(sorted({record for each in (*others, decision) for record in each.about["records"]}))
@@ -61,15 +62,21 @@ def decide_pair(workspace: Workspace, kind: str, type_: str, left: str, right: s
     return ledger.decide(decision, decisions)
 
 
-def undo(workspace: Workspace, number: int, reason: str) -> Decision:
+def undo(workspace: Workspace, number: int, reason: str) -> str | None:
+    """Whoever was told of an action is told of its undoing. Returns why that has not happened yet, if so."""
     ledger = workspace.store.ledger
     decisions = ledger.decisions()
     if earlier := next((each for each in decisions if each.undoes == number), None):
         raise ForgeError(f"{earlier.decided_by} has undone decision {number} already.")
     if (undone := next((each for each in in_force(decisions) if each.id == number), None)) is None:
         raise ForgeError(f"There is no decision {number}.", hint="forge.decisions lists them.")
-    decision = Decision(undone.dataset, undone.kind, undone.about, _decider(workspace), now(), reason, undoes=number)
-    return ledger.decide(decision, decisions)
+    decision = Decision(undone.dataset, undone.kind, undone.about, decider(workspace), now(), reason, undoes=number)
+    told = next((each for each in ledger.messages() if each.decision == number), None)
+    if told and not is_mainline(workspace.root):
+        raise ForgeError(f"Decision {number} notifies a webhook, which a branch may not.", hint="Switch to main.")
+    message = told and Message(told.webhook, {**told.body, "event": "undone"})
+    ledger.decide(decision, decisions, message)
+    return outbox.send_now(workspace, message)[1] if message else None
 
 
 def _conflicts(workspace: Workspace, conflict: str) -> Iterator[tuple[str | None, int, dict[str, Any]]]:
@@ -82,11 +89,15 @@ def _conflicts(workspace: Workspace, conflict: str) -> Iterator[tuple[str | None
                 about = f"{{conflict: id, type: type, object: object, property: property, candidates: {values}}}"
                 if row := engine.value(f"SELECT {about} FROM ({rows}) WHERE id = {literal(conflict)}"):
                     slot = next(s for s in published.model.slots if row["property"] in (s.name, s.one_to_one))
-                    found.append((table, published.state.notes[DECIDED], {**row, "reference": slot.name}))
+                    keys = literal([row["object"]] if row["property"] == slot.name else row["candidates"])
+                    own = f"SELECT object::TEXT, min(record) FROM ({published.claims}) WHERE object::TEXT IN {keys}"
+                    # A migration may change the keys, and then these records tell which objects were meant.
+                    more = {"version": published.model.number, "records": dict(engine.rows(f"{own} GROUP BY 1"))}
+                    found.append((table, published.state.notes[DECIDED], {**row, "reference": slot.name, **more}))
     return iter(found)
 
 
-def _decider(workspace: Workspace) -> str:
+def decider(workspace: Workspace) -> str:
     if name := user(workspace.root):
         return name
     with suppress(OSError, KeyError):

@@ -2,15 +2,19 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from forge_dagster.compiler.plan import Plan
 from forge_dagster.engine import changes
 from forge_dagster.engine.session import Engine
-from forge_dagster.errors import ForgeError, listed
+from forge_dagster.errors import DiscreetError, ForgeError, listed
 from forge_dagster.expectations.evaluate import evaluate
+from forge_dagster.lineage.recipes import DatasetRecipe
 from forge_dagster.plan import staleness
 from forge_dagster.plan.landing import LandingFile
 from forge_dagster.plan.outline import Node
+from forge_dagster.run.discretion import Discretion
+from forge_dagster.run.impact import reach
 from forge_dagster.run.reports import in_full
 from forge_dagster.run.workspace import Workspace
 from forge_dagster.steps.work import Staged, Work
@@ -30,7 +34,7 @@ class Publisher:
 
     def build(self, node: Node, reason: str, pending: Sequence[LandingFile], full: bool) -> Entry:
         """A failure is an entry like any other, and leaves the node's tables as they were."""
-        head, store = self.head, self.workspace.store
+        head, store, step = self.head, self.workspace.store, self.plan.steps[node.name]
         if node.kind != "raw":
             self.progress(f"{'mapping' if node.kind == 'records' else 'building'} {node.dataset}")
         inputs = {t: Pin(head.states[t].id, head.states[t].version) for t in node.inputs if t in head.states}
@@ -38,11 +42,18 @@ class Publisher:
         published = Staged({}, left=pending)
         try:
             with self.engine.scratch():
-                staged = self.plan.steps[node.name].stage(self._work(node, pending, full))
+                staged = step.stage(self._work(node, pending, full))
+                if isinstance(recipe := step.recipe, DatasetRecipe) and (state := staged.tables.get(node.name)):
+                    staged = replace(staged, tables={**staged.tables, node.name: recipe.noted_in(state)})
                 entry = self._judged(node, entry, staged)
             published = staged if entry.in_force else replace(staged, tables={})
         except ForgeError as error:
-            entry = replace(entry, error=str(error))
+            read = (
+                *node.inputs,
+                *(self.plan.steps[node.helper].inputs if node.kind == "object" and node.helper else ()),
+            )
+            is_ours = isinstance(error, DiscreetError) or node.kind == "raw"
+            entry = replace(entry, error=str(error) if is_ours else self._discretion(node).text(str(error), read))
         except OSError as error:
             entry = replace(entry, error=f"{error.strerror or error}: {error.filename or store.folder}")
         finally:
@@ -60,6 +71,7 @@ class Publisher:
         expectations = self.plan.steps[node.name].expectations
         with self.engine.scratch():
             checks = evaluate(self.engine, node.name, expectations, head.states, () if afresh else published.checks)
+            checks = self._discretion(node).verdicts(checks)
         broken = [check.name for check in checks if check.aborts]
         entry = replace(
             published,
@@ -86,7 +98,13 @@ class Publisher:
                     t: states[t] if states[t].id == p.state else store.ledger.state(p.state) for t, p in pins.items()
                 }
         landing, started = self.workspace.landing(), self.run.started_at
-        return Work(self.engine, store, states, since, landing, pending, self.progress, arrival=started)
+        work = Work(self.engine, store, states, since, landing, pending, self.progress, arrival=started)
+        return replace(work, secrets=self.plan.secrets, reach=partial(reach, self.plan.lineage))
+
+    def _discretion(self, node: Node, staged: Mapping[str, TableState] | None = None) -> Discretion:
+        return Discretion(
+            self.plan.secrets, self.engine, self.plan.steps[node.name], {**self.head.states, **(staged or {})}
+        )
 
     def _judged(self, node: Node, entry: Entry, staged: Staged) -> Entry:
         entry = replace(entry, warnings=tuple(staged.warnings), error=staged.error)
@@ -94,6 +112,7 @@ class Publisher:
         if state is None:
             return entry
         checks = self._checks(node, {**self.head.states, **staged.tables}, previous)
+        checks = self._discretion(node, staged.tables).verdicts(checks)
         unchanged = staleness.UNCHANGED if previous and previous.version == state.version else ""
         records = self.head.in_force[node.helper] if node.kind == "object" and node.helper else None
         remapped = records is not None and records.run == self.run.id and records.mode == "full"

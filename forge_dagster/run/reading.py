@@ -1,9 +1,10 @@
 """SQL over the published tables, as they are or as they were."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from forge_dagster.engine.session import Engine, SqlError
 from forge_dagster.errors import Findings, ForgeError, InvalidError, Place, suggest
@@ -17,6 +18,10 @@ from forge_dagster.specs.config import Config
 from forge_dagster.sql.moments import AXES, Call, with_calls_replaced
 from forge_dagster.sql.statement import Statement
 from forge_dagster.tables import INTERNAL, find_name
+
+if TYPE_CHECKING:
+    from forge_dagster.compiler.plan import Plan
+    from forge_dagster.run.access import Access
 
 _START = Place("query", 1)
 
@@ -35,24 +40,31 @@ def reader(workspace: Workspace) -> Engine:
 
 @contextmanager
 def reading(
-    workspace: Workspace, sql: str, valid_at: Time | None, known_at: Time | None
+    workspace: Workspace, sql: str, valid_at: Time | None, known_at: Time | None, role: str | None = None
 ) -> Iterator[tuple[Engine, str]]:
-    """An engine with the query's tables, and the query to run on it."""
+    """An engine with the query's tables, and the query to run on it. `sql` may be the name of a declared query."""
+    is_name = re.fullmatch(r"\w+", sql.strip()) is not None
+    plan = workspace.compile() if is_name or role is not None else None
+    if plan and is_name:
+        sql = _named(plan, sql.strip())
     with reader(workspace) as engine:
-        binder = _Binder(workspace, engine, valid_at, known_at)
+        access = None
+        if plan and role is not None:
+            from forge_dagster.run.access import Access
+
+            access = Access.of(plan, role, engine, workspace.store.ledger)
+        binder = _Binder(workspace, engine, valid_at, known_at, access)
         tables = binder.tables(valid_at, known_at)
-        try:
-            statement = Statement.parse(engine, with_calls_replaced(sql, _START, binder.bind_call), _START)
-        except InvalidError as error:
-            problem = error.problems[0]
-            hint = "A query is one SELECT." if "transform" in problem.hint else problem.hint
-            raise InvalidError(problem.what, problem.place, hint) from None
+        statement = Statement.parse_query(engine, with_calls_replaced(sql, _START, binder.bind_call), _START)
+        if access:
+            access.vet(statement)
         for written, place in statement.tables.items():
             if written not in binder.called:
                 name = binder.find(written, place, tables, known_at)
-                engine.bind(name, tables.queries[name]())
+                engine.bind(name, binder.rows(name, tables, place))
         if statement.tree.get("from_table", {}).get("type") == "SHOW_REF" and not statement.tables:
-            yield engine, f"SELECT unnest({literal(sorted(tables.queries))}) AS name"
+            names = sorted(name for name in tables.queries if access is None or access.allows(name, tables))
+            yield engine, f"SELECT unnest({literal(names)}) AS name"
             return
         query = statement.text
         try:
@@ -64,6 +76,14 @@ def reading(
             raise (ForgeError if error.systemic else InvalidError)(problem.what, problem.place, problem.hint) from None
 
 
+def _named(plan: "Plan", name: str) -> str:
+    queries = plan.consumers.queries
+    if found := find_name(name, queries):
+        return queries[found].sql
+    hint = f'To read a dataset, write "FROM {name}".' if find_name(name, plan.steps) else suggest(name, queries)
+    raise InvalidError(f'There is no query "{name}".', hint=hint or "Write a SELECT, or declare it under ontology/.")
+
+
 @dataclass(frozen=True)
 class _Binder:
     """`called` holds the table behind each view that stands for a call."""
@@ -72,6 +92,7 @@ class _Binder:
     engine: Engine
     valid_at: Time | None
     known_at: Time | None
+    access: "Access | None"
     called: dict[str, str] = field(default_factory=dict)
     _moments: dict[Time | None, Moment] = field(default_factory=dict)
 
@@ -82,10 +103,19 @@ class _Binder:
             self._moments[known_at] = Moment.of(ledger, None, known_at)
         return Tables(self.engine, ledger, self._moments[known_at].holding_at(valid_at))
 
+    def rows(self, name: str, tables: Tables, place: Place) -> str:
+        return self.access.rows(name, tables, place) if self.access else tables.queries[name]()
+
     def find(self, name: str, place: Place, tables: Tables, known_at: Time | None) -> str:
         known = list(tables.queries)
         if found := find_name(name, known):
             return found
+        table, at, number = name.partition("@")
+        if at and (found := find_name(table, tables.published)):
+            model = tables.published[found].model
+            readable = ", ".join(f"{model.name}@{each.number}" for each in model.versions if each.readable)
+            state = "is retired" if number in map(str, range(1, model.number)) else "has not been built"
+            raise InvalidError(f"{model.name}@{number} {state}.", place, f"Choose from: {readable}.")
         if known_at is not None:
             raise InvalidError(f'There was no table "{name}" at {known_at}.', place, suggest(name, known))
         outline = self.workspace.cached_outline()
@@ -105,13 +135,17 @@ class _Binder:
             raise InvalidError(error.problems[0].what, call.place, error.problems[0].hint) from None
         name = self.find(call.table, call.place, tables, known_at)
         view = f"{INTERNAL}{len(self.called)}.{name.rpartition('.')[2]}"
-        self.engine.bind(view, tables.queries[name]())
+        self.engine.bind(view, self.rows(name, tables, call.place))
         self.called[view] = name
         return table_ident(view)
 
     def _arguments(self, call: Call) -> dict[str, str]:
         if not call.arguments.strip():
             return {}
+        if self.access:
+            self.access.vet(
+                Statement.parse_query(self.engine, f"SELECT struct_pack({call.arguments}\n)", call.place), alone=True
+            )
         try:
             [given] = self.engine.sample(f"SELECT unnest(struct_pack({call.arguments}\n))", 1)
         except SqlError:

@@ -42,6 +42,7 @@ class BuildReport:
     dirty: bool
     datasets: tuple[DatasetReport, ...]
     removed: tuple[str, ...]
+    warnings: tuple[str, ...]
 
     @property
     def ok(self) -> bool:

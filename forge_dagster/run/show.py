@@ -5,20 +5,16 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
-from forge_dagster.datatypes import TEXT
 from forge_dagster.engine.session import Engine
-from forge_dagster.errors import ForgeError
 from forge_dagster.ontology.intervals import END, FUTURE, START, holds, joined, opened
 from forge_dagster.ontology.links import Via
 from forge_dagster.ontology.published import Published
 from forge_dagster.ontology.resolution import INSTANT_COLUMN, winner
 from forge_dagster.quoting import ident, literal
-from forge_dagster.readers.values import Conventions, converted
 from forge_dagster.run.moment import Moment, Time
 from forge_dagster.run.reading import reader
 from forge_dagster.run.tables import Tables
 from forge_dagster.run.workspace import Workspace
-from forge_dagster.specs.config import ReadSettings
 from forge_dagster.specs.ontology import ENDS
 
 Rows = list[dict[str, Any]]
@@ -55,11 +51,7 @@ def show(workspace: Workspace, type_: str, key: str, valid_at: Time | None, know
     with reader(workspace) as engine:
         tables = Tables(engine, ledger, Moment.of(ledger, valid_at, known_at))
         published = tables.object_type(type_, known_at)
-        typed = converted(literal(key), TEXT, published.model.key_slots[0].type, ReadSettings(), Conventions("."))
-        key = engine.value(f"SELECT ({typed})::TEXT") or key
-        if aliases := published.part(published.model.side_table("aliases")):
-            key = engine.value(f"SELECT object::TEXT FROM ({aliases}) WHERE key::TEXT = {literal(key)}") or key
-        return _Object(engine, tables, published, key).report()
+        return _Object(engine, tables, published, published.key_named(key)).report()
 
 
 class _Object:
@@ -67,12 +59,12 @@ class _Object:
         self._engine, self._tables, self._published, self._key = engine, tables, published, key
         self._model, self._instant = published.model, literal(tables.moment.valid)
         self._statements = engine.table(tables.statements(self._model.table, only=key))
-        self._claims = engine.table(f"FROM ({published.claims}) WHERE object::TEXT = {literal(key)}")
+        self._claims = engine.table(published.claims_of(key))
 
     def report(self) -> ObjectReport:
         model, moment = self._model, self._tables.moment
         if not self._engine.exists(f"FROM {self._claims}") and not self._engine.exists(f"FROM {self._statements}"):
-            raise self._unknown()
+            raise self._published.unknown(self._key)
         resolved = self._engine.table(self._resolved(f"SELECT {self._instant} AS instant"))
         sound = self._engine.exists(self._published.resolution.sound(f"FROM {resolved}"))
         stated = "SELECT property, value, record, valid_from, valid_to"
@@ -107,15 +99,6 @@ class _Object:
     def _table(self, name: str) -> str:
         return self._tables.queries[f"forge.{name}"]()
 
-    def _unknown(self) -> ForgeError:
-        key = literal(self._key)
-        similar = f"jaro_winkler_similarity(lower(object::TEXT), lower({key}))"
-        near = self._engine.value(
-            f"SELECT arg_max(object::TEXT, {similar}) FROM ({self._published.claims}) WHERE {similar} > 0.8"
-        )
-        hint = f'Did you mean "{near}"?' if near else "If its rows were refused, forge status or forge.rejects says so."
-        return ForgeError(f'There is no {self._model.name} "{self._key}".', hint=hint)
-
     def _resolved(self, instants: str) -> str:
         return self._published.resolution.resolved(f"FROM {self._claims}, ({instants}) WHERE {holds('instant')}")
 
@@ -130,8 +113,9 @@ class _Object:
 
     def _timeline(self) -> Rows:
         bounds = [f"SELECT unnest([{START}, {END}]) AS instant FROM {self._claims}"]
-        if held := self._published.resolution.held:
-            bounds.append(f"SELECT unnest([since, until]) FROM ({held}) WHERE object = {literal(self._key)}")
+        resolution = self._published.resolution
+        for others in filter(None, [resolution.held, *resolution.edited.values()]):
+            bounds.append(f"SELECT unnest([since, until]) FROM ({others}) WHERE object = {literal(self._key)}")
         instants = f"SELECT DISTINCT instant FROM ({' UNION '.join(bounds)})"
         pieces = self._engine.table(f"SELECT instant, lead(instant) OVER (ORDER BY instant) AS until FROM ({instants})")
         resolved = self._resolved(f"SELECT instant FROM {pieces} WHERE instant < {FUTURE}")

@@ -9,14 +9,16 @@ from forge_dagster.datatypes import INSTANT, TEXT
 from forge_dagster.engine.session import Engine, empty
 from forge_dagster.errors import InvalidError, suggest
 from forge_dagster.identity.reports import MERGE_COLUMNS, REVIEW_COLUMNS
+from forge_dagster.lineage.recipes import SourceRecipe, recipe_of
 from forge_dagster.ontology.conflicts import CONFLICT_COLUMNS
 from forge_dagster.ontology.links import Via
+from forge_dagster.ontology.migration import older
+from forge_dagster.ontology.model import version_table
 from forge_dagster.ontology.published import Published, is_resolved
 from forge_dagster.ontology.statements import Statements
 from forge_dagster.quoting import literal
 from forge_dagster.run.moment import Moment, Time
-from forge_dagster.sources.rows import SourceQueries
-from forge_dagster.specs.config import Source
+from forge_dagster.run.outbox import postings
 from forge_dagster.steps.source import deliveries_in
 from forge_dagster.store.ledger import Ledger
 from forge_dagster.tables import find_name, is_private
@@ -54,6 +56,14 @@ _DECISIONS = {
     "undone_at": INSTANT,
     "undo_reason": TEXT,
 }
+_OUTBOX = {
+    **dict.fromkeys(("id", "dataset", "action", "event"), TEXT),
+    "decision": "BIGINT",
+    "status": TEXT,
+    "attempts": "INTEGER",
+    **dict.fromkeys(("last_attempt_at", "next_attempt_at"), INSTANT),
+    "error": TEXT,
+}
 _REJECTS = {
     **dict.fromkeys(("type", "record", "property", "value", "reason", "object", "mapping", "dataset"), TEXT),
     "valid_from": INSTANT,
@@ -74,11 +84,7 @@ class Tables:
     @cached_property
     def queries(self) -> dict[str, Callable[[], str]]:
         states = self._head.states
-        keyed = [
-            name
-            for name, state in states.items()
-            if "key" in state.notes.get("source", ()) and f"raw.{name}" in self._head.in_force[name].inputs
-        ]
+        keyed = [name for name, state in states.items() if "key" in state.notes.get("recipe", {}).get("source", ())]
         return {
             **{f"history.{name}": partial(self._history, name) for name in keyed},
             **{name: partial(self._engine.scan, state) for name, state in states.items() if not is_private(name)},
@@ -90,6 +96,7 @@ class Tables:
             "forge.reviews": partial(self._of_all_types, "reviews", REVIEW_COLUMNS),
             "forge.merges": partial(self._of_all_types, "merges", MERGE_COLUMNS),
             "forge.decisions": self._decisions,
+            "forge.outbox": self._outbox,
         }
 
     def object_type(self, type_: str, known_at: Time | None) -> Published:
@@ -109,6 +116,8 @@ class Tables:
         for table, published in self.published.items():
             namespace, _, name = table.partition(".")
             yield table, partial(published.objects, self.moment.valid)
+            for version in (each for each in published.model.versions if each.readable):
+                yield version_table(table, version.number), partial(self._version, published, version.number)
             yield f"statements.{name}", partial(self.statements, table)
             if namespace == "objects":
                 yield f"identity.{name}", published.identity
@@ -117,6 +126,9 @@ class Tables:
             if via and via.table in self.published and self._head.states[via.table].columns.keys() >= set(via.columns):
                 yield table, partial(self._links, via)
 
+    def _version(self, published: Published, number: int) -> str:
+        return older(published.model, published.objects(self.moment.valid), number)
+
     def _links(self, via: Via) -> str:
         """Read from the objects themselves, so that the two never disagree."""
         return via.links(f"({self.published[via.table].objects(self.moment.valid)})")
@@ -124,10 +136,11 @@ class Tables:
     def _history(self, name: str) -> str:
         state = self._head.states[name]
         raw = self._ledger.state(self._head.in_force[name].inputs[f"raw.{name}"].state)
-        queries = SourceQueries(
-            Source.model_validate(state.notes["source"]), state.notes["deleted"], list(state.columns)
+        recipe = recipe_of(state)
+        assert isinstance(recipe, SourceRecipe)
+        return recipe.queries(list(state.columns)).history(
+            self._engine.scan(raw), deliveries_in(self._ledger, name, raw)
         )
-        return queries.history(self._engine.scan(raw), deliveries_in(self._ledger, name, raw))
 
     def _rejects(self) -> str:
         parts = [empty(_REJECTS)]
@@ -154,6 +167,9 @@ class Tables:
                 undone = {"undone_by": each.decided_by, "undone_at": each.decided_at, "undo_reason": each.reason}
                 rows[each.undoes] = rows[each.undoes] | undone
         return self._from_rows(list(rows.values()), _DECISIONS)
+
+    def _outbox(self) -> str:
+        return self._from_rows([each.to_row() for each in postings(self._ledger, self.moment.known)], _OUTBOX)
 
     def _runs(self) -> str:
         rows: dict[tuple[str, str], dict[str, Any]] = {}

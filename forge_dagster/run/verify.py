@@ -1,18 +1,21 @@
 """`forge verify`: does a full build give the rows that are published?"""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from forge_dagster.datatypes import FLOATS, TEXT
 from forge_dagster.engine import changes
 from forge_dagster.engine.session import Engine
 from forge_dagster.errors import ForgeError
+from forge_dagster.lineage.markings import Markings
+from forge_dagster.plan.outline import Node
 from forge_dagster.plan.staleness import code_changes
 from forge_dagster.quoting import ident, idents, same
+from forge_dagster.run.discretion import Discretion, Sample, masked_sample
 from forge_dagster.run.workspace import Workspace
 from forge_dagster.steps.work import Work
-from forge_dagster.tables import WEIGHT, TableState
+from forge_dagster.tables import WEIGHT, TableState, is_private
 
 _SAMPLE_ROWS = 10
 
@@ -59,10 +62,26 @@ def verify(workspace: Workspace, names: Sequence[str], progress: Callable[[str],
                     own = {table: head.states[table] for table in node.tables if node.kind in ("records", "object")}
                     tables = plan.steps[node.name].stage(Work(engine, store, inputs | own, replays=True)).tables
                     compared = [_compare(engine, table, head.states[table], state) for table, state in tables.items()]
+                compared = [replace(each, sample=_masked(plan.secrets, node, each)) for each in compared]
                 results += [each for each in compared if each.name == node.dataset or each.status != "equal"]
             except ForgeError as error:
-                results.append(Verification(node.name, "failed", str(error)))
+                results.append(
+                    Verification(
+                        node.name,
+                        "failed",
+                        Discretion(plan.secrets, engine, plan.steps[node.name], head.states).text(
+                            str(error), node.inputs
+                        ),
+                    )
+                )
     return VerifyReport(tuple(results))
+
+
+def _masked(secrets: Markings, node: Node, result: Verification) -> Sample:
+    """The columns of a private table have no lineage, so none is shown where the type has anything marked."""
+    if is_private(result.name):
+        return [] if secrets.in_table(node.dataset) else result.sample
+    return masked_sample(secrets, result.name, result.sample)
 
 
 def _compare(engine: Engine, name: str, published: TableState, full: TableState) -> Verification:

@@ -1,6 +1,8 @@
 """`forge schemas`: a JSON Schema of each kind of YAML file, for editors."""
 
 import json
+from functools import reduce
+from operator import or_
 from pathlib import Path
 from typing import Any
 
@@ -8,13 +10,12 @@ from pydantic import TypeAdapter
 
 from forge_dagster.specs.config import Config
 from forge_dagster.specs.dataset import DatasetSpec
-from forge_dagster.specs.identity import Weights
-from forge_dagster.specs.ontology import Link, Mapping, ObjectType
+from forge_dagster.specs.documents import DOCUMENTS
 
 _KINDS: dict[str, Any] = {
     "forge": Config,
     "dataset": DatasetSpec,
-    "ontology": ObjectType | Link | Mapping | Weights,
+    "ontology": reduce(or_, DOCUMENTS.values()),
     "parameters": dict[str, Any],
 }
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from forge_dagster.datatypes import TEXT, common_type
 from forge_dagster.engine.session import Engine
 from forge_dagster.engine.writer import Writer, blank
-from forge_dagster.errors import ForgeError, Place
+from forge_dagster.errors import ColumnError, ForgeError, Place
 from forge_dagster.quoting import ident, idents, literal, same
 from forge_dagster.readers.cells import LINE
 from forge_dagster.readers.file import DataFile
@@ -29,7 +29,7 @@ def widened(known: Mapping[str, str | None], arriving: Mapping[str, str | None],
         columns[name] = common_type(before, type_) if before and type_ else before or type_
         if before and columns[name] is None:
             what = f'Column "{name}" is {type_} here, and was {before} in earlier deliveries.'
-            raise ForgeError(what, Place(label), "Mend the file, or declare the column's type in forge.yaml.")
+            raise ColumnError(name, what, Place(label), "Mend the file, or declare the column's type in forge.yaml.")
     return columns
 
 
@@ -38,10 +38,12 @@ def typed(columns: Mapping[str, str | None]) -> dict[str, str]:
 
 
 class Intake:
-    """Starts from `previous`, or with `afresh` from no rows."""
+    """Starts from `previous`, or with `afresh` from no rows. With `discreet`, no error shows a key."""
 
-    def __init__(self, engine: Engine, table: str, source: Source, previous: TableState | None, afresh: bool) -> None:
-        self._engine = engine
+    def __init__(
+        self, engine: Engine, table: str, source: Source, previous: TableState | None, afresh: bool, discreet: bool
+    ) -> None:
+        self._engine, self._discreet = engine, discreet
         self._source = source
         self._writer = Writer(engine, table)
         self._last = previous
@@ -102,7 +104,9 @@ class Intake:
         groups = f"FROM ({variants}) GROUP BY {idents(key)} HAVING count(*) > 1"
         clashes = f"SELECT min({LINE}, 2), concat_ws(', ', {shown}) {groups}"
         for (first, second), value in self._engine.rows(f"{clashes} ORDER BY 1 LIMIT 1"):
-            what = f"This row has the key {value} like line {first}, but other values."
+            what = (
+                f"This row has {'a key' if self._discreet else f'the key {value}'} like line {first}, but other values."
+            )
             hint = (
                 "Add _line to order_by." if order else "Say which wins with order_by: a column, or _line for the last."
             )

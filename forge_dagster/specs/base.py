@@ -56,6 +56,11 @@ class Spec(BaseModel):
         """Where this spec, or the value at a path inside it, was written."""
         return Place("forge.yaml") if self._written is None else place_of(self._written, path)
 
+    @property
+    def written(self) -> dict[str, Any]:
+        """The spec in the user's own words."""
+        return self._written or {}
+
     @classmethod
     def parse(cls, document: Any, place: Place, findings: Findings) -> Self | None:
         """The spec that a YAML document declares, or None after noting what is wrong with it."""
@@ -134,6 +139,16 @@ def _one_or_many(value: Any) -> Any:
     return [value] if isinstance(value, str) else value
 
 
+def _marking(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9_.-]{1,63}", name):
+        raise ValueError(f'"{name}" cannot be a marking. Use ASCII letters, digits, _, . and -, as Dagster\'s tags do.')
+    return name
+
+
+Markings = Annotated[
+    tuple[Annotated[str, AfterValidator(_marking)], ...],
+    BeforeValidator(_one_or_many, json_schema_input_type=str | list[str]),
+]
 ColumnType = Annotated[str, AfterValidator(_column_type)]
 Duration = Annotated[str, AfterValidator(_duration_text)]
 Names = Annotated[

@@ -8,7 +8,7 @@ from zoneinfo import ZoneInfo, available_timezones
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
 from forge_dagster.errors import suggest
-from forge_dagster.specs.base import ColumnType, Names, Spec
+from forge_dagster.specs.base import ColumnType, Markings, Names, Spec
 
 
 def _known_zone(name: str) -> str:
@@ -81,6 +81,8 @@ class Source(Spec):
     dated_by: str | None = None
     """A strptime format that reads a delivery's date from its file name."""
     columns: dict[str, ColumnType] = {}
+    may_lack: Names = ()
+    """Columns that are NULL in a file without them, although they are declared or in use."""
     read: ReadSettings = Field(default_factory=ReadSettings)
 
     @model_validator(mode="after")
@@ -121,6 +123,8 @@ class Config(Spec):
     engine: Annotated[
         EngineSettings, BeforeValidator(_named, json_schema_input_type=Literal["duckdb"] | EngineSettings)
     ] = Field(default_factory=EngineSettings)
+    unmasked_in_reports: Markings = ()
+    """Markings whose values may show in samples of failing rows, errors and logs."""
 
     @field_validator("sources", mode="before")
     @classmethod

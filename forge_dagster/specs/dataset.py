@@ -5,7 +5,7 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from forge_dagster.specs.base import ColumnType, Duration, Names, Spec
+from forge_dagster.specs.base import ColumnType, Duration, Markings, Names, Spec
 from forge_dagster.specs.config import ReadSettings
 
 Severity = Literal["abort", "warn"]
@@ -110,6 +110,10 @@ class DatasetSpec(Spec):
     """The types of a lookup table, or a contract for a transform."""
     read: ReadSettings | None = None
     """How to read a lookup table."""
+    markings: dict[str, Markings] = {}
+    """Those of each column, besides what it takes from lineage."""
+    unmark: dict[str, Markings] = {}
+    """The markings that each column does not take from what it is made of."""
     partition_by: Partitioning | None = None
     expect: tuple[Expect, ...] = ()
     tests: tuple[UnitTest, ...] = ()

@@ -7,9 +7,9 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from forge_dagster.errors import suggest
-from forge_dagster.specs.base import Names, Spec
+from forge_dagster.specs.base import Markings, Names, Spec
 from forge_dagster.specs.config import Zone
-from forge_dagster.specs.identity import Identity, Weights
+from forge_dagster.specs.identity import Identity
 
 #: The ends of a link.
 ENDS = ("from_key", "to_key")
@@ -59,12 +59,13 @@ _ResolveInput = Literal["latest", "quality"] | dict[Literal["leading"], str | li
 _Meanings = Annotated[dict[str, Text], BeforeValidator(_meanings, json_schema_input_type=list[Any] | dict[str, Any])]
 
 
-class Property(Spec):
+class Typed(Spec):
+    """What a property and an action's parameter share."""
+
     type: Literal["text", "integer", "number", "boolean", "date", "timestamp", "enum", "geometry", "reference"]
     description: str = ""
     required: bool = False
     """An object without a value is withheld. No single mapping has to give one."""
-    markings: tuple[str, ...] = ()
     unit: str | None = None
     """A unit that Pint knows, or a currency code."""
     scale: int | None = Field(None, ge=0, le=18)
@@ -77,9 +78,6 @@ class Property(Spec):
     """An enum's values: a list, or each with its meaning."""
     to: str | None = None
     """The type that a reference points to."""
-    resolve: Annotated[Resolve, BeforeValidator(_resolve, json_schema_input_type=_ResolveInput)] | None = None
-    derived: Text | None = None
-    """SQL over the other properties."""
 
     @model_validator(mode="after")
     def _fits_type(self) -> Self:
@@ -90,8 +88,6 @@ class Property(Spec):
             raise ValueError("An enum needs its values, as in values: [retail, trade].")
         if self.type == "reference" and self.to is None:
             raise ValueError("A reference needs its target, as in to: Customer.")
-        if self.derived is not None and self.resolve is not None:
-            raise ValueError("A derived property has no values to resolve. Remove resolve.")
         return self
 
     @model_validator(mode="after")
@@ -105,6 +101,29 @@ class Property(Spec):
         return self
 
 
+class Property(Typed):
+    markings: Markings = ()
+    unmark: Markings = ()
+    """Markings that it does not take from what it is made of."""
+    resolve: Annotated[Resolve, BeforeValidator(_resolve, json_schema_input_type=_ResolveInput)] | None = None
+    derived: Text | None = None
+    """SQL over the other properties."""
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.derived is not None and self.resolve is not None:
+            raise ValueError("A derived property has no values to resolve. Remove resolve.")
+        for marking in set(self.markings) & set(self.unmark):
+            raise ValueError(f"{marking} is in both markings and unmark. Remove one of them.")
+        return self
+
+
+def with_ends(between: tuple[str, ...], properties: dict[str, Property]) -> dict[str, Property]:
+    """A link's ends are references."""
+    ends = {end: Property(type="reference", to=name) for end, name in zip(ENDS, between, strict=False)}
+    return {**ends, **{name: spec for name, spec in properties.items() if name not in ends}}
+
+
 class Described(Spec):
     """What object types and links share."""
 
@@ -114,7 +133,12 @@ class Described(Spec):
     """Conditions over the properties. Whatever breaks one is withheld."""
 
 
-class ObjectType(Described):
+class Versioned(Described):
+    retired: tuple[int, ...] = ()
+    """Old versions that can no longer be read or named."""
+
+
+class ObjectType(Versioned):
     object: str
     key: str
     """The property that identifies an object."""
@@ -123,7 +147,7 @@ class ObjectType(Described):
     """How records with different keys are found to be one object."""
 
 
-class Link(Described):
+class Link(Versioned):
     link: str
     between: tuple[str, ...]
     """The types of from_key and to_key."""
@@ -194,6 +218,7 @@ _Feed = Annotated[Feed, BeforeValidator(_column, json_schema_input_type=str | Fe
 class Mapping(Spec):
     mapping: str
     object: str | None = None
+    """A type, or the version of it that the mapping gives, as in Customer@2."""
     link: str | None = None
     description: str = ""
     reads: str
@@ -214,14 +239,10 @@ class Mapping(Spec):
         return self
 
     @property
+    def fed(self) -> str:
+        """The type or link as it is written, perhaps with a version."""
+        return self.object or self.link or ""
+
+    @property
     def table(self) -> str:
-        return f"objects.{self.object}" if self.object is not None else f"links.{self.link}"
-
-
-#: A document's first key says what it is.
-DOCUMENTS: dict[str, type[ObjectType | Link | Mapping | Weights]] = {
-    "object": ObjectType,
-    "link": Link,
-    "mapping": Mapping,
-    "weights": Weights,
-}
+        return f"{'links' if self.object is None else 'objects'}.{self.fed.partition('@')[0]}"

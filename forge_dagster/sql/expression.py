@@ -7,7 +7,7 @@ from typing import Any, Self
 from forge_dagster.digest import digest
 from forge_dagster.engine.session import Engine, SqlError, empty
 from forge_dagster.errors import Findings, InvalidError, Place
-from forge_dagster.sql.statement import Statement, missing_column
+from forge_dagster.sql.statement import PARAMETERS, Statement, missing_column
 from forge_dagster.sql.tree import parse, walk
 from forge_dagster.tables import Shape
 
@@ -21,11 +21,13 @@ class Expression:
     _statement: Statement
 
     @classmethod
-    def parse(cls, engine: Engine, text: str, place: Place, parameters: Mapping[str, Any]) -> Self:
+    def parse(
+        cls, engine: Engine, text: str, place: Place, parameters: Mapping[str, Any], owner: str = PARAMETERS
+    ) -> Self:
         text = text.strip()
         statement = Statement.parse(engine, f"SELECT ({text}\n)" if "--" in text else f"SELECT ({text})", place)
         findings = Findings()
-        statement.judge(parameters, findings)
+        statement.judge(parameters, findings, owner)
         for table in statement.tables:
             findings.error(f"This expression reads {table}.", place, "It can use the row's own columns only.")
         alone = parse(engine, f"SELECT {text}")
@@ -38,11 +40,6 @@ class Expression:
         findings.raise_errors()
         used = [parameters[name] for name in statement.parameters]
         return cls(statement.render(parameters).removeprefix("SELECT "), digest(statement.fingerprint, used), statement)
-
-    @property
-    def names(self) -> set[str]:
-        """The names by which it may mean a column, in lower case."""
-        return {name.lower() for node in walk(self._statement.tree) for name in node.get("column_names", ())}
 
     def check(self, engine: Engine, table: str, shape: Shape, condition: bool = False) -> None:
         """Refuse it unless it binds to these columns, as far as they are known."""

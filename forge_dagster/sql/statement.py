@@ -14,6 +14,7 @@ from forge_dagster.quoting import literal
 from forge_dagster.sql import rules
 from forge_dagster.sql.tree import Tree, parse, table_name, table_references, walk, without_places
 
+PARAMETERS = "transforms/parameters.yaml"
 _ONE_SELECT = "A transform is one SELECT, and FORGE writes its result."
 
 
@@ -48,6 +49,16 @@ class Statement:
             raise InvalidError("This is not a SELECT.", place, _ONE_SELECT)
         return cls(text, place, tree, pivots)
 
+    @classmethod
+    def parse_query(cls, engine: Engine, text: str, place: Place) -> Self:
+        """The same for a SELECT that is no transform."""
+        try:
+            return cls.parse(engine, text, place)
+        except InvalidError as error:
+            problem = error.problems[0]
+            hint = "A query is one SELECT." if problem.hint == _ONE_SELECT else problem.hint
+            raise InvalidError(problem.what, problem.place, hint) from None
+
     @property
     def fingerprint(self) -> str:
         if self.pivots:
@@ -71,19 +82,23 @@ class Statement:
     def parameters(self) -> dict[str, Place]:
         return {name: place_at(self.place, self.text, start) for start, name in _placeholders(self.text)}
 
-    def judge(self, parameters: Mapping[str, Any], findings: Findings) -> None:
+    def judge(self, parameters: Mapping[str, Any], findings: Findings, owner: str = PARAMETERS) -> None:
         for node, what, hint in rules.refusals(self.tree):
             findings.error(what, self._place_of(node), hint)
         for node, what, hint in rules.doubts(self.tree):
             findings.warn(what, self._place_of(node), hint)
+        self.require(parameters, findings, owner)
+
+    def require(self, parameters: Mapping[str, Any], findings: Findings, owner: str = PARAMETERS) -> None:
+        """`owner` is what declares the parameters."""
         for name, place in self.parameters.items():
             if name not in parameters:
                 hint = suggest(name, parameters) or "Add it there."
-                findings.error(f'transforms/parameters.yaml has no parameter "{name}".', place, hint)
+                findings.error(f'{owner} has no parameter "{name}".', place, hint)
 
     def render(self, parameters: Mapping[str, Any]) -> str:
         """The text to run. Every line stays the line that it was."""
-        return _filled(self.text, lambda name: literal(parameters[name]))
+        return with_parameters(self.text, parameters)
 
     def explain(self, error: SqlError, statement: str, inputs: Mapping[str, Mapping[str, str]]) -> Problem:
         """DuckDB's complaint about `statement`, which holds the text from its first line, in the user's terms."""
@@ -122,6 +137,10 @@ def _placeholders(text: str) -> Iterator[tuple[int, str]]:
 
 def _filled(text: str, value: Callable[[str], str]) -> str:
     return spliced(text, {start: (1 + len(name.encode()), value(name)) for start, name in _placeholders(text)})
+
+
+def with_parameters(text: str, parameters: Mapping[str, Any]) -> str:
+    return _filled(text, lambda name: literal(parameters[name]))
 
 
 def _probe(text: str) -> str:

@@ -9,6 +9,7 @@ from forge_dagster.digest import digest
 from forge_dagster.engine.session import Engine
 from forge_dagster.errors import Findings, ForgeError, Place, suggest
 from forge_dagster.expectations.kinds import Expectation
+from forge_dagster.lineage.recipes import Recipe
 from forge_dagster.plan.landing import Landing
 from forge_dagster.plan.outline import Kind
 from forge_dagster.specs.dataset import DatasetSpec
@@ -60,6 +61,16 @@ class Step(ABC):
     @property
     def description(self) -> str:
         return self.spec.description
+
+    @property
+    def recipe(self) -> Recipe | None:
+        """None for a helper."""
+        return None
+
+    @property
+    def marks(self) -> dict[str, Any]:
+        """What every recipe of a dataset takes."""
+        return self.spec.model_dump(include={"markings", "unmark"})
 
     @property
     @abstractmethod

@@ -7,6 +7,7 @@ from forge_dagster.digest import digest, file_digest
 from forge_dagster.engine.session import Engine
 from forge_dagster.engine.writer import Writer
 from forge_dagster.errors import ForgeError, suggest
+from forge_dagster.lineage.recipes import LookupRecipe
 from forge_dagster.quoting import idents
 from forge_dagster.readers.file import DataFile
 from forge_dagster.specs.config import ReadSettings
@@ -22,6 +23,13 @@ class LookupStep(Step):
     file: Path
 
     @property
+    def recipe(self) -> LookupRecipe:
+        spec, sha256 = self.spec, file_digest(self.file)
+        return LookupRecipe(
+            kind="lookup", file=self.place.file, sha256=sha256, read=spec.read, columns=spec.columns, **self.marks
+        )
+
+    @property
     def code(self) -> dict[str, str]:
         settings = digest(sorted(self.spec.columns.items()), self.spec.read and self.spec.read.model_dump())
         return {"the file": file_digest(self.file)[:20], "columns or read": settings}
@@ -32,6 +40,8 @@ class LookupStep(Step):
         return {self.name: Shape(look.engine.columns(self.rows(look.engine)))}
 
     def stage(self, work: Work) -> Staged:
+        if work.landing:
+            work.store.keep(self.file)
         state = Writer(work.engine, self.name).rewrite(self.rows(work.engine), work.states.get(self.name))
         return Staged({self.name: state})
 

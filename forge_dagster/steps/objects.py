@@ -1,6 +1,6 @@
 """The second half of an object type or link: the objects that its records give now."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from forge_dagster.engine import changes
@@ -8,9 +8,10 @@ from forge_dagster.engine.session import SqlError, empty
 from forge_dagster.engine.writer import Writer, blank
 from forge_dagster.ontology.claims import Claims
 from forge_dagster.ontology.conflicts import CONFLICT_COLUMNS, HELD_COLUMNS, Contest
+from forge_dagster.ontology.decided import Decided
 from forge_dagster.ontology.intervals import holds
-from forge_dagster.ontology.model import Model, records_table, side_table
-from forge_dagster.ontology.published import instant_sql, notes_of
+from forge_dagster.ontology.model import Model, records_table, side_table, version_table
+from forge_dagster.ontology.published import instant_sql, notes_of, within
 from forge_dagster.ontology.resolution import WITHHELD_COLUMNS, Resolution, holding
 from forge_dagster.quoting import ident, literal
 from forge_dagster.steps.base import Look, Step
@@ -46,12 +47,18 @@ class ObjectStep(Step):
         return self.name, *self.side_tables
 
     @property
+    def recipe(self) -> Model:
+        return self.model
+
+    @property
     def code(self) -> dict[str, str]:
         mappings = {f"mapping {name}": origin.version for name, origin in self.model.mappings.items()}
         return {"type": self.model.fingerprint, **mappings}
 
     def shapes(self, look: Look) -> dict[str, Shape]:
-        return {table: Shape(columns) for table, columns in {self.name: self.model.columns, **self.side_tables}.items()}
+        versions = {version_table(self.name, version.number): version.columns for version in self.model.versions}
+        tables = {self.name: self.model.columns, **self.side_tables, **versions}
+        return {table: Shape(columns) for table, columns in tables.items()}
 
     def stage(self, work: Work) -> Staged:
         if is_behind(work.states[self.helper]):
@@ -74,9 +81,10 @@ class _Build:
         self._claims = self._following.of(self._records)
         self._tables: dict[str, TableState] = {}
         published = work.states[step.name].notes if work.replays else None
-        self._instant = _within(published[VALID]) if published else microseconds(now())
+        self._instant = within(published[VALID]) if published else microseconds(now())
         decisions = work.store.ledger.decisions(step.name, published[DECIDED] if published else None)
-        self._decisions = self._following.renamed(work.engine, decisions)
+        self._decided = Decided(work.engine, self._following, self._records, decisions)
+        self._decided.refuse_misfits(step.place)
 
     def rebuild(self) -> dict[str, TableState]:
         self._rewrite(self._contest(self._claims))
@@ -125,9 +133,11 @@ class _Build:
             touched += map(then.of, moved)
         since, until = notes[VALID]
         if (until is not None and until <= self._instant) or (since is not None and self._instant < since):
-            before, after = (holds(instant_sql(instant)) for instant in (_within(notes[VALID]), self._instant))
+            before, after = (holds(instant_sql(instant)) for instant in (within(notes[VALID]), self._instant))
             touched.append(f"FROM ({self._claims}) WHERE ({before}) <> ({after})")
-        if decided := [each.about["object"] for each in self._decisions if each.id > notes[DECIDED]]:
+        decided = [each.about["object"] for each in self._decided.rulings if each.id > notes[DECIDED]]
+        # Edits are few, and one can begin, be undone or follow its target.
+        if decided := sorted({*decided, *(edit.object for edit in self._decided.edits)}):
             touched.append(f"FROM ({self._claims}) WHERE object::TEXT IN {literal(decided)}")
         return touched
 
@@ -150,12 +160,14 @@ class _Build:
     def _contest(self, claims: str) -> dict[str, str]:
         if not self._model.references:
             return {}
-        queries = Contest(self._engine, self._model, in_force(self._decisions)).settle(claims)
+        queries = Contest(self._engine, self._model, in_force(self._decided.rulings), self._decided.edited).settle(
+            claims
+        )
         return dict(zip((self._side("held"), self._side("conflicts")), queries, strict=True))
 
     def _resolution(self) -> Resolution:
         held = self._tables.get(self._side("held"))
-        return Resolution(self._model, self._engine.scan(held) if held and held.rows else None)
+        return Resolution(self._model, self._engine.scan(held) if held and held.rows else None, self._decided.edited)
 
     def _outcome(self, resolution: Resolution, resolved: str, rows: str) -> dict[str, str]:
         withheld = {self._side("withheld"): resolution.withheld(resolved, rows)} if self._model.constraints else {}
@@ -182,7 +194,9 @@ class _Build:
         name = self._step.name
         parts = {table: self._work.states[table] for table in self._step.inputs}
         parts |= {table: self._tables[table] for table in self._step.side_tables}
-        notes = notes_of(self._model, parts, self._valid(), max((each.id for each in self._decisions), default=0))
+        notes = notes_of(
+            self._model, parts, self._valid(), max((each.id for each in self._decided.decisions), default=0)
+        )
         return {**self._tables, name: self._tables[name].noting(notes)}
 
     def _valid(self) -> tuple[int | None, int | None]:
@@ -191,11 +205,8 @@ class _Build:
         bounds = ("valid_from", "valid_to")
         before = ", ".join(f"max(if({bound} <= {instant}, {bound}, NULL))" for bound in bounds)
         after = ", ".join(f"min(if({bound} > {instant}, {bound}, NULL))" for bound in bounds)
-        nearest = f"SELECT epoch_us(greatest({before})), epoch_us(least({after})) FROM ({self._records})"
+        edits = [f"SELECT since, NULL FROM ({edits})" for edits in self._decided.edited.values()]
+        rows = " UNION ALL ".join([f"SELECT valid_from, valid_to FROM ({self._records})", *edits])
+        nearest = f"SELECT epoch_us(greatest({before})), epoch_us(least({after})) FROM ({rows})"
         [(since, until)] = self._engine.rows(nearest)
         return since, until
-
-
-def _within(valid: Sequence[int | None]) -> int:
-    since, until = valid
-    return since if since is not None else 0 if until is None else until - 1

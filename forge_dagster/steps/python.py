@@ -15,6 +15,7 @@ from forge_dagster.engine.session import Engine, empty
 from forge_dagster.engine.writer import Writer, stored_columns
 from forge_dagster.errors import ForgeError, suggest
 from forge_dagster.incremental.relation import Keys, NotIncrementalError
+from forge_dagster.lineage.recipes import PythonRecipe
 from forge_dagster.loader.python import PythonTransform
 from forge_dagster.quoting import ident, idents
 from forge_dagster.readers.values import strict_cast
@@ -39,6 +40,16 @@ class PythonStep(Transform):
     @property
     def description(self) -> str:
         return self.spec.description or inspect.getdoc(self.source.function) or ""
+
+    @property
+    def recipe(self) -> PythonRecipe:
+        declaration = self.source.declaration
+        split = {name: [origin.rpartition(".") for origin in origins] for name, origins in declaration.lineage.items()}
+        lineage = {
+            name: tuple((find_name(table, self.inputs) or table, column) for table, _, column in origins)
+            for name, origins in split.items()
+        }
+        return PythonRecipe(kind="python", inputs=self.inputs, lineage=lineage, per=declaration.per, **self.marks)
 
     @property
     def code(self) -> dict[str, str]:

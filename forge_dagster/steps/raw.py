@@ -7,7 +7,7 @@ from pathlib import Path
 
 from forge_dagster.digest import digest
 from forge_dagster.engine.session import Engine, SqlError
-from forge_dagster.errors import ForgeError, Place, listed, suggest
+from forge_dagster.errors import ColumnError, ForgeError, Place, listed, suggest
 from forge_dagster.plan.landing import Landing, LandingFile, matching, natural
 from forge_dagster.readers.cells import LINE
 from forge_dagster.readers.file import DataFile
@@ -113,7 +113,10 @@ class _Arrival:
         known = work.store.ledger.deliveries(step.source_name)
         self._accepted = [delivery for delivery in known if delivery.number]
         self._last = {delivery.path: delivery for delivery in known}
-        self._intake = Intake(work.engine, step.name, step.source, work.states.get(step.name), work.since is None)
+        discreet = any(work.secrets.of(step.name, name) for name in step.source.key)
+        self._intake = Intake(
+            work.engine, step.name, step.source, work.states.get(step.name), work.since is None, discreet
+        )
         self._arrived: list[Delivery] = []
         self._warnings: list[str] = []
 
@@ -128,7 +131,7 @@ class _Arrival:
             except ForgeError as error:
                 if isinstance(error, SqlError) and error.systemic:
                     raise
-                errors.append(str(error))
+                errors.append(str(self._told(error)))
                 left.append(file)
         self._landing.save()
         newest = {delivery.path: delivery.number for delivery in self._accepted}
@@ -150,6 +153,16 @@ class _Arrival:
         incremental = self._work.since is not None
         return Staged(
             tables, incremental, warnings=self._warnings, deliveries=arrived, left=left, error="\n".join(errors) or None
+        )
+
+    def _told(self, error: ForgeError) -> ForgeError:
+        """An error about a column lists what depends on it, and shows no marked value."""
+        if not isinstance(error, ColumnError):
+            return error
+        [problem], table = error.problems, self._step.name
+        what = error.discreet if self._work.secrets.of(table, error.column) else problem.what
+        return ForgeError(
+            what, problem.place, f"{problem.hint} {self._work.reach(table, error.column).sentence}".strip()
         )
 
     def _in_order(self, files: Sequence[LandingFile]) -> list[LandingFile]:
@@ -174,7 +187,7 @@ class _Arrival:
             except ForgeError as error:
                 if isinstance(error, SqlError) and error.systemic:
                     raise
-                unreadable[delivery.number] = delivery, error
+                unreadable[delivery.number] = delivery, self._told(error)
         if never and self._accepted and not unreadable:
             self._warnings.append(
                 f"No earlier delivery has the declared column {listed(never)}, so it is NULL in their rows."
@@ -200,8 +213,8 @@ class _Arrival:
             self._accept(replace(delivery, number=len(self._accepted) + 1))
         except ForgeError as error:
             last = self._last.get(file.path)
-            if last is None or (last.sha256, last.error) != (sha256, str(error)):
-                self._arrived.append(replace(delivery, error=str(error)))
+            if last is None or (last.sha256, last.error) != (sha256, str(self._told(error))):
+                self._arrived.append(replace(delivery, error=str(self._told(error))))
             raise
 
     def _accept(self, delivery: Delivery) -> None:
@@ -231,19 +244,22 @@ class _Arrival:
         """Refuse a file that lacks one of these columns, or one that identifies its rows."""
         source = self._step.source
         identifying = [name for name in (*source.key, *source.order_by) if name != LINE]
-        for name in (*identifying, *(() if file.cells.sparse else declared)) if file.columns else ():
+        needed = [] if file.cells.sparse else [name for name in declared if not find_name(name, source.may_lack)]
+        for name in (*identifying, *needed) if file.columns else ():
             if find_name(name, file.columns) is None:
-                hint = f"{suggest(name, file.columns)} Mend the file, or the source in forge.yaml."
-                raise ForgeError(
-                    f'The file has no column "{name}".', Place(label, file.cells.reading.get("header_line")), hint
-                )
+                way_out = "the source in forge.yaml" if name in identifying else "list it in the source's may_lack"
+                hint = f"{suggest(name, file.columns)} Mend the file, or {way_out}."
+                place = Place(label, file.cells.reading.get("header_line"))
+                raise ColumnError(name, f'The file has no column "{name}".', place, hint)
 
     def _absent(self, file: DataFile, delivery: Delivery) -> list[str]:
-        """Refuse a file without a column that it needs, and warn of others that it lacks."""
-        missing = [] if file.cells.sparse else file.missing
-        self._require(file, delivery.path, [name for name in missing if not self._comes_later(name, delivery)])
+        """Refuse a file without a column that is declared or in use, and warn of others that it lacks."""
         expected = [*file.missing, *(self._accepted[-1].columns if self._accepted else ())]
         lacking = [name for name in dict.fromkeys(expected) if file.columns and find_name(name, file.columns) is None]
+        needed = (name for name in lacking if name in file.missing or self._work.reach(self._step.name, name).sure)
+        missing = [] if file.cells.sparse else [name for name in needed if not self._comes_later(name, delivery)]
+        self._require(file, delivery.path, missing)
+        lacking = [name for name in lacking if not find_name(name, self._step.source.may_lack)]
         return [f"{delivery.path} has no column {listed(lacking)}, so its rows hold NULL there."] if lacking else []
 
     def _comes_later(self, column: str, delivery: Delivery) -> bool:

@@ -12,29 +12,33 @@ from forge_dagster.digest import digest
 from forge_dagster.engine import changes
 from forge_dagster.engine.session import Engine, SqlError, empty
 from forge_dagster.engine.writer import Writer, blank
-from forge_dagster.errors import Findings
+from forge_dagster.errors import Findings, Place
 from forge_dagster.incremental.relation import NotIncrementalError
-from forge_dagster.ontology.mapper import MappedRows, Mapper
+from forge_dagster.ontology.mapped import MappedRows
+from forge_dagster.ontology.mapper import Mapper
 from forge_dagster.ontology.model import Model
+from forge_dagster.ontology.published import Published, is_resolved
 from forge_dagster.ontology.records import FAULT_COLUMNS, Settling
 from forge_dagster.ontology.revision import Revision, in_columns, recipes
 from forge_dagster.quoting import idents, literal
-from forge_dagster.specs.ontology import Property
 from forge_dagster.steps.base import Look, Step
 from forge_dagster.steps.identity import Identifying, IdentityBuild
+from forge_dagster.steps.migration import Migrating
 from forge_dagster.steps.work import Staged, Work
 from forge_dagster.tables import DECIDED, Shape, TableState, find_name
 
-_CHECKED = {"type", "unit", "scale", "min", "max", "pattern"}
+_CHECKED = {"kind", "unit", "bounds", "pattern"}
 
 
 @dataclass(frozen=True, kw_only=True)
 class RecordStep(Step):
+    """`migration` is the place of the type's last one."""
+
     kind = "records"
 
     model: Model
-    properties: Mapping[str, Property]
     mappers: tuple[Mapper, ...]
+    migration: Place | None = None
     identity: Identifying | None = None
 
     @property
@@ -47,12 +51,9 @@ class RecordStep(Step):
 
     @property
     def code(self) -> dict[str, str]:
-        checked = [
-            (spec.model_dump(include=_CHECKED), sorted(spec.values or ()))
-            for spec in (self.properties[slot.name] for slot in self.model.stored)
-        ]
+        checked = [(slot.model_dump(include=_CHECKED), sorted(slot.values or ())) for slot in self.model.stored]
         mappings = {f"mapping {name}": origin.version for name, origin in self.model.mappings.items()}
-        own = digest(self.model.keys, self.model.record_columns, checked, self.aborting)
+        own = digest(self.model.keys, self.model.record_columns, checked, self.aborting, _migrations(self.model))
         return {"type": own, **mappings, **(self.identity.code if self.identity else {})}
 
     @property
@@ -107,39 +108,58 @@ def _bind(engine: Engine, mapper: Mapper, shape: Shape, findings: Findings) -> N
                 supply.expression.check(engine, mapper.reads, shape)
 
 
+def _migrations(model: Model) -> list[int]:
+    return [version.number for version in model.earlier if version.migrates]
+
+
+def _published(step: RecordStep, work: Work) -> Published | None:
+    state = work.states.get(step.model.table)
+    return Published(work.engine, work.store.ledger, state) if state and is_resolved(state) else None
+
+
+def _migrating(step: RecordStep, work: Work) -> Migrating | None:
+    published = _published(step, work) if step.migration else None
+    if step.migration and published and max(_migrations(step.model), default=0) >= published.model.number:
+        return Migrating(work, step.model, published, step.migration)
+    return None
+
+
 class _Build:
     def __init__(self, step: RecordStep, work: Work) -> None:
         self._step, self._work, self._engine, self._model = step, work, work.engine, step.model
         self._records, self._refused = (Writer(work.engine, table) for table in step.tables[:2])
         self._old_records, self._old_refused = (work.states.get(table) for table in step.tables[:2])
         self._mapped = [
-            MappedRows(work.engine, step.model, step.properties, mapper, work.states[mapper.reads].columns)
-            for mapper in step.mappers
+            MappedRows(work.engine, step.model, origin, work.states[origin.dataset].columns)
+            for origin in step.model.mappings.values()
         ]
+        self._migrating = _migrating(step, work)
         seen = self._old_records.notes[DECIDED] if work.replays and self._old_records else None
         self._decisions = work.store.ledger.decisions(step.name, seen)
         self.warnings: list[str] = []
         self._recipes = recipes(step.model, step.mappers)
-        self._settling = partial(Settling, work.engine, step.model, step.properties, step.mappers, work.arrival)
+        self._settling = partial(Settling, work.engine, step.model, work.arrival)
 
     def update(self) -> dict[str, TableState]:
         """Every row of a record is settled again if one of them has changed."""
         work, engine, previous, refused = self._work, self._engine, self._old_records, self._old_refused
         assert previous is not None
         assert refused is not None
+        if self._migrating:
+            raise NotIncrementalError("a migration")
         if is_behind(previous):
             raise NotIncrementalError("the abort before it")
         if not previous.rows and self._step.identity:
             raise NotIncrementalError("its first records")
         work.require_small_changes(each.reads for each in self._step.mappers)
-        moved = [each for each in self._mapped if work.has_moved(each.mapper.reads)]
+        moved = [each for each in self._mapped if work.has_moved(each.origin.dataset)]
         if not moved:
             return self._result(previous, refused, engine.table(empty({"record": TEXT})))
-        changed = {each: engine.table(each.records_in(work.change(each.mapper.reads))) for each in moved}
+        changed = {each: engine.table(each.records_in(work.change(each.origin.dataset))) for each in moved}
         touched = engine.table(" UNION ALL ".join(each.names_of(records) for each, records in changed.items()))
         old = engine.table(f"FROM ({engine.scan(previous, positions=True)}) SEMI JOIN {touched} USING (record)")
         before = f"SELECT {idents(previous.columns)} FROM {old}"
-        judged = (each.judged(each.rows_of(work.rows(each.mapper.reads), changed[each])) for each in moved)
+        judged = (each.judged(each.rows_of(work.rows(each.origin.dataset), changed[each])) for each in moved)
         rows, faults = self._settling(before).settle(" UNION ALL ".join(judged))
         return self._result(
             self._records.patch(previous, changes.difference(before, self._in_order(rows)), among=f"FROM {old}"),
@@ -148,8 +168,13 @@ class _Build:
         )
 
     def rebuild(self) -> dict[str, TableState]:
+        migrating = self._migrating
         previous = self._old_records
-        state = blank(self._model.record_columns, previous)
+        if published := _published(self._step, self._work):
+            # The records may have gone through a migration that an abort has kept the objects from.
+            is_ahead = previous and previous.notes.get("migrations") != _migrations(published.model)
+            previous = published.records if is_ahead or migrating else previous
+        state = blank(self._model.record_columns, self._old_records)
         if previous is None or not previous.rows:
             settling, judged = self._settling(None), []
             for each in self._mapped:
@@ -157,25 +182,28 @@ class _Build:
                 judged += rest
         else:
             before = in_columns(self._engine.scan(previous), previous.columns, state.columns)
-            settling = self._settling(before, Revision(previous.notes["recipes"], self._recipes))
-            judged = [each.judged(self._work.rows(each.mapper.reads)) for each in self._mapped]
+            revision = Revision(previous.notes["recipes"], self._recipes, migrated=migrating is not None)
+            settling = self._settling(migrating.records if migrating else before, revision)
+            judged = [each.judged(self._work.rows(each.origin.dataset)) for each in self._mapped]
         faults = empty(FAULT_COLUMNS)
         if judged:
             rows, faults = settling.settle(" UNION ALL ".join(judged))
             state = self._records.append(state, rows)
+        if migrating:
+            self.warnings += migrating.compare(self._engine.scan(state))
         return self._result(
-            self._records.settle(state, previous), self._refused.rewrite(faults, self._old_refused), None
+            self._records.settle(state, self._old_records), self._refused.rewrite(faults, self._old_refused), None
         )
 
     def _first_rows(self, state: TableState, mapped: MappedRows) -> tuple[TableState, list[str]]:
         """A new record with one sound row needs no settling, so it goes straight to a file. The others are left."""
-        engine, mapper = self._engine, mapped.mapper
-        rows, total = self._work.rows(mapper.reads), self._work.states[mapper.reads].rows
+        engine, dataset = self._engine, mapped.origin.dataset
+        rows, total = self._work.rows(dataset), self._work.states[dataset].rows
         several = engine.table(f"{mapped.records_in(rows)} HAVING count(*) > 1")
         crowded = engine.value(f"SELECT coalesce(sum(copies), 0) FROM {several}")
         single = mapped.rows_of(rows, several, "ANTI") if crowded else rows
         accepted = f"SELECT *, {literal(self._work.arrival)} AS arrived FROM ({mapped.accepted(single)})"
-        grown = self._records.append(state, accepted, only=[*mapped.picks, "arrived"])
+        grown = self._records.append(state, accepted, only=[*mapped.filled, "arrived"])
         rest = [mapped.judged(mapped.rows_of(rows, several))] if crowded else []
         if grown.rows - state.rows < total - crowded:
             rest.append(mapped.judged(single, faulty_only=True))
@@ -191,9 +219,12 @@ class _Build:
         if step.aborting and self._engine.exists(aborts):
             kept = self._old_records or blank(records.columns, None)
             return {step.name: kept.noting({**kept.notes, **decided, "behind": True}), step.tables[1]: refused}
-        tables = {step.name: records.noting({"recipes": self._recipes, **decided}), step.tables[1]: refused}
+        tables = {
+            step.name: records.noting({"recipes": self._recipes, "migrations": _migrations(self._model), **decided}),
+            step.tables[1]: refused,
+        }
         if step.identity:
             identity = IdentityBuild(step.identity, self._work, records, touched, self._decisions)
             identity.run()
-            tables, self.warnings = tables | identity.tables, identity.warnings
+            tables, self.warnings = tables | identity.tables, self.warnings + identity.warnings
         return tables

@@ -9,17 +9,18 @@ from forge_dagster.engine import changes
 from forge_dagster.engine.session import SqlError
 from forge_dagster.engine.writer import Writer
 from forge_dagster.errors import counted
+from forge_dagster.lineage.recipes import SourceRecipe
 from forge_dagster.quoting import idents, same
 from forge_dagster.readers.cells import LINE
 from forge_dagster.sources import order
-from forge_dagster.sources.rows import HISTORY_COLUMNS, RAW_COLUMNS, SourceQueries, of_deliveries
+from forge_dagster.sources.rows import HISTORY_COLUMNS, RAW_COLUMNS, of_deliveries
 from forge_dagster.specs.config import Source
 from forge_dagster.sql.expression import Expression
 from forge_dagster.steps.base import Look, Step
 from forge_dagster.steps.work import Staged, Work
 from forge_dagster.store.ledger import Ledger
 from forge_dagster.store.records import Delivery
-from forge_dagster.tables import Shape, TableState, find_name, new_id
+from forge_dagster.tables import Shape, TableState, find_name
 
 
 def deliveries_in(ledger: Ledger, source: str, raw: TableState) -> list[Delivery]:
@@ -28,8 +29,6 @@ def deliveries_in(ledger: Ledger, source: str, raw: TableState) -> list[Delivery
 
 @dataclass(frozen=True, kw_only=True)
 class SourceStep(Step):
-    """Its state's notes hold what a query needs to work out the history where it is not stored."""
-
     kind = "source"
 
     source: Source
@@ -45,8 +44,13 @@ class SourceStep(Step):
         return (self.name, f"history.{self.name}") if self.stores_history else (self.name,)
 
     @property
+    def recipe(self) -> SourceRecipe:
+        deleted = self.deleted.sql if self.deleted else None
+        return SourceRecipe(kind="source", source=self.source, deleted=deleted, **self.marks)
+
+    @property
     def code(self) -> dict[str, str]:
-        settings = self.source.model_dump(exclude={"path", "deleted_when", "columns"})
+        settings = self.source.model_dump(exclude={"path", "deleted_when", "columns", "may_lack"})
         settings |= {
             "columns": sorted(self.source.columns.items()),
             "deleted_when": self.deleted and self.deleted.fingerprint,
@@ -70,7 +74,7 @@ class SourceStep(Step):
         if self.deleted:
             self.deleted.check(look.engine, self.name, own, condition=True)
         history = Shape({**own.columns, **HISTORY_COLUMNS}, own.complete)
-        return dict(zip(self.tables, (own, history), strict=False))
+        return {self.name: own, **({f"history.{self.name}": history} if self.source.key else {})}
 
     def stage(self, work: Work) -> Staged:
         try:
@@ -88,9 +92,7 @@ class _Update:
         self._source = step.source
         self._raw = work.states[step.inputs[0]]
         self._fields = tuple(field for field in self._raw.fields if field.name not in RAW_COLUMNS)
-        self._queries = SourceQueries(
-            step.source, step.deleted.sql if step.deleted else None, [f.name for f in self._fields]
-        )
+        self._queries = step.recipe.queries([field.name for field in self._fields])
         self._deliveries = deliveries_in(work.store.ledger, step.name, self._raw)
         self._counting = order.counting(step.source, self._deliveries)
         self._writer = Writer(work.engine, step.name)
@@ -105,12 +107,6 @@ class _Update:
         )
         incremental = tables is not None
         tables = tables or self._rebuilt(previous)
-        notes = {
-            "source": self._source.model_dump(mode="json", exclude_defaults=True),
-            "deleted": self._queries.deleted,
-        }
-        if tables[step.name].notes != notes:
-            tables[step.name] = replace(tables[step.name], notes=notes, id=new_id())
         return Staged(tables, incremental, warnings=list(self._outranked(seen)))
 
     def _rebuilt(self, previous: TableState | None) -> dict[str, TableState]:

@@ -7,6 +7,7 @@ from forge_dagster.datatypes import TEXT
 from forge_dagster.engine.session import Engine, SqlError, empty
 from forge_dagster.engine.writer import stored_columns
 from forge_dagster.errors import ForgeError, listed
+from forge_dagster.lineage.recipes import SqlRecipe
 from forge_dagster.sql.statement import Statement, missing_column
 from forge_dagster.steps.base import Look, Transform
 from forge_dagster.steps.query import derive, plan_update
@@ -23,6 +24,10 @@ class SqlStep(Transform):
     @property
     def query(self) -> str:
         return self.statement.render(self.parameters)
+
+    @property
+    def recipe(self) -> SqlRecipe:
+        return SqlRecipe(kind="sql", query=self.query, inputs=self.inputs, **self.marks)
 
     @property
     def code(self) -> dict[str, str]:

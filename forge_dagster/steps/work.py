@@ -4,11 +4,13 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from datetime import datetime
+from typing import NamedTuple
 
 from forge_dagster.engine import changes
 from forge_dagster.engine.session import Engine, SqlError
 from forge_dagster.engine.writer import DriftError
 from forge_dagster.incremental.relation import NotIncrementalError
+from forge_dagster.lineage.markings import Markings
 from forge_dagster.plan.landing import Landing, LandingFile
 from forge_dagster.store.records import Delivery, now
 from forge_dagster.store.store import Store
@@ -18,6 +20,13 @@ from forge_dagster.tables import WEIGHT, TableState
 SMALL_SHARE, LARGE_SHARE, LARGE_TABLE = 0.5, 0.2, 100_000
 
 Tables = Callable[[], Mapping[str, TableState]]
+
+
+class Reach(NamedTuple):
+    """`sure` says that the sentence names something that is known to use the column."""
+
+    sentence: str
+    sure: bool
 
 
 @dataclass(frozen=True)
@@ -42,6 +51,10 @@ class Work:
     arrival: datetime = field(default_factory=now)
     #: Whether to build with the clock and the decisions that the step's published tables were built with.
     replays: bool = False
+    #: The markings whose values no message may show.
+    secrets: Markings = field(default_factory=Markings)
+    #: Tells in a sentence what a column of a source reaches, if anything.
+    reach: Callable[[str, str], Reach] = lambda *_: Reach("", sure=False)
     _changes: dict[str, str] = field(default_factory=dict, init=False)
 
     def rows(self, table: str) -> str:

@@ -11,8 +11,8 @@ import sqlalchemy as sa
 
 from forge_dagster.errors import ForgeError
 from forge_dagster.store import schema
-from forge_dagster.store.records import CheckResult, Decision, Delivery, Entry, Pin, Run
-from forge_dagster.store.schema import decisions, deliveries, entries, mirrors, runs, states
+from forge_dagster.store.records import Attempt, CheckResult, Decision, Delivery, Entry, Message, Pin, Run
+from forge_dagster.store.schema import attempts, decisions, deliveries, entries, messages, mirrors, runs, states
 from forge_dagster.tables import TableState
 
 
@@ -173,6 +173,17 @@ class Ledger:
         entry = self._scalar(sa.select(sa.func.max(states.c.entry)).where(states.c.id == state_id))
         return self.history(entry - 1, entry)[0]
 
+    def last_built(self, dataset: str, until: int) -> tuple[Run, Entry] | None:
+        """The last build, up to an entry, that published a dataset. Checking it again is no build."""
+        built = entries.c.dataset == dataset, entries.c.in_force, entries.c.mode.is_not(None), entries.c.id <= until
+        entry = self._scalar(sa.select(sa.func.max(entries.c.id)).where(*built))
+        return self.history(entry - 1, entry)[0] if entry else None
+
+    def state_at(self, table: str, entry: int) -> TableState | None:
+        query = sa.select(states.c.body).where(states.c.table == table, states.c.entry <= entry)
+        body = self._scalar(query.order_by(states.c.entry.desc()).limit(1))
+        return TableState.from_dict(body) if body else None
+
     def deliveries(self, source: str | None = None, until: int | None = None) -> list[Delivery]:
         """Accepted and refused deliveries, in the order of their arrival."""
         query = sa.select(*(deliveries.c[item.name] for item in fields(Delivery))).order_by(deliveries.c.id)
@@ -190,15 +201,30 @@ class Ledger:
             query = query.where(decisions.c.id <= until)
         return [Decision(**row) for row in self._select(query)]
 
-    def decide(self, decision: Decision, seen: Sequence[Decision]) -> Decision:
-        """Append a decision, if those that were `seen` are still all of them. It need not wait for a build."""
+    def decide(self, decision: Decision, seen: Sequence[Decision], message: Message | None = None) -> Decision:
+        """Append a decision with its message, if those that were `seen` are still all. It need not wait for a build."""
         decision = replace(decision, id=seen[-1].id + 1 if seen else 1)
         with self._transaction() as connection:
             try:
                 connection.execute(decisions.insert().values(asdict(decision)))
             except sa.exc.IntegrityError:
                 raise ForgeError("Someone else decided at the same moment.", hint="Try again.") from None
+            if message:
+                connection.execute(messages.insert().values(asdict(replace(message, decision=decision.id))))
         return decision
+
+    def messages(self) -> list[Message]:
+        return [Message(**row) for row in self._select(sa.select(messages).order_by(messages.c.decision))]
+
+    def attempts(self, message: str | None = None) -> list[Attempt]:
+        query = sa.select(attempts).order_by(attempts.c.at)
+        return [
+            Attempt(**row) for row in self._select(query.where(attempts.c.message == message) if message else query)
+        ]
+
+    def note_attempt(self, attempt: Attempt) -> None:
+        with self._transaction() as connection:
+            connection.execute(attempts.insert().values(asdict(attempt)))
 
     def mirrors(self) -> dict[str, tuple[str, str]]:
         return {row["table"]: (row["state"], row["warehouse"]) for row in self._select(sa.select(mirrors))}

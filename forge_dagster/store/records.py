@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from typing import Any, Literal, NamedTuple, Self
+from uuid import uuid4
 
 Status = Literal["built", "current", "failed", "blocked", "removed"]
 
@@ -123,3 +124,22 @@ class Decision:
 def in_force(decisions: Sequence[Decision]) -> list[Decision]:
     undone = {decision.undoes for decision in decisions}
     return [decision for decision in decisions if decision.undoes is None and decision.id not in undone]
+
+
+@dataclass(frozen=True)
+class Message:
+    """What a decision has to tell a webhook. Its `id` is the idempotency key. `webhook` holds no secret."""
+
+    webhook: Mapping[str, str]
+    body: Mapping[str, Any]
+    id: str = field(default_factory=lambda: str(uuid4()))
+    decision: int = 0
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """One try to send a message. Without an `error`, the receiver took it."""
+
+    message: str
+    at: datetime
+    error: str | None

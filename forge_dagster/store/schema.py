@@ -98,6 +98,23 @@ decisions = sa.Table(
     sa.Column("undoes", sa.Integer, sa.ForeignKey("decisions.id")),
 )
 
+messages = sa.Table(
+    "messages",
+    metadata,
+    sa.Column("id", sa.Text, primary_key=True),
+    sa.Column("decision", sa.Integer, sa.ForeignKey("decisions.id"), nullable=False, unique=True),
+    sa.Column("webhook", sa.JSON, nullable=False),
+    sa.Column("body", sa.JSON, nullable=False),
+)
+
+attempts = sa.Table(
+    "attempts",
+    metadata,
+    sa.Column("message", sa.Text, sa.ForeignKey("messages.id"), nullable=False, index=True),
+    sa.Column("at", Instant, nullable=False),
+    sa.Column("error", sa.Text),
+)
+
 # Which state each Iceberg table shows, and in which warehouse it was written.
 mirrors = sa.Table(
     "mirrors",

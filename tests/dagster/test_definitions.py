@@ -1,4 +1,5 @@
 from base64 import b64decode
+from datetime import timedelta
 from xml.etree import ElementTree
 
 import dagster as dg
@@ -6,6 +7,7 @@ import pytest
 from dagster_duckdb import DuckDBResource
 from people import declare_people
 from projects import ORDERS
+from receiver import receiver
 from things import HR, declare_staff, deliver
 
 from forge_dagster import load_definitions
@@ -272,3 +274,58 @@ def test_a_matched_type_shows_its_merges_reviews_and_weights(scratch, instance):
     assert [shown[name].value for name in ("merges", "splits", "open reviews")] == [1, 0, 1]
     chart = ElementTree.fromstring(b64decode(shown["match weights"].value.partition("base64,")[2].rstrip(")")))
     assert "born: day and month swapped" in chart.itertext()
+
+
+PATIENTS = """
+    {object: Patient, key: id, properties: {id: {type: integer}, name: {type: text, markings: personal}}}
+    ---
+    {mapping: m, object: Patient, reads: people, key: id, properties: {id: id, name: name}}
+    ---
+    action: rename
+    object: Patient@1
+    parameters: {name: text}
+    when: name <> $name
+    set: {name: $name}
+    notify: {url_env: HOOK}
+    """
+
+
+def test_assets_show_lineage_and_markings(shop, instance):
+    defs = load_definitions(shop.write({"ontology/p.yaml": PATIENTS}).root)
+    specs = {spec.key.to_user_string(): spec for spec in defs.resolve_all_asset_specs()}
+    assert {name for name, spec in specs.items() if "marking/personal" in spec.tags} == {
+        "raw/people",
+        "people",
+        "objects/Patient",
+    }
+    assert [list(each.tags) for each in specs["people"].metadata["dagster/column_schema"].columns] == [
+        [],
+        ["marking/personal"],
+        [],
+    ]
+    assert run(defs, instance).success
+    metadata = instance.get_latest_materialization_event(dg.AssetKey("towns")).asset_materialization.metadata
+    deps = metadata["dagster/column_lineage"].value.deps_by_column
+    assert deps["total"] == [dg.TableColumnDep(dg.AssetKey("sales"), "amount")]
+    assert (
+        metadata["lineage"].records[-1].data["decided by"]
+        == "people.id (join), people.town (group), sales.customer (join)"
+    )
+
+
+def test_an_action_is_a_job_and_a_sensor_sends_its_message(shop, instance, monkeypatch):
+    monkeypatch.setattr("forge_dagster.run.outbox.AT_ONCE", (0,))
+    monkeypatch.setattr("forge_dagster.run.outbox.FIRST_WAIT", timedelta())
+    shop.write({"ontology/p.yaml": PATIENTS}).build()
+    defs = load_definitions(shop.root)
+    config = {**QUIET, "ops": {"act": {"config": {"key": 1, "parameters": {"name": "Eve"}, "reason": "Typo"}}}}
+    results = [
+        defs.resolve_job_def("act_rename").execute_in_process(config, instance, raise_on_error=False) for _ in range(2)
+    ]
+    assert [result.success for result in results] == [True, False]
+    assert Ticks(defs, instance).follow()[1].success
+    assert shop.value("SELECT name FROM objects.Patient WHERE id = 1") == "Eve"
+    with receiver() as server:
+        monkeypatch.setenv("HOOK", server.url)
+        tick = defs.resolve_sensor_def("forge_outbox").evaluate_tick(dg.build_sensor_context(instance=instance))
+    assert (tick.skip_message, server.posts[0][1]["reason"]) == ("Sent 1 of 1 message.", "Typo")

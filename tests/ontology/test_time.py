@@ -70,12 +70,13 @@ def test_a_faulty_mapping_stays_readable_as_of_its_time_and_statements_name_its_
 
 def test_earlier_states_are_resolved_by_the_type_as_it_was(plant):
     before = deliver(plant, field=f"{HEADER} m1,2024-01-01,Press,running m1,2024-03-01,Saw,running").build().report.run
-    plant.write({"ontology/t.yaml": MACHINES.replace("name:", "title:")}).build()
+    renamed = MACHINES.replace("name:", "title:") + "---\n    {migration: Machine, to: 2, forward: {title: name}}"
+    plant.write({"ontology/t.yaml": renamed}).build()
     assert plant.value("SELECT name FROM objects.Machine", known_at=before, valid_at="2024-02-01") == "Press"
     plant.remove("ontology/t.yaml").build()
-    plant.write({"ontology/t.yaml": MACHINES}).build()
+    plant.write({"ontology/t.yaml": renamed}).build()
     known = "SELECT property, known_to IS NULL FROM statements.Machine WHERE value = 'Saw' ORDER BY known_from"
-    assert plant.rows(known) == [("name", False), ("title", False), ("name", True)]
+    assert plant.rows(known) == [("name", False), ("title", False), ("title", True)]
 
 
 def test_objects_follow_the_clock(plant):

@@ -174,22 +174,22 @@ def test_a_refused_update_leaves_the_last_accepted_values_while_they_meet_the_ty
     assert parts.value("SELECT net FROM objects.Part WHERE number = 'P1'") is None
 
 
-@pytest.mark.parametrize(("old", "new"), [("EUR", "USD"), ("net: net", "net: {sql: net::DOUBLE * 2}")])
-def test_an_accepted_value_is_not_kept_once_its_code_has_changed(parts, old, new):
-    parts.edit("ontology/t.yaml", "min: 0", "min: 0, unit: EUR").build()
-    deliver(parts, erp=f"{ERP} a|b,1,P1,-1,own").edit("ontology/t.yaml", old, new).build()
+def test_an_accepted_value_is_not_kept_once_its_code_has_changed(parts):
+    parts.build()
+    deliver(parts, erp=f"{ERP} a|b,1,P1,-1,own").edit(
+        "ontology/t.yaml", "net: net", "net: {sql: net::DOUBLE * 2}"
+    ).build()
     assert parts.rows("SELECT net, kind FROM objects.Part WHERE number = 'P1'") == [(None, "own")]
 
 
-def test_an_edit_does_not_make_old_data_the_latest(scratch):
+def test_changed_code_does_not_make_old_data_the_latest(scratch):
     mapping = (
         "---\n{{mapping: {0}, object: T, reads: {0}, key: id, properties: {{id: id, mass: {{column: v, unit: kg}}}}}}\n"
     )
     type_ = "{object: T, key: id, properties: {id: {type: number}, mass: {type: number, unit: kg }}}\n"
     declare(scratch, type_ + mapping.format("a") + mapping.format("b"), a="id,v 1,1", b="id,v").build()
     deliver(scratch, b="id,v 1,2").build()
-    scratch.edit("ontology/t.yaml", "kg }", "g }").build()
-    scratch.edit("ontology/t.yaml", "mass", "weight").build()
+    scratch.edit("ontology/t.yaml", "v, unit: kg", "v, unit: t").build()
     assert scratch.project.show("T", 1).properties[1]["value"] == "2000.0"
 
 

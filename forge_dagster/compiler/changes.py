@@ -1,0 +1,118 @@
+"""Which changes to a type break those who use it, and a migration to start from."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from forge_dagster.errors import ForgeError, Place, listed
+from forge_dagster.loader.yaml import as_yaml
+from forge_dagster.ontology.conversion import property_type
+from forge_dagster.ontology.units import Units
+from forge_dagster.quoting import ident, literal
+from forge_dagster.specs.ontology import Property
+from forge_dagster.specs.versions import Form
+
+
+@dataclass(frozen=True)
+class Break:
+    """`forward` and `backward` are a first guess at the SQL for the property, where a migration has to give it."""
+
+    property: str
+    what: str
+    forward: str | None = None
+    backward: str | None = None
+
+
+def breaks(old: Form, new: Form, units: Units) -> list[Break]:
+    before, after = old.all_properties, new.all_properties
+    found = []
+    if old.keys != new.keys:
+        found.append(Break(new.keys[0], f"the key is {listed(new.keys)}, and was {listed(old.keys)}"))
+    heirs = _heirs(old, new)
+    for name in (name for name in before if name not in after):
+        found.append(Break(name, f"{name} is removed", backward=_made(heirs.get(name), new, old, name)))
+    for name, spec in after.items():
+        if name in before:
+            found += _of_property(name, old, new, units)
+        elif spec.required or name in new.keys:
+            guess = _made(next((gone for gone, heir in heirs.items() if heir == name), None), old, new, name)
+            found.append(Break(name, f"{name} is new and required", forward=None if spec.derived else guess))
+    return found
+
+
+def _heirs(old: Form, new: Form) -> dict[str, str]:
+    """Where one property goes and one comes, the second is probably the first in a new form."""
+    gone, added = (
+        [name for name, spec in one.all_properties.items() if name not in other.all_properties and not spec.derived]
+        for one, other in ((old, new), (new, old))
+    )
+    return {gone[0]: added[0]} if len(gone) == len(added) == 1 else {}
+
+
+def _made(source: str | None, given: Form, wanted: Form, name: str) -> str:
+    """SQL for a property of one form from a property of the other."""
+    if source is None:
+        return "NULL"
+    types = [
+        form.targets[each].stored if each in form.targets else property_type(form.all_properties[each])
+        for form, each in ((given, source), (wanted, name))
+    ]
+    return _column(source) if types[0] == types[1] else f"CAST({_column(source)} AS {types[1]})"
+
+
+def _of_property(name: str, old: Form, new: Form, units: Units) -> Iterator[Break]:
+    before, after, column = old.all_properties[name], new.all_properties[name], _column(name)
+
+    def changed(what: str, forward: str, backward: str) -> Break:
+        source = forward if before.derived is None else "NULL"
+        return Break(name, f"{name} {what}", source if after.derived is None else None, backward)
+
+    if (before.type, before.scale, before.to) != (after.type, after.scale, after.to):
+        what = f"is {_kind(after)}, and was {_kind(before)}"
+        yield changed(what, _made(name, old, new, name), _made(name, new, old, name))
+    elif old.targets.get(name) != new.targets.get(name):
+        yield changed(f"points to {after.to}, which has a new kind of key", column, column)
+    elif before.unit != after.unit:
+        what = f"is in {after.unit or 'no unit'}, and was in {before.unit or 'none'}"
+        yield changed(
+            what, _scaled(column, before.unit, after.unit, units), _scaled(column, after.unit, before.unit, units)
+        )
+    for value, meaning in (before.values or {}).items() if after.values else ():
+        recoded = f"CASE {column} WHEN {literal(value)} THEN {literal(value)} ELSE {column} END"
+        if value not in (after.values or {}):
+            yield changed(f"has lost the value {value}", recoded, column)
+        elif meaning and (after.values or {})[value] not in ("", meaning):
+            yield changed(f"has a new meaning for {value}", recoded, recoded)
+    if after.required and not before.required and name not in new.keys:
+        yield Break(name, f"{name} has become required")
+    if after.derived is not None and before.derived is None:
+        yield Break(name, f"{name} has become derived, which drops its edits")
+
+
+def draft(name: str, number: int, old: Form, new: Form, found: list[Break]) -> str:
+    forward = {heir: _made(gone, old, new, heir) for gone, heir in _heirs(old, new).items()}
+    forward |= {each.property: each.forward for each in found if each.forward}
+    backward = {each.property: each.backward for each in found if each.backward}
+    return as_yaml({"migration": name, "to": number, "forward": forward, "backward": backward})
+
+
+def _column(name: str) -> str:
+    return name if re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII) else ident(name)
+
+
+def _kind(spec: Property) -> str:
+    return (
+        f"a reference to {spec.to}" if spec.to else spec.type + (f" with scale {spec.scale}" * (spec.scale is not None))
+    )
+
+
+def _scaled(column: str, given: str | None, wanted: str | None, units: Units) -> str:
+    try:
+        scaling = units.scaling(given, wanted, Place("")) if given and wanted else None
+    except ForgeError:
+        scaling = None
+    if scaling is None:
+        return column
+    sql = column + f" * {scaling.factor}" * (scaling.factor != 1)
+    sql = f"({sql} + {scaling.offset})" if scaling.offset else sql
+    return sql + f" / {scaling.divisor}" * (scaling.divisor != 1)

@@ -1,0 +1,159 @@
+"""A project's lineage as its code declares it, with everything that looks at a column."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from forge_dagster.compiler.consumers import Consumers
+from forge_dagster.engine.session import Engine
+from forge_dagster.errors import Findings, suggest
+from forge_dagster.expectations.kinds import Expectation, NoneListed, References, RowCondition
+from forge_dagster.lineage.edges import OTHERS, ROWS, Column, Edge, Flow, then
+from forge_dagster.lineage.graph import Graph, settled_flows
+from forge_dagster.lineage.markings import Markings, declared_marks, declared_unmarks, keys_referred_to
+from forge_dagster.lineage.queries import expression_edges, query_flow
+from forge_dagster.lineage.recipes import Recipe
+from forge_dagster.ontology.migration import made_from
+from forge_dagster.ontology.model import Model, version_table
+from forge_dagster.steps.base import Step
+from forge_dagster.steps.projections import VersionStep
+from forge_dagster.tables import UNKNOWN, Shape
+
+
+class Reader(NamedTuple):
+    """Something that uses columns and makes none."""
+
+    kind: Literal["rules", "expectations", "queries", "actions"]
+    name: str
+    edges: frozenset[Edge]
+
+
+@dataclass(frozen=True)
+class Lineage:
+    """Each part is worked out when it is first asked for, so a build that needs none pays nothing."""
+
+    steps: Mapping[str, Step]
+    shapes: Mapping[str, Shape]
+    consumers: Consumers
+
+    @cached_property
+    def recipes(self) -> dict[str, Recipe]:
+        """An old version that a transform reads is among its type's tables already."""
+        steps = (step for step in self.steps.values() if not isinstance(step, VersionStep))
+        return {step.name: recipe for step in steps if (recipe := step.recipe)}
+
+    @cached_property
+    def marks(self) -> list[tuple[Column, str]]:
+        return [mark for table, recipe in self.recipes.items() for mark in declared_marks(table, recipe)]
+
+    @cached_property
+    def unmarks(self) -> list[tuple[Column, str]]:
+        return [mark for table, recipe in self.recipes.items() for mark in declared_unmarks(table, recipe)]
+
+    @cached_property
+    def flows(self) -> list[Mapping[str, Flow]]:
+        named = [column for column, _ in (*self.marks, *self.unmarks)]
+        named += [Column(name, c) for name, step in self.steps.items() for e in step.expectations for c in e.columns]
+        named += [edge.source for reader in self._queries for edge in reader.edges]
+        with Engine(Path(), reach=()) as engine:
+            return [*settled_flows(engine, self.recipes, self.shapes, named), *self._edits()]
+
+    @cached_property
+    def graph(self) -> Graph:
+        graph = Graph()
+        for flows in self.flows:
+            graph.add(flows)
+        return graph
+
+    @cached_property
+    def markings(self) -> Markings:
+        if not self.marks:
+            return Markings()
+        return Markings.spread(self.graph, self.marks, self.unmarks, keys_referred_to(self.recipes.values()))
+
+    @cached_property
+    def readers(self) -> list[Reader]:
+        with Engine(Path(), reach=()) as engine:
+            checks = [
+                self._check(engine, name, each) for name, step in self.steps.items() for each in step.expectations
+            ]
+        return [*self._rules(), *checks, *self._queries, *self._actions()]
+
+    def inputs_of(self, table: str, name: str) -> set[Edge]:
+        """The columns of other datasets that lead into a column, or with ROWS into the table as a whole."""
+        found: set[Edge] = set()
+        waiting, seen = [Edge(column) for column in filter(None, [self.graph.find(table, name)])], set()
+        while waiting:
+            if (path := waiting.pop()) in seen:
+                continue
+            seen.add(path)
+            for edge in self.graph.into[path.source]:
+                longer = Edge(edge.source, then(edge.way, path.way), path.sure and edge.sure)
+                if edge.source.table == table or edge.source.table.startswith(f"{table}@"):
+                    waiting.append(longer)
+                elif edge.source.name not in (ROWS, OTHERS):
+                    found.add(longer)
+        return found
+
+    def _edits(self) -> Iterator[Mapping[str, Flow]]:
+        """An action can set one property from another."""
+        for action in self.consumers.actions.values():
+            model = self.recipes[action.table]
+            assert isinstance(model, Model)
+            old, origins = version_table(action.table, action.version), made_from(model.versions[action.version - 1 :])
+            for name, formula in action.values.items():
+                edges = frozenset(Edge(Column(old, used)) for used in formula.uses if used not in action.columns)
+                yield {action.table: {heir: edges for heir, sources in origins.items() if name in sources}}
+
+    def _rules(self) -> Iterator[Reader]:
+        for model in (recipe for recipe in self.recipes.values() if isinstance(recipe, Model)):
+            for rule in (each for each in model.constraints if each.property is None):
+                name = f"{model.name}.{rule.check.removeprefix('rule ')}"
+                yield Reader("rules", name, frozenset(Edge(Column(model.table, used)) for used in rule.uses))
+
+    def _check(self, engine: Engine, table: str, check: Expectation) -> Reader:
+        edges = {
+            Edge(Column(table, name)) for name in (check.concerns if isinstance(check, NoneListed) else check.columns)
+        }
+        if isinstance(check, References):
+            edges |= {Edge(Column(check.table, name)) for name in check.targets}
+        elif isinstance(check, RowCondition) and check.expression:
+            edges |= expression_edges(engine, check.expression.sql, table, self.shapes[table])
+        elif not edges and not isinstance(check, NoneListed):
+            edges = {Edge(column, sure=False) for column in self.graph.columns(table)}
+        return Reader("expectations", f"{table}.{check.node.name}", frozenset(edges))
+
+    @cached_property
+    def _queries(self) -> list[Reader]:
+        readers = []
+        with Engine(Path(), reach=()) as engine:
+            for name, query in self.consumers.queries.items():
+                inputs = {table: self.shapes.get(table, UNKNOWN) for table in query.inputs}
+                flow = query_flow(engine, query.statement.text, inputs, UNKNOWN)
+                readers.append(Reader("queries", name, frozenset(edge for edges in flow.values() for edge in edges)))
+        return readers
+
+    def _actions(self) -> Iterator[Reader]:
+        for name, action in self.consumers.actions.items():
+            formulas = [*action.values.values(), *filter(None, [action.when])]
+            used = {*action.values, *(each for formula in formulas for each in formula.uses)} - action.columns.keys()
+            table = version_table(action.table, action.version)
+            yield Reader("actions", name, frozenset(Edge(Column(table, each)) for each in used))
+
+    def vet(self, findings: Findings) -> None:
+        """A marking that is misspelt, or on a column that does not exist, would protect nothing."""
+        known = sorted({marking for _, marking in self.marks})
+        for name, step in self.steps.items():
+            for key in ("markings", "unmark"):
+                for column in getattr(step.spec, key):
+                    with findings.gathering():
+                        self.shapes[name].require(column, name, step.spec.at(key, column))
+        named = [(role.spec.markings, role.spec.at("markings")) for role in self.consumers.roles.values()]
+        named += [
+            (marks, s.spec.at("unmark", name)) for s in self.steps.values() for name, marks in s.spec.unmark.items()
+        ]
+        for markings, place in named:
+            for marking in (each for each in markings if each not in known):
+                findings.warn(f'Nothing is marked "{marking}".', place, suggest(marking, known))

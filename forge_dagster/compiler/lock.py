@@ -1,0 +1,85 @@
+"""ontology/versions.lock: every form that each type has had."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Self
+
+from forge_dagster.errors import Findings, InvalidError, Place
+from forge_dagster.loader.yaml import as_yaml, parse_documents, read_document
+from forge_dagster.plan.files import LOCK
+from forge_dagster.specs.versions import Form
+
+_HEADER = "# Written by forge check and forge build. Commit it, and do not edit it.\n"
+_RESTORE = "Restore the file from Git. If that cannot be done, delete it: the versions that were built come back."
+
+
+def form_of(text: str) -> Form:
+    """A form that FORGE has written itself."""
+    [(document, place)] = parse_documents(text, LOCK)
+    form = Form.parse(document, place, Findings())
+    assert form is not None
+    return form
+
+
+def _same(one: Form, other: Form) -> bool:
+    return one.model_dump() == other.model_dump()
+
+
+@dataclass
+class Lock:
+    """`found` is what the file holds, and `settled` what it should. Both list each type's forms from version 1."""
+
+    found: Mapping[str, list[Form]]
+    settled: dict[str, list[Form]] = field(default_factory=dict)
+
+    @classmethod
+    def read(cls, root: Path) -> Self:
+        if not (root / LOCK).exists():
+            return cls({})
+        findings, found = Findings(), {}
+        with findings.gathering():
+            document = read_document(root, LOCK)
+            for name, versions in document.items():
+                place = document.places[name]
+                if not isinstance(versions, dict) or list(versions) != [str(n + 1) for n in range(len(versions))]:
+                    raise InvalidError(f"The versions of {name} do not count from 1.", place)
+                found[name] = [form for each in versions.values() if (form := Form.parse(each, place, findings))]
+                for form in found[name]:
+                    references = {key for key, spec in form.all_properties.items() if spec.to}
+                    if not set(form.keys) <= form.all_properties.keys() or references != form.targets.keys():
+                        raise InvalidError(f"A version of {name} is incomplete.", form.at())
+        for problem in findings.errors:
+            raise InvalidError(problem.what, problem.place or Place(LOCK), _RESTORE)
+        return cls(found)
+
+    def settle(self, name: str, present: Form, built: list[Form], migrated_to: int) -> list[Form]:
+        """The type's forms. Those that were `built` are fixed, as are those that a migration starts from.
+
+        The newest of the others is rewritten. Where the file and the store disagree, the store is right.
+        """
+        forms = list(self.found.get(name, ()))
+        if len(forms) < len(built) or not all(map(_same, forms, built)):
+            forms = list(built)
+        if forms and not _same(forms[-1], present):
+            forms = forms[: max(len(built), len(forms) - 1, migrated_to - 1)]
+        self.settled[name] = forms if forms and _same(forms[-1], present) else [*forms, present]
+        return self.settled[name]
+
+    @property
+    def changed(self) -> list[str]:
+        """The types for which the file has to be written, each with its newest version."""
+        return [
+            f"{name}@{len(settled)}" if settled else name
+            for name in {**self.settled, **self.found}
+            for found, settled in [(self.found.get(name, []), self.settled.get(name, []))]
+            if len(found) != len(settled) or not all(map(_same, found, settled))
+        ]
+
+    @property
+    def text(self) -> str:
+        document: dict[str, Any] = {
+            name: {number: form.written for number, form in enumerate(self.settled[name], 1)}
+            for name in sorted(self.settled)
+        }
+        return _HEADER + (as_yaml(document) if document else "")

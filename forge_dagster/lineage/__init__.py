@@ -1,0 +1,1 @@
+"""Which columns a column is made from, and which rows a row."""

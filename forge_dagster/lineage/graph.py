@@ -1,0 +1,111 @@
+"""The columns of a whole project and the edges between them."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import replace
+from functools import cached_property
+
+from forge_dagster.datatypes import TEXT
+from forge_dagster.engine.session import Engine
+from forge_dagster.lineage.edges import OTHERS, ROWS, Column, Edge, Flow, Way, then
+from forge_dagster.lineage.flows import flows_of
+from forge_dagster.lineage.recipes import Recipe
+from forge_dagster.tables import UNKNOWN, Shape, find_name
+
+
+class Graph:
+    """Names are found ignoring case. A column of a table is listed here before any edge leads from it."""
+
+    def __init__(self) -> None:
+        self._spellings: dict[str, dict[str, Column]] = defaultdict(dict)
+        self.into: dict[Column, set[Edge]] = {}
+
+    def add(self, flows: Mapping[str, Flow]) -> None:
+        vars(self).pop("out_of", None)
+        for table, flow in flows.items():
+            for name in (ROWS, *flow):
+                self._spelt(Column(table, name))
+        for table, flow in flows.items():
+            for name, edges in flow.items():
+                self.into[self._spelt(Column(table, name))] |= {e._replace(source=self._spelt(e.source)) for e in edges}
+
+    def _spelt(self, column: Column) -> Column:
+        known = self._spellings[column.table].setdefault(column.name.lower(), column)
+        self.into.setdefault(known, set())
+        return known
+
+    @property
+    def tables(self) -> list[str]:
+        return [table for table, columns in self._spellings.items() if columns]
+
+    def columns(self, table: str) -> list[Column]:
+        return [column for column in self._spellings.get(table, {}).values() if column.name not in (ROWS, OTHERS)]
+
+    def find(self, table: str, name: str) -> Column | None:
+        """The column, or else the stand-in for those that are not known yet, if there may be any."""
+        columns = self._spellings.get(table, {})
+        return columns.get(name.lower()) or columns.get(OTHERS)
+
+    def before(self, column: Column) -> Iterator[Edge]:
+        yield from self.into.get(column, ())
+        if column.name != ROWS:
+            yield Edge(Column(column.table, ROWS))
+
+    @cached_property
+    def out_of(self) -> Mapping[Column, list[Edge]]:
+        """The edges turned round."""
+        turned = defaultdict(list)
+        for column in self.into:
+            for edge in self.before(column):
+                turned[edge.source].append(edge._replace(source=column))
+        return turned
+
+    def upstream(self, columns: Iterable[Column]) -> set[Edge]:
+        """Every way by which something reaches one of the columns."""
+        return _paths(columns, self.before, lambda path, edge: then(edge, path))
+
+    def downstream(self, columns: Iterable[Column]) -> set[Edge]:
+        return _paths(columns, lambda column: self.out_of.get(column, ()), then)
+
+
+def _paths(
+    start: Iterable[Column], step: Callable[[Column], Iterable[Edge]], way: Callable[[Way, Way], Way]
+) -> set[Edge]:
+    found = {Edge(column) for column in start}
+    waiting = list(found)
+    while waiting:
+        path = waiting.pop()
+        longer = {Edge(edge.source, way(path.way, edge.way), path.sure and edge.sure) for edge in step(path.source)}
+        waiting += longer - found
+        found |= longer
+    return found
+
+
+def settled_flows(
+    engine: Engine, recipes: Mapping[str, Recipe], shapes: Mapping[str, Shape], named: Iterable[Column] = ()
+) -> list[Mapping[str, Flow]]:
+    """The flows of recipes that are in the order of building.
+
+    A table whose columns are not all known is taken to have those that anything reads or that are `named`. They may
+    come from further up, and reach further down, so this goes round until no more turn up.
+    """
+    known = dict(shapes)
+
+    def learn(columns: Iterable[Column]) -> bool:
+        grown = False
+        for table, name in columns:
+            shape = known.get(table, UNKNOWN)
+            if not shape.complete and name not in (ROWS, OTHERS) and not find_name(name, shape.columns):
+                known[table], grown = replace(shape, columns={**shape.columns, name: TEXT}), True
+        return grown
+
+    learn(named)
+    while True:
+        found, again = [], False
+        for table, recipe in recipes.items():
+            found.append(flows_of(engine, table, recipe, known))
+            for name, flow in found[-1].items():
+                learn(Column(name, column) for column in flow)
+                again |= learn(edge.source for edges in flow.values() for edge in edges)
+        if not again:
+            return found

@@ -1,0 +1,37 @@
+"""What a trace follows: some rows of a table, known by their values, and the columns that matter in them."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from forge_dagster.datatypes import FLOATS
+from forge_dagster.quoting import ident
+
+
+@dataclass(frozen=True)
+class Lead:
+    """`condition` is SQL over the table's columns. `doubt` says why it may take in more rows than are needed."""
+
+    table: str
+    columns: frozenset[str]
+    condition: str
+    doubt: str = ""
+
+
+def row_hash(values: Iterable[str], types: Iterable[str]) -> str:
+    """A float counts by its first digits, since a sum that is computed again may differ in the last."""
+    casts = (f"TRY_CAST({v} AS {'FLOAT' if t in FLOATS else t})" for v, t in zip(values, types, strict=True))
+    return f"hash({', '.join(casts) or 'NULL'})"
+
+
+@dataclass(frozen=True)
+class Hashed:
+    """The rows, with columns of these types, whose hashes are in a table."""
+
+    hashes: str
+    types: Sequence[str]
+
+    def __call__(self, values: Sequence[str]) -> str:
+        return f"{row_hash(values, self.types)} IN (FROM {self.hashes})"
+
+    def among(self, columns: Iterable[str]) -> str:
+        return self([ident(name) for name in columns])

@@ -1,0 +1,54 @@
+"""The lineage of one query or expression."""
+
+from collections.abc import Callable, Mapping
+from functools import cache
+
+from forge_dagster.datatypes import TEXT
+from forge_dagster.engine.session import Engine, empty
+from forge_dagster.errors import Place
+from forge_dagster.lineage.analysis import Analysis
+from forge_dagster.lineage.edges import OTHERS, ROWS, Column, Edge, Flow
+from forge_dagster.lineage.relations import Relation, Table, Use, doubted, edges_of
+from forge_dagster.sql.statement import Statement
+from forge_dagster.tables import Shape
+
+
+def analyse(
+    engine: Engine, query: str, inputs: Mapping[str, Shape], bind: Callable[[], None] | None = None
+) -> Relation:
+    """`bind` gives the engine the inputs' rows. Without it they are empty, and only bound if a name is in doubt."""
+
+    def bind_empty() -> None:
+        for table, shape in inputs.items():
+            engine.bind(table, empty(shape.columns or {"unknown": TEXT}))
+
+    tables = {table.lower(): Table(table, shape.columns, shape.complete) for table, shape in inputs.items()}
+    tree = Statement.parse(engine, query, Place("query", 1)).tree
+    return Analysis(engine, tables, cache(bind or bind_empty), has_rows=bind is not None).query(tree)
+
+
+def query_flow(engine: Engine, query: str, inputs: Mapping[str, Shape], result: Shape) -> Flow:
+    """`result` holds the columns that the query is known to give."""
+    with engine.scratch():
+        relation = analyse(engine, query, inputs)
+    uses: dict[str, list[Use]] = {ROWS: [Use(relation.rows)]}
+    if result.complete and not relation.rest and len(relation.outputs) == len(result.columns):
+        uses |= {name: [Use(output)] for name, output in zip(result.columns, relation.outputs, strict=True)}
+    else:
+        own = [] if result.complete else [output.name for output in relation.outputs if output.name]
+        names = {name.lower(): name for name in (*own, *result.columns)}
+        uses |= {name: relation.column(name) or doubted(relation.everything()) for name in names.values()}
+        if not result.complete and (unnamed := relation.column(OTHERS)):
+            uses[OTHERS] = unnamed
+    return {name: frozenset(edges_of(found)) for name, found in uses.items()}
+
+
+def expression_edges(engine: Engine, sql: str, table: str, shape: Shape) -> frozenset[Edge]:
+    """Of an expression over one row of a table."""
+    flow = query_flow(engine, f"SELECT {sql} AS value FROM t", {"t": shape}, Shape({"value": TEXT}))
+    return frozenset(edge._replace(source=Column(table, edge.source.name)) for edge in flow["value"])
+
+
+def columns_used(engine: Engine, sql: str, columns: Mapping[str, str]) -> tuple[str, ...]:
+    used = {edge.source.name for edge in expression_edges(engine, sql, "", Shape(columns))}
+    return tuple(name for name in columns if name in used)

@@ -1,0 +1,223 @@
+"""`forge lineage` and `forge impact`: what a column is made from, and what it reaches."""
+
+from dataclasses import dataclass, field
+
+from forge_dagster.compiler.lineage import Lineage
+from forge_dagster.errors import InvalidError, listed, suggest
+from forge_dagster.lineage.edges import OTHERS, ROWS, Column, Edge
+from forge_dagster.lineage.recipes import LookupRecipe
+from forge_dagster.ontology.model import Model
+from forge_dagster.steps.work import Reach
+from forge_dagster.tables import find_name
+
+_KINDS = ("columns", "properties", "rules", "expectations", "queries", "actions")
+
+
+@dataclass(frozen=True)
+class ColumnLineage:
+    """`columns` are those of sources and lookup tables whose values flow in, and `indirect` those that only decide
+    which do, each with its ways. `may_depend_on` names those of either kind that are not certain.
+
+    `through` lists the columns that the values pass. `edges` holds each step, from a dataset and column to another.
+    """
+
+    columns: list[str]
+    through: list[str]
+    indirect: dict[str, list[str]]
+    may_depend_on: list[str]
+    markings: list[str]
+    edges: list[dict[str, object]]
+
+
+@dataclass(frozen=True)
+class Impact:
+    """`indirect` names what the column's values do not flow into, with its ways. `may_depend_on` is not certain."""
+
+    columns: list[str]
+    properties: list[str]
+    rules: list[str]
+    expectations: list[str]
+    queries: list[str]
+    actions: list[str]
+    indirect: dict[str, list[str]]
+    may_depend_on: list[str]
+    edges: list[dict[str, object]]
+
+
+@dataclass
+class _Ways:
+    """The paths to each named thing."""
+
+    paths: dict[str, set[Edge]] = field(default_factory=dict)
+
+    def add(self, name: str, path: Edge) -> None:
+        self.paths.setdefault(name, set()).add(path)
+
+    @property
+    def indirect(self) -> dict[str, list[str]]:
+        ways = {name: sorted({path.way for path in paths}) for name, paths in sorted(self.paths.items())}
+        return {name: list(found) for name, found in ways.items() if "value" not in found}
+
+    @property
+    def doubtful(self) -> list[str]:
+        """Where values may flow, a certain filter does not make that certain."""
+        best = {name: [p for p in paths if p.way == "value"] or paths for name, paths in self.paths.items()}
+        return sorted(name for name, paths in best.items() if not any(path.sure for path in paths))
+
+
+def find_columns(lineage: Lineage, written: str) -> list[Column]:
+    """`DATASET.COLUMN`, `Type.property`, or a dataset for all of its columns."""
+    graph, shown = (
+        lineage.graph,
+        [table for table in lineage.graph.tables if not table.startswith(("statements.", "identity.", "forge."))],
+    )
+
+    def table_named(name: str) -> str | None:
+        return next(filter(None, (find_name(prefix + name, shown) for prefix in ("", "objects.", "links."))), None)
+
+    parts = written.split(".")
+    for cut in range(1, len(parts)):
+        table, name = table_named(".".join(parts[:cut])), ".".join(parts[cut:])
+        if table and (column := graph.find(table, name)) and name:
+            return [column]
+    if table := table_named(written):
+        return [*graph.columns(table), *filter(None, [graph.find(table, OTHERS)])]
+    for cut in range(1, len(parts)):
+        if table := table_named(".".join(parts[:cut])):
+            name = ".".join(parts[cut:])
+            raise InvalidError(
+                f'{table} has no column "{name}".', hint=suggest(name, (c.name for c in graph.columns(table)))
+            )
+    name = written.rpartition(".")[0] or written
+    known = [
+        table.removeprefix("objects.")
+        for table in shown
+        if "@" not in table and not table.startswith(("raw.", "history."))
+    ]
+    raise InvalidError(f'There is no dataset "{name}".', hint=suggest(name, known))
+
+
+def upstream(lineage: Lineage, start: list[Column]) -> ColumnLineage:
+    ways, paths = _Ways(), lineage.graph.upstream(start)
+    for path in paths:
+        table, name = path.source
+        if name != ROWS and (table.startswith("raw.") or isinstance(lineage.recipes.get(table), LookupRecipe)):
+            ways.add(f"{table.removeprefix('raw.')}.{name}", path)
+    indirect = ways.indirect
+    markings = sorted({marking for column in start for marking in lineage.markings.of(*column)})
+    edges = _edges(lineage, {path.source for path in paths})
+    columns = sorted(ways.paths.keys() - indirect.keys())
+    passed = {path.source for path in paths if path.way == "value" and path.source.name != ROWS} - set(start)
+    order = {table: place for place, table in enumerate(lineage.graph.tables)}
+    through = [str(each) for each in sorted(passed, key=lambda each: (order[each.table], each.name))]
+    through = [name for name in through if name.removeprefix("raw.") not in columns]
+    return ColumnLineage(columns, through, indirect, ways.doubtful, markings, edges)
+
+
+def downstream(lineage: Lineage, start: list[Column]) -> Impact:
+    """A source's column is the same in its raw table and its history."""
+    graph = lineage.graph
+    start = [graph.find(f"raw.{table}", name) or Column(table, name) for table, name in start]
+    own = {
+        table
+        for column in start
+        for table in (
+            column.table,
+            *(f"{p}{column.table[4:]}" for p in ("", "history.") if column.table.startswith("raw.")),
+        )
+    }
+    paths, ways = graph.downstream(start), _Ways()
+    found: dict[str, set[str]] = {kind: set() for kind in _KINDS}
+    reaching: dict[Column, list[Edge]] = {}
+    for path in paths:
+        table, name = path.source
+        reaching.setdefault(path.source, []).append(path)
+        model = lineage.recipes.get(table)
+        if (
+            name == ROWS
+            or path.source in start
+            or not _is_shown(table)
+            or (table in own and not isinstance(model, Model))
+        ):
+            continue
+        kind, label = (
+            ("properties", f"{model.name}.{name}") if isinstance(model, Model) else ("columns", f"{table}.{name}")
+        )
+        found[kind].add(label)
+        ways.add(label, path)
+    for reader in lineage.readers:
+        for edge in reader.edges:
+            for path in reaching.get(graph.find(*edge.source) or edge.source, ()):
+                found[reader.kind].add(reader.name)
+                ways.add(reader.name, Edge(path.source, path.way, path.sure and edge.sure))
+    names = {kind: sorted(each) for kind, each in found.items()}
+    return Impact(**names, indirect=ways.indirect, may_depend_on=ways.doubtful, edges=_edges(lineage, set(reaching)))
+
+
+def _is_shown(table: str) -> bool:
+    """A type's versions, statements and identity are the type again."""
+    namespace, dot, name = table.partition(".")
+    return not dot or (
+        namespace not in ("statements", "identity") and (namespace in ("raw", "history") or "@" not in name)
+    )
+
+
+def _edges(lineage: Lineage, columns: set[Column]) -> list[dict[str, object]]:
+    """An end without a column is the dataset's rows as such."""
+
+    def label(column: Column) -> Column:
+        return Column(column.table.removeprefix("raw."), column.name)
+
+    found = {
+        (label(edge.source), label(column), edge.way, edge.sure)
+        for column in columns
+        if not column.table.startswith(("statements.", "identity."))
+        for edge in lineage.graph.into[column]
+        if edge.source in columns and label(edge.source) != label(column)
+    }
+    return [_edge(*each) for each in sorted(found)]
+
+
+def _edge(source: Column, target: Column, way: str = "value", sure: bool = True) -> dict[str, object]:
+    ends = {
+        "from": source.table,
+        "from_column": source.name or None,
+        "to": target.table,
+        "to_column": target.name or None,
+    }
+    return {**ends, "way": way, "sure": sure}
+
+
+def reach(lineage: Lineage, table: str, name: str) -> Reach:
+    """For the error about a delivery that lacks or retypes a column."""
+    column = lineage.graph.find(table, name)
+    if column is None:
+        return Reach("", sure=False)
+    impact = downstream(lineage, [column])
+    named = {kind: getattr(impact, kind) for kind in _KINDS}
+    parts = [f"{kind}: {listed(names, 20)}" for kind, names in named.items() if names]
+    is_sure = any(name not in impact.may_depend_on for names in named.values() for name in names)
+    return Reach(f'"{name}" reaches these {"; ".join(parts)}.' if parts else "", is_sure)
+
+
+def dataset_edges(lineage: Lineage) -> list[dict[str, object]]:
+    """From each dataset to those that read it, and from each type to what is written against it."""
+
+    def dataset(table: str) -> str:
+        step = lineage.steps.get(table)
+        return (step.serves if step and step.serves else table).removeprefix("history.")
+
+    edges = [
+        (dataset(table), dataset(name))
+        for name, step in lineage.steps.items()
+        for table in step.inputs
+        if not table.startswith("forge.")
+    ]
+    consumers = lineage.consumers
+    edges += [
+        (table.partition("@")[0], f"query {name}")
+        for name, query in consumers.queries.items()
+        for table in query.inputs
+    ]
+    edges += [(action.table, f"action {name}") for name, action in consumers.actions.items()]
+    return [_edge(Column(one, ROWS), Column(other, ROWS)) for one, other in dict.fromkeys(edges) if one != other]

@@ -1,0 +1,215 @@
+"""`forge trace`: from one value of an object to the rows of the files that it came from."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+from forge_dagster.engine.session import Engine
+from forge_dagster.errors import ForgeError, InvalidError, suggest
+from forge_dagster.lineage.functions import FunctionTrace
+from forge_dagster.lineage.leads import Lead
+from forge_dagster.lineage.recipes import LookupRecipe, PythonRecipe, SourceRecipe, SqlRecipe
+from forge_dagster.lineage.rows import trace_query
+from forge_dagster.ontology.model import Model
+from forge_dagster.ontology.published import Published, instant_sql
+from forge_dagster.ontology.resolution import holding
+from forge_dagster.quoting import ident, idents, literal, same
+from forge_dagster.readers.cells import LINE
+from forge_dagster.readers.file import DataFile
+from forge_dagster.run.moment import Moment, Time
+from forge_dagster.run.provenance import Made
+from forge_dagster.run.reading import reader
+from forge_dagster.run.tables import Tables
+from forge_dagster.run.winners import Winners
+from forge_dagster.run.workspace import Workspace
+from forge_dagster.sources import order
+from forge_dagster.sources.rows import DELIVERY, RAW_COLUMNS
+from forge_dagster.specs.config import ReadSettings
+from forge_dagster.steps.source import deliveries_in
+from forge_dagster.tables import find_name
+
+
+@dataclass(frozen=True)
+class Trace:
+    """`origins` has the first rows of each source, and `counts` how many there are in all.
+
+    `edits` are the actions that set a value on the way. Unless it is `exact`, `notes` say why.
+    """
+
+    type: str
+    key: str
+    property: str
+    value: str | None
+    exact: bool
+    origins: list[dict[str, Any]]
+    counts: dict[str, int]
+    edits: list[dict[str, Any]]
+    path: list[dict[str, Any]]
+    notes: list[str]
+
+
+def trace(
+    workspace: Workspace, type_: str, key: str, name: str, valid_at: Time | None, known_at: Time | None, most: int
+) -> Trace:
+    ledger = workspace.store.ledger
+    with reader(workspace) as engine:
+        tables = Tables(engine, ledger, Moment.of(ledger, valid_at, known_at))
+        published = tables.object_type(type_, known_at)
+        model, key, instant = published.model, published.key_named(key), literal(tables.moment.valid)
+        if (found := find_name(name, model.columns)) is None:
+            raise InvalidError(f'{model.name} has no property "{name}".', hint=suggest(name, model.columns))
+        claims = engine.table(published.claims_of(key))
+        if not engine.exists(f"FROM {claims}"):
+            raise published.unknown(key)
+        resolved = published.resolution.resolved(holding(f"FROM {claims}", instant))
+        values = engine.rows(f"SELECT {model.slot(found).text(ident(found))} FROM ({resolved})")
+        if not values:
+            hint = f"forge show {model.name} {key} has its timeline, and --valid-at reads another time."
+            raise ForgeError(f"{model.name} {key} does not exist at that time.", hint=hint)
+        made = Made.at(ledger, model.table, tables.moment.head.entry)
+        assert made is not None
+        walk = _Walk(workspace, engine, most)
+        walk.objects(made, claims, frozenset([found]), instant, 1)
+        walk.finish()
+    notes = list(dict.fromkeys(walk.notes))
+    counts = dict(sorted(walk.counts.items()))
+    return Trace(
+        model.name, key, found, values[0][0], not notes, walk.origins, counts, walk.edits, walk.path[::-1], notes
+    )
+
+
+@dataclass
+class _Walk:
+    """Visits each state once, after all that were made from it."""
+
+    workspace: Workspace
+    engine: Engine
+    most: int
+    origins: list[dict[str, Any]] = field(default_factory=list)
+    counts: dict[str, int] = field(default_factory=dict)
+    edits: list[dict[str, Any]] = field(default_factory=list)
+    path: list[dict[str, Any]] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    _waiting: dict[tuple[int, str], tuple[Made, list[Lead]]] = field(default_factory=dict)
+    _lines: dict[str, list[str]] = field(default_factory=dict)
+
+    def objects(self, made: Made, claims: str, names: frozenset[str], instant: str, count: int) -> None:
+        self._pass(made, names, count)
+        winners = Winners(self.engine, made, claims, instant)
+        for dataset, lead in winners.leads(names):
+            self._await(dataset, lead)
+        self.edits += winners.edits
+        self.notes += winners.notes
+
+    def finish(self) -> None:
+        while self._waiting:
+            made, leads = self._waiting.pop(max(self._waiting))
+            by_columns: dict[frozenset[str], list[str]] = {}
+            for lead in leads:
+                by_columns.setdefault(lead.columns, []).append(f"({lead.condition})")
+            merged = [Lead(made.table, columns, " OR ".join(each)) for columns, each in by_columns.items()]
+            columns = frozenset().union(*by_columns)
+            whole = Lead(made.table, columns, " OR ".join(lead.condition for lead in merged))
+            if count := self.engine.count(self._rows(made, whole)):
+                self._visit(made, merged, whole, count)
+        for source, queries in sorted(self._lines.items()):
+            lines = self.engine.table(" UNION ".join(f"SELECT DISTINCT * FROM ({query})" for query in queries))
+            self.counts[source] = self.engine.count(f"FROM {lines}")
+            first = self.engine.rows(f"SELECT file, line FROM {lines} ORDER BY delivery, line LIMIT {self.most}")
+            self.origins += [{"source": source, "file": file, "line": line} for file, line in first]
+
+    def _rows(self, made: Made, lead: Lead) -> str:
+        return f"FROM ({self.engine.scan(made.state)}) WHERE {lead.condition}"
+
+    def _await(self, made: Made, lead: Lead) -> None:
+        self.notes += [lead.doubt] if lead.doubt else []
+        self._waiting.setdefault((made.entry.id, made.table), (made, []))[1].append(lead)
+
+    def _visit(self, made: Made, leads: Sequence[Lead], whole: Lead, count: int) -> None:
+        recipe, engine = made.recipe, self.engine
+        if isinstance(recipe, Model):
+            published = Published(engine, made.ledger, made.state)
+            keys = " AND ".join(
+                f"o.{ident(s.name)} = c.{s.value if recipe.is_link else 'object'}" for s in recipe.key_slots
+            )
+            claims = engine.table(f"FROM ({published.claims}) c SEMI JOIN ({self._rows(made, whole)}) o ON {keys}")
+            return self.objects(made, claims, whole.columns, instant_sql(published.instant), count)
+        if recipe is None:
+            return self._arrive(made.table.removeprefix("raw."), self._rows(made, whole))
+        self._pass(made, whole.columns, count)
+        if isinstance(recipe, SourceRecipe):
+            return self._arrive(made.entry.dataset, self._raw_rows(made, recipe, whole))
+        if isinstance(recipe, LookupRecipe):
+            return self._arrive(made.table, self._lookup_rows(recipe, whole))
+        for lead in leads:
+            for earlier in self._through(made, recipe, lead):
+                self._await(made.inputs[earlier.table], earlier)
+        return None
+
+    def _through(self, made: Made, recipe: SqlRecipe | PythonRecipe, lead: Lead) -> Iterator[Lead]:
+        inputs = {table: made.inputs[table].state for table in recipe.inputs}
+        if isinstance(recipe, PythonRecipe):
+            return FunctionTrace(self.engine, recipe, inputs, made.state, self._key_of).leads(lead)
+        leads = trace_query(self.engine, recipe.query, inputs, made.state, lead)
+        return (replace(each, doubt=each.doubt and f"{made.table}: {each.doubt}") for each in leads)
+
+    @cached_property
+    def _keys(self) -> dict[str, Sequence[str]]:
+        """A key is an expectation, which no state records. So these are today's."""
+        with suppress(ForgeError):
+            plan = self.workspace.compile()
+            recipes = plan.lineage.recipes
+            own = {name: each.source.key for name, each in recipes.items() if isinstance(each, SourceRecipe)}
+            own |= {name: each.keys for name, each in recipes.items() if isinstance(each, Model)}
+            return {name: step.spec.key or own.get(name, ()) for name, step in plan.steps.items()}
+        return {}
+
+    def _key_of(self, table: str) -> Sequence[str]:
+        return self._keys.get(table, ())
+
+    def _pass(self, made: Made, columns: frozenset[str], count: int) -> None:
+        self.path.append(
+            {
+                "dataset": made.table,
+                "columns": [name for name in made.state.columns if name in columns],
+                "rows": count,
+                "commit": made.run.commit,
+                "dirty": made.run.dirty,
+                "run": made.run.id,
+                "inputs": {table: pin._asdict() for table, pin in made.pins.items()},
+            }
+        )
+
+    def _arrive(self, source: str, rows: str) -> None:
+        self._lines.setdefault(source, []).append(
+            f"SELECT _file AS file, {LINE} AS line, {DELIVERY} AS delivery FROM ({rows})"
+        )
+
+    def _raw_rows(self, made: Made, recipe: SourceRecipe, lead: Lead) -> str:
+        """A version in a history came with the first delivery that had it."""
+        name = made.entry.dataset
+        raw = made.inputs[f"raw.{name}"].state
+        rows, deliveries = self.engine.scan(raw), deliveries_in(made.ledger, name, raw)
+        own = [column for column in raw.columns if column not in RAW_COLUMNS]
+        if made.table == name:
+            current = recipe.queries([*own, *RAW_COLUMNS]).current(rows, order.counting(recipe.source, deliveries))
+            return f"FROM ({current}) WHERE {lead.condition}"
+        spans = ", ".join(
+            f"({span.delivery.number}, {literal(span.start)}, {literal(span.end)}::TIMESTAMPTZ)"
+            for span in order.spans(recipe.source, deliveries)
+        )
+        stating = f"{same(own, 'r', 'h')} AND _forge_since <= h._from AND (h._from < _forge_until) IS NOT FALSE"
+        dated = f"FROM ({rows}) JOIN (VALUES {spans}) spans({DELIVERY}, _forge_since, _forge_until) USING ({DELIVERY})"
+        newest = f"PARTITION BY {idents(recipe.source.key, 'h')}, h._from ORDER BY _forge_since DESC, r.{LINE} DESC"
+        return (
+            f"SELECT r.* FROM ({dated}) r JOIN ({self._rows(made, lead)}) h "
+            f"ON {stating} QUALIFY row_number() OVER ({newest}) = 1"
+        )
+
+    def _lookup_rows(self, recipe: LookupRecipe, lead: Lead) -> str:
+        kept = self.workspace.store.kept(recipe.sha256)
+        file = DataFile(self.engine, kept, recipe.file, recipe.read or ReadSettings(), recipe.columns)
+        picks = f"{literal(recipe.file)} AS _file, {LINE}, 1 AS {DELIVERY}"
+        return f"SELECT {picks} FROM {file.read(self.engine.table)} WHERE {lead.condition}"

@@ -1,0 +1,181 @@
+import pytest
+from things import declare, deliver
+
+from forge_dagster import ForgeError
+
+PEOPLE = """
+    object: Person
+    key: number
+    properties:
+      number: {type: text}
+      name: {type: text, pattern: '[A-Za-z ]+', markings: [personal]}
+      town: {type: text}
+      initial: {type: text, derived: 'left(name, 4)'}
+      known: {type: boolean, derived: name IS NOT NULL, unmark: [personal]}
+      doctor: {type: reference, to: Doctor, markings: [health]}
+    rules: {no_test: name <> 'Zelda Test'}
+    identity:
+      match: {compare: {name: name, town: exact}, link_above: 0.9999, never_below: 0.001}
+    ---
+    {object: Doctor, key: code, properties: {code: {type: text}}}
+    ---
+    {link: treats, between: [Doctor, Person], cardinality: one_to_many, via: Person.doctor}
+    ---
+    mapping: crm
+    object: Person
+    reads: joined
+    key: id
+    properties: {number: id, name: name, town: town, doctor: doctor}
+    ---
+    {mapping: m, object: Doctor, reads: doctors, key: code, properties: {code: code}}
+    ---
+    {action: rename, object: Person@1, parameters: {name: text}, set: {name: $name}}
+    ---
+    {role: analyst, objects: [Person@1]}
+    ---
+    {role: clerk, objects: [Person@1, Doctor@1], markings: [personal]}
+    """
+CRM = (
+    "id,first,last,town,doctor 1,Zelda,Fitz,Bonn,Quincy 1,Zelda,Fitz,Bonn,Quack 2,Zelda,Fits,Bonn, "
+    "3,Zelda,99,Kiel, 4,Zelda,Test,Ulm,"
+)
+
+
+@pytest.fixture
+def people(scratch):
+    return declare(scratch, PEOPLE, crm=CRM, doctors="code D1").write(
+        {
+            "transforms/joined.sql": "SELECT id, first || ' ' || last AS name, town, doctor FROM crm",
+            "transforms/sibling.sql": "SELECT upper(first) AS loud, town FROM crm WHERE last <> ''",
+            "transforms/below.sql": "SELECT 'Hi ' || name AS greeting, town, length(name) AS size FROM objects.Person",
+            "transforms/below.yaml": "unmark: {size: [personal]}",
+        }
+    )
+
+
+def leaks(value):
+    return [word for word in ("zeld", "fit", "quincy", "quack") if word in str(value).lower()]
+
+
+def test_a_marking_goes_up_to_what_feeds_a_field_and_down_to_what_is_made_from_it(people):
+    def marked(*columns):
+        return [people.project.lineage(column).markings for column in columns]
+
+    assert marked("crm.first", "raw.crm.last", "sibling.loud", "below.greeting", "Person.initial") == [["personal"]] * 5
+    assert marked("crm.town", "sibling.town", "below.town", "below.size", "Person.known") == [[]] * 5
+    assert marked("links.treats.from_key", "doctors.code") == [["health"], []]
+
+
+def test_a_role_sees_no_marked_value_in_any_table(people):
+    people.build()
+    people.project.act("rename", 2, {"name": "Zelda Fitzroy"}, reason="Zelda married")
+    people.build()
+    tables = [name for (name,) in people.rows("SHOW TABLES", role="analyst")]
+    telling = [
+        name
+        for name in tables
+        if leaks(people.rows(f"FROM {name.replace('Person@1', chr(34) + 'Person@1' + chr(34))}"))
+    ]
+    reports = {f"forge.{name}" for name in ("rejects", "conflicts", "reviews", "decisions")}
+    assert set(telling) >= {"raw.crm", "below", "objects.Person@1", "statements.Person", *reports}
+    for name in telling:
+        rows = people.rows("FROM " + ".".join(f'"{part}"' for part in name.split(".")), role="analyst")
+        assert rows, name
+        assert not leaks(rows), name
+    assert people.rows("SELECT town, known FROM objects.Person WHERE number = '1'", role="analyst") == [("Bonn", True)]
+    assert people.rows("SELECT name, doctor FROM objects.Person WHERE number = '1'", role="clerk") == [
+        ("Zelda Fitz", None)
+    ]
+
+
+def test_no_filter_join_or_file_reveals_a_masked_value(people):
+    people.build()
+    for sql in (
+        "FROM objects.Person WHERE name LIKE 'Z%'",
+        "FROM objects.Person(valid_at := '2020-01-01') JOIN (VALUES ('Zelda Fitz')) v(name) USING (name)",
+        "FROM statements.Person WHERE value = 'Zelda Fitz'",
+    ):
+        assert people.rows(sql)
+        assert not people.rows(sql, role="analyst")
+    files = f"{people.root}/.forge/warehouse/raw/crm/data/*.parquet"
+    for sql, said in {
+        f"FROM read_parquet('{files}')": "cannot call read_parquet",
+        f"FROM '{files}'": "There is no table",
+        f"SUMMARIZE '{files}'": "There is no table|describe only",
+        f"FROM objects.Person(valid_at := (SELECT min(first) FROM '{files}'))": "A time cannot come from",
+        "FROM objects.Doctor": "may not read objects.Doctor",
+        "FROM links.treats": "may not read links.treats",
+        "FROM statements.Doctor": "may not read",
+    }.items():
+        with pytest.raises(ForgeError, match=said):
+            people.rows(sql, role="analyst")
+    with pytest.raises(ForgeError, match='Did you mean "analyst"'):
+        people.rows("FROM crm", role="analist")
+
+
+def test_masks_go_by_todays_markings_and_by_the_code_that_built_the_rows(people):
+    people.edit("ontology/t.yaml", ", markings: [personal]}\n  town", "}\n  town")
+    first = people.build().report.run
+    people.edit("ontology/t.yaml", "[A-Za-z ]+'}", "[A-Za-z ]+', markings: [personal]}")
+    people.write({"transforms/sibling.sql": "SELECT 'nobody' AS loud, town FROM crm"})
+    assert not leaks(people.rows("FROM sibling", role="analyst"))
+    people.build()
+    assert people.value("SELECT min(loud) FROM sibling", role="analyst") == "nobody"
+    for table in ("sibling", "objects.Person", "statements.Person"):
+        assert not leaks(people.rows(f"FROM {table}", role="analyst", known_at=first))
+
+
+def test_a_marked_key_hides_the_names_of_objects_and_records(scratch):
+    ontology = """
+        {object: P, key: mail, properties: {mail: {type: text, markings: personal}, pal: {type: reference, to: P}}}
+        ---
+        {mapping: m, object: P, reads: s, key: mail, properties: {mail: mail, pal: pal}}
+        ---
+        {role: r, objects: [P@1]}
+        """
+    build = declare(scratch, ontology, s="mail,pal zelda,fitz zelda,quack").build()
+    assert not leaks(build.report.to_dict())
+    for table in ("s", "objects.P", "identity.P", "statements.P", "forge.conflicts"):
+        assert leaks(scratch.rows(f"FROM {table}"))
+        assert not leaks(scratch.rows(f"FROM {table}", role="r")), table
+
+
+def test_samples_are_masked_unless_the_project_says_otherwise(people):
+    people.write({"transforms/sibling.yaml": "expect: [{matches: {column: loud, pattern: x}, severity: warn}]"})
+    build = people.build()
+    assert not leaks(build.report.to_dict())
+    assert build.check("sibling", "matches_loud").sample[0] == {"loud": "***", "town": "Bonn"}
+    assert build.check("objects.Person", "valid_crm").sample[0]["record"] == "crm:3"
+    people.edit("forge.yaml", "name: t", "name: t\nunmasked_in_reports: [personal]")
+    assert people.build().check("sibling", "matches_loud").sample[0]["loud"] == "ZELDA"
+    people.edit("forge.yaml", "unmasked_in_reports: [personal]", "")
+    assert not leaks(people.build().report.to_dict())
+
+
+def test_errors_show_no_marked_value(people):
+    function = """
+        import pyarrow as pa
+        from forge_dagster import transform
+
+        @transform(reads=["crm"])
+        def broken(crm: pa.Table) -> pa.Table:
+            raise ValueError(f"Who is {crm['first'][0]}?")
+        """
+    people.write({"transforms/cast.sql": "SELECT reverse(loud)::INT AS n FROM sibling", "transforms/f.py": function})
+    people.edit("forge.yaml", "crm.csv, mode: snapshot", "crm.csv, mode: snapshot, columns: {last: text}")
+    build = people.build(ok=False)
+    assert "Could not convert string *** to INT32" in build["cast"].error
+    assert "Who is ***?" in build["broken"].error
+    people.edit("forge.yaml", "last: text", "last: integer")
+    error = deliver(people, crm=CRM + " 5,A,B,C,").build(ok=False)["crm"].error
+    assert 'The value in column "last"' in error
+    assert not leaks(error)
+
+
+def test_a_marking_that_protects_nothing_is_reported(people):
+    people.edit("ontology/t.yaml", "Doctor@1], markings: [personal]", "Doctor@1], markings: [personell]")
+    assert any(
+        'Nothing is marked "personell". Did you mean "personal"?' in str(each) for each in people.project.check()
+    )
+    people.write({"transforms/sibling.yaml": "markings: {lout: [x]}"})
+    assert people.errors() == ['transforms/sibling.yaml:1: sibling has no column "lout". Did you mean "loud"?']
