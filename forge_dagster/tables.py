@@ -26,6 +26,15 @@ def is_private(table: str) -> bool:
     return table.startswith(("records.", "forge."))
 
 
+def version_table(table: str, number: int) -> str:
+    return f"{table}@{number}"
+
+
+def unversioned(table: str) -> str:
+    """`objects.Type` for `objects.Type@1`, and any other table as it is."""
+    return table.partition("@")[0] if table.startswith(("objects.", "links.")) else table
+
+
 def new_id() -> str:
     return uuid4().hex[:20]
 

@@ -16,10 +16,10 @@ from forge_dagster.lineage.markings import Markings, declared_marks, declared_un
 from forge_dagster.lineage.queries import expression_edges, query_flow
 from forge_dagster.lineage.recipes import Recipe
 from forge_dagster.ontology.migration import made_from
-from forge_dagster.ontology.model import Model, version_table
+from forge_dagster.ontology.model import Model
 from forge_dagster.steps.base import Step
 from forge_dagster.steps.projections import VersionStep
-from forge_dagster.tables import UNKNOWN, Shape
+from forge_dagster.tables import UNKNOWN, Shape, unversioned, version_table
 
 
 class Reader(NamedTuple):
@@ -91,7 +91,7 @@ class Lineage:
             seen.add(path)
             for edge in self.graph.into[path.source]:
                 longer = Edge(edge.source, then(edge.way, path.way), path.sure and edge.sure)
-                if edge.source.table == table or edge.source.table.startswith(f"{table}@"):
+                if unversioned(edge.source.table) == table:
                     waiting.append(longer)
                 elif edge.source.name not in (ROWS, OTHERS):
                     found.add(longer)

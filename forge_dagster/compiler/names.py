@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 
 from forge_dagster.errors import ForgeError, InvalidError, Place, suggest
+from forge_dagster.tables import unversioned
 
 RESERVED = ("raw", "history", "objects", "links", "statements", "identity", "forge", "parameters", "previous")
 
@@ -45,8 +46,7 @@ class Names:
         return [table for table, _ in self._tables.values()]
 
     def is_broken(self, name: str) -> bool:
-        table = name.lower().partition("@")[0] if name.lower().startswith(("objects.", "links.")) else name.lower()
-        return table in (broken.lower() for broken in self.broken)
+        return unversioned(name.lower()) in (broken.lower() for broken in self.broken)
 
     def resolve(self, name: str, place: Place, user: str = "") -> str:
         """`user` says what names the table, where its place does not."""

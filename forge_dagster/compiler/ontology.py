@@ -17,7 +17,7 @@ from forge_dagster.errors import InvalidError, suggest
 from forge_dagster.ontology.links import Via
 from forge_dagster.ontology.mapper import Mapper
 from forge_dagster.ontology.migration import older
-from forge_dagster.ontology.model import Version, records_table, version_table
+from forge_dagster.ontology.model import Version, records_table
 from forge_dagster.ontology.units import Units
 from forge_dagster.quoting import table_ident
 from forge_dagster.specs.dataset import DatasetSpec
@@ -26,6 +26,7 @@ from forge_dagster.steps.base import Step
 from forge_dagster.steps.objects import ObjectStep
 from forge_dagster.steps.projections import LinkStep, VersionStep
 from forge_dagster.steps.records import RecordStep
+from forge_dagster.tables import version_table
 
 
 def claim_ontology(datasets: Datasets, units: Units, lock: Lock, built: Built) -> tuple[Ontology, list[Maker]]:

@@ -13,12 +13,12 @@ from forge_dagster.compiler.slots import slot_of
 from forge_dagster.errors import Findings, InvalidError, Place, listed, suggest
 from forge_dagster.lineage.queries import columns_used
 from forge_dagster.loader.yaml import as_yaml
-from forge_dagster.ontology.model import Formula, Version, version_table
+from forge_dagster.ontology.model import Formula, Version
 from forge_dagster.ontology.units import Units
 from forge_dagster.specs.versions import Form, Migration
 from forge_dagster.sql.expression import Expression
 from forge_dagster.sql.statement import PARAMETERS
-from forge_dagster.tables import Shape
+from forge_dagster.tables import Shape, version_table
 
 #: Tells the forms that production has built of a table, from version 1.
 Built = Callable[[str], list[str]]

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from forge_dagster.engine.session import Engine, SqlError
 from forge_dagster.incremental import nodes
-from forge_dagster.lineage import pivots
+from forge_dagster.lineage import items, pivots
 from forge_dagster.lineage.edges import OTHERS
 from forge_dagster.lineage.relations import (
     Block,
@@ -20,9 +20,7 @@ from forge_dagster.lineage.relations import (
     uses_of,
 )
 from forge_dagster.lineage.scope import Scope, Visible, is_aggregate
-from forge_dagster.sql.tree import Tree, arguments, function_name, render, table_name, walk
-
-Rest = Callable[[str], list[Use]]
+from forge_dagster.sql.tree import Tree, arguments, function_name, render, table_name
 
 
 def standalone(engine: Engine, query: Tree, ctes: Sequence[Tree]) -> str:
@@ -55,7 +53,7 @@ class Analysis:
         scope = self.scope(outer)
         scope.visible = [(output.name, [Use(output)]) for output in relation.outputs]
         scope.leaves.append(Leaf(relation, {}, "", ()))
-        relation.rows.uses += _modifiers(tree, relation, scope)
+        relation.rows.uses += items.modifier_uses(tree, relation, scope)
         return relation
 
     def scope(self, outer: Scope | None) -> Scope:
@@ -118,23 +116,23 @@ class Analysis:
         for clause in ("having", "qualify"):
             conditions += used_to("filter", scope.uses_or_aliases(tree.get(clause)))
         for expression in tree.get("group_expressions", ()):
-            conditions += used_to("group", _at_position(expression, block) or scope.uses(expression))
+            conditions += used_to("group", items.at_position(expression, block) or scope.uses(expression))
         if tree["aggregate_handling"] == "FORCE_AGGREGATES":
             block.aggregates = True
             conditions += used_to("group", grouping)
-        conditions += _modifiers(tree, block, scope)
+        conditions += items.modifier_uses(tree, block, scope)
         return block
 
-    def _select_list(self, block: Block, scope: Scope, items: Sequence[Tree]) -> list[Use]:
+    def _select_list(self, block: Block, scope: Scope, listed: Sequence[Tree]) -> list[Use]:
         """Adds the outputs, and returns what GROUP BY ALL would group by."""
-        rests: list[Rest] = []
+        rests: list[items.Rest] = []
         spreading: list[Output] = []
         gathered: list[Output] = []
         grouping: list[Use] = []
-        for item in items:
-            columns, rest = _columns(item, scope)
+        for item in listed:
+            columns, rest = items.columns_of(item, scope)
             added = [block.add(name, uses) for name, uses in columns]
-            if _spreads(item, scope):
+            if items.spreads(item, scope):
                 spreading += added or [block.add(None, rest(OTHERS) if rest else ())]
                 block.rows.uses += used_to("join", uses_of(added))
             else:
@@ -240,65 +238,6 @@ def _generated(node: Tree) -> Iterator[str | None]:
         yield None
     if node.get("with_ordinality") == "WITH_ORDINALITY" and len(given) < 2:
         yield "ordinality"
-
-
-def _spreads(item: Tree, scope: Scope) -> bool:
-    """Whether a select item gives a column for each field, if its value is a struct."""
-    qualifier = item.get("relation_name", "").lower()
-    is_struct = bool(qualifier) and all(leaf.alias.lower() != qualifier for leaf in scope.leaves)
-    return is_struct or function_name(item) in ("unnest", "unlist")
-
-
-def _columns(item: Tree, scope: Scope) -> tuple[list[Visible], Rest | None]:
-    """The outputs of a select item."""
-    if item["class"] == "STAR":
-        columns, rest = scope.expand(item)
-        return [(None if item["alias"] else name, uses) for name, uses in columns], _blurred(rest, bool(item["alias"]))
-    stars = [each for each in arguments(item) if each["class"] == "STAR"] if item["class"] == "FUNCTION" else []
-    if stars and not stars[0]["columns"] and not is_aggregate(item):
-        return scope.expand(stars[0], pattern=item)
-
-    def enters(node: Tree) -> bool:
-        return node.get("type") not in ("STAR", "OPERATOR_UNPACK") and not str(node.get("type")).endswith("_NODE")
-
-    if star := next((node for node in walk(item, enters) if node.get("class") == "STAR" and node["columns"]), None):
-        columns, more = scope.expand(star)
-        named: list[Visible] = [
-            (None if item["alias"] else name, scope.uses(item, star=uses)) for name, uses in columns
-        ]
-        return named, _blurred(more and (lambda name: scope.uses(item, star=more(name))), bool(item["alias"]))
-    return [(item["alias"] or item.get("column_names", [None])[-1], scope.uses(item))], None
-
-
-def _blurred(rest: Rest | None, renamed: bool) -> Rest | None:
-    return (lambda _: doubted(rest(OTHERS))) if rest and renamed else rest
-
-
-def _at_position(expression: Tree, relation: Relation) -> list[Use]:
-    """What an entry of GROUP BY or ORDER BY means, if it is a number."""
-    if expression["class"] != "CONSTANT" or expression["literal"]["kind"] != "INTEGER":
-        return []
-    place = int(expression["literal"]["text"])
-    return doubted(relation.everything()) if relation.rest else uses_of(relation.outputs[place - 1 : place])
-
-
-def _modifiers(tree: Tree, relation: Relation, scope: Scope) -> Iterator[Use]:
-    def listed(expression: Tree) -> list[Use]:
-        means_all = expression["class"] == "STAR" and not expression["expr"]
-        return (
-            relation.everything()
-            if means_all
-            else _at_position(expression, relation) or scope.uses_or_aliases(expression)
-        )
-
-    for modifier in tree["modifiers"]:
-        if modifier["type"].startswith("DISTINCT"):
-            targets = [use for each in modifier["distinct_on_targets"] for use in listed(each)]
-            yield from used_to("group", targets or relation.everything())
-        elif modifier["type"].startswith("ORDER"):
-            yield from used_to("order", (use for each in modifier["orders"] for use in listed(each["expression"])))
-        else:
-            yield from used_to("filter", scope.uses(modifier))
 
 
 def _merge(relation: Relation, part: Relation, by_name: bool = False) -> list[int | None]:

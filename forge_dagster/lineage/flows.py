@@ -9,9 +9,9 @@ from forge_dagster.lineage.edges import OTHERS, ROWS, Column, Edge, Flow, Way
 from forge_dagster.lineage.queries import expression_edges, query_flow
 from forge_dagster.lineage.recipes import PythonRecipe, Recipe, SourceRecipe, SqlRecipe
 from forge_dagster.ontology.migration import made_from
-from forge_dagster.ontology.model import Given, Model, Origin, version_table
+from forge_dagster.ontology.model import Given, Model, Origin
 from forge_dagster.sources.rows import HISTORY_COLUMNS, RAW_COLUMNS
-from forge_dagster.tables import UNKNOWN, Shape, find_name
+from forge_dagster.tables import UNKNOWN, Shape, find_name, version_table
 
 _Flows = defaultdict[str, defaultdict[str, set[Edge]]]
 

@@ -17,9 +17,13 @@ class Lead:
     doubt: str = ""
 
 
+def loosely(types: Iterable[str]) -> list[str]:
+    """For rows that are computed again: a float counts by its first digits, since a sum may differ in the last."""
+    return ["FLOAT" if type_ in FLOATS else type_ for type_ in types]
+
+
 def row_hash(values: Iterable[str], types: Iterable[str]) -> str:
-    """A float counts by its first digits, since a sum that is computed again may differ in the last."""
-    casts = (f"TRY_CAST({v} AS {'FLOAT' if t in FLOATS else t})" for v, t in zip(values, types, strict=True))
+    casts = (f"TRY_CAST({value} AS {type_})" for value, type_ in zip(values, types, strict=True))
     return f"hash({', '.join(casts) or 'NULL'})"
 
 

@@ -9,7 +9,8 @@ from forge_dagster.lineage.edges import OTHERS, ROWS, Column
 from forge_dagster.lineage.graph import Graph
 from forge_dagster.lineage.recipes import Recipe
 from forge_dagster.ontology.migration import made_from
-from forge_dagster.ontology.model import Model, version_table
+from forge_dagster.ontology.model import Model
+from forge_dagster.tables import version_table
 
 MASK = "***"
 Marks = Iterable[tuple[Column, str]]

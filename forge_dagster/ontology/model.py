@@ -229,10 +229,6 @@ def side_table(what: str, name: str) -> str:
     return f"forge.{what}_{name}"
 
 
-def version_table(table: str, number: int) -> str:
-    return f"{table}@{number}"
-
-
 def records_table(name: str) -> str:
     return f"records.{name}"
 

@@ -12,7 +12,7 @@ from forge_dagster.lineage.flows import flows_of
 from forge_dagster.lineage.graph import Graph
 from forge_dagster.lineage.markings import Markings, TypeSecrets, declared_marks, declared_unmarks, keys_referred_to
 from forge_dagster.ontology.links import Via
-from forge_dagster.ontology.model import Model, version_table
+from forge_dagster.ontology.model import Model
 from forge_dagster.quoting import ident, literal
 from forge_dagster.run.provenance import everything_behind
 from forge_dagster.run.tables import Tables
@@ -20,7 +20,7 @@ from forge_dagster.sql.rules import GENERATORS
 from forge_dagster.sql.statement import Statement
 from forge_dagster.sql.tree import function_name, walk
 from forge_dagster.store.ledger import Ledger
-from forge_dagster.tables import REPORTS, Shape, find_name, is_private
+from forge_dagster.tables import REPORTS, Shape, find_name, is_private, unversioned, version_table
 
 #: By column: the condition under which a row's value is masked.
 Masks = dict[str, str]
@@ -104,11 +104,7 @@ class Access:
                 graph.add(flows)
             shown = [table for table in head.states if not is_private(table)]
             for made in everything_behind(self.ledger, head, shown):
-                if (
-                    made.recipe is None
-                    or made.table != made.entry.dataset
-                    or ("@" in made.table and made.table.startswith(("objects.", "links.")))
-                ):
+                if made.recipe is None or made.table != unversioned(made.entry.dataset):
                     continue
                 shapes = {each.table: Shape(each.state.columns) for each in (made, *made.inputs.values())}
                 graph.add(flows_of(self.engine, made.table, made.recipe, shapes))

@@ -13,7 +13,6 @@ from forge_dagster.ontology.actions import CompiledAction, parameter_column
 from forge_dagster.ontology.conversion import Conversion, limits, with_steps
 from forge_dagster.ontology.decided import ACTION, Decided
 from forge_dagster.ontology.migration import Carrier, older
-from forge_dagster.ontology.model import version_table
 from forge_dagster.ontology.resolution import OBJECT, holding
 from forge_dagster.quoting import ident, literal
 from forge_dagster.run import outbox
@@ -24,7 +23,7 @@ from forge_dagster.run.reading import reader
 from forge_dagster.run.tables import Tables
 from forge_dagster.run.workspace import Workspace
 from forge_dagster.store.records import Decision, Message, now
-from forge_dagster.tables import INTERNAL, find_name
+from forge_dagster.tables import INTERNAL, find_name, version_table
 
 Texts = dict[str, str | None]
 

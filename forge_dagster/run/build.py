@@ -1,6 +1,5 @@
 """The one build path: decides for each node, in order, whether to build it, check it again or leave it."""
 
-import re
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
@@ -16,7 +15,7 @@ from forge_dagster.run import openlineage
 from forge_dagster.run.git import revision
 from forge_dagster.run.workspace import Workspace
 from forge_dagster.store.records import Entry, Run, Status, now
-from forge_dagster.tables import is_private
+from forge_dagster.tables import is_private, unversioned
 
 if TYPE_CHECKING:
     import duckdb
@@ -185,9 +184,5 @@ class Build:
         for table in [name for name in self.head.states if name not in declared and not name.startswith("raw.")]:
             entry = Entry(self.run.id, table, "removed", False, "no longer in the project", now(), now())
             self._store.commit(self.head, entry, {table: None})
-            if (
-                not table.startswith("history.")
-                and not re.fullmatch(r"(objects|links)\..*@\d+", table)
-                and not is_private(table)
-            ):
+            if not table.startswith("history.") and not is_private(table) and unversioned(table) == table:
                 self.removed.append(table)

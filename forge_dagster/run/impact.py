@@ -1,5 +1,7 @@
 """`forge lineage` and `forge impact`: what a column is made from, and what it reaches."""
 
+import re
+from collections import defaultdict
 from dataclasses import dataclass, field
 
 from forge_dagster.compiler.lineage import Lineage
@@ -8,7 +10,7 @@ from forge_dagster.lineage.edges import OTHERS, ROWS, Column, Edge
 from forge_dagster.lineage.recipes import LookupRecipe
 from forge_dagster.ontology.model import Model
 from forge_dagster.steps.work import Reach
-from forge_dagster.tables import find_name
+from forge_dagster.tables import find_name, unversioned
 
 _KINDS = ("columns", "properties", "rules", "expectations", "queries", "actions")
 
@@ -65,35 +67,28 @@ class _Ways:
         return sorted(name for name, paths in best.items() if not any(path.sure for path in paths))
 
 
+def _is_own(table: str) -> bool:
+    """A type's statements and identity are the type again, and FORGE's reports have no lineage."""
+    return not table.startswith(("statements.", "identity.", "forge."))
+
+
 def find_columns(lineage: Lineage, written: str) -> list[Column]:
     """`DATASET.COLUMN`, `Type.property`, or a dataset for all of its columns."""
-    graph, shown = (
-        lineage.graph,
-        [table for table in lineage.graph.tables if not table.startswith(("statements.", "identity.", "forge."))],
-    )
+    graph, tables = lineage.graph, list(filter(_is_own, lineage.graph.tables))
 
     def table_named(name: str) -> str | None:
-        return next(filter(None, (find_name(prefix + name, shown) for prefix in ("", "objects.", "links."))), None)
+        return next(filter(None, (find_name(prefix + name, tables) for prefix in ("", "objects.", "links."))), None)
 
-    parts = written.split(".")
-    for cut in range(1, len(parts)):
-        table, name = table_named(".".join(parts[:cut])), ".".join(parts[cut:])
-        if table and (column := graph.find(table, name)) and name:
-            return [column]
     if table := table_named(written):
         return [*graph.columns(table), *filter(None, [graph.find(table, OTHERS)])]
-    for cut in range(1, len(parts)):
-        if table := table_named(".".join(parts[:cut])):
-            name = ".".join(parts[cut:])
-            raise InvalidError(
-                f'{table} has no column "{name}".', hint=suggest(name, (c.name for c in graph.columns(table)))
-            )
+    for dot in re.finditer(r"\.(?=.)", written):
+        if table := table_named(written[: dot.start()]):
+            if column := graph.find(table, name := written[dot.end() :]):
+                return [column]
+            hint = suggest(name, (each.name for each in graph.columns(table)))
+            raise InvalidError(f'{table} has no column "{name}".', hint=hint)
     name = written.rpartition(".")[0] or written
-    known = [
-        table.removeprefix("objects.")
-        for table in shown
-        if "@" not in table and not table.startswith(("raw.", "history."))
-    ]
+    known = (step.name.removeprefix("objects.") for step in lineage.steps.values() if not step.serves)
     raise InvalidError(f'There is no dataset "{name}".', hint=suggest(name, known))
 
 
@@ -118,33 +113,18 @@ def downstream(lineage: Lineage, start: list[Column]) -> Impact:
     """A source's column is the same in its raw table and its history."""
     graph = lineage.graph
     start = [graph.find(f"raw.{table}", name) or Column(table, name) for table, name in start]
-    own = {
-        table
-        for column in start
-        for table in (
-            column.table,
-            *(f"{p}{column.table[4:]}" for p in ("", "history.") if column.table.startswith("raw.")),
-        )
-    }
-    paths, ways = graph.downstream(start), _Ways()
+    same = {_as_source(column.table) for column in start if column.table.startswith("raw.")}
+    ways, reaching = _Ways(), defaultdict(list)
     found: dict[str, set[str]] = {kind: set() for kind in _KINDS}
-    reaching: dict[Column, list[Edge]] = {}
-    for path in paths:
+    for path in graph.downstream(start):
         table, name = path.source
-        reaching.setdefault(path.source, []).append(path)
-        model = lineage.recipes.get(table)
-        if (
-            name == ROWS
-            or path.source in start
-            or not _is_shown(table)
-            or (table in own and not isinstance(model, Model))
-        ):
-            continue
-        kind, label = (
-            ("properties", f"{model.name}.{name}") if isinstance(model, Model) else ("columns", f"{table}.{name}")
-        )
-        found[kind].add(label)
-        ways.add(label, path)
+        reaching[path.source].append(path)
+        is_new = path.source not in start and _as_source(table) not in same and unversioned(table) == table
+        if name != ROWS and is_new and _is_own(table):
+            model = lineage.recipes.get(table)
+            kind, owner = ("properties", model.name) if isinstance(model, Model) else ("columns", table)
+            found[kind].add(f"{owner}.{name}")
+            ways.add(f"{owner}.{name}", path)
     for reader in lineage.readers:
         for edge in reader.edges:
             for path in reaching.get(graph.find(*edge.source) or edge.source, ()):
@@ -154,12 +134,8 @@ def downstream(lineage: Lineage, start: list[Column]) -> Impact:
     return Impact(**names, indirect=ways.indirect, may_depend_on=ways.doubtful, edges=_edges(lineage, set(reaching)))
 
 
-def _is_shown(table: str) -> bool:
-    """A type's versions, statements and identity are the type again."""
-    namespace, dot, name = table.partition(".")
-    return not dot or (
-        namespace not in ("statements", "identity") and (namespace in ("raw", "history") or "@" not in name)
-    )
+def _as_source(table: str) -> str:
+    return table.removeprefix("raw.").removeprefix("history.")
 
 
 def _edges(lineage: Lineage, columns: set[Column]) -> list[dict[str, object]]:
@@ -171,7 +147,7 @@ def _edges(lineage: Lineage, columns: set[Column]) -> list[dict[str, object]]:
     found = {
         (label(edge.source), label(column), edge.way, edge.sure)
         for column in columns
-        if not column.table.startswith(("statements.", "identity."))
+        if _is_own(column.table)
         for edge in lineage.graph.into[column]
         if edge.source in columns and label(edge.source) != label(column)
     }
@@ -205,7 +181,7 @@ def dataset_edges(lineage: Lineage) -> list[dict[str, object]]:
 
     def dataset(table: str) -> str:
         step = lineage.steps.get(table)
-        return (step.serves if step and step.serves else table).removeprefix("history.")
+        return _as_source(step.serves if step and step.serves else table)
 
     edges = [
         (dataset(table), dataset(name))
@@ -215,9 +191,7 @@ def dataset_edges(lineage: Lineage) -> list[dict[str, object]]:
     ]
     consumers = lineage.consumers
     edges += [
-        (table.partition("@")[0], f"query {name}")
-        for name, query in consumers.queries.items()
-        for table in query.inputs
+        (unversioned(table), f"query {name}") for name, query in consumers.queries.items() for table in query.inputs
     ]
     edges += [(action.table, f"action {name}") for name, action in consumers.actions.items()]
     return [_edge(Column(one, ROWS), Column(other, ROWS)) for one, other in dict.fromkeys(edges) if one != other]

@@ -13,7 +13,6 @@ from forge_dagster.lineage.recipes import SourceRecipe, recipe_of
 from forge_dagster.ontology.conflicts import CONFLICT_COLUMNS
 from forge_dagster.ontology.links import Via
 from forge_dagster.ontology.migration import older
-from forge_dagster.ontology.model import version_table
 from forge_dagster.ontology.published import Published, is_resolved
 from forge_dagster.ontology.statements import Statements
 from forge_dagster.quoting import literal
@@ -21,7 +20,7 @@ from forge_dagster.run.moment import Moment, Time
 from forge_dagster.run.outbox import postings
 from forge_dagster.steps.source import deliveries_in
 from forge_dagster.store.ledger import Ledger
-from forge_dagster.tables import find_name, is_private
+from forge_dagster.tables import find_name, is_private, version_table
 
 _RUNS = {
     **dict.fromkeys(("run", "dataset", "status", "mode", "reason", "commit"), TEXT),

@@ -10,7 +10,7 @@ from forge_dagster.ontology.claims import Claims
 from forge_dagster.ontology.conflicts import CONFLICT_COLUMNS, HELD_COLUMNS, Contest
 from forge_dagster.ontology.decided import Decided
 from forge_dagster.ontology.intervals import holds
-from forge_dagster.ontology.model import Model, records_table, side_table, version_table
+from forge_dagster.ontology.model import Model, records_table, side_table
 from forge_dagster.ontology.published import instant_sql, notes_of, within
 from forge_dagster.ontology.resolution import WITHHELD_COLUMNS, Resolution, holding
 from forge_dagster.quoting import ident, literal
@@ -18,7 +18,7 @@ from forge_dagster.steps.base import Look, Step
 from forge_dagster.steps.records import is_behind
 from forge_dagster.steps.work import Staged, Work
 from forge_dagster.store.records import in_force, microseconds, now
-from forge_dagster.tables import DECIDED, VALID, Shape, TableState
+from forge_dagster.tables import DECIDED, VALID, Shape, TableState, version_table
 
 UNRESOLVED_COLUMNS = dict.fromkeys(("property", "record", "names"), "VARCHAR")
 
