@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from forge_dagster.compiler.lineage import Lineage
 from forge_dagster.errors import InvalidError, listed, suggest
 from forge_dagster.lineage.edges import OTHERS, ROWS, Column, Edge
+from forge_dagster.lineage.markings import keys_referred_to
 from forge_dagster.lineage.recipes import LookupRecipe
 from forge_dagster.ontology.model import Model
 from forge_dagster.steps.work import Reach
@@ -177,7 +178,7 @@ def reach(lineage: Lineage, table: str, name: str) -> Reach:
 
 
 def dataset_edges(lineage: Lineage) -> list[dict[str, object]]:
-    """From each dataset to those that read it, and from each type to what is written against it."""
+    """From each dataset to those that read or refer to it, and from each type to what is written against it."""
 
     def dataset(table: str) -> str:
         step = lineage.steps.get(table)
@@ -189,6 +190,7 @@ def dataset_edges(lineage: Lineage) -> list[dict[str, object]]:
         for table in step.inputs
         if not table.startswith("forge.")
     ]
+    edges += [(key.table, reference.table) for reference, key in keys_referred_to(lineage.recipes.values())]
     consumers = lineage.consumers
     edges += [
         (unversioned(table), f"query {name}") for name, query in consumers.queries.items() for table in query.inputs
