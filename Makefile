@@ -5,7 +5,7 @@ export PATH := $(CURDIR)/.venv/bin:$(PATH)
 export DAGSTER_DISABLE_TELEMETRY := 1
 export GX_ANALYTICS_ENABLED := false
 
-.PHONY: setup demo test lint dev flights bench clean
+.PHONY: setup demo test test-slow lint dev flights bench clean
 
 setup: $(READY)
 
@@ -26,7 +26,10 @@ demo: $(READY)
 
 test: $(READY)
 	.venv/bin/python -m compileall -q forge_dagster
-	.venv/bin/pytest -n auto $(ARGS)
+	.venv/bin/pytest -n auto -m "not slow" $(ARGS)
+
+test-slow: $(READY)
+	.venv/bin/pytest -n auto -m slow $(ARGS)
 
 lint: $(READY)
 	.venv/bin/ruff check .

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 from forge_dagster.errors import ForgeError, Place, listed
 from forge_dagster.loader.yaml import as_yaml
-from forge_dagster.ontology.conversion import property_type
 from forge_dagster.ontology.units import Units
 from forge_dagster.quoting import ident, literal
 from forge_dagster.specs.ontology import Property
@@ -30,12 +29,12 @@ def breaks(old: Form, new: Form, units: Units) -> list[Break]:
         found.append(Break(new.keys[0], f"the key is {listed(new.keys)}, and was {listed(old.keys)}"))
     heirs = _heirs(old, new)
     for name in (name for name in before if name not in after):
-        found.append(Break(name, f"{name} is removed", backward=_made(heirs.get(name), new, old, name)))
+        found.append(Break(name, f"{name} is removed", backward=_column(heirs[name]) if name in heirs else "NULL"))
     for name, spec in after.items():
         if name in before:
             found += _of_property(name, old, new, units)
         elif spec.required or name in new.keys:
-            guess = _made(next((gone for gone, heir in heirs.items() if heir == name), None), old, new, name)
+            guess = next((_column(gone) for gone, heir in heirs.items() if heir == name), "NULL")
             found.append(Break(name, f"{name} is new and required", forward=None if spec.derived else guess))
     return found
 
@@ -49,17 +48,6 @@ def _heirs(old: Form, new: Form) -> dict[str, str]:
     return {gone[0]: added[0]} if len(gone) == len(added) == 1 else {}
 
 
-def _made(source: str | None, given: Form, wanted: Form, name: str) -> str:
-    """SQL for a property of one form from a property of the other."""
-    if source is None:
-        return "NULL"
-    types = [
-        form.targets[each].stored if each in form.targets else property_type(form.all_properties[each])
-        for form, each in ((given, source), (wanted, name))
-    ]
-    return _column(source) if types[0] == types[1] else f"CAST({_column(source)} AS {types[1]})"
-
-
 def _of_property(name: str, old: Form, new: Form, units: Units) -> Iterator[Break]:
     before, after, column = old.all_properties[name], new.all_properties[name], _column(name)
 
@@ -69,7 +57,7 @@ def _of_property(name: str, old: Form, new: Form, units: Units) -> Iterator[Brea
 
     if (before.type, before.scale, before.to) != (after.type, after.scale, after.to):
         what = f"is {_kind(after)}, and was {_kind(before)}"
-        yield changed(what, _made(name, old, new, name), _made(name, new, old, name))
+        yield changed(what, column, column)
     elif old.targets.get(name) != new.targets.get(name):
         yield changed(f"points to {after.to}, which has a new kind of key", column, column)
     elif before.unit != after.unit:
@@ -77,12 +65,15 @@ def _of_property(name: str, old: Form, new: Form, units: Units) -> Iterator[Brea
         yield changed(
             what, _scaled(column, before.unit, after.unit, units), _scaled(column, after.unit, before.unit, units)
         )
-    for value, meaning in (before.values or {}).items() if after.values else ():
-        recoded = f"CASE {column} WHEN {literal(value)} THEN {literal(value)} ELSE {column} END"
-        if value not in (after.values or {}):
-            yield changed(f"has lost the value {value}", recoded, column)
-        elif meaning and (after.values or {})[value] not in ("", meaning):
-            yield changed(f"has a new meaning for {value}", recoded, recoded)
+    old_values, new_values = before.values or {}, after.values or {}
+    lost = [value for value in old_values if new_values and value not in new_values]
+    changed_in_meaning = [
+        value for value, was in old_values.items() if was and new_values.get(value) not in (None, "", was)
+    ]
+    cases = " ".join(f"WHEN {literal(value)} THEN {literal(value)}" for value in (*lost, *changed_in_meaning))
+    recoded = f"CASE {column} {cases} ELSE {column} END"
+    yield from (changed(f"has lost the value {value}", recoded, column) for value in lost)
+    yield from (changed(f"has a new meaning for {value}", recoded, recoded) for value in changed_in_meaning)
     if after.required and not before.required and name not in new.keys:
         yield Break(name, f"{name} has become required")
     if after.derived is not None and before.derived is None:
@@ -90,7 +81,7 @@ def _of_property(name: str, old: Form, new: Form, units: Units) -> Iterator[Brea
 
 
 def draft(name: str, number: int, old: Form, new: Form, found: list[Break]) -> str:
-    forward = {heir: _made(gone, old, new, heir) for gone, heir in _heirs(old, new).items()}
+    forward = {heir: _column(gone) for gone, heir in _heirs(old, new).items()}
     forward |= {each.property: each.forward for each in found if each.forward}
     backward = {each.property: each.backward for each in found if each.backward}
     return as_yaml({"migration": name, "to": number, "forward": forward, "backward": backward})

@@ -114,9 +114,7 @@ class Lineage:
                 yield Reader("rules", name, frozenset(Edge(Column(model.table, used)) for used in rule.uses))
 
     def _check(self, engine: Engine, table: str, check: Expectation) -> Reader:
-        edges = {
-            Edge(Column(table, name)) for name in (check.concerns if isinstance(check, NoneListed) else check.columns)
-        }
+        edges = {Edge(Column(table, name)) for name in check.concerns}
         if isinstance(check, References):
             edges |= {Edge(Column(check.table, name)) for name in check.targets}
         elif isinstance(check, RowCondition) and check.expression:

@@ -1,13 +1,15 @@
 """The constraints of an object type or link, as expectations."""
 
 from collections.abc import Sequence
+from functools import partial
 
 from forge_dagster.compiler.entities import Entity
 from forge_dagster.digest import digest
 from forge_dagster.errors import Place, listed
 from forge_dagster.expectations.compile import CheckNames
-from forge_dagster.expectations.kinds import Expectation, NoneListed, References
+from forge_dagster.expectations.kinds import Expectation, NoneListed, References, RowsOf
 from forge_dagster.ontology.mapper import Mapper
+from forge_dagster.ontology.migration import unreadable
 from forge_dagster.ontology.model import Model
 from forge_dagster.plan.outline import CheckNode
 from forge_dagster.quoting import literal
@@ -59,6 +61,11 @@ def object_checks(entity: Entity, model: Model, mappers: Sequence[Mapper]) -> tu
                 noun,
             )
         )
+    for version in (each for each in model.earlier if each.backward and each.readable):
+        ways = digest([each.backward for each in model.earlier[version.number - 1 :]])
+        node = CheckNode(names.claim("readable", str(version.number)), ways, False)
+        says = f"backward to give each {noun} in {model.name}@{version.number}"
+        checks.append(RowsOf(node, entity.place, says, (), partial(unreadable, model, version.number)))
     if identity := entity.identity:
         doubts = {
             "placeholders": identity.keys and f"no placeholder in {listed(identity.keys)}",

@@ -46,6 +46,11 @@ class Expectation:
     says: str
     columns: tuple[str, ...]
 
+    @property
+    def concerns(self) -> tuple[str, ...]:
+        """The columns that it is about."""
+        return self.columns
+
     def bind(self, engine: Engine, table: str, shapes: Mapping[str, Shape]) -> None:
         """Refuse an expectation that cannot be evaluated on these columns, as far as they are known."""
         for column in self.columns:
@@ -184,14 +189,15 @@ class Fresh(Expectation):
 
 @dataclass(frozen=True)
 class NoneListed(Expectation):
-    """Fails with the rows of `query`, which reads the table that its node refers to as `listed`.
-
-    `concerns` names the properties that it is about.
-    """
+    """Fails with the rows of `query`, which reads the table that its node refers to as `listed`."""
 
     query: str
     noun: str
-    concerns: tuple[str, ...]
+    properties: tuple[str, ...]
+
+    @property
+    def concerns(self) -> tuple[str, ...]:
+        return self.properties
 
     def bind(self, engine: Engine, table: str, shapes: Mapping[str, Shape]) -> None:
         return
@@ -201,3 +207,19 @@ class NoneListed(Expectation):
 
     def _counted(self, count: int) -> str:
         return counted(count, self.noun)
+
+
+@dataclass(frozen=True)
+class RowsOf(Expectation):
+    """Fails with the rows that a function picks, each by itself, from the dataset's."""
+
+    pick: Callable[[Engine, str], str]
+
+    def _try(self, subject: Subject) -> None:
+        """The code that makes it has bound it."""
+
+    def failing(self, subject: Subject) -> str:
+        return self.pick(subject.engine, subject.rows)
+
+    def suspects(self, subject: Subject, added: str) -> str:
+        return self.pick(subject.engine, added)

@@ -128,11 +128,13 @@ class Regrouping:
         gone += f" AND key NOT IN (SELECT key FROM {live})"
         outgrown = f"FROM {surviving} WHERE old_key NOT IN (SELECT key FROM {live}) GROUP BY old_key"
         members = (
-            f"SELECT key, given, since, cluster, true AS names FROM {live} "
-            f"UNION ALL SELECT key, given, since, cluster, key = object FROM ({gone}) JOIN ({heirs}) USING (object) "
-            f"UNION ALL SELECT old_key, bool_or(was_given), min(old_since), arg_min(cluster, key), false {outgrown}"
+            f"SELECT key, given, since, cluster, true AS names, key = was AS named FROM {live} "
+            f"UNION ALL SELECT key, given, since, cluster, key = object, key = object "
+            f"FROM ({gone}) JOIN ({heirs}) USING (object) "
+            f"UNION ALL SELECT old_key, bool_or(was_given), min(old_since), arg_min(cluster, key), false, false "
+            f"{outgrown}"
         )
-        name = f"first_value(key) OVER (PARTITION BY cluster ORDER BY NOT names, {_BEST})"
+        name = "first_value(key) OVER (PARTITION BY cluster ORDER BY NOT names, NOT given, since, NOT named, key)"
         return self._engine.table(
             f"SELECT key, {name} AS object, given, since FROM ({members}) "
             "QUALIFY count(*) OVER (PARTITION BY cluster) > 1"

@@ -107,7 +107,7 @@ class Analysis:
     def _select(self, tree: Tree, outer: Scope | None, ctes: Sequence[Tree]) -> Block:
         block, scope = Block(tree, ctes), self.scope(outer)
         scope.visible = self._from(tree["from_table"], scope, block.rows)
-        block.leaves = scope.leaves
+        block.leaves, scope.counted = scope.leaves, block.counted
         grouping = self._select_list(block, scope, tree["select_list"])
         own = nodes.own_nodes([*tree["select_list"], tree.get("having"), tree.get("qualify"), *tree["modifiers"]])
         block.aggregates = bool(tree.get("group_expressions")) or any(map(is_aggregate, own))

@@ -48,10 +48,13 @@ class FunctionTrace:
             yield Lead(table, columns, chosen.among(column for _, column in pairs))
 
     def _copies(self, table: str) -> dict[str, str]:
-        """The result's columns that are declared to come from one of the table's, or else have its name."""
+        """The result's columns that are declared to come from one of the table's, or have a name that only it has."""
         columns, copies = self.inputs[table].columns, {}
         for name in self.result.columns:
-            declared = self.recipe.lineage.get(find_name(name, self.recipe.lineage) or "", [(table, name)])
+            named = [(other, name) for other, state in self.inputs.items() if find_name(name, state.columns)]
+            if isinstance(self.recipe.per, tuple) and find_name(name, self.recipe.per):
+                named = [(table, name)]
+            declared = self.recipe.lineage.get(find_name(name, self.recipe.lineage) or "", named)
             if len(declared) == 1 and declared[0][0] == table and (column := find_name(declared[0][1], columns)):
                 copies[name] = column
         return copies

@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from forge_dagster.datatypes import FLOATS
 from forge_dagster.quoting import ident
 
 
@@ -15,11 +14,6 @@ class Lead:
     columns: frozenset[str]
     condition: str
     doubt: str = ""
-
-
-def loosely(types: Iterable[str]) -> list[str]:
-    """For rows that are computed again: a float counts by its first digits, since a sum may differ in the last."""
-    return ["FLOAT" if type_ in FLOATS else type_ for type_ in types]
 
 
 def row_hash(values: Iterable[str], types: Iterable[str]) -> str:

@@ -7,7 +7,7 @@ from typing import Self
 
 from forge_dagster.lineage.edges import OTHERS, ROWS, Column
 from forge_dagster.lineage.graph import Graph
-from forge_dagster.lineage.recipes import Recipe
+from forge_dagster.lineage.recipes import Recipe, SourceRecipe
 from forge_dagster.ontology.migration import made_from
 from forge_dagster.ontology.model import Model
 from forge_dagster.tables import version_table
@@ -38,7 +38,8 @@ def declared_marks(table: str, recipe: Recipe) -> Iterator[tuple[Column, str]]:
 
 def declared_unmarks(table: str, recipe: Recipe) -> Iterator[tuple[Column, str]]:
     unmark = {slot.name: slot.unmark for slot in recipe.slots} if isinstance(recipe, Model) else recipe.unmark
-    return ((Column(table, name), each) for name, marks in unmark.items() for each in marks)
+    tables = [table, f"raw.{table}"] if isinstance(recipe, SourceRecipe) else [table]
+    return ((Column(own, name), each) for own in tables for name, marks in unmark.items() for each in marks)
 
 
 def keys_referred_to(recipes: Iterable[Recipe]) -> Iterator[tuple[Column, Column]]:
@@ -55,9 +56,18 @@ class Markings:
     by_column: Mapping[Column, frozenset[str]] = field(default_factory=dict)
 
     @classmethod
-    def spread(cls, graph: Graph, marks: Marks, unmarks: Marks, references: Iterable[tuple[Column, Column]]) -> Self:
+    def spread(
+        cls,
+        graph: Graph,
+        marks: Marks,
+        unmarks: Marks,
+        references: Iterable[tuple[Column, Column]],
+        inherited: Marks = (),
+    ) -> Self:
         """A marking goes up to the columns whose values flow in, and from all of these down to what is computed from
         them. It does not go through a column that only decides which rows a table has, nor one that is unmarked.
+
+        Those that are `inherited` only go down.
         """
         declared, stops, found = _by_marking(graph, marks), _by_marking(graph, unmarks), defaultdict(set)
         holders = defaultdict(list)
@@ -70,9 +80,11 @@ class Markings:
         def down(column: Column) -> list[Column]:
             return [edge.source for edge in graph.out_of.get(column, ())] + holders.get(column, [])
 
-        for marking, columns in declared.items():
+        below = _by_marking(graph, inherited)
+        for marking in {*declared, *below}:
+            columns = declared[marking]
             start = [*columns, *(reference for column in columns for reference in holders.get(column, ()))]
-            for column in _reach(_reach(start, up, stops[marking]), down, stops[marking]):
+            for column in _reach(_reach(start, up, stops[marking]) | below[marking], down, stops[marking]):
                 found[column].add(marking)
         return cls(graph, {column: frozenset(names) for column, names in found.items()})
 

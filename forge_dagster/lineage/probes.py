@@ -1,14 +1,15 @@
 """Probes: one more column of a SELECT, which lists the hashes of the rows that went into each of its own."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from forge_dagster.datatypes import FLOATS
 from forge_dagster.engine.session import Engine, SqlError
 from forge_dagster.incremental import nodes
 from forge_dagster.lineage.analysis import standalone
 from forge_dagster.lineage.edges import ROWS
-from forge_dagster.lineage.leads import loosely, row_hash
+from forge_dagster.lineage.leads import row_hash
 from forge_dagster.lineage.relations import Block, Leaf, Output, Relation, Table, Use
 from forge_dagster.lineage.scope import is_aggregate
 from forge_dagster.quoting import ident
@@ -48,6 +49,12 @@ def probed(block: Block, probe: Tree) -> Tree:
 class Prober:
     engine: Engine
     inputs: Mapping[str, TableState]
+    #: Whether the query adds up floats, whose last digits may differ from run to run.
+    sums: bool
+
+    def comparable(self, types: Iterable[str]) -> list[str]:
+        """The types by which rows are hashed that are computed again."""
+        return ["FLOAT" if self.sums and type_ in FLOATS else type_ for type_ in types]
 
     def types(self, relation: Relation) -> list[str]:
         """The types by which its rows are hashed. Raises SqlError for one that refers to the query around it."""
@@ -56,7 +63,7 @@ class Prober:
         if relation.query is None:
             raise UntraceableError("a recursive CTE")
         query = standalone(self.engine, relation.query, relation.ctes)
-        return loosely(type_ for _, type_ in self.engine.describe(query))
+        return self.comparable(type_ for _, type_ in self.engine.describe(query))
 
     def _stands_alone(self, relation: Relation) -> bool:
         try:
@@ -132,7 +139,11 @@ def _reached(block: Block, outputs: Sequence[Output]) -> list[tuple[Relation, tu
         for use in (each for each in uses if each.way == "value" and each.output not in (seen or ())):
             output, owner = use.output, use.output.owner
             path = within if seen is not None else (*within, *use.within)
-            if isinstance(owner, Leaf) and owner in block.leaves:
+            if output is block.counted:
+                reached = True
+                for leaf in (each for each in block.leaves if each.node["type"] not in _COMPUTED):
+                    note(leaf, path, [])
+            elif isinstance(owner, Leaf) and owner in block.leaves:
                 if owner.node["type"] in _COMPUTED:
                     reached |= visit(output.uses[0].output.uses, path)
                 else:
@@ -151,8 +162,6 @@ def _reached(block: Block, outputs: Sequence[Output]) -> list[tuple[Relation, tu
 
     for uses in [output.uses for output in outputs] or [[]]:
         if not visit(uses, ()):
-            # A count or a constant comes from the rows as such.
-            within = next((use.within for use in uses if any(map(is_aggregate, use.within))), ())
-            for leaf in (each for each in block.leaves if each.node["type"] not in _COMPUTED):
-                note(leaf, within, [])
+            # A constant comes from the rows as such.
+            visit([Use(block.counted)], ())
     return list(found.values())

@@ -92,12 +92,13 @@ class Leaf(Relation):
 
 
 class Block(Relation):
-    """One SELECT. `aggregates` says that it makes one row of each group."""
+    """One SELECT. `aggregates` says that it makes one row of each group. `counted` stands for its rows as such."""
 
     def __init__(self, query: Tree, ctes: Sequence[Tree]) -> None:
         super().__init__(query, ctes)
         self.leaves: list[Leaf] = []
         self.aggregates = False
+        self.counted = Output(self, ROWS)
 
 
 class Combination(Relation):

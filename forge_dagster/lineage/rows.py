@@ -12,7 +12,7 @@ from forge_dagster.engine.session import Engine, SqlError
 from forge_dagster.incremental import nodes
 from forge_dagster.lineage.analysis import standalone
 from forge_dagster.lineage.edges import ROWS
-from forge_dagster.lineage.leads import Hashed, Lead, loosely, row_hash
+from forge_dagster.lineage.leads import Hashed, Lead, row_hash
 from forge_dagster.lineage.probes import PROBE, Prober, UntraceableError, probed
 from forge_dagster.lineage.queries import analyse
 from forge_dagster.lineage.relations import (
@@ -26,12 +26,14 @@ from forge_dagster.lineage.relations import (
     edges_of,
     uses_of,
 )
-from forge_dagster.quoting import ident
-from forge_dagster.sql.tree import Tree
+from forge_dagster.quoting import ident, table_ident
+from forge_dagster.sql.rules import AGGREGATES
+from forge_dagster.sql.tree import Tree, function_name, walk
 from forge_dagster.tables import INTERNAL, Shape, TableState
 
 #: Makes the condition that picks rows, from SQL for each of their columns.
 Test = Callable[[Sequence[str]], str]
+_EXACT = {"count", "count_star", "min", "max"}
 _PARTITION = f"{INTERNAL}partition"
 
 
@@ -46,13 +48,15 @@ def trace_query(
 
     bind()
     relation = analyse(engine, query, {table: Shape(state.columns) for table, state in inputs.items()}, bind)
-    names, tracer = list(result.columns), _Tracer(engine, Prober(engine, inputs))
+    called = {function_name(node) for node in walk(relation.query or {})}
+    prober = Prober(engine, inputs, sums=bool(called & (AGGREGATES - _EXACT)))
+    names, tracer = list(result.columns), _Tracer(engine, prober)
     outputs = [next(iter(relation.named(name)), None) for name in names]
     places = [relation.outputs.index(each) for each in outputs if each] if all(outputs) else list(range(len(names)))
     if relation.rest or (not all(outputs) and len(names) != len(relation.outputs)):
         return list(_every_row([*relation.everything(), Use(relation.rows)], "columns that only the data tells"))
     wanted = [relation.outputs[place] for place, name in zip(places, names, strict=True) if name in lead.columns]
-    types = loosely(result.columns.values())
+    types = prober.comparable(result.columns.values())
     stored = f"SELECT {row_hash(map(ident, names), types)} FROM ({engine.scan(result)}) WHERE {lead.condition}"
     chosen = Hashed(engine.table(stored), types)
 
@@ -93,13 +97,16 @@ class _Tracer:
             match relation:
                 case Table():
                     names = frozenset(output.name for output in outputs if output.name)
-                    return [Lead(relation.name, names, test([ident(each.name or "") for each in relation.outputs]))]
+                    condition = test([ident(each.name or "") for each in relation.outputs])
+                    found = self.engine.exists(f"FROM {table_ident(relation.name)} WHERE {condition}")
+                    return [Lead(relation.name, names, condition)] if found else []
                 case Combination():
                     return list(self._combination(relation, outputs, test))
                 case Turn():
                     return list(self._turn(relation, outputs, test))
                 case Block():
-                    return list(self._block(relation, outputs, test))
+                    # A value that no row gives, as beside an outer join, comes from the rows that there are.
+                    return list(self._block(relation, outputs, test)) or list(self._block(relation, [], test))
             cause = "a recursive CTE"
         except UntraceableError as error:
             cause = str(error)
@@ -132,18 +139,31 @@ class _Tracer:
             yield from self._onwards(part, own, f"SELECT DISTINCT {row_hash(columns, self.prober.types(part))} {rows}")
 
     def _turn(self, turn: Turn, outputs: Sequence[Output], test: Test) -> Iterator[Lead]:
-        source, count = turn.source, len(turn.kept)
+        """A source row has the kept columns of a traced row, and the pivoted value or the unpivoted one."""
+        source, kept = turn.source, list(range(len(turn.kept)))
         types, columns = self.prober.types(source), _places(source)
+        turned_types, turned = self.prober.types(turn), _places(turn)
         places = [source.outputs.index(output) for output in turn.kept]
-        kept_types = [types[place] for place in places]
-        groups = self.engine.table(f"SELECT {row_hash(_places(turn)[:count], kept_types)} {self.rows(turn, test)}")
-        in_groups = Hashed(groups, kept_types)([columns[place] for place in places])
+
+        def sharing(own: Sequence[int], theirs: Sequence[int]) -> str:
+            wanted = [turned_types[place] for place in own]
+            hashes = self.engine.table(f"SELECT {row_hash((turned[p] for p in own), wanted)} {self.rows(turn, test)}")
+            return Hashed(hashes, wanted)([columns[place] for place in theirs])
+
         for output in outputs or [turn.rows]:
             used = {use.output for use in output.uses if use.way == "value"}
             own = [each for each in source.outputs if each in used or any(use.output in used for use in each.uses)]
             query = {**(source.query or {}), "where_clause": nodes.conjunction(turn.cells.get(output, []))}
-            rows = self.rows(source, lambda _: in_groups, query)
-            yield from self._onwards(source, own, f"SELECT DISTINCT {row_hash(columns, types)} {rows}")
+            rows = self.rows(source, lambda _: "true", query)
+            is_unpivoted = not turn.cells and output in turn.outputs[len(kept) :] and bool(own)
+            exact = (sharing([*kept, turn.outputs.index(output)], [*places, source.outputs.index(e)]) for e in own)
+            chosen = f"{rows} AND ({' OR '.join(exact)})" if is_unpivoted else ""
+            doubt = "Every row that UNPIVOT keeps the same columns of counts." if is_unpivoted else ""
+            if chosen and self.engine.exists(chosen):
+                doubt = ""
+            else:
+                chosen = f"{rows} AND {sharing(kept, places)}"
+            yield from self._onwards(source, own, f"SELECT DISTINCT {row_hash(columns, types)} {chosen}", doubt)
 
     def _block(self, block: Block, outputs: Sequence[Output], test: Test) -> Iterator[Lead]:
         for probe in self.prober.probes(block, outputs):

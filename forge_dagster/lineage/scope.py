@@ -20,16 +20,23 @@ _WAYS: dict[str, Way] = {
     "partitions": "group",
     **dict.fromkeys(("orders", "order_bys", "arg_orders", "start_expr", "end_expr"), "order"),
 }
+#: These take their values from WITHIN GROUP (ORDER BY ...).
+_WITHIN_GROUP = ("mode", "percentile_cont", "percentile_disc", "quantile_cont", "quantile_disc")
 _SCHEMAS = ("main", "system", "pg_catalog")
 
 
 def is_aggregate(node: Tree) -> bool:
-    return node.get("class") == "FUNCTION" and function_name(node) in AGGREGATES
+    return node.get("class") == "FUNCTION" and (
+        function_name(node) in AGGREGATES or function_name(node) in _WITHIN_GROUP
+    )
 
 
 @dataclass
 class Scope:
-    """`subquery` analyses a query inside an expression. `aliases` holds the outputs that have a name of their own."""
+    """`subquery` analyses a query inside an expression. `aliases` holds the outputs that have a name of their own.
+
+    `counted` is what a function uses that takes no values, but counts or ranks the rows.
+    """
 
     engine: Engine
     subquery: Callable[[Tree, "Scope"], Relation]
@@ -37,6 +44,7 @@ class Scope:
     leaves: list[Leaf] = field(default_factory=list)
     visible: list[Visible] = field(default_factory=list)
     aliases: dict[str, Output] = field(default_factory=dict)
+    counted: Output | None = None
 
     def uses(
         self, node: Tree | None, bound: frozenset[str] = frozenset(), star: Sequence[Use] | None = None
@@ -67,9 +75,20 @@ class Scope:
         if path and path[0].lower() not in bound:
             # As in name.upper().
             found += self.resolve(path, strict=path[0].lower() in _SCHEMAS)
-        if is_aggregate(node) or node.get("class") == "WINDOW":
-            return [replace(use, within=(node, *use.within)) for use in found]
-        return found
+        if not is_aggregate(node) and node.get("class") != "WINDOW":
+            return found
+        # The offset and default of lag and lead are those of the row itself.
+        own = (
+            [use for each in arguments(node)[1:] for use in self.uses(each, bound, star)]
+            if function_name(node) in ("lag", "lead")
+            else []
+        )
+        if own:
+            found = self.uses({**node, "arguments": node["arguments"][:1]}, bound, star)
+            return found + own
+        if self.counted and not any(use.way == "value" for use in found):
+            found.append(Use(self.counted))
+        return [replace(use, within=(node, *use.within)) for use in found]
 
     def uses_or_aliases(self, node: Tree | None) -> list[Use]:
         """Behind the select list, a name that is both a column and an alias may be either."""
@@ -179,7 +198,9 @@ def _key(column: Tree) -> tuple[str, str]:
 def _parts(node: Tree) -> Iterator[tuple[Way, Tree]]:
     ranked = function_name(node).replace("_", "").startswith(("argmin", "argmax", "minby", "maxby"))
     for key, value in node.items():
-        if key == "arguments" and ranked:
+        if key == "order_bys" and function_name(node) in _WITHIN_GROUP:
+            yield from (("value", each["expression"]) for each in value["orders"])
+        elif key == "arguments" and ranked:
             yield from (("order" if place else "value", each) for place, each in enumerate(arguments(node)))
         elif isinstance(value, dict | list):
             yield from ((_WAYS.get(key, "value"), child) for child in children({key: value}))

@@ -1,18 +1,21 @@
 """Rows of one version of a type as rows of another."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
 
-from forge_dagster.engine.session import Engine, empty
-from forge_dagster.ontology.conversion import FAULTS, Conversion, limits, listed_faults, with_steps
+from forge_dagster.datatypes import TEXT
+from forge_dagster.engine.session import Engine, constant, empty
+from forge_dagster.ontology.conversion import FAULTS, Conversion, attempted, limits, listed_faults, with_steps
 from forge_dagster.ontology.model import Model, Version
-from forge_dagster.quoting import ident, literal
+from forge_dagster.quoting import ident, idents, literal
 from forge_dagster.tables import INTERNAL
 
 #: A list of the values in a row that do not fit their new form.
 MISFITS = f"{INTERNAL}misfits"
+#: A row of a type, with each value as text.
+Row = Mapping[str, str | None]
 
 
 def older(model: Model, objects: str, number: int, along: Sequence[str] = ()) -> str:
@@ -24,6 +27,21 @@ def older(model: Model, objects: str, number: int, along: Sequence[str] = ()) ->
         ]
         objects = f"SELECT {', '.join([*picks, *along])} FROM ({objects})"
     return objects
+
+
+def unreadable(model: Model, number: int, engine: Engine, objects: str) -> str:
+    """The `object`s for which a `backward` fails on the way to an earlier version."""
+    failed = f"{INTERNAL}failed"
+    objects = f"SELECT *, concat_ws('|', {idents(model.keys)}) AS {INTERNAL}key, false AS {failed} FROM ({objects})"
+    for version, newer in reversed(list(pairwise(model.versions[number - 1 :]))):
+        tried = {
+            name: attempted(engine, f"CAST({formula.sql} AS {version.columns[name]})", empty(newer.columns))
+            for name, formula in version.backward.items()
+        }
+        picks = [f"({tried[name]}).v AS {ident(name)}" if name in tried else ident(name) for name in version.columns]
+        fails = " OR ".join([failed, *(f"{each} IS NULL" for each in tried.values())])
+        objects = f"SELECT {', '.join(picks)}, {INTERNAL}key, {fails} AS {failed} FROM ({objects})"
+    return f"SELECT {INTERNAL}key AS object FROM ({objects}) WHERE {failed}"
 
 
 def made_from(versions: Sequence[Version]) -> dict[str, frozenset[str]]:
@@ -55,10 +73,6 @@ class Carrier:
         return self.model.versions[self.number - 1 :]
 
     @property
-    def migrates(self) -> bool:
-        return any(version.migrates for version in self._versions)
-
-    @property
     def rekeys(self) -> bool:
         """Whether an object may have another key by now."""
         return any(
@@ -73,6 +87,23 @@ class Carrier:
         """The present properties that these of the old version flow into."""
         old = set(names)
         return [name for name, origins in self.made_from.items() if origins & old]
+
+    def editable(self, names: Iterable[str]) -> list[str]:
+        """The present properties that an edit of these sets."""
+        return [name for name in self.touched(names) if name not in self.model.keys]
+
+    def texts(self, rows: Sequence[Row]) -> list[tuple[Row, dict[str, str]]]:
+        """A few rows in the present version, each with the reason for every value that does not fit."""
+        slots, place = self._versions[0].stored, f"{INTERNAL}place"
+        given = constant(
+            {place: "BIGINT", **{slot.name: TEXT for slot in slots}},
+            ([number, *(row.get(slot.name) for slot in slots)] for number, row in enumerate(rows)),
+        )
+        typed = ", ".join(f"{ident(slot.name)}::{slot.type} AS {ident(slot.name)}" for slot in slots)
+        texts = ", ".join(f"{ident(slot.name)}: {ident(slot.name)}::TEXT" for slot in self.model.stored)
+        carried = self.objects(f"SELECT {place}, {typed} FROM ({given})", [place])
+        found = self.engine.rows(f"SELECT {{{texts}}}, {MISFITS} FROM ({carried}) ORDER BY {place}")
+        return [(row, {each["property"]: each["reason"] for each in misfits}) for row, misfits in found]
 
     def objects(self, rows: str, along: Sequence[str] = ()) -> str:
         """`rows` has a column for each stored property. The result has MISFITS too, and the internal ones `along`."""

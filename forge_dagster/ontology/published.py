@@ -9,6 +9,7 @@ from typing import Any
 from forge_dagster.datatypes import TEXT
 from forge_dagster.engine.session import Engine
 from forge_dagster.errors import ForgeError
+from forge_dagster.ontology.carrying import carried, next_migration
 from forge_dagster.ontology.claims import Claims
 from forge_dagster.ontology.decided import Decided
 from forge_dagster.ontology.model import Model, records_table
@@ -19,10 +20,6 @@ from forge_dagster.specs.config import ReadSettings
 from forge_dagster.store.ledger import Ledger
 from forge_dagster.store.records import Decision, microseconds
 from forge_dagster.tables import DECIDED, VALID, TableState
-
-
-def instant_sql(microseconds: int) -> str:
-    return f"make_timestamptz({literal(microseconds)}::BIGINT)"
 
 
 def within(valid: Sequence[int | None]) -> int:
@@ -82,15 +79,19 @@ class Published:
         return self.resolution_with(self.decided)
 
     def resolution_with(self, decided: Decided) -> Resolution:
-        return Resolution(self.model, self.part(self.model.side_table("held")), decided.edited)
+        return Resolution(self.model, self.held, decided.edited)
+
+    @property
+    def held(self) -> str | None:
+        return self.part(self.model.side_table("held"))
 
     @cached_property
     def decided(self) -> Decided:
         """What the state was built with."""
-        return self.deciding(self.ledger.decisions(self.model.table, self.state.notes[DECIDED]))
+        return self.deciding(present_decisions(self.engine, self.ledger, self.model, self.state.notes[DECIDED]))
 
     def deciding(self, decisions: Sequence[Decision]) -> Decided:
-        return Decided(self.engine, self.following, self.engine.scan(self.records), decisions)
+        return Decided(self.engine, self.following, decisions)
 
     def key_named(self, text: str) -> str:
         """An object's key as DuckDB writes it, for a key that a user wrote or that has become an alias."""
@@ -136,3 +137,13 @@ class Published:
         if stored is None or self.is_stored_for(instant):
             return stored
         return self.resolution.withheld(self.resolved(instant), holding(self.claims, literal(instant)))
+
+
+def present_decisions(engine: Engine, ledger: Ledger, model: Model, until: int | None = None) -> list[Decision]:
+    """The decisions about a type up to an id, in the model's version."""
+    decisions = ledger.decisions(model.table, until)
+    if next_migration(model, decisions) is None:
+        return decisions
+    states = (state for _, state in ledger.states_of(model.table, ledger.last_entry()) if state and is_resolved(state))
+    lasts = {state.notes["model"]["number"]: Published(engine, ledger, state) for state in states}
+    return carried(model, decisions, {number: each for number, each in lasts.items() if number < model.number})

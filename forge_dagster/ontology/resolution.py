@@ -21,6 +21,10 @@ def winner(name: str) -> str:
     return ident(f"{INTERNAL}by_{name}")
 
 
+def instant_sql(microseconds: int) -> str:
+    return f"make_timestamptz({literal(microseconds)}::BIGINT)"
+
+
 def holding(claims: str, instant: str) -> str:
     return f"SELECT *, {instant} AS instant FROM ({claims}) WHERE {holds(instant)}"
 

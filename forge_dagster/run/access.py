@@ -8,19 +8,17 @@ from forge_dagster.compiler.consumers import CompiledRole
 from forge_dagster.compiler.plan import Plan
 from forge_dagster.engine.session import Engine
 from forge_dagster.errors import InvalidError, Place, suggest
-from forge_dagster.lineage.flows import flows_of
-from forge_dagster.lineage.graph import Graph
-from forge_dagster.lineage.markings import Markings, TypeSecrets, declared_marks, declared_unmarks, keys_referred_to
+from forge_dagster.lineage.markings import Markings, TypeSecrets
 from forge_dagster.ontology.links import Via
 from forge_dagster.ontology.model import Model
 from forge_dagster.quoting import ident, literal
-from forge_dagster.run.provenance import everything_behind
+from forge_dagster.run.secrets import markings_at
 from forge_dagster.run.tables import Tables
 from forge_dagster.sql.rules import GENERATORS
 from forge_dagster.sql.statement import Statement
 from forge_dagster.sql.tree import function_name, walk
 from forge_dagster.store.ledger import Ledger
-from forge_dagster.tables import REPORTS, Shape, find_name, is_private, unversioned, version_table
+from forge_dagster.tables import REPORTS, find_name, version_table
 
 #: By column: the condition under which a row's value is masked.
 Masks = dict[str, str]
@@ -93,25 +91,9 @@ class Access:
         return f"SELECT {', '.join(named)} FROM (FROM ({rows}))"
 
     def _markings(self, tables: Tables) -> Markings:
-        """Today's declarations, along today's lineage and that by which the tables at hand were built.
-
-        A column that is gone today keeps what was declared of it then.
-        """
-        head, lineage = tables.moment.head, self.plan.lineage
+        head = tables.moment.head
         if head.entry not in self._secrets:
-            graph, marks, unmarks, recipes = Graph(), [*lineage.marks], [*lineage.unmarks], [*lineage.recipes.values()]
-            for flows in lineage.flows:
-                graph.add(flows)
-            shown = [table for table in head.states if not is_private(table)]
-            for made in everything_behind(self.ledger, head, shown):
-                if made.recipe is None or made.table != unversioned(made.entry.dataset):
-                    continue
-                shapes = {each.table: Shape(each.state.columns) for each in (made, *made.inputs.values())}
-                graph.add(flows_of(self.engine, made.table, made.recipe, shapes))
-                recipes.append(made.recipe)
-                for found, declared in ((marks, declared_marks), (unmarks, declared_unmarks)):
-                    found += [each for each in declared(made.table, made.recipe) if not lineage.graph.find(*each[0])]
-            markings = Markings.spread(graph, marks, unmarks, keys_referred_to(recipes))
+            markings = markings_at(self.engine, self.ledger, head, self.plan.lineage)
             self._secrets[head.entry] = markings.without(self.role.spec.markings)
         return self._secrets[head.entry]
 

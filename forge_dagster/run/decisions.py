@@ -89,11 +89,8 @@ def _conflicts(workspace: Workspace, conflict: str) -> Iterator[tuple[str | None
                 about = f"{{conflict: id, type: type, object: object, property: property, candidates: {values}}}"
                 if row := engine.value(f"SELECT {about} FROM ({rows}) WHERE id = {literal(conflict)}"):
                     slot = next(s for s in published.model.slots if row["property"] in (s.name, s.one_to_one))
-                    keys = literal([row["object"]] if row["property"] == slot.name else row["candidates"])
-                    own = f"SELECT object::TEXT, min(record) FROM ({published.claims}) WHERE object::TEXT IN {keys}"
-                    # A migration may change the keys, and then these records tell which objects were meant.
-                    more = {"version": published.model.number, "records": dict(engine.rows(f"{own} GROUP BY 1"))}
-                    found.append((table, published.state.notes[DECIDED], {**row, "reference": slot.name, **more}))
+                    more = {"reference": slot.name, "version": published.model.number}
+                    found.append((table, published.state.notes[DECIDED], {**row, **more}))
     return iter(found)
 
 

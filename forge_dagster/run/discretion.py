@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from forge_dagster.engine.session import Engine, SqlError
 from forge_dagster.errors import counted
-from forge_dagster.expectations.kinds import Expectation, NoneListed
+from forge_dagster.expectations.kinds import Expectation, NoneListed, RowsOf
 from forge_dagster.lineage.markings import MASK, Markings, masked
 from forge_dagster.ontology.model import Model
 from forge_dagster.quoting import ident, literal
@@ -41,7 +41,7 @@ class Discretion:
 
     def _verdict(self, check: Expectation, result: CheckResult) -> CheckResult:
         model = self.step.recipe
-        if isinstance(check, NoneListed) and isinstance(model, Model):
+        if isinstance(check, NoneListed | RowsOf) and isinstance(model, Model):
             return replace(result, sample=[self._listed(model, check, row) for row in result.sample])
         detail = result.detail
         if not detail.startswith("Expected "):
@@ -51,7 +51,7 @@ class Discretion:
             detail = f"Expected {check.says}, but {outcome}."
         return replace(result, detail=detail, sample=masked_sample(self.secrets, self.step.name, result.sample))
 
-    def _listed(self, model: Model, check: NoneListed, row: Mapping[str, str | None]) -> dict[str, str | None]:
+    def _listed(self, model: Model, check: Expectation, row: Mapping[str, str | None]) -> dict[str, str | None]:
         hidden, name = self.secrets.in_type(model), row.get("property")
         value = hidden.hides(name) if "property" in row else any(map(hidden.hides, check.concerns))
         masks = {
@@ -77,12 +77,19 @@ class Discretion:
         place, colon, rest = message.partition(": ")
         is_about_names = re.search(r"has no (column|parameter)|There is no column|has two columns", rest)
         if not is_about_names:
+            quoted = [found[2] for found in _QUOTED.finditer(rest) if found[2] and not find_name(found[2], names)]
             rest = _QUOTED.sub(lambda found: found[0] if find_name(found[2] or "", names) else MASK, rest)
+            rest = _without(rest, quoted)
         for state, name in hidden:
             text = f"{ident(name)}::TEXT"
             with suppress(SqlError):
                 filled = f"FROM ({self.engine.scan(state)}) WHERE trim({text}) <> ''"
                 inside = f"{filled} AND contains(lower({literal(rest)}), lower({text}))"
-                for (value,) in self.engine.rows(f"SELECT DISTINCT {text} {inside} ORDER BY length({text}) DESC"):
-                    rest = re.sub(rf"(?<!\w){re.escape(value)}(?!\w)", MASK, rest, flags=re.IGNORECASE)
+                rest = _without(rest, [value for (value,) in self.engine.rows(f"SELECT DISTINCT {text} {inside}")])
         return place + colon + rest
+
+
+def _without(text: str, values: Sequence[str]) -> str:
+    for value in sorted(values, key=len, reverse=True):
+        text = re.sub(rf"(?<!\w){re.escape(value)}(?!\w)", MASK, text, flags=re.IGNORECASE)
+    return text

@@ -17,7 +17,7 @@ from forge_dagster.run.workspace import Workspace
 from forge_dagster.specs.config import Config
 from forge_dagster.sql.moments import AXES, Call, with_calls_replaced
 from forge_dagster.sql.statement import Statement
-from forge_dagster.tables import INTERNAL, find_name
+from forge_dagster.tables import INTERNAL, find_name, unversioned
 
 if TYPE_CHECKING:
     from forge_dagster.compiler.plan import Plan
@@ -73,7 +73,10 @@ def reading(
         except SqlError as error:
             columns = {binder.called.get(t, t): engine.columns(f"FROM {table_ident(t)}") for t in statement.tables}
             problem = statement.explain(error, Engine.creation(query), columns)
-            raise (ForgeError if error.systemic else InvalidError)(problem.what, problem.place, problem.hint) from None
+            hint = problem.hint
+            if "Conversion" in error.details.get("exception_type", "") and any(t != unversioned(t) for t in columns):
+                hint = "A migration's backward may fail on an object. The type's check readable lists those."
+            raise (ForgeError if error.systemic else InvalidError)(problem.what, problem.place, hint) from None
 
 
 def _named(plan: "Plan", name: str) -> str:

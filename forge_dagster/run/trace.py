@@ -13,8 +13,8 @@ from forge_dagster.lineage.leads import Lead
 from forge_dagster.lineage.recipes import LookupRecipe, PythonRecipe, SourceRecipe, SqlRecipe
 from forge_dagster.lineage.rows import trace_query
 from forge_dagster.ontology.model import Model
-from forge_dagster.ontology.published import Published, instant_sql
-from forge_dagster.ontology.resolution import holding
+from forge_dagster.ontology.published import Published
+from forge_dagster.ontology.resolution import holding, instant_sql
 from forge_dagster.quoting import ident, idents, literal, same
 from forge_dagster.readers.cells import LINE
 from forge_dagster.readers.file import DataFile

@@ -53,11 +53,21 @@ class Identifying:
 
 
 class IdentityBuild:
-    """`records` is the new state of the records. `touched` names a table of those that changed, or is None for all."""
+    """`records` is the new state of the records. `touched` names a table of those that changed, or is None for all.
+
+    `rekeyed` is a query for each `old` key with its `new` one, where a migration changes them.
+    """
 
     def __init__(
-        self, plan: Identifying, work: Work, records: TableState, touched: str | None, decisions: list[Decision]
+        self,
+        plan: Identifying,
+        work: Work,
+        records: TableState,
+        touched: str | None,
+        decisions: list[Decision],
+        rekeyed: str | None = None,
     ) -> None:
+        self._rekeyed = rekeyed
         self._plan, self._work, self._engine, self._decisions = plan, work, work.engine, decisions
         self._side, self._match = plan.model.side_table, plan.spec.match
         self._records, self._touched = work.engine.scan(records), touched
@@ -108,9 +118,17 @@ class IdentityBuild:
         return empty(new.columns) if old.version == new.version else changes.between(self._engine, old, [new], new)
 
     def _before(self) -> tuple[str, str]:
-        """The records and aliases of the last build. They say nothing once the key has another type."""
+        """The records and aliases of the last build. A migration carries their keys."""
         features, aliases = (self._work.states.get(self._side(what)) for what in ("features", "aliases"))
         key = self._plan.model.key_slots[0].type
+        if features and aliases and self._rekeyed:
+            keys = self._engine.table(self._rekeyed)
+            own = f"JOIN {keys} k ON k.old::TEXT = key::TEXT"
+            named = f"{own} JOIN {keys} o ON o.old::TEXT = object::TEXT"
+            return (
+                f"SELECT f.* REPLACE (k.new AS key) FROM ({self._engine.scan(features)}) f {own}",
+                f"SELECT a.* REPLACE (k.new AS key, o.new AS object) FROM ({self._engine.scan(aliases)}) a {named}",
+            )
         if features and aliases and features.columns["key"] == key:
             return self._engine.scan(features), self._engine.scan(aliases)
         columns = {"key": key, "object": key, "given": "BOOLEAN", "since": INSTANT}

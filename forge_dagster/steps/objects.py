@@ -11,8 +11,8 @@ from forge_dagster.ontology.conflicts import CONFLICT_COLUMNS, HELD_COLUMNS, Con
 from forge_dagster.ontology.decided import Decided
 from forge_dagster.ontology.intervals import holds
 from forge_dagster.ontology.model import Model, records_table, side_table
-from forge_dagster.ontology.published import instant_sql, notes_of, within
-from forge_dagster.ontology.resolution import WITHHELD_COLUMNS, Resolution, holding
+from forge_dagster.ontology.published import notes_of, present_decisions, within
+from forge_dagster.ontology.resolution import WITHHELD_COLUMNS, Resolution, holding, instant_sql
 from forge_dagster.quoting import ident, literal
 from forge_dagster.steps.base import Look, Step
 from forge_dagster.steps.records import is_behind
@@ -82,8 +82,9 @@ class _Build:
         self._tables: dict[str, TableState] = {}
         published = work.states[step.name].notes if work.replays else None
         self._instant = within(published[VALID]) if published else microseconds(now())
-        decisions = work.store.ledger.decisions(step.name, published[DECIDED] if published else None)
-        self._decided = Decided(work.engine, self._following, self._records, decisions)
+        seen = published[DECIDED] if published else None
+        decisions = present_decisions(work.engine, work.store.ledger, step.model, seen)
+        self._decided = Decided(work.engine, self._following, decisions)
         self._decided.refuse_misfits(step.place)
 
     def rebuild(self) -> dict[str, TableState]:

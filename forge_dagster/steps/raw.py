@@ -7,7 +7,7 @@ from pathlib import Path
 
 from forge_dagster.digest import digest
 from forge_dagster.engine.session import Engine, SqlError
-from forge_dagster.errors import ColumnError, ForgeError, Place, listed, suggest
+from forge_dagster.errors import ColumnError, ForgeError, Place, listed, nearest, suggest
 from forge_dagster.plan.landing import Landing, LandingFile, matching, natural
 from forge_dagster.readers.cells import LINE
 from forge_dagster.readers.file import DataFile
@@ -248,7 +248,10 @@ class _Arrival:
         for name in (*identifying, *needed) if file.columns else ():
             if find_name(name, file.columns) is None:
                 way_out = "the source in forge.yaml" if name in identifying else "list it in the source's may_lack"
-                hint = f"{suggest(name, file.columns)} Mend the file, or {way_out}."
+                # A file without a header has values where the names should be.
+                is_marked = bool(self._work.secrets.in_table(self._step.name))
+                offered = filter(None, [nearest(name, file.columns)]) if is_marked else file.columns
+                hint = f"{suggest(name, offered)} Mend the file, or {way_out}.".lstrip()
                 place = Place(label, file.cells.reading.get("header_line"))
                 raise ColumnError(name, f'The file has no column "{name}".', place, hint)
 

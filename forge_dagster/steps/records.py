@@ -224,7 +224,8 @@ class _Build:
             step.tables[1]: refused,
         }
         if step.identity:
-            identity = IdentityBuild(step.identity, self._work, records, touched, self._decisions)
+            rekeyed = self._migrating.keys if self._migrating else None
+            identity = IdentityBuild(step.identity, self._work, records, touched, self._decisions, rekeyed)
             identity.run()
             tables, self.warnings = tables | identity.tables, self.warnings + identity.warnings
         return tables

@@ -179,6 +179,13 @@ class Ledger:
         entry = self._scalar(sa.select(sa.func.max(entries.c.id)).where(*built))
         return self.history(entry - 1, entry)[0] if entry else None
 
+    def revisions(self) -> list[tuple[str, int]]:
+        """For each dataset and each code that has ever built it, the last such entry."""
+        query = sa.select(entries.c.dataset, sa.func.max(entries.c.id).label("id"))
+        query = query.where(entries.c.in_force, entries.c.mode.is_not(None))
+        rows = self._select(query.group_by(entries.c.dataset, sa.cast(entries.c.code, sa.Text)))
+        return [(row["dataset"], row["id"]) for row in rows]
+
     def state_at(self, table: str, entry: int) -> TableState | None:
         query = sa.select(states.c.body).where(states.c.table == table, states.c.entry <= entry)
         body = self._scalar(query.order_by(states.c.entry.desc()).limit(1))

@@ -71,6 +71,7 @@ def dev(shop, tmp_path):
     server.wait()
 
 
+@pytest.mark.slow
 def test_a_dropped_file_is_built_and_a_bad_one_turns_a_check_red(shop, dev):
     until(lambda: dev.row_count() == 2)
     assert (dev.runs(), dev.unsynced()) == ([], [])

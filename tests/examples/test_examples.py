@@ -20,6 +20,7 @@ def test_the_committed_data_is_the_generators(tmp_path):
     assert contents(tmp_path).items() <= contents(REPOSITORY / "data").items()
 
 
+@pytest.mark.slow
 def test_flights_month_by_month_finds_the_real_faults_and_equals_plain_duckdb(tmp_path):
     script = runpy.run_path(FLIGHTS / "deliver.py")
     flights = Scratch(shutil.copytree(FLIGHTS, tmp_path / "flights", ignore=shutil.ignore_patterns("data", ".forge")))

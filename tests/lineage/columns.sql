@@ -139,3 +139,10 @@ rows:
 SELECT x FROM (SELECT * FROM o) v(w, x);
 x: ?o.a ?o.*
 rows:
+
+-- within group
+SELECT percentile_disc(0.5) WITHIN GROUP (ORDER BY a) AS p, mode() WITHIN GROUP (ORDER BY b) AS m, c FROM t GROUP BY ALL;
+p: t.a
+m: t.b
+c: t.c
+rows: group t.c

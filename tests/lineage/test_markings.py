@@ -179,3 +179,34 @@ def test_a_marking_that_protects_nothing_is_reported(people):
     )
     people.write({"transforms/sibling.yaml": "markings: {lout: [x]}"})
     assert people.errors() == ['transforms/sibling.yaml:1: sibling has no column "lout". Did you mean "loud"?']
+
+
+def test_what_a_marked_value_was_copied_into_or_came_from_stays_masked(scratch):
+    ontology = """
+        object: P
+        key: k
+        properties: {k: {type: text}, town: {type: text}, mail: {type: text, markings: personal}}
+        ---
+        {mapping: m, object: P, reads: s, key: k, properties: {k: k, town: town, mail: mail}}
+        ---
+        {role: r, objects: [P@1]}
+        """
+    action = "{action: a, object: P@1, when: $n = 1 OR mail::INT > 0, parameters: {n: integer}, set: {town: mail}}"
+    declare(scratch, ontology, s="k,town,mail 1,Bonn,zelda").write({"ontology/a.yaml": action}).build()
+    with pytest.raises(ForgeError) as raised:
+        scratch.project.act("a", 1, {"n": 2})
+    assert not leaks(raised.value)
+    scratch.edit("ontology/a.yaml", " OR mail::INT > 0", "").project.act("a", 1, {"n": 1})
+    scratch.remove("ontology/a.yaml").edit("ontology/t.yaml", ", mail: mail}", "}").build()
+    for table in ("objects.P", "statements.P", "s", "raw.s"):
+        assert leaks(scratch.rows(f"FROM {table}"))
+        assert not leaks(scratch.rows(f"FROM {table}", role="r")), table
+    assert scratch.rows("SELECT town FROM s", role="r") == [("Bonn",)]
+    scratch.write({"transforms/s.yaml": "unmark: {mail: personal}"})
+    assert scratch.value("SELECT mail FROM raw.s", role="r") == "zelda"
+
+
+def test_neither_an_echo_nor_a_missing_header_shows_a_marked_value(people):
+    people.write({"transforms/day.sql": "SELECT strptime(left(first, 4), '%Y') AS day FROM crm"})
+    assert not leaks(people.build(ok=False)["day"].error)
+    assert not leaks(deliver(people, crm="1,Zelda,Fitz,Bonn,x 2,A,B,C,y").build(ok=False)["crm"].error)

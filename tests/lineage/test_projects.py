@@ -182,6 +182,20 @@ def test_a_trace_through_python_is_exact_where_it_can_be_and_says_where_not(shop
     assert trace.exact == exact == (not any("scores is Python" in note for note in trace.notes))
 
 
+def test_a_name_that_two_inputs_of_a_function_share_matches_no_rows(shop):
+    function = """
+        import pyarrow as pa
+        from forge_dagster import transform
+
+        @transform(reads=["people", "sales"])
+        def scores(people: pa.Table, sales: pa.Table) -> pa.Table:
+            return pa.table({"id": people["id"], "no": people["id"], "score": sales["amount"][::-1]})
+        """
+    shop.write({"transforms/f.py": function, "ontology/sale.yaml": SCORED}).build()
+    trace = shop.project.trace("Sale", 2, "score")
+    assert (trace.exact, trace.counts["orders"]) == (False, 2)
+
+
 def test_a_trace_finds_the_row_that_holds_then_and_the_one_that_stands_in_for_a_refused_row(scratch):
     ontology = """
         {object: P, key: k, properties: {k: {type: text}, n: {type: integer, max: 9}}}

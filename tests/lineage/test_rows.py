@@ -56,6 +56,13 @@ def traced(engine, query, where):
         ("SELECT b AS x FROM (PIVOT (SELECT k, v FROM t) ON k IN ('a', 'b') USING sum(v))", "true", {3, 4}),
         ("SELECT odd, a AS x FROM (PIVOT (SELECT id % 2 AS odd, k, v FROM t) ON k USING sum(v))", "odd = 0", {2}),
         ("UNPIVOT (SELECT k, id, v FROM t WHERE id IN (1, 3)) ON id, v INTO NAME n VALUE x", "x = 5", {3}),
+        ("SELECT id, count(*) OVER (PARTITION BY k) AS x FROM t", "id = 3", {3, 4}),
+        ("SELECT k, count(*) / sum(count(*)) OVER () AS x FROM u GROUP BY k", "k = 'a'", {11, 12, 13}),
+        ("SELECT k, count(*) FILTER (v > 10) / count(*) AS x FROM t GROUP BY k", "k = 'a'", {1, 2}),
+        ("SELECT k, count(w) AS x FROM t LEFT JOIN u USING (k) GROUP BY k", "k = 'c'", {5}),
+        ("SELECT id, lag(v, 1, id) OVER (ORDER BY id) AS x FROM t", "id = 1", {1}),
+        ("UNPIVOT (SELECT k, id, v FROM t) ON id, v INTO NAME n VALUE x", "x = 7", {4}),
+        ("SELECT 1e10 + w AS x FROM u", "x > 1e10 + 0.5", {13}),
         ("SELECT k, 1 AS x FROM t", "k = 'c'", {5}),
     ],
 )

@@ -43,7 +43,7 @@ def change(scratch, old, new):
 
 
 def migrate(scratch, *documents):
-    return scratch.write({"ontology/migrations.yaml": "\n---\n".join(documents)})
+    return scratch.write({"ontology/migrations.yaml": "\n---\n".join(map(textwrap.dedent, documents))})
 
 
 def in_grams(parts):
@@ -198,6 +198,93 @@ def test_a_migration_that_an_edit_does_not_survive_fails(parts):
     assert "that decision 1 set no longer fits" in parts.build(ok=False)["objects.Part"].error
     parts.project.undo(1)
     parts.build()
+
+
+NAMES = """
+    object: P
+    key: k
+    properties: {k: {type: integer}, first: {type: text}, last: {type: text}, vat: {type: text}}
+    identity: {keys: vat}
+    ---
+    {mapping: a, object: P@1, reads: a, key: k, properties: {k: k, first: first, last: last, vat: vat}}
+    ---
+    {action: first, object: P@1, parameters: {to: text}, set: {first: $to}}
+    ---
+    {action: last, object: P@1, parameters: {to: text}, set: {last: $to}}
+    """
+JOINED = """
+    migration: P
+    to: 2
+    forward: {name: "first || ' ' || last"}
+    backward: {first: "split_part(name, ' ', 1)", last: "split_part(name, ' ', 2)"}
+    """
+
+
+def test_a_property_made_from_several_takes_the_edits_in_force_and_the_latest_sources(scratch):
+    declare(scratch, NAMES, a="k,first,last,vat 1,Ada,Love, 2,Al,Old,").build()
+    for action, key, value in (("first", 1, "Wrong"), ("last", 1, "Byron"), ("first", 2, "Bo")):
+        scratch.project.act(action, key, {"to": value})
+    scratch.project.undo(1)
+    deliver(scratch, a="k,first,last,vat 1,Ada,Love, 2,Al,New,").build()
+    migrate(change(scratch, "first: {type: text}, last:", "name:"), JOINED).build()
+    assert scratch.rows("SELECT name FROM objects.P ORDER BY k") == [("Ada Byron",), ("Bo New",)]
+    scratch.project.undo(2)
+    scratch.build()
+    assert scratch.value("SELECT name FROM objects.P WHERE k = 1") == "Ada Love"
+
+
+def test_a_merged_object_keeps_its_name_and_edit_under_a_new_key_whatever_becomes_of_its_records(scratch):
+    declare(scratch, NAMES, a="k,first,last,vat 9,Ada,Love,V 10,Ada,Love,V").build()
+    scratch.project.act("last", 9, {"to": "Byron"})
+    change(scratch, "k: {type: integer}", "k: {type: text}")
+    migrate(scratch, """{migration: P, to: 2, forward: {k: "'P' || k"}, backward: {k: "k[2:]"}}""").build()
+    assert scratch.rows("SELECT k, last FROM objects.P") == [("P9", "Byron")]
+    deliver(scratch, a="k,first,last,vat 9,Ada,Love,V")
+    change(scratch, "mapping: a", "mapping: b").build()
+    assert scratch.rows("SELECT k, last FROM objects.P") == [("P9", "Byron")]
+    assert scratch.project.verify().ok
+
+
+@pytest.mark.parametrize(
+    ("mapped", "forward", "said"),
+    [
+        ("", "weight", "no mapping gives this, so it would be lost"),
+        (", mass: kg", "weight * 1000", "The mapping erp still gives mass in its old form"),
+    ],
+)
+def test_a_renamed_property_is_neither_lost_nor_left_unconverted(parts, mapped, forward, said):
+    change(change(parts, "weight: {type", "mass: {type"), ", weight: kg", mapped)
+    migrate(parts, f"{{migration: Part, to: 2, forward: {{mass: {forward}}}, backward: {{weight: mass}}}}")
+    assert said in parts.build(ok=False)["objects.Part"].error
+
+
+def test_a_migration_that_would_change_which_value_wins_is_refused(scratch):
+    ontology = """
+        {object: P, key: k, properties: {k: {type: text}, tier: {type: text, resolve: {leading: [a, b]}}}}
+        ---
+        {mapping: a, object: P@1, reads: a, key: k, properties: {k: k, tier: tier}}
+        ---
+        {mapping: b, object: P@1, reads: b, key: k, properties: {k: k, tier: tier}}
+        """
+    declare(scratch, ontology, a="k,tier 1,", b="k,tier 1,gold").build()
+    change(scratch, "resolve:", "required: true, resolve:")
+    migrate(scratch, """{migration: P, to: 2, forward: {tier: "coalesce(tier, 'basic')"}}""")
+    assert "such as 1 (tier gold): its records, which migrate one by one" in scratch.build(ok=False)["objects.P"].error
+
+
+def test_a_printed_migration_does_not_round(parts):
+    change(change(parts, "weight: {type: number, unit: kg", "weight: {type: integer"), "Part\nreads", "Part@1\nreads")
+    build = migrate(parts, textwrap.dedent(parts.errors()[0].partition("\n\n")[2])).build(ok=False)
+    assert "(weight 0.5): this is not a valid integer" in build["objects.Part"].error
+
+
+def test_a_later_object_that_backward_fails_on_fails_a_check(parts):
+    change(parts, "number: {type: integer}", "number: {type: text}")
+    migrate(parts, "{migration: Part, to: 2, forward: {number: number}, backward: {number: number}}").build()
+    build = deliver(parts, erp=f"{ERP} AB1,pin,1,a,2020-01-01").build()
+    assert build.check("objects.Part", "readable_1").sample == [{"object": "AB1"}]
+    with pytest.raises(ForgeError, match="backward may fail"):
+        parts.rows("weights")
 
 
 def test_a_new_key_keeps_edits_and_decided_conflicts(scratch):

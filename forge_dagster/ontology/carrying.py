@@ -1,0 +1,111 @@
+"""Decisions that were made before a migration, in the terms of the present version.
+
+The ledger keeps them as they were made. They are carried whenever they are applied, each with its object as the last
+state before the migration had it.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from forge_dagster.ontology.decided import ACTION
+from forge_dagster.ontology.migration import Carrier, Row
+from forge_dagster.ontology.model import Model
+from forge_dagster.ontology.resolution import OBJECT, Resolution, holding, instant_sql
+from forge_dagster.quoting import ident, literal
+from forge_dagster.store.records import Decision, in_force
+
+if TYPE_CHECKING:
+    from forge_dagster.ontology.published import Published
+
+
+def next_migration(model: Model, decisions: Sequence[Decision]) -> int | None:
+    """The first version from which any of them has to be migrated."""
+    oldest = min((each.about["version"] for each in decisions), default=model.number)
+    return next((version.number for version in model.earlier[oldest - 1 :] if version.migrates), None)
+
+
+def carried(model: Model, decisions: Sequence[Decision], lasts: Mapping[int, "Published"]) -> list[Decision]:
+    """`lasts` holds the last state of each earlier version that was built."""
+    decisions = list(decisions)
+    while (number := next_migration(model, decisions)) is not None:
+        old = lasts[max(each for each in lasts if each <= number)]
+        later = min(each for each in (*lasts, model.number) if each > number)
+        new = model if later == model.number else model.as_of(later)
+        due = [each for each in decisions if each.about["version"] <= number]
+        moved = _Step(old, Carrier(old.engine, new, old.model.number), due).decisions()
+        decisions = sorted([*moved, *(each for each in decisions if each not in due)], key=lambda each: each.id)
+    return decisions
+
+
+class _Step:
+    def __init__(self, old: "Published", carrier: Carrier, due: Sequence[Decision]) -> None:
+        self._old, self._carrier, self._due = old, carrier, due
+        self._decided = old.deciding(due)
+
+    def decisions(self) -> Iterator[Decision]:
+        """One whose object or reference is gone comes out empty, since other decisions count by its id."""
+        about = self._edits() | self._rulings()
+        for each in self._due:
+            empty: dict[str, Any] = {"set": {}} if each.kind == ACTION else {"reference": None}
+            changed = about.get(each.id, empty)
+            yield replace(each, about={**each.about, **changed, "version": self._carrier.model.number})
+
+    def _objects(self, keys: set[str]) -> dict[str, Row]:
+        """What the sources give for each. Of one that does not hold, only the key is known."""
+        old, model = self._old, self._old.model
+        claims = f"FROM ({old.claims}) WHERE object::TEXT IN {literal(sorted(keys))}::TEXT[]"
+        resolved = Resolution(model, old.held).resolved(holding(claims, instant_sql(old.instant)))
+        texts = ", ".join(f"{ident(slot.name)}: {ident(slot.name)}::TEXT" for slot in model.stored)
+        found = dict(old.engine.rows(f"SELECT {OBJECT}::TEXT, {{{texts}}} FROM ({resolved})"))
+        return {key: found.get(key, {model.keys[0]: key}) for key in keys}
+
+    def _new_keys(self, objects: Mapping[str, Row]) -> dict[str, str]:
+        if not self._carrier.rekeys or self._old.model.is_link:
+            return {key: key for key in objects}
+        rows = self._carrier.texts(list(objects.values()))
+        return {key: row[self._carrier.model.keys[0]] or "" for key, (row, _) in zip(objects, rows, strict=True)}
+
+    def _edits(self) -> dict[int, dict[str, Any]]:
+        """A property that is made from several takes the others from the sources and the edits before this one."""
+        values: dict[int, dict[str, str | None]] = {}
+        keys: dict[int, str] = {}
+        for edit in self._decided.edits:
+            values.setdefault(edit.decision.id, {})[edit.property] = edit.value
+            keys[edit.decision.id] = edit.object
+        objects, standing = self._objects(set(keys.values())), {each.id for each in in_force(self._due)}
+        new_keys, rows = self._new_keys(objects), []
+        for number, key in keys.items():
+            rows.append({**objects[key], **values[number]})
+            objects[key] = rows[-1] if number in standing else objects[key]
+        about = {}
+        for (number, key), (row, misfits) in zip(keys.items(), self._carrier.texts(rows), strict=True):
+            names = self._carrier.editable(values[number])
+            faults = {name: misfits[name] for name in names if name in misfits}
+            about[number] = {"object": new_keys[key], "set": {name: row[name] for name in names}, "misfits": faults}
+        return about
+
+    def _rulings(self) -> dict[int, dict[str, Any]]:
+        """A conflict has the type's own keys on one side, and its target's on the other."""
+        found = {}
+        for decision in self._decided.rulings:
+            about, reference = decision.about, decision.about["reference"]
+            forwards = about["property"] == reference
+            sides = [[about["object"]], about["candidates"]]
+            own, targets = sides if forwards else sides[::-1]
+            heirs = self._carrier.touched([reference])
+            for slot in [each for each in self._carrier.model.references if each.name in heirs][:1]:
+                rows = self._carrier.texts([{reference: key} for key in targets])
+                renamed: list[Mapping[str, str | None]] = [
+                    self._new_keys(self._objects(set(own))),
+                    {key: row[slot.name] for key, (row, _) in zip(targets, rows, strict=True)},
+                ]
+                subjects, choices = renamed if forwards else renamed[::-1]
+                found[decision.id] = {
+                    "object": subjects[about["object"]],
+                    "chosen": choices[about["chosen"]],
+                    "candidates": [choices[key] for key in about["candidates"]],
+                    "reference": slot.name,
+                    "property": slot.name if forwards else about["property"],
+                }
+        return found
