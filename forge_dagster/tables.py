@@ -1,7 +1,7 @@
 """The values that engine and store share: columns, files and the state of a table."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Self
 from uuid import uuid4
@@ -161,3 +161,8 @@ class TableState:
             "change": stored["change"] and ChangeFile(**stored["change"]),
         }
         return cls(**{**stored, **parts})
+
+
+def find_dataset(name: str, tables: Collection[str]) -> str | None:
+    """A type or link may be named without its namespace."""
+    return next(filter(None, (find_name(prefix + name, tables) for prefix in ("", "objects.", "links."))), None)

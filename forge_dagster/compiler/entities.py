@@ -7,7 +7,7 @@ from forge_dagster.compiler.names import BrokenError, Names
 from forge_dagster.errors import Findings, InvalidError, Place, suggest
 from forge_dagster.ontology.conversion import property_type
 from forge_dagster.ontology.links import Via
-from forge_dagster.ontology.migration import made_from
+from forge_dagster.ontology.migration import heirs_of
 from forge_dagster.ontology.model import Version
 from forge_dagster.specs.identity import Identity
 from forge_dagster.specs.ontology import ENDS, Link, ObjectType, Property, with_ends
@@ -96,7 +96,7 @@ class Ontology:
 
     def heirs(self, table: str, number: int, name: str) -> list[str]:
         """The properties of the present version that one of an earlier version flows into."""
-        return [heir for heir, origins in made_from(self.versions[table][number - 1 :]).items() if name in origins]
+        return heirs_of(self.versions[table][number - 1 :], [name])
 
     def via(self, link: Link) -> Via:
         """Also notes a one-to-one link, which its reference has to honour."""

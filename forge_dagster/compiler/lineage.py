@@ -10,16 +10,16 @@ from forge_dagster.compiler.consumers import Consumers
 from forge_dagster.engine.session import Engine
 from forge_dagster.errors import Findings, suggest
 from forge_dagster.expectations.kinds import Expectation, NoneListed, References, RowCondition
-from forge_dagster.lineage.edges import OTHERS, ROWS, Column, Edge, Flow, then
+from forge_dagster.lineage.edges import Column, Edge, Flow
 from forge_dagster.lineage.graph import Graph, settled_flows
 from forge_dagster.lineage.markings import Markings, declared_marks, declared_unmarks, keys_referred_to
 from forge_dagster.lineage.queries import expression_edges, query_flow
 from forge_dagster.lineage.recipes import Recipe
-from forge_dagster.ontology.migration import made_from
+from forge_dagster.ontology.migration import heirs_of
 from forge_dagster.ontology.model import Model
 from forge_dagster.steps.base import Step
 from forge_dagster.steps.projections import VersionStep
-from forge_dagster.tables import UNKNOWN, Shape, unversioned, version_table
+from forge_dagster.tables import UNKNOWN, Shape, version_table
 
 
 class Reader(NamedTuple):
@@ -81,31 +81,15 @@ class Lineage:
             ]
         return [*self._rules(), *checks, *self._queries, *self._actions()]
 
-    def inputs_of(self, table: str, name: str) -> set[Edge]:
-        """The columns of other datasets that lead into a column, or with ROWS into the table as a whole."""
-        found: set[Edge] = set()
-        waiting, seen = [Edge(column) for column in filter(None, [self.graph.find(table, name)])], set()
-        while waiting:
-            if (path := waiting.pop()) in seen:
-                continue
-            seen.add(path)
-            for edge in self.graph.into[path.source]:
-                longer = Edge(edge.source, then(edge.way, path.way), path.sure and edge.sure)
-                if unversioned(edge.source.table) == table:
-                    waiting.append(longer)
-                elif edge.source.name not in (ROWS, OTHERS):
-                    found.add(longer)
-        return found
-
     def _edits(self) -> Iterator[Mapping[str, Flow]]:
         """An action can set one property from another."""
         for action in self.consumers.actions.values():
             model = self.recipes[action.table]
             assert isinstance(model, Model)
-            old, origins = version_table(action.table, action.version), made_from(model.versions[action.version - 1 :])
+            old, since = version_table(action.table, action.version), model.versions[action.version - 1 :]
             for name, formula in action.values.items():
                 edges = frozenset(Edge(Column(old, used)) for used in formula.uses if used not in action.columns)
-                yield {action.table: {heir: edges for heir, sources in origins.items() if name in sources}}
+                yield {action.table: dict.fromkeys(heirs_of(since, [name]), edges)}
 
     def _rules(self) -> Iterator[Reader]:
         for model in (recipe for recipe in self.recipes.values() if isinstance(recipe, Model)):
@@ -125,6 +109,8 @@ class Lineage:
 
     @cached_property
     def _queries(self) -> list[Reader]:
+        if not self.consumers.queries:
+            return []
         readers = []
         with Engine(Path(), reach=()) as engine:
             for name, query in self.consumers.queries.items():

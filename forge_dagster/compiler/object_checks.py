@@ -50,17 +50,8 @@ def object_checks(entity: Entity, model: Model, mappers: Sequence[Mapper]) -> tu
         )
     for name in aborting if model.constraints and len(aborting) < len(mappers) else ():
         rows = f"SELECT object, {records} FROM listed WHERE mapping = {literal(name)} GROUP BY object"
-        checks.append(
-            none_in(
-                side("withheld"),
-                f"complete {name}",
-                f"no {noun} of {name} to be withheld",
-                entity.place,
-                rows,
-                True,
-                noun,
-            )
-        )
+        says = f"no {noun} of {name} to be withheld"
+        checks.append(none_in(side("withheld"), f"complete {name}", says, entity.place, rows, True, noun))
     for version in (each for each in model.earlier if each.backward and each.readable):
         ways = digest([each.backward for each in model.earlier[version.number - 1 :]])
         node = CheckNode(names.claim("readable", str(version.number)), ways, False)
@@ -73,23 +64,10 @@ def object_checks(entity: Entity, model: Model, mappers: Sequence[Mapper]) -> tu
             "decisions": "the data to allow every decision",
         }
         for kind, said in doubts.items():
-            rows = f"SELECT subject, reason FROM listed WHERE kind = {literal(kind)}"
-            checks += (
-                [
-                    none_in(
-                        side("doubts"),
-                        kind,
-                        said,
-                        identity.at(),
-                        rows,
-                        False,
-                        "value",
-                        *(identity.keys if kind == "placeholders" else ()),
-                    )
-                ]
-                if said
-                else []
-            )
+            if said:
+                rows = f"SELECT subject, reason FROM listed WHERE kind = {literal(kind)}"
+                concerns = identity.keys if kind == "placeholders" else ()
+                checks.append(none_in(side("doubts"), kind, said, identity.at(), rows, False, "value", *concerns))
     for slot in model.slots:
         if slot.target is None:
             continue

@@ -27,7 +27,7 @@ from forge_dagster.ontology.units import Units
 from forge_dagster.plan import graph
 from forge_dagster.plan.files import project_files
 from forge_dagster.plan.landing import Landing
-from forge_dagster.plan.outline import Node, Outline, digests
+from forge_dagster.plan.outline import CheckNode, Node, Outline, digests
 from forge_dagster.plan.staleness import code_changes, survey
 from forge_dagster.steps.base import Look, Step
 from forge_dagster.steps.objects import ObjectStep
@@ -85,7 +85,8 @@ def compile_project(root: Path, store: Store, thorough: bool = False, retraining
         steps = _as_needed(steps)
         order = _ordered(steps, datasets.reads, findings)
         look = Look(engine, store, Landing(root, store.cache / "landing.json"), head, {}, findings)
-        shapes = _bind(look, datasets.names.tables, steps, _nodes(steps, order), thorough)
+        nodes = {name: _node(steps[name], after) for name, after in order.items()}
+        shapes = _bind(look, datasets.names.tables, steps, nodes, thorough)
         for query in consumers.queries.values():
             with findings.gathering():
                 query.bind(engine, shapes)
@@ -96,7 +97,8 @@ def compile_project(root: Path, store: Store, thorough: bool = False, retraining
     findings.raise_errors()
     secrets = lineage.markings.without(declared.config.unmasked_in_reports)
     steps = {name: _masking(step, secrets) for name, step in lineage.steps.items()}
-    outline, options = Outline(_nodes(steps, order), files), declared.config.engine.options
+    nodes = {name: replace(node, checks=_checks(steps[name])) for name, node in nodes.items()}
+    outline, options = Outline(nodes, files), declared.config.engine.options
     warnings = tuple(dict.fromkeys(findings.warnings))
     return Plan(
         declared.config.name, outline, steps, shapes, options, warnings, weight_files, consumers, lineage, secrets, lock
@@ -153,14 +155,13 @@ def _ordered(
     return graph.in_order(needs, prefers)
 
 
-def _nodes(steps: Mapping[str, Step], order: Mapping[str, tuple[str, ...]]) -> dict[str, Node]:
-    return {name: _node(steps[name], after) for name, after in order.items()}
+def _checks(step: Step) -> tuple[CheckNode, ...]:
+    return tuple(expectation.node for expectation in step.expectations)
 
 
 def _node(step: Step, after: tuple[str, ...]) -> Node:
-    checks = tuple(expectation.node for expectation in step.expectations)
     node = Node(
-        step.name, step.kind, step.tables, step.inputs, step.code, checks, after, None, step.helper, step.serves
+        step.name, step.kind, step.tables, step.inputs, step.code, _checks(step), after, None, step.helper, step.serves
     )
     if isinstance(step, RawStep):
         return replace(node, landing=step.source.path)

@@ -2,14 +2,14 @@
 
 from typing import Literal
 
-from forge_dagster.engine.session import Engine, SqlError
-from forge_dagster.errors import InvalidError
+from forge_dagster.engine.session import Engine
 from forge_dagster.ontology.conversion import property_type
 from forge_dagster.ontology.model import Slot, Target
 from forge_dagster.ontology.units import Units
 from forge_dagster.quoting import literal
 from forge_dagster.specs.ontology import Property, Typed
 from forge_dagster.specs.versions import TargetKey
+from forge_dagster.sql.expression import vet_pattern
 
 
 def slot_of(name: str, spec: Typed, target: TargetKey | None) -> Slot:
@@ -44,8 +44,4 @@ def vet_format(engine: Engine, units: Units, spec: Typed) -> None:
     if spec.unit is not None:
         units.scaling(spec.unit, spec.unit, spec.at("unit"))
     if spec.pattern is not None:
-        try:
-            engine.execute(f"SELECT regexp_full_match('', {literal(spec.pattern)})")
-        except SqlError as error:
-            what = f"This is not a regular expression: {error}"
-            raise InvalidError(what, spec.at("pattern"), "Use RE2 syntax.") from None
+        vet_pattern(engine, spec.pattern, spec.at("pattern"))

@@ -22,7 +22,7 @@ def column_metadata(plan: Plan, table: str, columns: Mapping[str, str]) -> dict[
     markings = {name: lineage.markings.of(table, name) for name in columns}
     schema = [dg.TableColumn(name, type_, tags=marking_tags([markings[name]])) for name, type_ in columns.items()]
     metadata: dict[str, Any] = {"dagster/column_schema": dg.TableSchema(schema)}
-    inputs = {name: lineage.inputs_of(table, name) for name in (*columns, ROWS)}
+    inputs = {name: lineage.graph.inputs_of(table, name) for name in (*columns, ROWS)}
     if not any(inputs.values()):
         return metadata
     flowing = {name: sorted({edge.source for edge in inputs[name] if edge.way == "value"}) for name in columns}

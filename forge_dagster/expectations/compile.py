@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from forge_dagster.digest import digest
-from forge_dagster.engine.session import Engine, SqlError
+from forge_dagster.engine.session import Engine
 from forge_dagster.errors import Findings, InvalidError, Place, listed, suggest
 from forge_dagster.expectations import kinds
 from forge_dagster.expectations.gx import GreatExpectation, columns_named
@@ -14,7 +14,7 @@ from forge_dagster.plan.outline import CheckNode
 from forge_dagster.quoting import ident, literal
 from forge_dagster.specs.base import duration
 from forge_dagster.specs.dataset import KINDS, DatasetSpec, Expect
-from forge_dagster.sql.expression import Expression
+from forge_dagster.sql.expression import Expression, vet_pattern
 
 #: Finds a table by the name that a user wrote at a place, or raises.
 Resolve = Callable[[str, Place], str]
@@ -89,10 +89,7 @@ class _Compiler:
             violation = f"{ident(choice.column)} NOT IN ({', '.join(map(literal, texts)) or 'NULL'})"
             return condition(choice.column, f"to be one of {listed(texts, 9)}", violation)
         if matches := expect.matches:
-            try:
-                self.engine.execute(f"SELECT regexp_full_match('', {literal(matches.pattern)})")
-            except SqlError as error:
-                raise InvalidError(f"This is not a regular expression: {error}", place, "Use RE2 syntax.") from None
+            vet_pattern(self.engine, matches.pattern, place)
             violation = f"NOT regexp_full_match({ident(matches.column)}::TEXT, {literal(matches.pattern)})"
             return condition(matches.column, f"to match {matches.pattern}", violation)
         if references := expect.references:

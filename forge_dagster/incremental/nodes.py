@@ -81,6 +81,10 @@ def table(name: str, alias: str, column_aliases: Sequence[str] = ()) -> Tree:
     }
 
 
+def subquery(query: Tree) -> Tree:
+    return {"type": "SUBQUERY", "alias": "", "subquery": {"node": query}, "column_name_alias": []}
+
+
 def semi_join(left: Tree, right: Tree, condition: Tree | None) -> Tree:
     return {
         "type": "JOIN",

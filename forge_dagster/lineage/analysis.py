@@ -26,8 +26,7 @@ from forge_dagster.sql.tree import Tree, arguments, function_name, render, table
 def standalone(engine: Engine, query: Tree, ctes: Sequence[Tree]) -> str:
     """A part of a query as SQL, with the CTEs that it can see."""
     for entries in reversed(ctes):
-        inner = {"type": "SUBQUERY", "alias": "", "subquery": {"node": query}, "column_name_alias": []}
-        query = {**nodes.select([nodes.star()], inner), "cte_map": entries}
+        query = {**nodes.select([nodes.star()], nodes.subquery(query)), "cte_map": entries}
     return render(engine, query)
 
 

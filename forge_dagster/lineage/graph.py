@@ -10,7 +10,7 @@ from forge_dagster.engine.session import Engine
 from forge_dagster.lineage.edges import OTHERS, ROWS, Column, Edge, Flow, Way, then
 from forge_dagster.lineage.flows import flows_of
 from forge_dagster.lineage.recipes import Recipe
-from forge_dagster.tables import UNKNOWN, Shape, find_name
+from forge_dagster.tables import UNKNOWN, Shape, find_name, unversioned
 
 
 class Graph:
@@ -62,10 +62,24 @@ class Graph:
 
     def upstream(self, columns: Iterable[Column]) -> set[Edge]:
         """Every way by which something reaches one of the columns."""
-        return _paths(columns, self.before, lambda path, edge: then(edge, path))
+        return _paths(columns, self.before, _backwards)
+
+    def inputs_of(self, table: str, name: str) -> set[Edge]:
+        """The columns of other datasets that lead into a column, or with ROWS into the table as a whole."""
+
+        def is_own(column: Column) -> bool:
+            return table in (column.table, unversioned(column.table))
+
+        start = filter(None, [self.find(table, name)])
+        paths = _paths(start, lambda column: self.into[column] if is_own(column) else (), _backwards)
+        return {path for path in paths if not is_own(path.source) and path.source.name not in (ROWS, OTHERS)}
 
     def downstream(self, columns: Iterable[Column]) -> set[Edge]:
         return _paths(columns, lambda column: self.out_of.get(column, ()), then)
+
+
+def _backwards(path: Way, edge: Way) -> Way:
+    return then(edge, path)
 
 
 def _paths(

@@ -77,8 +77,8 @@ class Prober:
         [tree] = (parse(self.engine, f"SELECT {sql}") or {})["select_list"]
 
         def fill(node: Tree) -> Tree | None:
-            if node.get("type") == "BASE_TABLE":
-                return {"type": "SUBQUERY", "alias": "", "subquery": {"node": hole}, "column_name_alias": []}
+            if hole and node.get("type") == "BASE_TABLE":
+                return nodes.subquery(hole)
             return nodes.named(hole, "") if hole and node.get("column_names") == [_HOLE] else None
 
         filled: Tree = nodes.rewritten(tree, fill)

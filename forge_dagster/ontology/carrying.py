@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from forge_dagster.ontology.decided import ACTION
+from forge_dagster.ontology.decided import ACTION, is_forwards, keys_in, rekeyed
 from forge_dagster.ontology.migration import Carrier, Row
 from forge_dagster.ontology.model import Model
 from forge_dagster.ontology.resolution import OBJECT, Resolution, holding, instant_sql
@@ -27,15 +27,14 @@ def next_migration(model: Model, decisions: Sequence[Decision]) -> int | None:
 
 def carried(model: Model, decisions: Sequence[Decision], lasts: Mapping[int, "Published"]) -> list[Decision]:
     """`lasts` holds the last state of each earlier version that was built."""
-    decisions = list(decisions)
     while (number := next_migration(model, decisions)) is not None:
         old = lasts[max(each for each in lasts if each <= number)]
         later = min(each for each in (*lasts, model.number) if each > number)
         new = model if later == model.number else model.as_of(later)
         due = [each for each in decisions if each.about["version"] <= number]
-        moved = _Step(old, Carrier(old.engine, new, old.model.number), due).decisions()
-        decisions = sorted([*moved, *(each for each in decisions if each not in due)], key=lambda each: each.id)
-    return decisions
+        moved = {each.id: each for each in _Step(old, Carrier(old.engine, new, old.model.number), due).decisions()}
+        decisions = [moved.get(each.id, each) for each in decisions]
+    return list(decisions)
 
 
 class _Step:
@@ -86,26 +85,19 @@ class _Step:
         return about
 
     def _rulings(self) -> dict[int, dict[str, Any]]:
-        """A conflict has the type's own keys on one side, and its target's on the other."""
+        """Each goes with its reference, to the first that this flows into."""
         found = {}
-        for decision in self._decided.rulings:
-            about, reference = decision.about, decision.about["reference"]
-            forwards = about["property"] == reference
-            sides = [[about["object"]], about["candidates"]]
-            own, targets = sides if forwards else sides[::-1]
+        for reference in dict.fromkeys(each.about["reference"] for each in self._decided.rulings):
             heirs = self._carrier.touched([reference])
-            for slot in [each for each in self._carrier.model.references if each.name in heirs][:1]:
-                rows = self._carrier.texts([{reference: key} for key in targets])
-                renamed: list[Mapping[str, str | None]] = [
-                    self._new_keys(self._objects(set(own))),
-                    {key: row[slot.name] for key, (row, _) in zip(targets, rows, strict=True)},
-                ]
-                subjects, choices = renamed if forwards else renamed[::-1]
-                found[decision.id] = {
-                    "object": subjects[about["object"]],
-                    "chosen": choices[about["chosen"]],
-                    "candidates": [choices[key] for key in about["candidates"]],
-                    "reference": slot.name,
-                    "property": slot.name if forwards else about["property"],
-                }
+            heir = next((slot.name for slot in self._carrier.model.references if slot.name in heirs), None)
+            if heir is None:
+                continue
+            rulings = [each for each in self._decided.rulings if each.about["reference"] == reference]
+            own, targets = keys_in(rulings)
+            rows = self._carrier.texts([{reference: key} for key in targets])
+            new_own = self._new_keys(self._objects(set(own)))
+            new_targets = {key: row[heir] for key, (row, _) in zip(targets, rows, strict=True)}
+            for each in rulings:
+                names = {"reference": heir, "property": heir if is_forwards(each) else each.about["property"]}
+                found[each.id] = rekeyed(each, new_own, new_targets) | names
         return found

@@ -1,6 +1,6 @@
 """What people have decided about a type's objects, with the keys that they have today."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import cached_property
@@ -44,6 +44,33 @@ def valid_from(decision: Decision) -> datetime:
     return datetime.fromisoformat(decision.about["valid_from"])
 
 
+def is_forwards(ruling: Decision) -> bool:
+    """Whether its object is one of the type's own, and its candidates the target's. Otherwise it is the reverse."""
+    return bool(ruling.about["property"] == ruling.about["reference"])
+
+
+def keys_in(rulings: Iterable[Decision]) -> tuple[list[str], list[str]]:
+    """The type's own keys that they name, and the target's."""
+    own: list[str] = []
+    targets: list[str] = []
+    for ruling in rulings:
+        subjects, choices = (own, targets) if is_forwards(ruling) else (targets, own)
+        subjects.append(ruling.about["object"])
+        choices += ruling.about["candidates"]
+    return own, targets
+
+
+def rekeyed(ruling: Decision, own: Mapping[str, str | None], targets: Mapping[str, str | None]) -> dict[str, Any]:
+    """What a ruling is about, with each key replaced."""
+    subjects, choices = (own, targets) if is_forwards(ruling) else (targets, own)
+    return {
+        **ruling.about,
+        "object": subjects[ruling.about["object"]],
+        "chosen": choices[ruling.about["chosen"]],
+        "candidates": [choices[key] for key in ruling.about["candidates"]],
+    }
+
+
 @dataclass(frozen=True)
 class Decided:
     """`decisions` are in the present version, and include the undone ones and their undoing."""
@@ -59,19 +86,13 @@ class Decided:
     @cached_property
     def rulings(self) -> list[Decision]:
         """The decisions about conflicts."""
-        slots, renamed = {slot.name: slot for slot in self._model.references}, []
-        for each in (each for each in self.decisions if each.kind != ACTION and each.about["reference"] in slots):
-            about = each.about
-            ends: list[Model | Target | None] = [self._model, slots[about["reference"]].target]
-            subject, choice = ends if about["property"] == about["reference"] else reversed(ends)
-            choices = self._objects(choice, about["candidates"])
-            now = {
-                "object": self._objects(subject, [about["object"]])[about["object"]],
-                "chosen": choices[about["chosen"]],
-                "candidates": [choices[key] for key in about["candidates"]],
-            }
-            renamed.append(replace(each, about={**about, **now}))
-        return renamed
+        renamed = []
+        for slot in self._model.references:
+            rulings = [each for each in self.decisions if each.kind != ACTION and each.about["reference"] == slot.name]
+            own, targets = keys_in(rulings)
+            objects = self._objects(self._model, own), self._objects(slot.target, targets)
+            renamed += [replace(each, about=rekeyed(each, *objects)) for each in rulings]
+        return sorted(renamed, key=lambda each: each.id)
 
     @cached_property
     def edits(self) -> list[Edit]:
@@ -117,11 +138,11 @@ class Decided:
         return queries
 
     def refuse_misfits(self, place: Place) -> None:
-        for decision, name, reason in self.misfits():
+        for decision, name, reason in self._misfits():
             what = f"The {name} that decision {decision} set no longer fits {self._model.name}: {reason}."
             raise ForgeError(what, place, f"Carry it with a migration, or run forge undo {decision}.")
 
-    def misfits(self) -> Iterator[tuple[int, str, str]]:
+    def _misfits(self) -> Iterator[tuple[int, str, str]]:
         """Each edit in force that the type no longer allows: its decision, its property and the reason."""
         for each in in_force(self.decisions):
             yield from ((each.id, name, reason) for name, reason in each.about.get("misfits", {}).items())

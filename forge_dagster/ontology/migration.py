@@ -60,6 +60,12 @@ def made_from(versions: Sequence[Version]) -> dict[str, frozenset[str]]:
     return found
 
 
+def heirs_of(versions: Sequence[Version], names: Iterable[str]) -> list[str]:
+    """The properties of the last version that these of the first flow into."""
+    old = set(names)
+    return [name for name, origins in made_from(versions).items() if origins & old]
+
+
 @dataclass(frozen=True)
 class Carrier:
     """Carries rows from the version `number` to the present one."""
@@ -85,8 +91,7 @@ class Carrier:
 
     def touched(self, names: Iterable[str]) -> list[str]:
         """The present properties that these of the old version flow into."""
-        old = set(names)
-        return [name for name, origins in self.made_from.items() if origins & old]
+        return heirs_of(self._versions, names)
 
     def editable(self, names: Iterable[str]) -> list[str]:
         """The present properties that an edit of these sets."""

@@ -9,7 +9,7 @@ from typing import Literal, Self
 from forge_dagster.digest import digest, file_digest
 from forge_dagster.errors import InvalidError, suggest
 from forge_dagster.plan.files import project_files, read_cache, write_cache
-from forge_dagster.tables import find_name
+from forge_dagster.tables import find_dataset
 from forge_dagster.version import __version__
 
 Kind = Literal["raw", "source", "lookup", "sql", "python", "records", "object", "link", "version"]
@@ -61,8 +61,7 @@ class Outline:
     def named(self, names: Iterable[str]) -> list[str]:
         found, known = [], [node.name for node in self.nodes.values() if node.kind != "records"]
         for name in names:
-            matches = (find_name(prefix + name, known) for prefix in ("", "objects.", "links."))
-            if (match := next(filter(None, matches), None)) is None:
+            if (match := find_dataset(name, known)) is None:
                 raise InvalidError(f'There is no dataset "{name}".', hint=suggest(name, known))
             found.append(match)
         return found

@@ -81,14 +81,13 @@ class Access:
 
     def _masked(self, rows: str, masks: Masks, values: Mapping[str, str] | None = None) -> str:
         """`values` holds SQL for the columns that are masked in part."""
-        picks = [
-            f"CAST(CASE WHEN {masks[name]} THEN NULL ELSE {ident(name)} END AS {type_})"
+        picks = {
+            name: f"CAST(CASE WHEN {masks[name]} THEN NULL ELSE {ident(name)} END AS {type_})"
             if name in masks
             else (values or {}).get(name, ident(name))
             for name, type_ in self.engine.describe(rows)
-        ]
-        named = (f"{pick} AS {ident(name)}" for pick, name in zip(picks, self.engine.columns(rows), strict=True))
-        return f"SELECT {', '.join(named)} FROM (FROM ({rows}))"
+        }
+        return f"SELECT {', '.join(f'{pick} AS {ident(name)}' for name, pick in picks.items())} FROM ({rows})"
 
     def _markings(self, tables: Tables) -> Markings:
         head = tables.moment.head

@@ -17,7 +17,7 @@ from forge_dagster.run.moment import Moment, Time
 from forge_dagster.run.reading import reader
 from forge_dagster.run.tables import Tables
 from forge_dagster.run.workspace import Workspace
-from forge_dagster.store.records import Decision, Message, now
+from forge_dagster.store.records import Decision, Message, next_id, now
 from forge_dagster.tables import find_name, version_table
 
 
@@ -49,7 +49,7 @@ def act(
         told, about = attempt.perform(arguments)
         about |= {"markings": _copied(plan, action, about["set"], about["version"])}
         decision = Decision(action.table, ACTION, about, decider(workspace), now(), reason)
-        attempt.vet(replace(decision, id=decisions[-1].id + 1 if decisions else 1))
+        attempt.vet(replace(decision, id=next_id(decisions)))
     webhook = action.spec.notify
     message = None
     if webhook and is_mainline(workspace.root):

@@ -62,8 +62,8 @@ def decide_pair(workspace: Workspace, kind: str, type_: str, left: str, right: s
     return ledger.decide(decision, decisions)
 
 
-def undo(workspace: Workspace, number: int, reason: str) -> str | None:
-    """Whoever was told of an action is told of its undoing. Returns why that has not happened yet, if so."""
+def undo(workspace: Workspace, number: int, reason: str) -> None:
+    """Whoever was told of an action is told of its undoing."""
     ledger = workspace.store.ledger
     decisions = ledger.decisions()
     if earlier := next((each for each in decisions if each.undoes == number), None):
@@ -76,7 +76,8 @@ def undo(workspace: Workspace, number: int, reason: str) -> str | None:
         raise ForgeError(f"Decision {number} notifies a webhook, which a branch may not.", hint="Switch to main.")
     message = told and Message(told.webhook, {**told.body, "event": "undone"})
     ledger.decide(decision, decisions, message)
-    return outbox.send_now(workspace, message)[1] if message else None
+    if message:
+        outbox.send_now(workspace, message)
 
 
 def _conflicts(workspace: Workspace, conflict: str) -> Iterator[tuple[str | None, int, dict[str, Any]]]:

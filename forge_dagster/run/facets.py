@@ -70,14 +70,12 @@ class Events:
         return ".".join(qualified(table))
 
     def _event(self, state: RunState, dataset: str, time: datetime, inputs: list[Any], outputs: list[Any]) -> RunEvent:
-        def run_id(name: str) -> str:
-            return str(uuid5(NAMESPACE_URL, f"forge:{self.run.id}/{name}"))
-
+        run_id = str(uuid5(NAMESPACE_URL, f"forge:{self.run.id}/{dataset}"))
         tags = {"run": self.run.id, "commit": self.run.commit, "dirty": str(self.run.dirty).lower()}
         told = [
             facets.tags_run.TagsRunFacetFields(f"forge.{key}", value, "FORGE") for key, value in tags.items() if value
         ]
-        run = JobRun(run_id(dataset), {"tags": facets.tags_run.TagsRunFacet(told, **_OWN)})
+        run = JobRun(run_id, {"tags": facets.tags_run.TagsRunFacet(told, **_OWN)})
         job = Job(self._namespace, dataset, self._job(self.plan.steps[dataset]))
         return RunEvent(
             eventType=state, eventTime=time.isoformat(), run=run, job=job, inputs=inputs, outputs=outputs, **_OWN
@@ -130,7 +128,7 @@ class Events:
         return described | ({"tags": facets.tags_dataset.TagsDatasetFacet(tags, **_OWN)} if tags else {})
 
     def _column_lineage(self, table: str) -> Any:
-        kinds, inputs = facets.column_lineage_dataset, self.plan.lineage.inputs_of
+        kinds, inputs = facets.column_lineage_dataset, self.plan.lineage.graph.inputs_of
         columns = (column.name for column in self.plan.lineage.graph.columns(table))
         fields = {name: kinds.Fields(self._fields(table, inputs(table, name))) for name in columns}
         return kinds.ColumnLineageDatasetFacet(fields, self._fields(table, inputs(table, ROWS)), **_OWN)

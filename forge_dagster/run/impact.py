@@ -11,7 +11,7 @@ from forge_dagster.lineage.markings import keys_referred_to
 from forge_dagster.lineage.recipes import LookupRecipe
 from forge_dagster.ontology.model import Model
 from forge_dagster.steps.work import Reach
-from forge_dagster.tables import find_name, unversioned
+from forge_dagster.tables import find_dataset, unversioned
 
 _KINDS = ("columns", "properties", "rules", "expectations", "queries", "actions")
 
@@ -76,14 +76,10 @@ def _is_own(table: str) -> bool:
 def find_columns(lineage: Lineage, written: str) -> list[Column]:
     """`DATASET.COLUMN`, `Type.property`, or a dataset for all of its columns."""
     graph, tables = lineage.graph, list(filter(_is_own, lineage.graph.tables))
-
-    def table_named(name: str) -> str | None:
-        return next(filter(None, (find_name(prefix + name, tables) for prefix in ("", "objects.", "links."))), None)
-
-    if table := table_named(written):
+    if table := find_dataset(written, tables):
         return [*graph.columns(table), *filter(None, [graph.find(table, OTHERS)])]
     for dot in re.finditer(r"\.(?=.)", written):
-        if table := table_named(written[: dot.start()]):
+        if table := find_dataset(written[: dot.start()], tables):
             if column := graph.find(table, name := written[dot.end() :]):
                 return [column]
             hint = suggest(name, (each.name for each in graph.columns(table)))

@@ -65,15 +65,8 @@ def verify(workspace: Workspace, names: Sequence[str], progress: Callable[[str],
                 compared = [replace(each, sample=_masked(plan.secrets, node, each)) for each in compared]
                 results += [each for each in compared if each.name == node.dataset or each.status != "equal"]
             except ForgeError as error:
-                results.append(
-                    Verification(
-                        node.name,
-                        "failed",
-                        Discretion(plan.secrets, engine, plan.steps[node.name], head.states).text(
-                            str(error), node.inputs
-                        ),
-                    )
-                )
+                discretion = Discretion(plan.secrets, engine, plan.steps[node.name], head.states)
+                results.append(Verification(node.name, "failed", discretion.text(str(error), node.inputs)))
     return VerifyReport(tuple(results))
 
 

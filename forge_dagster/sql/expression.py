@@ -7,6 +7,7 @@ from typing import Any, Self
 from forge_dagster.digest import digest
 from forge_dagster.engine.session import Engine, SqlError, empty
 from forge_dagster.errors import Findings, InvalidError, Place
+from forge_dagster.quoting import literal
 from forge_dagster.sql.statement import PARAMETERS, Statement, missing_column
 from forge_dagster.sql.tree import parse, walk
 from forge_dagster.tables import Shape
@@ -59,3 +60,10 @@ class Expression:
         if condition and type_ != "BOOLEAN":
             what = f"This gives {type_}, but a condition is true or false."
             raise InvalidError(what, self._statement.place, "Compare it with something.")
+
+
+def vet_pattern(engine: Engine, pattern: str, place: Place) -> None:
+    try:
+        engine.execute(f"SELECT regexp_full_match('', {literal(pattern)})")
+    except SqlError as error:
+        raise InvalidError(f"This is not a regular expression: {error}", place, "Use RE2 syntax.") from None

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
+from forge_dagster.engine.changes import TOLERANCE
 from forge_dagster.engine.session import SqlError
 from forge_dagster.errors import DiscreetError, ForgeError, Place, counted
 from forge_dagster.lineage.markings import masked
@@ -23,7 +24,7 @@ _UNCHANGED = "Nothing has changed."
 
 def _differ(slot: Slot, one: str, other: str) -> str:
     """A float that went another way may differ in its last digits."""
-    close = f" AND (abs({one} - {other}) <= 1e-9 * abs({other})) IS NOT TRUE" if slot.type == "DOUBLE" else ""
+    close = f" AND (abs({one} - {other}) <= {TOLERANCE} * abs({other})) IS NOT TRUE" if slot.type == "DOUBLE" else ""
     return f"({one} IS DISTINCT FROM {other}{close})"
 
 

@@ -131,7 +131,7 @@ class _Arrival:
             except ForgeError as error:
                 if isinstance(error, SqlError) and error.systemic:
                     raise
-                errors.append(str(self._told(error)))
+                errors.append(str(error))
                 left.append(file)
         self._landing.save()
         newest = {delivery.path: delivery.number for delivery in self._accepted}
@@ -212,10 +212,10 @@ class _Arrival:
         try:
             self._accept(replace(delivery, number=len(self._accepted) + 1))
         except ForgeError as error:
-            last = self._last.get(file.path)
-            if last is None or (last.sha256, last.error) != (sha256, str(self._told(error))):
-                self._arrived.append(replace(delivery, error=str(self._told(error))))
-            raise
+            last, told = self._last.get(file.path), self._told(error)
+            if last is None or (last.sha256, last.error) != (sha256, str(told)):
+                self._arrived.append(replace(delivery, error=str(told)))
+            raise told from None
 
     def _accept(self, delivery: Delivery) -> None:
         if self._step.source.dated_by and not date_in_name(self._step.source, delivery.path):
@@ -259,10 +259,10 @@ class _Arrival:
         """Refuse a file without a column that is declared or in use, and warn of others that it lacks."""
         expected = [*file.missing, *(self._accepted[-1].columns if self._accepted else ())]
         lacking = [name for name in dict.fromkeys(expected) if file.columns and find_name(name, file.columns) is None]
+        lacking = [name for name in lacking if not find_name(name, self._step.source.may_lack)]
         needed = (name for name in lacking if name in file.missing or self._work.reach(self._step.name, name).sure)
         missing = [] if file.cells.sparse else [name for name in needed if not self._comes_later(name, delivery)]
         self._require(file, delivery.path, missing)
-        lacking = [name for name in lacking if not find_name(name, self._step.source.may_lack)]
         return [f"{delivery.path} has no column {listed(lacking)}, so its rows hold NULL there."] if lacking else []
 
     def _comes_later(self, column: str, delivery: Delivery) -> bool:

@@ -11,7 +11,7 @@ import sqlalchemy as sa
 
 from forge_dagster.errors import ForgeError
 from forge_dagster.store import schema
-from forge_dagster.store.records import Attempt, CheckResult, Decision, Delivery, Entry, Message, Pin, Run
+from forge_dagster.store.records import Attempt, CheckResult, Decision, Delivery, Entry, Message, Pin, Run, next_id
 from forge_dagster.store.schema import attempts, decisions, deliveries, entries, messages, mirrors, runs, states
 from forge_dagster.tables import TableState
 
@@ -210,7 +210,7 @@ class Ledger:
 
     def decide(self, decision: Decision, seen: Sequence[Decision], message: Message | None = None) -> Decision:
         """Append a decision with its message, if those that were `seen` are still all. It need not wait for a build."""
-        decision = replace(decision, id=seen[-1].id + 1 if seen else 1)
+        decision = replace(decision, id=next_id(seen))
         with self._transaction() as connection:
             try:
                 connection.execute(decisions.insert().values(asdict(decision)))

@@ -126,6 +126,10 @@ def in_force(decisions: Sequence[Decision]) -> list[Decision]:
     return [decision for decision in decisions if decision.undoes is None and decision.id not in undone]
 
 
+def next_id(decisions: Sequence[Decision]) -> int:
+    return decisions[-1].id + 1 if decisions else 1
+
+
 @dataclass(frozen=True)
 class Message:
     """What a decision has to tell a webhook. Its `id` is the idempotency key. `webhook` holds no secret."""
