@@ -68,7 +68,7 @@ def impact(
     return printing.print_mermaid(report.edges) if form == Format.mermaid else printing.print_impact(column, report)
 
 
-@app.command(epilog=examples("trace Customer C0007 city", "trace Customer C0007 revenue --known-at 2025-04-01"))
+@app.command(epilog=examples("trace Customer C0007 city", "trace Product 00100 sold --valid-at 2025-04-01"))
 def trace(
     context: typer.Context,
     type_: Annotated[str, typer.Argument(metavar="TYPE")],
