@@ -10,15 +10,20 @@ from typing import TYPE_CHECKING, Any, Self
 from forge_dagster.errors import InvalidError, Place, Problem, listed
 from forge_dagster.plan.files import CONFIG, LOCK
 from forge_dagster.run.build import Build, Host, Request
-from forge_dagster.run.reports import BuildReport, DatasetStatus, dataset_reports, dataset_statuses
+from forge_dagster.run.reports import BuildReport, DatasetStatus, dataset_statuses
 from forge_dagster.run.workspace import Workspace
-from forge_dagster.store.ledger import Head
+from forge_dagster.store.store import Store
 
 if TYPE_CHECKING:
     import pyarrow as pa
     from pyiceberg.catalog import Catalog
 
     from forge_dagster.engine.session import Engine
+    from forge_dagster.review.approval import Approval, Merge
+    from forge_dagster.review.listing import BranchRow, ReleaseRow
+    from forge_dagster.review.release import ReleaseReport
+    from forge_dagster.review.report import DiffReport
+    from forge_dagster.review.rollback import RollbackReport
     from forge_dagster.run.actions import ActionReport
     from forge_dagster.run.impact import ColumnLineage, Impact
     from forge_dagster.run.matching import Explanation, Training
@@ -35,17 +40,25 @@ class Project:
     exception, but part of the result.
     """
 
-    def __init__(self, root: Path) -> None:
+    def __init__(self, root: Path, branch: str | None = None) -> None:
         self.root = root
-        self._workspace = Workspace(root)
+        self._branch = branch
 
     @classmethod
-    def open(cls, root: str | PathLike[str] = ".") -> Self:
-        """The project whose forge.yaml is in this folder."""
+    def open(cls, root: str | PathLike[str] = ".", *, branch: str | None = None) -> Self:
+        """The project whose forge.yaml is in this folder.
+
+        Args:
+            branch: The data branch to build and read. `main` is production. By default it follows Git's branch.
+        """
         folder = Path(root).resolve()
-        if not (folder / CONFIG).is_file():
+        if not (folder / CONFIG).is_file() and not Store(folder).ledger.release_in_force():
             raise InvalidError(f"There is no {CONFIG} in {folder}.", hint="Start a project with forge init DIR.")
-        return cls(folder)
+        return cls(folder, branch)
+
+    @property
+    def _workspace(self) -> Workspace:
+        return Workspace.open(self.root, self._branch)
 
     def check(self, *, locked: bool = False, progress: Callable[[str], None] | None = None) -> tuple[Problem, ...]:
         """Compile everything without building, bring ontology/versions.lock up to date, and return the warnings.
@@ -53,30 +66,33 @@ class Project:
         Args:
             locked: Raise instead of writing that file.
         """
-        plan = self._workspace.compile(thorough=True)
+        workspace = self._workspace.editing
+        plan = workspace.compile(thorough=True)
         if locked and (changed := plan.lock.changed):
             what = f"The file is out of date for {listed(changed, 9)}."
             raise InvalidError(what, Place(LOCK), "Run forge check, and commit it.")
-        self._workspace.write_lock(plan, progress or (lambda _: None))
+        workspace.write_lock(plan, progress or _silent)
         return plan.warnings
 
     def test(self, *names: str) -> "TestReport":
         """Run the unit tests of the named transforms, or of all."""
         from forge_dagster.testing.runner import run_tests
 
-        plan = self._workspace.compile()
-        return run_tests(self.root, plan, plan.outline.named(names) or plan.steps)
+        plan = self._workspace.editing.compile()
+        return run_tests(plan, plan.outline.named(names) or plan.steps)
 
     def status(self) -> tuple[DatasetStatus, ...]:
         """What is stale and why."""
-        head = self._workspace.store.ledger.head()
-        standings = self._workspace.standings(self._workspace.outline(), head)
+        workspace = self._workspace
+        workspace.require_branch()
+        head = workspace.store.ledger.head()
+        standings = workspace.standings(workspace.outline(), head)
         causes: dict[str, str] = {}
         if any(standing.status == "stale" and name in head.states for name, standing in standings.items()):
             from forge_dagster.run.foresight import full_build_causes
 
-            causes = full_build_causes(self._workspace, head, standings)
-        return dataset_statuses(standings, _row_counts(head), causes)
+            causes = full_build_causes(workspace, head, standings)
+        return dataset_statuses(standings, head, causes)
 
     def build(self, *names: str, full: bool = False, progress: Callable[[str], None] | None = None) -> BuildReport:
         """Build what is stale: everything, or the named datasets and what they depend on.
@@ -95,7 +111,7 @@ class Project:
         """Recompute the named datasets, or all, in full, and compare with what is published. Changes nothing."""
         from forge_dagster.run.verify import verify
 
-        return verify(self._workspace, names, progress or (lambda _: None))
+        return verify(self._workspace, names, progress or _silent)
 
     def query(
         self,
@@ -131,14 +147,14 @@ class Project:
         """The source columns that `DATASET.COLUMN` or `Type.property` is made from. It needs no build."""
         from forge_dagster.run.impact import find_columns, upstream
 
-        lineage = self._workspace.compile().lineage
+        lineage = self._workspace.editing.compile().lineage
         return upstream(lineage, find_columns(lineage, column))
 
     def impact(self, column: str) -> "Impact":
         """Everything that a column reaches. It needs no build."""
         from forge_dagster.run.impact import downstream, find_columns
 
-        lineage = self._workspace.compile().lineage
+        lineage = self._workspace.editing.compile().lineage
         return downstream(lineage, find_columns(lineage, column))
 
     def trace(
@@ -206,7 +222,7 @@ class Project:
         """Train a type's match model anew, and write its weights to a file beside the type."""
         from forge_dagster.run.matching import train
 
-        return train(self._workspace, type, progress or (lambda _: None))
+        return train(self._workspace, type, progress or _silent)
 
     def undo(self, decision: int, *, reason: str = "") -> None:
         """Take a decision back, from the next build on. It stays on record."""
@@ -214,21 +230,78 @@ class Project:
 
         undo(self._workspace, decision, reason)
 
+    def diff(self, branch: str | None = None, *, progress: Callable[[str], None] | None = None) -> "DiffReport":
+        """Test a Git branch, by default the working tree, build it apart and compare its data with production's."""
+        from forge_dagster.review.diff import diff
+
+        return diff(self._workspace, branch, progress or _silent)
+
+    def approve(
+        self,
+        branch: str,
+        *,
+        confirm: Callable[["DiffReport"], bool] | None = None,
+        progress: Callable[[str], None] | None = None,
+    ) -> "Approval":
+        """Sign a branch's commit and its report with the user's SSH key, unless the report has a failure.
+
+        Args:
+            confirm: Called with the report before anything is signed. False leaves it unsigned.
+        """
+        from forge_dagster.review.approval import approve
+
+        return approve(self._workspace, branch, confirm or (lambda _: True), progress or _silent)
+
+    def merge(self, branch: str) -> "Merge":
+        """Merge an approved branch into the mainline."""
+        from forge_dagster.review.approval import merge
+
+        return merge(self._workspace, branch)
+
+    def release(
+        self, commit: str | None = None, *, reason: str = "", progress: Callable[[str], None] | None = None
+    ) -> "ReleaseReport":
+        """Test and build a commit of the mainline, by default HEAD. If all goes well, it becomes production."""
+        from forge_dagster.review.release import release
+
+        return release(self._workspace, commit, reason, progress or _silent)
+
+    def rollback(self, *, reason: str = "", progress: Callable[[str], None] | None = None) -> "RollbackReport":
+        """Put production's code and data back to where they were before the release in force."""
+        from forge_dagster.review.rollback import roll_back
+
+        return roll_back(self._workspace, reason, progress or _silent)
+
+    def releases(self) -> tuple["ReleaseRow", ...]:
+        """The releases and rollbacks, newest first."""
+        from forge_dagster.review.listing import releases
+
+        return releases(self._workspace)
+
+    def branches(self) -> tuple["BranchRow", ...]:
+        """The data branches."""
+        from forge_dagster.review.listing import branches
+
+        return branches(self._workspace)
+
+    def delete_branch(self, name: str, *, progress: Callable[[str], None] | None = None) -> None:
+        """Delete a data branch's own tables, deliveries and decisions. Git's branch stays."""
+        from forge_dagster.review.listing import delete_branch
+
+        delete_branch(self._workspace, name, progress or _silent)
+
     def catalog(self) -> "Catalog":
         """The Iceberg catalog, with namespaces `datasets`, `raw`, `objects` and `links`. Only FORGE writes to it."""
-        store = self._workspace.store
-        if not store.busy():
+        workspace = self._workspace
+        workspace.require_branch()
+        if not (store := workspace.store).busy():
             with store.locked():
+                store.ledger.begin()
                 store.update_catalog(store.ledger.head())
         return store.mirror.catalog()
 
     def _run(self, request: Request, progress: Callable[[str], None] | None) -> BuildReport:
-        with Build(self._workspace, request, Host(progress) if progress else Host()) as build:
-            entries = list(build.entries())
-        datasets = dataset_reports(entries, _row_counts(build.head))
-        return BuildReport(
-            build.run.id, build.run.commit, build.run.dirty, datasets, tuple(build.removed), tuple(build.warnings)
-        )
+        return Build(self._workspace, request, Host(progress or _silent)).report()
 
     def _reading(
         self, sql: str, valid_at: str | date | datetime | None, known_at: str | date | datetime | None, role: str | None
@@ -238,5 +311,5 @@ class Project:
         return reading(self._workspace, sql, valid_at, known_at, role)
 
 
-def _row_counts(head: Head) -> dict[str, int]:
-    return {table: state.rows for table, state in head.states.items()}
+def _silent(_: str) -> None:
+    pass

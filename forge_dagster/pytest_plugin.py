@@ -40,7 +40,7 @@ class DatasetFile(pytest.File):
             stack = ExitStack()
             self.config.add_cleanup(stack.close)
             try:
-                benches[self.root] = stack.enter_context(open_bench(self.root, Workspace(self.root).compile()))
+                benches[self.root] = stack.enter_context(open_bench(Workspace.open(self.root).editing.compile()))
             except ForgeError as error:
                 benches[self.root] = error
                 raise self.CollectError(str(error)) from None

@@ -7,6 +7,10 @@ from projects import SHOP, Scratch
 from forge_dagster.engine.session import Engine
 
 os.environ.update(DAGSTER_DISABLE_TELEMETRY="1", GX_ANALYTICS_ENABLED="false")
+# Whoever runs the tests has an identity, keys and a branch of their own.
+os.environ.update(GIT_CONFIG_GLOBAL=os.devnull, GIT_CONFIG_NOSYSTEM="1")
+for name in [name for name in os.environ if name.startswith(("GIT_AUTHOR_", "GIT_COMMITTER_", "FORGE_BRANCH"))]:
+    del os.environ[name]
 
 # pytest --hypothesis-profile long searches with new seeds, and for much longer.
 QUICK = {"deadline": None, "suppress_health_check": list(HealthCheck), "database": None}

@@ -52,13 +52,18 @@ class Built(dict):
 
 
 class Scratch:
-    def __init__(self, root):
-        self.root = Path(root)
+    def __init__(self, root, branch=None):
+        self.root, self.branch = Path(root), branch
         self.root.mkdir(parents=True, exist_ok=True)
 
     @property
     def project(self):
-        return Project.open(self.root)
+        return Project.open(self.root, branch=self.branch)
+
+    @property
+    def main(self):
+        """The same folder, on production."""
+        return Scratch(self.root, "main")
 
     def write(self, files):
         for name, content in files.items():
@@ -115,8 +120,11 @@ class Scratch:
         return done
 
     def git(self, *arguments, status=0):
-        who = ("-c", "user.name=Test", "-c", "user.email=test@example.org", "-c", "commit.gpgsign=false")
-        return self.shell("git", *who, *arguments, status=status)
+        done = self.shell("git", *arguments, status=status)
+        if arguments[0] == "init" and "--bare" not in arguments:
+            self.git("config", "user.name", "Test")
+            self.git("config", "user.email", "test@example.org")
+        return done
 
     def commit(self):
         if not (self.root / ".git").exists():
@@ -124,3 +132,15 @@ class Scratch:
         self.git("add", "-A")
         self.git("commit", "-qm", "Change")
         return self.git("rev-parse", "HEAD").stdout.strip()
+
+    def switch(self, branch, new=False):
+        self.git("switch", "-qc" if new else "-q", branch)
+        return self
+
+    def release(self):
+        self.project.check()
+        if not (self.root / ".git").exists() or self.git("status", "--short").stdout:
+            self.commit()
+        report = self.project.release()
+        assert report.status == "released", report
+        return self

@@ -1,5 +1,6 @@
 """The command line itself, and what its commands share."""
 
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -23,7 +24,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
     help="Turns files into checked Iceberg datasets and business objects.\n\n"
-    "Exit status: 0 success, 1 a build or test failed or a decision was refused, 2 the project or the call is invalid.",
+    "Exit status: 0 success, 1 a build or test failed or something was refused, 2 the project or the call is invalid.",
     epilog=examples("init acme", "-C acme build", '-C acme query "FROM objects.Customer"'),
 )
 
@@ -39,25 +40,37 @@ def _show_version(asked: bool) -> None:
         raise typer.Exit
 
 
+@dataclass(frozen=True)
+class Options:
+    """Those that every command takes, anywhere on the line."""
+
+    folder: Path | None
+    branch: str | None
+
+
 @app.callback()
 def options(
     context: typer.Context,
     folder: Annotated[Path | None, typer.Option("-C", metavar="DIR", help="The project's folder.")] = None,
+    branch: Annotated[
+        str | None, typer.Option(metavar="B", help="The data branch: main for production. By default Git's.")
+    ] = None,
     _: Annotated[
         bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
     ] = False,
 ) -> None:
-    context.obj = folder
+    context.obj = Options(folder, branch)
 
 
 def root_of(context: typer.Context) -> Path:
     """The folder named with -C, or else the nearest one upwards that has a forge.yaml."""
     here = Path.cwd()
-    root: Path = context.obj or next((folder for folder in (here, *here.parents) if (folder / CONFIG).is_file()), here)
+    nearest = (folder for folder in (here, *here.parents) if (folder / CONFIG).is_file())
+    root: Path = context.obj.folder or next(nearest, here)
     return root.resolve()
 
 
 def project_of(context: typer.Context) -> "Project":
     from forge_dagster.project import Project
 
-    return Project.open(root_of(context))
+    return Project.open(root_of(context), branch=context.obj.branch)

@@ -27,14 +27,38 @@ class Format(StrEnum):
     parquet = "parquet"
 
 
-@app.command(epilog=examples("init acme", "init ."))
-def init(context: typer.Context, folder: Annotated[Path, typer.Argument(metavar="DIR")], as_json: Json = False) -> None:
+class GitHost(StrEnum):
+    github = "github"
+    gitlab = "gitlab"
+
+
+@app.command(epilog=examples("init acme", "init . --ci github"))
+def init(
+    context: typer.Context,
+    folder: Annotated[Path, typer.Argument(metavar="DIR")],
+    host: Annotated[
+        GitHost | None, typer.Option("--ci", help="Write this host's workflow too, or in a project only that.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
     """Start a project from the example."""
     from forge_dagster.scaffold.example import write_example
+    from forge_dagster.scaffold.workflow import workflow_file, write_workflow
 
-    files = write_example((context.obj or Path()) / folder)
+    root = (context.obj.folder or Path()) / folder
+    workflow = workflow_file(root, host) if host else None
+    is_new = not (host and (root / CONFIG).is_file())
+    files = write_example(root) if is_new else []
+    if host and workflow:
+        write_workflow(root, host, workflow)
+        files.append(workflow.as_posix())
     if as_json:
         return output.print_json({"files": files})
+    if workflow:
+        print(f"Wrote {workflow}. Its first lines say what it needs.")
+        print(f"To trust the host's review, add to {CONFIG}:  review: {{protected_branch: origin/main}}")
+    if not is_new:
+        return None
     steps = {
         "forge build": "build it",
         'forge query "FROM objects.Customer"': "read it",
@@ -93,7 +117,8 @@ def run_tests(context: typer.Context, names: Names = None, as_json: Json = False
     else:
         from forge_dagster.cli.reports import print_tests
 
-        print_tests(report)
+        output.print_warnings(f"{name} has no test." for name in report.untested)
+        print_tests(report.tests)
     raise typer.Exit(0 if report.ok else 1)
 
 
@@ -108,7 +133,7 @@ def _finish(report: "BuildReport", as_json: bool) -> None:
     raise typer.Exit(0 if report.ok else 1)
 
 
-@app.command(epilog=examples("build", "build orders objects.Customer", "build --full"))
+@app.command(epilog=examples("build", "build orders objects.Customer", "build --full", "build --branch main"))
 def build(
     context: typer.Context,
     names: Names = None,
@@ -169,6 +194,7 @@ def status(context: typer.Context, as_json: Json = False) -> None:
         'query "FROM orders" --known-at 2025-03-01',
         'query "FROM objects.Customer" --valid-at 2025-03-15',
         'query "FROM objects.Customer" --role analyst',
+        'query "FROM orders" --branch new-tax',
         'query "FROM objects.Customer" --format csv --output customers.csv',
     )
 )

@@ -9,7 +9,7 @@ import sys
 def main() -> None:
     # Most objects here are those of imports, which never become garbage. Looking at them costs a quarter of start-up.
     gc.set_threshold(200_000, 20, 20)
-    from forge_dagster.cli import commands, origins, stewards  # noqa: F401
+    from forge_dagster.cli import commands, origins, review, stewards  # noqa: F401
     from forge_dagster.cli.app import app
     from forge_dagster.cli.output import print_error
     from forge_dagster.errors import ForgeError, InvalidError
@@ -17,10 +17,7 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
-    arguments = sys.argv[1:]
-    if "-C" in arguments[:-1]:
-        at = arguments.index("-C")
-        arguments = [*arguments[at : at + 2], *arguments[:at], *arguments[at + 2 :]]
+    arguments = _options_first(sys.argv[1:])
     try:
         app(arguments, prog_name="forge")
     except ForgeError as error:
@@ -33,3 +30,16 @@ def main() -> None:
         sys.exit(1)
     finally:
         gc.freeze()
+
+
+def _options_first(arguments: list[str]) -> list[str]:
+    """The options that every command takes may stand anywhere."""
+    first: list[str] = []
+    rest: list[str] = []
+    words = iter(arguments)
+    for word in words:
+        if word in ("-C", "--branch") and (value := next(words, None)) is not None:
+            first += [word, value]
+        else:
+            (first if word.startswith("--branch=") else rest).append(word)
+    return first + rest

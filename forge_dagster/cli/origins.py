@@ -42,7 +42,7 @@ def lineage(
     if column is None:
         from forge_dagster.run.impact import dataset_edges
 
-        edges = dataset_edges(project._workspace.compile().lineage)
+        edges = dataset_edges(project._workspace.editing.compile().lineage)
         if form == Format.json:
             return output.print_json({"edges": edges})
         return printing.print_mermaid(edges) if form == Format.mermaid else printing.print_graph(edges)

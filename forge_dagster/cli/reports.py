@@ -6,11 +6,12 @@ from textwrap import indent
 from typing import TYPE_CHECKING
 
 from forge_dagster.cli.output import print_table, print_warnings, printable, say
+from forge_dagster.run.git import MAIN
 from forge_dagster.run.reports import BuildReport, DatasetReport, DatasetStatus
 
 if TYPE_CHECKING:
     from forge_dagster.run.verify import VerifyReport
-    from forge_dagster.testing.runner import TestReport
+    from forge_dagster.testing.runner import TestResult
 
 _STYLES = {
     "built": "green",
@@ -34,8 +35,8 @@ def _tally(statuses: Iterable[str]) -> str:
     return ", ".join(f"{count} {status}" for status, count in Counter(statuses).items()) or "No datasets"
 
 
-def print_build(report: BuildReport) -> None:
-    """Datasets with nothing to say are only counted."""
+def print_datasets(report: BuildReport) -> None:
+    """Those with nothing to say are only counted."""
     shown = [d for d in report.datasets if d.reason != "up to date" or not all(check.passed for check in d.checks)]
     if shown:
         header = ["dataset", "status", "mode", "rows", "checks", "time", "reason"]
@@ -45,10 +46,16 @@ def print_build(report: BuildReport) -> None:
         _print_problems(dataset)
     for name in report.removed:
         print(printable(f"{name} is no longer in the project. --known-at still reads it."))
-    commit = (
-        f" at commit {report.commit[:8]}{' with uncommitted changes' if report.dirty else ''}" if report.commit else ""
-    )
-    say(_tally(d.status for d in report.datasets), "green" if report.ok else "bold red", f" in {report.run}{commit}")
+
+
+def print_build(report: BuildReport) -> None:
+    print_datasets(report)
+    where = "" if report.branch == MAIN else f" on the data branch {report.branch}"
+    if report.release and report.commit:
+        where += f" with the code of release {report.release}, commit {report.commit[:8]}"
+    elif report.commit:
+        where += f" at commit {report.commit[:8]}{' with uncommitted changes' if report.dirty else ''}"
+    say(_tally(d.status for d in report.datasets), "green" if report.ok else "bold red", f" in {report.run}{where}")
 
 
 def _summary(dataset: DatasetReport) -> list[str]:
@@ -97,12 +104,11 @@ def _print_sample(sample: Sequence[Mapping[str, str | None]]) -> None:
     print()
 
 
-def print_tests(report: "TestReport") -> None:
-    print_warnings(f"{name} has no test." for name in report.untested)
-    for test in report.tests:
+def print_tests(tests: Sequence["TestResult"]) -> None:
+    for test in tests:
         if test.passed:
             say("pass ", "green", f"{test.dataset}: {test.name}")
         else:
             say("FAIL ", "bold red", f"{test.dataset}: {test.name} ({test.place})\n{indent(test.message, '     ')}")
-    passed = sum(test.passed for test in report.tests)
-    say(f"{passed} passed, {len(report.tests) - passed} failed", "green" if report.ok else "bold red", "")
+    passed = sum(test.passed for test in tests)
+    say(f"{passed} passed, {len(tests) - passed} failed", "green" if passed == len(tests) else "bold red", "")

@@ -73,6 +73,17 @@ class Lineage:
             return Markings()
         return Markings.spread(self.graph, self.marks, self.unmarks, keys_referred_to(self.recipes.values()))
 
+    def with_secrets_of(self, own: Markings, other: "Lineage", theirs: Markings) -> Markings:
+        """Adds what another version of the project keeps secret, and whatever this one makes from that."""
+        inherited = [(column, name) for column, names in theirs.by_column.items() for name in names]
+        if not inherited:
+            return own
+        secret = {name for _, name in inherited}
+        marks = [(column, name) for column, name in other.marks if name in secret]
+        more = Markings.spread(self.graph, marks, other.unmarks, keys_referred_to(self.recipes.values()), inherited)
+        columns = {*own.by_column, *more.by_column}
+        return Markings(self.graph, {column: own.of(*column) | more.of(*column) for column in columns})
+
     @cached_property
     def readers(self) -> list[Reader]:
         with Engine(Path(), reach=()) as engine:

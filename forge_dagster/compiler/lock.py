@@ -28,13 +28,17 @@ def _same(one: Form, other: Form) -> bool:
 
 @dataclass
 class Lock:
-    """`found` is what the file holds, and `settled` what it should. Both list each type's forms from version 1."""
+    """`found` is what the file holds, and `settled` what it should. Both list each type's forms from version 1.
+
+    It is `behind` if it is that of a Git branch which lacks the released commit.
+    """
 
     found: Mapping[str, list[Form]]
+    behind: bool = False
     settled: dict[str, list[Form]] = field(default_factory=dict)
 
     @classmethod
-    def read(cls, root: Path) -> Self:
+    def read(cls, root: Path, behind: bool) -> Self:
         if not (root / LOCK).exists():
             return cls({})
         findings, found = Findings(), {}
@@ -51,7 +55,7 @@ class Lock:
                         raise InvalidError(f"A version of {name} is incomplete.", form.at())
         for problem in findings.errors:
             raise InvalidError(problem.what, problem.place or Place(LOCK), _RESTORE)
-        return cls(found)
+        return cls(found, behind)
 
     def settle(self, name: str, present: Form, built: list[Form], migrated_to: int) -> list[Form]:
         """The type's forms. Those that were `built` are fixed, as are those that a migration starts from.
@@ -60,6 +64,9 @@ class Lock:
         """
         forms = list(self.found.get(name, ()))
         if len(forms) < len(built) or not all(map(_same, forms, built)):
+            if self.behind and forms:
+                what = f"Production has {name}@{len(built)}, which this branch lacks."
+                raise InvalidError(what, Place(LOCK), "Merge the mainline into it.")
             forms = list(built)
         if forms and not _same(forms[-1], present):
             forms = forms[: max(len(built), len(forms) - 1, migrated_to - 1)]

@@ -15,6 +15,7 @@ from forge_dagster.compiler.lineage import Lineage
 from forge_dagster.compiler.lock import Lock
 from forge_dagster.compiler.names import Names
 from forge_dagster.compiler.ontology import claim_ontology
+from forge_dagster.compiler.signers import vet_signers
 from forge_dagster.compiler.versions import refuse_retired
 from forge_dagster.datatypes import TIMES
 from forge_dagster.digest import digest
@@ -22,6 +23,7 @@ from forge_dagster.engine.session import Engine
 from forge_dagster.errors import Findings, ForgeError, Place, Problem
 from forge_dagster.lineage.markings import Markings
 from forge_dagster.loader.project import load_project
+from forge_dagster.ontology.model import Model
 from forge_dagster.ontology.published import is_resolved
 from forge_dagster.ontology.units import Units
 from forge_dagster.plan import graph
@@ -29,6 +31,7 @@ from forge_dagster.plan.files import project_files
 from forge_dagster.plan.landing import Landing
 from forge_dagster.plan.outline import CheckNode, Node, Outline, digests
 from forge_dagster.plan.staleness import code_changes, survey
+from forge_dagster.specs.config import Config
 from forge_dagster.steps.base import Look, Step
 from forge_dagster.steps.objects import ObjectStep
 from forge_dagster.steps.raw import RawStep
@@ -40,13 +43,14 @@ from forge_dagster.tables import UNKNOWN, Shape, find_name, is_private
 
 @dataclass(frozen=True)
 class Plan:
-    """`secrets` are the markings whose values no report of a build shows."""
+    """`folder` holds its code. `secrets` are the markings whose values no report of a build shows."""
 
-    name: str
+    folder: Path
+    config: Config
+    parameters: Mapping[str, Any]
     outline: Outline
     steps: Mapping[str, Step]
     shapes: Mapping[str, Shape]
-    engine_options: Mapping[str, Any]
     warnings: tuple[Problem, ...]
     weight_files: Mapping[str, str]
     consumers: Consumers
@@ -54,17 +58,30 @@ class Plan:
     secrets: Markings
     lock: Lock
 
+    @property
+    def name(self) -> str:
+        return self.config.name
 
-def compile_project(root: Path, store: Store, thorough: bool = False, retraining: str = "") -> Plan:
-    """`thorough` adds the validation that is too slow to precede every build.
+    @property
+    def engine_options(self) -> Mapping[str, Any]:
+        return self.config.engine.options
 
-    `retraining` names a type whose file of weights is left out.
+
+def compile_project(
+    root: Path, store: Store, landing: Landing, thorough: bool, retraining: str, other: Plan | None, behind: bool
+) -> Plan:
+    """`root` holds the code. `thorough` adds the validation that is too slow to precede every build.
+
+    `retraining` names a type whose file of weights is left out. The secrets of an `other` plan are this one's too.
+    `behind` is as for the `Lock`.
     """
     findings = Findings()
     # Taken before the files are read, so that an edit in between leaves the outline stale instead of wrong.
     files = digests(root, project_files(root))
-    declared, lock, head = load_project(root, findings), Lock.read(root), store.ledger.head()
+    declared, lock, head = load_project(root, landing.root, findings), Lock.read(root, behind), store.ledger.head()
     files = digests(root, declared.modules) | files
+    # Only production fixes a version.
+    shared = store.ledger.head(fork.entry) if (fork := store.ledger.fork()) else head
     weight_files = {each.weights: each.at().file for each in declared.weights}
     declared.weights = [each for each in declared.weights if each.weights.lower() != retraining.lower()]
     # This engine runs no query of the user's. It reaches the whole disk to look at landing files.
@@ -74,7 +91,7 @@ def compile_project(root: Path, store: Store, thorough: bool = False, retraining
             Units(store.cache / "units.json"),
         )
         makers = datasets.claim()
-        ontology, more = claim_ontology(datasets, units, lock, partial(_built_forms, store.ledger, head))
+        ontology, more = claim_ontology(datasets, units, lock, partial(_built_forms, store.ledger, shared))
         steps: dict[str, Step] = {}
         for make in [*makers, *more]:
             with findings.gathering():
@@ -84,24 +101,38 @@ def compile_project(root: Path, store: Store, thorough: bool = False, retraining
         refuse_retired(datasets, ontology)
         steps = _as_needed(steps)
         order = _ordered(steps, datasets.reads, findings)
-        look = Look(engine, store, Landing(root, store.cache / "landing.json"), head, {}, findings)
+        look = Look(engine, store, landing, head, {}, findings)
         nodes = {name: _node(steps[name], after) for name, after in order.items()}
         shapes = _bind(look, datasets.names.tables, steps, nodes, thorough)
         for query in consumers.queries.values():
             with findings.gathering():
                 query.bind(engine, shapes)
+    if declared.config and declared.config.review:
+        vet_signers(root, declared.config.review, findings)
     findings.raise_errors()
     assert declared.config is not None
     lineage = Lineage({name: steps[name] for name in order}, shapes, consumers)
     lineage.vet(findings)
     findings.raise_errors()
     secrets = lineage.markings.without(declared.config.unmasked_in_reports)
+    secrets = lineage.with_secrets_of(secrets, other.lineage, other.secrets) if other else secrets
     steps = {name: _masking(step, secrets) for name, step in lineage.steps.items()}
     nodes = {name: replace(node, checks=_checks(steps[name])) for name, node in nodes.items()}
-    outline, options = Outline(nodes, files), declared.config.engine.options
+    config, outline = declared.config, Outline(nodes, files)
     warnings = tuple(dict.fromkeys(findings.warnings))
     return Plan(
-        declared.config.name, outline, steps, shapes, options, warnings, weight_files, consumers, lineage, secrets, lock
+        root,
+        config,
+        declared.parameters,
+        outline,
+        steps,
+        shapes,
+        warnings,
+        weight_files,
+        consumers,
+        lineage,
+        secrets,
+        lock,
     )
 
 
@@ -112,6 +143,17 @@ def _built_forms(ledger: Ledger, head: Head, table: str) -> list[str]:
     )
     model = next((state.notes["model"] for state in reversed(states) if state and is_resolved(state)), None)
     return [version["form"] for version in (*model.get("earlier", ()), model)] if model else []
+
+
+def departs_from(plan: Plan, head: Head) -> bool:
+    """Whether a type is published in a version that the plan does not have in that form."""
+    models = (step.model for step in plan.steps.values() if isinstance(step, ObjectStep))
+    published = ((model, head.states.get(model.table)) for model in models)
+    return any(
+        not model.descends_from(Model.model_validate(state.notes["model"]))
+        for model, state in published
+        if state and is_resolved(state)
+    )
 
 
 def _as_needed(steps: Mapping[str, Step]) -> dict[str, Step]:

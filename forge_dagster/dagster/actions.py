@@ -1,6 +1,5 @@
 """A job for each action, and the sensor that sends what their webhooks have not taken yet."""
 
-from pathlib import Path
 from typing import Any
 
 import dagster as dg
@@ -10,12 +9,11 @@ from forge_dagster.errors import ForgeError, counted
 from forge_dagster.ontology.actions import CompiledAction
 from forge_dagster.project import Project
 from forge_dagster.run import outbox
-from forge_dagster.run.workspace import Workspace
 
 _TYPES: dict[str, Any] = {"integer": int, "boolean": bool, "number": dg.Any, "reference": dg.Any}
 
 
-def action_job(root: Path, action: CompiledAction) -> dg.JobDefinition:
+def action_job(project: Project, action: CompiledAction) -> dg.JobDefinition:
     spec, name = action.spec, f"act_{plain(action.spec.action)}"
     parameters = {
         key: dg.Field(
@@ -37,7 +35,7 @@ def action_job(root: Path, action: CompiledAction) -> dg.JobDefinition:
     def run(context: dg.OpExecutionContext) -> None:
         given = context.op_config
         try:
-            report = Project(root).act(
+            report = project.act(
                 spec.action,
                 given["key"],
                 given.get("parameters"),
@@ -62,7 +60,7 @@ def action_job(root: Path, action: CompiledAction) -> dg.JobDefinition:
     return job
 
 
-def outbox_sensor(root: Path) -> dg.SensorDefinition:
+def outbox_sensor(project: Project) -> dg.SensorDefinition:
     @dg.sensor(
         name="forge_outbox",
         minimum_interval_seconds=10,
@@ -71,7 +69,7 @@ def outbox_sensor(root: Path) -> dg.SensorDefinition:
     )
     def sense() -> dg.SkipReason:
         try:
-            tried = outbox.send(Workspace(root))
+            tried = outbox.send(project._workspace)
         except ForgeError as error:
             return dg.SkipReason(str(error))
         sent = sum(each.status == "sent" for each in tried)

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, TypeVar
 
 import dagster as dg
@@ -13,10 +12,9 @@ from forge_dagster.dagster.events import PARTITION_ROWS, Publication, verdict
 from forge_dagster.dagster.names import asset_key, check_keys, plain
 from forge_dagster.dagster.specs import asset_spec, check_specs
 from forge_dagster.errors import ForgeError
+from forge_dagster.project import Project
 from forge_dagster.run.build import Build, Host, Request
-from forge_dagster.run.workspace import Workspace
 from forge_dagster.store.records import Entry
-from forge_dagster.store.store import Store
 from forge_dagster.tables import is_private
 
 #: The key of the `DuckDBResource` that FORGE computes on.
@@ -27,13 +25,13 @@ T = TypeVar("T")
 
 
 @contextmanager
-def building(root: Path, request: Request, context: Any, dagster_run: str | None) -> Iterator[Build]:
+def building(project: Project, request: Request, context: Any, dagster_run: str | None) -> Iterator[Build]:
     """A build on the run's `DuckDBResource`, whose mistakes show as messages."""
     duckdb = getattr(context.resources, COMPUTE)
     try:
         with duckdb.get_connection() as connection, closing(connection):
             host = Host(context.log.info, dagster_run, connection, duckdb.connection_config)
-            with Build(Workspace(root), request, host) as build:
+            with Build(project._workspace, request, host) as build:
                 yield build
         for warning in build.warnings:
             context.log.warning(warning)
@@ -51,19 +49,20 @@ def fail_on_errors(entries: list[Entry]) -> None:
         raise dg.Failure("\n".join(dict.fromkeys(lines)))
 
 
-def forge_assets(root: Path, plan: Plan) -> dg.AssetsDefinition:
+def forge_assets(project: Project, plan: Plan) -> dg.AssetsDefinition:
     """The op is wired by hand, without the inputs that `@multi_asset` gives it for its own assets.
 
     With those, Dagster cannot run assets of different partitions in one step, nor any of them without a partition.
     """
     nodes = [node for node in plan.outline.nodes.values() if node.kind != "records"]
-    assets = _by_output([(node.name, asset_spec(root, plan, node)) for node in nodes])
+    branch = project._workspace.store.branch
+    assets = _by_output([(node.name, asset_spec(branch, plan, node)) for node in nodes])
     checks = _by_output([(f"{node.name}: {spec.name}", spec) for node in nodes for spec in check_specs(plan, node)])
     outputs = {name: dg.Out(dg.Nothing if name in assets else None, is_required=False) for name in assets | checks}
 
     @dg.op(name="forge", out=outputs, required_resource_keys={COMPUTE})
     def run(context: dg.AssetExecutionContext) -> Iterator[Any]:
-        yield from _Step(root, plan, context).events()
+        yield from _Step(project, plan, context).events()
 
     return dg.AssetsDefinition(
         node_def=run,
@@ -83,7 +82,7 @@ def _by_output(specs: list[tuple[str, T]]) -> dict[str, T]:
 
 @dataclass(frozen=True)
 class _Step:
-    root: Path
+    project: Project
     plan: Plan
     context: dg.AssetExecutionContext
 
@@ -97,14 +96,14 @@ class _Step:
         whole = WHOLE in context.run.tags
         request = Request() if whole else Request(names, upstream=False, check=checked)
         entries: dict[str, Entry] = {}
-        with building(self.root, request, context, None if whole else context.run.run_id) as build:
+        with building(self.project, request, context, None if whole else context.run.run_id) as build:
             for entry in build.entries():
                 if is_private(entry.dataset):
                     continue
                 self._log(entry)
                 if entry.dataset not in entries and entry.dataset in names and entry.in_force:
                     yield from self._materialized(
-                        Publication(context.instance, Store(self.root), self.plan, build.head, build.run, entry)
+                        Publication(context.instance, build.store, self.plan, build.head, build.run, entry)
                     )
                 entries[entry.dataset] = entry
         for name, entry in entries.items():

@@ -14,9 +14,9 @@ class ForgeProjectComponent(dg.Component, dg.Model, dg.Resolvable):
 
     project: str = Field(description="The folder of forge.yaml: absolute, or relative to this defs.yaml.")
     duckdb: dict[str, Any] = Field(default={}, description="DuckDB settings, such as memory_limit and threads.")
+    branch: str | None = Field(default=None, description="The data branch: main for production. By default Git's.")
 
     def build_defs(self, context: dg.ComponentLoadContext) -> dg.Definitions:
         folder = context.path if context.path.is_dir() else context.path.parent
-        return load_definitions(
-            folder / self.project, duckdb=DuckDBResource(database=":memory:", connection_config=self.duckdb)
-        )
+        duckdb = DuckDBResource(database=":memory:", connection_config=self.duckdb)
+        return load_definitions(folder / self.project, duckdb=duckdb, branch=self.branch)

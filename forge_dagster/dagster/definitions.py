@@ -12,28 +12,30 @@ from forge_dagster.dagster.resource import ForgeResource
 from forge_dagster.dagster.sensor import build_job, forge_sensor
 from forge_dagster.errors import InvalidError
 from forge_dagster.project import Project
-from forge_dagster.run.workspace import Workspace
 
 
-def load_definitions(root: str | PathLike[str] = ".", *, duckdb: DuckDBResource | None = None) -> dg.Definitions:
+def load_definitions(
+    root: str | PathLike[str] = ".", *, duckdb: DuckDBResource | None = None, branch: str | None = None
+) -> dg.Definitions:
     """The project's assets and checks, their jobs and sensor, and the resource `forge`.
 
     Args:
         root: The folder of forge.yaml.
         duckdb: The connection to compute on. Its `connection_config` wins over `engine` in forge.yaml.
+        branch: The data branch. By default it follows Git's, so a deployment on a detached HEAD names `main`.
     """
-    folder = Project.open(root).root
+    project = Project.open(root, branch=branch)
     if duckdb is not None and duckdb.database != ":memory:":
         raise InvalidError("FORGE keeps its tables in Iceberg, not in a DuckDB file.", hint='Set database=":memory:".')
-    plan = Workspace(folder).compile()
+    plan = project._workspace.compile()
     resources = {
-        "forge": ForgeResource(project_dir=str(folder)),
+        "forge": ForgeResource(project_dir=str(project.root), branch=branch),
         COMPUTE: duckdb or DuckDBResource(database=":memory:"),
     }
     if not plan.steps:
         return dg.Definitions(resources=resources)
-    assets = forge_assets(folder, plan)
-    jobs: list[Any] = [build_job(folder)]
+    assets = forge_assets(project, plan)
+    jobs: list[Any] = [build_job(project)]
     if assets.check_keys:
         checks = dg.AssetSelection.checks(*assets.check_keys)
         description = "Checks the published data alone."
@@ -41,7 +43,7 @@ def load_definitions(root: str | PathLike[str] = ".", *, duckdb: DuckDBResource 
             dg.define_asset_job("forge_checks", checks, description=description, executor_def=dg.in_process_executor)
         )
     actions = plan.consumers.actions.values()
-    jobs += [action_job(folder, action) for action in actions]
-    sensors = [forge_sensor(folder, plan, assets)]
-    sensors += [outbox_sensor(folder)] if any(action.spec.notify for action in actions) else []
+    jobs += [action_job(project, action) for action in actions]
+    sensors = [forge_sensor(project, plan, assets)]
+    sensors += [outbox_sensor(project)] if any(action.spec.notify for action in actions) else []
     return dg.Definitions(assets=[assets], jobs=jobs, sensors=sensors, resources=resources)

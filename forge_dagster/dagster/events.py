@@ -96,6 +96,7 @@ class Publication:
             "reason": entry.reason,
             **({"mode": entry.mode} if entry.mode else {}),
             **({"commit": run.commit + (" with uncommitted changes" if run.dirty else "")} if run.commit else {}),
+            **({"branch": self.store.branch} if self.store.branch else {}),
             **({"warnings": "\n".join(entry.warnings)} if entry.warnings else {}),
             **self._partitioning,
             **identity_metadata(self.store.ledger, self.state),

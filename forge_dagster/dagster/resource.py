@@ -15,10 +15,11 @@ class ForgeResource(dg.ConfigurableResource):  # type: ignore[type-arg]
     """A FORGE project. FORGE's definitions provide one under the key `forge`."""
 
     project_dir: str
+    branch: str | None = None
 
     @property
     def project(self) -> Project:
-        return Project.open(self.project_dir)
+        return Project.open(self.project_dir, branch=self.branch)
 
     def query(
         self,

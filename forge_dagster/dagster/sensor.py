@@ -1,7 +1,6 @@
 """Starts a run for what is stale, and shows the builds that ran outside this Dagster's assets."""
 
 from collections.abc import Mapping
-from pathlib import Path
 
 import dagster as dg
 
@@ -13,6 +12,7 @@ from forge_dagster.digest import digest
 from forge_dagster.errors import ForgeError, listed
 from forge_dagster.plan.outline import Node, Outline
 from forge_dagster.plan.staleness import Standing, attempt, survey
+from forge_dagster.project import Project
 from forge_dagster.run.build import Request
 from forge_dagster.run.workspace import Workspace
 from forge_dagster.store.ledger import Head
@@ -22,10 +22,10 @@ NAME = "forge_sensor"
 _UNDER_WAY = [dg.DagsterRunStatus.QUEUED, dg.DagsterRunStatus.NOT_STARTED, dg.DagsterRunStatus.STARTING]
 
 
-def build_job(root: Path) -> dg.JobDefinition:
+def build_job(project: Project) -> dg.JobDefinition:
     @dg.op(name="forge_build_project", required_resource_keys={COMPUTE})
     def build_project(context: dg.OpExecutionContext) -> None:
-        with building(root, Request(), context, dagster_run=None) as build:
+        with building(project, Request(), context, dagster_run=None) as build:
             entries = list(build.entries())
         if aborted := [f"{entry.dataset}: {entry.error}" for entry in entries if any(c.aborts for c in entry.checks)]:
             raise dg.Failure("\n".join(aborted))
@@ -39,8 +39,9 @@ def build_job(root: Path) -> dg.JobDefinition:
     return forge_build
 
 
-def forge_sensor(root: Path, loaded: Plan, assets: dg.AssetsDefinition) -> dg.SensorDefinition:
+def forge_sensor(project: Project, loaded: Plan, assets: dg.AssetsDefinition) -> dg.SensorDefinition:
     """`loaded` is the plan that Dagster's asset graph shows."""
+    branch = project._workspace.store.branch
 
     @dg.sensor(
         name=NAME,
@@ -50,7 +51,9 @@ def forge_sensor(root: Path, loaded: Plan, assets: dg.AssetsDefinition) -> dg.Se
         description="Builds what new files and changed code have made stale.",
     )
     def sense(context: dg.SensorEvaluationContext) -> dg.SensorResult:
-        workspace = Workspace(root)
+        workspace = project._workspace
+        if workspace.store.branch != branch:
+            return dg.SensorResult(skip_reason="Git is on another branch now. Reload the definitions to build that.")
         starting = dg.RunsFilter(statuses=_UNDER_WAY, tags={"dagster/sensor_name": NAME})
         if workspace.store.busy() or context.instance.get_run_ids(starting, limit=1):
             return dg.SensorResult(skip_reason="A build is under way.")
@@ -113,7 +116,7 @@ def _built_elsewhere(
         if run.dagster_run and instance.has_run(run.dagster_run):
             continue
         if state := head.states.get(entry.dataset):
-            credited = (run, entry) if entry.status == "built" else ledger.origin(state.id)
+            credited = (run, entry) if entry.status in ("built", "restored") else ledger.origin(state.id)
             publication = Publication(instance, workspace.store, plan, head, *credited)
             materializations += publication.events() if publication.is_news else []
         evaluations += [

@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Iterator
-from pathlib import Path
 
 import dagster as dg
 
@@ -30,19 +29,20 @@ def asset_inputs(outline: Outline, node: Node) -> Iterator[str]:
             yield from asset_inputs(outline, earlier)
 
 
-def asset_spec(root: Path, plan: Plan, node: Node) -> dg.AssetSpec:
+def asset_spec(branch: str, plan: Plan, node: Node) -> dg.AssetSpec:
+    """A data branch shows in the group's name."""
     step = plan.steps[node.name]
     description = step.description or f"Declared in `{step.place}`."
     if isinstance(step, SqlStep):
         description += f"\n\n````sql\n{step.statement.text.strip()}\n````"
     with warnings.catch_warnings(action="ignore", category=dg.BetaWarning):
-        link = dg.LocalFileCodeReference(file_path=str(root / step.place.file), line_number=step.place.line or 1)
+        link = dg.LocalFileCodeReference(file_path=str(plan.folder / step.place.file), line_number=step.place.line or 1)
         links = dg.CodeReferencesMetadataValue(code_references=[link])
     return dg.AssetSpec(
         asset_key(node.name),
         deps=[asset_key(name) for name in dict.fromkeys(asset_inputs(plan.outline, node))],
         description=description,
-        group_name=plain(plan.name or "forge"),
+        group_name="_on_".join(plain(name) for name in (plan.name or "forge", branch) if name),
         kinds={"iceberg", _KINDS.get(node.kind, "iceberg")},
         code_version=code_version(node.code),
         tags=marking_tags(plan.lineage.markings.in_table(node.name).values()),
@@ -50,6 +50,7 @@ def asset_spec(root: Path, plan: Plan, node: Node) -> dg.AssetSpec:
         partitions_def=partitions_of(plan, node.name),
         metadata={
             "dagster/table_name": ".".join(qualified(node.name)),
+            **({"branch": branch} if branch else {}),
             **column_metadata(plan, node.name, plan.shapes[node.name].columns),
             "dagster/code_references": links,
         },

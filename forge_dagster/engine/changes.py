@@ -51,7 +51,9 @@ def between(engine: Engine, old: TableState, later: Sequence[TableState | None],
             recorded.append(engine.scan_change(state.change))
     if version == new.version and recorded:
         return recorded[0] if len(recorded) == 1 else f"FROM {engine.table(net(recorded))}"
-    shared = set(old.files) & set(new.files)
+    # After a rollback neither state need come from the other, and equal counts of deleted rows then mean nothing.
+    in_line = set(old.deletes) <= set(new.deletes) or set(new.deletes) <= set(old.deletes)
+    shared = {file for file in set(old.files) & set(new.files) if in_line or not file.deleted}
     before, after = (replace(state, files=tuple(f for f in state.files if f not in shared)) for state in (old, new))
     return f"FROM {engine.table(difference(engine.scan(before), engine.scan(after)))}"
 

@@ -41,9 +41,18 @@ class Declarations:
     broken: set[str] = field(default_factory=set)
 
 
-def load_project(root: Path, findings: Findings) -> Declarations:
+def read_config(root: Path, findings: Findings) -> Config | None:
+    """forge.yaml alone."""
+    with findings.gathering():
+        document = read_document(root, CONFIG)
+        return Config.parse(document, document.place, findings)
+    return None
+
+
+def load_project(root: Path, working: Path, findings: Findings) -> Declarations:
+    """`root` holds the code. It is the `working` folder, or a commit's copy of that."""
     declared = Declarations(root)
-    code = ProjectCode(root)
+    code = ProjectCode(root, working)
     for file in project_files(root):
         errors = len(findings.errors)
         with findings.gathering():

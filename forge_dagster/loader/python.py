@@ -22,7 +22,7 @@ from forge_dagster.specs.python import Declaration, declaration_of
 
 _IMPORTING = threading.RLock()
 _OWN_PACKAGE = __name__.partition(".")[0]
-_OWN_FOLDER = f"{Path(__file__).parents[1]}{os.sep}"
+_INSTALLED = tuple(f"{folder}{os.sep}" for folder in (Path(__file__).parents[1], Path(os.__file__).parent))
 _opened: list[set[str]] = []
 
 
@@ -51,10 +51,11 @@ class ProjectCode:
     """The Python modules of one project, as they were when it was loaded.
 
     A module is importable from beside the importing transform, from transforms/ and from the project's root.
+    Where that is a commit's copy of the `working` folder, nothing is imported from the latter.
     """
 
-    def __init__(self, root: Path) -> None:
-        self._root = root
+    def __init__(self, root: Path, working: Path) -> None:
+        self._root, self._working = root, working
         self._modules: dict[str, dict[str, ModuleType]] = {}
         self._trees: dict[Path, ast.Module] = {}
         self._data: set[Path] = set()
@@ -94,7 +95,12 @@ class ProjectCode:
     def _used(self, path: Path, opened: set[str]) -> dict[str, str]:
         """A digest of each other project file that this one imports, or that was read while it was imported."""
         loaded = (getattr(module, "__file__", None) or "" for module in self._modules[self._relative(path)].values())
-        files = {Path(os.path.normpath(name)) for name in (*opened, *loaded) if self._is_own(os.path.normpath(name))}
+        names = {os.path.normpath(name) for name in (*opened, *loaded)}
+        files = {Path(name) for name in names if _is_in(self._root, name)}
+        for stray in sorted(Path(name) for name in names if _is_in(self._working, name) and Path(name) not in files):
+            if stray.suffix == ".py" or (self._root / stray.relative_to(self._working)).is_file():
+                what = f"It reads {stray.relative_to(self._working)} from the working folder, not from its commit."
+                raise InvalidError(what, Place(self._relative(path)), "Find the file by way of __file__.")
         code = {file for file in files if file.suffix == ".py" and file != path} | set(self._imported(path))
         data = {file for file in files if file.suffix != ".py" and file.is_file()}
         self._data |= data
@@ -112,7 +118,7 @@ class ProjectCode:
             # Bytecode is reused by size and whole seconds, so a quick edit could run the old code.
             path, bytecode, sys.dont_write_bytecode = sys.path[:], sys.dont_write_bytecode, True
             shadowed = self._evict()
-            sys.path[:0] = map(str, folders)
+            sys.path[:] = [*map(str, folders), *(each for each in path if not self._hides(each))]
             sys.modules.update(own)
             importlib.invalidate_caches()
             try:
@@ -123,6 +129,10 @@ class ProjectCode:
                 own.update(self._evict())
                 sys.modules.update(shadowed)
                 sys.path[:], sys.dont_write_bytecode = path, bytecode
+
+    def _hides(self, entry: str) -> bool:
+        """Whether an entry of `sys.path` would let a commit's code import the working tree's."""
+        return self._root != self._working and _is_in(self._working, f"{Path(entry).resolve()}{os.sep}")
 
     def _import(self, path: Path) -> ModuleType:
         name = ".".join(path.relative_to(self._root).with_suffix("").parts)
@@ -140,8 +150,7 @@ class ProjectCode:
         return {name: sys.modules.pop(name) for name in names}
 
     def _is_own(self, path: str) -> bool:
-        foreign = path.startswith(_OWN_FOLDER) or "site-packages" in path or "__pycache__" in path
-        return path.startswith(f"{self._root}{os.sep}") and not foreign
+        return _is_in(self._root, path) or _is_in(self._working, path)
 
     def _placed(self, error: BaseException, file: str, failure: type[ForgeError]) -> ForgeError:
         place = Place(file)
@@ -186,6 +195,12 @@ class ProjectCode:
                         inside = (file for file in files if file.is_relative_to(self._root) and file.is_file())
                         found += [file for file in inside if file not in found]
         return found[1:]
+
+
+def _is_in(folder: Path, path: str) -> bool:
+    """An environment inside the folder is no part of the project."""
+    foreign = path.startswith(_INSTALLED) or "site-packages" in path or "__pycache__" in path
+    return path.startswith(f"{folder}{os.sep}") and not foreign
 
 
 def _origin(name: str) -> str:

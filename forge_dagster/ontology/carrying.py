@@ -32,12 +32,14 @@ def carried(model: Model, decisions: Sequence[Decision], lasts: Mapping[int, "Pu
         later = min(each for each in (*lasts, model.number) if each > number)
         new = model if later == model.number else model.as_of(later)
         due = [each for each in decisions if each.about["version"] <= number]
-        moved = {each.id: each for each in _Step(old, Carrier(old.engine, new, old.model.number), due).decisions()}
+        moved = {each.id: each for each in Carrying(old, Carrier(old.engine, new, old.model.number), due).decisions()}
         decisions = [moved.get(each.id, each) for each in decisions]
     return list(decisions)
 
 
-class _Step:
+class Carrying:
+    """Of the decisions that are `due`, from the version of `old` by way of the carrier."""
+
     def __init__(self, old: "Published", carrier: Carrier, due: Sequence[Decision]) -> None:
         self._old, self._carrier, self._due = old, carrier, due
         self._decided = old.deciding(due)

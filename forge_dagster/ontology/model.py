@@ -1,5 +1,6 @@
 """An object type or a many-to-many link, compiled. It is stored with each state, which is read by it for ever."""
 
+from itertools import takewhile
 from typing import Literal
 
 from pydantic import BaseModel, ConfigDict
@@ -154,6 +155,11 @@ class Version(_Stored):
     def stored(self) -> list[Slot]:
         return [slot for slot in self.slots if not slot.derived]
 
+    @property
+    def storage(self) -> dict[str, object]:
+        """For each stored property, what gives its values their meaning."""
+        return {s.name: (s.kind, s.type, s.unit, s.target and s.target.name) for s in self.stored}
+
     def slot(self, name: str) -> Slot:
         return next(slot for slot in self.slots if slot.name == name)
 
@@ -188,6 +194,14 @@ class Model(Version):
     def as_of(self, number: int) -> "Model":
         """An earlier version, as far as its records go."""
         return self.model_copy(update={**vars(self.versions[number - 1]), "earlier": self.earlier[: number - 1]})
+
+    def shared_with(self, other: "Model") -> int:
+        """The last version up to which both store the same. They part where one was withdrawn or rewritten."""
+        pairs = zip(self.versions, other.versions, strict=False)
+        return sum(takewhile(bool, ((a.keys, a.storage) == (b.keys, b.storage) for a, b in pairs)))
+
+    def descends_from(self, other: "Model") -> bool:
+        return self.shared_with(other) == other.number
 
     @property
     def key_slots(self) -> list[Slot]:

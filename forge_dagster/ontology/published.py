@@ -1,9 +1,10 @@
 """A published state of an object type or link, which can be read at any valid time."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
+from itertools import groupby
 from typing import Any
 
 from forge_dagster.datatypes import TEXT
@@ -14,6 +15,7 @@ from forge_dagster.ontology.claims import Claims
 from forge_dagster.ontology.decided import Decided
 from forge_dagster.ontology.model import Model, records_table
 from forge_dagster.ontology.resolution import Resolution, holding
+from forge_dagster.ontology.withdrawn import returned
 from forge_dagster.quoting import literal
 from forge_dagster.readers.values import Conventions, converted
 from forge_dagster.specs.config import ReadSettings
@@ -142,8 +144,19 @@ class Published:
 def present_decisions(engine: Engine, ledger: Ledger, model: Model, until: int | None = None) -> list[Decision]:
     """The decisions about a type up to an id, in the model's version."""
     decisions = ledger.decisions(model.table, until)
-    if next_migration(model, decisions) is None:
+    rolled_back = decisions and any(each.restores for each in ledger.releases())
+    if not rolled_back and next_migration(model, decisions) is None:
         return decisions
-    states = (state for _, state in ledger.states_of(model.table, ledger.last_entry()) if state and is_resolved(state))
-    lasts = {state.notes["model"]["number"]: Published(engine, ledger, state) for state in states}
-    return carried(model, decisions, {number: each for number, each in lasts.items() if number < model.number})
+    eras = list(_eras(engine, ledger, model.table))
+    lasts = {
+        era.model.number: era for _, era in eras if era.model.number < model.number and model.descends_from(era.model)
+    }
+    return carried(model, returned(model, decisions, eras), lasts)
+
+
+def _eras(engine: Engine, ledger: Ledger, table: str) -> Iterator[tuple[datetime, Published]]:
+    """For each stretch of time in one form, its start and its last state."""
+    states = ((at, state) for at, state in ledger.states_of(table, ledger.last_entry()) if state and is_resolved(state))
+    for _, group in groupby(states, lambda pair: [pair[1].notes["model"][key] for key in ("number", "form")]):
+        era = list(group)
+        yield era[0][0], Published(engine, ledger, era[-1][1])

@@ -7,7 +7,7 @@ statement can never vanish, and a value that stays is one statement however its 
 from bisect import bisect_left
 from dataclasses import dataclass, field
 from datetime import datetime
-from itertools import groupby
+from itertools import accumulate, groupby, pairwise
 
 from forge_dagster.datatypes import INSTANT, TEXT
 from forge_dagster.engine import changes
@@ -105,7 +105,10 @@ class Statements:
         """An edit is known from the first publication that has its decision, in the form of each version in turn."""
         rows = []
         numbered = enumerate(self._publications, 1)
-        for _, group in groupby(numbered, lambda pair: pair[1] and pair[1].model.number):
+        # A rollback goes back to a state that has seen fewer decisions.
+        decided = [published.state.notes[DECIDED] if published else 0 for published in self._publications]
+        setbacks = list(accumulate(later < earlier for earlier, later in pairwise([0, *decided])))
+        for _, group in groupby(numbered, lambda pair: pair[1] and (pair[1].model.number, setbacks[pair[0] - 1])):
             era = {number: published for number, published in group if published}
             last = era[max(era)] if era else None
             if last is None or not last.state.notes[DECIDED]:

@@ -17,6 +17,11 @@ def is_hidden(name: str) -> bool:
     return name.startswith((".", "~$", "#")) or name == "__pycache__"
 
 
+def is_code(path: str) -> bool:
+    """Whether a path in the project's folder may decide what is built."""
+    return path == CONFIG or path.endswith(".py") or path.partition("/")[0] in ("transforms", "ontology")
+
+
 def project_files(root: Path) -> list[str]:
     found = []
     for top in ("transforms", "ontology"):

@@ -3,7 +3,7 @@
 import glob
 import re
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -50,14 +50,19 @@ def matching(root: Path, pattern: str) -> list[str]:
 
 
 class Landing:
-    def __init__(self, root: Path, cache: Path) -> None:
+    """For the `closed` sources no file is pending."""
+
+    def __init__(self, root: Path, cache: Path, closed: Collection[str] = ()) -> None:
         self.root = root
+        self._closed = closed
         self._cache = cache
         self._digests: dict[str, list[str]] = read_cache(cache) or {}
         self._learned = False
 
-    def pending(self, pattern: str, deliveries: Iterable[Delivery]) -> list[LandingFile]:
+    def pending(self, source: str, pattern: str, deliveries: Iterable[Delivery]) -> list[LandingFile]:
         """Files whose content is not that of their path's last accepted delivery."""
+        if source in self._closed:
+            return []
         last = {delivery.path: delivery.sha256 for delivery in deliveries if delivery.number}
         files = filter(None, map(self.look, matching(self.root, pattern)))
         pending = [file for file in files if file.path not in last or self._digest(file) != last[file.path]]
@@ -69,7 +74,7 @@ class Landing:
     ) -> dict[str, list[LandingFile]]:
         """The pending files of each raw node."""
         return {
-            name: self.pending(node.landing, deliveries(node.dataset))
+            name: self.pending(node.dataset, node.landing, deliveries(node.dataset))
             for name, node in outline.nodes.items()
             if node.landing
         }

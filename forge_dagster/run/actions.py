@@ -11,8 +11,7 @@ from forge_dagster.ontology.actions import CompiledAction, parameter_column
 from forge_dagster.ontology.decided import ACTION
 from forge_dagster.run import outbox
 from forge_dagster.run.attempt import Attempt, Texts, Told
-from forge_dagster.run.decisions import decider
-from forge_dagster.run.git import is_mainline
+from forge_dagster.run.git import person
 from forge_dagster.run.moment import Moment, Time
 from forge_dagster.run.reading import reader
 from forge_dagster.run.tables import Tables
@@ -48,11 +47,11 @@ def act(
         attempt = Attempt(engine, tables, action, key, plan.secrets)
         told, about = attempt.perform(arguments)
         about |= {"markings": _copied(plan, action, about["set"], about["version"])}
-        decision = Decision(action.table, ACTION, about, decider(workspace), now(), reason)
+        decision = Decision(action.table, ACTION, about, person(workspace.root), now(), reason)
         attempt.vet(replace(decision, id=next_id(decisions)))
     webhook = action.spec.notify
     message = None
-    if webhook and is_mainline(workspace.root):
+    if webhook and workspace.is_production:
         body = _body(plan, action, told, plan.lineage.markings.without(webhook.markings))
         message = Message(webhook.model_dump(mode="json", exclude={"markings"}, exclude_none=True), body)
     decision = ledger.decide(decision, decisions, message)

@@ -12,7 +12,8 @@ from forge_dagster.plan import staleness
 from forge_dagster.plan.landing import LandingFile
 from forge_dagster.plan.outline import Node, Outline
 from forge_dagster.run import openlineage
-from forge_dagster.run.git import revision
+from forge_dagster.run.git import MAIN, revision
+from forge_dagster.run.reports import BuildReport, dataset_reports
 from forge_dagster.run.workspace import Workspace
 from forge_dagster.store.records import Entry, Run, Status, now
 from forge_dagster.tables import is_private, unversioned
@@ -47,36 +48,58 @@ class Host:
 class Build:
     """Enter it to wait for the store's lock and to validate the project, then iterate over `entries`."""
 
-    def __init__(self, workspace: Workspace, request: Request, host: Host) -> None:
+    def __init__(self, workspace: Workspace, request: Request, host: Host, plan: "Plan | None" = None) -> None:
+        """A caller that holds the lock may bring the `plan`."""
         self._workspace = workspace
-        self._store = workspace.store
+        self.store = workspace.store
         self._request = request
         self._host = host
         self._exit = ExitStack()
-        self.plan: Plan | None = None
+        self.plan = plan
         self.removed: list[str] = []
         #: Those that concern no one dataset. They are complete once the build is left.
         self.warnings: list[str] = []
 
     def __enter__(self) -> "Build":
         with ExitStack() as stack:
-            stack.enter_context(self._store.locked(lambda: self._host.progress("waiting for another build")))
-            self.head = self._store.ledger.head()
-            outline = self._workspace.cached_outline()
+            stack.enter_context(self.store.locked(lambda: self._host.progress("waiting for another build")))
+            self.code = self._workspace.code()
+            self.store.ledger.begin()
+            self.head = self.store.ledger.head()
+            outline = None if self.plan else self._workspace.cached_outline()
             if outline is None or self._has_work(outline):
-                self._host.progress("checking the project")
-                self.plan = self._workspace.compile()
-                self._workspace.write_lock(self.plan, self._host.progress)
-                outline = self.plan.outline
+                outline = self._compiled().outline
                 self._select(outline)
             self.outline = outline
-            self.run = Run.start(*revision(self._workspace.root, outline.files), self._host.dagster_run)
-            self._store.ledger.start(self.run, self.head)
+            code = self.code
+            commit, dirty = (code.commit, code.dirty) if code.commit else revision(code.folder, outline.files)
+            self.run = Run.start(commit, dirty, self._host.dagster_run)
+            self.store.ledger.start(self.run, self.head)
             self._exit = stack.pop_all()
         return self
 
     def __exit__(self, *_: object) -> None:
         self._exit.close()
+
+    def _compiled(self) -> "Plan":
+        if self.plan is None:
+            self._host.progress("checking the project")
+            self.plan = self._workspace.compile()
+            if self._has_outdated_version(self.plan):
+                self.store.clear()
+                self.store.ledger.begin()
+                self.warnings.append(
+                    "A version that this branch had built has changed, so it began anew from production."
+                )
+                self.head, self.plan = self.store.ledger.head(), self._workspace.compile()
+            self._workspace.write_lock(self.plan, self._host.progress)
+        return self.plan
+
+    def _has_outdated_version(self, plan: "Plan") -> bool:
+        """No migration leads from a form that has been rewritten since. Production's never are."""
+        from forge_dagster.compiler.plan import departs_from
+
+        return not self._workspace.is_production and departs_from(plan, self.head)
 
     def _select(self, outline: Outline) -> None:
         request = self._request
@@ -99,13 +122,17 @@ class Build:
 
         self.plan = self.plan or self._workspace.compile()
         options = {**self.plan.engine_options, **self._host.settings}
-        engine = Engine(self._store.warehouse, options, spill=self._store.scratch, connection=self._host.connection)
-        self._exit.enter_context(engine)
+        engine = Engine(self.store.warehouse, options, spill=self.store.scratch, connection=self._host.connection)
+        self._exit.enter_context(engine).staging = self.store.staging
         return Publisher(self._workspace, self.plan, engine, self.run, self.head, self._host.progress)
 
     @cached_property
     def _emitter(self) -> openlineage.Emitter | None:
-        if self.plan is None or not openlineage.is_configured(self._workspace.root):
+        if (
+            self.plan is None
+            or not self._workspace.is_production
+            or not openlineage.is_configured(self._workspace.root)
+        ):
             return None
         emitter = openlineage.Emitter(self._workspace.root, self.plan, self.run)
         self._exit.callback(lambda: self.warnings.extend(filter(None, [emitter.close()])))
@@ -114,11 +141,11 @@ class Build:
     def entries(self) -> Iterator[Entry]:
         """What became of each selected node. One whose checks refer to a later node may come a second time."""
         self._retire()
-        self._store.update_catalog(self.head)
+        self._update_catalog()
         nodes = [node for name, node in self.outline.nodes.items() if name in self._to_build | self._to_check]
         for node in nodes:
             entry = self._advance(node) if node.name in self._to_build else self._audit(node)
-            self._store.update_catalog(self.head)
+            self._update_catalog()
             if self._emitter:
                 self._emitter.finish(entry, self.head)
             yield entry
@@ -126,6 +153,20 @@ class Build:
             settled = node.name in self.head.states and self.head.latest[node.name].in_force
             if settled and node.checks and (reasons := staleness.reasons_to_check(node, self.head)):
                 yield self._publisher.recheck(node, "; ".join(reasons))
+
+    def report(self) -> BuildReport:
+        """Do all of it."""
+        with self:
+            entries = list(self.entries())
+        run, datasets = self.run, dataset_reports(entries, self.head)
+        branch = self.store.branch or MAIN
+        removed, warnings = tuple(self.removed), tuple(self.warnings)
+        return BuildReport(run.id, run.commit, run.dirty, branch, self.code.release, datasets, removed, warnings)
+
+    def _update_catalog(self) -> None:
+        """A branch's is made when it is asked for."""
+        if self._workspace.is_production:
+            self.store.update_catalog(self.head)
 
     def _advance(self, node: Node) -> Entry:
         head, pending = self.head, self._pending.get(node.name, [])
@@ -176,13 +217,13 @@ class Build:
     ) -> Entry:
         attempt = staleness.attempt(node, self.head, pending)
         entry = Entry(self.run.id, node.name, status, False, reason, now(), now(), error=error, attempt=attempt)
-        return self._store.commit(self.head, entry, {})
+        return self.store.commit(self.head, entry, {})
 
     def _retire(self) -> None:
         """A table that left the project would otherwise look current for ever. The raw zone stays."""
         declared = {table for node in self.outline.nodes.values() for table in node.tables}
         for table in [name for name in self.head.states if name not in declared and not name.startswith("raw.")]:
             entry = Entry(self.run.id, table, "removed", False, "no longer in the project", now(), now())
-            self._store.commit(self.head, entry, {table: None})
+            self.store.commit(self.head, entry, {table: None})
             if not table.startswith("history.") and not is_private(table) and unversioned(table) == table:
                 self.removed.append(table)

@@ -1,8 +1,6 @@
 """What people decide. A decision goes into the ledger at once, and takes effect with the next build."""
 
-import getpass
 from collections.abc import Iterator
-from contextlib import suppress
 from typing import Any
 
 from forge_dagster.errors import ForgeError, InvalidError, listed
@@ -10,7 +8,7 @@ from forge_dagster.identity.contradictions import contradiction
 from forge_dagster.ontology.model import records_table
 from forge_dagster.quoting import literal
 from forge_dagster.run import outbox
-from forge_dagster.run.git import is_mainline, user
+from forge_dagster.run.git import person
 from forge_dagster.run.matching import identified, keys_of
 from forge_dagster.run.moment import Moment
 from forge_dagster.run.reading import reader
@@ -36,7 +34,7 @@ def resolve_conflict(workspace: Workspace, conflict: str, chosen: str, reason: s
     if chosen not in about["candidates"]:
         hint = f"Choose from: {listed(about['candidates'], 12)}."
         raise ForgeError(f'"{chosen}" is no candidate for {about["property"]} of {about["object"]}.', hint=hint)
-    decision = Decision(table, "conflict", {**about, "chosen": chosen}, decider(workspace), now(), reason)
+    decision = Decision(table, "conflict", {**about, "chosen": chosen}, person(workspace.root), now(), reason)
     return ledger.decide(decision, decisions)
 
 
@@ -48,7 +46,7 @@ def decide_pair(workspace: Workspace, kind: str, type_: str, left: str, right: s
         published = identified(Tables(engine, ledger, Moment.of(ledger, None, None)), type_)
         keys_of(published, records)
         decision = Decision(
-            records_table(published.model.name), kind, {"records": records}, decider(workspace), now(), reason
+            records_table(published.model.name), kind, {"records": records}, person(workspace.root), now(), reason
         )
         others = [each for each in in_force(decisions) if each.dataset == decision.dataset]
         named = literal(sorted({record for each in (*others, decision) for record in each.about["records"]}))
@@ -70,10 +68,8 @@ def undo(workspace: Workspace, number: int, reason: str) -> None:
         raise ForgeError(f"{earlier.decided_by} has undone decision {number} already.")
     if (undone := next((each for each in in_force(decisions) if each.id == number), None)) is None:
         raise ForgeError(f"There is no decision {number}.", hint="forge.decisions lists them.")
-    decision = Decision(undone.dataset, undone.kind, undone.about, decider(workspace), now(), reason, undoes=number)
+    decision = Decision(undone.dataset, undone.kind, undone.about, person(workspace.root), now(), reason, undoes=number)
     told = next((each for each in ledger.messages() if each.decision == number), None)
-    if told and not is_mainline(workspace.root):
-        raise ForgeError(f"Decision {number} notifies a webhook, which a branch may not.", hint="Switch to main.")
     message = told and Message(told.webhook, {**told.body, "event": "undone"})
     ledger.decide(decision, decisions, message)
     if message:
@@ -93,11 +89,3 @@ def _conflicts(workspace: Workspace, conflict: str) -> Iterator[tuple[str | None
                     more = {"reference": slot.name, "version": published.model.number}
                     found.append((table, published.state.notes[DECIDED], {**row, **more}))
     return iter(found)
-
-
-def decider(workspace: Workspace) -> str:
-    if name := user(workspace.root):
-        return name
-    with suppress(OSError, KeyError):
-        return getpass.getuser()
-    return "unknown"

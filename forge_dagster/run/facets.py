@@ -87,7 +87,8 @@ class Events:
             "jobType": facets.job_type_job.JobTypeJobFacet("BATCH", "FORGE", step.kind.upper(), **_OWN)
         }
         if step.kind not in ("lookup", "source"):
-            code = read_text(self.root, step.place.file) if (self.root / step.place.file).is_file() else ""
+            folder = self.plan.folder
+            code = read_text(folder, step.place.file) if (folder / step.place.file).is_file() else ""
             language = _LANGUAGES.get(step.kind, "yaml")
             described["sourceCode"] = facets.source_code_job.SourceCodeJobFacet(language, code, **_OWN)
             if step.kind == "sql":

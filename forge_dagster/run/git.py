@@ -1,10 +1,50 @@
-"""Which commit a run builds, and who is at work."""
+"""Git: which branch and commit a run builds, and who is at work."""
 
+import getpass
+import os
 import subprocess
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
 
+from forge_dagster.errors import ForgeError, InvalidError
 from forge_dagster.plan.files import LOCK
+from forge_dagster.store.records import PRODUCTION
+
+MAIN, _MASTER = "main", "master"
+#: The data branch of a detached HEAD. Git allows no branch of that name.
+DETACHED = "HEAD"
+
+
+def run(
+    root: Path, *arguments: str, text: str = "", env: Mapping[str, str] | None = None
+) -> subprocess.CompletedProcess[str]:
+    """Bytes pass unchanged, line ends too, since signatures cover them. A replaced object counts as what it was."""
+    environment = {**os.environ, "LC_ALL": "C", "GIT_NO_REPLACE_OBJECTS": "1", **(env or {})}
+    try:
+        done = subprocess.run(["git", *arguments], cwd=root, input=to_bytes(text), capture_output=True, env=environment)
+    except OSError:
+        return subprocess.CompletedProcess(arguments, 127, "", "Git is not installed")
+    out, errors = (each.decode(errors="surrogateescape") for each in (done.stdout, done.stderr))
+    return subprocess.CompletedProcess(arguments, done.returncode, out, errors)
+
+
+def to_bytes(text: str) -> bytes:
+    return text.encode(errors="surrogateescape")
+
+
+def git(root: Path, *arguments: str, text: str = "", env: Mapping[str, str] | None = None) -> str:
+    """What it prints, without the last line end."""
+    done = run(root, *arguments, text=text, env=env)
+    if done.returncode:
+        raise ForgeError(f"Git failed: {' '.join(done.stderr.split()).rstrip('.')}.")
+    return done.stdout.removesuffix("\n")
+
+
+def ask(root: Path, *arguments: str) -> str | None:
+    """The same, or None if it fails or there is no Git."""
+    done = run(root, *arguments)
+    return None if done.returncode else done.stdout.removesuffix("\n")
 
 
 def revision(root: Path, files: Iterable[str]) -> tuple[str | None, bool]:
@@ -14,7 +54,7 @@ def revision(root: Path, files: Iterable[str]) -> tuple[str | None, bool]:
     """
     paths = {"transforms", "ontology", *(file for file in files if not file.startswith(("transforms/", "ontology/")))}
     command = ["--no-optional-locks", "--literal-pathspecs", "status", "--porcelain=v2", "--branch", "-unormal"]
-    lines = (_git(root, *command, "--", *paths) or "").splitlines()
+    lines = (ask(root, *command, "--", *paths) or "").splitlines()
     commit = next((line.split()[-1] for line in lines if line.startswith("# branch.oid")), "(initial)")
     if commit == "(initial)":
         return None, False
@@ -23,22 +63,52 @@ def revision(root: Path, files: Iterable[str]) -> tuple[str | None, bool]:
 
 def user(root: Path) -> str | None:
     """The address by which Git would credit a commit here."""
-    return (_git(root, "config", "user.email") or "").strip() or None
+    return ask(root, "config", "user.email") or None
 
 
-def is_mainline(root: Path) -> bool:
-    """Whether the project is outside Git or on `main`, or on `master` where there is no `main`."""
-    if _git(root, "rev-parse", "--git-dir") is None:
-        return True
-    branch = (_git(root, "symbolic-ref", "--quiet", "HEAD") or "").strip()
-    has_main = _git(root, "rev-parse", "--verify", "--quiet", "refs/heads/main") is not None
-    return branch == "refs/heads/main" or (branch == "refs/heads/master" and not has_main)
+def person(root: Path) -> str:
+    """Who is on record for a decision or a release."""
+    if name := user(root):
+        return name
+    with suppress(OSError, KeyError):
+        return getpass.getuser()
+    return "unknown"
 
 
-def _git(root: Path, *arguments: str) -> str | None:
-    """What it prints, or None if it fails or there is no Git."""
-    try:
-        done = subprocess.run(["git", *arguments], cwd=root, capture_output=True, text=True, errors="replace")
-    except OSError:
+def commit_of(root: Path, name: str) -> str | None:
+    """A branch, here or else at `origin`, wins over anything else of that name."""
+    names = [name] if name == DETACHED else [f"refs/heads/{name}", f"refs/remotes/origin/{name}", name]
+    found = (ask(root, "rev-parse", "--verify", "--quiet", "--end-of-options", f"{each}^{{commit}}") for each in names)
+    return next(filter(None, found), None)
+
+
+def contains(root: Path, commit: str, ancestor: str) -> bool:
+    return ask(root, "merge-base", "--is-ancestor", ancestor, commit) is not None
+
+
+def mainline(root: Path) -> str:
+    """`main`, or `master` where there is no `main`."""
+    names = (f"refs/{home}/{name}" for name in (MAIN, _MASTER) for home in ("heads", "remotes/origin"))
+    found = {ref.rpartition("/")[2] for ref in (ask(root, "for-each-ref", "--format=%(refname)", *names) or "").split()}
+    is_master = _MASTER in found or ask(root, "symbolic-ref", "--quiet", "HEAD") == f"refs/heads/{_MASTER}"
+    return _MASTER if is_master and MAIN not in found else MAIN
+
+
+def current_branch(root: Path) -> str | None:
+    """None without Git. A repository that Git will not read may be on any branch, so that is an error."""
+    done = run(root, "symbolic-ref", "--quiet", "HEAD")
+    if done.returncode in (0, 1):
+        return done.stdout.strip().removeprefix("refs/heads/") or DETACHED
+    if done.returncode == 127 or "not a git repository" in done.stderr:
         return None
-    return None if done.returncode else done.stdout
+    what = f"Git cannot tell the branch: {done.stderr.partition(chr(10))[0].removeprefix('fatal: ')}."
+    raise InvalidError(what, hint="Mend that, or name the data branch, as with --branch main.")
+
+
+def data_branch(root: Path, named: str | None) -> str:
+    """The one that is named here or in FORGE_BRANCH, or else Git's."""
+    if named is not None and (not named.strip() or ":" in named):
+        raise InvalidError(f'"{named}" is no name for a branch.', hint="Production's is main.")
+    name = named or os.environ.get("FORGE_BRANCH") or current_branch(root)
+    is_mainline = name == MAIN or (name == _MASTER and mainline(root) == _MASTER)
+    return PRODUCTION if name is None or is_mainline else name

@@ -9,7 +9,6 @@ from typing import Any
 from ruamel.yaml import YAML
 from ruamel.yaml.comments import CommentedSeq
 
-from forge_dagster.compiler.plan import compile_project
 from forge_dagster.engine.session import Engine
 from forge_dagster.errors import ForgeError, InvalidError, listed, suggest
 from forge_dagster.identity.features import features_of, fields_of
@@ -69,7 +68,7 @@ class Explanation:
 def train(workspace: Workspace, type_: str, progress: Callable[[str], None]) -> Training:
     """On the built datasets that its mappings read. The type itself need not build, as that may be why."""
     store = workspace.store
-    plan, head = compile_project(workspace.root, store, retraining=type_), store.ledger.head()
+    plan, head = workspace.editing.compile(retraining=type_), store.ledger.head()
     steps = {
         step.model.name: step
         for step in plan.steps.values()

@@ -8,7 +8,6 @@ from datetime import datetime, timedelta
 from typing import Any
 
 from forge_dagster.errors import ForgeError
-from forge_dagster.run.git import is_mainline
 from forge_dagster.run.workspace import Workspace
 from forge_dagster.specs.consumers import is_web_address
 from forge_dagster.store.ledger import Ledger
@@ -85,7 +84,7 @@ def postings(ledger: Ledger, until: datetime | None = None) -> list[Posting]:
 
 def send(workspace: Workspace, force: bool = False) -> list[Posting]:
     """Try the messages that are due, or with `force` all that are not sent. Returns those as they then stand."""
-    if not is_mainline(workspace.root):
+    if not workspace.is_production:
         raise ForgeError("Messages are sent from the mainline only.", hint="Switch to main.")
     ledger, tried = workspace.store.ledger, []
     for posting in _sendable(ledger):

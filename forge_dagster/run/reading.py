@@ -4,17 +4,15 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from forge_dagster.engine.session import Engine, SqlError
 from forge_dagster.errors import Findings, ForgeError, InvalidError, Place, suggest
-from forge_dagster.loader.yaml import read_document
-from forge_dagster.plan.files import CONFIG
+from forge_dagster.loader.project import read_config
 from forge_dagster.quoting import literal, table_ident
 from forge_dagster.run.moment import Moment, Time
 from forge_dagster.run.tables import Tables
 from forge_dagster.run.workspace import Workspace
-from forge_dagster.specs.config import Config
 from forge_dagster.sql.moments import AXES, Call, with_calls_replaced
 from forge_dagster.sql.statement import Statement
 from forge_dagster.tables import INTERNAL, find_name, unversioned
@@ -28,14 +26,9 @@ _START = Place("query", 1)
 
 def reader(workspace: Workspace) -> Engine:
     """An engine that writes nothing of the project's. What is published stays readable while forge.yaml is broken."""
-    options: dict[str, Any] = {}
-    try:
-        document = read_document(workspace.root, CONFIG)
-        if config := Config.parse(document, document.place, Findings()):
-            options = config.engine.options
-    except ForgeError:
-        pass
-    return Engine(workspace.store.warehouse, options)
+    workspace.require_branch()
+    config = read_config(workspace.code().folder, Findings())
+    return Engine(workspace.store.warehouse, config.engine.options if config else {})
 
 
 @contextmanager

@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from forge_dagster.plan.staleness import Standing
+from forge_dagster.store.ledger import Head
 from forge_dagster.store.records import Entry, Status
 
 
@@ -35,11 +36,13 @@ class DatasetReport:
 
 @dataclass(frozen=True)
 class BuildReport:
-    """`removed` names the datasets that left the project."""
+    """`release` is the one whose code was built, if any. `removed` names the datasets that left the project."""
 
     run: str
     commit: str | None
     dirty: bool
+    branch: str
+    release: int | None
     datasets: tuple[DatasetReport, ...]
     removed: tuple[str, ...]
     warnings: tuple[str, ...]
@@ -66,7 +69,11 @@ def in_full(cause: str) -> str:
     return f"in full because of {cause}"
 
 
-def dataset_reports(entries: Iterable[Entry], rows: Mapping[str, int]) -> tuple[DatasetReport, ...]:
+def _rows(head: Head, table: str) -> int | None:
+    return head.states[table].rows if table in head.states else None
+
+
+def dataset_reports(entries: Iterable[Entry], head: Head) -> tuple[DatasetReport, ...]:
     reports: dict[str, DatasetReport] = {}
     mapping: dict[str, float] = {}
     for entry in entries:
@@ -79,7 +86,7 @@ def dataset_reports(entries: Iterable[Entry], rows: Mapping[str, int]) -> tuple[
             entry.status,
             entry.mode,
             entry.reason,
-            rows.get(entry.dataset),
+            _rows(head, entry.dataset),
             seconds,
             checks,
             entry.warnings,
@@ -103,7 +110,7 @@ def dataset_reports(entries: Iterable[Entry], rows: Mapping[str, int]) -> tuple[
 
 
 def dataset_statuses(
-    standings: Mapping[str, Standing], rows: Mapping[str, int], causes: Mapping[str, str]
+    standings: Mapping[str, Standing], head: Head, causes: Mapping[str, str]
 ) -> tuple[DatasetStatus, ...]:
     """`causes` says why datasets will be built in full."""
     statuses = []
@@ -118,5 +125,5 @@ def dataset_statuses(
         if name in causes:
             reason += f"; {in_full(causes[name])}"
         if standing.node.serves is None:
-            statuses.append(DatasetStatus(name, status, reason, rows.get(name)))
+            statuses.append(DatasetStatus(name, status, reason, _rows(head, name)))
     return tuple(statuses)

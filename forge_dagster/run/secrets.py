@@ -52,7 +52,7 @@ def _copied(ledger: Ledger, head: Head) -> Iterator[tuple[Column, str]]:
     for decision in (each for each in ledger.decisions() if each.about.get("markings")):
         state = head.states.get(decision.dataset)
         model = recipe_of(state) if state and is_resolved(state) else None
-        if isinstance(model, Model) and decision.about["version"] <= model.number:
-            for heir, origins in made_from(model.versions[decision.about["version"] - 1 :]).items():
+        if isinstance(model, Model):
+            for heir, origins in made_from(model.versions[min(decision.about["version"], model.number) - 1 :]).items():
                 markings = (each for name in origins for each in decision.about["markings"].get(name, ()))
                 yield from ((Column(model.table, heir), each) for each in markings)

@@ -4,18 +4,19 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from forge_dagster.datatypes import FLOATS, TEXT
+from forge_dagster.datatypes import TEXT
 from forge_dagster.engine import changes
+from forge_dagster.engine.comparison import unmatched
 from forge_dagster.engine.session import Engine
 from forge_dagster.errors import ForgeError
 from forge_dagster.lineage.markings import Markings
 from forge_dagster.plan.outline import Node
 from forge_dagster.plan.staleness import code_changes
-from forge_dagster.quoting import ident, idents, same
+from forge_dagster.quoting import idents
 from forge_dagster.run.discretion import Discretion, Sample, masked_sample
 from forge_dagster.run.workspace import Workspace
 from forge_dagster.steps.work import Work
-from forge_dagster.tables import WEIGHT, TableState, is_private
+from forge_dagster.tables import TableState, is_private
 
 _SAMPLE_ROWS = 10
 
@@ -84,31 +85,10 @@ def _compare(engine: Engine, name: str, published: TableState, full: TableState)
     if not published.rows and not full.rows:
         return Verification(name, "equal")
     exact = f"FROM {engine.table(changes.difference(engine.scan(published), engine.scan(full)))}"
-    missing, unexpected = _unmatched(engine, exact, published.columns)
+    missing, unexpected = unmatched(engine, exact, published.columns)
     counts = engine.count(missing), engine.count(unexpected)
     if not any(counts):
         return Verification(name, "equal", f"floats within {changes.TOLERANCE:g}" if engine.exists(exact) else "")
     labelled = f"SELECT 'missing' AS _row, * FROM ({missing}) UNION ALL SELECT 'unexpected', * FROM ({unexpected})"
     sample = engine.sample(f"FROM ({labelled}) ORDER BY {idents(published.columns)}, 1", _SAMPLE_ROWS)
     return Verification(name, "differs", "", *counts, sample)
-
-
-def _unmatched(engine: Engine, change: str, columns: dict[str, str]) -> tuple[str, str]:
-    """The added and the removed rows, without pairs that differ only in their floats' last digits."""
-    sides = changes.added(change), changes.removed(change)
-    floats = [name for name, type_ in columns.items() if type_ in FLOATS]
-    if not floats:
-        return sides
-    others = [name for name in columns if name not in floats]
-    rank = f"row_number() OVER (PARTITION BY {idents(others) or 'true'} ORDER BY {idents(floats)}) AS {WEIGHT}"
-    one, two = (engine.table(f"SELECT *, {rank} FROM ({rows})") for rows in sides)
-    close = [
-        f"(a.{c} IS NOT DISTINCT FROM b.{c} OR isfinite(a.{c} - b.{c}) AND abs(a.{c} - b.{c}) <= "
-        f"greatest({changes.TOLERANCE} * greatest(abs(a.{c}), abs(b.{c})), {changes.NEAR_ZERO}))"
-        for c in map(ident, floats)
-    ]
-    match = " AND ".join([same([*others, WEIGHT], "a", "b"), *close])
-    left, right = (
-        f"SELECT {idents(columns, 'a')} FROM {x} a ANTI JOIN {y} b ON {match}" for x, y in ((one, two), (two, one))
-    )
-    return left, right

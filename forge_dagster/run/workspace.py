@@ -1,16 +1,19 @@
-"""A project's folder together with its store."""
+"""A project's working folder, together with one data branch of its store and the code that builds that."""
 
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Self
 
-from forge_dagster.errors import InvalidError, Place, listed
+from forge_dagster.errors import InvalidError, Place, listed, suggest
 from forge_dagster.plan.files import LOCK
 from forge_dagster.plan.landing import Landing, LandingFile
 from forge_dagster.plan.outline import Outline, digests
 from forge_dagster.plan.staleness import Standing, survey
+from forge_dagster.run import git
+from forge_dagster.run.code import Code, released
 from forge_dagster.store.ledger import Head
+from forge_dagster.store.records import PRODUCTION
 from forge_dagster.store.store import Store
 from forge_dagster.tables import new_id
 
@@ -18,25 +21,69 @@ if TYPE_CHECKING:
     from forge_dagster.compiler.plan import Plan
 
 
+@dataclass(frozen=True)
 class Workspace:
-    """Every call looks at the files as they are then."""
+    """Every call looks at the files, and at the release in force, as they are then.
 
-    def __init__(self, root: Path) -> None:
-        self.root = root
-        self.store = Store(root)
-        self._cached_outline = self.store.cache / "outline.json"
+    `given` is code to use in place of the branch's. The `closed` sources take no new files. What the code
+    `reviewed_against` keeps secret stays so, whatever this code declares.
+    """
 
-    def compile(self, thorough: bool = False) -> "Plan":
+    root: Path
+    store: Store
+    given: Code | None = None
+    closed: Collection[str] = ()
+    reviewed_against: "Plan | None" = None
+
+    @classmethod
+    def open(cls, root: Path, branch: str | None = None) -> Self:
+        """On the data branch of that name, or else on the one that follows Git's."""
+        return cls(root, Store(root, git.data_branch(root, branch)))
+
+    def on(self, branch: str) -> Self:
+        return replace(self, store=Store(self.root, branch))
+
+    @property
+    def editing(self) -> Self:
+        """With the working tree's code, for the commands that look at code rather than run it."""
+        return replace(self, given=Code(self.root))
+
+    @property
+    def is_production(self) -> bool:
+        return self.store.branch == PRODUCTION
+
+    def require_branch(self) -> None:
+        """A misspelt name must not pass for a branch on which nothing differs."""
+        name = self.store.branch
+        if not self.is_production and not self.store.ledger.fork() and not git.commit_of(self.root, name):
+            known = [git.MAIN, *(each.name for each in self.store.ledger.branches())]
+            if git.data_branch(self.root, None) != name:
+                raise InvalidError(f'There is no branch "{name}".', hint=suggest(name, known))
+
+    def code(self) -> Code:
+        if self.given:
+            return self.given
+        release = self.store.ledger.release_in_force() if self.is_production else None
+        return released(self.store, release) if release else Code(self.root)
+
+    def compile(self, thorough: bool = False, retraining: str = "") -> "Plan":
         """No outline is cached while the lock file is behind, so that the next build still writes that."""
         from forge_dagster.compiler.plan import compile_project
 
-        plan = compile_project(self.root, self.store, thorough)
-        if not plan.lock.changed:
-            plan.outline.save(self._cached_outline)
+        code = self.code()
+        other, behind = self.reviewed_against, not code.commit and self._lacks_release()
+        plan = compile_project(code.folder, self.store, self.landing(), thorough, retraining, other, behind)
+        if not retraining and (code.commit or not plan.lock.changed):
+            self._cache(plan.outline, code)
         return plan
 
+    def _lacks_release(self) -> bool:
+        release = None if self.is_production else self.store.ledger.release_in_force()
+        return release is not None and not git.contains(self.root, git.DETACHED, release.commit)
+
     def write_lock(self, plan: "Plan", progress: Callable[[str], None]) -> None:
-        if changed := plan.lock.changed:
+        """A commit's code is never written to."""
+        if (changed := plan.lock.changed) and not (code := self.code()).commit:
             draft = self.root / f"{LOCK}.{new_id()}"
             try:
                 draft.write_text(plan.lock.text, encoding="utf-8", newline="\n")
@@ -47,16 +94,27 @@ class Workspace:
                     f"The file is out of date and cannot be written: {error.strerror}.", Place(LOCK), hint
                 ) from None
             progress(f"wrote {LOCK} for {listed(changed, 9)}")
-            replace(plan.outline, files={**plan.outline.files, **digests(self.root, [LOCK])}).save(self._cached_outline)
+            self._cache(replace(plan.outline, files={**plan.outline.files, **digests(self.root, [LOCK])}), code)
+
+    def _cache_of(self, code: Code) -> Path | None:
+        """Code that is checked out for one command has none."""
+        if code.release:
+            return self.store.own_cache / f"outline-{code.release}.json"
+        return None if code.commit else self.store.own_cache / "outline.json"
+
+    def _cache(self, outline: Outline, code: Code) -> None:
+        if path := self._cache_of(code):
+            outline.save(path)
 
     def cached_outline(self) -> Outline | None:
-        return Outline.load(self._cached_outline, self.root)
+        code = self.code()
+        return Outline.load(path, code.folder) if (path := self._cache_of(code)) else None
 
     def outline(self) -> Outline:
         return self.cached_outline() or self.compile().outline
 
     def landing(self) -> Landing:
-        return Landing(self.root, self.store.cache / "landing.json")
+        return Landing(self.root, self.store.cache / "landing.json", self.closed)
 
     def pending(self, outline: Outline) -> dict[str, list[LandingFile]]:
         return self.landing().pending_for(outline, self.store.ledger.deliveries)

@@ -117,12 +117,33 @@ def _named(value: Any) -> Any:
     return {"name": value} if isinstance(value, str) else value
 
 
+class Review(Spec):
+    """Who lets a change into production. What counts is this block as the released commit has it."""
+
+    signers: str | None = None
+    """A file in the project, in the format of Git's SSH allowed signers."""
+    approvers: Names = ()
+    """The addresses of those who may approve another's change."""
+    mergers: Names = ()
+    """The addresses of those who may merge an approved change."""
+    protected_branch: str | None = Field(default=None, pattern=r"^[^/\s]+/\S+$")
+    """In place of the three above: a branch such as origin/main, whose host enforces the review."""
+
+    @model_validator(mode="after")
+    def _one_way(self) -> Self:
+        own = [bool(self.signers), bool(self.approvers), bool(self.mergers)]
+        if any(own) if self.protected_branch else not all(own):
+            raise ValueError("review takes signers, approvers and mergers, or else protected_branch alone.")
+        return self
+
+
 class Config(Spec):
     name: str
     sources: dict[str, Source] = {}
     engine: Annotated[
         EngineSettings, BeforeValidator(_named, json_schema_input_type=Literal["duckdb"] | EngineSettings)
     ] = Field(default_factory=EngineSettings)
+    review: Review | None = None
     unmasked_in_reports: Markings = ()
     """Markings whose values may show in samples of failing rows, errors and logs."""
 

@@ -1,11 +1,12 @@
 """The second half of an object type or link: the objects that its records give now."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from forge_dagster.engine import changes
 from forge_dagster.engine.session import SqlError, empty
 from forge_dagster.engine.writer import Writer, blank
+from forge_dagster.errors import listed
 from forge_dagster.ontology.claims import Claims
 from forge_dagster.ontology.conflicts import CONFLICT_COLUMNS, HELD_COLUMNS, Contest
 from forge_dagster.ontology.decided import Decided
@@ -67,7 +68,9 @@ class ObjectStep(Step):
             return Staged({table: blank(columns, None) for table, columns in tables.items()})
         try:
             build = _Build(self, work)
-            return work.update_or_rebuild_all(self.inputs, build.update, build.rebuild)
+            return replace(
+                work.update_or_rebuild_all(self.inputs, build.update, build.rebuild), warnings=build.warnings
+            )
         except SqlError as error:
             raise error.at(self.place) from None
 
@@ -86,6 +89,11 @@ class _Build:
         decisions = present_decisions(work.engine, work.store.ledger, step.model, seen)
         self._decided = Decided(work.engine, self._following, decisions)
         self._decided.refuse_misfits(step.place)
+        self.warnings = [
+            f"Decision {each.id} is about {listed(names)} in a withdrawn version, and has no effect on this one."
+            for each in in_force(decisions)
+            if (names := each.about.get("dormant"))
+        ]
 
     def rebuild(self) -> dict[str, TableState]:
         self._rewrite(self._contest(self._claims))

@@ -68,7 +68,8 @@ class RawStep(Step):
         columns: Columns = dict(look.head.states[self.name].notes["columns"]) if look.same_code else {}
         files = [] if look.same_code else [(look.store.kept(d.sha256), d.path, d) for d in deliveries if d.number]
         arriving = [
-            (look.landing.root / f.path, f.path, None) for f in look.landing.pending(self.source.path, deliveries)
+            (look.landing.root / f.path, f.path, None)
+            for f in look.landing.pending(self.source_name, self.source.path, deliveries)
         ]
         doubtful = False
         for path, label, earlier in [*files, *arriving]:

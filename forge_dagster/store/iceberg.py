@@ -40,11 +40,12 @@ _PRIMITIVES: dict[str, type[types.PrimitiveType]] = {
 
 
 class Mirror:
-    def __init__(self, database: Path, warehouse: Path) -> None:
+    def __init__(self, database: Path, warehouse: Path, folder: Path) -> None:
+        """Its own files go to `folder` in the warehouse."""
         self._warehouse = warehouse
         self._properties = {
             "uri": sa.URL.create("sqlite", database=str(database)).render_as_string(),
-            "warehouse": f"file://{warehouse.as_posix()}",
+            "warehouse": f"file://{(warehouse / folder).as_posix()}",
         }
         own_io = {"py-io-impl": f"{LocalFileIO.__module__}.{LocalFileIO.__name__}"}
         self._catalog = SqlCatalog("forge", **self._properties, **own_io)

@@ -7,7 +7,9 @@ from datetime import UTC, datetime, timedelta
 from typing import Any, Literal, NamedTuple, Self
 from uuid import uuid4
 
-Status = Literal["built", "current", "failed", "blocked", "removed"]
+Status = Literal["built", "current", "failed", "blocked", "removed", "restored"]
+#: In place of a data branch's name.
+PRODUCTION = ""
 
 
 def now() -> datetime:
@@ -68,6 +70,7 @@ class Entry:
 
     `code`, `inputs` and `checks` describe the published tables if `in_force`, and otherwise an attempt that was
     rejected. `attempt` covers everything that went in, so that a sensor can tell whether trying again may help.
+    A rollback `restores` an earlier entry, which tells how the tables were made.
     """
 
     run: str
@@ -85,6 +88,7 @@ class Entry:
     warnings: tuple[str, ...] = ()
     error: str | None = None
     attempt: str = ""
+    restores: int | None = None
     id: int = 0
 
 
@@ -147,3 +151,31 @@ class Attempt:
     message: str
     at: datetime
     error: str | None
+
+
+@dataclass(frozen=True)
+class Branch:
+    """A data branch. It shares production's history up to this `entry` and this `decision`."""
+
+    name: str
+    entry: int
+    decision: int
+    begun_at: datetime
+
+
+@dataclass(frozen=True)
+class Release:
+    """A move of production's pointer, after the entry `after_entry`. The last one names the code in force.
+
+    `archive` is the digest under which the commit's files are kept. A rollback `restores` an earlier release.
+    """
+
+    commit: str
+    archive: str
+    made_by: str
+    made_at: datetime
+    reason: str
+    run: str
+    after_entry: int
+    restores: int | None = None
+    id: int = 0

@@ -1,4 +1,4 @@
-"""The ledger's tables. Apart from `mirrors`, rows are only ever added."""
+"""The ledger's tables. Apart from `mirrors`, production's rows are only ever added."""
 
 from datetime import UTC, datetime
 
@@ -20,6 +20,11 @@ class Instant(sa.TypeDecorator[datetime]):
         return value and value.replace(tzinfo=UTC)
 
 
+def _branch(primary_key: bool = True) -> sa.Column[str]:
+    """Empty for production. A branch numbers its entries and decisions on from those that it shares."""
+    return sa.Column("branch", sa.Text, primary_key=primary_key, nullable=False)
+
+
 metadata = sa.MetaData()
 
 formats = sa.Table("formats", metadata, sa.Column("version", sa.Integer, primary_key=True))
@@ -27,6 +32,7 @@ formats = sa.Table("formats", metadata, sa.Column("version", sa.Integer, primary
 runs = sa.Table(
     "runs",
     metadata,
+    _branch(primary_key=False),
     sa.Column("id", sa.Text, primary_key=True),
     sa.Column("started_at", Instant, nullable=False),
     sa.Column("commit", sa.Text),
@@ -38,6 +44,7 @@ runs = sa.Table(
 entries = sa.Table(
     "entries",
     metadata,
+    _branch(),
     sa.Column("id", sa.Integer, primary_key=True),
     sa.Column("run", sa.Text, sa.ForeignKey("runs.id"), nullable=False),
     sa.Column("dataset", sa.Text, nullable=False),
@@ -54,15 +61,19 @@ entries = sa.Table(
     sa.Column("warnings", sa.JSON, nullable=False),
     sa.Column("error", sa.Text),
     sa.Column("attempt", sa.Text, nullable=False),
-    sa.Index("entries_by_dataset", "dataset", "in_force", "id"),
+    sa.Column("restores", sa.Integer),
+    # When it finished, or when the release or rollback that it is part of took effect.
+    sa.Column("known_at", Instant, nullable=False),
+    sa.Index("entries_by_dataset", "branch", "dataset", "in_force", "id"),
 )
 
 # A state without a body says that the table left the project.
 states = sa.Table(
     "states",
     metadata,
+    _branch(),
     sa.Column("table", sa.Text, primary_key=True),
-    sa.Column("entry", sa.Integer, sa.ForeignKey("entries.id"), primary_key=True),
+    sa.Column("entry", sa.Integer, primary_key=True),
     sa.Column("id", sa.Text, index=True),
     sa.Column("body", sa.JSON(none_as_null=True)),
 )
@@ -71,7 +82,8 @@ deliveries = sa.Table(
     "deliveries",
     metadata,
     sa.Column("id", sa.Integer, primary_key=True),
-    sa.Column("entry", sa.Integer, sa.ForeignKey("entries.id"), nullable=False),
+    _branch(primary_key=False),
+    sa.Column("entry", sa.Integer, nullable=False),
     sa.Column("source", sa.Text, nullable=False),
     sa.Column("number", sa.Integer),
     sa.Column("path", sa.Text, nullable=False),
@@ -82,12 +94,13 @@ deliveries = sa.Table(
     sa.Column("columns", sa.JSON, nullable=False),
     sa.Column("reading", sa.JSON, nullable=False),
     sa.Column("error", sa.Text),
-    sa.UniqueConstraint("source", "number"),
+    sa.UniqueConstraint("branch", "source", "number"),
 )
 
 decisions = sa.Table(
     "decisions",
     metadata,
+    _branch(),
     sa.Column("id", sa.Integer, primary_key=True),
     sa.Column("dataset", sa.Text, nullable=False, index=True),
     sa.Column("kind", sa.Text, nullable=False),
@@ -95,14 +108,15 @@ decisions = sa.Table(
     sa.Column("decided_by", sa.Text, nullable=False),
     sa.Column("decided_at", Instant, nullable=False),
     sa.Column("reason", sa.Text, nullable=False),
-    sa.Column("undoes", sa.Integer, sa.ForeignKey("decisions.id")),
+    sa.Column("undoes", sa.Integer),
 )
 
+# Only production has messages.
 messages = sa.Table(
     "messages",
     metadata,
     sa.Column("id", sa.Text, primary_key=True),
-    sa.Column("decision", sa.Integer, sa.ForeignKey("decisions.id"), nullable=False, unique=True),
+    sa.Column("decision", sa.Integer, nullable=False, unique=True),
     sa.Column("webhook", sa.JSON, nullable=False),
     sa.Column("body", sa.JSON, nullable=False),
 )
@@ -115,10 +129,34 @@ attempts = sa.Table(
     sa.Column("error", sa.Text),
 )
 
+branches = sa.Table(
+    "branches",
+    metadata,
+    sa.Column("name", sa.Text, primary_key=True),
+    sa.Column("entry", sa.Integer, nullable=False),
+    sa.Column("decision", sa.Integer, nullable=False),
+    sa.Column("begun_at", Instant, nullable=False),
+)
+
+releases = sa.Table(
+    "releases",
+    metadata,
+    sa.Column("id", sa.Integer, primary_key=True),
+    sa.Column("commit", sa.Text, nullable=False),
+    sa.Column("archive", sa.Text, nullable=False),
+    sa.Column("made_by", sa.Text, nullable=False),
+    sa.Column("made_at", Instant, nullable=False),
+    sa.Column("reason", sa.Text, nullable=False),
+    sa.Column("run", sa.Text, sa.ForeignKey("runs.id"), nullable=False),
+    sa.Column("after_entry", sa.Integer, nullable=False),
+    sa.Column("restores", sa.Integer, sa.ForeignKey("releases.id")),
+)
+
 # Which state each Iceberg table shows, and in which warehouse it was written.
 mirrors = sa.Table(
     "mirrors",
     metadata,
+    _branch(),
     sa.Column("table", sa.Text, primary_key=True),
     sa.Column("state", sa.Text, nullable=False),
     sa.Column("warehouse", sa.Text, nullable=False),

@@ -2,8 +2,9 @@
 
 import hashlib
 import os
+import re
 import shutil
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from itertools import filterfalse
@@ -12,74 +13,124 @@ from typing import TYPE_CHECKING
 
 from filelock import FileLock, Timeout
 
-from forge_dagster.store.ledger import Head, Ledger
-from forge_dagster.store.records import Delivery, Entry
-from forge_dagster.tables import TableState, is_private, new_id
+from forge_dagster.digest import digest
+from forge_dagster.store.database import Database
+from forge_dagster.store.ledger import Head, Ledger, Tables
+from forge_dagster.store.records import PRODUCTION, Delivery, Entry
+from forge_dagster.tables import is_private, new_id
 
 if TYPE_CHECKING:
     from forge_dagster.store.iceberg import Mirror
 
 
+#: The data branch on which a release is built. Git allows no such name.
+CANDIDATE = ":release"
+
+
 class Store:
-    def __init__(self, root: Path) -> None:
+    """Production's, or a data branch's. A branch has its own lock, and writes only to its own folders.
+
+    The candidate of a release is to become production, so it writes where that does, under that one's lock.
+    """
+
+    def __init__(self, root: Path, branch: str = PRODUCTION) -> None:
+        self.branch = branch
         self.folder = (root / ".forge").resolve()
         self.warehouse = self.folder / "warehouse"
+        label = f"{re.sub('[^A-Za-z0-9_]+', '-', branch)[:40]}-{digest(branch)[:8]}"
+        #: Where in the warehouse its files go.
+        self.staging = Path() if branch in (PRODUCTION, CANDIDATE) else Path("branches", label)
+        self._home = self.folder / self.staging
         #: Holds nothing that outlives a build.
-        self.scratch = self.folder / "scratch"
+        self.scratch = self._home / "scratch"
         self.cache = self.folder / "cache"
-        self.ledger = Ledger(self.folder / "ledger.db")
+        self.own_cache = self._home / "cache"
+        self._database = Database(self.folder / "ledger.db")
+        self.ledger = Ledger(self._database, branch)
+
+    def create(self) -> None:
+        if not self._database.exists():
+            self.folder.mkdir(exist_ok=True)
+            (self.folder / ".gitignore").write_text("*\n")
+            with FileLock(self.folder / "creation.lock"):
+                if not self._database.exists():
+                    self._database.create()
+
+    @cached_property
+    def _lock(self) -> FileLock:
+        return FileLock(self._home / "lock", thread_local=False)
 
     @contextmanager
     def locked(self, waiting: Callable[[], None] = lambda: None) -> Iterator[None]:
-        """Be the only writer. The system frees the lock of a process that dies."""
-        if not self.folder.exists():
-            self.folder.mkdir(exist_ok=True)
-            (self.folder / ".gitignore").write_text("*\n")
-        lock = FileLock(self.folder / "lock", thread_local=False)
+        """Be the only writer. It may be entered again. The system frees the lock of a process that dies."""
+        self.create()
+        self._home.mkdir(parents=True, exist_ok=True)
         try:
-            lock.acquire(blocking=False)
+            self._lock.acquire(blocking=False)
         except Timeout:
             waiting()
-            lock.acquire()
+            self._lock.acquire()
         try:
             shutil.rmtree(self.scratch, ignore_errors=True)
-            self.ledger.create()
             yield
         finally:
-            lock.release()
+            self._lock.release()
 
     def busy(self) -> bool:
         """Whether a build is running."""
-        if not self.folder.exists():
+        if not self._home.exists():
             return False
         try:
-            with FileLock(self.folder / "lock", blocking=False):
+            with FileLock(self._home / "lock", blocking=False):
                 return False
         except Timeout:
             return True
 
+    def clear(self) -> None:
+        """Remove all that is a branch's own, under its lock. It then sees production as that is now."""
+        if self.branch != CANDIDATE:
+            self.ledger.forget()
+            for folder in (self.warehouse / self.staging, self.own_cache):
+                shutil.rmtree(folder, ignore_errors=True)
+            self._catalog.unlink(missing_ok=True)
+        elif fork := self.ledger.fork():
+            own, shared = (_paths(self.ledger.head(entry)) for entry in (None, fork.entry))
+            self.ledger.forget()
+            self.discard(own - shared)
+
     def kept(self, sha256: str) -> Path:
         """Where the raw zone keeps the bytes with this digest."""
-        return self.warehouse / "deliveries" / sha256[:2] / sha256
+        own = self._place(self.staging, sha256)
+        return own if own.exists() else self._place(Path(), sha256)
+
+    def _place(self, folder: Path, sha256: str) -> Path:
+        return self.warehouse / folder / "deliveries" / sha256[:2] / sha256
 
     def keep(self, file: Path) -> str:
         """Copy a landing file into the raw zone. Returns the digest of the copy, which is what FORGE then reads."""
         self.scratch.mkdir(exist_ok=True)
-        draft, digest = self.scratch / new_id(), hashlib.sha256()
+        draft, hashed = self.scratch / new_id(), hashlib.sha256()
         with file.open("rb") as source, draft.open("wb") as copy:
             while block := source.read(1 << 20):
-                digest.update(block)
+                hashed.update(block)
                 copy.write(block)
-        target = self.kept(digest.hexdigest())
+        target = self._place(self.staging, hashed.hexdigest())
         target.parent.mkdir(parents=True, exist_ok=True)
         _flush([draft])
         draft.replace(target)
         _flush([target.parent])
         return target.name
 
-    def commit(
-        self, head: Head, entry: Entry, tables: Mapping[str, TableState | None], arrived: Sequence[Delivery] = ()
-    ) -> Entry:
+    def keep_text(self, text: str) -> str:
+        """It takes no lock, so it does not use the scratch folder."""
+        content = text.encode()
+        target = self._place(self.staging, hashlib.sha256(content).hexdigest())
+        target.parent.mkdir(parents=True, exist_ok=True)
+        target.write_bytes(content)
+        _flush([target, target.parent])
+        return target.name
+
+    def commit(self, head: Head, entry: Entry, tables: Tables, arrived: Sequence[Delivery] = ()) -> Entry:
         """Publish the states that differ from the head's. Files reach the disk before the ledger names them."""
         changed = {table: state for table, state in tables.items() if state != head.states.get(table)}
         for table, state in changed.items():
@@ -92,16 +143,21 @@ class Store:
         for path in paths:
             (self.warehouse / path).unlink(missing_ok=True)
 
+    @property
+    def _catalog(self) -> Path:
+        return self._home / "catalog.db"
+
     @cached_property
     def mirror(self) -> "Mirror":
         from forge_dagster.store.iceberg import Mirror
 
-        return Mirror(self.folder / "catalog.db", self.warehouse)
+        return Mirror(self._catalog, self.warehouse, self.staging)
 
     def update_catalog(self, head: Head) -> None:
         """Bring each Iceberg table to the ledger's state: after a commit, a crash or a move of the project."""
+        assert self.branch != CANDIDATE
         shown = self.ledger.mirrors()
-        lost = not (self.folder / "catalog.db").exists()
+        lost = not self._catalog.exists()
         for table in filterfalse(is_private, dict.fromkeys([*head.states, *shown])):
             state = head.states.get(table)
             shown_state, warehouse = shown.get(table, (None, str(self.warehouse)))
@@ -112,6 +168,10 @@ class Store:
                 if state:
                     self.mirror.show(table, state, *self.ledger.origin(state.id))
                 self.ledger.note_mirror(table, state, str(self.warehouse))
+
+
+def _paths(head: Head) -> set[str]:
+    return {path for state in head.states.values() for path in state.paths}
 
 
 def _flush(paths: Iterable[Path]) -> None:

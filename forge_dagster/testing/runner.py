@@ -57,8 +57,8 @@ class TestReport:
         return all(test.passed for test in self.tests)
 
 
-def run_tests(root: Path, plan: Plan, names: Collection[str]) -> TestReport:
-    with open_bench(root, plan) as bench:
+def run_tests(plan: Plan, names: Collection[str]) -> TestReport:
+    with open_bench(plan) as bench:
         results = tuple(bench.run(step, test) for step, test in unit_tests(plan) if step.name in names)
     transforms = (step for step in plan.steps.values() if isinstance(step, Transform) and step.name in names)
     return TestReport(results, tuple(step.name for step in transforms if not step.spec.tests))
@@ -69,16 +69,15 @@ def unit_tests(plan: Plan) -> list[tuple[Transform, UnitTest]]:
 
 
 @contextmanager
-def open_bench(root: Path, plan: Plan) -> Iterator["Bench"]:
+def open_bench(plan: Plan) -> Iterator["Bench"]:
     with TemporaryDirectory(prefix="forge-test-") as folder:
         store = Store(Path(folder))
         with Engine(store.warehouse, plan.engine_options) as engine:
-            yield Bench(root, plan, engine, store)
+            yield Bench(plan, engine, store)
 
 
 @dataclass(frozen=True)
 class Bench:
-    root: Path
     plan: Plan
     engine: Engine
     store: Store
@@ -102,7 +101,7 @@ class Bench:
             self._rows(expected), self._rows(f"SELECT {idents(names)} FROM ({self.engine.scan(result)})")
         ):
             return diff
-        work = Work(self.engine, self.store, inputs, guard=partial(guarded, self.root), economical=False)
+        work = Work(self.engine, self.store, inputs, guard=partial(guarded, self.plan.folder), economical=False)
         return replay(step, work)
 
     def _unrepeatable(self, step: PythonStep, inputs: Mapping[str, TableState], result: TableState) -> str:
@@ -132,7 +131,7 @@ class Bench:
 
     def _stage(self, step: Transform, states: Mapping[str, TableState]) -> TableState:
         with self.engine.scratch():
-            work = Work(self.engine, self.store, states, guard=partial(guarded, self.root))
+            work = Work(self.engine, self.store, states, guard=partial(guarded, self.plan.folder))
             return step.stage(work).tables[step.name]
 
     def _rows(self, query: str) -> list[Row]:

@@ -1,0 +1,137 @@
+"""`forge approve` and `forge merge`. An approval is a signed tag, so it travels with the repository."""
+
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from forge_dagster.errors import ForgeError
+from forge_dagster.review import commits
+from forge_dagster.review.diff import diff
+from forge_dagster.review.report import DiffReport
+from forge_dagster.review.rights import Rights, quoted, statement
+from forge_dagster.review.signatures import Signed, require_key, signing
+from forge_dagster.run.git import ask, commit_of, contains, current_branch, git, mainline, run, user
+from forge_dagster.run.workspace import Workspace
+from forge_dagster.store.records import PRODUCTION
+
+_TAGS = "approved"
+
+
+@dataclass(frozen=True)
+class Approval:
+    """`tag` is None if nothing was signed. The store keeps a signed report at the path `kept`."""
+
+    commit: str
+    approver: str
+    report: DiffReport
+    tag: str | None = None
+    report_sha256: str | None = None
+    kept: str | None = None
+
+    @property
+    def ok(self) -> bool:
+        return self.tag is not None
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"ok": self.ok, **asdict(self)}
+
+
+@dataclass(frozen=True)
+class Merge:
+    commit: str
+    into: str
+    approver: str
+
+
+def _prepared(workspace: Workspace, branch: str) -> tuple[Rights, str, str, str]:
+    """The rights, who is at work, the mainline's commit and the branch's."""
+    root = workspace.root
+    commit, base = commits.require(root, branch), commits.require(root, mainline(root))
+    rights = Rights.of(workspace)
+    rights.refuse_on_host()
+    if contains(root, base, commit):
+        raise ForgeError(f"{branch} has no commit that {mainline(root)} lacks.", hint="Commit the change on a branch.")
+    if not user(root):
+        raise ForgeError("Git does not know who you are.", hint="Run git config user.email ADDRESS.")
+    [person] = re.findall("<(.*?)>", git(root, "var", "GIT_COMMITTER_IDENT"))
+    return rights, person, base, commit
+
+
+def approve(
+    workspace: Workspace, branch: str, confirm: Callable[[DiffReport], bool], progress: Callable[[str], None]
+) -> Approval:
+    """`confirm` sees the report, also one that cannot be approved."""
+    root = workspace.root
+    rights, person, base, commit = _prepared(workspace, branch)
+    rights.vet_approver(person, base, commit)
+    require_key(root)
+    report = diff(workspace, branch, progress)
+    if report.commit != commit:
+        raise ForgeError(f"{branch} has moved meanwhile.", hint="Try again.")
+    approval = Approval(commit, person, report)
+    if not confirm(report) or not report.ok:
+        return approval
+    store = workspace.on(PRODUCTION).store
+    sha256 = store.keep_text(report.to_json())
+    tag = f"{_TAGS}/{commit[:12]}-{re.sub(r'[^A-Za-z0-9]+', '-', person).strip('-')}"
+    earlier = ask(root, "rev-parse", "--verify", "--quiet", f"refs/tags/{tag}")
+    text = f"{statement(root)}\nAgainst: {report.against}\nReport: sha256:{sha256}\n\n{''.join(_summary(report))}"
+    try:
+        signing(root, "tag", "--sign", "--force", "--cleanup=verbatim", "--file=-", tag, commit, text=text)
+        rights.vet_approval(_read(root, f"refs/tags/{tag}"), base, commit)
+    except ForgeError:
+        git(root, "update-ref", *([f"refs/tags/{tag}", earlier] if earlier else ["-d", f"refs/tags/{tag}"]))
+        raise
+    return replace(approval, tag=tag, report_sha256=sha256, kept=str(store.kept(sha256)))
+
+
+def _summary(report: DiffReport) -> Iterator[str]:
+    """Counts only, since Git's history is for ever and for everyone."""
+    for each in report.datasets:
+        schema = ", schema changed" if each.schema_changed else ""
+        yield f"{each.name}: {each.added} added, {each.removed} removed, {each.changed} changed{schema}\n"
+    yield "" if report.datasets else "No dataset differs.\n"
+
+
+def _read(root: Path, ref: str) -> Signed:
+    return Signed.tag(run(root, "cat-file", "tag", ref).stdout)
+
+
+def _approval_of(rights: Rights, branch: str, base: str, commit: str) -> Signed:
+    root, refusals = rights.root, []
+    tags = git(root, "for-each-ref", "--format=%(refname) %(*objectname)", f"refs/tags/{_TAGS}").splitlines()
+    approved = {ref: target for ref, _, target in (line.partition(" ") for line in tags) if target}
+    for approval in (_read(root, ref) for ref, target in approved.items() if target == commit):
+        try:
+            rights.vet_approval(approval, base, commit)
+            return approval
+        except ForgeError as error:
+            refusals.append(str(error))
+    if refusals:
+        raise ForgeError(f"The approval of {branch} does not count. {refusals[0]}")
+    own = git(root, "rev-list", f"{base}..{commit}", "--").split()
+    voided = next((each for each in own if each in approved.values()), None)
+    what = f"{branch} was approved at {voided[:8]}, but has a later commit." if voided else f"{branch} is not approved."
+    raise ForgeError(what, hint=f"Have someone run forge approve {branch}, or fetch their tag.")
+
+
+def merge(workspace: Workspace, branch: str) -> Merge:
+    """The mainline moves only once the merge commit has passed what a release will ask of it."""
+    root, into = workspace.root, mainline(workspace.root)
+    rights, person, base, commit = _prepared(workspace, branch)
+    rights.vet_merger(person)
+    approval = _approval_of(rights, branch, base, commit)
+    subject = git(root, "log", "-1", "--no-show-signature", "--format=%s", commit, "--")
+    text = f"Merge {branch}: {subject}\n\nApproved by {approval.person('tagger')}:\n\n{quoted(approval)}"
+    making = ("commit-tree", "-p", base, "-p", commit, commits.merged_tree(root, base, commit))
+    made = signing(root, *making, "--gpg-sign", text=text) if rights.review else git(root, *making, text=text)
+    rights.vet_merge(made)
+    if commit_of(root, into) != base:
+        raise ForgeError(f"{into} has moved meanwhile.", hint="Try again.")
+    if current_branch(root) == into:
+        git(root, "merge", "--quiet", "--ff-only", "--no-verify-signatures", made)
+    else:
+        git(root, "branch", "--force", "--no-track", into, made)
+    return Merge(made, into, approval.person("tagger"))

@@ -1,0 +1,166 @@
+"""`forge diff`: builds a change on its data branch, on production's raw state, and compares the two."""
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
+
+from forge_dagster.compiler.plan import Plan
+from forge_dagster.engine.session import Engine
+from forge_dagster.errors import InvalidError, counted
+from forge_dagster.review import commits
+from forge_dagster.review.effects import Effects, Side
+from forge_dagster.review.report import DiffReport
+from forge_dagster.run import git
+from forge_dagster.run.build import Build, Host, Request
+from forge_dagster.run.code import Code, checked_out, released
+from forge_dagster.run.workspace import Workspace
+from forge_dagster.store.ledger import Head
+from forge_dagster.store.records import PRODUCTION, Branch
+from forge_dagster.testing.runner import run_tests
+
+
+def production_code(workspace: Workspace, stack: ExitStack) -> Code | None:
+    """The released code, or before the first release the mainline's, if that has the project."""
+    if release := workspace.store.ledger.release_in_force():
+        return released(workspace.store, release)
+    if commit := git.commit_of(workspace.root, git.mainline(workspace.root)):
+        try:
+            return stack.enter_context(checked_out(workspace.root, commit))
+        except InvalidError:
+            return None
+    return None
+
+
+def diff(workspace: Workspace, name: str | None, progress: Callable[[str], None]) -> DiffReport:
+    """Of the branch or commit with this `name`, or else of the working tree."""
+    root = workspace.root
+    commit = commits.require(root, name or git.DETACHED)
+    edits = [] if name else commits.uncommitted(root)
+    change = commits.with_files(root, commit, edits) if edits else commit
+    label = name or git.current_branch(root) or git.DETACHED
+    label = label.removeprefix("origin/") if commits.is_branch(root, label.removeprefix("origin/")) else label
+    is_mainline = label == git.mainline(root)
+    own = label if not is_mainline and commits.is_branch(root, label) else git.DETACHED
+    side, notes = workspace.on(own), []
+    with ExitStack() as stack:
+        stack.enter_context(side.store.locked(lambda: progress("waiting for a build of this branch")))
+        base = production_code(side, stack)
+        against = base.commit if base else None
+        files = []
+        if against and git.commit_of(root, against):
+            if not is_mainline and not git.contains(root, change, against):
+                change = commits.on_top_of(root, against, change)
+                notes.append("Production has commits that the branch lacks. This is the effect of merging the two.")
+            files = commits.changed_files(root, against, change)
+        code = replace(stack.enter_context(checked_out(root, change)), commit=commit, dirty=bool(edits))
+        trial = _Trial(side, progress, notes)
+        base_plan, plan = trial.compile(base, code)
+        progress("testing")
+        tests = run_tests(plan, plan.steps)
+        before, after = trial.build(base, base_plan, code, plan)
+        engine = stack.enter_context(Engine(side.store.warehouse, plan.engine_options, spill=side.store.scratch))
+        effects = Effects(engine, side.store.ledger, before, after, progress)
+        return DiffReport(
+            branch=label,
+            commit=commit,
+            dirty=bool(edits),
+            against=against,
+            release=base.release if base else None,
+            ok=tests.ok and all(each.known for each in effects.failures),
+            files=files,
+            parameters=effects.parameters,
+            access=effects.access,
+            tests=list(tests.tests),
+            untested=effects.untested,
+            failures=effects.failures,
+            datasets=effects.datasets,
+            expectations=list(effects.expectations()),
+            unchanged=effects.unchanged,
+            dependents=effects.dependents,
+            queries=effects.consumers("query"),
+            actions=effects.consumers("action"),
+            notes=notes,
+        )
+
+
+def _sources(head: Head) -> set[str]:
+    return {table.removeprefix("raw.") for table in head.states if table.startswith("raw.")}
+
+
+@dataclass
+class _Trial:
+    """The builds of one diff. What the data branch holds is kept if starting anew would give the same."""
+
+    side: Workspace
+    progress: Callable[[str], None]
+    notes: list[str]
+    fork: Branch = field(init=False)
+    shared: Head = field(init=False)
+
+    def __post_init__(self) -> None:
+        self._begin()
+        ledger, production = self.side.store.ledger, self.side.on(PRODUCTION).store.ledger
+        own = ledger.deliveries()[len(ledger.deliveries(until=self.fork.entry)) :]
+        files = [each for each in own if each.source in _sources(self.shared)]
+        decisions = len(ledger.decisions()) - self.fork.decision
+        if files or decisions:
+            dropped = f"{counted(len(files), 'file')} and {counted(decisions, 'decision')}"
+            self.progress(f"the data branch begins anew from production, without the {dropped} of its own")
+        moved = (production.last_entry(), len(production.decisions())) != (self.fork.entry, self.fork.decision)
+        if files or decisions or moved:
+            self._restart()
+
+    def _begin(self) -> None:
+        ledger = self.side.store.ledger
+        ledger.begin()
+        fork = ledger.fork()
+        assert fork is not None
+        self.fork, self.shared = fork, ledger.head(fork.entry)
+        self.side = replace(self.side, closed=_sources(self.shared))
+
+    def _restart(self) -> None:
+        self.side.store.clear()
+        self._begin()
+
+    def compile(self, base: Code | None, code: Code) -> tuple[Plan | None, Plan]:
+        self.progress("checking the project")
+        try:
+            base_plan = replace(self.side, given=base).compile() if base else None
+        except InvalidError as error:
+            if base and base.release:
+                raise InvalidError(f"The released code no longer compiles here. {error}") from None
+            base_plan = None
+        if base_plan is None:
+            self.notes.append("The mainline has no valid project, so production's data is compared as it stands.")
+        return base_plan, replace(self.side, given=code, reviewed_against=base_plan).compile()
+
+    def build(self, base: Code | None, base_plan: Plan | None, code: Code, plan: Plan) -> tuple[Side, Side]:
+        """Whatever production has yet to catch up on is built first, so that it does not pass for the change."""
+        standings = self.side.standings(base_plan.outline, self.shared).values() if base_plan else ()
+        is_behind = any(each.status in ("stale", "unchecked") for each in standings)
+        if is_behind or self._holds_other_code(plan):
+            self._restart()
+        before = self._run(base, base_plan, "catching up: ") if base_plan and is_behind else self.shared
+        self.side = replace(self.side, closed=_sources(before))
+        after = self._run(code, plan, "")
+        waiting = replace(self.side, closed=()).pending(plan.outline)
+        if count := sum(len(files) for name, files in waiting.items() if name in before.states):
+            self.notes.append(f"Left out: {counted(count, 'new file')} that production has not taken.")
+        return Side(base_plan or plan, before), Side(plan, after)
+
+    def _holds_other_code(self, plan: Plan) -> bool:
+        """Arrivals and last accepted values would carry its traces."""
+        nodes = plan.outline.nodes
+        tables = {table for node in nodes.values() for table in node.tables}
+        return any(
+            entry.dataset in tables
+            if entry.status == "removed"
+            else entry.dataset not in nodes or (entry.in_force and entry.code != nodes[entry.dataset].code)
+            for _, entry in self.side.store.ledger.history(self.fork.entry)
+        )
+
+    def _run(self, code: Code | None, plan: Plan, prefix: str) -> Head:
+        host = Host(lambda text: self.progress(prefix + text))
+        build = Build(replace(self.side, given=code), Request(), host, plan)
+        build.report()
+        return build.head

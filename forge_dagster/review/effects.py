@@ -1,0 +1,204 @@
+"""Compares two built sides of a project: their data, their verdicts and what they declare."""
+
+import json
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+from forge_dagster.compiler.plan import Plan
+from forge_dagster.compiler.signers import signers_in
+from forge_dagster.digest import digest
+from forge_dagster.engine.session import Engine
+from forge_dagster.engine.writer import blank
+from forge_dagster.lineage.markings import Markings
+from forge_dagster.ontology.model import Model
+from forge_dagster.ontology.published import Published, is_resolved
+from forge_dagster.plan.staleness import code_changes
+from forge_dagster.review.objects import TypeComparison
+from forge_dagster.review.report import DatasetDiff, ExpectationDiff, Failure, Setting, Verdict
+from forge_dagster.review.rows import Comparison
+from forge_dagster.run.impact import dataset_edges
+from forge_dagster.specs.ontology import ENDS
+from forge_dagster.steps.base import Transform
+from forge_dagster.steps.source import SourceStep
+from forge_dagster.store.ledger import Head, Ledger
+from forge_dagster.store.records import CheckResult
+from forge_dagster.tables import TableState, is_private, unversioned
+
+
+@dataclass(frozen=True)
+class Side:
+    plan: Plan
+    head: Head
+
+
+def _is_shown(table: str) -> bool:
+    """Raw tables, histories and old versions follow from what is shown."""
+    return not is_private(table) and not table.startswith(("raw.", "history.")) and unversioned(table) == table
+
+
+def _settings(before: Mapping[str, str], after: Mapping[str, str]) -> list[Setting]:
+    names = sorted(name for name in {*before, *after} if before.get(name) != after.get(name))
+    return [Setting(name, before.get(name), after.get(name)) for name in names]
+
+
+def _verdict(check: CheckResult | None) -> Verdict | None:
+    return Verdict(check.severity, check.passed, check.failing_rows) if check else None
+
+
+@dataclass(frozen=True)
+class Effects:
+    engine: Engine
+    ledger: Ledger
+    before: Side
+    after: Side
+    progress: Callable[[str], None]
+
+    @cached_property
+    def _secrets(self) -> tuple[Markings, Markings]:
+        """What either side marks is masked on both."""
+        old, new = self.before.plan, self.after.plan
+        return old.lineage.with_secrets_of(old.secrets, new.lineage, new.secrets), new.secrets
+
+    @cached_property
+    def datasets(self) -> list[DatasetDiff]:
+        old, new = self.before.head.states, self.after.head.states
+        found = []
+        for name in filter(_is_shown, dict.fromkeys([*self.after.plan.outline.nodes, *old])):
+            if old.get(name) != new.get(name):
+                self.progress(f"comparing {name}")
+                with self.engine.scratch():
+                    found.append(self._dataset(name, old.get(name), new.get(name)))
+        return [each for each in found if each.differs]
+
+    def _dataset(self, name: str, old: TableState | None, new: TableState | None) -> DatasetDiff:
+        types = [Published(self.engine, self.ledger, state) for state in (old, new) if state and is_resolved(state)]
+        shapes = {slot.name for each in types for slot in each.model.slots if slot.kind == "geometry"}
+
+        def hides(column: str) -> bool:
+            return any(secrets.of(name, column) for secrets in self._secrets)
+
+        found = Comparison(self.engine, old or blank({}, None), new or blank({}, None), hides, shapes)
+        if not old or not new:
+            return found.one_sided(name)
+        if old.version == new.version:
+            diff = DatasetDiff(name, "changed", old.rows, new.rows)
+        else:
+            diff = found.diff(name, self._key(name))
+        if len(types) < 2:
+            return diff
+        secrets = tuple(each.in_type(published.model) for each, published in zip(self._secrets, types, strict=True))
+        return replace(diff, objects=TypeComparison(types[0], types[1], secrets).effects())
+
+    def _key(self, name: str) -> tuple[str, ...]:
+        """A link that a reference holds is nothing but its ends."""
+        for step in (side.plan.steps[name] for side in (self.after, self.before) if name in side.plan.steps):
+            if isinstance(step.recipe, Model):
+                return step.recipe.keys
+            if key := step.spec.key or (step.source.key if isinstance(step, SourceStep) else ()):
+                return key
+            if step.kind == "link":
+                return ENDS
+        return ()
+
+    @property
+    def failures(self) -> list[Failure]:
+        """A helper's failure shows as that of the dataset that it serves."""
+        found = []
+        for name in (name for name, node in self.after.plan.outline.nodes.items() if not node.serves):
+            last, was = self.after.head.latest.get(name), self.before.head.latest.get(name)
+            if last and last.status in ("failed", "blocked"):
+                known = was is not None and (was.status, was.attempt, was.error) == (
+                    last.status,
+                    last.attempt,
+                    last.error,
+                )
+                found.append(Failure(name, last.error or f"{last.reason}.", known))
+        return found
+
+    def expectations(self) -> Iterator[ExpectationDiff]:
+        for name, node in self.after.plan.outline.nodes.items():
+            last, was = self.after.head.latest.get(name), self.before.head.latest.get(name)
+            if last is None or last.id <= self.before.head.entry:
+                continue
+            old, new = ({check.name: check for check in each.checks} if each else {} for each in (was, last))
+            declared = {check.name for check in node.checks}
+            for check in (*new, *(each for each in old if each not in declared)):
+                one, other = old.get(check), new.get(check)
+                redefined = bool(one and other and one.basis["expectation"] != other.basis["expectation"])
+                detail, sample = (other.detail, other.sample) if other and not other.passed else ("", [])
+                yield ExpectationDiff(name, check, _verdict(one), _verdict(other), redefined, detail, sample)
+
+    @cached_property
+    def _recoded(self) -> list[str]:
+        return [name for name, node in self.after.plan.outline.nodes.items() if code_changes(node, self.before.head)]
+
+    @property
+    def untested(self) -> list[str]:
+        steps = (self.after.plan.steps[name] for name in self._recoded)
+        return [step.name for step in steps if isinstance(step, Transform) and not step.spec.tests]
+
+    @property
+    def unchanged(self) -> list[str]:
+        told = {*(each.name for each in self.datasets), *(each.dataset for each in self.failures)}
+        return [name for name in self._recoded if _is_shown(name) and name not in told]
+
+    @cached_property
+    def _reached(self) -> list[str]:
+        """All that rests on a dataset that differs or fails, before the change or after it."""
+        below: dict[str, list[str]] = {}
+        for edge in (edge for side in (self.after, self.before) for edge in dataset_edges(side.plan.lineage)):
+            below.setdefault(str(edge["from"]), []).append(str(edge["to"]))
+        start = [*(each.name for each in self.datasets), *(each.dataset for each in self.failures if not each.known)]
+        found = list(dict.fromkeys(name for each in start for name in below.get(each, ())))
+        for name in found:
+            found += [each for each in dict.fromkeys(below.get(name, ())) if each not in found]
+        return found
+
+    @property
+    def dependents(self) -> list[str]:
+        return [name for name in self.after.plan.outline.nodes if name in self._reached and _is_shown(name)]
+
+    def consumers(self, kind: str) -> list[str]:
+        """Of the `kind` query or action."""
+        old, new = (_consumers(side.plan, kind) for side in (self.before, self.after))
+        return sorted(
+            name for name in {*old, *new} if f"{kind} {name}" in self._reached or old.get(name) != new.get(name)
+        )
+
+    @property
+    def parameters(self) -> list[Setting]:
+        old, new = ({name: _text(v) for name, v in side.plan.parameters.items()} for side in (self.before, self.after))
+        return _settings(old, new)
+
+    @property
+    def access(self) -> list[Setting]:
+        return _settings(_access(self.before.plan), _access(self.after.plan))
+
+
+def _text(value: Any) -> str:
+    return json.dumps(value, default=str, ensure_ascii=False) if isinstance(value, list | dict | bool) else str(value)
+
+
+def _consumers(plan: Plan, kind: str) -> dict[str, object]:
+    """With their parameters filled in."""
+    if kind == "query":
+        return {name: query.sql for name, query in plan.consumers.queries.items()}
+    return {name: (each.spec.model_dump(), each.values, each.when) for name, each in plan.consumers.actions.items()}
+
+
+def _access(plan: Plan) -> dict[str, str]:
+    """Who may see and do what, by names that a reviewer can read."""
+    listed: dict[str, list[str]] = {"unmasked_in_reports": list(plan.config.unmasked_in_reports)}
+    for words, marks in (("markings of", plan.lineage.marks), ("unmark of", plan.lineage.unmarks)):
+        for column, marking in (each for each in marks if _is_shown(each[0].table)):
+            listed.setdefault(f"{words} {column}", []).append(marking)
+    for name, role in plan.consumers.roles.items():
+        listed[f"role {name}"] = [*role.spec.objects, *role.spec.markings]
+    if review := plan.config.review:
+        listed |= {"approvers": list(review.approvers), "mergers": list(review.mergers)}
+        listed["protected_branch"] = [review.protected_branch] if review.protected_branch else []
+        for who, key in signers_in(plan.folder, review):
+            listed.setdefault(f"keys of {who}", []).append(f"digest {digest(key)[:12]}")
+    return {name: ", ".join(sorted(set(values))) for name, values in listed.items() if values}

@@ -1,0 +1,85 @@
+"""The releases so far, and the data branches."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from forge_dagster.errors import InvalidError, suggest
+from forge_dagster.review.commits import is_branch
+from forge_dagster.run.git import data_branch
+from forge_dagster.run.workspace import Workspace
+from forge_dagster.store.records import PRODUCTION
+from forge_dagster.store.store import CANDIDATE
+from forge_dagster.tables import is_private
+
+
+@dataclass(frozen=True)
+class ReleaseRow:
+    """A release, or a rollback that `restores` one. `--known-at` takes its `run`."""
+
+    id: int
+    kind: str
+    commit: str
+    by: str
+    at: str
+    reason: str
+    restores: int | None
+    run: str
+    in_force: bool
+
+
+@dataclass(frozen=True)
+class BranchRow:
+    """`datasets` and `bytes` are what it does not share. It is `behind` once production has built anything since."""
+
+    name: str
+    begun_at: str
+    datasets: list[str]
+    bytes: int
+    behind: bool
+    in_git: bool
+
+
+def releases(workspace: Workspace) -> tuple[ReleaseRow, ...]:
+    """Newest first."""
+    return tuple(
+        ReleaseRow(
+            each.id,
+            "rollback" if each.restores else "release",
+            each.commit,
+            each.made_by,
+            each.made_at.isoformat(),
+            each.reason,
+            each.restores,
+            each.run,
+            in_force=not place,
+        )
+        for place, each in enumerate(reversed(workspace.store.ledger.releases()))
+    )
+
+
+def branches(workspace: Workspace) -> tuple[BranchRow, ...]:
+    last, rows = workspace.on(PRODUCTION).store.ledger.last_entry(), []
+    for each in (each for each in workspace.store.ledger.branches() if each.name != CANDIDATE):
+        store = workspace.on(each.name).store
+        shared, own = store.ledger.head(each.entry).states, store.ledger.head().states
+        names = [
+            t
+            for t, state in own.items()
+            if not is_private(t) and (t not in shared or shared[t].version != state.version)
+        ]
+        size = sum(path.stat().st_size for path in (store.warehouse / store.staging).rglob("*") if path.is_file())
+        in_git = is_branch(workspace.root, each.name)
+        rows.append(BranchRow(each.name, each.begun_at.isoformat(), sorted(names), size, each.entry < last, in_git))
+    return tuple(rows)
+
+
+def delete_branch(workspace: Workspace, name: str, progress: Callable[[str], None]) -> None:
+    """Git's branch of that name stays."""
+    known = [each.name for each in workspace.store.ledger.branches() if each.name != CANDIDATE]
+    if name not in known:
+        if data_branch(workspace.root, name) == PRODUCTION:
+            raise InvalidError(f"{name} is production, which cannot be deleted.")
+        raise InvalidError(f'There is no data branch "{name}".', hint=suggest(name, known))
+    store = workspace.on(name).store
+    with store.locked(lambda: progress("waiting for a build of this branch")):
+        store.clear()

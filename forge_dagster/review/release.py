@@ -1,0 +1,141 @@
+"""`forge release`: tests and builds a commit on the side, and then moves production's pointer to it."""
+
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any, Literal
+
+from forge_dagster.compiler.plan import Plan
+from forge_dagster.errors import ForgeError, listed
+from forge_dagster.plan.files import LOCK
+from forge_dagster.review import commits
+from forge_dagster.review.rights import Rights
+from forge_dagster.review.signatures import Signed
+from forge_dagster.run import git, openlineage
+from forge_dagster.run.build import Build, Host, Request
+from forge_dagster.run.code import archive, checked_out
+from forge_dagster.run.reports import BuildReport
+from forge_dagster.run.workspace import Workspace
+from forge_dagster.store.records import PRODUCTION, Release, now
+from forge_dagster.store.store import CANDIDATE, Store
+from forge_dagster.testing.runner import TestResult, run_tests
+
+
+@dataclass(frozen=True)
+class ReleaseReport:
+    """`release` is the one in force afterwards, if there is any. Failing `tests` leave no `build`."""
+
+    status: Literal["released", "current", "refused"]
+    commit: str
+    release: int | None
+    tests: tuple[TestResult, ...] = ()
+    build: BuildReport | None = None
+    warnings: tuple[str, ...] = ()
+
+    @property
+    def ok(self) -> bool:
+        return self.status != "refused"
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+
+def release(workspace: Workspace, name: str | None, reason: str, progress: Callable[[str], None]) -> ReleaseReport:
+    """Of the commit with this `name`, or else of HEAD. Production's builds wait meanwhile."""
+    root, side = workspace.root, workspace.on(CANDIDATE)
+    commit, store = _chosen(workspace, name), side.store
+    edits = [] if name else commits.uncommitted(root)
+    warnings = [f"Not committed, and so not released: {listed(edits)}."] if edits else []
+    with store.locked(lambda: progress("waiting for another build")), checked_out(root, commit) as code:
+        store.clear()
+        earlier = store.ledger.releases()
+        report = ReleaseReport("refused", commit, earlier[-1].restores or earlier[-1].id if earlier else None)
+        if earlier and earlier[-1].commit == commit:
+            return replace(report, status="current", warnings=tuple(warnings))
+        if earlier:
+            _vet_history(Rights.of(workspace), earlier, commit)
+        side, start = replace(side, given=code), store.ledger.last_entry()
+        progress("checking the project")
+        plan = side.compile()
+        if changed := plan.lock.changed:
+            warnings.append(f"The commit's {LOCK} lacks {listed(changed)}. Run forge check, and commit it.")
+        progress("testing")
+        tests = run_tests(plan, plan.steps)
+        report = replace(report, tests=tests.tests, warnings=tuple(warnings))
+        if not tests.ok:
+            return report
+        try:
+            built = replace(Build(side, Request(), Host(progress), plan).report(), branch=git.MAIN)
+            if not built.ok:
+                return replace(report, build=built)
+            why = reason.strip() or Signed.commit(root, commit).message.partition("\n")[0]
+            why, kept = git.to_bytes(why).decode(errors="replace"), archive(store, code)
+            made = Release(commit, kept, git.person(root), now(), why, built.run, start, id=len(earlier) + 1)
+            store.ledger.release(made)
+        finally:
+            store.clear()
+        warnings += _announce(root, workspace.on(PRODUCTION).store, plan, start)
+    return replace(report, status="released", release=made.id, build=built, warnings=tuple(warnings))
+
+
+def _chosen(workspace: Workspace, name: str | None) -> str:
+    """Only the mainline is released. `--branch main` declares that the checkout is that."""
+    root = workspace.root
+    commit, main = commits.require(root, name or git.DETACHED), git.mainline(root)
+    if not name and workspace.is_production:
+        return commit
+    if not name and workspace.store.branch != git.DETACHED:
+        raise ForgeError(f"This is the branch {workspace.store.branch}.", hint=f"Merge it, and release from {main}.")
+    if not any(git.contains(root, f"refs/{home}/{main}", commit) for home in ("heads", "remotes/origin")):
+        raise ForgeError(f"Commit {commit[:8]} is not on {main}.", hint="Merge it first.")
+    return commit
+
+
+def _vet_history(rights: Rights, earlier: list[Release], commit: str) -> None:
+    """Each commit along the mainline, back to one that has been released, must have been reviewed."""
+    root, in_force = rights.root, earlier[-1].commit
+    if rights.review is None:
+        return
+    if not git.contains(root, commit, in_force):
+        what = f"Commit {commit[:8]} does not follow from the released commit {in_force[:8]}."
+        raise ForgeError(what, hint="Fetch the whole mainline. To go back, run forge rollback.")
+    if protected := rights.review.protected_branch:
+        if commit not in (git.ask(root, "rev-list", "--first-parent", f"refs/remotes/{protected}", "--") or "").split():
+            what = f"Commit {commit[:8]} is not on the protected branch {protected}."
+            raise ForgeError(what, hint="Merge it on the host, and run git fetch.")
+        return
+    trusted, line = {each.commit for each in earlier}, [commit]
+    while line[-1] not in trusted:
+        if not (parents := Signed.commit(root, line[-1]).headers("parent")):
+            raise ForgeError(f"The mainline of commit {commit[:8]} does not lead back to a release.")
+        line.append(parents[0])
+    for parent, each in zip(line[:0:-1], line[-2::-1], strict=True):
+        try:
+            if commits.changed_files(root, parent, each):
+                rights.vet_merge(each)
+        except ForgeError as error:
+            hint = f"Move it to a branch, reset the mainline to {parent[:8]}, and have the branch approved."
+            raise ForgeError(f"Commit {each[:8]} is not reviewed. {error.problems[0].what}", hint=hint) from None
+
+
+def _announce(root: Path, store: Store, plan: Plan, start: int) -> list[str]:
+    """Iceberg and OpenLineage learn of a release's builds only once it is in force. Returns warnings."""
+    head = store.ledger.head()
+    warnings = follow(store)
+    built = [(run, entry) for run, entry in store.ledger.history(start) if entry.mode and entry.dataset in plan.steps]
+    if built and openlineage.is_configured(root):
+        emitter = openlineage.Emitter(root, plan, built[0][0])
+        for _, entry in built:
+            emitter.start(plan.outline.nodes[entry.dataset].dataset, head)
+            emitter.finish(entry, head)
+        warnings += filter(None, [emitter.close()])
+    return warnings
+
+
+def follow(store: Store) -> list[str]:
+    """The pointer has moved, so a catalog that cannot follow is a warning and no refusal."""
+    try:
+        store.update_catalog(store.ledger.head())
+    except ForgeError as error:
+        return [str(error)]
+    return []

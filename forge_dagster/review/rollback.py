@@ -1,0 +1,115 @@
+"""`forge rollback`: new entries that name the states from before the release in force. It reads no rows."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
+
+from forge_dagster.errors import ForgeError
+from forge_dagster.review.release import follow
+from forge_dagster.run.git import person
+from forge_dagster.run.workspace import Workspace
+from forge_dagster.store.ledger import Head, Ledger, Tables
+from forge_dagster.store.records import PRODUCTION, Entry, Release, Run
+from forge_dagster.tables import TableState, is_private, new_id
+
+
+@dataclass(frozen=True)
+class RollbackReport:
+    """`release` is in force again, in place of `withdrawn`. `datasets` names those whose rows went back."""
+
+    release: int
+    commit: str
+    withdrawn: int
+    run: str
+    datasets: tuple[str, ...]
+    warnings: tuple[str, ...]
+
+
+def roll_back(workspace: Workspace, reason: str, progress: Callable[[str], None]) -> RollbackReport:
+    store = workspace.on(PRODUCTION).store
+    ledger = store.ledger
+    if (seen := ledger.release_in_force()) is None:
+        raise ForgeError("Nothing has been released.", hint="forge release makes the first release.")
+    with store.locked(lambda: progress("waiting for another build")):
+        releases = {each.id: each for each in ledger.releases()}
+        if max(releases) != seen.id:
+            raise ForgeError("Another release or rollback came first.", hint="Look at forge releases, and try again.")
+        withdrawn = releases[seen.restores or seen.id]
+        if (before := releases.get(withdrawn.id - 1)) is None:
+            raise ForgeError("The first release is in force, so there is none to go back to.")
+        target = releases[before.restores or before.id]
+        head, then, run = ledger.head(), ledger.head(withdrawn.after_entry), Run.start(target.commit, False)
+        restored = list(_Restoration(ledger, head, then, run, f"release {withdrawn.id} was rolled back").entries())
+        made = Release(
+            target.commit, target.archive, person(workspace.root), run.started_at, reason, run.id, head.entry, target.id
+        )
+        ledger.roll_back(replace(made, id=seen.id + 1), run, restored)
+        warnings = tuple(follow(store))
+    moved = (
+        table
+        for _, tables in restored
+        for table, state in tables.items()
+        if not is_private(table) and _version(state) != _version(head.states.get(table))
+    )
+    return RollbackReport(target.id, target.commit, withdrawn.id, run.id, tuple(moved), warnings)
+
+
+def _version(state: TableState | None) -> str | None:
+    return state.version if state else None
+
+
+@dataclass(frozen=True)
+class _Restoration:
+    """From `head` back to `then`."""
+
+    ledger: Ledger
+    head: Head
+    then: Head
+    run: Run
+    reason: str
+
+    @cached_property
+    def _writers(self) -> dict[str, str]:
+        states = self.head.states | self.then.states
+        return {table: self.ledger.origin(state.id)[1].dataset for table, state in states.items()}
+
+    @cached_property
+    def _kept(self) -> set[str]:
+        """The raw zone stays. So do the records of a type that the release left alone, which no reader sees by
+        themselves: the order of their arrivals and their last accepted values could not be built again.
+        """
+
+        @cache
+        def is_untouched(dataset: str | None) -> bool:
+            old, new = (
+                head.in_force.get(dataset or "") if dataset in head.states else None for head in (self.then, self.head)
+            )
+            if old is None or new is None or old.code != new.code:
+                return False
+            return all(is_untouched(self._writers.get(table)) for table in new.inputs)
+
+        records = (name for name in self.head.states if name.startswith("records.") and is_untouched(name))
+        return {*records, *(name for name in self.head.states if name.startswith("raw."))}
+
+    def entries(self) -> Iterator[tuple[Entry, Tables]]:
+        """In their first order, which tells whether objects have followed their records."""
+        instant = self.run.started_at
+        blank = Entry(self.run.id, "", "removed", False, self.reason, instant, instant)
+        for table in self.head.states:
+            if table not in self.then.states and self._writers[table] not in self._kept:
+                yield replace(blank, dataset=table), {table: None}
+        for entry in sorted(self.then.in_force.values(), key=lambda each: each.id):
+            if entry.dataset in self.then.states and entry.dataset not in self._kept:
+                own = (table for table in self.then.states if self._writers[table] == entry.dataset)
+                tables = {
+                    table: state for table in own if (state := self._restored(table)) != self.head.states.get(table)
+                }
+                again = replace(entry, run=self.run.id, reason=self.reason, started_at=instant, finished_at=instant)
+                status = entry.status if entry.status == "failed" else "restored"
+                yield replace(again, status=status, mode=None, warnings=(), restores=entry.id), tables
+
+    def _restored(self, table: str) -> TableState:
+        """A field id that the withdrawn schema has used is never given again."""
+        state = self.then.states[table]
+        used = self.head.states.get(table, state).last_field_id
+        return replace(state, last_field_id=used, id=new_id()) if used > state.last_field_id else state
