@@ -34,7 +34,9 @@ def test_production_runs_the_released_code_whatever_the_working_tree_holds(shop,
     commit = shop.git("rev-parse", "HEAD").stdout.strip()
     rate(shop, 5).write({"helpers.py": "FACTOR = 7", "lib/late.py": "FACTOR = 7", **MORE}).commit()
     monkeypatch.syspath_prepend(shop.root)
-    monkeypatch.setitem(sys.modules, "helpers", __import__("helpers"))
+    working = type(sys)("helpers")
+    vars(working).update(__file__=str(shop.root / "helpers.py"), FACTOR=7)
+    monkeypatch.setitem(sys.modules, "helpers", working)
     shop.write({"transforms/sales.sql": "SELEC", "forge.yaml": "{"})
     shutil.rmtree(shop.root / ".git")
     shutil.rmtree(shop.root / ".forge/cache")
@@ -44,7 +46,6 @@ def test_production_runs_the_released_code_whatever_the_working_tree_holds(shop,
     assert shop.project.verify().ok
     assert f"with the code of release 1, commit {commit[:8]}" in shop.forge("build").stdout
     assert shop.errors()
-    del sys.modules["helpers"]
 
 
 def test_a_release_takes_only_what_is_committed(shop, monkeypatch):
