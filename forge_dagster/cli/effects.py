@@ -48,7 +48,8 @@ def _summary(report: DiffReport) -> Iterator[Block]:
     yield Heading("Datasets")
     if report.datasets:
         rows = [[each.name, *_counts(each), _remarks(each)] for each in report.datasets]
-        yield Table(["dataset", *_COUNTS, "also"], rows, _COUNTS)
+        header = ["dataset", *_COUNTS, *["also"] * any(row[-1] for row in rows)]
+        yield Table(header, [row[: len(header)] for row in rows], _COUNTS)
     else:
         yield Line("", "No dataset differs.")
     if report.unchanged:

@@ -329,3 +329,37 @@ def test_an_action_is_a_job_and_a_sensor_sends_its_message(shop, instance, monke
         monkeypatch.setenv("HOOK", server.url)
         tick = defs.resolve_sensor_def("forge_outbox").evaluate_tick(dg.build_sensor_context(instance=instance))
     assert (tick.skip_message, server.posts[0][1]["reason"]) == ("Sent 1 of 1 message.", "Typo")
+
+
+def test_a_branch_is_built_apart_and_named(shop, instance):
+    shop.release().switch("trial", new=True).edit("transforms/parameters.yaml", "rate: 1", "rate: 2")
+    defs = load_definitions(shop.root)
+    assert {spec.group_name for spec in defs.resolve_all_asset_specs()} == {"shop_on_trial"}
+    ticks = Ticks(defs, instance)
+    assert materialized(ticks.follow()[1]) == {"towns"}
+    assert [each.value("SELECT sum(total) FROM towns") for each in (shop, shop.main)] == [48, 24]
+    assert {spec.group_name for spec in load_definitions(shop.root, branch="main").resolve_all_asset_specs()} == {
+        "shop"
+    }
+    shop.switch("main")
+    assert "another branch" in ticks().skip_message
+
+
+def test_the_sensor_follows_releases_and_rollbacks_and_not_the_working_tree(shop, instance):
+    def shown():
+        event = instance.get_latest_materialization_event(dg.AssetKey("towns")).asset_materialization
+        return event.metadata["commit"].value, shop.value("SELECT sum(total) FROM towns")
+
+    first = shop.release().project.releases()[0].commit
+    ticks = Ticks(load_definitions(shop.write({"transforms/broken.sql": "SELEC"}).root), instance)
+    assert (ticks().skip_message, shown()) == ("Everything is current.", (first, 24))
+    shop.remove("transforms/broken.sql").edit("transforms/parameters.yaml", "rate: 1", "rate: 2").release()
+    second = shop.project.releases()[0].commit
+    shop.edit("transforms/parameters.yaml", "rate: 2", "rate: 9").write(
+        {"data/orders/2.csv": ORDERS + "4,1,1.00,paid\n"}
+    )
+    assert ticks.follow()[1].success
+    assert shown() == (second, 50)
+    shop.project.rollback()
+    assert ticks.follow()[1].success
+    assert shown() == (first, 25)

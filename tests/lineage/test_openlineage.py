@@ -61,3 +61,14 @@ def test_the_clients_variables_configure_it_too(shop, monkeypatch):
         shop.forge("build", "people", env={"OPENLINEAGE_URL": server.url, "OPENLINEAGE_NAMESPACE": "prod"})
         shop.forge("build", env={"OPENLINEAGE_URL": server.url, "OPENLINEAGE_DISABLED": "true"})
     assert [event["job"]["namespace"] for _, event in server.posts] == ["prod", "prod"]
+
+
+def test_only_what_is_in_force_is_told(shop):
+    with receiver() as server:
+        configure(shop, {"type": "http", "url": server.url}).release()
+        assert sorted(event["eventType"] for _, event in server.posts) == ["COMPLETE"] * 4 + ["START"] * 4
+        server.posts.clear()
+        shop.edit("transforms/sales.sql", "amount\n", "-amount AS amount\n").commit()
+        assert not shop.project.release().ok
+        shop.switch("trial", new=True).build(ok=False)
+    assert not server.posts
