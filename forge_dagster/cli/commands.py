@@ -42,6 +42,7 @@ def init(
     as_json: Json = False,
 ) -> None:
     """Start a project from the example."""
+    from forge_dagster.run.git import mainline
     from forge_dagster.scaffold.example import write_example
     from forge_dagster.scaffold.workflow import workflow_file, write_workflow
 
@@ -56,7 +57,7 @@ def init(
         return output.print_json({"files": files})
     if workflow:
         print(f"Wrote {workflow}. Its first lines say what it needs.")
-        print(f"To trust the host's review, add to {CONFIG}:  review: {{protected_branch: origin/main}}")
+        print(f"To trust the host's review, add to {CONFIG}:  review: {{protected_branch: origin/{mainline(root)}}}")
     if not is_new:
         return None
     steps = {

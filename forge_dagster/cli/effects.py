@@ -37,7 +37,7 @@ def _opening(report: DiffReport) -> Iterator[Block]:
     if report.untested:
         yield Line("Changed without a test:", listed(report.untested, _MOST_NAMES), "warn")
     for failure in report.failures:
-        label = "Fails in production too:" if failure.known else "Build failed:"
+        label = "Fails without the change too:" if failure.known else "Build failed:"
         yield Line(label, f"{failure.dataset}: {failure.error}", "warn" if failure.known else "bad")
     if report.failures:
         yield Line("", "What rests on a failed dataset is compared on its earlier rows. A release would be refused.")

@@ -8,8 +8,8 @@ import dagster as dg
 from forge_dagster.compiler.plan import Plan
 from forge_dagster.dagster.names import plain
 from forge_dagster.run.partitions import partition_rows
+from forge_dagster.sources.withdrawal import deliveries_in
 from forge_dagster.specs.dataset import Partitioning
-from forge_dagster.steps.source import deliveries_in
 from forge_dagster.store.store import Store
 from forge_dagster.tables import TableState
 

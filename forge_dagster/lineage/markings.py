@@ -93,12 +93,13 @@ class Markings:
         return Markings(self.graph, {column: names for column, names in left.items() if names})
 
     def of(self, table: str, name: str) -> frozenset[str]:
-        column = self.graph.find(table, name)
-        return self.by_column.get(column, frozenset()) if column else frozenset()
+        """A column that has left the project is in no graph any more, and may still be marked."""
+        return self.by_column.get(self.graph.find(table, name) or Column(table, name), frozenset())
 
     def in_table(self, table: str) -> dict[str, frozenset[str]]:
         """OTHERS stands for the columns that are not known yet."""
-        names = (*(column.name for column in self.graph.columns(table)), OTHERS)
+        known = (*self.graph.columns(table), *(column for column in self.by_column if column.table == table))
+        names = (*(column.name for column in known), OTHERS)
         return {name: found for name in names if (found := self.of(table, name))}
 
     def in_type(self, model: Model) -> "TypeSecrets":

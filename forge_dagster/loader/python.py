@@ -5,11 +5,12 @@ import copy
 import importlib
 import importlib.util
 import os
+import re
 import sys
 import threading
 import traceback
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, redirect_stdout
+from contextlib import chdir, contextmanager, nullcontext, redirect_stdout
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -103,22 +104,36 @@ class ProjectCode:
                 raise InvalidError(what, Place(self._relative(path)), "Find the file by way of __file__.")
         code = {file for file in files if file.suffix == ".py" and file != path} | set(self._imported(path))
         data = {file for file in files if file.suffix != ".py" and file.is_file()}
+        data |= {file for module in (path, *code) for file in self._named_in(module)}
         self._data |= data
         digests = {file: _code_digest(self._tree(file)) for file in code} | {
             file: file_digest(file)[:20] for file in data
         }
         return {self._relative(file): value for file, value in sorted(digests.items())}
 
+    def _named_in(self, module: Path) -> Iterator[Path]:
+        """The data files under transforms/ whose names a module holds. Its functions may read them."""
+        texts = (node.value for node in ast.walk(self._tree(module)) if isinstance(node, ast.Constant))
+        for name in (
+            text for text in texts if isinstance(text, str) and re.fullmatch(r"[\w /.-]{1,100}\.\w{1,9}", text)
+        ):
+            for file in (Path(os.path.normpath(folder / name)) for folder in self._folders(module)):
+                if file.is_relative_to(self._root / "transforms") and file.suffix != ".py" and file.is_file():
+                    yield file
+
     @contextmanager
     def running(self, file: str, failure: type[ForgeError] = ForgeError) -> Iterator[None]:
         """Run code of this file: its imports work, it prints to standard error, and its exceptions get a place."""
         folders = self._folders(self._root / file)
         own = self._modules.setdefault(file, {})
-        with _IMPORTING, redirect_stdout(sys.stderr):
+        visible = [each for each in sys.path if not self._hides(each)]
+        # A relative path must mean the commit's file too.
+        within = nullcontext() if self._root == self._working else chdir(self._root)
+        with _IMPORTING, redirect_stdout(sys.stderr), within:
             # Bytecode is reused by size and whole seconds, so a quick edit could run the old code.
             path, bytecode, sys.dont_write_bytecode = sys.path[:], sys.dont_write_bytecode, True
             shadowed = self._evict()
-            sys.path[:] = [*map(str, folders), *(each for each in path if not self._hides(each))]
+            sys.path[:] = [*map(str, folders), *visible]
             sys.modules.update(own)
             importlib.invalidate_caches()
             try:

@@ -3,8 +3,9 @@
 import glob
 import re
 import time
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 from forge_dagster.digest import file_digest
@@ -49,10 +50,26 @@ def matching(root: Path, pattern: str) -> list[str]:
     return sorted((path for path in wanted if not _UNFINISHED.search(path)), key=natural)
 
 
-class Landing:
-    """For the `closed` sources no file is pending."""
+def fits(root: Path, pattern: str, path: str) -> bool:
+    """Whether a source's path would name a file, which need not exist."""
 
-    def __init__(self, root: Path, cache: Path, closed: Collection[str] = ()) -> None:
+    def parts(text: str) -> tuple[str, ...]:
+        return Path(str(root / text).lower()).parts
+
+    def rest_fits(wanted: tuple[str, ...], names: tuple[str, ...]) -> bool:
+        if not wanted or not names:
+            return not wanted
+        if wanted[0] == "**":
+            return rest_fits(wanted[1:], names) or rest_fits(wanted, names[1:])
+        return (wanted[0] == names[0] or fnmatchcase(names[0], wanted[0])) and rest_fits(wanted[1:], names[1:])
+
+    return rest_fits(parts(pattern), parts(path))
+
+
+class Landing:
+    """`closed` holds, by source, a path whose files are not pending."""
+
+    def __init__(self, root: Path, cache: Path, closed: Mapping[str, str]) -> None:
         self.root = root
         self._closed = closed
         self._cache = cache
@@ -61,10 +78,9 @@ class Landing:
 
     def pending(self, source: str, pattern: str, deliveries: Iterable[Delivery]) -> list[LandingFile]:
         """Files whose content is not that of their path's last accepted delivery."""
-        if source in self._closed:
-            return []
+        left = set(matching(self.root, self._closed[source])) if source in self._closed else ()
         last = {delivery.path: delivery.sha256 for delivery in deliveries if delivery.number}
-        files = filter(None, map(self.look, matching(self.root, pattern)))
+        files = filter(None, (self.look(path) for path in matching(self.root, pattern) if path not in left))
         pending = [file for file in files if file.path not in last or self._digest(file) != last[file.path]]
         self.save()
         return pending

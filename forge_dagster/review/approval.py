@@ -51,6 +51,10 @@ def _prepared(workspace: Workspace, branch: str) -> tuple[Rights, str, str, str]
     commit, base = commits.require(root, branch), commits.require(root, mainline(root))
     rights = Rights.of(workspace)
     rights.refuse_on_host()
+    for name, local in ((branch, commit), (mainline(root), base)):
+        if (fetched := commit_of(root, f"refs/remotes/origin/{name}")) and not contains(root, local, fetched):
+            hint = f"Pull them into {name} first, or push it if it was rewritten here."
+            raise ForgeError(f"origin/{name} has commits that {name} lacks.", hint=hint)
     if contains(root, base, commit):
         raise ForgeError(f"{branch} has no commit that {mainline(root)} lacks.", hint="Commit the change on a branch.")
     if not user(root):
@@ -132,6 +136,8 @@ def merge(workspace: Workspace, branch: str) -> Merge:
         raise ForgeError(f"{into} has moved meanwhile.", hint="Try again.")
     if current_branch(root) == into:
         git(root, "merge", "--quiet", "--ff-only", "--no-verify-signatures", made)
+    elif elsewhere := ask(root, "for-each-ref", "--format=%(worktreepath)", f"refs/heads/{into}"):
+        raise ForgeError(f"{into} is checked out in {elsewhere}.", hint="Run forge merge there.")
     else:
         git(root, "branch", "--force", "--no-track", into, made)
     return Merge(made, into, approval.person("tagger"))

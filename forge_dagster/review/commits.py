@@ -62,7 +62,8 @@ def merged_tree(root: Path, base: str, commit: str) -> str:
     tree, *conflicts = done.stdout.rstrip("\0").split("\0")
     if not done.returncode:
         return tree
-    hint = "Merge the mainline into the branch first."
+    is_shallow = ask(root, "rev-parse", "--is-shallow-repository") == "true"
+    hint = "Run git fetch --unshallow." if is_shallow and not conflicts else "Merge the mainline into the branch first."
     if conflicts:
         raise ForgeError(f"The change conflicts with commit {base[:8]} in {listed(conflicts)}.", hint=hint)
     raise ForgeError(

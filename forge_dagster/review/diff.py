@@ -59,6 +59,7 @@ def diff(workspace: Workspace, name: str | None, progress: Callable[[str], None]
         tests = run_tests(plan, plan.steps)
         before, after = trial.build(base, base_plan, code, plan)
         engine = stack.enter_context(Engine(side.store.warehouse, plan.engine_options, spill=side.store.scratch))
+        engine.staging = engine.temporary_folder()
         effects = Effects(engine, side.store.ledger, before, after, progress)
         return DiffReport(
             branch=label,
@@ -66,7 +67,7 @@ def diff(workspace: Workspace, name: str | None, progress: Callable[[str], None]
             dirty=bool(edits),
             against=against,
             release=base.release if base else None,
-            ok=tests.ok and all(each.known for each in effects.failures),
+            ok=tests.ok and all(each.known and trial.shared.states for each in effects.failures),
             files=files,
             parameters=effects.parameters,
             access=effects.access,
@@ -79,12 +80,15 @@ def diff(workspace: Workspace, name: str | None, progress: Callable[[str], None]
             dependents=effects.dependents,
             queries=effects.consumers("query"),
             actions=effects.consumers("action"),
-            notes=notes,
+            notes=[*notes, *effects.notes],
         )
 
 
-def _sources(head: Head) -> set[str]:
-    return {table.removeprefix("raw.") for table in head.states if table.startswith("raw.")}
+def _closed(plan: Plan, head: Head) -> dict[str, str]:
+    """What a source's path names is for production to take, once that has the source."""
+    return {
+        node.dataset: node.landing for name, node in plan.outline.nodes.items() if node.landing and name in head.states
+    }
 
 
 @dataclass
@@ -100,12 +104,9 @@ class _Trial:
     def __post_init__(self) -> None:
         self._begin()
         ledger, production = self.side.store.ledger, self.side.on(PRODUCTION).store.ledger
-        own = ledger.deliveries()[len(ledger.deliveries(until=self.fork.entry)) :]
-        files = [each for each in own if each.source in _sources(self.shared)]
-        decisions = len(ledger.decisions()) - self.fork.decision
-        if files or decisions:
-            dropped = f"{counted(len(files), 'file')} and {counted(decisions, 'decision')}"
-            self.progress(f"the data branch begins anew from production, without the {dropped} of its own")
+        files = len(ledger.deliveries()) - len(ledger.deliveries(until=self.fork.entry))
+        if decisions := len(ledger.decisions()) - self.fork.decision:
+            self.notes.append(f"The data branch began anew, without the {counted(decisions, 'decision')} made on it.")
         moved = (production.last_entry(), len(production.decisions())) != (self.fork.entry, self.fork.decision)
         if files or decisions or moved:
             self._restart()
@@ -116,7 +117,6 @@ class _Trial:
         fork = ledger.fork()
         assert fork is not None
         self.fork, self.shared = fork, ledger.head(fork.entry)
-        self.side = replace(self.side, closed=_sources(self.shared))
 
     def _restart(self) -> None:
         self.side.store.clear()
@@ -130,8 +130,11 @@ class _Trial:
             if base and base.release:
                 raise InvalidError(f"The released code no longer compiles here. {error}") from None
             base_plan = None
+        if not self.shared.states:
+            self.notes.append("Production has no data in this folder, so both sides are built from the landing files.")
         if base_plan is None:
             self.notes.append("The mainline has no valid project, so production's data is compared as it stands.")
+        self.side = replace(self.side, closed=_closed(base_plan, self.shared) if base_plan else {})
         return base_plan, replace(self.side, given=code, reviewed_against=base_plan).compile()
 
     def build(self, base: Code | None, base_plan: Plan | None, code: Code, plan: Plan) -> tuple[Side, Side]:
@@ -141,9 +144,9 @@ class _Trial:
         if is_behind or self._holds_other_code(plan):
             self._restart()
         before = self._run(base, base_plan, "catching up: ") if base_plan and is_behind else self.shared
-        self.side = replace(self.side, closed=_sources(before))
+        self.side = replace(self.side, closed=_closed(base_plan or plan, before))
         after = self._run(code, plan, "")
-        waiting = replace(self.side, closed=()).pending(plan.outline)
+        waiting = replace(self.side, closed={}).pending(plan.outline)
         if count := sum(len(files) for name, files in waiting.items() if name in before.states):
             self.notes.append(f"Left out: {counted(count, 'new file')} that production has not taken.")
         return Side(base_plan or plan, before), Side(plan, after)

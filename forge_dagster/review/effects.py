@@ -3,14 +3,14 @@
 import json
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from forge_dagster.compiler.plan import Plan
 from forge_dagster.compiler.signers import signers_in
 from forge_dagster.digest import digest
-from forge_dagster.engine.session import Engine
-from forge_dagster.engine.writer import blank
+from forge_dagster.engine.session import Engine, SqlError
+from forge_dagster.engine.writer import Writer, blank
 from forge_dagster.lineage.markings import Markings
 from forge_dagster.ontology.model import Model
 from forge_dagster.ontology.published import Published, is_resolved
@@ -19,12 +19,14 @@ from forge_dagster.review.objects import TypeComparison
 from forge_dagster.review.report import DatasetDiff, ExpectationDiff, Failure, Setting, Verdict
 from forge_dagster.review.rows import Comparison
 from forge_dagster.run.impact import dataset_edges
+from forge_dagster.run.moment import Moment
+from forge_dagster.run.tables import Tables
 from forge_dagster.specs.ontology import ENDS
 from forge_dagster.steps.base import Transform
 from forge_dagster.steps.source import SourceStep
 from forge_dagster.store.ledger import Head, Ledger
-from forge_dagster.store.records import CheckResult
-from forge_dagster.tables import TableState, is_private, unversioned
+from forge_dagster.store.records import CheckResult, now
+from forge_dagster.tables import VALID, TableState, is_private, unversioned
 
 
 @dataclass(frozen=True)
@@ -34,7 +36,7 @@ class Side:
 
 
 def _is_shown(table: str) -> bool:
-    """Raw tables, histories and old versions follow from what is shown."""
+    """Of the tables that are datasets of their own."""
     return not is_private(table) and not table.startswith(("raw.", "history.")) and unversioned(table) == table
 
 
@@ -70,15 +72,38 @@ class Effects:
                 self.progress(f"comparing {name}")
                 with self.engine.scratch():
                     found.append(self._dataset(name, old.get(name), new.get(name)))
+                    found += [] if found[-1].rows_differ else self._other_views(name)
         return [each for each in found if each.differs]
+
+    def _other_views(self, name: str) -> Iterator[DatasetDiff]:
+        """A source's history and a type's old versions may differ although its rows do not."""
+        instant = now()
+        old, new = (
+            Tables(self.engine, self.ledger, Moment(side.head, instant, instant)).queries
+            for side in (self.before, self.after)
+        )
+        for view in (
+            each
+            for each in new
+            if each in old and each != name and name in (unversioned(each), each.removeprefix("history."))
+        ):
+            try:
+                states = [Writer(self.engine, view).rewrite(side[view](), None) for side in (old, new)]
+            except SqlError as error:
+                if error.systemic:
+                    raise
+                # A backward that fails on an object shows in the type's expectations.
+                continue
+            key = (*self._key(name), "_from") if view.startswith("history.") else self._key(name)
+            yield Comparison(self.engine, states[0], states[1], partial(self._hides, view)).diff(view, key)
+
+    def _hides(self, table: str, column: str) -> bool:
+        return any(secrets.of(table, column) for secrets in self._secrets)
 
     def _dataset(self, name: str, old: TableState | None, new: TableState | None) -> DatasetDiff:
         types = [Published(self.engine, self.ledger, state) for state in (old, new) if state and is_resolved(state)]
         shapes = {slot.name for each in types for slot in each.model.slots if slot.kind == "geometry"}
-
-        def hides(column: str) -> bool:
-            return any(secrets.of(name, column) for secrets in self._secrets)
-
+        hides = partial(self._hides, name)
         found = Comparison(self.engine, old or blank({}, None), new or blank({}, None), hides, shapes)
         if not old or not new:
             return found.one_sided(name)
@@ -139,9 +164,30 @@ class Effects:
         steps = (self.after.plan.steps[name] for name in self._recoded)
         return [step.name for step in steps if isinstance(step, Transform) and not step.spec.tests]
 
+    @cached_property
+    def _timed(self) -> list[str]:
+        """The types whose rules have changed, and whose objects are others at other valid times."""
+        states = ((name, self.before.head.states.get(name), self.after.head.states.get(name)) for name in self._recoded)
+        return [
+            name
+            for name, old, new in states
+            if old and new and is_resolved(old) and any(new.notes[VALID]) and _rules(old) != _rules(new)
+        ]
+
+    @property
+    def notes(self) -> list[str]:
+        return [
+            f"The rules of {name} have changed. It is compared as it holds now, and may differ at other valid times."
+            for name in self._timed
+        ]
+
+    @property
+    def _affected(self) -> list[str]:
+        return [*(unversioned(each.name).removeprefix("history.") for each in self.datasets), *self._timed]
+
     @property
     def unchanged(self) -> list[str]:
-        told = {*(each.name for each in self.datasets), *(each.dataset for each in self.failures)}
+        told = {*self._affected, *(each.dataset for each in self.failures)}
         return [name for name in self._recoded if _is_shown(name) and name not in told]
 
     @cached_property
@@ -150,7 +196,7 @@ class Effects:
         below: dict[str, list[str]] = {}
         for edge in (edge for side in (self.after, self.before) for edge in dataset_edges(side.plan.lineage)):
             below.setdefault(str(edge["from"]), []).append(str(edge["to"]))
-        start = [*(each.name for each in self.datasets), *(each.dataset for each in self.failures if not each.known)]
+        start = [*self._affected, *(each.dataset for each in self.failures if not each.known)]
         found = list(dict.fromkeys(name for each in start for name in below.get(each, ())))
         for name in found:
             found += [each for each in dict.fromkeys(below.get(name, ())) if each not in found]
@@ -175,6 +221,12 @@ class Effects:
     @property
     def access(self) -> list[Setting]:
         return _settings(_access(self.before.plan), _access(self.after.plan))
+
+
+def _rules(state: TableState) -> object:
+    """What makes objects of a type's records."""
+    model = Model.model_validate(state.notes["model"])
+    return [(slot.name, slot.resolve, slot.leading) for slot in model.slots], model.derivation, model.constraints
 
 
 def _text(value: Any) -> str:

@@ -57,6 +57,9 @@ def release(workspace: Workspace, name: str | None, reason: str, progress: Calla
         side, start = replace(side, given=code), store.ledger.last_entry()
         progress("checking the project")
         plan = side.compile()
+        if plan.config.review and plan.config.review.protected_branch:
+            # Under a setting that this very commit does not meet, no release could follow to mend it.
+            _vet_protected(root, plan.config.review.protected_branch, commit)
         if changed := plan.lock.changed:
             warnings.append(f"The commit's {LOCK} lacks {listed(changed)}. Run forge check, and commit it.")
         progress("testing")
@@ -100,9 +103,7 @@ def _vet_history(rights: Rights, earlier: list[Release], commit: str) -> None:
         what = f"Commit {commit[:8]} does not follow from the released commit {in_force[:8]}."
         raise ForgeError(what, hint="Fetch the whole mainline. To go back, run forge rollback.")
     if protected := rights.review.protected_branch:
-        if commit not in (git.ask(root, "rev-list", "--first-parent", f"refs/remotes/{protected}", "--") or "").split():
-            what = f"Commit {commit[:8]} is not on the protected branch {protected}."
-            raise ForgeError(what, hint="Merge it on the host, and run git fetch.")
+        _vet_protected(root, protected, commit)
         return
     trusted, line = {each.commit for each in earlier}, [commit]
     while line[-1] not in trusted:
@@ -116,6 +117,15 @@ def _vet_history(rights: Rights, earlier: list[Release], commit: str) -> None:
         except ForgeError as error:
             hint = f"Move it to a branch, reset the mainline to {parent[:8]}, and have the branch approved."
             raise ForgeError(f"Commit {each[:8]} is not reviewed. {error.problems[0].what}", hint=hint) from None
+
+
+def _vet_protected(root: Path, branch: str, commit: str) -> None:
+    line = git.ask(root, "rev-list", "--first-parent", f"refs/remotes/{branch}", "--")
+    if line is None:
+        raise ForgeError(f"Git does not know the protected branch {branch}.", hint="Run git fetch, or mend its name.")
+    if commit not in line.split():
+        what = f"Commit {commit[:8]} is not on the protected branch {branch}."
+        raise ForgeError(what, hint="Merge it on the host, and run git fetch.")
 
 
 def _announce(root: Path, store: Store, plan: Plan, start: int) -> list[str]:

@@ -74,8 +74,12 @@ class DatasetDiff:
     objects: ObjectEffects | None = None
 
     @property
+    def rows_differ(self) -> bool:
+        return bool(self.added or self.removed or self.changed or self.schema_changed)
+
+    @property
     def differs(self) -> bool:
-        return bool(self.added or self.removed or self.changed or self.schema_changed or self.objects)
+        return self.rows_differ or self.objects is not None
 
 
 @dataclass(frozen=True)
@@ -100,7 +104,7 @@ class ExpectationDiff:
 
 @dataclass(frozen=True)
 class Failure:
-    """A dataset that could not be built. If it is `known`, production fails on the same code and data."""
+    """A dataset that could not be built. If it is `known`, it also fails without the change."""
 
     dataset: str
     error: str

@@ -3,13 +3,16 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
+from pathlib import Path
 
-from forge_dagster.errors import ForgeError
+from forge_dagster.errors import ForgeError, listed
+from forge_dagster.plan.landing import fits
 from forge_dagster.review.release import follow
 from forge_dagster.run.git import person
 from forge_dagster.run.workspace import Workspace
+from forge_dagster.sources.withdrawal import UNMATCHED
 from forge_dagster.store.ledger import Head, Ledger, Tables
-from forge_dagster.store.records import PRODUCTION, Entry, Release, Run
+from forge_dagster.store.records import PRODUCTION, Decision, Delivery, Entry, Release, Run, next_id, now
 from forge_dagster.tables import TableState, is_private, new_id
 
 
@@ -39,12 +42,19 @@ def roll_back(workspace: Workspace, reason: str, progress: Callable[[str], None]
             raise ForgeError("The first release is in force, so there is none to go back to.")
         target = releases[before.restores or before.id]
         head, then, run = ledger.head(), ledger.head(withdrawn.after_entry), Run.start(target.commit, False)
-        restored = list(_Restoration(ledger, head, then, run, f"release {withdrawn.id} was rolled back").entries())
-        made = Release(
-            target.commit, target.archive, person(workspace.root), run.started_at, reason, run.id, head.entry, target.id
-        )
-        ledger.roll_back(replace(made, id=seen.id + 1), run, restored)
+        restoration = _Restoration(ledger, head, then, run, f"release {withdrawn.id} was rolled back")
+        restored, who = list(restoration.entries()), person(workspace.root)
+        decided = [
+            Decision(
+                each.source, UNMATCHED, {"delivery": each.number, "path": each.path}, who, now(), reason, id=number
+            )
+            for number, each in enumerate(restoration.unmatched(workspace.root), next_id(ledger.decisions()))
+        ]
+        made = Release(target.commit, target.archive, who, run.started_at, reason, run.id, head.entry, target.id)
+        ledger.roll_back(replace(made, id=seen.id + 1), run, restored, decided)
         warnings = tuple(follow(store))
+    if paths := dict.fromkeys(each.about["path"] for each in decided):
+        warnings += (f"Only the withdrawn path named {listed(paths)}, whose rows no longer count.",)
     moved = (
         table
         for _, tables in restored
@@ -107,6 +117,14 @@ class _Restoration:
                 again = replace(entry, run=self.run.id, reason=self.reason, started_at=instant, finished_at=instant)
                 status = entry.status if entry.status == "failed" else "restored"
                 yield replace(again, status=status, mode=None, warnings=(), restores=entry.id), tables
+
+    def unmatched(self, root: Path) -> Iterator[Delivery]:
+        """The deliveries since then that the restored code would not have taken."""
+        for each in self.ledger.deliveries()[len(self.ledger.deliveries(until=self.then.entry)) :]:
+            state = self.then.states.get(each.source)
+            source = state.notes.get("recipe", {}).get("source") if state else None
+            if each.number and source and not fits(root, source["path"], each.path):
+                yield each
 
     def _restored(self, table: str) -> TableState:
         """A field id that the withdrawn schema has used is never given again."""

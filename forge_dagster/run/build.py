@@ -61,6 +61,7 @@ class Build:
         self.warnings: list[str] = []
 
     def __enter__(self) -> "Build":
+        self._workspace.require_branch()
         with ExitStack() as stack:
             stack.enter_context(self.store.locked(lambda: self._host.progress("waiting for another build")))
             self.code = self._workspace.code()

@@ -21,14 +21,19 @@ def markings_at(engine: Engine, ledger: Ledger, head: Head, lineage: Lineage) ->
     """Today's declarations, along today's lineage and that by which the tables at the head were built.
 
     The raw zone keeps every delivery, so a column there is marked if it has ever fed a marked field.
+    The same goes for a property that is gone, whose statements stay.
     """
     past = (Made.at(ledger, dataset, entry) for dataset, entry in ledger.revisions() if not is_private(dataset))
     ever = _spread(engine, lineage, filter(None, past))
-    raw = [
-        (column, each) for column, names in ever.by_column.items() if column.table.startswith("raw.") for each in names
+    lasting = [
+        (column, each)
+        for column, names in ever.by_column.items()
+        if column.table.startswith("raw.")
+        or (column.table.startswith(("objects.", "links.")) and not lineage.graph.find(*column))
+        for each in names
     ]
     shown = [table for table in head.states if not is_private(table)]
-    return _spread(engine, lineage, everything_behind(ledger, head, shown), [*raw, *_copied(ledger, head)])
+    return _spread(engine, lineage, everything_behind(ledger, head, shown), [*lasting, *_copied(ledger, head)])
 
 
 def _spread(engine: Engine, lineage: Lineage, built: Iterable[Made], inherited: Marks = ()) -> Markings:

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -18,7 +19,7 @@ from forge_dagster.ontology.statements import Statements
 from forge_dagster.quoting import literal
 from forge_dagster.run.moment import Moment, Time
 from forge_dagster.run.outbox import postings
-from forge_dagster.steps.source import deliveries_in
+from forge_dagster.sources.withdrawal import deliveries_in
 from forge_dagster.store.ledger import Ledger
 from forge_dagster.tables import find_name, is_private, version_table
 
@@ -93,7 +94,7 @@ class Tables:
             "forge.rejects": self._rejects,
             "forge.conflicts": partial(self._of_all_types, "conflicts", CONFLICT_COLUMNS),
             "forge.reviews": partial(self._of_all_types, "reviews", REVIEW_COLUMNS),
-            "forge.merges": partial(self._of_all_types, "merges", MERGE_COLUMNS),
+            "forge.merges": self._merges,
             "forge.decisions": self._decisions,
             "forge.outbox": self._outbox,
         }
@@ -138,7 +139,7 @@ class Tables:
         recipe = recipe_of(state)
         assert isinstance(recipe, SourceRecipe)
         return recipe.queries(list(state.columns)).history(
-            self._engine.scan(raw), deliveries_in(self._ledger, name, raw)
+            self._engine.scan(raw), deliveries_in(self._ledger, name, raw, state)
         )
 
     def _rejects(self) -> str:
@@ -154,6 +155,20 @@ class Tables:
     def _of_all_types(self, what: str, columns: Mapping[str, str]) -> str:
         listed = (published.part(published.model.side_table(what)) for published in self.published.values())
         return " UNION ALL ".join(f"FROM ({rows})" for rows in (empty(columns), *listed) if rows)
+
+    def _merges(self) -> str:
+        """A rollback takes a type's log back with its objects. What it held until then is listed as withdrawn."""
+        standing = self._of_all_types("merges", MERGE_COLUMNS)
+        parts = [f"SELECT *, NULL::{INSTANT} AS withdrawn_at FROM ({standing})"]
+        for each in self._ledger.releases():
+            if each.restores and each.after_entry < self._head.entry:
+                before = Tables(
+                    self._engine, self._ledger, replace(self.moment, head=self._ledger.head(each.after_entry))
+                )
+                gone = f"FROM ({before._of_all_types('merges', MERGE_COLUMNS)}) EXCEPT FROM ({standing})"
+                parts.append(f"SELECT *, {literal(each.made_at)} FROM ({gone})")
+        rows = " UNION ALL ".join(parts)
+        return f"SELECT * REPLACE (min(withdrawn_at) AS withdrawn_at) FROM ({rows}) GROUP BY ALL" if parts[1:] else rows
 
     def _decisions(self) -> str:
         rows: dict[int, dict[str, Any]] = {}

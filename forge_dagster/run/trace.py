@@ -26,8 +26,8 @@ from forge_dagster.run.winners import Winners
 from forge_dagster.run.workspace import Workspace
 from forge_dagster.sources import order
 from forge_dagster.sources.rows import DELIVERY, RAW_COLUMNS
+from forge_dagster.sources.withdrawal import deliveries_in
 from forge_dagster.specs.config import ReadSettings
-from forge_dagster.steps.source import deliveries_in
 from forge_dagster.tables import find_name
 
 
@@ -191,16 +191,17 @@ class _Walk:
         """A version in a history came with the first delivery that had it."""
         name = made.entry.dataset
         raw = made.inputs[f"raw.{name}"].state
-        rows, deliveries = self.engine.scan(raw), deliveries_in(made.ledger, name, raw)
-        own = [column for column in raw.columns if column not in RAW_COLUMNS]
+        own = made.ledger.state_at(name, made.entry.id)
+        rows, deliveries = self.engine.scan(raw), deliveries_in(made.ledger, name, raw, own)
+        columns = [column for column in raw.columns if column not in RAW_COLUMNS]
         if made.table == name:
-            current = recipe.queries([*own, *RAW_COLUMNS]).current(rows, order.counting(recipe.source, deliveries))
+            current = recipe.queries([*columns, *RAW_COLUMNS]).current(rows, order.counting(recipe.source, deliveries))
             return f"FROM ({current}) WHERE {lead.condition}"
         spans = ", ".join(
             f"({span.delivery.number}, {literal(span.start)}, {literal(span.end)}::TIMESTAMPTZ)"
             for span in order.spans(recipe.source, deliveries)
         )
-        stating = f"{same(own, 'r', 'h')} AND _forge_since <= h._from AND (h._from < _forge_until) IS NOT FALSE"
+        stating = f"{same(columns, 'r', 'h')} AND _forge_since <= h._from AND (h._from < _forge_until) IS NOT FALSE"
         dated = f"FROM ({rows}) JOIN (VALUES {spans}) spans({DELIVERY}, _forge_since, _forge_until) USING ({DELIVERY})"
         newest = f"PARTITION BY {idents(recipe.source.key, 'h')}, h._from ORDER BY _forge_since DESC, r.{LINE} DESC"
         return (

@@ -59,8 +59,12 @@ def verify(workspace: Workspace, names: Sequence[str], progress: Callable[[str],
                     inputs = {
                         table: store.ledger.state(pin.state) for table, pin in head.in_force[node.name].inputs.items()
                     }
-                    # Arrivals and last accepted values are stored, and no input has them.
-                    own = {table: head.states[table] for table in node.tables if node.kind in ("records", "object")}
+                    # Arrivals, last accepted values and withdrawals are stored, and no input has them.
+                    own = {
+                        table: head.states[table]
+                        for table in node.tables
+                        if node.kind in ("records", "object", "source")
+                    }
                     tables = plan.steps[node.name].stage(Work(engine, store, inputs | own, replays=True)).tables
                     compared = [_compare(engine, table, head.states[table], state) for table, state in tables.items()]
                 compared = [replace(each, sample=_masked(plan.secrets, node, each)) for each in compared]

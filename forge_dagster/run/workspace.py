@@ -1,7 +1,7 @@
 """A project's working folder, together with one data branch of its store and the code that builds that."""
 
-from collections.abc import Callable, Collection
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
@@ -14,7 +14,7 @@ from forge_dagster.run import git
 from forge_dagster.run.code import Code, released
 from forge_dagster.store.ledger import Head
 from forge_dagster.store.records import PRODUCTION
-from forge_dagster.store.store import Store
+from forge_dagster.store.store import CANDIDATE, Store
 from forge_dagster.tables import new_id
 
 if TYPE_CHECKING:
@@ -25,14 +25,14 @@ if TYPE_CHECKING:
 class Workspace:
     """Every call looks at the files, and at the release in force, as they are then.
 
-    `given` is code to use in place of the branch's. The `closed` sources take no new files. What the code
+    `given` is code to use in place of the branch's. `closed` is as for the `Landing`. What the code
     `reviewed_against` keeps secret stays so, whatever this code declares.
     """
 
     root: Path
     store: Store
     given: Code | None = None
-    closed: Collection[str] = ()
+    closed: Mapping[str, str] = field(default_factory=dict)
     reviewed_against: "Plan | None" = None
 
     @classmethod
@@ -55,7 +55,7 @@ class Workspace:
     def require_branch(self) -> None:
         """A misspelt name must not pass for a branch on which nothing differs."""
         name = self.store.branch
-        if not self.is_production and not self.store.ledger.fork() and not git.commit_of(self.root, name):
+        if name not in (PRODUCTION, CANDIDATE) and not self.store.ledger.fork() and not git.commit_of(self.root, name):
             known = [git.MAIN, *(each.name for each in self.store.ledger.branches())]
             if git.data_branch(self.root, None) != name:
                 raise InvalidError(f'There is no branch "{name}".', hint=suggest(name, known))

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from forge_dagster.datatypes import INSTANT
-from forge_dagster.quoting import ident, idents, literal, same
+from forge_dagster.engine.session import constant
+from forge_dagster.quoting import Sql, ident, idents, literal, same
 from forge_dagster.readers.cells import LINE
 from forge_dagster.sources.order import spans
 from forge_dagster.specs.config import Source
@@ -53,14 +54,9 @@ class SourceQueries:
     def history(self, raw: str, deliveries: Sequence[Delivery]) -> str:
         """At each instant a key has the row that `current` would give from the deliveries dated up to then."""
         key, found = idents(self.source.key), spans(self.source, deliveries)
-        values = ", ".join(
-            f"({span.delivery.number}, {span.rank}, {literal(span.start)}, {literal(span.end) if span.end else _OPEN})"
-            for span in found
-        )
-        versions = (
-            f"FROM ({raw}) JOIN (VALUES {values}) spans({DELIVERY}, _forge_rank, _from, _to) USING ({DELIVERY}) "
-            f"QUALIFY {self._first(f'{key}, {DELIVERY}')}"
-        )
+        columns = {DELIVERY: "INTEGER", "_forge_rank": "BIGINT", **HISTORY_COLUMNS}
+        dated = constant(columns, ([s.delivery.number, s.rank, s.start, s.end or Sql(_OPEN)] for s in found))
+        versions = f"FROM ({raw}) JOIN ({dated}) USING ({DELIVERY}) QUALIFY {self._first(f'{key}, {DELIVERY}')}"
         if self.source.mode == "append":
             versions = self._cut_by_lasting_rows(versions)
             if any(span.end for span in found) and len({span.delivery.path for span in found}) > 1:

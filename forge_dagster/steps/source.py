@@ -14,17 +14,13 @@ from forge_dagster.quoting import idents, same
 from forge_dagster.readers.cells import LINE
 from forge_dagster.sources import order
 from forge_dagster.sources.rows import HISTORY_COLUMNS, RAW_COLUMNS, of_deliveries
+from forge_dagster.sources.withdrawal import WITHDRAWN, deliveries_in, withdrawn
 from forge_dagster.specs.config import Source
 from forge_dagster.sql.expression import Expression
 from forge_dagster.steps.base import Look, Step
 from forge_dagster.steps.work import Staged, Work
-from forge_dagster.store.ledger import Ledger
 from forge_dagster.store.records import Delivery
-from forge_dagster.tables import Shape, TableState, find_name
-
-
-def deliveries_in(ledger: Ledger, source: str, raw: TableState) -> list[Delivery]:
-    return [d for d in ledger.deliveries(source) if d.number and d.number <= raw.notes["deliveries"]]
+from forge_dagster.tables import DECIDED, Shape, TableState, find_name
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,7 +46,7 @@ class SourceStep(Step):
 
     @property
     def code(self) -> dict[str, str]:
-        settings = self.source.model_dump(exclude={"path", "deleted_when", "columns", "may_lack"})
+        settings = self.source.model_dump(exclude={"deleted_when", "columns", "may_lack"})
         settings |= {
             "columns": sorted(self.source.columns.items()),
             "deleted_when": self.deleted and self.deleted.fingerprint,
@@ -93,20 +89,27 @@ class _Update:
         self._raw = work.states[step.inputs[0]]
         self._fields = tuple(field for field in self._raw.fields if field.name not in RAW_COLUMNS)
         self._queries = step.recipe.queries([field.name for field in self._fields])
-        self._deliveries = deliveries_in(work.store.ledger, step.name, self._raw)
+        self._previous = previous = work.states.get(step.name)
+        seen = previous.notes.get(DECIDED, 0) if previous and work.replays else None
+        self._decisions = work.store.ledger.decisions(step.name, seen)
+        self._withdrawn = withdrawn(self._decisions, work.store.root, step.source.path)
+        taken = deliveries_in(work.store.ledger, step.name, self._raw)
+        self._deliveries = [delivery for delivery in taken if delivery.number not in self._withdrawn]
         self._counting = order.counting(step.source, self._deliveries)
         self._writer = Writer(work.engine, step.name)
 
     def stage(self) -> Staged:
         step, work = self._step, self._work
-        previous = work.states.get(step.name)
+        previous = self._previous
         old_raw = work.since and work.since[step.inputs[0]]
-        seen = self._deliveries[: old_raw.notes["deliveries"]] if old_raw else []
-        tables = (
-            self._patched(previous, old_raw, seen) if previous and old_raw and previous.fields == self._fields else None
-        )
+        seen = [d for d in self._deliveries if old_raw and (d.number or 0) <= old_raw.notes["deliveries"]]
+        is_alike = previous and previous.fields == self._fields and previous.notes.get(WITHDRAWN, []) == self._withdrawn
+        tables = self._patched(previous, old_raw, seen) if previous and old_raw and is_alike else None
         incremental = tables is not None
         tables = tables or self._rebuilt(previous)
+        if self._decisions:
+            decided = {WITHDRAWN: self._withdrawn, DECIDED: self._decisions[-1].id}
+            tables[step.name] = tables[step.name].noting({**tables[step.name].notes, **decided})
         return Staged(tables, incremental, warnings=list(self._outranked(seen)))
 
     def _rebuilt(self, previous: TableState | None) -> dict[str, TableState]:
@@ -125,7 +128,7 @@ class _Update:
         return tables
 
     def _every_row_counts(self, raw: str) -> bool:
-        if len(self._counting) < len(self._deliveries):
+        if len(self._counting) < self._raw.notes["deliveries"]:
             return False
         if not self._source.key:
             return True
@@ -167,11 +170,12 @@ class _Update:
         """Say where a file that came late did not replace one that was already there."""
         key, raw = self._source.key, self._work.engine.scan(self._raw)
         standing = {d.number for d in self._counting} & {d.number for d in seen}
+        last_seen = max((d.number or 0 for d in seen), default=0)
         later: list[Delivery] = []
         for delivery in reversed(order.ranked(self._source, self._deliveries)):
             if delivery.number in standing:
                 later.append(delivery)
-            elif later and (delivery.number or 0) > len(seen):
+            elif later and (delivery.number or 0) > last_seen:
                 late = f"{delivery.path} comes before {later[-1].path} in the source's order"
                 if self._source.mode == "snapshot":
                     yield f"{late}, so it did not replace it."

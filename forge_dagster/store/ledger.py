@@ -132,9 +132,12 @@ class Ledger:
             branches.adopt(connection, self._branch, release.made_at)
             connection.execute(schema.releases.insert().values(asdict(release)))
 
-    def roll_back(self, release: Release, run: Run, restored: Sequence[tuple[Entry, Tables]]) -> None:
-        """In one transaction, production takes these entries and the release's code."""
+    def roll_back(
+        self, release: Release, run: Run, restored: Sequence[tuple[Entry, Tables]], decided: Sequence[Decision]
+    ) -> None:
+        """In one transaction, production takes these entries and decisions, and the release's code."""
         with self._appending() as connection:
+            self._insert(connection, schema.decisions, *map(asdict, decided))
             self._insert(connection, schema.runs, {**asdict(run), "after_entry": release.after_entry})
             for number, (entry, tables) in enumerate(restored, release.after_entry + 1):
                 self._append(connection, replace(entry, id=number), tables)

@@ -34,7 +34,7 @@ class Store:
     """
 
     def __init__(self, root: Path, branch: str = PRODUCTION) -> None:
-        self.branch = branch
+        self.root, self.branch = root, branch
         self.folder = (root / ".forge").resolve()
         self.warehouse = self.folder / "warehouse"
         label = f"{re.sub('[^A-Za-z0-9_]+', '-', branch)[:40]}-{digest(branch)[:8]}"

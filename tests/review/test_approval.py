@@ -107,6 +107,13 @@ def test_a_merge_needs_its_right_and_an_approval_of_the_last_commit(team):
     assert team.git("rev-parse", "main").stdout.strip() == merged.commit
 
 
+def test_a_later_commit_that_was_only_fetched_voids_the_approval_too(team):
+    team.by("bo").project.approve("trial")
+    team.switch("trial").by("ada").rate(3).git("update-ref", "refs/remotes/origin/trial", "HEAD")
+    team.git("reset", "-q", "--hard", "HEAD^")
+    team.by("cy").refuses("merge", "origin/trial has commits that trial lacks", "trial")
+
+
 def test_a_branch_cannot_grant_itself_rights(team):
     team.switch("trial").edit("forge.yaml", "bo@x.org], mergers: [cy", "eve@x.org], mergers: [ada").commit()
     team.by("eve").refuses("approve", "may not approve", "trial")
@@ -156,9 +163,12 @@ def test_without_review_anyone_but_an_author_approves(shop, keys):
 
 
 def test_a_protected_branch_is_trusted_in_place_of_approvals(shop, tmp_path):
-    shop.edit("forge.yaml", "sources:", "review: {protected_branch: origin/main}\nsources:").release()
+    shop.edit("forge.yaml", "sources:", "review: {protected_branch: origin/main}\nsources:").commit()
+    assert "does not know the protected branch" in shop.forge("release", status=1).stderr
     shop.git("init", "-q", "--bare", str(tmp_path / "host"))
     shop.git("remote", "add", "origin", str(tmp_path / "host"))
+    shop.git("push", "-q", "origin", "main")
+    shop.release()
     shop.write({"transforms/parameters.yaml": "rate: 2\n"}).commit()
     assert "not on the protected branch origin/main" in shop.forge("release", status=1).stderr
     assert "reviewed on its host" in shop.forge("approve", "main", status=1).stderr

@@ -61,7 +61,7 @@ def test_a_detached_head_builds_apart_unless_told_otherwise(branched):
     assert "24.00" in branched.forge("query", TOTAL, "--branch=main").stdout
     branched.forge("build", "--branch", "main")
     assert "48.00" in branched.forge("query", TOTAL, env={"FORGE_BRANCH": "main"}).stdout
-    assert 'Did you mean "main"' in branched.forge("query", TOTAL, "--branch", "mian", status=2).stderr
+    assert 'Did you mean "main"' in branched.forge("build", "--branch", "mian", status=2).stderr
     assert "production" in branched.forge("branch", "delete", "main", status=2).stderr
     assert "no Git branch" in branched.forge("branch", "list").stdout
 

@@ -222,6 +222,25 @@ def test_a_migration_can_be_rewritten_on_a_branch(scratch):
     assert "  3:" not in lock
 
 
+def test_a_change_that_only_other_views_show_is_not_called_none(scratch):
+    parts = in_grams(declare_parts(scratch).release()).edit(
+        "forge.yaml", "mode: snapshot", "mode: snapshot, key: [id, since]"
+    )
+    begin(parts).edit("ontology/migrations.yaml", "weight / 1000", "weight / 100")
+    report = parts.edit("forge.yaml", "mode:", "dated_by: erp.csv, mode:").project.diff()
+    assert counts(report) == {"history.erp": (3, 3, 0), "objects.Part@1": (0, 0, 2)}
+    assert (report.queries, report.unchanged) == (["weights"], [])
+    parts.git("checkout", "-q", ".")
+    report = change(parts, "name: {type: text}", "name: {type: text, resolve: {leading: [erp]}}").project.diff()
+    assert "may differ at other valid times" in report.notes[0]
+
+
+def test_a_new_source_has_only_the_files_of_its_present_path(shop):
+    begin(shop).write({"a.csv": "v\nwrong\n", "b.csv": "v\nright\n"})
+    shop.edit("forge.yaml", "sources:", "sources:\n  new: {path: a.csv}").project.diff()
+    assert shop.edit("forge.yaml", "a.csv", "b.csv").project.diff().datasets[0].added_sample == [{"v": "right"}]
+
+
 def test_a_branch_from_before_a_version_is_told_to_catch_up(scratch):
     in_grams(begin(declare_parts(scratch)).switch("main")).release()
     with pytest.raises(ForgeError, match=r"Production has Part@2, which this branch lacks"):

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from parts import change, declare_parts, in_grams, migrate
 from projects import ORDERS, SHOP, Scratch
-from things import HR, declare_staff, deliver
+from things import HR, declare, declare_staff, deliver
 
 from forge_dagster import ForgeError
 
@@ -54,9 +54,8 @@ def test_a_release_takes_only_what_is_committed(shop, monkeypatch):
     monkeypatch.syspath_prepend(shop.root)
     with pytest.raises(ForgeError, match="No module named 'helpers'"):
         shop.project.release()
-    monkeypatch.chdir(shop.root)
-    shop.write({".gitignore": "", "helpers.py": "FACTOR = int(open('factor').read())", "factor": "2"}).commit()
-    with pytest.raises(ForgeError, match="reads factor from the working folder"):
+    shop.write({".gitignore": "", "helpers.py": f"FACTOR = int(open('{shop.root}/n').read())", "n": "2"}).commit()
+    with pytest.raises(ForgeError, match="reads n from the working folder"):
         shop.project.release()
     shop.write({"helpers.py": "FACTOR = 2"})
     (shop.root / "transforms/outside.sql").symlink_to(shop.root / "transforms/sales.sql")
@@ -242,6 +241,47 @@ def test_a_type_that_the_release_left_alone_keeps_its_arrivals(scratch):
     scratch.build()
     assert scratch.rows(desk) == [("D3",)]
     assert scratch.project.verify().ok
+
+
+def test_a_file_that_a_function_reads_is_released_with_it(shop):
+    reading = SCALED.replace("helpers.FACTOR * late.FACTOR", "int(open('transforms/by.txt').read())")
+    shop.write(
+        {"transforms/scaled.py": reading, "helpers.py": "", "lib/late.py": "", "transforms/by.txt": "2"}
+    ).release()
+    shop.write({"transforms/by.txt": "3", **MORE}).forge("build")
+    assert shop.rows('SELECT DISTINCT "by" FROM scaled') == [(2,)]
+    assert shop.release().rows('SELECT DISTINCT "by" FROM scaled') == [(3,)]
+
+
+def test_files_that_only_a_withdrawn_path_named_no_longer_count(shop):
+    shop.release().write({"data/orders/test/3.csv": ORDERS + "9,1,1000.00,paid\n", **MORE})
+    shop.edit("forge.yaml", "orders/*.csv", "orders/**/*.csv")
+    assert [(each.name, each.added) for each in shop.project.diff().datasets][:2] == [("orders", 1), ("sales", 1)]
+    assert shop.release().value(TOTAL) == 1025
+    assert "data/orders/test/3.csv" in shop.project.rollback().warnings[0]
+    shop.build()
+    assert (shop.value(TOTAL), shop.value("SELECT count(*) FROM history.orders")) == (25, 4)
+    assert shop.project.verify().ok
+    assert shop.release().value(TOTAL) == 1025
+
+
+def test_what_a_withdrawn_release_marked_and_merged_stays_masked_and_on_record(scratch):
+    ontology = """
+        {object: P, key: id, properties: {id: {type: text}, mail: {type: text}}}
+        ---
+        {mapping: crm, object: P, reads: crm, key: id, properties: {id: id, mail: mail}}
+        ---
+        {role: sales, objects: [P@1]}
+        """
+    declare(scratch, ontology, crm="id,mail a,x b,x").release()
+    ontology = ontology.replace("text}}}", "text}, ssn: {type: text, markings: [personal]}}, identity: {keys: [mail]}}")
+    ontology += "---\n        {mapping: hr, object: P, reads: hr, key: id, properties: {id: id, ssn: ssn}}"
+    declare(scratch, ontology, crm="id,mail a,x b,x", hr="id,ssn a,SECRET").release().project.rollback()
+    for _ in range(2):
+        for sql in ("SELECT value FROM statements.P WHERE property = 'ssn'", "SELECT ssn FROM raw.hr"):
+            assert (scratch.rows(sql), scratch.rows(sql, role="sales")) == ([("SECRET",)], [(None,)])
+        assert scratch.rows("SELECT event, withdrawn_at IS NOT NULL FROM forge.merges") == [("merge", True)]
+        scratch.build()
 
 
 VARIANTS = [
