@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from forge_dagster.errors import InvalidError, Place, Problem, listed
 from forge_dagster.plan.files import CONFIG, LOCK
+from forge_dagster.plan.staleness import survey
 from forge_dagster.run.build import Build, Host, Request
 from forge_dagster.run.reports import BuildReport, DatasetStatus, dataset_statuses
 from forge_dagster.run.workspace import Workspace
@@ -26,10 +27,12 @@ if TYPE_CHECKING:
     from forge_dagster.review.rollback import RollbackReport
     from forge_dagster.run.actions import ActionReport
     from forge_dagster.run.impact import ColumnLineage, Impact
+    from forge_dagster.run.maintain import MaintenanceReport
     from forge_dagster.run.matching import Explanation, Training
     from forge_dagster.run.show import ObjectReport
     from forge_dagster.run.trace import Trace
     from forge_dagster.run.verify import VerifyReport
+    from forge_dagster.store.backup import BackupReport
     from forge_dagster.testing.runner import TestReport
 
 
@@ -86,13 +89,14 @@ class Project:
         workspace = self._workspace
         workspace.require_branch()
         head = workspace.store.ledger.head()
-        standings = workspace.standings(workspace.outline(), head)
+        outline, landing = workspace.outline(), workspace.landing()
+        standings = survey(outline, head, landing.pending_for(outline, workspace.store.ledger.deliveries))
         causes: dict[str, str] = {}
         if any(standing.status == "stale" and name in head.states for name, standing in standings.items()):
             from forge_dagster.run.foresight import full_build_causes
 
             causes = full_build_causes(workspace, head, standings)
-        return dataset_statuses(standings, head, causes)
+        return dataset_statuses(standings, head, causes, landing.waiting)
 
     def build(self, *names: str, full: bool = False, progress: Callable[[str], None] | None = None) -> BuildReport:
         """Build what is stale: everything, or the named datasets and what they depend on.
@@ -224,6 +228,16 @@ class Project:
 
         return train(self._workspace, type, progress or _silent)
 
+    def withdraw(self, source: str, delivery: str | int, *, reason: str = "") -> int:
+        """Take a delivery's rows out of its source, from the next build on. Returns the decision's id.
+
+        Args:
+            delivery: Its number, or a path, which means the latest under it.
+        """
+        from forge_dagster.run.decisions import withdraw
+
+        return withdraw(self._workspace, source, str(delivery), reason).id
+
     def undo(self, decision: int, *, reason: str = "") -> None:
         """Take a decision back, from the next build on. It stays on record."""
         from forge_dagster.run.decisions import undo
@@ -289,6 +303,18 @@ class Project:
         from forge_dagster.review.listing import delete_branch
 
         delete_branch(self._workspace, name, progress or _silent)
+
+    def maintain(self, *, progress: Callable[[str], None] | None = None) -> "MaintenanceReport":
+        """Merge small files, and remove those that no recorded state needs. It waits for a running build."""
+        from forge_dagster.run.maintain import maintain
+
+        return maintain(self._workspace, progress or _silent)
+
+    def backup(self, folder: str | PathLike[str]) -> "BackupReport":
+        """Copy production's store to a folder, or bring that copy up to date. Builds may run meanwhile."""
+        from forge_dagster.store.backup import back_up
+
+        return back_up(Store(self.root), Path(folder).resolve())
 
     def catalog(self) -> "Catalog":
         """The Iceberg catalog, with namespaces `datasets`, `raw`, `objects` and `links`. Only FORGE writes to it."""

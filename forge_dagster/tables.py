@@ -17,7 +17,7 @@ VALID, DECIDED = "valid", "decided"
 #: The tables in which FORGE tells of its own work.
 REPORTS = tuple(
     f"forge.{name}"
-    for name in ("runs", "deliveries", "rejects", "conflicts", "reviews", "merges", "decisions", "outbox")
+    for name in ("runs", "deliveries", "quarantine", "rejects", "conflicts", "reviews", "merges", "decisions", "outbox")
 )
 
 

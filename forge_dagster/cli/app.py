@@ -30,6 +30,7 @@ app = typer.Typer(
 
 Json = Annotated[bool, typer.Option("--json", help="Print the report as JSON.")]
 Names = Annotated[list[str] | None, typer.Argument(metavar="[NAME]...", help="Datasets. All by default.")]
+Reason = Annotated[str, typer.Option(metavar="TEXT", help="Why, for the record.")]
 KnownAt = Annotated[str | None, typer.Option(metavar="T", help="Read what was known at this time, or after this run.")]
 ValidAt = Annotated[str | None, typer.Option(metavar="T", help="Read the objects and links that hold at this time.")]
 

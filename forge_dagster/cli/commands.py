@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from forge_dagster.cli import output
-from forge_dagster.cli.app import Json, KnownAt, Names, ValidAt, app, examples, project_of, root_of
+from forge_dagster.cli.app import Json, KnownAt, Names, Reason, ValidAt, app, examples, project_of, root_of
 from forge_dagster.errors import InvalidError, counted
 from forge_dagster.plan.files import CONFIG
 
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from forge_dagster.run.reports import BuildReport
 
 
-source_app = typer.Typer(no_args_is_help=True, help="Declare sources.")
+source_app = typer.Typer(no_args_is_help=True, help="Declare sources, and withdraw deliveries from them.")
 
 
 class Format(StrEnum):
@@ -25,6 +25,7 @@ class Format(StrEnum):
     csv = "csv"
     json = "json"
     parquet = "parquet"
+    xlsx = "xlsx"
 
 
 class GitHost(StrEnum):
@@ -90,6 +91,21 @@ def add_source(
     output.print_table(["column", "type"], [list(column) for column in source.columns.items()])
     print(f"Declared {name} in {CONFIG} from {counted(len(source.files), 'file')}. Add its key there, if it has one.")
     return None
+
+
+@source_app.command("withdraw", epilog=examples("source withdraw orders data/orders/test.csv --reason 'A test file'"))
+def withdraw(
+    context: typer.Context,
+    name: str,
+    delivery: Annotated[str, typer.Argument(help="Its number, or a path for the latest under that.")],
+    reason: Reason = "",
+    as_json: Json = False,
+) -> None:
+    """Take a delivery's rows out of its source. The raw zone keeps them."""
+    decision = project_of(context).withdraw(name, delivery, reason=reason)
+    if as_json:
+        return output.print_json({"decision": decision})
+    return print(f"Recorded as decision {decision}. It takes effect with the next build, and forge undo takes it back.")
 
 
 @app.command(epilog=examples("check", "check --locked --json"))
@@ -163,9 +179,9 @@ def expect(context: typer.Context, names: Names = None, as_json: Json = False) -
 
 @app.command(epilog=examples("verify", "verify orders --json"))
 def verify(context: typer.Context, names: Names = None, as_json: Json = False) -> None:
-    """Recompute in full, and compare with what is published.
+    """Check the stored files, recompute in full, and compare with what is published.
 
-    Changes nothing. Exits with 1 if any row differs.
+    Changes nothing. Exits with 1 if a file is missing or damaged, or any row differs.
     """
     with output.progress() as say:
         report = project_of(context).verify(*names or (), progress=say)
@@ -217,7 +233,7 @@ def query(
     sql = os.fsencode(sql).decode(errors="replace")
     by_name = Format.__members__.get(target.suffix.lstrip(".").lower(), Format.csv) if target else Format.table
     form = form or (Format.json if as_json else by_name)
-    if (form, bool(target)) in ((Format.parquet, False), (Format.table, True)):
+    if (form, bool(target)) in ((Format.parquet, False), (Format.xlsx, False), (Format.table, True)):
         raise InvalidError(
             f"--format {form} {'cannot go to' if target else 'needs'} --output FILE.", hint="Try --format csv."
         )

@@ -1,11 +1,12 @@
 """A query's result on the screen or in a file."""
 
+import re
 import shutil
 import sys
 from pathlib import Path
 
 from forge_dagster import datatypes
-from forge_dagster.cli.output import print_table
+from forge_dagster.cli.output import print_table, print_warnings, printable
 from forge_dagster.engine.session import Engine
 from forge_dagster.errors import InvalidError, counted
 from forge_dagster.quoting import ident, literal
@@ -28,15 +29,31 @@ def print_rows(engine: Engine, query: str) -> None:
 def export(engine: Engine, query: str, form: str, target: Path | None) -> None:
     if target and (target.is_dir() or not target.parent.is_dir()):
         raise InvalidError(f"{target} cannot be written.", hint="Name a file in a folder that exists.")
+    if form == "xlsx" and target:
+        from forge_dagster.cli.workbook import write_workbook
+
+        return write_workbook(engine, query, target)
     picks = (f"{_exported(ident(name), type_, form)} AS {ident(name)}" for name, type_ in engine.describe(query))
     draft = engine.temporary_folder() / "result"
     engine.execute(f"COPY (SELECT {', '.join(picks)} FROM ({query})) TO {literal(draft)} ({_OPTIONS[form]})")
+    if form == "csv" and _has_formulas(draft):
+        print_warnings(["A spreadsheet may run some of these values as formulas. For one, use --format xlsx."])
     with draft.open("rb") as result:
         if target:
             with target.open("wb") as file:
                 shutil.copyfileobj(result, file)
+        elif sys.stdout.isatty():
+            sys.stdout.writelines(printable(line.decode(errors="replace")) for line in result)
         else:
             shutil.copyfileobj(result, sys.stdout.buffer)
+    return None
+
+
+def _has_formulas(csv: Path) -> bool:
+    """A negative number is none."""
+    formula = re.compile(rb'(?m)(?:^|,)"?(?:[=@]|[-+](?!inf|[\d.]+(?:e[-+]\d+)?"?(?:,|$)))')
+    with csv.open("rb") as file:
+        return any(formula.search(b"".join(lines)) for lines in iter(lambda: file.readlines(1 << 22), []))
 
 
 def _exported(value: str, type_: str, form: str) -> str:

@@ -6,6 +6,7 @@ from textwrap import indent
 from typing import TYPE_CHECKING
 
 from forge_dagster.cli.output import print_table, print_warnings, printable, say
+from forge_dagster.errors import counted
 from forge_dagster.run.git import MAIN
 from forge_dagster.run.reports import BuildReport, DatasetReport, DatasetStatus
 
@@ -94,7 +95,16 @@ def print_verification(report: "VerifyReport") -> None:
         if dataset.sample:
             say("differs: ", "bold red", f"{dataset.name}. Missing rows are those that only a full build gives.")
             _print_sample(dataset.sample)
-    say(_tally(d.status for d in report.datasets), "green" if report.ok else "bold red", "")
+    for file in report.files:
+        say(
+            f"{file.fault}: ",
+            "bold red",
+            f"{file.path}, of {file.holds}{'' if file.current else ' in an earlier state'}",
+        )
+    if report.files:
+        print("Copy these from a backup to .forge/warehouse/. Without one, forge build --full makes the tables anew.")
+    bad = f", {counted(len(report.files), 'bad file')}" if report.files else ""
+    say(_tally(d.status for d in report.datasets) + bad, "green" if report.ok else "bold red", "")
 
 
 def _print_sample(sample: Sequence[Mapping[str, str | None]]) -> None:

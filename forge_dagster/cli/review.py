@@ -10,14 +10,13 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from forge_dagster.cli import output
-from forge_dagster.cli.app import Json, app, examples, project_of
+from forge_dagster.cli.app import Json, Reason, app, examples, project_of
 from forge_dagster.errors import InvalidError, listed
 
 if TYPE_CHECKING:
     from forge_dagster.review.report import DiffReport
 
 Branch = Annotated[str, typer.Argument(metavar="BRANCH", help="A Git branch.")]
-Reason = Annotated[str, typer.Option(metavar="R", help="Why, for the record.")]
 branch_app = typer.Typer(no_args_is_help=True, help="List and delete data branches.")
 
 

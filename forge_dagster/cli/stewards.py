@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from forge_dagster.cli import output
-from forge_dagster.cli.app import Json, KnownAt, ValidAt, app, examples, project_of
+from forge_dagster.cli.app import Json, KnownAt, Reason, ValidAt, app, examples, project_of
 from forge_dagster.errors import InvalidError
 
 conflict_app = typer.Typer(no_args_is_help=True, help="Decide between references where one is allowed.")
@@ -14,7 +14,6 @@ match_app = typer.Typer(no_args_is_help=True, help="Find and decide which record
 
 Type = Annotated[str, typer.Argument(metavar="TYPE")]
 Record = Annotated[str, typer.Argument(metavar="RECORD", help="As in crm:17.")]
-Reason = Annotated[str, typer.Option(metavar="TEXT", help="Why, for the record.")]
 
 
 def _recorded(decision: int, as_json: bool) -> None:

@@ -206,7 +206,7 @@ def _node(step: Step, after: tuple[str, ...]) -> Node:
         step.name, step.kind, step.tables, step.inputs, step.code, _checks(step), after, None, step.helper, step.serves
     )
     if isinstance(step, RawStep):
-        return replace(node, landing=step.source.path)
+        return replace(node, landing=step.source.path, settle=step.settle)
     engine = {"engine": f"duckdb {'.'.join(duckdb.__version__.split('.')[:2])}"}
     return replace(node, code={**node.code, **engine})
 

@@ -2,6 +2,7 @@
 
 import glob
 import json
+import re
 import shutil
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -41,7 +42,10 @@ class SqlError(ForgeError):
         self.systemic = isinstance(error, duckdb.OutOfMemoryException | duckdb.IOException)
         hint = "Raise engine.memory_limit or lower engine.threads in forge.yaml."
         first = self.message.strip().partition("\n")[0].rstrip(".!:") + "."
-        super().__init__(first, hint=hint if isinstance(error, duckdb.OutOfMemoryException) else "")
+        if not isinstance(error, duckdb.OutOfMemoryException):
+            is_stored = re.search(r"warehouse/\S*[0-9a-f]{20}\.parquet", self.message) and "write" not in self.message
+            hint = "Run forge verify, which finds missing and damaged files." if is_stored else ""
+        super().__init__(first, hint=hint)
 
     def line_in(self, statement: str) -> int | None:
         text = statement.encode()

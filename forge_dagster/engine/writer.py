@@ -119,12 +119,14 @@ class Writer:
         path, _, _ = self._copy(change, "changes")
         return self.compact(replace(state, change=ChangeFile(previous.version, path, added, removed)))
 
-    def compact(self, state: TableState) -> TableState:
+    @staticmethod
+    def can_compact(state: TableState) -> bool:
+        return bool(_to_merge(state, 1)) or len(state.deletes) > 1
+
+    def compact(self, state: TableState, most_pieces: int = MOST_PIECES) -> TableState:
         """Bound the number of files and of deleted rows that a reader has to deal with."""
-        small = [file for file in state.files if file.rows - file.deleted < SMALL_ROWS]
-        worn = [file for file in state.files if file.deleted > file.rows * MOST_DELETED]
-        merged = tuple(dict.fromkeys(worn + (small if len(small) > MOST_PIECES else [])))
-        if not merged and len(state.deletes) <= MOST_PIECES:
+        merged = _to_merge(state, most_pieces)
+        if not merged and len(state.deletes) <= most_pieces:
             return state
         kept = replace(state, files=tuple(file for file in state.files if file not in merged))
         deletes = (self._delete_file(kept, self._engine.deleted(kept)),) if any(f.deleted for f in kept.files) else ()
@@ -177,6 +179,12 @@ class Writer:
         large = r"regexp_matches(concat(stats_min_value, ' ', stats_max_value), 'infinity|\d{7}-|\d{10}')"
         columns = f"FROM parquet_metadata({self._engine.paths([path])}) WHERE type = 'INT32'"
         return self._engine.exists(f"{columns} AND contains(encodings, 'DELTA') AND {large}")
+
+
+def _to_merge(state: TableState, most_pieces: int) -> tuple[DataFile, ...]:
+    small = [file for file in state.files if file.rows - file.deleted < SMALL_ROWS]
+    worn = [file for file in state.files if file.deleted > file.rows * MOST_DELETED]
+    return tuple(dict.fromkeys(worn + (small if len(small) > most_pieces else [])))
 
 
 def _field_ids(own: int, type_: str) -> object:

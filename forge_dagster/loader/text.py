@@ -5,13 +5,19 @@ from pathlib import Path
 
 from forge_dagster.errors import InvalidError, Place
 
+MOST_BYTES = 4 << 20
+
 
 def read_text(root: Path, file: str) -> str:
     """The file's text with `\\n` line ends: UTF-8, UTF-16 with a byte order mark, else Windows-1252."""
     try:
-        content = (root / file).read_bytes()
+        with (root / file).open("rb") as opened:
+            content = opened.read(MOST_BYTES + 1)
     except OSError as error:
         raise InvalidError(f"The file cannot be read: {error.strerror}.", Place(file)) from None
+    if len(content) > MOST_BYTES:
+        what = f"The file is larger than the limit of {MOST_BYTES >> 20} MB."
+        raise InvalidError(what, Place(file), "Move its data to a lookup table, or split it.")
     wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     for encoding in ("utf-16",) if wide else ("utf-8-sig", "cp1252"):
         try:

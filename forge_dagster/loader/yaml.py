@@ -15,7 +15,7 @@ from forge_dagster.loader.text import read_text
 from forge_dagster.specs.base import PlacedDict, PlacedList
 
 #: Counted with aliases expanded, which is how a small file can stand for a huge one.
-MOST_VALUES = 1_000_000
+MOST_VALUES, MOST_DEPTH = 1_000_000, 100
 
 
 def read_documents(root: Path, file: str) -> list[tuple[Any, Place]]:
@@ -26,15 +26,33 @@ def read_documents(root: Path, file: str) -> list[tuple[Any, Place]]:
 def parse_documents(text: str, file: str) -> list[tuple[Any, Place]]:
     yaml = YAML(typ="safe", pure=True)
     try:
-        builder = _Builder(file, yaml)
-        documents = [(builder.value(node), builder.place(node)) for node in list(yaml.compose_all(text))]
+        builder, nodes = _Builder(file, yaml), list(yaml.compose_all(text))
+        known: dict[int, tuple[int, int]] = {}
+        extents = [_extent(node, known) for node in nodes]
+        if sum(values for values, _ in extents) > MOST_VALUES:
+            what = f"The YAML expands to more than the limit of {MOST_VALUES:,} values."
+            raise InvalidError(what, Place(file), "Use a lookup table.")
+        if any(depth > MOST_DEPTH for _, depth in extents):
+            raise RecursionError
+        documents = [(builder.value(node), builder.place(node)) for node in nodes]
     except MarkedYAMLError as error:
         raise _syntax_error(error, file) from None
     except YAMLError as error:
         raise InvalidError(f"This is not valid YAML: {str(error).splitlines()[0]}.", Place(file)) from None
     except RecursionError:
-        raise InvalidError("The YAML nests too deeply, or an alias contains itself.", Place(file)) from None
+        what = f"The YAML nests deeper than the limit of {MOST_DEPTH} levels, or an alias contains itself."
+        raise InvalidError(what, Place(file)) from None
     return [(document, place) for document, place in documents if document is not None]
+
+
+def _extent(node: Any, known: dict[int, tuple[int, int]]) -> tuple[int, int]:
+    """The number of values and the depth that a node would have with its aliases expanded."""
+    if isinstance(node, ScalarNode):
+        return 1, 0
+    if id(node) not in known:
+        parts = [_extent(each[1] if isinstance(node, MappingNode) else each, known) for each in node.value]
+        known[id(node)] = 1 + sum(values for values, _ in parts), 1 + max((depth for _, depth in parts), default=0)
+    return known[id(node)]
 
 
 def read_document(root: Path, file: str) -> PlacedDict:
@@ -84,17 +102,11 @@ class _Builder:
     def __init__(self, file: str, yaml: YAML) -> None:
         self._file = file
         self._yaml = yaml
-        self._values = 0
 
     def place(self, node: Any) -> Place:
         return Place(self._file, node.start_mark.line + 1)
 
     def value(self, node: Any) -> Any:
-        self._values += 1
-        if self._values > MOST_VALUES:
-            raise InvalidError(
-                f"The YAML expands to more than {MOST_VALUES:,} values.", Place(self._file), "Use a lookup table."
-            )
         if isinstance(node, MappingNode):
             return self._mapping(node)
         if isinstance(node, SequenceNode):

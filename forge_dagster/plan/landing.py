@@ -9,8 +9,10 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from forge_dagster.digest import file_digest
+from forge_dagster.errors import listed
 from forge_dagster.plan.files import is_hidden, read_cache, write_cache
 from forge_dagster.plan.outline import Outline
+from forge_dagster.plan.writers import being_written
 from forge_dagster.store.records import Delivery
 
 #: Downloads under way, and the bookkeeping of Spark and Hadoop.
@@ -27,6 +29,7 @@ class LandingFile:
     signature: str
     settled: bool
     modified: int
+    changed: int
 
 
 def natural(path: str) -> tuple[list[str | int], str]:
@@ -75,22 +78,37 @@ class Landing:
         self._cache = cache
         self._digests: dict[str, list[str]] = read_cache(cache) or {}
         self._learned = False
+        #: By source, what `pending` has left out for now, in words.
+        self.waiting: dict[str, str] = {}
 
-    def pending(self, source: str, pattern: str, deliveries: Iterable[Delivery]) -> list[LandingFile]:
-        """Files whose content is not that of their path's last accepted delivery."""
+    def pending(
+        self, source: str, pattern: str, settle: float | None, deliveries: Iterable[Delivery]
+    ) -> list[LandingFile]:
+        """Finished files whose content is not that of their path's last accepted delivery.
+
+        A file is finished once it has not changed for `settle` seconds, or without that once nothing writes to it.
+        """
         left = set(matching(self.root, self._closed[source])) if source in self._closed else ()
         last = {delivery.path: delivery.sha256 for delivery in deliveries if delivery.number}
         files = filter(None, (self.look(path) for path in matching(self.root, pattern) if path not in left))
-        pending = [file for file in files if file.path not in last or self._digest(file) != last[file.path]]
+        new = [file for file in files if file.path not in last or self._digest(file) != last[file.path]]
         self.save()
-        return pending
+        if settle is None:
+            writing = being_written() if new else set()
+            unfinished = [file for file in new if str((self.root / file.path).resolve()) in writing]
+        else:
+            unfinished = [file for file in new if settle and time.time_ns() - file.changed < settle * 1e9]
+        if unfinished:
+            why = "is still being written" if settle is None else "has not settled yet"
+            self.waiting[source] = f"{listed(file.path for file in unfinished)} {why}, and is left for a later build"
+        return [file for file in new if file not in unfinished]
 
     def pending_for(
         self, outline: Outline, deliveries: Callable[[str], Iterable[Delivery]]
     ) -> dict[str, list[LandingFile]]:
         """The pending files of each raw node."""
         return {
-            name: self.pending(node.dataset, node.landing, deliveries(node.dataset))
+            name: self.pending(node.dataset, node.landing, node.settle, deliveries(node.dataset))
             for name, node in outline.nodes.items()
             if node.landing
         }
@@ -103,7 +121,9 @@ class Landing:
         # A second write within one tick of the file system's clock would leave the times as they are.
         tick = 20_000_000 if stat.st_ctime_ns % 10**9 else 2 * 10**9
         signature = f"{stat.st_size}:{stat.st_mtime_ns}:{stat.st_ctime_ns}:{stat.st_ino}"
-        return LandingFile(path, signature, time.time_ns() - stat.st_ctime_ns > tick, stat.st_mtime_ns)
+        return LandingFile(
+            path, signature, time.time_ns() - stat.st_ctime_ns > tick, stat.st_mtime_ns, stat.st_ctime_ns
+        )
 
     def remember(self, file: LandingFile, sha256: str) -> None:
         if file.settled:

@@ -45,6 +45,7 @@ class Node:
     landing: str | None = None
     helper: str | None = None
     serves: str | None = None
+    settle: float | None = None
 
     @property
     def dataset(self) -> str:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Literal
 
 from forge_dagster.digest import digest
@@ -14,6 +14,8 @@ from forge_dagster.store.records import CheckResult, Entry, microseconds, now
 from forge_dagster.tables import DECIDED, VALID, TableState
 
 UNCHANGED = "the result is unchanged"
+#: Marks the attempt of a failure that the machine caused, as with a full disk. It is stale again after a while.
+PASSING, RETRY_AFTER = "passing ", timedelta(minutes=5)
 
 
 def code_changes(node: Node, head: Head) -> list[str]:
@@ -103,7 +105,15 @@ def attempt(node: Node, head: Head, pending: Sequence[LandingFile]) -> str:
     inputs = [table in head.states and head.states[table].version for table in node.inputs]
     checks = [basis(check, head.states) for check in node.checks]
     files = [(file.path, file.signature) for file in pending]
-    return digest(node.code, inputs, checks, files, refusal(node, head), head.decided.get(node.name))
+    return digest(
+        node.code,
+        inputs,
+        checks,
+        files,
+        refusal(node, head),
+        head.decided.get(node.name),
+        head.decided.get(node.dataset) if node.kind == "raw" else None,
+    )
 
 
 @dataclass(frozen=True)
@@ -125,12 +135,18 @@ def survey(outline: Outline, head: Head, pending: Mapping[str, Sequence[LandingF
     return standings
 
 
+def _still_holds(failure: Entry, present: str) -> bool:
+    return failure.attempt == present or (
+        failure.attempt == PASSING + present and now() < failure.finished_at + RETRY_AFTER
+    )
+
+
 def _standing(node: Node, head: Head, files: Sequence[LandingFile], inputs: list[str], upstream: list[str]) -> Standing:
     reasons = reasons_to_build(node, head, files)
     if inputs or (upstream and reasons):
         return Standing(node, "stale", "; ".join(reasons) or f"{listed(inputs)} may change")
     last = head.latest.get(node.name)
-    if last and last.status in ("failed", "blocked") and last.attempt == attempt(node, head, files):
+    if last and last.status in ("failed", "blocked") and _still_holds(last, attempt(node, head, files)):
         return Standing(node, "failed" if last.status == "failed" else "blocked", last.error or last.reason)
     if reasons:
         return Standing(node, "stale", "; ".join(reasons))

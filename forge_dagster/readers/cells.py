@@ -1,19 +1,40 @@
 """What every format's reader returns."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
 from forge_dagster.datatypes import TEXT
 from forge_dagster.engine.session import Engine, empty, path_list
 from forge_dagster.errors import ForgeError, Place
+from forge_dagster.readers.limits import vet_width
+from forge_dagster.specs.config import ReadSettings
 from forge_dagster.tables import INTERNAL
 
 LINE = "_line"
 #: The columns that FORGE adds to raw rows and to history. A file's column of such a name gets the suffix `_1`.
 ADDED = ("_file", LINE, "_arrived_at", "_delivery", "_from", "_to")
-BATCH = 100_000
+#: What a batch of cells may hold in memory, in characters and with a fixed cost for each cell.
+_BATCH, _CELL = 32 << 20, 60
+#: Of the rows that are left out of a file. `row` is the whole row as text.
+BAD_COLUMNS = {"line": "BIGINT", **dict.fromkeys(("column", "value", "reason", "row"), TEXT)}
+
+
+@dataclass(frozen=True)
+class Opening:
+    """How to open a file that its user knows as `label`. The `known` names, in lower case, help to find the header.
+
+    If it is `lenient`, a bad row is left out and listed instead of refusing the file.
+    """
+
+    label: str
+    settings: ReadSettings
+    declared: Mapping[str, str]
+    known: Collection[str]
+    header_only: bool
+    lenient: bool
 
 
 @dataclass(frozen=True)
@@ -41,13 +62,20 @@ class Cells:
     sparse: bool = False
     reading: dict[str, Any] = field(default_factory=dict)
     notes: Sequence[str] = ()
+    #: A query for the rows that could not be split into cells, if there are any.
+    bad: str | None = None
+
+    @classmethod
+    def empty(cls, engine: Engine, label: str) -> "Cells":
+        return cls(Spool(engine).query(0), [], sparse=True, notes=[f"{label} is empty."])
 
 
 def column_names(names: Sequence[str], place: Place) -> list[str]:
     """Names without outer spaces. An empty one is named after its position."""
+    vet_width(len(names), place)
     cleaned: dict[str, str] = {}
     for position, written in enumerate(names, 1):
-        name = written.strip().lstrip("\ufeff") or f"column{position}"
+        name = written.replace("\0", "").strip().lstrip("\ufeff") or f"column{position}"
         if name.lower() in ADDED:
             name += "_1"
         if name.lower().startswith(INTERNAL):
@@ -59,21 +87,55 @@ def column_names(names: Sequence[str], place: Place) -> list[str]:
 
 
 class Spool:
-    """Text cells that were parsed in Python, on their way to the engine in batches of bounded size."""
+    """Rows of text cells that were parsed in Python, on their way to the engine in batches of bounded size."""
 
     def __init__(self, engine: Engine) -> None:
         self._folder = engine.temporary_folder()
         self._files: list[Path] = []
+        self._lines: list[int] = []
+        self._rows: list[Sequence[str | None]] = []
+        self._size = self._width = 0
 
-    def add(self, lines: Sequence[int], columns: Iterable[Sequence[str | None]]) -> None:
+    def add(self, line: int, cells: Sequence[str | None]) -> None:
+        """A short row has NULL for the rest."""
+        self._lines.append(line)
+        self._rows.append(cells)
+        self._size += sum(map(len, filter(None, cells)))
+        self._width = max(self._width, len(cells))
+        if self._size + _CELL * (self._width + 1) * len(self._rows) > _BATCH:
+            self._write()
+
+    def _write(self) -> None:
         import pyarrow as pa
         import pyarrow.parquet as pq
 
-        cells = {f"c{index}": pa.array(values, pa.large_string()) for index, values in enumerate(columns)}
+        cells = {f"c{index}": pa.array(each, pa.large_string()) for index, each in enumerate(zip_longest(*self._rows))}
         self._files.append(self._folder / f"{len(self._files)}.parquet")
-        pq.write_table(pa.table({**cells, LINE: pa.array(lines, pa.int64())}), self._files[-1])
+        pq.write_table(pa.table({**cells, LINE: pa.array(self._lines, pa.int64())}), self._files[-1])
+        self._lines, self._rows, self._size = [], [], 0
 
     def query(self, width: int) -> str:
+        if self._rows:
+            self._write()
         if not self._files:
             return empty({**{f"c{index}": TEXT for index in range(width)}, LINE: "BIGINT"})
-        return f"FROM read_parquet({path_list(self._files)}, union_by_name = true, hive_partitioning = false)"
+        more = "".join(f", NULL::TEXT AS c{index}" for index in range(self._width, width))
+        files = f"read_parquet({path_list(self._files)}, union_by_name = true, hive_partitioning = false)"
+        return f"SELECT *{more} FROM {files}"
+
+
+class BadRows:
+    """The rows that cannot be split into cells."""
+
+    def __init__(self, engine: Engine, opening: Opening) -> None:
+        self._spool, self._lenient, self._any = Spool(engine), opening.lenient, False
+
+    def refuse(self, error: ForgeError, row: str) -> None:
+        [problem] = error.problems
+        if not self._lenient or problem.place is None or problem.place.line is None:
+            raise error
+        self._spool.add(problem.place.line, [None, None, problem.what, row])
+        self._any = True
+
+    def query(self) -> str | None:
+        return f"SELECT {LINE}, c0, c1, c2, c3 FROM ({self._spool.query(4)})" if self._any else None

@@ -1,7 +1,9 @@
 """Converts a file's cells to their types, and says exactly why where it cannot."""
 
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from decimal import Decimal
 from typing import TypeVar
 
 from forge_dagster import datatypes
@@ -12,11 +14,15 @@ from forge_dagster.quoting import ident, literal
 from forge_dagster.readers import dates, numbers
 from forge_dagster.readers.cells import LINE, Cells, Column
 from forge_dagster.readers.values import Conventions, converted, present
-from forge_dagster.specs.config import ReadSettings
+from forge_dagster.specs.config import SERIAL, ReadSettings
 
 T = TypeVar("T")
 _FIRST_ROWS = 2000
 _NO_OTHER = "No other value in the file tells which."
+
+
+def _name(type_: str) -> str:
+    return "timestamptz" if type_ == datatypes.INSTANT else type_.lower()
 
 
 class Conversion:
@@ -30,13 +36,18 @@ class Conversion:
         label: str,
         settings: ReadSettings,
         known: Conventions,
+        lenient: bool,
     ) -> None:
+        self._lenient = lenient
+        #: Queries for the rows that `run` has left out.
+        self.bad = [cells.bad] if cells.bad else []
         self._engine = engine
         self._cells = cells
         self._types = types
         self._label = label
         self._settings = settings
-        self.conventions = replace(known, decimal=settings.decimal or known.decimal)
+        serial = settings.date_format == SERIAL or (None if settings.date_format else known.serial)
+        self.conventions = replace(known, decimal=settings.decimal or known.decimal, serial=serial)
 
     def run(self, consume: Callable[[str], T]) -> T:
         """Hand over the query for the converted rows, which fails at the first value that does not convert.
@@ -46,14 +57,14 @@ class Conversion:
         try:
             self.settle(f"FROM ({self._cells.query}) LIMIT {_FIRST_ROWS}")
             try:
-                return consume(self._query())
+                return consume(self._query(self._cells.query))
             except SqlError as error:
                 if error.systemic:
                     raise
             self.settle(self._cells.query)
             if refusal := self._first_refusal():
                 raise refusal
-            return consume(self._query())
+            return consume(self._query(self._without_bad_rows() if self._lenient else self._cells.query))
         except SqlError as error:
             if error.systemic:
                 raise
@@ -70,6 +81,12 @@ class Conversion:
             ],
             "day_first": [dates.day_first_shown(text) for text, type_, _ in texts if type_ in datatypes.TIMES],
         }
+        times = [text for text, type_, _ in texts if type_ in datatypes.TIMES]
+        if times and self.conventions.serial is None and not self._settings.date_format:
+            # A stray number among dates is a mistake, so it takes a column that starts with one.
+            firsts = ", ".join(f"arg_min({dates.is_serial(text)}, {LINE})" for text in times)
+            if any(self._engine.rows(f"SELECT {firsts} FROM ({rows})")[0]):
+                self.conventions = replace(self.conventions, serial=True)
         for name, shown in signs.items():
             if shown and getattr(self.conventions, name) is None:
                 first = f"SELECT arg_min(coalesce({', '.join(shown)}), {LINE}) FROM ({rows})"
@@ -78,10 +95,10 @@ class Conversion:
     def present(self, column: Column) -> str:
         return present(column.cell, column.held, self._settings)
 
-    def value(self, column: Column, type_: str) -> str:
+    def value(self, column: Column, type_: str, strict: bool = False) -> str:
         conventions = replace(self.conventions, decimal=".") if column.plain else self.conventions
         try:
-            return converted(column.cell, column.held, type_, self._settings, conventions)
+            return converted(column.cell, column.held, type_, self._settings, conventions, strict)
         except ForgeError as error:
             raise ColumnError(column.name, f'Column "{column.name}": {error}', Place(self._label)) from None
 
@@ -91,20 +108,50 @@ class Conversion:
     def _may_fail(self, column: Column) -> bool:
         return self._types[column.cell] not in (TEXT, column.held)
 
-    def _query(self) -> str:
-        picks = []
-        for column in self._cells.columns:
-            value = self.value(column, self._types[column.cell])
-            if self._may_fail(column):
-                refusal = f"if({self.present(column)} IS NULL, NULL, error('a value does not convert'))"
-                value = f"coalesce({value}, {refusal})"
-            picks.append(f"{value} AS {ident(column.name)}")
-        return f"SELECT {', '.join([*picks, LINE])} FROM ({self._cells.query})"
+    def _query(self, rows: str) -> str:
+        picks = [
+            f"{self.value(column, self._types[column.cell], self._may_fail(column))} AS {ident(column.name)}"
+            for column in self._cells.columns
+        ]
+        return f"SELECT {', '.join([*picks, LINE])} FROM ({rows})"
+
+    def _without_bad_rows(self) -> str:
+        """Each is listed with its first value that does not convert."""
+        columns = self._cells.columns
+        cases = " ".join(
+            f"WHEN {self.refuses(c, type_)} THEN [{literal(c.name)}, {c.cell}::TEXT, "
+            f"{literal(f'The value does not convert to {_name(type_)} exactly.')}]"
+            for c, type_ in ((c, self._types[c.cell]) for c in columns if self._may_fail(c))
+        )
+        if not cases:
+            return self._cells.query
+        row = ", ".join(f"{literal(column.name)}, {column.cell}::TEXT" for column in columns)
+        judged = f"FROM (SELECT *, CASE {cases} END AS fault FROM ({self._cells.query}))"
+        self.bad.append(
+            f"SELECT {LINE}, fault[1], fault[2], fault[3], json_object({row})::TEXT {judged} WHERE fault IS NOT NULL"
+        )
+        return f"{judged} WHERE fault IS NULL"
+
+    def _spoils_file(self, column: Column) -> str:
+        """The condition that a refused value refuses its file. One that puts the file's conventions in doubt always
+        does, since the other rows may then be misread.
+        """
+        type_, text, known = self._types[column.cell], self.present(column), self.conventions
+        if not self._lenient:
+            return "true"
+        if column.held == TEXT and datatypes.is_number(type_) and not (self._settings.decimal or column.plain):
+            either = " OR ".join(numbers.is_number(text, mark) for mark in numbers.MARKS)
+            return f"({either}) AND NOT {numbers.is_number(text, known.decimal)}"
+        if column.held == TEXT and type_ in datatypes.TIMES and not self._settings.date_pattern:
+            if known.day_first is None:
+                return dates.is_ambiguous(text)
+            return f"{dates.day_first_shown(text)} <> {literal(known.day_first)}"
+        return "false"
 
     def _first_refusal(self) -> ForgeError | None:
         columns = [column for column in self._cells.columns if self._may_fail(column)]
         cases = " ".join(
-            f"WHEN {self.refuses(column, self._types[column.cell])} "
+            f"WHEN {self.refuses(column, self._types[column.cell])} AND {self._spoils_file(column)} "
             f"THEN ({LINE}, {index}, {self.present(column)}::TEXT)"
             for index, column in enumerate(columns)
         )
@@ -113,6 +160,7 @@ class Conversion:
             return None
         line, index, value = found
         problem, hint = self._diagnosis(columns[index], literal(value))
+        value = format(Decimal(value), "f") if re.fullmatch(r"-?\d{1,30}e-\d\d?", value) else value
         shown = value if len(value) <= 80 else f"{value[:77]}..."
         name, place = columns[index].name, Place(self._label, line)
         what, discreet = (f'{text} in column "{name}" {problem}.' for text in (f'"{shown}"', "The value"))
@@ -120,7 +168,7 @@ class Conversion:
 
     def _diagnosis(self, column: Column, text: str) -> tuple[str, str]:
         type_ = self._types[column.cell]
-        name = "timestamptz" if type_ == datatypes.INSTANT else type_.lower()
+        name = _name(type_)
         inexact = f"does not fit {name} exactly", "Mend the value, or declare a type that holds it."
         if column.held != TEXT:
             return inexact
@@ -138,12 +186,23 @@ class Conversion:
         return inexact
 
     def _time_diagnosis(self, text: str, name: str) -> tuple[str, str]:
-        date_format, day_first = self._settings.date_format, self.conventions.day_first
+        date_format, day_first = self._settings.date_pattern, self.conventions.day_first
         if day_first is None and not date_format and self._holds(dates.is_ambiguous(text)):
             setting = "%d/%m/%Y" if "/" in text else "%d-%m-%Y"
             hint = f'{_NO_OTHER} Set read: {{date_format: "{setting}"}}, or the same with %d and %m swapped.'
             return "has either the day or the month first", hint
-        if not self._holds(f"{dates.to_time(text, 'TIMESTAMP', date_format, day_first, None)} IS NOT NULL"):
+        if not (serial := bool(self.conventions.serial)) and self._holds(dates.is_serial(text)):
+            return (
+                f"is a number, and no {name}",
+                f"Mend it, or if it counts Excel's days, set read: {{date_format: {SERIAL}}}.",
+            )
+        if not date_format and self._holds(f"{dates.day_first_shown(text)} <> {literal(day_first)}"):
+            order = "day" if day_first else "month"
+            return (
+                f"does not have the {order} first, as an earlier date has",
+                "Mend one of them, or set read: {date_format: ...}.",
+            )
+        if not self._holds(f"{dates.to_time(text, 'TIMESTAMP', date_format, day_first, None, serial)} IS NOT NULL"):
             return f"is not a {name}", "Mend the value, or set read: {date_format: ...} or read: {nulls: [...]}."
         if name == "date":
             return "has a time of day", "Declare the column as timestamp."

@@ -15,6 +15,8 @@ _ONE_WAY = (
     *("%d.%m.%Y", "%d. %m. %Y", "%Y/%m/%d", "%Y.%m.%d", "%Y-%m-%d"),
     *(form.format(month) for month in ("%b", "%B") for form in ("%d {} %Y", "%d-{}-%Y", "{} %d, %Y", "{} %d %Y")),
 )
+#: Excel's days from 1927 to 2099. A shorter number may be a year, and a larger one is more likely a placeholder.
+SERIALS = range(10_000, 73_051)
 _TIMES = ("%H:%M:%S", "%H:%M", "%H:%M:%S.%f", "%I:%M %p", "%I:%M:%S %p")
 
 
@@ -45,9 +47,24 @@ def has_offset(text: str) -> str:
     return f"regexp_full_match({text}, {literal(_ISO_WITH_OFFSET)})"
 
 
-def to_time(text: str, type_: str, date_format: str | None, day_first: bool | None, zone: str | None) -> str:
-    """The exact date, timestamp or instant, or NULL."""
+def is_serial(text: str) -> str:
+    in_range = f"TRY_CAST(left({text}, 5) AS INTEGER) BETWEEN {SERIALS[0]} AND {SERIALS[-1]}"
+    return f"(regexp_full_match({text}, '\\d{{5}}([.,]\\d+)?') AND {in_range})"
+
+
+def _from_serial(text: str) -> str:
+    """A fraction of a day is never exact. With up to nine places it is taken to the second, else to the millisecond."""
+    days, unit = f"TRY_CAST(replace({text}, ',', '.') AS DOUBLE)", f"if(length({text}) > 15, 1, 1000)"
+    since = f"to_milliseconds(TRY_CAST(round({days} * 86400000 / {unit}) * {unit} AS BIGINT))"
+    return f"if({is_serial(text)}, TIMESTAMP '1899-12-30' + {since}, NULL)"
+
+
+def to_time(
+    text: str, type_: str, date_format: str | None, day_first: bool | None, zone: str | None, serial: bool = False
+) -> str:
+    """The exact date, timestamp or instant, or NULL. With `serial`, Excel's numbers count as local times."""
     local, instant = _local(text, date_format, day_first), _instant(text, date_format)
+    local = f"coalesce({_from_serial(text)}, {local})" if serial else local
     if type_ == INSTANT:
         return f"coalesce({instant}, {in_zone(local, zone)})"
     wall = f"coalesce({local}, timezone({literal(zone or 'UTC')}, {instant}))"

@@ -6,69 +6,81 @@ line on which a row starts, and names what is wrong.
 
 import csv
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
-from typing import TextIO
 
 from forge_dagster.engine.session import Engine, SqlError, path_list
 from forge_dagster.errors import ForgeError, Place, counted
 from forge_dagster.quoting import literal
-from forge_dagster.readers.cells import BATCH, LINE, Cells, Column, Spool, column_names
-from forge_dagster.readers.dialect import Dialect, find_dialect
-from forge_dagster.readers.encoding import blocks
-from forge_dagster.specs.config import ReadSettings
+from forge_dagster.readers import limits
+from forge_dagster.readers.cells import LINE, BadRows, Cells, Column, Opening, Spool, column_names
+from forge_dagster.readers.dialect import SAMPLE_LINES, Dialect, find_dialect, split
+from forge_dagster.readers.encoding import BLOCK, blocks
 
-_SAMPLE_LINES = 200
-csv.field_size_limit(2**31 - 1)
+csv.field_size_limit(max(csv.field_size_limit(), limits.MOST_LINE))
 
 
-def read_delimited(
-    engine: Engine, path: Path, label: str, settings: ReadSettings, declared: Collection[str], header_only: bool
-) -> Cells:
-    with _open(path) as file:
-        sample = list(islice(file, _SAMPLE_LINES + (settings.header_line or 0)))
-    dialect = find_dialect(sample, label, declared, settings.delimiter, settings.header_line)
+def read_delimited(engine: Engine, path: Path, opening: Opening) -> Cells:
+    label = opening.label
+    dialect = find_dialect(_sample(path, opening), label, opening.known, opening.settings)
     if dialect is None:
-        return Cells(Spool(engine).query(0), [], sparse=True, notes=[f"{label} is empty."])
+        return Cells.empty(engine, label)
     _, header = next(_records(path, label, dialect))
     names = column_names(header, Place(label, dialect.header_line))
     columns = [Column(name, f"c{index}") for index, name in enumerate(names)]
     unnamed = [column for column, cell in zip(columns, header, strict=True) if not cell.strip()]
-    if header_only:
+    if opening.header_only:
         return Cells("", columns)
-    query = _by_duckdb(engine, path, dialect, len(names)) or _by_python(engine, path, label, dialect, len(names))
-    filled = " OR ".join(f"{column.cell} IS NOT NULL AND trim({column.cell}) <> ''" for column in columns)
-    query = f"FROM ({query}) WHERE {filled}"
-    unused = [column for column in unnamed if not engine.exists(f"FROM ({query}) WHERE trim({column.cell}) <> ''")]
+    bad = BadRows(engine, opening)
+    query = _by_duckdb(engine, path, dialect, len(names)) or _by_python(engine, path, label, dialect, len(names), bad)
+    filled = " ".join(f"WHEN trim({column.cell}) <> '' THEN true" for column in columns)
+    query = f"FROM ({query}) WHERE CASE {filled} END"
+    checks = ", ".join(f"bool_or(trim({column.cell}) <> '')" for column in unnamed)
+    used = engine.rows(f"SELECT {checks} FROM ({query})")[0] if unnamed else ()
+    unused = {column for column, is_used in zip(unnamed, used, strict=True) if not is_used}
     reading = {"delimiter": dialect.delimiter, "header_line": dialect.header_line}
-    return Cells(query, [column for column in columns if column not in unused], reading=reading)
+    return Cells(query, [column for column in columns if column not in unused], reading=reading, bad=bad.query())
 
 
-def _open(path: Path) -> TextIO:
-    return path.open(encoding="utf-8-sig", newline="")
+def _lines(path: Path, label: str) -> Iterator[str]:
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        for number, line in enumerate(iter(lambda: file.readline(limits.MOST_LINE + 1), ""), 1):
+            if len(line) > limits.MOST_LINE:
+                raise limits.too_long("line", Place(label, number))
+            yield line
+
+
+def _sample(path: Path, opening: Opening) -> list[str]:
+    """The first lines, as far as they are short enough to try each delimiter on."""
+    sample: list[str] = []
+    size = 0
+    for line in islice(_lines(path, opening.label), SAMPLE_LINES + (opening.settings.header_line or 0)):
+        if sample and (size := size + len(line)) > BLOCK:
+            break
+        sample.append(line[:BLOCK])
+    return sample
 
 
 def _records(path: Path, label: str, dialect: Dialect) -> Iterator[tuple[int, list[str]]]:
     """Each record from the header on, with its first line."""
-    with _open(path) as file:
-        line = dialect.header_line
-        lines: Iterator[str] = islice(file, line - 1, None)
-        if dialect.delimiter != " ":
-            lines = _without_padding(lines, dialect.delimiter)
-        reader = csv.reader(lines, delimiter=dialect.delimiter, skipinitialspace=dialect.spaced, strict=True)
-        try:
-            for cells in reader:
-                yield line, cells
-                line = dialect.header_line + reader.line_num
-        except csv.Error as error:
-            what = (
-                "A quote opens here and never closes."
-                if "end of data" in str(error)
-                else "Text follows a closing quote."
-            )
-            hint = 'Put the whole cell in quotes, and write a quote inside it as "".'
-            raise ForgeError(what, Place(label, line), hint) from None
+    line = dialect.header_line
+    lines: Iterator[str] = islice(_lines(path, label), line - 1, None)
+    if dialect.delimiter != " " and dialect.quote == '"':
+        lines = _without_padding(lines, dialect.delimiter)
+    reader = split(lines, dialect.delimiter, dialect.quote, dialect.spaced, strict=True)
+    try:
+        for cells in reader:
+            yield line, cells
+            line = dialect.header_line + reader.line_num
+    except csv.Error as error:
+        if "field limit" in str(error):
+            raise limits.too_long("cell", Place(label, line)) from None
+        what = (
+            "A quote opens here and never closes." if "end of data" in str(error) else "Text follows a closing quote."
+        )
+        hint = "Put the whole cell in quotes and double those inside it, or set read: {quote: none} if none is quoted."
+        raise ForgeError(what, Place(label, line), hint) from None
 
 
 def _without_padding(lines: Iterator[str], delimiter: str) -> Iterator[str]:
@@ -101,15 +113,16 @@ def _by_duckdb(engine: Engine, path: Path, dialect: Dialect, width: int) -> str 
 
 def _plain_lines(path: Path, dialect: Dialect) -> int | None:
     """The number of lines up to the last that is not empty, or None if the two parsers might differ on them."""
-    with _open(path) as file:
-        if dialect.spaced or any(line.count('"') % 2 for line in islice(file, dialect.header_line)):
-            return None
-    mark = dialect.delimiter.encode()
-    padded = (mark + b' "', b'\n "', b'  "', b'" ' + mark, b'" \n', b'" \r', b'"  ')
+    top = islice(_lines(path, ""), dialect.header_line)
+    if dialect.spaced or dialect.quote != '"' or any(line.count('"') % 2 for line in top):
+        return None
+    outside = b"[\r\n " + re.escape(dialect.delimiter.encode()) + b"]"
+    # A pattern that starts with the quote is searched for many times faster.
+    padded = re.compile(b'"(?: ' + outside + b"|(?<=" + outside + b' "))')
     breaks, trailing, tail = 0, 0, b""
     for block in blocks(path):
         text = tail + block
-        if b'"' in text and any(sign in text for sign in padded):
+        if padded.search(text):
             return None
         if b"\r" in text and text.count(b"\r", 0, -1) != text.count(b"\r\n"):
             return None
@@ -119,25 +132,16 @@ def _plain_lines(path: Path, dialect: Dialect) -> int | None:
     return breaks - trailing + 1
 
 
-def _by_python(engine: Engine, path: Path, label: str, dialect: Dialect, width: int) -> str:
+def _by_python(engine: Engine, path: Path, label: str, dialect: Dialect, width: int, bad: BadRows) -> str:
+    """A row of another width than the header's may only be empty, or have empty cells too many."""
     spool = Spool(engine)
-    records = islice(_records(path, label, dialect), 1, None)
-    while batch := list(islice(records, BATCH)):
-        rows = [
-            (line, cells) for line, cells in batch if len(cells) == width or _fits(cells, width, Place(label, line))
-        ]
-        if rows:
-            lines, cells = zip(*rows, strict=True)
-            spool.add(lines, ([row[index] or None for row in cells] for index in range(width)))
+    for line, cells in islice(_records(path, label, dialect), 1, None):
+        if len(cells) == width or (len(cells) > width and not "".join(cells[width:]).strip()):
+            spool.add(line, [cell or None for cell in cells[:width]])
+        elif "".join(cells).strip():
+            what = f"This row has {counted(len(cells), 'cell')}, but the header has {width}."
+            hint = (
+                "Mend the row, or if the header or delimiter is mistaken, set read: {header_line: ..., delimiter: ...}."
+            )
+            bad.refuse(ForgeError(what, Place(label, line), hint), dialect.delimiter.join(cells))
     return spool.query(width)
-
-
-def _fits(cells: list[str], width: int, place: Place) -> bool:
-    """Whether a row of another width than the header's holds anything. It may only have empty cells too many."""
-    if not "".join(cells).strip():
-        return False
-    if len(cells) < width or "".join(cells[width:]).strip():
-        what = f"This row has {counted(len(cells), 'cell')}, but the header has {width}."
-        hint = "Mend the row, or if the header or delimiter is mistaken, set read: {header_line: ..., delimiter: ...}."
-        raise ForgeError(what, place, hint)
-    return True

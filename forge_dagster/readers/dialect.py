@@ -6,13 +6,18 @@ It looks at the first lines. The rest of the file is then held to the result, so
 import csv
 import re
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
 from forge_dagster.errors import ForgeError, Place
+from forge_dagster.specs.config import ReadSettings
+
+if TYPE_CHECKING:
+    from _csv import Reader
 
 DELIMITERS = ("\t", ",", ";", "|")
-MOST_TITLE_LINES = 50
+MOST_TITLE_LINES, SAMPLE_LINES = 50, 200
 _VALUE = re.compile(r"\s*[-+(]?\d[\d\s.,:/-]*\)?\s*")
 
 
@@ -23,6 +28,7 @@ class Dialect:
     delimiter: str
     header_line: int
     spaced: bool
+    quote: str | None
 
 
 @dataclass(frozen=True)
@@ -61,25 +67,33 @@ class _Table:
         return sum(fitting) / len(fitting) if fitting else 1.0
 
 
-def find_dialect(
-    lines: Sequence[str], label: str, declared: Collection[str], delimiter: str | None, header_line: int | None
-) -> Dialect | None:
+def split(lines: Iterable[str], delimiter: str, quote: str | None, spaced: bool, strict: bool = False) -> "Reader":
+    quoting: Any = csv.QUOTE_MINIMAL if quote else csv.QUOTE_NONE
+    return csv.reader(
+        lines, delimiter=delimiter, quotechar=quote, quoting=quoting, skipinitialspace=spaced, strict=strict
+    )
+
+
+def find_dialect(lines: Sequence[str], label: str, declared: Collection[str], settings: ReadSettings) -> Dialect | None:
     """None if the lines hold nothing. `declared` holds the names of the declared columns, in lower case."""
-    start = header_line or 1
+    delimiter, header_line = settings.delimiter, settings.header_line
+    start, quote = header_line or 1, None if settings.quote == "none" else settings.quote
     if lines and (announced := re.fullmatch(r'"?sep=(.)"?[,;\t]*\s*', lines[0], re.IGNORECASE)):
         delimiter, start = delimiter or announced[1], max(start, 2)
-    found = (_table(lines, start, each, declared, bool(header_line)) for each in delimiter or DELIMITERS)
+    found = (_table(lines, start, each, quote, declared, bool(header_line)) for each in delimiter or DELIMITERS)
     tables = [table for table in found if table]
     if not tables:
         return None
     best = tables[0] if delimiter else _choose(tables, declared, label)
     header = lines[best.header.line - 1]
     spaced = 0 < header.count(best.delimiter) == header.count(f"{best.delimiter} ")
-    return Dialect(best.delimiter, best.header.line, spaced)
+    return Dialect(best.delimiter, best.header.line, spaced, quote)
 
 
-def _table(lines: Sequence[str], start: int, delimiter: str, declared: Collection[str], fixed: bool) -> _Table | None:
-    reader = csv.reader(lines[start - 1 :], delimiter=delimiter, skipinitialspace=True)
+def _table(
+    lines: Sequence[str], start: int, delimiter: str, quote: str | None, declared: Collection[str], fixed: bool
+) -> _Table | None:
+    reader = split(lines[start - 1 :], delimiter, quote, spaced=delimiter != " ")
     records, line, gap = [], start, False
     for cells in reader:
         if blank := not "".join(cells).strip():
@@ -122,8 +136,8 @@ def _is_title(line: _Record, below: _Record, rows: list[_Record], used: int) -> 
 
 
 def _choose(tables: list[_Table], declared: Collection[str], label: str) -> _Table:
-    split = [table for table in tables if _is_table(table, declared)]
-    if not split:
+    fitting = [table for table in tables if _is_table(table, declared)]
+    if not fitting:
         # One column: any delimiter that the file does not hold outside quotes will do.
         single = (t for t in tables if all(len(row.cells) == 1 for row in (t.header, *t.body)))
         table = next(single, tables[0])
@@ -135,7 +149,7 @@ def _choose(tables: list[_Table], declared: Collection[str], label: str) -> _Tab
         unquoted = not any('"' in cell for cell in table.header.cells)
         return table.header.named(declared), table.fit > 0.9, unquoted, -table.header.line, table.delimiter == "\t"
 
-    best, *others = sorted(split, key=merit, reverse=True)
+    best, *others = sorted(fitting, key=merit, reverse=True)
     place = Place(label, best.header.line)
     if others and merit(others[0]) == merit(best):
         what = f'Both "{best.delimiter}" and "{others[0].delimiter}" split this file into columns.'

@@ -2,14 +2,16 @@
 
 import codecs
 import gzip
-import shutil
 import zlib
 from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 
 from forge_dagster.errors import ForgeError, Place
+from forge_dagster.readers.limits import vet_unpacked
 
 BLOCK = 1 << 22
+_GZIP = b"\x1f\x8b"
 _MARKS = {
     codecs.BOM_UTF8: "utf-8",
     codecs.BOM_UTF32_LE: "utf-32",
@@ -32,15 +34,32 @@ def blocks(path: Path) -> Iterator[bytes]:
 
 
 def unpacked(path: Path, label: str, folder: Path) -> Path:
-    if head(path, 2) != b"\x1f\x8b":
+    if head(path, 2) != _GZIP:
         return path
     target = folder / "unpacked"
     try:
-        with gzip.open(path) as packed, target.open("wb") as plain:
-            shutil.copyfileobj(packed, plain, BLOCK)
+        with path.open("rb") as file, gzip.open(file) as packed, target.open("wb") as plain:
+            while block := packed.read(BLOCK):
+                plain.write(block)
+                vet_unpacked(plain.tell(), file.tell(), label)
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise ForgeError(f"The gzip file is damaged: {error}.", Place(label), "Deliver it again.") from None
     return target
+
+
+def beginning(path: Path, folder: Path) -> Path:
+    """Enough of a large text file to find its header in, cut at a line's end. It may be gzipped."""
+    if path.stat().st_size <= BLOCK:
+        return path
+    try:
+        with gzip.open(path) if head(path, 2) == _GZIP else path.open("rb") as file:
+            start = file.read(BLOCK)
+    except (gzip.BadGzipFile, EOFError, zlib.error):
+        return path
+    if b"\0" in start or (end := start.rfind(b"\n")) < BLOCK // 2:
+        return path
+    (folder / "beginning").write_bytes(start[: end + 1])
+    return folder / "beginning"
 
 
 def as_utf8(path: Path, label: str, setting: str | None, folder: Path) -> tuple[Path, str]:
@@ -68,17 +87,18 @@ def _has_utf8_letters(block: bytes) -> bool:
 
 
 def _recoded(path: Path, label: str, encoding: str, folder: Path) -> Path:
-    decoder, target, line = codecs.getincrementaldecoder(encoding)(), folder / "utf-8", 1
+    decoder, target, offset = codecs.getincrementaldecoder(encoding)(), folder / "utf-8", 0
     with target.open("w", encoding="utf-8", newline="") as copy:
         try:
             for block in blocks(path):
                 text = decoder.decode(block)
-                line += text.count("\n")
+                offset += len(block)
                 if encoding != "utf-8":
                     copy.write(text)
             decoder.decode(b"", final=True)
         except UnicodeDecodeError as error:
-            line += error.object[: error.start].count(b"\n")
+            before = sum(block.count(b"\n") for block in islice(blocks(path), -(-offset // BLOCK)))
+            line = 1 + before + error.object[: error.start].count(b"\n")
             what = f"The byte 0x{error.object[error.start]:02x} is not valid {encoding}."
             raise _UndecodableError(what, Place(label, line), _SET_IT) from None
         except UnicodeError as error:

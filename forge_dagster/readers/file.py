@@ -1,5 +1,6 @@
 """Opens a data file of any format, and reads it under a declaration."""
 
+import re
 import shutil
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, replace
@@ -9,25 +10,24 @@ from typing import Any, TypeVar
 from forge_dagster import datatypes
 from forge_dagster.engine.session import Engine
 from forge_dagster.errors import ColumnError, ForgeError, Place
-from forge_dagster.readers.cells import Cells
+from forge_dagster.readers.cells import Cells, Opening
 from forge_dagster.readers.convert import Conversion
 from forge_dagster.readers.delimited import read_delimited
-from forge_dagster.readers.encoding import as_utf8, head, unpacked
+from forge_dagster.readers.encoding import as_utf8, beginning, head, unpacked
 from forge_dagster.readers.jsonfile import read_json
 from forge_dagster.readers.parquet import read_parquet
 from forge_dagster.readers.values import Conventions
 from forge_dagster.specs.config import ReadSettings
-from forge_dagster.tables import find_name
 
 T = TypeVar("T")
-_LAYOUT = ("encoding", "delimiter", "header_line")
+_LAYOUT = ("encoding", "delimiter", "header_line", "sheet")
 
 
 class DataFile:
     """A file whose columns are known. It can be read until the engine's current scratch ends.
 
     `label` is the name under which the user knows it. `recorded` is the `reading` of an earlier time.
-    The names in `usual` help to find the header, as the declared ones do.
+    The names in `usual` help to find the header, as the declared ones do. The rest is as in an `Opening`.
     """
 
     def __init__(
@@ -40,15 +40,20 @@ class DataFile:
         recorded: Mapping[str, Any] | None = None,
         usual: Sequence[str] = (),
         header_only: bool = False,
+        lenient: bool = False,
     ) -> None:
         recorded = recorded or {}
         self._settings = settings
         # A layout that was worked out under another setting need not fit the new one.
         agrees = all(getattr(settings, name) in (None, recorded.get(name)) for name in _LAYOUT)
         layout = {name: recorded[name] for name in _LAYOUT if name in recorded and agrees}
-        cells = _open(engine, path, label, settings.model_copy(update=layout), [*declared, *usual], header_only)
+        names = {name.lower() for name in (*declared, *usual)}
+        cells = _open(
+            engine, path, Opening(label, settings.model_copy(update=layout), declared, names, header_only, lenient)
+        )
+        spelling = {name.lower(): name for name in declared}
         self.cells = replace(
-            cells, columns=[replace(c, name=find_name(c.name, declared) or c.name) for c in cells.columns]
+            cells, columns=[replace(c, name=spelling.get(c.name.lower(), c.name)) for c in cells.columns]
         )
         #: Each column's type, or None if neither the declaration nor a value gives one.
         self.columns = {
@@ -57,8 +62,8 @@ class DataFile:
         }
         self.missing = [name for name in declared if name not in self.columns]
         types = {column.cell: self.columns[column.name] or datatypes.TEXT for column in self.cells.columns}
-        known = Conventions(recorded.get("decimal"), recorded.get("day_first"))
-        self.conversion = Conversion(engine, self.cells, types, label, settings, known)
+        known = Conventions(recorded.get("decimal"), recorded.get("day_first"), recorded.get("serial"))
+        self.conversion = Conversion(engine, self.cells, types, label, settings, known, lenient)
 
     def read(self, consume: Callable[[str], T]) -> T:
         """Call `consume`, perhaps twice, with the query for the typed columns and `_line`."""
@@ -82,23 +87,32 @@ def _stored(column: str, natural: str | None, label: str) -> str | None:
         ) from None
 
 
-def _open(
-    engine: Engine, path: Path, label: str, settings: ReadSettings, known: Sequence[str], header_only: bool
-) -> Cells:
-    folder = engine.temporary_folder()
-    path = unpacked(path, label, folder)
+def _open(engine: Engine, path: Path, opening: Opening) -> Cells:
+    """The content tells the format, and the name only where that leaves a doubt."""
+    folder, label = engine.temporary_folder(), opening.label
     suffix = Path(label.lower().removesuffix(".gz")).suffix
+    if opening.header_only and suffix in (".csv", ".tsv"):
+        path = beginning(path, folder)
+    path = unpacked(path, label, folder)
     if head(path, 4) == b"PAR1" or suffix in (".parquet", ".pq"):
         return read_parquet(engine, _in_reach(engine, path, folder), label)
-    if head(path, 4) in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"):
-        what = "This is a spreadsheet or an archive, which FORGE does not read."
-        raise ForgeError(what, Place(label), "Save it as CSV, JSON Lines or Parquet.")
-    path, encoding = as_utf8(path, label, settings.encoding, folder)
-    if suffix in (".json", ".jsonl", ".ndjson") or head(path, 64).lstrip(b"\xef\xbb\xbf \r\n[").startswith(b'{"'):
-        cells = read_json(engine, path, label, header_only)
+    if head(path, 4) == b"\xd0\xcf\x11\xe0":
+        what = "This is an old or password-protected spreadsheet, which FORGE does not read."
+        raise ForgeError(what, Place(label), "Save it as xlsx without a password, or as CSV.")
+    if head(path, 4) == b"PK\x03\x04" or suffix in (".xlsx", ".xlsm"):
+        from forge_dagster.readers.workbook import read_workbook
+
+        return read_workbook(engine, path, opening)
+    path, encoding = as_utf8(path, label, opening.settings.encoding, folder)
+    start = head(path, 256).lstrip(b"\xef\xbb\xbf \r\n\t")
+    if re.match(rb"(?i)<(!doctype|html|\?xml|table)", start):
+        raise ForgeError(
+            "This is a web page or XML, and no table.", Place(label, 1), "Export it again, as CSV or xlsx."
+        )
+    if suffix in (".json", ".jsonl", ".ndjson") or start.lstrip(b" \r\n\t[").startswith(b'{"'):
+        cells = read_json(engine, path, opening)
     else:
-        path = _in_reach(engine, path, folder)
-        cells = read_delimited(engine, path, label, settings, [name.lower() for name in known], header_only)
+        cells = read_delimited(engine, _in_reach(engine, path, folder), opening)
     return replace(cells, reading={"encoding": encoding, **cells.reading})
 
 

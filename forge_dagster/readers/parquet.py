@@ -6,14 +6,16 @@ from forge_dagster import datatypes
 from forge_dagster.engine.session import Engine, SqlError, path_list
 from forge_dagster.errors import ForgeError, Place
 from forge_dagster.quoting import ident
+from forge_dagster.readers import limits
 from forge_dagster.readers.cells import LINE, Cells, Column, column_names
 
 
 def read_parquet(engine: Engine, path: Path, label: str) -> Cells:
     source = f"read_parquet({path_list([path])}, hive_partitioning = false)"
     try:
-        described = engine.describe(f"FROM {source}")
         leaves = engine.rows(f"SELECT name, num_children, precision FROM parquet_schema({path_list([path])}) OFFSET 1")
+        names = column_names(_top_level(leaves, label), Place(label))
+        described = engine.describe(f"FROM {source}")
     except SqlError as error:
         what = f"This is not a whole Parquet file: {str(error).replace(str(path), label)}"
         raise ForgeError(what, Place(label), "Deliver it again.") from None
@@ -21,7 +23,6 @@ def read_parquet(engine: Engine, path: Path, label: str) -> Cells:
         if (precision or 0) > 38:
             what = f'Column "{name}" is a decimal of {precision} digits, and DuckDB reads at most 38 exactly.'
             raise ForgeError(what, Place(label), "Export it as a narrower decimal, or as text.")
-    names = column_names(_top_level(leaves), Place(label))
     columns = [
         Column(name, f"c{index}", type_, None if type_ == datatypes.UNTYPED else type_)
         for index, (name, (_, type_)) in enumerate(zip(names, described, strict=True))
@@ -34,13 +35,18 @@ def read_parquet(engine: Engine, path: Path, label: str) -> Cells:
     )
 
 
-def _top_level(elements: list[tuple[str, int | None, int | None]]) -> list[str]:
+def _top_level(elements: list[tuple[str, int | None, int | None]], label: str) -> list[str]:
     """The columns' names as written. DuckDB's own would hide a duplicate."""
-    names, nested = [], 0
+    names: list[str] = []
+    left: list[int] = []
     for name, children, _ in elements:
-        if nested:
-            nested -= 1
+        if left:
+            left[-1] -= 1
         else:
             names.append(name)
-        nested += children or 0
+        left.append(children or 0)
+        if len(left) > limits.MOST_DEPTH:
+            raise limits.too_deep(Place(label))
+        while left and not left[-1]:
+            left.pop()
     return names

@@ -21,6 +21,8 @@ class Conventions:
 
     decimal: str | None = None
     day_first: bool | None = None
+    #: Whether a date may be one of Excel's serial numbers.
+    serial: bool | None = None
 
 
 def present(cell: str, held: str, settings: ReadSettings) -> str:
@@ -31,21 +33,45 @@ def present(cell: str, held: str, settings: ReadSettings) -> str:
     return f"if({text} IN {literal(['', *settings.nulls])}, NULL, {text})" if settings.nulls else f"nullif({text}, '')"
 
 
-def converted(cell: str, held: str, type_: str, settings: ReadSettings, conventions: Conventions) -> str:
+def converted(
+    cell: str, held: str, type_: str, settings: ReadSettings, conventions: Conventions, strict: bool = False
+) -> str:
+    """If it is `strict`, a value that does not convert is an error."""
+    text, plain = present(cell, held, settings), None
     if held != TEXT:
-        if type_ == INSTANT and re.fullmatch("DATE|TIMESTAMP(_.?S)?", held):
-            return dates.in_zone(exact_cast(cell, held, "TIMESTAMP"), settings.timezone)
-        return exact_cast(cell, held, type_)
-    text = present(cell, held, settings)
-    if type_ == TEXT:
+        is_local = type_ == INSTANT and re.fullmatch("DATE|TIMESTAMP(_.?S)?", held)
+        value = (
+            dates.in_zone(exact_cast(cell, held, "TIMESTAMP"), settings.timezone)
+            if is_local
+            else exact_cast(cell, held, type_)
+        )
+    elif type_ == TEXT:
         return f"if(trim({cell}) IN {literal(settings.nulls)}, NULL, {cell})" if settings.nulls else cell
-    if datatypes.is_number(type_):
-        plain: str | None = numbers.plain_pattern(type_, conventions.decimal)
-        return _shortcut(cell, type_, plain, settings, numbers.to_number(text, type_, conventions.decimal))
-    if type_ in datatypes.TIMES:
-        plain = dates.plain_pattern(type_, settings.date_format, settings.timezone)
-        general = dates.to_time(text, type_, settings.date_format, conventions.day_first, settings.timezone)
-        return _shortcut(cell, type_, plain, settings, general)
+    elif datatypes.is_number(type_):
+        plain, value = (
+            numbers.plain_pattern(type_, conventions.decimal),
+            numbers.to_number(text, type_, conventions.decimal),
+        )
+    elif type_ in datatypes.TIMES:
+        plain = dates.plain_pattern(type_, settings.date_pattern, settings.timezone)
+        value = dates.to_time(
+            text, type_, settings.date_pattern, conventions.day_first, settings.timezone, bool(conventions.serial)
+        )
+    else:
+        value = _other(text, type_)
+    if strict:
+        value = f"coalesce({value}, if({text} IS NULL, NULL, error('a value does not convert')))"
+    if plain is None:
+        return value
+    # Wrapping the whole of this in the check would cost more than all of the conversion.
+    nulls = f"WHEN {cell} IN {literal(settings.nulls)} THEN NULL " if settings.nulls else ""
+    cast = (
+        f"WHEN regexp_full_match({cell}, {literal(plain)}) THEN {'CAST' if strict else 'TRY_CAST'}({cell} AS {type_})"
+    )
+    return f"CASE WHEN {cell} IS NULL THEN NULL {nulls}{cast} ELSE {value} END"
+
+
+def _other(text: str, type_: str) -> str:
     if type_ == "BOOLEAN":
         word = f"lower({text})"
         return f"CASE WHEN {word} IN {literal(_TRUE)} THEN true WHEN {word} IN {literal(_FALSE)} THEN false END"
@@ -56,12 +82,6 @@ def converted(cell: str, held: str, type_: str, settings: ReadSettings, conventi
             f"Text cannot be read as {type_}.", hint="Leave the column as text, and cast it in a transform."
         )
     return f"TRY_CAST({text} AS {type_})"
-
-
-def _shortcut(cell: str, type_: str, plain: str | None, settings: ReadSettings, general: str) -> str:
-    nulls = f"WHEN {cell} IN {literal(settings.nulls)} THEN NULL " if settings.nulls else ""
-    cast = f"WHEN regexp_full_match({cell}, {literal(plain)}) THEN TRY_CAST({cell} AS {type_}) " if plain else ""
-    return f"CASE WHEN {cell} IS NULL THEN NULL {nulls}{cast}ELSE {general} END"
 
 
 def exact_cast(value: str, held: str, type_: str) -> str:

@@ -78,7 +78,7 @@ def approve(
     if not confirm(report) or not report.ok:
         return approval
     store = workspace.on(PRODUCTION).store
-    sha256 = store.keep_text(report.to_json())
+    sha256 = store.keep_bytes(report.to_json().encode())
     tag = f"{_TAGS}/{commit[:12]}-{re.sub(r'[^A-Za-z0-9]+', '-', person).strip('-')}"
     earlier = ask(root, "rev-parse", "--verify", "--quiet", f"refs/tags/{tag}")
     text = f"{statement(root)}\nAgainst: {report.against}\nReport: sha256:{sha256}\n\n{''.join(_summary(report))}"

@@ -100,6 +100,9 @@ class Access:
         """A report has the rows of many types. Each is masked by its own, or left out."""
         if what in ("runs", "deliveries"):
             return self._masked(rows, {"error": literal(bool(secrets.by_column))})
+        if what == "quarantine":
+            marked = sorted({table.removeprefix("raw.") for table, _ in secrets.by_column if table.startswith("raw.")})
+            return self._masked(rows, dict.fromkeys(("value", "reason", "row"), f"source IN {literal(marked)}::TEXT[]"))
         parts = [f"FROM ({rows}) WHERE false"]
         for table, published in tables.published.items():
             model = published.model

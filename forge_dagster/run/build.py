@@ -1,7 +1,7 @@
 """The one build path: decides for each node, in order, whether to build it, check it again or leave it."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import filterfalse
@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from forge_dagster.errors import listed
 from forge_dagster.plan import staleness
+from forge_dagster.plan.files import read_cache, write_cache
 from forge_dagster.plan.landing import LandingFile
 from forge_dagster.plan.outline import Node, Outline
 from forge_dagster.run import openlineage
@@ -55,6 +56,7 @@ class Build:
         self._request = request
         self._host = host
         self._exit = ExitStack()
+        self._under_way = self.store.own_cache / "under-way.json"
         self.plan = plan
         self.removed: list[str] = []
         #: Those that concern no one dataset. They are complete once the build is left.
@@ -72,6 +74,7 @@ class Build:
                 outline = self._compiled().outline
                 self._select(outline)
             self.outline = outline
+            self.warnings += [f"{text}." for name, text in self._landing.waiting.items() if name in self._to_build]
             code = self.code
             commit, dirty = (code.commit, code.dirty) if code.commit else revision(code.folder, outline.files)
             self.run = Run.start(commit, dirty, self._host.dagster_run)
@@ -108,7 +111,8 @@ class Build:
         self._to_build = outline.with_upstream(named) if request.upstream else outline.with_records(named)
         checked = [name for name, node in outline.nodes.items() if node.checks]
         self._to_check = set(checked if request.check is None else outline.named(request.check)) - self._to_build
-        self._pending = self._workspace.pending(outline)
+        self._landing = self._workspace.landing()
+        self._pending = self._landing.pending_for(outline, self.store.ledger.deliveries)
 
     def _has_work(self, outline: Outline) -> bool:
         self._select(outline)
@@ -144,7 +148,7 @@ class Build:
         self._retire()
         self._update_catalog()
         nodes = [node for name, node in self.outline.nodes.items() if name in self._to_build | self._to_check]
-        for node in nodes:
+        for node in self._survivors_first(nodes):
             entry = self._advance(node) if node.name in self._to_build else self._audit(node)
             self._update_catalog()
             if self._emitter:
@@ -164,6 +168,28 @@ class Build:
         removed, warnings = tuple(self.removed), tuple(self.warnings)
         return BuildReport(run.id, run.commit, run.dirty, branch, self.code.release, datasets, removed, warnings)
 
+    @contextmanager
+    def _watched(self, node: Node) -> Iterator[None]:
+        """Users' Python can take the whole process down. The note that this leaves then tells the next build."""
+        if node.kind == "python":
+            write_cache(self._under_way, node.name)
+        try:
+            yield
+        finally:
+            if node.kind == "python":
+                self._under_way.unlink(missing_ok=True)
+
+    def _survivors_first(self, nodes: list[Node]) -> list[Node]:
+        """A transform that kills every build would else keep all that comes after it from being built."""
+        if (fatal := read_cache(self._under_way)) not in self._to_build:
+            return nodes
+        self._host.progress(f"the last build died in {fatal}, which therefore goes last")
+        self._under_way.unlink(missing_ok=True)
+        late = {fatal}
+        for node in self.outline.nodes.values():
+            late |= {node.name} if late.intersection(node.after) else set()
+        return sorted(nodes, key=lambda node: node.name in late)
+
     def _update_catalog(self) -> None:
         """A branch's is made when it is asked for."""
         if self._workspace.is_production:
@@ -175,13 +201,15 @@ class Build:
             reason = "its files could not be taken in" if node.kind == "source" else "its rows could not be mapped"
             return self._stop(node, pending, "failed", reason, refusal)
         reasons = staleness.reasons_to_build(node, head, pending)
-        full = self._request.full and node.kind != "raw"
+        # Reading the kept bytes again gives nothing new, unless their table is lost.
+        full = self._request.full and (node.kind != "raw" or bool(self._publisher.damaged(node)))
         if reasons or full:
             if missing := self._missing(node):
                 return self._stop(node, pending, "blocked", f"{listed(missing)} has no valid state yet")
             if self._emitter:
                 self._emitter.start(node.dataset, head)
-            return self._publisher.build(node, "; ".join(reasons) or "a full build was asked for", pending, full)
+            with self._watched(node):
+                return self._publisher.build(node, "; ".join(reasons) or "a full build was asked for", pending, full)
         if reasons := staleness.reasons_to_check(node, head):
             return self._publisher.recheck(node, "; ".join(reasons))
         return self._as_before(head.in_force[node.name])

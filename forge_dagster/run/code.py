@@ -52,7 +52,7 @@ def released(store: Store, release: Release) -> Code:
 def archive(store: Store, code: Code) -> str:
     """Keep the files in the store, under the digest that this returns."""
     with TemporaryDirectory(prefix="forge-") as scratch:
-        return store.keep(Path(shutil.make_archive(f"{scratch}/code", "zip", code.folder)))
+        return store.keep_bytes(Path(shutil.make_archive(f"{scratch}/code", "zip", code.folder)).read_bytes())
 
 
 @contextmanager

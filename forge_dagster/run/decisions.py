@@ -1,9 +1,10 @@
 """What people decide. A decision goes into the ledger at once, and takes effect with the next build."""
 
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
-from forge_dagster.errors import ForgeError, InvalidError, listed
+from forge_dagster.errors import ForgeError, InvalidError, listed, suggest
 from forge_dagster.identity.contradictions import contradiction
 from forge_dagster.ontology.model import records_table
 from forge_dagster.quoting import literal
@@ -14,8 +15,9 @@ from forge_dagster.run.moment import Moment
 from forge_dagster.run.reading import reader
 from forge_dagster.run.tables import Tables
 from forge_dagster.run.workspace import Workspace
+from forge_dagster.sources.withdrawal import WITHDRAW
 from forge_dagster.store.records import Decision, Message, in_force, now
-from forge_dagster.tables import DECIDED
+from forge_dagster.tables import DECIDED, find_name
 
 
 def resolve_conflict(workspace: Workspace, conflict: str, chosen: str, reason: str) -> Decision:
@@ -58,6 +60,29 @@ def decide_pair(workspace: Workspace, kind: str, type_: str, left: str, right: s
         hint = "Undo one of these decisions first." if "decision" in "".join(chain) else "Correct the key in a source."
         raise ForgeError(f"This contradicts what is known: {'; '.join(chain)}.", hint=hint)
     return ledger.decide(decision, decisions)
+
+
+def withdraw(workspace: Workspace, name: str, which: str, reason: str) -> Decision:
+    """`which` is a delivery's number or path."""
+    workspace.require_branch()
+    ledger = workspace.store.ledger
+    decisions, accepted = ledger.decisions(), [each for each in ledger.deliveries() if each.number]
+    if (source := find_name(name, (each.source for each in accepted))) is None:
+        hint = suggest(name, (each.source for each in accepted))
+        raise InvalidError(f'No source "{name}" has taken a delivery.', hint=hint)
+    own, path = [each for each in accepted if each.source == source], Path(which).as_posix()
+    named = [each for each in own if each.path == path] or [each for each in own if str(each.number) == which]
+    if not named:
+        hint = f"{suggest(which, (each.path for each in own))} forge.deliveries lists them."
+        raise ForgeError(f'{source} has no delivery "{which}".', hint=hint)
+    gone = {
+        each.about["delivery"]: each for each in in_force(decisions) if (each.dataset, each.kind) == (source, WITHDRAW)
+    }
+    if not (standing := [each for each in named if each.number not in gone]):
+        earlier = gone[named[-1].number]
+        raise ForgeError(f"{earlier.decided_by} has withdrawn {named[-1].path} already, in decision {earlier.id}.")
+    about = {"delivery": standing[-1].number, "path": standing[-1].path}
+    return ledger.decide(Decision(source, WITHDRAW, about, person(workspace.root), now(), reason), decisions)
 
 
 def undo(workspace: Workspace, number: int, reason: str) -> None:

@@ -6,7 +6,7 @@ from functools import partial
 
 from forge_dagster.compiler.plan import Plan
 from forge_dagster.engine import changes
-from forge_dagster.engine.session import Engine
+from forge_dagster.engine.session import Engine, SqlError
 from forge_dagster.errors import DiscreetError, ForgeError, listed
 from forge_dagster.expectations.evaluate import evaluate
 from forge_dagster.lineage.recipes import DatasetRecipe
@@ -18,9 +18,17 @@ from forge_dagster.run.impact import reach
 from forge_dagster.run.reports import in_full
 from forge_dagster.run.workspace import Workspace
 from forge_dagster.steps.work import Staged, Work
+from forge_dagster.store.integrity import bad_files
 from forge_dagster.store.ledger import Head
 from forge_dagster.store.records import CheckResult, Entry, Pin, Run, now
-from forge_dagster.tables import TableState
+from forge_dagster.tables import TableState, new_id
+
+
+def _is_systemic(error: BaseException | None) -> bool:
+    """Whether the machine is at fault. Giving an error its place raises another, with the first as its context."""
+    while error and not (isinstance(error, MemoryError) or (isinstance(error, SqlError) and error.systemic)):
+        error = error.__context__
+    return error is not None
 
 
 @dataclass(frozen=True)
@@ -39,10 +47,13 @@ class Publisher:
             self.progress(f"{'mapping' if node.kind == 'records' else 'building'} {node.dataset}")
         inputs = {t: Pin(head.states[t].id, head.states[t].version) for t in node.inputs if t in head.states}
         entry = Entry(self.run.id, node.name, "failed", False, reason, now(), now(), code=node.code, inputs=inputs)
-        published = Staged({}, left=pending)
+        published, may_pass = Staged({}, left=pending), False
         try:
             with self.engine.scratch():
-                staged = step.stage(self._work(node, pending, full))
+                damaged = self.damaged(node) if full else {}
+                staged = step.stage(self._work(node, pending, full, damaged))
+                lost = [f"Files of {listed(damaged)} were missing or damaged, so it is made anew."] if damaged else []
+                staged = replace(staged, warnings=[*lost, *staged.warnings])
                 if isinstance(recipe := step.recipe, DatasetRecipe) and (state := staged.tables.get(node.name)):
                     staged = replace(staged, tables={**staged.tables, node.name: recipe.noted_in(state)})
                 entry = self._judged(node, entry, staged)
@@ -53,14 +64,17 @@ class Publisher:
                 *(self.plan.steps[node.helper].inputs if node.kind == "object" and node.helper else ()),
             )
             is_ours = isinstance(error, DiscreetError) or node.kind == "raw"
+            may_pass = _is_systemic(error)
             entry = replace(entry, error=str(error) if is_ours else self._discretion(node).text(str(error), read))
         except OSError as error:
+            may_pass = True
             entry = replace(entry, error=f"{error.strerror or error}: {error.filename or store.folder}")
         finally:
             kept = {path for state in published.tables.values() for path in state.paths}
             store.discard(set(self.engine.written) - kept)
             self.engine.written.clear()
-        entry = replace(entry, finished_at=now(), attempt=staleness.attempt(node, head, published.left))
+        attempt = staleness.attempt(node, head, published.left)
+        entry = replace(entry, finished_at=now(), attempt=staleness.PASSING * may_pass + attempt)
         return store.commit(head, entry, published.tables, published.deliveries)
 
     def recheck(self, node: Node, reason: str, afresh: bool = False) -> Entry:
@@ -88,8 +102,17 @@ class Publisher:
         )
         return self.workspace.store.commit(head, entry, {})
 
-    def _work(self, node: Node, pending: Sequence[LandingFile], full: bool) -> Work:
-        states, store = self.head.states, self.workspace.store
+    def damaged(self, node: Node) -> dict[str, TableState]:
+        """Those of its tables that have a bad file, each as if it had no rows."""
+        bad = {file.path for file in bad_files(self.workspace.store, node.tables)}
+        return {
+            table: replace(state, files=(), deletes=(), change=None, version=new_id(), id=new_id())
+            for table in node.tables
+            if (state := self.head.states.get(table)) and bad & state.paths
+        }
+
+    def _work(self, node: Node, pending: Sequence[LandingFile], full: bool, damaged: Mapping[str, TableState]) -> Work:
+        states, store = {**self.head.states, **damaged}, self.workspace.store
         since = None
         if not full and not staleness.code_changes(node, self.head) and all(table in states for table in node.tables):
             pins = self.head.in_force[node.name].inputs

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from forge_dagster.engine.session import Engine, SqlError
@@ -24,11 +25,11 @@ if TYPE_CHECKING:
 _START = Place("query", 1)
 
 
-def reader(workspace: Workspace) -> Engine:
+def reader(workspace: Workspace, spill: Path | None = None) -> Engine:
     """An engine that writes nothing of the project's. What is published stays readable while forge.yaml is broken."""
     workspace.require_branch()
     config = read_config(workspace.code().folder, Findings())
-    return Engine(workspace.store.warehouse, config.engine.options if config else {})
+    return Engine(workspace.store.warehouse, config.engine.options if config else {}, spill=spill)
 
 
 @contextmanager

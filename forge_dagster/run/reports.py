@@ -110,9 +110,9 @@ def dataset_reports(entries: Iterable[Entry], head: Head) -> tuple[DatasetReport
 
 
 def dataset_statuses(
-    standings: Mapping[str, Standing], head: Head, causes: Mapping[str, str]
+    standings: Mapping[str, Standing], head: Head, causes: Mapping[str, str], waiting: Mapping[str, str]
 ) -> tuple[DatasetStatus, ...]:
-    """`causes` says why datasets will be built in full."""
+    """`causes` says why datasets will be built in full, and `waiting` which files of a source are not finished."""
     statuses = []
     for name, standing in standings.items():
         status, reason = standing.status, standing.reason
@@ -124,6 +124,8 @@ def dataset_statuses(
         )
         if name in causes:
             reason += f"; {in_full(causes[name])}"
+        if name in waiting:
+            reason = "; ".join(filter(None, [reason, waiting[name]]))
         if standing.node.serves is None:
             statuses.append(DatasetStatus(name, status, reason, _rows(head, name)))
     return tuple(statuses)

@@ -19,6 +19,7 @@ from forge_dagster.ontology.statements import Statements
 from forge_dagster.quoting import literal
 from forge_dagster.run.moment import Moment, Time
 from forge_dagster.run.outbox import postings
+from forge_dagster.sources.intake import QUARANTINE_COLUMNS, quarantine_table
 from forge_dagster.sources.withdrawal import deliveries_in
 from forge_dagster.store.ledger import Ledger
 from forge_dagster.tables import find_name, is_private, version_table
@@ -91,6 +92,7 @@ class Tables:
             **dict(self._ontology()),
             "forge.runs": self._runs,
             "forge.deliveries": self._deliveries,
+            "forge.quarantine": self._quarantine,
             "forge.rejects": self._rejects,
             "forge.conflicts": partial(self._of_all_types, "conflicts", CONFLICT_COLUMNS),
             "forge.reviews": partial(self._of_all_types, "reviews", REVIEW_COLUMNS),
@@ -141,6 +143,13 @@ class Tables:
         return recipe.queries(list(state.columns)).history(
             self._engine.scan(raw), deliveries_in(self._ledger, name, raw, state)
         )
+
+    def _quarantine(self) -> str:
+        parts = [empty({"source": TEXT, **QUARANTINE_COLUMNS})]
+        for name in (table.removeprefix("raw.") for table in self._head.states if table.startswith("raw.")):
+            if state := self._head.states.get(quarantine_table(name)):
+                parts.append(f"SELECT {literal(name)}, * FROM ({self._engine.scan(state)})")
+        return " UNION ALL ".join(parts)
 
     def _rejects(self) -> str:
         parts = [empty(_REJECTS)]

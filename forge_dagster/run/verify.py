@@ -1,4 +1,4 @@
-"""`forge verify`: does a full build give the rows that are published?"""
+"""`forge verify`: are the stored files whole, and does a full build give the rows that are published?"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
@@ -16,6 +16,7 @@ from forge_dagster.quoting import idents
 from forge_dagster.run.discretion import Discretion, Sample, masked_sample
 from forge_dagster.run.workspace import Workspace
 from forge_dagster.steps.work import Work
+from forge_dagster.store.integrity import BadFile, bad_files
 from forge_dagster.tables import TableState, is_private
 
 _SAMPLE_ROWS = 10
@@ -36,16 +37,22 @@ class Verification:
 @dataclass(frozen=True)
 class VerifyReport:
     datasets: tuple[Verification, ...]
+    files: tuple[BadFile, ...]
 
     @property
     def ok(self) -> bool:
-        return all(dataset.status in ("equal", "skipped") for dataset in self.datasets)
+        return not self.files and all(dataset.status in ("equal", "skipped") for dataset in self.datasets)
 
 
 def verify(workspace: Workspace, names: Sequence[str], progress: Callable[[str], None]) -> VerifyReport:
     """Each dataset is computed from the input states that it was built on, so a stale one can be verified too."""
     plan, store = workspace.compile(), workspace.store
     wanted, head = plan.outline.with_records(plan.outline.named(names)) or plan.steps, store.ledger.head()
+    progress("checking the stored files")
+    with_helpers = [*wanted, *filter(None, (plan.outline.nodes[name].helper for name in wanted))]
+    files = tuple(
+        bad_files(store, {t for name in with_helpers for t in plan.outline.nodes[name].tables} if names else None)
+    )
     results = []
     with Engine(store.warehouse, plan.engine_options) as engine:
         for node in (node for node in plan.outline.nodes.values() if node.name in wanted and node.kind != "raw"):
@@ -72,7 +79,7 @@ def verify(workspace: Workspace, names: Sequence[str], progress: Callable[[str],
             except ForgeError as error:
                 discretion = Discretion(plan.secrets, engine, plan.steps[node.name], head.states)
                 results.append(Verification(node.name, "failed", discretion.text(str(error), node.inputs)))
-    return VerifyReport(tuple(results))
+    return VerifyReport(tuple(results), files)
 
 
 def _masked(secrets: Markings, node: Node, result: Verification) -> Sample:

@@ -1,14 +1,14 @@
 """Adds deliveries to a raw table, each one whole or not at all."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 from forge_dagster.datatypes import TEXT, common_type
-from forge_dagster.engine.session import Engine
+from forge_dagster.engine.session import Engine, empty
 from forge_dagster.engine.writer import Writer, blank
 from forge_dagster.errors import ColumnError, ForgeError, Place
 from forge_dagster.quoting import ident, idents, literal, same
-from forge_dagster.readers.cells import LINE
+from forge_dagster.readers.cells import BAD_COLUMNS, LINE
 from forge_dagster.readers.file import DataFile
 from forge_dagster.readers.values import strict_cast
 from forge_dagster.sources.rows import DELIVERY, RAW_COLUMNS
@@ -18,6 +18,11 @@ from forge_dagster.tables import TableState, find_name, new_id
 
 #: A source's columns. One that has had no value so far has no type.
 Columns = dict[str, str | None]
+QUARANTINE_COLUMNS = {"delivery": "INTEGER", "file": TEXT, **BAD_COLUMNS}
+
+
+def quarantine_table(source: str) -> str:
+    return f"forge.quarantine_{source}"
 
 
 def widened(known: Mapping[str, str | None], arriving: Mapping[str, str | None], label: str) -> Columns:
@@ -38,11 +43,15 @@ def typed(columns: Mapping[str, str | None]) -> dict[str, str]:
 
 
 class Intake:
-    """Starts from `previous`, or with `afresh` from no rows. With `discreet`, no error shows a key."""
+    """Starts from the `states` of its tables, or with `afresh` from no rows. With `discreet`, no error shows a key."""
 
     def __init__(
-        self, engine: Engine, table: str, source: Source, previous: TableState | None, afresh: bool, discreet: bool
+        self, engine: Engine, name: str, source: Source, states: Mapping[str, TableState], afresh: bool, discreet: bool
     ) -> None:
+        table, self._aside = f"raw.{name}", quarantine_table(name)
+        previous, bad = states.get(table), states.get(self._aside)
+        self._bad = bad if bad and not afresh else blank(QUARANTINE_COLUMNS, bad)
+        self._table = table
         self._engine, self._discreet = engine, discreet
         self._source = source
         self._writer = Writer(engine, table)
@@ -50,8 +59,8 @@ class Intake:
         self._state = None if afresh else previous
         self._columns: Columns = dict(self._state.notes["columns"]) if self._state else {}
 
-    def take(self, file: DataFile, delivery: Delivery) -> int:
-        """Returns the number of rows."""
+    def take(self, file: DataFile, delivery: Delivery, vet: Callable[[int], None] = lambda _: None) -> tuple[int, int]:
+        """Returns the numbers of rows taken and quarantined. `vet` may refuse the former."""
         columns = widened(self._columns, file.columns, delivery.path)
         columns = widened(columns, self._source.columns, delivery.path)
         state = self._reshaped(typed(columns))
@@ -65,18 +74,37 @@ class Intake:
         new = file.read(lambda rows: self._writer.append(nothing, f"SELECT {', '.join(picks)} FROM ({rows})"))
         if new.rows and self._source.key and LINE not in self._source.order_by:
             self._refuse_ties(self._engine.scan(new), list(columns), delivery.path)
-        self._columns = columns
+        bad = self._quarantined(file, delivery, new.rows)
+        vet(new.rows)
+        left_out, self._bad, self._columns = bad.rows - self._bad.rows, bad, columns
         self._last = self._state = replace(new, files=state.files + new.files)
-        return new.rows
+        return new.rows, left_out
 
-    def finish(self, deliveries: int) -> TableState | None:
-        """The raw table after this many accepted deliveries. Even one without rows makes a new version."""
-        if self._state is None or not self._columns:
-            return None
+    def _quarantined(self, file: DataFile, delivery: Delivery, taken: int) -> TableState:
+        """Where no row is sound, the fault is the file's or the declaration's."""
+        if not file.conversion.bad:
+            return self._bad
+        parts = " UNION ALL ".join(f"FROM ({rows})" for rows in (empty(BAD_COLUMNS), *file.conversion.bad))
+        rows = f"FROM {self._engine.table(parts)} ORDER BY line"
+        for line, column, reason in () if taken else self._engine.rows(f'SELECT line, "column", reason {rows} LIMIT 1'):
+            what = f"Every row is bad. {f'Column {column}: ' if column else ''}{reason}"
+            raise ForgeError(what, Place(delivery.path, line), "Mend the file or the declaration.")
+        origin = f"{delivery.number} AS delivery, {literal(delivery.path)} AS file"
+        return Writer(self._engine, self._aside).append(self._bad, f"SELECT {origin}, * {rows}")
+
+    def finish(self, deliveries: int) -> dict[str, TableState]:
+        """The tables after this many accepted deliveries. Even one without rows makes a new version."""
+        if (state := self._state) is None or not self._columns:
+            return {}
         notes = {"columns": self._columns, "deliveries": deliveries}
-        if self._state.notes == notes:
-            return self._state
-        return self._writer.compact(replace(self._state, notes=notes, id=new_id()))
+        tables = {
+            self._table: state
+            if state.notes == notes
+            else self._writer.compact(replace(state, notes=notes, id=new_id()))
+        }
+        if self._source.on_invalid == "quarantine":
+            tables[self._aside] = Writer(self._engine, self._aside).compact(self._bad)
+        return tables
 
     def _reshaped(self, columns: Mapping[str, str]) -> TableState:
         """The rows so far under these columns. Only a changed type calls for rewriting them."""

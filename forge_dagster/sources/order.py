@@ -52,7 +52,16 @@ def counting(source: Source, deliveries: Sequence[Delivery]) -> list[Delivery]:
     ordered = ranked(source, deliveries)
     if source.mode == "snapshot":
         return ordered[-1:]
-    return ordered if source.on_rewrite == "append" else list({d.path: d for d in ordered}.values())
+    standing = ordered if source.on_rewrite == "append" else list({d.path: d for d in ordered}.values())
+    if not skips_copies(source):
+        return standing
+    first = {d.sha256: d.path for d in sorted(standing, key=lambda d: d.arrived_at, reverse=True)}
+    return [delivery for delivery in standing if first[delivery.sha256] == delivery.path]
+
+
+def skips_copies(source: Source) -> bool:
+    """Whether files with the same bytes count once. With a key they do no harm, and a date makes them two days'."""
+    return source.on_duplicate == "skip" and source.mode == "append" and not source.key and not source.dated_by
 
 
 def spans(source: Source, deliveries: Sequence[Delivery]) -> list[Span]:

@@ -8,7 +8,7 @@ from zoneinfo import ZoneInfo, available_timezones
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
 from forge_dagster.errors import suggest
-from forge_dagster.specs.base import ColumnType, Markings, Names, Spec
+from forge_dagster.specs.base import ColumnType, Duration, Markings, Names, Spec
 
 
 def _known_zone(name: str) -> str:
@@ -19,6 +19,7 @@ def _known_zone(name: str) -> str:
     return name
 
 
+SERIAL = "excel"
 Zone = Annotated[str, AfterValidator(_known_zone)]
 
 
@@ -28,15 +29,23 @@ class ReadSettings(Spec):
     encoding: str | None = None
     """A Python codec name, such as utf-8 or cp1252."""
     delimiter: str | None = None
+    quote: Literal['"', "'", "none"] = '"'
+    """What stands around a cell that holds the delimiter. With none, quotes are ordinary characters."""
+    sheet: str | None = None
+    """The sheet of a workbook."""
     header_line: int | None = Field(default=None, ge=1)
     """The line that holds the column names."""
     decimal: Literal[".", ","] | None = None
     date_format: str | None = None
-    """A strptime format, such as %d.%m.%Y."""
+    """A strptime format, such as %d.%m.%Y, or excel for its serial numbers."""
     timezone: Zone | None = None
     """The zone of times without an offset. UTC by default."""
     nulls: tuple[str, ...] = ()
     """Texts that mean NULL, besides the empty cell."""
+
+    @property
+    def date_pattern(self) -> str | None:
+        return None if self.date_format == SERIAL else self.date_format
 
     @field_validator("encoding")
     @classmethod
@@ -59,7 +68,7 @@ class ReadSettings(Spec):
     @field_validator("date_format")
     @classmethod
     def _full_date(cls, text: str) -> str:
-        if not text or not re.search("%[Yy]", text) or re.search("%[^aAbBdfHIjmMpSyYz%-]|%$", text):
+        if text != SERIAL and (not re.search("%[Yy]", text or "") or re.search("%[^aAbBdfHIjmMpSyYz%-]|%$", text)):
             raise ValueError(f'"{text}" is not a date format. Use strptime codes, as in "%d.%m.%Y".')
         return text
 
@@ -78,6 +87,14 @@ class Source(Spec):
     order: Literal["path", "arrival"] = "path"
     on_rewrite: Literal["replace", "append"] = "replace"
     """What new content under a known path does to that path's earlier rows."""
+    on_duplicate: Literal["skip", "count"] = "skip"
+    """Whether the rows of a file count a second time if another has the same bytes. Only without key and dated_by."""
+    on_invalid: Literal["refuse", "quarantine"] = "refuse"
+    """Whether a bad row refuses its file, or goes to forge.quarantine while the others are taken."""
+    may_be_empty: bool = False
+    """Whether a snapshot without rows may delete all of them."""
+    settle: Duration | None = None
+    """Take a file once it has not changed for this long, such as 2m. By default once no process here writes to it."""
     dated_by: str | None = None
     """A strptime format that reads a delivery's date from its file name."""
     columns: dict[str, ColumnType] = {}

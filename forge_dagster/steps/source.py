@@ -46,7 +46,7 @@ class SourceStep(Step):
 
     @property
     def code(self) -> dict[str, str]:
-        settings = self.source.model_dump(exclude={"deleted_when", "columns", "may_lack"})
+        settings = self.source.model_dump(exclude={"deleted_when", "columns", "may_lack", "may_be_empty", "settle"})
         settings |= {
             "columns": sorted(self.source.columns.items()),
             "deleted_when": self.deleted and self.deleted.fingerprint,
@@ -93,8 +93,8 @@ class _Update:
         seen = previous.notes.get(DECIDED, 0) if previous and work.replays else None
         self._decisions = work.store.ledger.decisions(step.name, seen)
         self._withdrawn = withdrawn(self._decisions, work.store.root, step.source.path)
-        taken = deliveries_in(work.store.ledger, step.name, self._raw)
-        self._deliveries = [delivery for delivery in taken if delivery.number not in self._withdrawn]
+        self._taken = deliveries_in(work.store.ledger, step.name, self._raw)
+        self._deliveries = [delivery for delivery in self._taken if delivery.number not in self._withdrawn]
         self._counting = order.counting(step.source, self._deliveries)
         self._writer = Writer(work.engine, step.name)
 
@@ -110,7 +110,7 @@ class _Update:
         if self._decisions:
             decided = {WITHDRAWN: self._withdrawn, DECIDED: self._decisions[-1].id}
             tables[step.name] = tables[step.name].noting({**tables[step.name].notes, **decided})
-        return Staged(tables, incremental, warnings=list(self._outranked(seen)))
+        return Staged(tables, incremental, warnings=[*self._outranked(seen), *self._copies(seen), *self._revived(seen)])
 
     def _rebuilt(self, previous: TableState | None) -> dict[str, TableState]:
         engine, raw = self._work.engine, self._work.engine.scan(self._raw)
@@ -165,6 +165,36 @@ class _Update:
             history = self._queries.history(rows, self._deliveries)
             tables[name] = Writer(engine, name).replace_keys(self._work.states[name], keys, key, history)
         return tables
+
+    def _copies(self, seen: Sequence[Delivery]) -> Iterator[str]:
+        """Of new files with the bytes of another. An unchanged snapshot is nothing to speak of."""
+        ranked = order.ranked(self._source, self._deliveries)
+        alike: dict[str, list[Delivery]] = {}
+        for delivery in self._deliveries:
+            alike.setdefault(delivery.sha256, []).append(delivery)
+        for delivery in (each for each in _beyond(ranked, seen) if each.rows):
+            earlier = alike[delivery.sha256][: alike[delivery.sha256].index(delivery)]
+            if not (twins := [d for d in earlier if d.path != delivery.path]):
+                continue
+            said = f"{delivery.path} has the same content as {twins[-1].path}"
+            if order.skips_copies(self._source):
+                if delivery not in self._counting:
+                    yield f"{said}, so its rows do not count again. on_duplicate: count would count them."
+            elif self._source.mode == "append" and not self._source.key:
+                yield from [f"{said}, and the rows of both count."] if twins[-1] in self._counting else []
+            elif (place := ranked.index(delivery)) > ranked.index(twins[-1]) and ranked[
+                place - 1
+            ].sha256 != delivery.sha256:
+                yield f"{said}, and so takes back what came between. If it is a stray copy, withdraw it."
+
+    def _revived(self, seen: Sequence[Delivery]) -> Iterator[str]:
+        """Of old deliveries that count again, because what stood in their place has gone."""
+        left_out = self._previous.notes.get(WITHDRAWN, ()) if self._previous else ()
+        old = {d.number for d in seen} | set(self._withdrawn).difference(left_out)
+        before = order.counting(self._source, [d for d in self._taken if d.number in old])
+        for delivery in _beyond(self._counting, before):
+            if delivery.number in old and delivery.rows:
+                yield f"Delivery {delivery.number}, {delivery.path}, counts now that the one in its place does not."
 
     def _outranked(self, seen: Sequence[Delivery]) -> Iterator[str]:
         """Say where a file that came late did not replace one that was already there."""

@@ -7,13 +7,14 @@ import sqlalchemy as sa
 
 from forge_dagster.store.database import Database
 from forge_dagster.store.records import PRODUCTION, Branch, now
-from forge_dagster.store.schema import branches, decisions, deliveries, entries, mirrors, runs, states
+from forge_dagster.store.schema import branches, decisions, deliveries, entries, files, mirrors, runs, states
 
 #: Each table that a branch continues, with its column and the branch's that tell where production's rows end.
 _CONTINUED = {
     runs: ("after_entry", "entry"),
     entries: ("id", "entry"),
     states: ("entry", "entry"),
+    files: ("entry", "entry"),
     deliveries: ("entry", "entry"),
     decisions: ("id", "decision"),
 }
@@ -51,7 +52,7 @@ def forget(connection: sa.Connection, branch: str) -> None:
 def adopt(connection: sa.Connection, branch: str, known_at: datetime) -> None:
     """Make a branch's builds production's, all known from one instant. Fails if production has moved meanwhile."""
     connection.execute(entries.update().where(entries.c.branch == branch).values(known_at=known_at))
-    for table in (runs, entries, states, deliveries):
+    for table in (runs, entries, states, files, deliveries):
         connection.execute(table.update().where(table.c.branch == branch).values(branch=PRODUCTION))
     forget(connection, branch)
 

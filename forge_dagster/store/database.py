@@ -7,8 +7,9 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from forge_dagster.errors import ForgeError
-from forge_dagster.store import schema
+from forge_dagster.errors import ForgeError, InvalidError
+from forge_dagster.store import migrations, schema
+from forge_dagster.store.disk import flush
 
 
 class Database:
@@ -25,26 +26,56 @@ class Database:
 
     def create(self) -> None:
         draft = self._path.with_suffix(".new")
-        draft.unlink(missing_ok=True)
-        with Database(draft)._engine.begin() as connection:
+        for leftover in (draft, Path(f"{draft}-journal")):
+            leftover.unlink(missing_ok=True)
+        with Database(draft)._connected() as connection:
             schema.metadata.create_all(connection)
-            connection.execute(schema.formats.insert().values(version=schema.FORMAT))
+            connection.execute(schema.formats.insert().values(version=migrations.present()))
         draft.replace(self._path)
+        flush([self._path.parent, self._path.parent.parent])
+
+    def copy_to(self, target: Path) -> None:
+        """As it is at one instant, whoever writes meanwhile."""
+        self.open()
+        self._copy_to(target)
+
+    def _copy_to(self, target: Path) -> None:
+        target.unlink(missing_ok=True)
+        with self._connected() as connection:
+            connection.exec_driver_sql("VACUUM INTO ?", (str(target),))
 
     @contextmanager
-    def transaction(self) -> Iterator[sa.Connection]:
+    def _connected(self) -> Iterator[sa.Connection]:
         try:
             with self._engine.begin() as connection:
-                if not self._opened:
-                    found = connection.scalar(sa.select(sa.func.max(schema.formats.c.version)))
-                    if found != schema.FORMAT:
-                        what = f"{self._path} has format {found}, and this FORGE reads format {schema.FORMAT}."
-                        raise ForgeError(what, hint="Upgrade FORGE.")
-                    self._opened = True
                 yield connection
         except sa.exc.DBAPIError as error:
             hint = "Check the disk and the file's permissions, or restore the folder from a backup."
             raise ForgeError(f"The ledger {self._path} cannot be used: {error.orig}.", hint=hint) from None
+
+    def open(self) -> None:
+        """Refuse a newer format. Bring an older one up to date, all or nothing, and leave a copy of it as it was."""
+        if self._opened:
+            return
+        with self._connected() as connection:
+            found, present = migrations.found_in(connection), migrations.present()
+        if not 0 < found <= present:
+            what = f"{self._path} has format {found}, and this FORGE reads formats up to {present}."
+            raise InvalidError(what, hint="Upgrade FORGE. Nothing was changed.")
+        if found < present:
+            with self._connected() as connection:
+                # The driver would begin no transaction for a change to a table's form.
+                connection.exec_driver_sql("BEGIN IMMEDIATE")
+                if migrations.found_in(connection) == found:
+                    self._copy_to(self._path.with_suffix(f".format-{found}.db"))
+                migrations.migrate(connection)
+        self._opened = True
+
+    @contextmanager
+    def transaction(self) -> Iterator[sa.Connection]:
+        self.open()
+        with self._connected() as connection:
+            yield connection
 
     def select(self, query: sa.Select[Any]) -> Sequence[sa.RowMapping]:
         if not self.exists():

@@ -9,12 +9,15 @@ from pathlib import Path
 
 from pyiceberg.io import FileIO, InputFile, InputStream, OutputFile, OutputStream
 
+from forge_dagster.store.disk import flush
+
 
 class _FlushedWriter(io.BufferedWriter):
     def close(self) -> None:
         if not self.closed:
             self.flush()
             os.fsync(self.fileno())
+            flush([Path(self.name).parent])
         super().close()
 
 

@@ -1,14 +1,15 @@
 """Shows the ledger's states as Iceberg tables: one snapshot for each, over the same files."""
 
 import json
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import sqlalchemy as sa
 from pyiceberg import types
 from pyiceberg.catalog import Catalog
 from pyiceberg.catalog.sql import SqlCatalog
-from pyiceberg.exceptions import NoSuchTableError
+from pyiceberg.exceptions import CommitFailedException, NoSuchTableError
 from pyiceberg.schema import Schema
 from pyiceberg.table import Table, update
 from pyiceberg.table.refs import SnapshotRefType
@@ -48,23 +49,46 @@ class Mirror:
             "warehouse": f"file://{(warehouse / folder).as_posix()}",
         }
         own_io = {"py-io-impl": f"{LocalFileIO.__module__}.{LocalFileIO.__name__}"}
-        self._catalog = SqlCatalog("forge", **self._properties, **own_io)
+        self._database = database
+        with self._guarded("The Iceberg catalog cannot be opened"):
+            self._catalog = SqlCatalog("forge", **self._properties, **own_io)
+
+    @contextmanager
+    def _guarded(self, what: str) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, ValueError, sa.exc.DBAPIError, CommitFailedException) as error:
+            hint = f"The next build tries again. If {self._database} is damaged, delete it: it is made from the ledger."
+            raise ForgeError(f"{what}: {getattr(error, 'orig', error)}.", hint=hint) from error
 
     def catalog(self) -> Catalog:
         return SqlCatalog("forge", **self._properties)
 
     def drop(self, table: str) -> None:
         """Forget a table. Its files stay, since earlier states name them."""
-        with suppress(NoSuchTableError):
+        with self._guarded(f"The Iceberg table of {table} could not be dropped"), suppress(NoSuchTableError):
             self._catalog.drop_table(qualified(table))
 
     def show(self, name: str, state: TableState, run: Run, entry: Entry) -> None:
         """Set schema and main branch in one commit. Doing it twice changes nothing."""
-        try:
-            self._show(self._table(name), state, _summary(state, run, entry))
-        except (OSError, sa.exc.DBAPIError) as error:
-            what = f"{name} is published, but its Iceberg table could not follow: {getattr(error, 'orig', error)}."
-            raise ForgeError(what, hint="The next build tries again.") from error
+        summary = _summary(state, run, entry)
+        with self._guarded(f"{name} is published, but its Iceberg table could not follow"):
+            try:
+                self._show(self._table(name), state, summary)
+            except FileNotFoundError:
+                self._catalog.drop_table(qualified(name))
+                self._show(self._table(name), state, summary)
+
+    def own_files(self) -> set[str]:
+        """The names of the metadata files that any table still needs."""
+        found: set[str] = set()
+        with self._guarded("The Iceberg catalog cannot be read"):
+            names = (name for space in self._catalog.list_namespaces() for name in self._catalog.list_tables(space))
+            for table in map(self._catalog.load_table, names):
+                found |= {table.metadata_location, *(each.metadata_file for each in table.metadata.metadata_log)}
+                for snapshot in table.snapshots():
+                    found |= {snapshot.manifest_list, *(each.manifest_path for each in snapshot.manifests(table.io))}
+        return {location.rpartition("/")[2] for location in found}
 
     def _table(self, name: str) -> Table:
         identifier = qualified(name)

@@ -23,6 +23,7 @@ from forge_dagster.store.records import (
     Pin,
     Release,
     Run,
+    StoredFile,
     next_id,
 )
 from forge_dagster.store.schema import attempts, messages, mirrors
@@ -93,12 +94,16 @@ class Ledger:
         with self._database.transaction() as connection:
             self._insert(connection, schema.runs, {**asdict(run), "after_entry": head.entry})
 
-    def commit(self, head: Head, entry: Entry, tables: Tables, arrived: Sequence[Delivery] = ()) -> Entry:
-        """Append an entry with its new states and deliveries, all or nothing, if `head` is still the head."""
+    def commit(
+        self, head: Head, entry: Entry, tables: Tables, arrived: Sequence[Delivery], files: Sequence[StoredFile]
+    ) -> Entry:
+        """Append an entry with its new states, deliveries and files, all or nothing, if `head` is still the head."""
         entry = replace(entry, id=head.entry + 1)
+        origins = {t: self.origin(head.states[t].id)[1].id for t in tables} if entry.status == "compacted" else {}
         with self._appending() as connection:
-            self._append(connection, entry, tables)
+            self._append(connection, entry, tables, origins)
             self._insert(connection, schema.deliveries, *({**asdict(item), "entry": entry.id} for item in arrived))
+            self._insert(connection, schema.files, *({**asdict(item), "entry": entry.id} for item in files))
         head.advance(entry, tables)
         return entry
 
@@ -110,10 +115,11 @@ class Ledger:
             except sa.exc.IntegrityError:
                 raise ForgeError("Another build published while this one ran.", hint="Try again.") from None
 
-    def _append(self, connection: sa.Connection, entry: Entry, tables: Tables) -> None:
+    def _append(self, connection: sa.Connection, entry: Entry, tables: Tables, origins: Mapping[str, int]) -> None:
         self._insert(connection, schema.entries, {**asdict(entry), "known_at": entry.finished_at})
         rows = (
             {"table": table, "entry": entry.id, "id": state and state.id, "body": state and state.to_dict()}
+            | {"origin": origins.get(table, entry.id)}
             for table, state in tables.items()
         )
         self._insert(connection, schema.states, *rows)
@@ -140,7 +146,7 @@ class Ledger:
             self._insert(connection, schema.decisions, *map(asdict, decided))
             self._insert(connection, schema.runs, {**asdict(run), "after_entry": release.after_entry})
             for number, (entry, tables) in enumerate(restored, release.after_entry + 1):
-                self._append(connection, replace(entry, id=number), tables)
+                self._append(connection, replace(entry, id=number), tables, {})
             connection.execute(schema.releases.insert().values(asdict(release)))
 
     def last_entry(self, at: datetime | None = None) -> int:
@@ -190,13 +196,13 @@ class Ledger:
         assert found is not None
         return found
 
-    def _last_naming(self, state_id: str) -> int:
+    def _last_naming(self, state_id: str, column: str) -> int:
         """A rollback names a state a second time."""
-        return self._scalar(sa.select(sa.func.max(self._states.c.entry)).where(self._states.c.id == state_id)) or 0
+        return self._scalar(sa.select(sa.func.max(self._states.c[column])).where(self._states.c.id == state_id)) or 0
 
     def states_after(self, table: str, state_id: str) -> list[TableState | None]:
         """A table's states since this one, oldest first."""
-        states, since = self._states, self._last_naming(state_id)
+        states, since = self._states, self._last_naming(state_id, "entry")
         query = sa.select(states.c.body).where(states.c.table == table, states.c.entry > since).order_by(states.c.entry)
         return [row["body"] and TableState.from_dict(row["body"]) for row in self._select(query)] if since else []
 
@@ -218,7 +224,7 @@ class Ledger:
 
     def origin(self, state_id: str) -> tuple[Run, Entry]:
         """The run and entry that published a state."""
-        entry = self._last_naming(state_id)
+        entry = self._last_naming(state_id, "origin")
         return self.history(entry - 1, entry)[0]
 
     def last_built(self, dataset: str, until: int) -> tuple[Run, Entry] | None:
@@ -244,6 +250,17 @@ class Ledger:
         query = sa.select(states.c.body).where(states.c.table == table, states.c.entry <= entry)
         body = self._scalar(query.order_by(states.c.entry.desc()).limit(1))
         return TableState.from_dict(body) if body else None
+
+    def files(self) -> list[StoredFile]:
+        files = branches.seen_from(self._branch, schema.files)
+        query = sa.select(*(files.c[item.name] for item in fields(StoredFile))).order_by(files.c.entry, files.c.path)
+        return [StoredFile(**row) for row in self._select(query)]
+
+    def all_paths(self) -> set[str]:
+        """What any state names, on any branch."""
+        query = sa.select(schema.states.c.body).where(schema.states.c.id.is_not(None))
+        with self._database.transaction() as connection:
+            return {path for body in connection.scalars(query) for path in TableState.from_dict(body).paths}
 
     def deliveries(self, source: str | None = None, until: int | None = None) -> list[Delivery]:
         """Accepted and refused deliveries, in the order of their arrival."""
@@ -299,6 +316,11 @@ class Ledger:
     def mirrors(self) -> dict[str, tuple[str, str]]:
         rows = self._select(sa.select(mirrors).where(mirrors.c.branch == self._branch))
         return {row["table"]: (row["state"], row["warehouse"]) for row in rows}
+
+    def forget_mirrors(self) -> None:
+        if self.mirrors():
+            with self._database.transaction() as connection:
+                connection.execute(mirrors.delete().where(mirrors.c.branch == self._branch))
 
     def note_mirror(self, table: str, state: TableState | None, warehouse: str) -> None:
         with self._database.transaction() as connection:

@@ -22,6 +22,7 @@ from pyiceberg.table import Table
 from pyiceberg.table.snapshots import Operation, Snapshot, Summary
 from pyiceberg.typedef import Record
 
+from forge_dagster.store.disk import flush
 from forge_dagster.tables import DeleteFile, TableState, new_id
 
 
@@ -121,5 +122,9 @@ def _relocated(file: DeleteFile, warehouse: Path, base: str) -> DeleteFile:
     deletes = pq.ParquetFile(warehouse / file.path).read()
     moved = pc.utf8_replace_slice(deletes["file_path"], 0, len(file.base), base)
     path = f"{file.path.removesuffix('.parquet')}-moved.parquet"
-    pq.write_table(deletes.set_column(0, deletes.schema.field(0), moved), warehouse / path)
+    # A reader may have the copy that an earlier snapshot made.
+    draft = (warehouse / path).with_name(f"{new_id()}.parquet")
+    pq.write_table(deletes.set_column(0, deletes.schema.field(0), moved), draft)
+    flush([draft])
+    draft.replace(warehouse / path)
     return DeleteFile(path, file.rows, (warehouse / path).stat().st_size, base)

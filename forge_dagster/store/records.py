@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 from typing import Any, Literal, NamedTuple, Self
 from uuid import uuid4
 
-Status = Literal["built", "current", "failed", "blocked", "removed", "restored"]
+Status = Literal["built", "current", "failed", "blocked", "removed", "restored", "compacted"]
 #: In place of a data branch's name.
 PRODUCTION = ""
 
@@ -90,6 +90,16 @@ class Entry:
     attempt: str = ""
     restores: int | None = None
     id: int = 0
+
+
+@dataclass(frozen=True)
+class StoredFile:
+    """A file that a state of `table` first named. `path` is relative to the warehouse."""
+
+    table: str
+    path: str
+    size: int
+    crc32: int
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,6 @@ from datetime import UTC, datetime
 
 import sqlalchemy as sa
 
-FORMAT = 1
-
 
 class Instant(sa.TypeDecorator[datetime]):
     """An aware time, stored as UTC."""
@@ -76,6 +74,19 @@ states = sa.Table(
     sa.Column("entry", sa.Integer, primary_key=True),
     sa.Column("id", sa.Text, index=True),
     sa.Column("body", sa.JSON(none_as_null=True)),
+    # The entry that published these rows. Compacting them makes a state, and leaves this as it is.
+    sa.Column("origin", sa.Integer, nullable=False),
+)
+
+files = sa.Table(
+    "files",
+    metadata,
+    _branch(primary_key=False),
+    sa.Column("entry", sa.Integer, nullable=False),
+    sa.Column("table", sa.Text, nullable=False),
+    sa.Column("path", sa.Text, nullable=False),
+    sa.Column("size", sa.BigInteger, nullable=False),
+    sa.Column("crc32", sa.BigInteger, nullable=False),
 )
 
 deliveries = sa.Table(

@@ -23,6 +23,11 @@ def model(settings, deliveries):
     files = list(deliveries if settings["mode"] == "on_rewrite: append" else dict(deliveries).items())
     if settings["order"] == "path":
         files.sort(key=lambda file: file[0])
+    if not settings["keyed"] and settings["mode"] != "mode: snapshot":
+        first = {}
+        for name, rows in (each for each in deliveries if each in files):
+            first.setdefault(tuple(rows), name)
+        files = [(name, rows) for name, rows in files if first[tuple(rows)] == name]
     rows = [row for _, rows in (files[-1:] if settings["mode"] == "mode: snapshot" else files) for row in rows]
     return Counter((k, v) for k, v in dict(rows).items() if v != "gone") if settings["keyed"] else Counter(rows)
 
@@ -31,7 +36,9 @@ def model(settings, deliveries):
 def test_rows_and_history_equal_the_model(settings, steps):
     with TemporaryDirectory() as folder:
         keyed = ", key: [k], order_by: _line, deleted_when: v = 'gone'" if settings["keyed"] else ""
-        scratch = Scratch(folder).source(f"path: '*.csv', order: {settings['order']}, {settings['mode']}{keyed}")
+        scratch = Scratch(folder).source(
+            f"path: '*.csv', order: {settings['order']}, {settings['mode']}{keyed}, may_be_empty: true"
+        )
         if keyed:
             scratch.write({"transforms/versions.sql": "FROM history.s"})
         deliveries = []

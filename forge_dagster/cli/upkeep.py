@@ -1,0 +1,44 @@
+"""The commands that look after the store."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from forge_dagster.cli import output
+from forge_dagster.cli.app import Json, app, examples, project_of
+from forge_dagster.errors import counted, listed
+
+
+@app.command(epilog=examples("maintain"))
+def maintain(context: typer.Context, as_json: Json = False) -> None:
+    """Merge small files, and remove those that no recorded state needs.
+
+    It waits for a running build. All history stays readable.
+    """
+    with output.progress() as say:
+        report = project_of(context).maintain(progress=say)
+    if report.skipped:
+        output.print_warnings([f"{listed(report.skipped)} has a missing or damaged file. Run forge verify."])
+    if as_json:
+        return output.print_json(asdict(report))
+    removed = f"{counted(report.removed_files, 'file')} with {report.removed_bytes / 1e6:,.1f} MB"
+    return print(f"Compacted {counted(len(report.compacted), 'table')}, and removed {removed}.")
+
+
+@app.command(epilog=examples("backup /mnt/backups/acme"))
+def backup(
+    context: typer.Context, folder: Annotated[Path, typer.Argument(metavar="DIR")], as_json: Json = False
+) -> None:
+    """Copy production's store to a folder, or bring that copy up to date.
+
+    Builds may run meanwhile. To restore, put a copy of the folder in the project as .forge.
+    """
+    with output.progress() as say:
+        say("copying")
+        report = project_of(context).backup(folder)
+    if as_json:
+        return output.print_json(asdict(report))
+    new = f"{report.copied:,} of them new, with {report.bytes / 1e6:,.1f} MB"
+    return print(output.printable(f"{report.folder} holds the ledger and {counted(report.files, 'file')}, {new}."))

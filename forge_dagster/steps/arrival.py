@@ -1,0 +1,225 @@
+"""How a source takes its files in: each one whole, or refused with a reason."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from datetime import timedelta
+from functools import partial
+from typing import TYPE_CHECKING
+
+from forge_dagster.engine.session import SqlError
+from forge_dagster.errors import ColumnError, ForgeError, Place, counted, listed, nearest, suggest
+from forge_dagster.plan.landing import Landing, LandingFile, natural
+from forge_dagster.readers.cells import LINE
+from forge_dagster.readers.file import DataFile
+from forge_dagster.sources.intake import Intake
+from forge_dagster.sources.order import counting, date_in_name, ranked
+from forge_dagster.steps.work import Staged, Work
+from forge_dagster.store.records import Delivery, now
+from forge_dagster.tables import find_name
+
+if TYPE_CHECKING:
+    from forge_dagster.steps.raw import RawStep
+
+
+class Arrival:
+    """One build's intake: reread the kept bytes if the declaration changed, then take the pending files."""
+
+    def __init__(self, step: "RawStep", work: Work, landing: Landing) -> None:
+        self._step = step
+        self._work = work
+        self._landing = landing
+        known = work.store.ledger.deliveries(step.source_name)
+        self._accepted = [delivery for delivery in known if delivery.number]
+        self._last = {delivery.path: delivery for delivery in known}
+        discreet = any(work.secrets.of(step.name, name) for name in step.source.key)
+        self._intake = Intake(work.engine, step.source_name, step.source, work.states, work.since is None, discreet)
+        self._arrived: list[Delivery] = []
+        self._warnings: list[str] = []
+
+    def stage(self) -> Staged:
+        unreadable = self._reread() if self._work.since is None else {}
+        errors, left = [], []
+        for file in self._in_order(self._work.pending):
+            self._work.progress(f"reading {file.path}")
+            try:
+                with self._work.engine.scratch():
+                    if not self._receive(file):
+                        self._warnings.append(f"{file.path} changed while it was read, and is left for a later build.")
+                        left.append(file)
+            except ForgeError as error:
+                if isinstance(error, SqlError) and error.systemic:
+                    raise
+                errors.append(str(error))
+                left.append(file)
+        self._landing.save()
+        self._vet_unreadable(unreadable, errors)
+        tables = self._intake.finish(len(self._accepted))
+        if not tables and not errors:
+            raise ForgeError(
+                f"No file with a header matches {self._step.source.path}.",
+                self._step.source.at("path"),
+                "Check the path.",
+            )
+        arrived = [delivery for delivery in self._arrived if tables or not delivery.number]
+        incremental = self._work.since is not None
+        return Staged(
+            tables, incremental, warnings=self._warnings, deliveries=arrived, left=left, error="\n".join(errors) or None
+        )
+
+    def _vet_unreadable(self, unreadable: Mapping[int | None, tuple[Delivery, ForgeError]], errors: list[str]) -> None:
+        """Kept bytes that no longer fit the declaration may be left out only if they are replaced or withdrawn."""
+        standing = self._step.standing(self._work.store, self._accepted) if unreadable else []
+        replaces = self._step.source.on_rewrite == "replace"
+        needed = {each.path if replaces else each.number: each.number for each in standing}.values()
+        for number, (delivery, problem) in unreadable.items():
+            if number in needed:
+                mend = ", deliver a mended file under that path," if replaces else ""
+                way_out = f"forge source withdraw {self._step.source_name} {number}"
+                hint = f"This is the raw zone's copy. Change the declaration{mend} or run {way_out}."
+                raise ForgeError("\n".join([f"{problem} {hint}", *errors]))
+            self._warnings.append(
+                f"A version of {delivery.path} that does not count no longer fits, and is left out: {problem}"
+            )
+
+    def _told(self, error: ForgeError) -> ForgeError:
+        """An error about a column lists what depends on it, and shows no marked value."""
+        if not isinstance(error, ColumnError):
+            return error
+        [problem], table = error.problems, self._step.name
+        what = error.discreet if self._work.secrets.of(table, error.column) else problem.what
+        return ForgeError(
+            what, problem.place, f"{problem.hint} {self._work.reach(table, error.column).sentence}".strip()
+        )
+
+    def _in_order(self, files: Sequence[LandingFile]) -> list[LandingFile]:
+        """Files that are found together arrived in the order of their modification."""
+        if self._step.source.order == "path":
+            return list(files)
+        return sorted(files, key=lambda file: (file.modified, natural(file.path)))
+
+    def _reread(self) -> dict[int | None, tuple[Delivery, ForgeError]]:
+        unreadable, never = {}, list(self._step.source.columns)
+        for delivery in self._accepted:
+            self._work.progress(f"rereading {delivery.path}")
+            try:
+                with self._work.engine.scratch():
+                    kept = self._work.store.kept(delivery.sha256)
+                    file = self._step.open(self._work.engine, kept, delivery.path, delivery)
+                    self._require(
+                        file, delivery.path, [name for name in file.missing if find_name(name, delivery.columns)]
+                    )
+                    self._tell_quarantined(delivery, self._intake.take(file, delivery)[1])
+                    never = [name for name in never if name in file.missing]
+            except ForgeError as error:
+                if isinstance(error, SqlError) and error.systemic:
+                    raise
+                unreadable[delivery.number] = delivery, self._told(error)
+        if never and self._accepted and not unreadable:
+            self._warnings.append(
+                f"No earlier delivery has the declared column {listed(never)}, so it is NULL in their rows."
+            )
+        return unreadable
+
+    def _receive(self, file: LandingFile) -> bool:
+        """False if the file is not finished."""
+        store, path = self._work.store, self._landing.root / file.path
+        try:
+            path.open("rb").close()
+        except FileNotFoundError:
+            return False
+        except OSError as error:
+            raise ForgeError(f"The file cannot be opened: {error.strerror}.", Place(file.path)) from None
+        sha256 = store.keep(
+            path, lambda: (after := self._landing.look(file.path)) is not None and after.signature == file.signature
+        )
+        if sha256 is None:
+            return False
+        self._landing.remember(file, sha256)
+        # History needs an order among the files of one build, even on a coarse clock.
+        arrived_at = max([now(), *(d.arrived_at + timedelta(microseconds=1) for d in self._accepted[-1:])])
+        delivery = Delivery(self._step.source_name, file.path, sha256, store.kept(sha256).stat().st_size, arrived_at)
+        try:
+            self._accept(replace(delivery, number=len(self._accepted) + 1))
+        except ForgeError as error:
+            last, told = self._last.get(file.path), self._told(error)
+            if last is None or (last.sha256, last.error) != (sha256, str(told)):
+                self._arrived.append(replace(delivery, error=str(told)))
+            raise told from None
+        return True
+
+    def _accept(self, delivery: Delivery) -> None:
+        if self._step.source.dated_by and not date_in_name(self._step.source, delivery.path):
+            what = f'The name does not fit dated_by: "{self._step.source.dated_by}".'
+            raise ForgeError(what, Place(delivery.path), "Rename the file, or change dated_by or path in forge.yaml.")
+        kept, usual = self._work.store.kept(delivery.sha256), self._accepted[-1].columns if self._accepted else []
+        file = self._step.open(self._work.engine, kept, delivery.path, usual=usual)
+        warnings = [*file.cells.notes, *self._absent(file, delivery)]
+        rows, bad = self._intake.take(file, delivery, partial(self._vet_rows, delivery, file))
+        self._tell_quarantined(delivery, bad)
+        self._accepted.append(replace(delivery, rows=rows, columns=list(file.columns), reading=file.reading))
+        self._arrived.append(self._accepted[-1])
+        self._warnings += warnings
+
+    def _vet_rows(self, delivery: Delivery, file: DataFile, rows: int) -> None:
+        """An export that broke off looks like one without rows."""
+        source = self._step.source
+        if rows or (source.may_be_empty and not file.cells.notes):
+            return
+        standing = self._step.standing(self._work.store, self._accepted)
+        before, after = (sum(d.rows or 0 for d in counting(source, each)) for each in (standing, [*standing, delivery]))
+        if after < before and file.cells.notes:
+            what = f"The file is empty, and would delete {counted(before - after, 'row')}."
+            raise ForgeError(what, Place(delivery.path), "Deliver it again.")
+        if before and not after and source.mode == "append":
+            self._warnings.append(f"{delivery.path} has no rows any more, and so the source has none.")
+        elif before and not after:
+            hint = "Deliver it again, or if that is right, set may_be_empty: true for the source."
+            raise ForgeError("The file has no rows, and would delete all of the source's.", Place(delivery.path), hint)
+
+    def _tell_quarantined(self, delivery: Delivery, rows: int) -> None:
+        if rows:
+            self._warnings.append(f"{delivery.path} has {counted(rows, 'bad row')}, which forge.quarantine lists.")
+
+    def _require(self, file: DataFile, label: str, declared: Sequence[str]) -> None:
+        """Refuse a file that lacks one of these columns, or one that identifies its rows."""
+        source = self._step.source
+        identifying = [name for name in (*source.key, *source.order_by) if name != LINE]
+        needed = [] if file.cells.sparse else [name for name in declared if not find_name(name, source.may_lack)]
+        for name in (*identifying, *needed) if file.columns else ():
+            if find_name(name, file.columns) is None:
+                way_out = "the source in forge.yaml" if name in identifying else "list it in the source's may_lack"
+                # A file without a header has values where the names should be.
+                is_marked = bool(self._work.secrets.in_table(self._step.name))
+                offered = filter(None, [nearest(name, file.columns)]) if is_marked else file.columns
+                hint = f"{suggest(name, offered)} Mend the file, or {way_out}.".lstrip()
+                place = Place(label, file.cells.reading.get("header_line"))
+                raise ColumnError(name, f'The file has no column "{name}".', place, hint)
+
+    def _absent(self, file: DataFile, delivery: Delivery) -> list[str]:
+        """Refuse a file without a column that is declared or in use, and warn of others that it lacks."""
+        expected = [*file.missing, *(self._accepted[-1].columns if self._accepted else ())]
+        lacking = [name for name in dict.fromkeys(expected) if file.columns and find_name(name, file.columns) is None]
+        lacking = [name for name in lacking if not find_name(name, self._step.source.may_lack)]
+        needed = (name for name in lacking if name in file.missing or self._work.reach(self._step.name, name).sure)
+        missing = [] if file.cells.sparse else [name for name in needed if not self._comes_later(name, delivery)]
+        self._require(file, delivery.path, missing)
+        return [f"{delivery.path} has no column {listed(lacking)}, so its rows hold NULL there."] if lacking else []
+
+    def _comes_later(self, column: str, delivery: Delivery) -> bool:
+        """Whether the file is from before a declared column existed: only files after it have that column."""
+        pending = [file.path for file in self._in_order(self._work.pending)]
+        waiting = [replace(delivery, path=path, number=None) for path in pending[pending.index(delivery.path) + 1 :]]
+        ordered = ranked(self._step.source, [*self._accepted, delivery, *waiting])
+        having = (d for d in ordered if (find_name(column, d.columns) if d.number else self._has(d.path, column)))
+        first = next(having, None)
+        return first is not None and ordered.index(first) > ordered.index(delivery)
+
+    def _has(self, label: str, column: str) -> bool:
+        with self._work.engine.scratch():
+            try:
+                return (
+                    column
+                    in self._step.open(self._work.engine, self._landing.root / label, label, header_only=True).columns
+                )
+            except (ForgeError, OSError):
+                return False

@@ -1,0 +1,146 @@
+"""A generated file is read right or refused, and never misread. The examples are what longer searches have found."""
+
+import csv
+import io
+from datetime import date, datetime, timedelta
+from decimal import Decimal
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from forge_dagster import ForgeError
+
+NAMES = st.lists(
+    st.sampled_from(["id", "Name", "net total", "größe", "e-mail", "a/b", "q1"]), min_size=1, max_size=4, unique=True
+)
+CELLS = st.one_of(
+    st.text("ab1 ,;|\t\"'\n\räß€", max_size=5), st.sampled_from(["", "x", "12", "1,5", "Bonn", "2024-01-31"])
+)
+TITLES = st.sampled_from([[], [], [], ["Sales report", ""], ["Export, as of May", ""], ["", ""]])
+
+
+@st.composite
+def tables(draw):
+    names = draw(NAMES)
+    rows = draw(st.lists(st.lists(CELLS, min_size=len(names), max_size=len(names)), min_size=1, max_size=5))
+    delimiter, end = draw(st.sampled_from(",;\t|")), draw(st.sampled_from(["\n", "\r\n", "\r"]))
+    quoting = draw(st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]))
+    text, expected = "".join(line + end for line in draw(TITLES)), []
+    for row in (names, *rows):
+        line = len(io.StringIO(text, newline="").readlines()) + 1
+        csv.writer(out := io.StringIO(), delimiter=delimiter, quoting=quoting).writerow(row)
+        text += out.getvalue().removesuffix("\r\n") + end
+        if row is not names and "".join(row).strip():
+            expected.append({**{name: cell or None for name, cell in zip(names, row, strict=True)}, "_line": line})
+    return text.encode(draw(st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "cp1252"]))), names, expected
+
+
+@given(tables(), st.booleans())
+def test_a_dialect_is_found_or_refused(read, table, declared):
+    content, names, expected = table
+    try:
+        rows = read(content, dict.fromkeys(names, "VARCHAR") if declared else {})
+    except ForgeError as error:
+        assert "read: {" in str(error)  # noqa: PT017
+    else:
+        assert rows == expected
+
+
+@given(
+    st.lists(st.integers(-(10**10), 10**10) | st.integers(-2000, 2000), min_size=1, max_size=4),
+    st.integers(0, 4),
+    st.sampled_from([".,", ",.", ".", ",", ".'", ", "]),
+)
+def test_numbers_are_read_right_or_refused(read, units, places, marks):
+    numbers = [Decimal(each).scaleb(-places) for each in units]
+    swap = str.maketrans({".": marks[0], ",": marks[1:]})
+    content = "k;v\n" + "".join(f"k;{format(number, ',f').translate(swap)}\n" for number in numbers)
+    assert [row["v"] for row in read(content, {"v": "DECIMAL(18,4)"}, decimal=marks[0])] == numbers
+    try:
+        rows = read(content, {"v": "DECIMAL(18,4)"})
+    except ForgeError as error:
+        assert "read: {decimal:" in str(error)  # noqa: PT017
+    else:
+        assert [row["v"] for row in rows] == numbers
+
+
+def serial(moment):
+    return f"{(moment - datetime(1899, 12, 30)) / timedelta(days=1):.9f}".rstrip("0").rstrip(".")
+
+
+FORMS = [
+    "%Y-%m-%d",
+    "%d.%m.%Y",
+    "%-d.%-m.%Y",
+    "%d/%m/%Y",
+    "%-m/%-d/%Y",
+    "%m-%d-%Y",
+    "%Y/%m/%d",
+    "%Y%m%d",
+    "%d %b %Y",
+    "%B %-d, %Y",
+    "%d-%b-%Y",
+]
+MOMENTS = st.datetimes(datetime(1930, 1, 1), datetime(2099, 1, 1)).map(lambda each: each.replace(microsecond=0))
+
+
+@given(
+    st.lists(MOMENTS, min_size=1, max_size=3),
+    st.sampled_from([*FORMS, serial]),
+    st.sampled_from(["", " %H:%M:%S", " %-I:%M:%S %p"]),
+)
+def test_dates_are_read_right_or_refused(read, moments, form, clock):
+    clock = "" if form == "%Y%m%d" else clock
+    moments = moments if clock else [datetime.combine(each, datetime.min.time()) for each in moments]
+    content = "k;v\n" + "".join(
+        f"k;{form(each) if callable(form) else each.strftime(form + clock)}\n" for each in moments
+    )
+    try:
+        rows = read(content, {"v": "TIMESTAMP" if clock else "DATE"})
+    except ForgeError as error:
+        assert "either the day or the month first" in str(error)  # noqa: PT017
+    else:
+        assert [row["v"] for row in rows] == (moments if clock else [date(*each.timetuple()[:3]) for each in moments])
+
+
+PIECES = [
+    b"a",
+    b"1",
+    b",",
+    b";",
+    b'"',
+    b"\n",
+    b"\r",
+    b" ",
+    b"\0",
+    b"\xff",
+    b"\xc3\xa4",
+    b"{",
+    b"}",
+    b"[",
+    b"]",
+    b":",
+    b'"a"',
+    b"sep=",
+    b"\xff\xfe",
+    b"\xef\xbb\xbf",
+    b"\x1f\x8b",
+    b"PAR1",
+    b"1e999",
+    b"\\ud800",
+    b"null",
+]
+
+
+@given(
+    st.lists(st.sampled_from(PIECES), max_size=14).map(b"".join),
+    st.sampled_from(["f.csv", "f.json", "f.xlsx"]),
+    st.sampled_from(["VARCHAR", "BIGINT", "DATE"]),
+)
+def test_any_bytes_give_rows_or_an_error_with_a_place(read, content, name, type_):
+    try:
+        rows = read(content, {"a": type_}, name)
+    except ForgeError as error:
+        assert error.problems[0].place.file == name  # noqa: PT017
+    else:
+        assert all(row["_line"] > 0 for row in rows)
