@@ -34,13 +34,17 @@ def read_delimited(engine: Engine, path: Path, opening: Opening) -> Cells:
         return Cells("", columns)
     bad = BadRows(engine, opening)
     query = _by_duckdb(engine, path, dialect, len(names)) or _by_python(engine, path, label, dialect, len(names), bad)
-    filled = " ".join(f"WHEN trim({column.cell}) <> '' THEN true" for column in columns)
+    filled = " ".join(f"WHEN {_is_filled(column)} THEN true" for column in columns)
     query = f"FROM ({query}) WHERE CASE {filled} END"
-    checks = ", ".join(f"bool_or(trim({column.cell}) <> '')" for column in unnamed)
+    checks = ", ".join(f"bool_or({_is_filled(column)})" for column in unnamed)
     used = engine.rows(f"SELECT {checks} FROM ({query})")[0] if unnamed else ()
     unused = {column for column, is_used in zip(unnamed, used, strict=True) if not is_used}
     reading = {"delimiter": dialect.delimiter, "header_line": dialect.header_line}
     return Cells(query, [column for column in columns if column not in unused], reading=reading, bad=bad.query())
+
+
+def _is_filled(column: Column) -> str:
+    return rf"regexp_matches({column.cell}, '[^\s\pZ]')"
 
 
 def _lines(path: Path, label: str) -> Iterator[str]:

@@ -141,9 +141,13 @@ def _choose(tables: list[_Table], declared: Collection[str], label: str) -> _Tab
         # One column: any delimiter that the file does not hold outside quotes will do.
         single = (t for t in tables if all(len(row.cells) == 1 for row in (t.header, *t.body)))
         table = next(single, tables[0])
-        return (
-            table if table.header.named(declared) else _Table(table.delimiter, [], [*table.titles, table.header][0], [])
-        )
+        if table.header.named(declared):
+            return table
+        records = [*table.titles, table.header, *table.body]
+        first, rest = records[0], records[1:]
+        if rest and rest[0].after_gap and not rest[0].has_values and " " in ",".join(first.cells).strip():
+            raise _unclear_header(first, rest[0], label)
+        return _Table(table.delimiter, [], first, [])
 
     def merit(table: _Table) -> tuple[int, bool, bool, int, bool]:
         unquoted = not any('"' in cell for cell in table.header.cells)
@@ -154,15 +158,25 @@ def _choose(tables: list[_Table], declared: Collection[str], label: str) -> _Tab
     if others and merit(others[0]) == merit(best):
         what = f'Both "{best.delimiter}" and "{others[0].delimiter}" split this file into columns.'
         raise ForgeError(what, place, f'Say which is meant, as in read: {{delimiter: "{best.delimiter}"}}.')
-    plain_title = best.titles and all(t.filled == 1 and " " not in t.cells[0].strip() for t in best.titles)
-    if plain_title and not (
-        best.header.after_gap or best.header.named(declared) or any(r.has_values for r in best.body)
-    ):
-        what = f'This line is either the header below a title, or a row below the header "{best.titles[0].cells[0]}".'
-        raise ForgeError(
-            what, place, f"Say which with read: {{header_line: {best.header.line}}} or {{header_line: 1}}."
-        )
+    if best.titles and not best.header.named(declared) and _may_be_one_column(best):
+        raise _unclear_header(best.titles[0], best.header, label)
     return best
+
+
+def _may_be_one_column(table: _Table) -> bool:
+    """Whether what was taken for a title may be the header of a column whose values hold the delimiter."""
+    if any(title.filled > 1 for title in table.titles):
+        return False
+    is_word = all(" " not in title.cells[0].strip() for title in table.titles)
+    if not table.body or table.header.after_gap:
+        return is_word and not table.body
+    return (is_word or table.header.prose) and not any(row.has_values for row in table.body)
+
+
+def _unclear_header(upper: _Record, lower: _Record, label: str) -> ForgeError:
+    what = f'This line is either the header below a title, or a row below the header "{upper.cells[0]}".'
+    hint = f"Say which with read: {{header_line: {lower.line}}} or {{header_line: {upper.line}}}."
+    return ForgeError(what, Place(label, lower.line), hint)
 
 
 def _is_table(table: _Table, declared: Collection[str]) -> bool:
@@ -170,6 +184,8 @@ def _is_table(table: _Table, declared: Collection[str]) -> bool:
         return False
     if not table.titles or table.header.named(declared):
         return True
+    if all(_VALUE.fullmatch(cell) for cell in table.header.cells):
+        return False
     padded = all(len(title.cells) == len(table.header.cells) for title in table.titles)
     apart = table.header.after_gap or padded
     return apart or (bool(table.body) and table.fit > 0.5 and not table.header.has_values)

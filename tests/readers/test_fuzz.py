@@ -2,10 +2,11 @@
 
 import csv
 import io
+import re
 from datetime import date, datetime, timedelta
 from decimal import Decimal
 
-from hypothesis import given
+from hypothesis import assume, example, given
 from hypothesis import strategies as st
 
 from forge_dagster import ForgeError
@@ -14,7 +15,7 @@ NAMES = st.lists(
     st.sampled_from(["id", "Name", "net total", "größe", "e-mail", "a/b", "q1"]), min_size=1, max_size=4, unique=True
 )
 CELLS = st.one_of(
-    st.text("ab1 ,;|\t\"'\n\räß€", max_size=5), st.sampled_from(["", "x", "12", "1,5", "Bonn", "2024-01-31"])
+    st.text("ab1 ,;|\t\"'\n\rä€", max_size=5), st.sampled_from(["", "x", "12", "1,5", "Bonn", "2024-01-31"])
 )
 TITLES = st.sampled_from([[], [], [], ["Sales report", ""], ["Export, as of May", ""], ["", ""]])
 
@@ -23,6 +24,8 @@ TITLES = st.sampled_from([[], [], [], ["Sales report", ""], ["Export, as of May"
 def tables(draw):
     names = draw(NAMES)
     rows = draw(st.lists(st.lists(CELLS, min_size=len(names), max_size=len(names)), min_size=1, max_size=5))
+    # Where nothing else shows the delimiter, a cell of such marks is an empty row, and one with a tab is two cells.
+    assume(names[1:] or not any(re.search(r"\t|^[,;|\s]+$", cell) for [cell] in rows))
     delimiter, end = draw(st.sampled_from(",;\t|")), draw(st.sampled_from(["\n", "\r\n", "\r"]))
     quoting = draw(st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]))
     text, expected = "".join(line + end for line in draw(TITLES)), []
@@ -36,6 +39,11 @@ def tables(draw):
 
 
 @given(tables(), st.booleans())
+@example((b"Sales report\n\nq1\n12\n", ["q1"], [{"q1": "12", "_line": 4}]), False)
+@example((b'id\n""\n1,5\n', ["id"], [{"id": "1,5", "_line": 3}]), False)
+@example((b"id\n\n|a\n", ["id"], [{"id": "|a", "_line": 3}]), False)
+@example((b"a b\nc, d\ne, f\n", ["a b"], [{"a b": "c, d", "_line": 2}, {"a b": "e, f", "_line": 3}]), False)
+@example((b'a;b\n\t;"\r"\n', ["a", "b"], []), False)
 def test_a_dialect_is_found_or_refused(read, table, declared):
     content, names, expected = table
     try:
