@@ -3,8 +3,9 @@
 Each line of its input holds a folder, a fault, a point and the command's words, between tabs. It answers with the exit
 status and the output. With the point -1 nothing strikes, and the status is the number of points.
 
-The points lie before and after whatever touches the disk: writing a table's file, flushing or renaming a file, and each
-transaction that writes to the ledger or the catalog.
+There is a point at whatever touches the disk: writing a table's file, flushing or renaming a file, and each transaction
+that writes to the ledger or the catalog. Ctrl-C strikes after it, when the caller does not know that it is done, and
+the other faults before. The catalog's have points at the transactions alone.
 """
 
 import os
@@ -71,16 +72,19 @@ def run(folder, fault, point, command):
         def wrapped(*arguments, **named):
             if not counts(*arguments):
                 return function(*arguments, **named)
-            reach()
+            if fault != "interrupt":
+                reach()
             result = function(*arguments, **named)
-            reach()
+            if fault == "interrupt":
+                reach()
             return result
 
         setattr(owner, name, wrapped)
 
-    around(Writer, "_copy")
-    around(os, "fsync", lambda descriptor: not Path(f"/dev/fd/{descriptor}").is_dir())
-    around(Path, "replace")
+    if not fault.endswith("catalog"):
+        around(Writer, "_copy")
+        around(os, "fsync", lambda descriptor: not Path(f"/dev/fd/{descriptor}").is_dir())
+        around(Path, "replace")
     around(DefaultDialect, "do_commit", lambda _, connection: connection.in_transaction)
     # A locked catalog is waited for, which would make up most of the test's time.
     connect = sqlite3.dbapi2.connect

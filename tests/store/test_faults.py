@@ -60,28 +60,28 @@ def in_iceberg(scratch):
 class Trials:
     """Each starts from the same files in the same place, since Iceberg's paths are absolute."""
 
-    def __init__(self, scratch, *command):
-        self.scratch, self.command = scratch, command
+    def __init__(self, scratch, fault, command):
+        self.scratch, self.fault, self.command = scratch, fault, command
         self.saved = shutil.copytree(scratch.root, scratch.root.with_name("saved"))
         self.server = subprocess.Popen(
             [sys.executable, REPOSITORY / "tests/faults.py"], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
         )
         self.old = contents(scratch)
-        self.points, said = self.strike("kill", -1)
+        self.points, said = self.strike(-1)
         self.new = contents(scratch)
-        assert self.points > 10, said
+        assert self.points > 5, said
 
-    def strike(self, fault, point):
+    def strike(self, point):
         shutil.rmtree(self.scratch.root)
         shutil.copytree(self.saved, self.scratch.root)
-        print(self.scratch.root, fault, point, *self.command, sep="\t", file=self.server.stdin, flush=True)
+        print(self.scratch.root, self.fault, point, self.command, sep="\t", file=self.server.stdin, flush=True)
         return ast.literal_eval(self.server.stdout.readline())
 
-    def each(self, fault, step):
+    def each(self, step):
         struck = 0
         with self.server:
             for point in range(step // 2, self.points, step):
-                status, said = self.strike(fault, point)
+                status, said = self.strike(point)
                 assert "Traceback" not in said, (point, said)
                 assert status or contents(self.scratch) == self.new, (point, said)
                 for view in (contents(self.scratch), in_iceberg(self.scratch)):
@@ -102,13 +102,13 @@ posix = pytest.mark.skipif(sys.platform != "linux", reason="the faults are injec
 
 
 @posix
-@pytest.mark.parametrize("step", [37, pytest.param(1, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("step", [23, pytest.param(1, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("fault", FAULTS)
 def test_a_fault_at_any_point_of_a_build_loses_nothing(town, fault, step):
     town.build()
     town.project.act("note", "Bonn")
-    trials = Trials(town.write(MORE), "build")
-    for point in trials.each(fault, step):
+    trials = Trials(town.write(MORE), fault, "build")
+    for point in trials.each(step):
         town.build()
         assert contents(town) == in_iceberg(town) == trials.new, point
         counts = "SELECT (SELECT count(*) FROM forge.deliveries), count(*) FROM statements.Town WHERE decision = 1"
@@ -123,8 +123,8 @@ def test_a_fault_leaves_a_release_whole_or_absent(town, command, fault):
     town.release().edit("transforms/sales.sql", "amount\n", "amount * 2 AS amount\n").write(MORE).commit()
     if command != "release":
         town.project.release()
-    before, trials = len(town.project.releases()), Trials(town, command)
-    for point in trials.each(fault, 2):
+    before, trials = len(town.project.releases()), Trials(town, fault, command)
+    for point in trials.each(2):
         moved = len(town.project.releases()) > before
         assert contents(town) == (trials.new if moved else trials.old), point
         if not moved:
