@@ -1,11 +1,13 @@
 PYTHON ?= python3
 READY := .venv/.ready
+SHARED := .venv/.shared
+SERVERS := $(CURDIR)/.venv/servers
 
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 export DAGSTER_DISABLE_TELEMETRY := 1
 export GX_ANALYTICS_ENABLED := false
 
-.PHONY: setup demo test test-slow lint dev flights bench clean
+.PHONY: setup demo test test-slow test-shared lint dev flights bench clean
 
 setup: $(READY)
 
@@ -26,10 +28,25 @@ demo: $(READY)
 
 test: $(READY)
 	.venv/bin/python -m compileall -q forge_dagster
-	.venv/bin/pytest -n auto -m "not slow" $(ARGS)
+	.venv/bin/pytest -n auto -m "not slow and not shared" $(ARGS)
 
 test-slow: $(READY)
 	.venv/bin/pytest -n auto -m slow $(ARGS)
+
+# The reader is a DuckDB whose Iceberg extension comes as a package, and so is older than FORGE's.
+$(SHARED): $(READY)
+	@command -v micromamba >/dev/null || { echo "These tests take their servers from conda-forge. Install micromamba."; exit 1; }
+	test -d $(SERVERS) || micromamba create --quiet --yes --prefix $(SERVERS) --override-channels --channel conda-forge \
+		postgresql=18 seaweedfs=4.18 $$(command -v java >/dev/null || echo openjdk=17)
+	.venv/bin/uv pip install --quiet --python .venv/bin/python --compile-bytecode --constraint constraints.txt \
+		--editable '.[postgres,s3,spark]' dagster-postgres
+	.venv/bin/uv venv --quiet --allow-existing --python .venv/bin/python .venv/reader
+	.venv/bin/uv pip install --quiet --python .venv/reader/bin/python \
+		$(addsuffix ==1.5.5,duckdb duckdb-extension-iceberg duckdb-extension-avro duckdb-extension-httpfs) pytz
+	@touch $@
+
+test-shared: $(SHARED)
+	PATH="$$PATH:$(SERVERS)/bin" FORGE_TEST_SERVERS=$(SERVERS)/bin .venv/bin/pytest -n auto --dist loadfile -m shared $(ARGS)
 
 lint: $(READY)
 	.venv/bin/ruff check .

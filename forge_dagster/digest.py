@@ -3,6 +3,7 @@
 import hashlib
 import json
 from pathlib import Path
+from typing import BinaryIO
 
 
 def digest(*values: object) -> str:
@@ -12,4 +13,11 @@ def digest(*values: object) -> str:
 
 def file_digest(path: Path) -> str:
     with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+        return content_digest(file)
+
+
+def content_digest(file: BinaryIO) -> str:
+    hashed = hashlib.sha256()
+    while block := file.read(1 << 20):
+        hashed.update(block)
+    return hashed.hexdigest()

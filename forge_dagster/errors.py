@@ -34,6 +34,9 @@ class Problem:
 class ForgeError(Exception):
     """The root of every error that FORGE raises on purpose. Its text is meant for the user."""
 
+    #: Whether the machine is at fault, not the project or its data.
+    systemic = False
+
     def __init__(self, what: str, place: Place | None = None, hint: str = "") -> None:
         self.problems: tuple[Problem, ...] = (Problem(what, place, hint),)
         super().__init__(what, place, hint)
@@ -48,6 +51,12 @@ class ForgeError(Exception):
 
 class InvalidError(ForgeError):
     """The project or the call is invalid, so nothing ran."""
+
+
+class OutageError(ForgeError):
+    """A server or the ledger cannot be used now."""
+
+    systemic = True
 
 
 class DiscreetError(ForgeError):
@@ -80,6 +89,8 @@ class Findings:
         """Note a ForgeError that the block raises, and go on after the block."""
         try:
             yield
+        except OutageError:
+            raise
         except ForgeError as error:
             self.errors.extend(error.problems)
 
@@ -88,6 +99,16 @@ class Findings:
             error = InvalidError("The project is invalid.")
             error.problems = tuple(sorted(dict.fromkeys(self.errors), key=_position))
             raise error
+
+
+@contextmanager
+def needing_extra(extra: str, feature: str) -> Iterator[None]:
+    """For the imports of an optional part."""
+    try:
+        yield
+    except ImportError as error:
+        what = f"{feature} needs {error.name or 'a package'}, which is not installed."
+        raise InvalidError(what, hint=f'Install FORGE with its extra, as in pip install ".[{extra}]".') from None
 
 
 def _position(problem: Problem) -> tuple[str, int]:

@@ -8,11 +8,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from forge_dagster.errors import InvalidError, Place, Problem, listed
+from forge_dagster.loader.site import read_site
 from forge_dagster.plan.files import CONFIG, LOCK
 from forge_dagster.plan.staleness import survey
 from forge_dagster.run.build import Build, Host, Request
 from forge_dagster.run.reports import BuildReport, DatasetStatus, dataset_statuses
 from forge_dagster.run.workspace import Workspace
+from forge_dagster.store.records import PRODUCTION
 from forge_dagster.store.store import Store
 
 if TYPE_CHECKING:
@@ -33,6 +35,7 @@ if TYPE_CHECKING:
     from forge_dagster.run.trace import Trace
     from forge_dagster.run.verify import VerifyReport
     from forge_dagster.store.backup import BackupReport
+    from forge_dagster.store.move import MoveReport
     from forge_dagster.testing.runner import TestReport
 
 
@@ -314,7 +317,13 @@ class Project:
         """Copy production's store to a folder, or bring that copy up to date. Builds may run meanwhile."""
         from forge_dagster.store.backup import back_up
 
-        return back_up(Store(self.root), Path(folder).resolve())
+        return back_up(self._workspace.on(PRODUCTION).store, Path(folder).resolve())
+
+    def move_store(self, *, progress: Callable[[str], None] | None = None) -> "MoveReport":
+        """Copy the whole history in .forge/ to the shared store that forge.yaml names, and retire the folder."""
+        from forge_dagster.store.move import move
+
+        return move(Store(self.root), Store(self.root, site=read_site(self.root)), progress or _silent)
 
     def catalog(self) -> "Catalog":
         """The Iceberg catalog, with namespaces `datasets`, `raw`, `objects` and `links`. Only FORGE writes to it."""
@@ -324,7 +333,7 @@ class Project:
             with store.locked():
                 store.ledger.begin()
                 store.update_catalog(store.ledger.head())
-        return store.mirror.catalog()
+        return store.mirror.catalog
 
     def _run(self, request: Request, progress: Callable[[str], None] | None) -> BuildReport:
         return Build(self._workspace, request, Host(progress or _silent)).report()

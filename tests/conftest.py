@@ -5,6 +5,7 @@ from hypothesis import HealthCheck, settings
 from projects import SHOP, Scratch
 
 from forge_dagster.engine.session import Engine
+from forge_dagster.storage.warehouse import Warehouse
 
 os.environ.update(DAGSTER_DISABLE_TELEMETRY="1", GX_ANALYTICS_ENABLED="false")
 # Whoever runs the tests has an identity, keys and a branch of their own.
@@ -32,5 +33,5 @@ def shop(scratch):
 
 @pytest.fixture
 def engine(tmp_path):
-    with Engine(tmp_path) as engine:
+    with Engine(Warehouse(tmp_path)) as engine:
         yield engine

@@ -102,7 +102,7 @@ def print_verification(report: "VerifyReport") -> None:
             f"{file.path}, of {file.holds}{'' if file.current else ' in an earlier state'}",
         )
     if report.files:
-        print("Copy these from a backup to .forge/warehouse/. Without one, forge build --full makes the tables anew.")
+        print("Copy these from a backup to the warehouse. Without one, forge build --full makes the tables anew.")
     bad = f", {counted(len(report.files), 'bad file')}" if report.files else ""
     say(_tally(d.status for d in report.datasets) + bad, "green" if report.ok else "bold red", "")
 

@@ -42,3 +42,26 @@ def backup(
         return output.print_json(asdict(report))
     new = f"{report.copied:,} of them new, with {report.bytes / 1e6:,.1f} MB"
     return print(output.printable(f"{report.folder} holds the ledger and {counted(report.files, 'file')}, {new}."))
+
+
+store_app = typer.Typer(no_args_is_help=True, help="Move to a shared store.")
+app.add_typer(store_app, name="store")
+
+
+@store_app.command(epilog=examples("store move"))
+def move(context: typer.Context, as_json: Json = False) -> None:
+    """Copy the whole history in .forge/ to the store that forge.yaml names.
+
+    It waits for running builds. If it is cut short, run it again.
+    """
+    with output.progress() as say:
+        report = project_of(context).move_store(progress=say)
+    output.print_warnings(report.warnings)
+    if as_json:
+        return output.print_json(asdict(report))
+    print(
+        output.printable(
+            f"Moved the ledger to {report.ledger}, and {counted(report.files, 'file')} to {report.warehouse}."
+        )
+    )
+    return print("Once forge verify passes, .forge/ can be deleted.")

@@ -19,6 +19,7 @@ from forge_dagster.ontology.migration import heirs_of
 from forge_dagster.ontology.model import Model
 from forge_dagster.steps.base import Step
 from forge_dagster.steps.projections import VersionStep
+from forge_dagster.storage.warehouse import Warehouse
 from forge_dagster.tables import UNKNOWN, Shape, version_table
 
 
@@ -57,7 +58,7 @@ class Lineage:
         named = [column for column, _ in (*self.marks, *self.unmarks)]
         named += [Column(name, c) for name, step in self.steps.items() for e in step.expectations for c in e.columns]
         named += [edge.source for reader in self._queries for edge in reader.edges]
-        with Engine(Path(), reach=()) as engine:
+        with Engine(Warehouse(Path()), reach=()) as engine:
             return [*settled_flows(engine, self.recipes, self.shapes, named), *self._edits()]
 
     @cached_property
@@ -86,7 +87,7 @@ class Lineage:
 
     @cached_property
     def readers(self) -> list[Reader]:
-        with Engine(Path(), reach=()) as engine:
+        with Engine(Warehouse(Path()), reach=()) as engine:
             checks = [
                 self._check(engine, name, each) for name, step in self.steps.items() for each in step.expectations
             ]
@@ -123,7 +124,7 @@ class Lineage:
         if not self.consumers.queries:
             return []
         readers = []
-        with Engine(Path(), reach=()) as engine:
+        with Engine(Warehouse(Path()), reach=()) as engine:
             for name, query in self.consumers.queries.items():
                 inputs = {table: self.shapes.get(table, UNKNOWN) for table in query.inputs}
                 flow = query_flow(engine, query.statement.text, inputs, UNKNOWN)

@@ -17,6 +17,7 @@ import duckdb.func
 from forge_dagster.datatypes import OFFLINE
 from forge_dagster.errors import ForgeError, InvalidError
 from forge_dagster.quoting import ident, literal, table_ident
+from forge_dagster.storage.warehouse import Warehouse
 from forge_dagster.tables import INTERNAL, ChangeFile, TableState
 
 if TYPE_CHECKING:
@@ -38,7 +39,6 @@ class SqlError(ForgeError):
             self.details, self.message = {}, text
         self.offset = int(self.details["position"]) if "position" in self.details else None
         self.line = self.line_in(statement)
-        #: Whether the machine is at fault, not the statement or its data.
         self.systemic = isinstance(error, duckdb.OutOfMemoryException | duckdb.IOException)
         hint = "Raise engine.memory_limit or lower engine.threads in forge.yaml."
         first = self.message.strip().partition("\n")[0].rstrip(".!:") + "."
@@ -53,14 +53,14 @@ class SqlError(ForgeError):
 
 
 class Engine:
-    """One in-memory database over a warehouse folder.
+    """One in-memory database over a warehouse.
 
     What it makes for itself lives in the schema `forge`, which no dataset or CTE can shadow.
     """
 
     def __init__(
         self,
-        warehouse: Path,
+        warehouse: Warehouse,
         options: Mapping[str, Any] | None = None,
         *,
         spill: Path | None = None,
@@ -78,7 +78,8 @@ class Engine:
             spill.mkdir(parents=True, exist_ok=True)
         self._folder = TemporaryDirectory(prefix="forge-", dir=spill, ignore_cleanup_errors=True)
         self.folder = Path(self._folder.name).resolve()
-        self._reach = [self.folder, *([warehouse] if reach is None else reach)]
+        self._reach = [self.folder, *([warehouse.folder] if reach is None else reach)]
+        self._reads_warehouse = reach is None
         self._numbers = count(1)
         self._functions: set[str] = set()
         self._made: list[tuple[str, str] | Path] = []
@@ -90,6 +91,7 @@ class Engine:
             raise InvalidError(f"DuckDB refused a setting: {error}") from None
 
     def _confine(self) -> None:
+        remote = self.warehouse.admit(self.connection) if self._reads_warehouse else []
         settings = {
             **OFFLINE,
             **self.options,
@@ -101,7 +103,7 @@ class Engine:
             "parquet_metadata_cache": True,
             "enable_external_file_cache": False,
             "temp_directory": self.folder / "spill",
-            "allowed_directories": [each for path in self._reach for each in (path, _as_pattern(path))],
+            "allowed_directories": [*remote, *(each for path in self._reach for each in (path, _as_pattern(path)))],
             "enable_external_access": False,
             "lock_configuration": True,
         }
@@ -273,7 +275,7 @@ class Engine:
         return f"FROM read_parquet({self.paths([change.path])}, hive_partitioning = false)"
 
     def paths(self, files: Sequence[str]) -> str:
-        return path_list([self.warehouse / file for file in files])
+        return literal([self.warehouse.pattern(file) for file in files])
 
 
 def path_list(files: Sequence[Path]) -> str:

@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
 
 from forge_dagster import datatypes
 from forge_dagster.engine import changes
@@ -151,7 +150,7 @@ class Writer:
         return replace(state, files=files, deletes=(*state.deletes, self._delete_file(state, f"FROM {positions}")))
 
     def _delete_file(self, state: TableState, positions: str) -> DeleteFile:
-        base = f"file://{self._engine.warehouse.as_posix()}"
+        base = self._engine.warehouse.url
         locations = literal([f"{base}/{file.path}" for file in state.files])
         query = f"SELECT {locations}[{FILE} + 1] AS file_path, {POSITION} AS pos FROM ({positions}) ORDER BY ALL"
         # pyiceberg reads the paths as a dictionary, which pyarrow cannot fill from the encodings of version 2.
@@ -164,7 +163,7 @@ class Writer:
 
     def _copy(self, query: str, folder: str, fields: Sequence[Field] = (), version: int = 2) -> tuple[str, int, int]:
         path = (self._engine.staging / self._folder / folder / f"{new_id()}.parquet").as_posix()
-        target: Path = self._engine.warehouse / path
+        target = self._engine.warehouse.folder / path
         target.parent.mkdir(parents=True, exist_ok=True)
         self._engine.written.append(path)
         ids = f", FIELD_IDS {literal({f.name: _field_ids(f.id, f.type) for f in fields})}" if fields else ""

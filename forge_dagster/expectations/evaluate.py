@@ -64,7 +64,7 @@ def _verdict(
     try:
         return expectation.evaluate(subject, count)
     except ForgeError as error:
-        if isinstance(error, SqlError) and error.systemic:
+        if error.systemic:
             raise
         return Verdict(False, 0, f"This could not be checked: {error}")
 

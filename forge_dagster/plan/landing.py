@@ -4,32 +4,18 @@ import glob
 import re
 import time
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
 
 from forge_dagster.digest import file_digest
 from forge_dagster.errors import listed
-from forge_dagster.plan.files import is_hidden, read_cache, write_cache
+from forge_dagster.plan.arrivals import LandingFile, is_deliverable, with_any_case
+from forge_dagster.plan.bucket import BucketLanding
+from forge_dagster.plan.files import read_cache, write_cache
 from forge_dagster.plan.outline import Outline
 from forge_dagster.plan.writers import being_written
 from forge_dagster.store.records import Delivery
-
-#: Downloads under way, and the bookkeeping of Spark and Hadoop.
-_UNFINISHED = re.compile(
-    r"\.(tmp|part|partial|filepart|crdownload)$|(^|/)_(temporary/|SUCCESS$|(common_)?metadata$|started_|committed_)"
-)
-
-
-@dataclass(frozen=True)
-class LandingFile:
-    """`signature` changes whenever the content may have, once the file is `settled`."""
-
-    path: str
-    signature: str
-    settled: bool
-    modified: int
-    changed: int
+from forge_dagster.store.store import Store
 
 
 def natural(path: str) -> tuple[list[str | int], str]:
@@ -45,12 +31,8 @@ def matching(root: Path, pattern: str) -> list[str]:
         return [Path(pattern).as_posix()]
     if (root / pattern).is_dir():
         pattern = f"{glob.escape(pattern)}/**/*"
-    pattern = re.sub(
-        r"(\.[A-Za-z]+)+$", lambda end: re.sub("[A-Za-z]", lambda c: f"[{c[0].lower()}{c[0].upper()}]", end[0]), pattern
-    )
-    found = (Path(path) for path in glob.iglob(pattern, root_dir=root, recursive=True))  # noqa: PTH207
-    wanted = {path.as_posix() for path in found if not is_hidden(path.name) and (root / path).is_file()}
-    return sorted((path for path in wanted if not _UNFINISHED.search(path)), key=natural)
+    found = map(Path, glob.iglob(with_any_case(pattern), root_dir=root, recursive=True))  # noqa: PTH207
+    return sorted(filter(is_deliverable, {path.as_posix() for path in found if (root / path).is_file()}), key=natural)
 
 
 def fits(root: Path, pattern: str, path: str) -> bool:
@@ -72,11 +54,12 @@ def fits(root: Path, pattern: str, path: str) -> bool:
 class Landing:
     """`closed` holds, by source, a path whose files are not pending."""
 
-    def __init__(self, root: Path, cache: Path, closed: Mapping[str, str]) -> None:
-        self.root = root
+    def __init__(self, store: Store, closed: Mapping[str, str]) -> None:
+        self.root = store.root
         self._closed = closed
-        self._cache = cache
-        self._digests: dict[str, list[str]] = read_cache(cache) or {}
+        self._bucket = BucketLanding(store)
+        self._cache = store.cache / "landing.json"
+        self._digests: dict[str, list[str]] = read_cache(self._cache) or {}
         self._learned = False
         #: By source, what `pending` has left out for now, in words.
         self.waiting: dict[str, str] = {}
@@ -88,9 +71,9 @@ class Landing:
 
         A file is finished once it has not changed for `settle` seconds, or without that once nothing writes to it.
         """
-        left = set(matching(self.root, self._closed[source])) if source in self._closed else ()
+        left = {file.path for file in self.files(self._closed[source])} if source in self._closed else ()
         last = {delivery.path: delivery.sha256 for delivery in deliveries if delivery.number}
-        files = filter(None, (self.look(path) for path in matching(self.root, pattern) if path not in left))
+        files = (file for file in self.files(pattern) if file.path not in left)
         new = [file for file in files if file.path not in last or self._digest(file) != last[file.path]]
         self.save()
         if settle is None:
@@ -113,7 +96,23 @@ class Landing:
             if node.landing
         }
 
+    def files(self, pattern: str) -> list[LandingFile]:
+        """Those that a source's path names, in natural order."""
+        if self._bucket.holds(pattern):
+            return sorted(self._bucket.files(pattern), key=lambda file: natural(file.path))
+        return list(filter(None, map(self.look, matching(self.root, pattern))))
+
+    def local(self, file: LandingFile, header_only: bool = False) -> Path:
+        """Where it can be read on this machine."""
+        return self._bucket.fetch(file, header_only) if file.remote else self.root / file.path
+
+    def is_unchanged(self, file: LandingFile) -> bool:
+        """Whether what was read of it is all of one version. A bucket gives no other than the one that was listed."""
+        return bool(file.remote) or ((after := self.look(file.path)) is not None and after.signature == file.signature)
+
     def look(self, path: str) -> LandingFile | None:
+        if self._bucket.holds(path):
+            return self._bucket.look(path)
         try:
             stat = (self.root / path).stat()
         except FileNotFoundError:
@@ -126,16 +125,21 @@ class Landing:
         )
 
     def remember(self, file: LandingFile, sha256: str) -> None:
-        if file.settled:
+        if file.remote:
+            self._bucket.remember(file, sha256)
+        elif file.settled:
             self._digests[file.path] = [file.signature, sha256]
             self._learned = True
 
     def save(self) -> None:
+        self._bucket.save()
         if self._learned:
             write_cache(self._cache, self._digests)
             self._learned = False
 
     def _digest(self, file: LandingFile) -> str | None:
+        if file.remote:
+            return self._bucket.digest(file)
         signature, sha256 = self._digests.get(file.path, ("", ""))
         if signature != file.signature:
             try:

@@ -7,7 +7,7 @@ from typing import Literal
 
 from forge_dagster.digest import digest
 from forge_dagster.errors import listed
-from forge_dagster.plan.landing import LandingFile
+from forge_dagster.plan.arrivals import LandingFile
 from forge_dagster.plan.outline import CheckNode, Node, Outline
 from forge_dagster.store.ledger import Head
 from forge_dagster.store.records import CheckResult, Entry, microseconds, now

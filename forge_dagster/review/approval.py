@@ -88,7 +88,7 @@ def approve(
     except ForgeError:
         git(root, "update-ref", *([f"refs/tags/{tag}", earlier] if earlier else ["-d", f"refs/tags/{tag}"]))
         raise
-    return replace(approval, tag=tag, report_sha256=sha256, kept=str(store.kept(sha256)))
+    return replace(approval, tag=tag, report_sha256=sha256, kept=store.warehouse.where(store.kept_path(sha256)))
 
 
 def _summary(report: DiffReport) -> Iterator[str]:

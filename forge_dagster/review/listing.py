@@ -67,7 +67,7 @@ def branches(workspace: Workspace) -> tuple[BranchRow, ...]:
             for t, state in own.items()
             if not is_private(t) and (t not in shared or shared[t].version != state.version)
         ]
-        size = sum(path.stat().st_size for path in (store.warehouse / store.staging).rglob("*") if path.is_file())
+        size = sum(size for _, size in store.warehouse.listing(store.staging.as_posix()))
         in_git = is_branch(workspace.root, each.name)
         rows.append(BranchRow(each.name, each.begun_at.isoformat(), sorted(names), size, each.entry < last, in_git))
     return tuple(rows)

@@ -131,7 +131,7 @@ def _vet_protected(root: Path, branch: str, commit: str) -> None:
 def _announce(root: Path, store: Store, plan: Plan, start: int) -> list[str]:
     """Iceberg and OpenLineage learn of a release's builds only once it is in force. Returns warnings."""
     head = store.ledger.head()
-    warnings = follow(store)
+    warnings = store.follow()
     built = [(run, entry) for run, entry in store.ledger.history(start) if entry.mode and entry.dataset in plan.steps]
     if built and openlineage.is_configured(root):
         emitter = openlineage.Emitter(root, plan, built[0][0])
@@ -140,12 +140,3 @@ def _announce(root: Path, store: Store, plan: Plan, start: int) -> list[str]:
             emitter.finish(entry, head)
         warnings += filter(None, [emitter.close()])
     return warnings
-
-
-def follow(store: Store) -> list[str]:
-    """The pointer has moved, so a catalog that cannot follow is a warning and no refusal."""
-    try:
-        store.update_catalog(store.ledger.head())
-    except ForgeError as error:
-        return [str(error)]
-    return []

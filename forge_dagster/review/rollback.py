@@ -7,7 +7,6 @@ from pathlib import Path
 
 from forge_dagster.errors import ForgeError, listed
 from forge_dagster.plan.landing import fits
-from forge_dagster.review.release import follow
 from forge_dagster.run.git import person
 from forge_dagster.run.workspace import Workspace
 from forge_dagster.sources.withdrawal import UNMATCHED
@@ -52,7 +51,7 @@ def roll_back(workspace: Workspace, reason: str, progress: Callable[[str], None]
         ]
         made = Release(target.commit, target.archive, who, run.started_at, reason, run.id, head.entry, target.id)
         ledger.roll_back(replace(made, id=seen.id + 1), run, restored, decided)
-        warnings = tuple(follow(store))
+        warnings = tuple(store.follow())
     if paths := dict.fromkeys(each.about["path"] for each in decided):
         warnings += (f"Only the withdrawn path named {listed(paths)}, whose rows no longer count.",)
     moved = (

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 from forge_dagster.errors import listed
 from forge_dagster.plan import staleness
+from forge_dagster.plan.arrivals import LandingFile
 from forge_dagster.plan.files import read_cache, write_cache
-from forge_dagster.plan.landing import LandingFile
 from forge_dagster.plan.outline import Node, Outline
 from forge_dagster.run import openlineage
 from forge_dagster.run.git import MAIN, revision

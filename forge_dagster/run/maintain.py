@@ -2,12 +2,8 @@
 
 import re
 import shutil
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from pathlib import Path
-
-from filelock import FileLock, Timeout
 
 from forge_dagster.engine.writer import Writer
 from forge_dagster.run.reading import reader
@@ -19,6 +15,7 @@ from forge_dagster.tables import TableState, new_id
 
 #: A table's file, perhaps as the copy that a move of the project called for. Nothing of another name is touched.
 _TABLE_FILE = re.compile(r"[0-9a-f]{20}(-moved)?\.parquet")
+_METADATA = re.compile(r"[^/]+/[^/]+/metadata/([^/]+\.(avro|metadata\.json))")
 
 
 @dataclass(frozen=True)
@@ -42,11 +39,15 @@ def maintain(workspace: Workspace, progress: Callable[[str], None]) -> Maintenan
         compacted, skipped = _compact(production, progress)
         store.update_catalog(store.ledger.head())
         progress("looking for files that nothing needs")
-        tops = [top for top in store.warehouse.glob("*") if top.name not in ("deliveries", "branches")]
-        sizes = _remove([*_unnamed(store, tops), *_expired(store, tops), *_old_code(store)])
-        for folder in store.warehouse.glob("branches/*"):
-            with suppress(Timeout), FileLock(store.folder / "branches" / folder.name / "lock", blocking=False):
-                sizes += _remove(_unnamed(store, [folder]))
+        files = dict(store.warehouse.listing())
+        own = [path for path in files if not path.startswith(("deliveries/", "branches/"))]
+        sizes = _remove(store, [*_unnamed(store, own), *_expired(store, own)], files) + _remove_old_code(store)
+        for folder in {"/".join(path.split("/")[:2]) for path in files if path.startswith("branches/")}:
+            if store.database.acquire(folder):
+                try:
+                    sizes += _remove(store, _unnamed(store, (p for p in files if p.startswith(f"{folder}/"))), files)
+                finally:
+                    store.database.release(folder)
     return MaintenanceReport(tuple(compacted), tuple(skipped), len(sizes), sum(sizes))
 
 
@@ -70,32 +71,32 @@ def _compact(workspace: Workspace, progress: Callable[[str], None]) -> tuple[dic
     return compacted, skipped
 
 
-def _unnamed(store: Store, folders: Iterable[Path]) -> Iterator[Path]:
+def _unnamed(store: Store, paths: Iterable[str]) -> Iterator[str]:
+    """The paths were listed before the ledger is asked, so one that a build has published since is named."""
     named = store.ledger.all_paths()
-    for path in (path for folder in folders for path in folder.rglob("*.parquet")):
-        original = path.with_name(path.name.replace("-moved", "")).relative_to(store.warehouse).as_posix()
-        if _TABLE_FILE.fullmatch(path.name) and original not in named:
+    for path in paths:
+        if _TABLE_FILE.fullmatch(path.rpartition("/")[2]) and path.replace("-moved.parquet", ".parquet") not in named:
             yield path
 
 
-def _expired(store: Store, folders: Iterable[Path]) -> Iterator[Path]:
+def _expired(store: Store, paths: Iterable[str]) -> Iterator[str]:
     """Iceberg's own files of the snapshots that it no longer keeps. FORGE reads earlier states without them."""
-    live = store.mirror.own_files()
-    found = (path for folder in folders for path in folder.glob("*/metadata/*"))
-    return (path for path in found if path.name.endswith((".avro", ".metadata.json")) and path.name not in live)
+    if (live := store.mirror.own_files()) is not None:
+        yield from (path for path in paths if (found := _METADATA.fullmatch(path)) and found[1] not in live)
 
 
-def _old_code(store: Store) -> Iterator[Path]:
+def _remove(store: Store, paths: Iterable[str], sizes: Mapping[str, int]) -> list[int]:
+    """Returns the size of each file."""
+    store.warehouse.remove(paths := list(paths))
+    return [sizes[path] for path in paths]
+
+
+def _remove_old_code(store: Store) -> list[int]:
     """A command that began before the last release or rollback may still be using the one before."""
     recent = {each.archive[:20] for each in store.ledger.releases()[-2:]}
     old = {each.archive[:20] for each in store.ledger.releases()} - recent
-    return (folder for folder in store.cache.glob("code/*") if folder.name in old)
-
-
-def _remove(paths: Iterable[Path]) -> list[int]:
-    """Returns the size of each file."""
     sizes = []
-    for path in list(paths):
-        sizes += [each.stat().st_size for each in (path, *path.rglob("*")) if each.is_file()]
-        shutil.rmtree(path) if path.is_dir() else path.unlink()
+    for folder in [folder for folder in store.cache.glob("code/*") if folder.name in old]:
+        sizes += [each.stat().st_size for each in folder.rglob("*") if each.is_file()]
+        shutil.rmtree(folder)
     return sizes

@@ -6,12 +6,12 @@ from functools import partial
 
 from forge_dagster.compiler.plan import Plan
 from forge_dagster.engine import changes
-from forge_dagster.engine.session import Engine, SqlError
+from forge_dagster.engine.session import Engine
 from forge_dagster.errors import DiscreetError, ForgeError, listed
 from forge_dagster.expectations.evaluate import evaluate
 from forge_dagster.lineage.recipes import DatasetRecipe
 from forge_dagster.plan import staleness
-from forge_dagster.plan.landing import LandingFile
+from forge_dagster.plan.arrivals import LandingFile
 from forge_dagster.plan.outline import Node
 from forge_dagster.run.discretion import Discretion
 from forge_dagster.run.impact import reach
@@ -26,7 +26,7 @@ from forge_dagster.tables import TableState, new_id
 
 def _is_systemic(error: BaseException | None) -> bool:
     """Whether the machine is at fault. Giving an error its place raises another, with the first as its context."""
-    while error and not (isinstance(error, MemoryError) or (isinstance(error, SqlError) and error.systemic)):
+    while error and not (isinstance(error, MemoryError) or (isinstance(error, ForgeError) and error.systemic)):
         error = error.__context__
     return error is not None
 

@@ -6,8 +6,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 from forge_dagster.errors import InvalidError, Place, listed, suggest
+from forge_dagster.loader.site import read_site
+from forge_dagster.plan.arrivals import LandingFile
 from forge_dagster.plan.files import LOCK
-from forge_dagster.plan.landing import Landing, LandingFile
+from forge_dagster.plan.landing import Landing
 from forge_dagster.plan.outline import Outline, digests
 from forge_dagster.plan.staleness import Standing, survey
 from forge_dagster.run import git
@@ -38,10 +40,12 @@ class Workspace:
     @classmethod
     def open(cls, root: Path, branch: str | None = None) -> Self:
         """On the data branch of that name, or else on the one that follows Git's."""
-        return cls(root, Store(root, git.data_branch(root, branch)))
+        store = Store(root, git.data_branch(root, branch), read_site(root))
+        store.require_moved()
+        return cls(root, store)
 
     def on(self, branch: str) -> Self:
-        return replace(self, store=Store(self.root, branch))
+        return replace(self, store=self.store.on(branch))
 
     @property
     def editing(self) -> Self:
@@ -114,7 +118,7 @@ class Workspace:
         return self.cached_outline() or self.compile().outline
 
     def landing(self) -> Landing:
-        return Landing(self.root, self.store.cache / "landing.json", self.closed)
+        return Landing(self.store, self.closed)
 
     def pending(self, outline: Outline) -> dict[str, list[LandingFile]]:
         return self.landing().pending_for(outline, self.store.ledger.deliveries)

@@ -14,15 +14,17 @@ from forge_dagster.compiler.names import Names
 from forge_dagster.datatypes import INSTANT, TEXT
 from forge_dagster.engine.session import Engine
 from forge_dagster.errors import InvalidError, Place
+from forge_dagster.loader.site import read_site
 from forge_dagster.loader.text import read_text
 from forge_dagster.loader.yaml import read_document
 from forge_dagster.plan.files import CONFIG, project_files
-from forge_dagster.plan.landing import matching
+from forge_dagster.plan.landing import Landing
 from forge_dagster.readers import dates, numbers
 from forge_dagster.readers.cells import Column
 from forge_dagster.readers.file import DataFile
 from forge_dagster.readers.values import Conventions, converted, present
 from forge_dagster.specs.config import ReadSettings
+from forge_dagster.store.store import Store
 
 _SETTINGS = ReadSettings()
 
@@ -45,15 +47,21 @@ def add_source(root: Path, name: str, pattern: str) -> NewSource:
         if Path(path).suffix in (".sql", ".csv") and Path(path).stem.lower() == name.lower():
             names.claim(name, Place(path))
     names.claim(name, Place(CONFIG))
-    source = NewSource(matching(root, pattern))
+    store = Store(root, site=read_site(root))
+    landing = Landing(store, {})
+    files = landing.files(pattern)
+    source = NewSource([each.path for each in files])
     if not source.files:
-        raise InvalidError(f"No file matches {pattern} in {root}.", hint="Put the pattern in quotes, and check it.")
+        raise InvalidError(
+            f"No file matches {pattern} in {(store.site and store.site.landing) or root}.",
+            hint="Put the pattern in quotes, and check it.",
+        )
     found: dict[str, tuple[str, str | None]] = {}
     marks: dict[str, str] = {}
-    with Engine(root / ".forge", reach=[Path(root.anchor)]) as engine:
-        for label in source.files:
+    with Engine(store.warehouse, reach=[Path(root.anchor)]) as engine:
+        for label, each in zip(source.files, files, strict=True):
             with engine.scratch():
-                file = DataFile(engine, root / label, label, _SETTINGS, {})
+                file = DataFile(engine, landing.local(each), label, _SETTINGS, {})
                 for column in file.cells.columns:
                     spelling, before = found.get(column.name.lower(), (column.name, None))
                     type_ = _inferred(engine, file, column, label, source.doubts, marks)

@@ -9,6 +9,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, field_validator, mo
 
 from forge_dagster.errors import suggest
 from forge_dagster.specs.base import ColumnType, Duration, Markings, Names, Spec
+from forge_dagster.specs.site import Site
 
 
 def _known_zone(name: str) -> str:
@@ -75,7 +76,7 @@ class ReadSettings(Spec):
 
 class Source(Spec):
     path: str = Field(min_length=1)
-    """A glob for the landing files, relative to the project."""
+    """A glob for the landing files, relative to the project or its landing, or an address on S3."""
     mode: Literal["append", "snapshot"] = "append"
     """append: each file adds rows. snapshot: the newest file is the whole state."""
     key: Names = ()
@@ -154,7 +155,7 @@ class Review(Spec):
         return self
 
 
-class Config(Spec):
+class Config(Site):
     name: str
     sources: dict[str, Source] = {}
     engine: Annotated[
@@ -163,6 +164,10 @@ class Config(Spec):
     review: Review | None = None
     unmasked_in_reports: Markings = ()
     """Markings whose values may show in samples of failing rows, errors and logs."""
+
+    @property
+    def places(self) -> list[str]:
+        return [*super().places, *(source.path for source in self.sources.values())]
 
     @field_validator("sources", mode="before")
     @classmethod

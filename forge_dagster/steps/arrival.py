@@ -6,9 +6,9 @@ from datetime import timedelta
 from functools import partial
 from typing import TYPE_CHECKING
 
-from forge_dagster.engine.session import SqlError
-from forge_dagster.errors import ColumnError, ForgeError, Place, counted, listed, nearest, suggest
-from forge_dagster.plan.landing import Landing, LandingFile, natural
+from forge_dagster.errors import ColumnError, ForgeError, OutageError, Place, counted, listed, nearest, suggest
+from forge_dagster.plan.arrivals import LandingFile
+from forge_dagster.plan.landing import Landing, natural
 from forge_dagster.readers.cells import LINE
 from forge_dagster.readers.file import DataFile
 from forge_dagster.sources.intake import Intake
@@ -47,7 +47,7 @@ class Arrival:
                         self._warnings.append(f"{file.path} changed while it was read, and is left for a later build.")
                         left.append(file)
             except ForgeError as error:
-                if isinstance(error, SqlError) and error.systemic:
+                if error.systemic:
                     raise
                 errors.append(str(error))
                 left.append(file)
@@ -111,7 +111,7 @@ class Arrival:
                     self._tell_quarantined(delivery, self._intake.take(file, delivery)[1])
                     never = [name for name in never if name in file.missing]
             except ForgeError as error:
-                if isinstance(error, SqlError) and error.systemic:
+                if error.systemic:
                     raise
                 unreadable[delivery.number] = delivery, self._told(error)
         if never and self._accepted and not unreadable:
@@ -122,16 +122,15 @@ class Arrival:
 
     def _receive(self, file: LandingFile) -> bool:
         """False if the file is not finished."""
-        store, path = self._work.store, self._landing.root / file.path
+        store = self._work.store
         try:
+            path = self._landing.local(file)
             path.open("rb").close()
         except FileNotFoundError:
             return False
         except OSError as error:
             raise ForgeError(f"The file cannot be opened: {error.strerror}.", Place(file.path)) from None
-        sha256 = store.keep(
-            path, lambda: (after := self._landing.look(file.path)) is not None and after.signature == file.signature
-        )
+        sha256 = store.keep(path, partial(self._landing.is_unchanged, file))
         if sha256 is None:
             return False
         self._landing.remember(file, sha256)
@@ -217,9 +216,9 @@ class Arrival:
     def _has(self, label: str, column: str) -> bool:
         with self._work.engine.scratch():
             try:
-                return (
-                    column
-                    in self._step.open(self._work.engine, self._landing.root / label, label, header_only=True).columns
-                )
+                path = self._landing.local(next(file for file in self._work.pending if file.path == label))
+                return column in self._step.open(self._work.engine, path, label, header_only=True).columns
+            except OutageError:
+                raise
             except (ForgeError, OSError):
                 return False

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from forge_dagster.digest import digest
 from forge_dagster.engine.session import Engine
-from forge_dagster.errors import ForgeError, listed
-from forge_dagster.plan.landing import matching
+from forge_dagster.errors import ForgeError, OutageError, listed
+from forge_dagster.plan.arrivals import LandingFile
 from forge_dagster.readers.file import DataFile
 from forge_dagster.sources.intake import Columns, quarantine_table, typed, widened
 from forge_dagster.sources.order import counting
@@ -82,18 +82,21 @@ class RawStep(Step):
         """From the declaration, the raw zone and the landing files. The build reports a file that cannot be read."""
         deliveries = look.store.ledger.deliveries(self.source_name)
         columns: Columns = dict(look.head.states[self.name].notes["columns"]) if look.same_code else {}
-        files = [] if look.same_code else [(look.store.kept(d.sha256), d.path, d) for d in deliveries if d.number]
-        arriving = [
-            (look.landing.root / f.path, f.path, None)
-            for f in look.landing.pending(self.source_name, self.source.path, self.settle, deliveries)
-        ]
+        files: list[Delivery | LandingFile] = [] if look.same_code else [each for each in deliveries if each.number]
+        files += look.landing.pending(self.source_name, self.source.path, self.settle, deliveries)
         doubtful = False
-        for path, label, earlier in [*files, *arriving]:
+        for each in files:
+            label, earlier = each.path, each if isinstance(each, Delivery) else None
             with look.engine.scratch():
                 try:
+                    path = (
+                        look.store.kept(each.sha256) if isinstance(each, Delivery) else look.landing.local(each, True)
+                    )
                     file = self.open(look.engine, path, label, earlier, header_only=True)
                     columns = widened(columns, file.columns, label)
                     doubtful |= earlier is None and bool(file.missing) and not file.cells.sparse
+                except OutageError:
+                    raise
                 except (ForgeError, OSError):
                     doubtful = True
         self._mind_strays(look, deliveries)
@@ -109,9 +112,9 @@ class RawStep(Step):
         if (known := find_name(self.name, look.head.states)) not in (None, self.name):
             what = f'The raw zone holds this source as "{str(known).removeprefix("raw.")}".'
             raise ForgeError(what, self.place, "Keep that spelling, or its deliveries would be left behind.")
-        present = set(matching(look.landing.root, self.source.path))
+        present = {file.path for file in look.landing.files(self.source.path)}
         paths = (delivery.path for delivery in counting(self.source, self.standing(look.store, deliveries)))
-        if strays := [path for path in paths if path not in present and (look.landing.root / path).exists()]:
+        if strays := [path for path in paths if path not in present and look.landing.look(path)]:
             what = f"The rows of {listed(strays)} still count, although the path no longer matches."
             look.findings.warn(what, self.source.at("path"), "To leave them behind, run forge source withdraw.")
 

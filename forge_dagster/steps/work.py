@@ -11,7 +11,8 @@ from forge_dagster.engine.session import Engine, SqlError
 from forge_dagster.engine.writer import DriftError
 from forge_dagster.incremental.relation import NotIncrementalError
 from forge_dagster.lineage.markings import Markings
-from forge_dagster.plan.landing import Landing, LandingFile
+from forge_dagster.plan.arrivals import LandingFile
+from forge_dagster.plan.landing import Landing
 from forge_dagster.store.records import Delivery, now
 from forge_dagster.store.store import Store
 from forge_dagster.tables import WEIGHT, TableState

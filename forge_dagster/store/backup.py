@@ -1,16 +1,16 @@
 """`forge backup`: a copy of production's store that is whole at any moment, made beside running builds."""
 
-import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
-from forge_dagster.digest import file_digest
 from forge_dagster.errors import ForgeError, InvalidError
-from forge_dagster.store.database import Database
-from forge_dagster.store.disk import checksum, flush, folders_of
+from forge_dagster.storage.disk import flush
+from forge_dagster.storage.warehouse import Warehouse
 from forge_dagster.store.ledger import Ledger
-from forge_dagster.store.records import PRODUCTION, StoredFile
+from forge_dagster.store.records import PRODUCTION
+from forge_dagster.store.sqlite import SqliteDatabase
 from forge_dagster.store.store import Store
+from forge_dagster.store.transfer import copy_files, copy_ledger, wanted_files
 
 _MARK = "BACKUP"
 _HOW = "A backup of a FORGE store. To restore it, put a copy of this folder in the project as .forge.\n"
@@ -27,25 +27,26 @@ class BackupReport:
 
 
 def back_up(store: Store, folder: Path) -> BackupReport:
-    """The ledger is read first and put in place last. Files never change, so those that the folder has are skipped."""
+    """The ledger is read first and put in place last. A shared store gives an embedded one too."""
     _vet(store, folder)
     folder.mkdir(parents=True, exist_ok=True)
     (folder / _MARK).write_text(_HOW)
     (folder / ".gitignore").write_text("*\n")
-    draft = folder / "ledger.new"
-    store.database.copy_to(draft)
-    database = Database(draft)
+    draft = folder / "ledger.next"
+    draft.unlink(missing_ok=True)
+    database = SqliteDatabase(draft)
+    with store.database.snapshot() as rows, database.creating() as connection:
+        assert connection is not None
+        copy_ledger(rows, connection)
     ledger = Ledger(database, PRODUCTION)
     for branch in ledger.branches():
         Ledger(database, branch.name).forget()
-    wanted: dict[Path, StoredFile | None] = {Path(file.path): file for file in ledger.files()}
-    wanted |= {path.relative_to(store.warehouse): None for path in store.kept_files()}
-    lacking = [path for path, file in wanted.items() if not _has(folder / "warehouse" / path, file)]
-    size = sum(_copy(store.warehouse / path, folder / "warehouse" / path, wanted[path]) for path in lacking)
-    flush([draft, *folders_of((folder / "warehouse" / path for path in lacking), folder)])
+    wanted = wanted_files(ledger.files(), store.warehouse, ["."])
+    copied = copy_files(store.warehouse, Warehouse(folder / "warehouse"), wanted, lambda _: None)
+    flush([draft])
     draft.replace(folder / "ledger.db")
     flush([folder])
-    return BackupReport(str(folder), len(wanted), len(lacking), size)
+    return BackupReport(str(folder), len(wanted), *copied)
 
 
 def _vet(store: Store, folder: Path) -> None:
@@ -56,24 +57,6 @@ def _vet(store: Store, folder: Path) -> None:
     # One that has been restored and built on has a lock.
     if folder.exists() and any(folder.iterdir()) and (not (folder / _MARK).exists() or (folder / "lock").exists()):
         raise InvalidError(f"{folder} holds something else than a backup.", hint="Name a new folder.")
-    first = Ledger(Database(folder / "ledger.db"), PRODUCTION).first_run()
+    first = Ledger(SqliteDatabase(folder / "ledger.db"), PRODUCTION).first_run()
     if first not in (None, store.ledger.first_run()):
         raise InvalidError(f"{folder} holds the backup of another store.", hint="Name a new folder.")
-
-
-def _has(copy: Path, file: StoredFile | None) -> bool:
-    return copy.is_file() and (file is None or copy.stat().st_size == file.size)
-
-
-def _copy(source: Path, target: Path, file: StoredFile | None) -> int:
-    """A damaged file must not pass for a backup."""
-    draft = target.with_name(f"{target.name}.new")
-    target.parent.mkdir(parents=True, exist_ok=True)
-    if source.is_file():
-        shutil.copyfile(source, draft)
-    if not source.is_file() or not (checksum(draft) == file.crc32 if file else file_digest(draft) == source.name):
-        draft.unlink(missing_ok=True)
-        raise ForgeError(f"{source} is missing or damaged, so the backup stays as it was.", hint="Run forge verify.")
-    flush([draft])
-    draft.replace(target)
-    return target.stat().st_size

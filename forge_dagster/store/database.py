@@ -1,74 +1,89 @@
-"""The connection to the ledger's database."""
+"""The ledger's database, whichever kind it is."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from pathlib import Path
-from typing import Any
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any, ClassVar
 
 import sqlalchemy as sa
 
-from forge_dagster.errors import ForgeError, InvalidError
+from forge_dagster.errors import InvalidError, OutageError
 from forge_dagster.store import migrations, schema
-from forge_dagster.store.disk import flush
 
 
-class Database:
-    """Reads of one that does not exist yet find nothing, and create nothing."""
+class Database(ABC):
+    """Reads of one that does not exist yet find nothing, and create nothing. `label` names it for people."""
 
-    def __init__(self, path: Path) -> None:
-        self._path = path
-        url = sa.URL.create("sqlite", database=str(path))
-        self._engine = sa.create_engine(url, poolclass=sa.NullPool, connect_args={"timeout": 60})
+    way_out: ClassVar[str]
+
+    def __init__(self, label: str) -> None:
+        self.label = label
         self._opened = False
 
-    def exists(self) -> bool:
-        return self._path.exists()
+    @abstractmethod
+    def exists(self) -> bool: ...
 
-    def create(self) -> None:
-        draft = self._path.with_suffix(".new")
-        for leftover in (draft, Path(f"{draft}-journal")):
-            leftover.unlink(missing_ok=True)
-        with Database(draft)._connected() as connection:
-            schema.metadata.create_all(connection)
-            connection.execute(schema.formats.insert().values(version=migrations.present()))
-        draft.replace(self._path)
-        flush([self._path.parent, self._path.parent.parent])
+    @abstractmethod
+    def creating(self) -> AbstractContextManager[sa.Connection | None]:
+        """A transaction on the new tables, with which it comes to exist. None if another process was first."""
 
-    def copy_to(self, target: Path) -> None:
-        """As it is at one instant, whoever writes meanwhile."""
-        self.open()
-        self._copy_to(target)
+    @abstractmethod
+    def snapshot(self) -> AbstractContextManager[sa.Connection]:
+        """For reading all of it as it is at one instant, whoever writes meanwhile."""
 
-    def _copy_to(self, target: Path) -> None:
-        target.unlink(missing_ok=True)
-        with self._connected() as connection:
-            connection.exec_driver_sql("VACUUM INTO ?", (str(target),))
+    @abstractmethod
+    def acquire(self, name: str) -> bool:
+        """Take a lock, also a second time, unless another holds it. That of a process that dies frees itself."""
+
+    @abstractmethod
+    def release(self, name: str) -> None: ...
+
+    @abstractmethod
+    def is_locked(self, name: str) -> bool: ...
+
+    @abstractmethod
+    def _begin(self) -> AbstractContextManager[sa.Connection]: ...
+
+    @abstractmethod
+    def _before_migrating(self, connection: sa.Connection, found: int) -> None:
+        """Keep other writers out for the rest of the transaction."""
+
+    def _vet(self, connection: sa.Connection) -> None:
+        """Raise unless it is the one that was meant."""
+        return
+
+    @staticmethod
+    def _make_tables(connection: sa.Connection) -> None:
+        schema.metadata.create_all(connection)
+        connection.execute(schema.formats.insert().values(version=migrations.present()))
+
+    @contextmanager
+    def _guarded(self) -> Iterator[None]:
+        try:
+            yield
+        except sa.exc.DBAPIError as error:
+            cause = str(error.orig).strip().partition("\n")[0].rstrip(".")
+            raise OutageError(f"The ledger {self.label} cannot be used: {cause}.", hint=self.way_out) from None
 
     @contextmanager
     def _connected(self) -> Iterator[sa.Connection]:
-        try:
-            with self._engine.begin() as connection:
-                yield connection
-        except sa.exc.DBAPIError as error:
-            hint = "Check the disk and the file's permissions, or restore the folder from a backup."
-            raise ForgeError(f"The ledger {self._path} cannot be used: {error.orig}.", hint=hint) from None
+        with self._guarded(), self._begin() as connection:
+            yield connection
 
     def open(self) -> None:
-        """Refuse a newer format. Bring an older one up to date, all or nothing, and leave a copy of it as it was."""
+        """Refuse a newer format, and bring an older one up to date, all or nothing."""
         if self._opened:
             return
         with self._connected() as connection:
             found, present = migrations.found_in(connection), migrations.present()
         if not 0 < found <= present:
-            what = f"{self._path} has format {found}, and this FORGE reads formats up to {present}."
+            what = f"{self.label} has format {found}, and this FORGE reads formats up to {present}."
             raise InvalidError(what, hint="Upgrade FORGE. Nothing was changed.")
-        if found < present:
-            with self._connected() as connection:
-                # The driver would begin no transaction for a change to a table's form.
-                connection.exec_driver_sql("BEGIN IMMEDIATE")
-                if migrations.found_in(connection) == found:
-                    self._copy_to(self._path.with_suffix(f".format-{found}.db"))
+        with self._connected() as connection:
+            if found < present:
+                self._before_migrating(connection, found)
                 migrations.migrate(connection)
+            self._vet(connection)
         self._opened = True
 
     @contextmanager

@@ -1,6 +1,7 @@
-"""Local files for pyiceberg's metadata.
+"""Files for pyiceberg, in a folder or on S3.
 
 Its own FileIO imports Arrow's dataset and compute modules, which costs more than a small build, and never flushes.
+On S3 it would be a second client, which needs the keys among the catalog's properties.
 """
 
 import io
@@ -9,7 +10,15 @@ from pathlib import Path
 
 from pyiceberg.io import FileIO, InputFile, InputStream, OutputFile, OutputStream
 
-from forge_dagster.store.disk import flush
+from forge_dagster.storage.disk import flush
+from forge_dagster.storage.s3 import S3
+
+_ENDPOINT, _REGION = "forge.s3.endpoint", "forge.s3.region"
+
+
+def properties_of(s3: S3 | None) -> dict[str, str]:
+    server = {_ENDPOINT: s3.endpoint, _REGION: s3.region} if s3 else {}
+    return {"py-io-impl": f"{__name__}.{Files.__name__}", **server}
 
 
 class _FlushedWriter(io.BufferedWriter):
@@ -42,13 +51,59 @@ class _LocalFile(InputFile, OutputFile):
     def to_input_file(self) -> InputFile:
         return self
 
+    def delete(self) -> None:
+        self.path.unlink()
 
-class LocalFileIO(FileIO):
+
+class _Upload(io.BytesIO):
+    def __init__(self, s3: S3, url: str) -> None:
+        super().__init__()
+        self._s3, self._url = s3, url
+
+    def close(self) -> None:
+        if not self.closed:
+            content = self.getvalue()
+            super().close()
+            self._s3.write(self._url, content)
+
+
+class _S3File(InputFile, OutputFile):
+    def __init__(self, s3: S3, location: str) -> None:
+        super().__init__(location)
+        self._s3 = s3
+
+    def __len__(self) -> int:
+        return self._s3.require(self.location).size
+
+    def exists(self) -> bool:
+        return self._s3.find(self.location) is not None
+
+    def open(self, seekable: bool = True) -> InputStream:
+        return self._s3.open(self._s3.require(self.location), ahead=1 << 16)
+
+    def create(self, overwrite: bool = False) -> OutputStream:
+        return _Upload(self._s3, self.location)
+
+    def to_input_file(self) -> InputFile:
+        return self
+
+    def delete(self) -> None:
+        self._s3.remove([self.location])
+
+
+class Files(FileIO):
+    def _file(self, location: str) -> _LocalFile | _S3File:
+        if "://" not in location.removeprefix("file://"):
+            return _LocalFile(location)
+        if not location.startswith("s3://") or _ENDPOINT not in self.properties:
+            raise ValueError(f"{location} is neither in a folder nor on the s3 of forge.yaml")
+        return _S3File(S3(self.properties[_ENDPOINT], self.properties[_REGION]), location)
+
     def new_input(self, location: str) -> InputFile:
-        return _LocalFile(location)
+        return self._file(location)
 
     def new_output(self, location: str) -> OutputFile:
-        return _LocalFile(location)
+        return self._file(location)
 
     def delete(self, location: str | InputFile | OutputFile) -> None:
-        _LocalFile(location if isinstance(location, str) else location.location).path.unlink()
+        self._file(location if isinstance(location, str) else location.location).delete()

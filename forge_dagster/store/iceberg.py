@@ -3,26 +3,29 @@
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from pathlib import Path
 
 import sqlalchemy as sa
-from pyiceberg import types
-from pyiceberg.catalog import Catalog
-from pyiceberg.catalog.sql import SqlCatalog
-from pyiceberg.exceptions import CommitFailedException, NoSuchTableError
+from pyiceberg import exceptions, types
 from pyiceberg.schema import Schema
 from pyiceberg.table import Table, update
 from pyiceberg.table.refs import SnapshotRefType
 
 from forge_dagster import datatypes
-from forge_dagster.errors import ForgeError
-from forge_dagster.store.fileio import LocalFileIO
+from forge_dagster.errors import ForgeError, OutageError
+from forge_dagster.storage.warehouse import Warehouse
+from forge_dagster.store.catalogs import CatalogPlace
 from forge_dagster.store.manifests import write_snapshot
 from forge_dagster.store.records import Entry, Run
-from forge_dagster.tables import TableState, folder_of, qualified
+from forge_dagster.tables import TableState
 
 #: Commits slow down with a table's history, and FORGE reads old states through the ledger anyway.
 KEPT_SNAPSHOTS = 10
+
+_OWNER = "forge.warehouse"
+_ABSENT = (exceptions.NoSuchTableError, exceptions.NoSuchNamespaceError)
+#: pyiceberg's errors have no common root.
+_OWN: list[type[Exception]] = [each for each in vars(exceptions).values() if isinstance(each, type)]
+_FAILURES: tuple[type[Exception], ...] = (OSError, ValueError, sa.exc.DBAPIError, *_OWN)
 
 _PRIMITIVES: dict[str, type[types.PrimitiveType]] = {
     "BOOLEAN": types.BooleanType,
@@ -41,33 +44,35 @@ _PRIMITIVES: dict[str, type[types.PrimitiveType]] = {
 
 
 class Mirror:
-    def __init__(self, database: Path, warehouse: Path, folder: Path) -> None:
-        """Its own files go to `folder` in the warehouse."""
-        self._warehouse = warehouse
-        self._properties = {
-            "uri": sa.URL.create("sqlite", database=str(database)).render_as_string(),
-            "warehouse": f"file://{(warehouse / folder).as_posix()}",
-        }
-        own_io = {"py-io-impl": f"{LocalFileIO.__module__}.{LocalFileIO.__name__}"}
-        self._database = database
+    def __init__(self, place: CatalogPlace, warehouse: Warehouse) -> None:
+        self._place, self._warehouse = place, warehouse
         with self._guarded("The Iceberg catalog cannot be opened"):
-            self._catalog = SqlCatalog("forge", **self._properties, **own_io)
+            self.catalog = place.open()
 
     @contextmanager
     def _guarded(self, what: str) -> Iterator[None]:
         try:
             yield
-        except (OSError, ValueError, sa.exc.DBAPIError, CommitFailedException) as error:
-            hint = f"The next build tries again. If {self._database} is damaged, delete it: it is made from the ledger."
-            raise ForgeError(f"{what}: {getattr(error, 'orig', error)}.", hint=hint) from error
-
-    def catalog(self) -> Catalog:
-        return SqlCatalog("forge", **self._properties)
+        except _FAILURES as error:
+            cause = str(getattr(error, "orig", error)).strip().partition("\n")[0].rstrip(".")
+            for secret in self._place.secrets:
+                cause = cause.replace(secret, "***")
+            raise OutageError(f"{what}: {cause}.", hint=f"The next build tries again. {self._place.way_out}") from None
 
     def drop(self, table: str) -> None:
         """Forget a table. Its files stay, since earlier states name them."""
-        with self._guarded(f"The Iceberg table of {table} could not be dropped"), suppress(NoSuchTableError):
-            self._catalog.drop_table(qualified(table))
+        with self._guarded(f"The Iceberg table of {table} could not be dropped"), suppress(*_ABSENT):
+            if self._place.folder is None:
+                self._load(table)
+            self.catalog.drop_table(self._place.identifier(table))
+
+    def drop_all(self) -> None:
+        """Of a data branch's catalog."""
+        with self._guarded("The Iceberg catalog cannot be emptied"):
+            for space in self.catalog.list_namespaces():
+                for name in self.catalog.list_tables(space):
+                    self.catalog.drop_table(name)
+                self.catalog.drop_namespace(space)
 
     def show(self, name: str, state: TableState, run: Run, entry: Entry) -> None:
         """Set schema and main branch in one commit. Doing it twice changes nothing."""
@@ -76,33 +81,44 @@ class Mirror:
             try:
                 self._show(self._table(name), state, summary)
             except FileNotFoundError:
-                self._catalog.drop_table(qualified(name))
+                self.drop(name)
                 self._show(self._table(name), state, summary)
 
-    def own_files(self) -> set[str]:
-        """The names of the metadata files that any table still needs."""
+    def own_files(self) -> set[str] | None:
+        """The names of the metadata files that any table still needs. None if the catalog looks after them."""
+        if self._place.folder is None:
+            return None
         found: set[str] = set()
         with self._guarded("The Iceberg catalog cannot be read"):
-            names = (name for space in self._catalog.list_namespaces() for name in self._catalog.list_tables(space))
-            for table in map(self._catalog.load_table, names):
+            names = (name for space in self.catalog.list_namespaces() for name in self.catalog.list_tables(space))
+            for table in map(self.catalog.load_table, names):
                 found |= {table.metadata_location, *(each.metadata_file for each in table.metadata.metadata_log)}
                 for snapshot in table.snapshots():
                     found |= {snapshot.manifest_list, *(each.manifest_path for each in snapshot.manifests(table.io))}
         return {location.rpartition("/")[2] for location in found}
 
+    def _load(self, name: str) -> Table:
+        """A REST catalog may hold other people's tables."""
+        table = self.catalog.load_table(self._place.identifier(name))
+        if self._place.folder is None and table.properties.get(_OWNER) != self._warehouse.url:
+            what = f"The catalog has a table {'.'.join(table.name())} that is not this project's, so it stays as it is."
+            raise ForgeError(what, hint="Drop or rename it there, or give the project a warehouse of its own.")
+        return table
+
     def _table(self, name: str) -> Table:
-        identifier = qualified(name)
+        identifier = self._place.identifier(name)
         try:
-            return self._catalog.load_table(identifier)
-        except NoSuchTableError:
-            self._catalog.create_namespace_if_not_exists(identifier[0])
+            return self._load(name)
+        except _ABSENT:
+            self.catalog.create_namespace_if_not_exists(identifier[0])
             # The real schema follows in a commit, because creating a table would renumber its fields.
-            return self._catalog.create_table(
+            return self.catalog.create_table(
                 identifier,
                 Schema(),
-                location=f"{self._properties['warehouse']}/{folder_of(name)}",
+                location=self._place.location(name),
                 properties={
-                    "write.metadata.previous-versions-max": KEPT_SNAPSHOTS,
+                    _OWNER: self._warehouse.url,
+                    "write.metadata.previous-versions-max": str(KEPT_SNAPSHOTS),
                     "write.metadata.delete-after-commit.enabled": "true",
                     # In older releases of Iceberg for Spark, only the other reader knows Parquet's delta encodings.
                     "read.parquet.vectorization.enabled": "false",
@@ -129,7 +145,7 @@ class Mirror:
         if old := [s.snapshot_id for s in table.snapshots()[: 1 - KEPT_SNAPSHOTS] if s.snapshot_id not in named]:
             updates.append(update.RemoveSnapshotsUpdate(snapshot_ids=old))
         unchanged = update.AssertRefSnapshotId(ref="main", snapshot_id=parent.snapshot_id if parent else None)
-        self._catalog.commit_table(table, (unchanged,), tuple(updates))
+        self.catalog.commit_table(table, (unchanged,), tuple(updates))
 
 
 def _summary(state: TableState, run: Run, entry: Entry) -> dict[str, str]:

@@ -2,10 +2,10 @@
 
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
-from typing import Literal
+from typing import BinaryIO, Literal
 
-from forge_dagster.digest import file_digest
-from forge_dagster.store.disk import checksum
+from forge_dagster.digest import content_digest
+from forge_dagster.storage.disk import checksum
 from forge_dagster.store.records import StoredFile
 from forge_dagster.store.store import Store
 
@@ -22,10 +22,17 @@ class BadFile:
     current: bool
 
 
-def fault_of(store: Store, file: StoredFile) -> Fault | None:
-    path = store.warehouse / file.path
+def is_whole(content: BinaryIO, path: str, file: StoredFile | None) -> bool:
+    """A table's `file` has its checksum in the ledger, and kept bytes are named after their digest."""
+    if file is None:
+        return content_digest(content) == path.rpartition("/")[2]
+    return checksum(content) == file.crc32 and content.tell() == file.size
+
+
+def _fault_of(store: Store, path: str, file: StoredFile | None) -> Fault | None:
     try:
-        return None if path.stat().st_size == file.size and checksum(path) == file.crc32 else "damaged"
+        with store.warehouse.open(path) as content:
+            return None if is_whole(content, path, file) else "damaged"
     except FileNotFoundError:
         return "missing"
     except OSError:
@@ -49,13 +56,8 @@ def bad_files(store: Store, tables: Collection[str] | None) -> Iterator[BadFile]
     states = store.ledger.head().states
     current = {path for table, state in states.items() if tables is None or table in tables for path in state.paths}
     for file in store.ledger.files():
-        if (tables is None or file.path in current) and (fault := fault_of(store, file)):
+        if (tables is None or file.path in current) and (fault := _fault_of(store, file.path, file)):
             yield BadFile(file.path, fault, file.table, file.path in current)
     for sha256, holds in kept_by_digest(store).items() if tables is None else ():
-        path = store.kept(sha256)
-        try:
-            fault = None if file_digest(path) == sha256 else "damaged"
-        except OSError:
-            fault = "damaged" if path.exists() else "missing"
-        if fault:
-            yield BadFile(path.relative_to(store.warehouse).as_posix(), fault, holds, current=True)
+        if fault := _fault_of(store, path := store.kept_path(sha256), None):
+            yield BadFile(path, fault, holds, current=True)

@@ -242,7 +242,7 @@ class Ledger:
         entries = self._entries
         query = sa.select(entries.c.dataset, sa.func.max(entries.c.id).label("id"))
         query = query.where(entries.c.in_force, entries.c.mode.is_not(None))
-        rows = self._select(query.group_by(entries.c.dataset, sa.cast(entries.c.code, sa.Text)))
+        rows = self._select(query.group_by(entries.c.dataset, entries.c.code))
         return [(row["dataset"], row["id"]) for row in rows]
 
     def state_at(self, table: str, entry: int) -> TableState | None:
@@ -315,18 +315,26 @@ class Ledger:
 
     def mirrors(self) -> dict[str, tuple[str, str]]:
         rows = self._select(sa.select(mirrors).where(mirrors.c.branch == self._branch))
-        return {row["table"]: (row["state"], row["warehouse"]) for row in rows}
+        return {row["table"]: (row["state"], row["place"]) for row in rows}
 
     def forget_mirrors(self) -> None:
         if self.mirrors():
             with self._database.transaction() as connection:
                 connection.execute(mirrors.delete().where(mirrors.c.branch == self._branch))
 
-    def note_mirror(self, table: str, state: TableState | None, warehouse: str) -> None:
+    def note_mirror(self, table: str, state: TableState | None, place: str) -> None:
         with self._database.transaction() as connection:
             connection.execute(mirrors.delete().where(mirrors.c.branch == self._branch, mirrors.c.table == table))
             if state:
-                self._insert(connection, mirrors, {"table": table, "state": state.id, "warehouse": warehouse})
+                self._insert(connection, mirrors, {"table": table, "state": state.id, "place": place})
+
+    def digests(self) -> dict[str, str]:
+        return {row["signature"]: row["sha256"] for row in self._select(sa.select(schema.digests))}
+
+    def note_digests(self, digests: Mapping[str, str]) -> None:
+        if digests and self._database.exists():
+            with self._database.transaction() as connection:
+                connection.execute(schema.digests.insert(), [{"signature": k, "sha256": v} for k, v in digests.items()])
 
 
 def _entry(row: sa.RowMapping) -> Entry:

@@ -4,7 +4,6 @@ pyiceberg has no call for delete manifests, so this is the one module that relie
 """
 
 from collections import Counter
-from pathlib import Path
 
 from pyiceberg.manifest import (
     DataFile,
@@ -22,7 +21,7 @@ from pyiceberg.table import Table
 from pyiceberg.table.snapshots import Operation, Snapshot, Summary
 from pyiceberg.typedef import Record
 
-from forge_dagster.store.disk import flush
+from forge_dagster.storage.warehouse import Warehouse
 from forge_dagster.tables import DeleteFile, TableState, new_id
 
 
@@ -36,11 +35,11 @@ class _DeleteManifestWriter(ManifestWriterV2):
 
 
 def write_snapshot(
-    table: Table, schema: Schema, state: TableState, warehouse: Path, summary: dict[str, str]
+    table: Table, schema: Schema, state: TableState, warehouse: Warehouse, summary: dict[str, str]
 ) -> Snapshot:
     """A snapshot of exactly the state's files. Those that its parent has keep their sequence numbers."""
-    base = f"file://{warehouse.as_posix()}"
-    deletes = [file if file.base == base else _relocated(file, warehouse, base) for file in state.deletes]
+    base = warehouse.url
+    deletes = [file if file.base == base else _relocated(file, warehouse) for file in state.deletes]
     wanted = [_file(DataFileContent.DATA, f"{base}/{f.path}", f.rows, f.size) for f in state.files]
     wanted += [_file(DataFileContent.POSITION_DELETES, f"{base}/{f.path}", f.rows, f.size) for f in deletes]
     parent = table.current_snapshot()
@@ -114,17 +113,17 @@ def _counts(files: list[DataFile], prefix: str) -> dict[str, str]:
     return {name: str(value) for name, value in counts.items()}
 
 
-def _relocated(file: DeleteFile, warehouse: Path, base: str) -> DeleteFile:
+def _relocated(file: DeleteFile, warehouse: Warehouse) -> DeleteFile:
     """A copy of a delete file that was written before the warehouse moved, naming the data files' new places."""
     import pyarrow.compute as pc
     import pyarrow.parquet as pq
 
-    deletes = pq.ParquetFile(warehouse / file.path).read()
-    moved = pc.utf8_replace_slice(deletes["file_path"], 0, len(file.base), base)
+    deletes = pq.ParquetFile(warehouse.fetch(file.path)).read()
+    moved = pc.utf8_replace_slice(deletes["file_path"], 0, len(file.base), warehouse.url)
     path = f"{file.path.removesuffix('.parquet')}-moved.parquet"
     # A reader may have the copy that an earlier snapshot made.
-    draft = (warehouse / path).with_name(f"{new_id()}.parquet")
+    draft = (warehouse.folder / path).with_name(f"{new_id()}.parquet")
     pq.write_table(deletes.set_column(0, deletes.schema.field(0), moved), draft)
-    flush([draft])
-    draft.replace(warehouse / path)
-    return DeleteFile(path, file.rows, (warehouse / path).stat().st_size, base)
+    size = draft.stat().st_size
+    warehouse.put(draft, path)
+    return DeleteFile(path, file.rows, size, warehouse.url)

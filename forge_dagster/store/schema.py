@@ -1,6 +1,8 @@
 """The ledger's tables. Apart from `mirrors`, production's rows are only ever added."""
 
+import json
 from datetime import UTC, datetime
+from typing import Any
 
 import sqlalchemy as sa
 
@@ -18,24 +20,50 @@ class Instant(sa.TypeDecorator[datetime]):
         return value and value.replace(tzinfo=UTC)
 
 
+class Text(sa.TypeDecorator[str]):
+    """PostgreSQL takes no NUL, and neither database half a surrogate pair. A file's bad cell may bring them."""
+
+    impl = sa.Text
+    cache_ok = True
+
+    def process_bind_param(self, value: str | None, dialect: sa.Dialect) -> str | None:
+        return value and value.encode(errors="backslashreplace").decode().replace("\0", "\\0")
+
+
+class Json(sa.TypeDecorator[Any]):
+    """As text, since PostgreSQL's own types refuse NaN or reorder keys."""
+
+    impl = sa.Text
+    cache_ok = True
+
+    def process_bind_param(self, value: Any, dialect: sa.Dialect) -> str | None:
+        return None if value is None else json.dumps(value)
+
+    def process_result_value(self, value: str | None, dialect: sa.Dialect) -> Any:
+        return None if value is None else json.loads(value)
+
+
 def _branch(primary_key: bool = True) -> sa.Column[str]:
     """Empty for production. A branch numbers its entries and decisions on from those that it shares."""
-    return sa.Column("branch", sa.Text, primary_key=primary_key, nullable=False)
+    return sa.Column("branch", Text, primary_key=primary_key, nullable=False)
 
 
 metadata = sa.MetaData()
 
 formats = sa.Table("formats", metadata, sa.Column("version", sa.Integer, primary_key=True))
 
+# The one to which a shared ledger belongs.
+warehouses = sa.Table("warehouses", metadata, sa.Column("url", Text, primary_key=True))
+
 runs = sa.Table(
     "runs",
     metadata,
     _branch(primary_key=False),
-    sa.Column("id", sa.Text, primary_key=True),
+    sa.Column("id", Text, primary_key=True),
     sa.Column("started_at", Instant, nullable=False),
-    sa.Column("commit", sa.Text),
+    sa.Column("commit", Text),
     sa.Column("dirty", sa.Boolean, nullable=False),
-    sa.Column("dagster_run", sa.Text),
+    sa.Column("dagster_run", Text),
     sa.Column("after_entry", sa.Integer, nullable=False),
 )
 
@@ -44,21 +72,21 @@ entries = sa.Table(
     metadata,
     _branch(),
     sa.Column("id", sa.Integer, primary_key=True),
-    sa.Column("run", sa.Text, sa.ForeignKey("runs.id"), nullable=False),
-    sa.Column("dataset", sa.Text, nullable=False),
-    sa.Column("status", sa.Text, nullable=False),
+    sa.Column("run", Text, sa.ForeignKey("runs.id"), nullable=False),
+    sa.Column("dataset", Text, nullable=False),
+    sa.Column("status", Text, nullable=False),
     sa.Column("in_force", sa.Boolean, nullable=False),
-    sa.Column("reason", sa.Text, nullable=False),
+    sa.Column("reason", Text, nullable=False),
     sa.Column("started_at", Instant, nullable=False),
     sa.Column("finished_at", Instant, nullable=False),
-    sa.Column("mode", sa.Text),
+    sa.Column("mode", Text),
     sa.Column("rows", sa.BigInteger),
-    sa.Column("code", sa.JSON, nullable=False),
-    sa.Column("inputs", sa.JSON, nullable=False),
-    sa.Column("checks", sa.JSON, nullable=False),
-    sa.Column("warnings", sa.JSON, nullable=False),
-    sa.Column("error", sa.Text),
-    sa.Column("attempt", sa.Text, nullable=False),
+    sa.Column("code", Json, nullable=False),
+    sa.Column("inputs", Json, nullable=False),
+    sa.Column("checks", Json, nullable=False),
+    sa.Column("warnings", Json, nullable=False),
+    sa.Column("error", Text),
+    sa.Column("attempt", Text, nullable=False),
     sa.Column("restores", sa.Integer),
     # When it finished, or when the release or rollback that it is part of took effect.
     sa.Column("known_at", Instant, nullable=False),
@@ -70,10 +98,10 @@ states = sa.Table(
     "states",
     metadata,
     _branch(),
-    sa.Column("table", sa.Text, primary_key=True),
+    sa.Column("table", Text, primary_key=True),
     sa.Column("entry", sa.Integer, primary_key=True),
-    sa.Column("id", sa.Text, index=True),
-    sa.Column("body", sa.JSON(none_as_null=True)),
+    sa.Column("id", Text, index=True),
+    sa.Column("body", Json),
     # The entry that published these rows. Compacting them makes a state, and leaves this as it is.
     sa.Column("origin", sa.Integer, nullable=False),
 )
@@ -83,8 +111,8 @@ files = sa.Table(
     metadata,
     _branch(primary_key=False),
     sa.Column("entry", sa.Integer, nullable=False),
-    sa.Column("table", sa.Text, nullable=False),
-    sa.Column("path", sa.Text, nullable=False),
+    sa.Column("table", Text, nullable=False),
+    sa.Column("path", Text, nullable=False),
     sa.Column("size", sa.BigInteger, nullable=False),
     sa.Column("crc32", sa.BigInteger, nullable=False),
 )
@@ -95,16 +123,16 @@ deliveries = sa.Table(
     sa.Column("id", sa.Integer, primary_key=True),
     _branch(primary_key=False),
     sa.Column("entry", sa.Integer, nullable=False),
-    sa.Column("source", sa.Text, nullable=False),
+    sa.Column("source", Text, nullable=False),
     sa.Column("number", sa.Integer),
-    sa.Column("path", sa.Text, nullable=False),
-    sa.Column("sha256", sa.Text, nullable=False),
+    sa.Column("path", Text, nullable=False),
+    sa.Column("sha256", Text, nullable=False),
     sa.Column("size", sa.BigInteger, nullable=False),
     sa.Column("arrived_at", Instant, nullable=False),
     sa.Column("rows", sa.BigInteger),
-    sa.Column("columns", sa.JSON, nullable=False),
-    sa.Column("reading", sa.JSON, nullable=False),
-    sa.Column("error", sa.Text),
+    sa.Column("columns", Json, nullable=False),
+    sa.Column("reading", Json, nullable=False),
+    sa.Column("error", Text),
     sa.UniqueConstraint("branch", "source", "number"),
 )
 
@@ -113,12 +141,12 @@ decisions = sa.Table(
     metadata,
     _branch(),
     sa.Column("id", sa.Integer, primary_key=True),
-    sa.Column("dataset", sa.Text, nullable=False, index=True),
-    sa.Column("kind", sa.Text, nullable=False),
-    sa.Column("about", sa.JSON, nullable=False),
-    sa.Column("decided_by", sa.Text, nullable=False),
+    sa.Column("dataset", Text, nullable=False, index=True),
+    sa.Column("kind", Text, nullable=False),
+    sa.Column("about", Json, nullable=False),
+    sa.Column("decided_by", Text, nullable=False),
     sa.Column("decided_at", Instant, nullable=False),
-    sa.Column("reason", sa.Text, nullable=False),
+    sa.Column("reason", Text, nullable=False),
     sa.Column("undoes", sa.Integer),
 )
 
@@ -126,24 +154,24 @@ decisions = sa.Table(
 messages = sa.Table(
     "messages",
     metadata,
-    sa.Column("id", sa.Text, primary_key=True),
+    sa.Column("id", Text, primary_key=True),
     sa.Column("decision", sa.Integer, nullable=False, unique=True),
-    sa.Column("webhook", sa.JSON, nullable=False),
-    sa.Column("body", sa.JSON, nullable=False),
+    sa.Column("webhook", Json, nullable=False),
+    sa.Column("body", Json, nullable=False),
 )
 
 attempts = sa.Table(
     "attempts",
     metadata,
-    sa.Column("message", sa.Text, sa.ForeignKey("messages.id"), nullable=False, index=True),
+    sa.Column("message", Text, sa.ForeignKey("messages.id"), nullable=False, index=True),
     sa.Column("at", Instant, nullable=False),
-    sa.Column("error", sa.Text),
+    sa.Column("error", Text),
 )
 
 branches = sa.Table(
     "branches",
     metadata,
-    sa.Column("name", sa.Text, primary_key=True),
+    sa.Column("name", Text, primary_key=True),
     sa.Column("entry", sa.Integer, nullable=False),
     sa.Column("decision", sa.Integer, nullable=False),
     sa.Column("begun_at", Instant, nullable=False),
@@ -153,22 +181,30 @@ releases = sa.Table(
     "releases",
     metadata,
     sa.Column("id", sa.Integer, primary_key=True),
-    sa.Column("commit", sa.Text, nullable=False),
-    sa.Column("archive", sa.Text, nullable=False),
-    sa.Column("made_by", sa.Text, nullable=False),
+    sa.Column("commit", Text, nullable=False),
+    sa.Column("archive", Text, nullable=False),
+    sa.Column("made_by", Text, nullable=False),
     sa.Column("made_at", Instant, nullable=False),
-    sa.Column("reason", sa.Text, nullable=False),
-    sa.Column("run", sa.Text, sa.ForeignKey("runs.id"), nullable=False),
+    sa.Column("reason", Text, nullable=False),
+    sa.Column("run", Text, sa.ForeignKey("runs.id"), nullable=False),
     sa.Column("after_entry", sa.Integer, nullable=False),
     sa.Column("restores", sa.Integer, sa.ForeignKey("releases.id")),
 )
 
-# Which state each Iceberg table shows, and in which warehouse it was written.
+# Which state each Iceberg table shows, and for which warehouse and catalog it was written.
 mirrors = sa.Table(
     "mirrors",
     metadata,
     _branch(),
-    sa.Column("table", sa.Text, primary_key=True),
-    sa.Column("state", sa.Text, nullable=False),
-    sa.Column("warehouse", sa.Text, nullable=False),
+    sa.Column("table", Text, primary_key=True),
+    sa.Column("state", Text, nullable=False),
+    sa.Column("place", Text, nullable=False),
+)
+
+# What versions of landing files on S3 hold, so that no machine has to read them again to know.
+digests = sa.Table(
+    "digests",
+    metadata,
+    sa.Column("signature", Text, nullable=False),
+    sa.Column("sha256", Text, nullable=False),
 )

@@ -1,26 +1,29 @@
-"""The folder .forge/: the only place where anything is committed."""
+"""The only place where anything is committed: the folder .forge/, or the servers that forge.yaml names."""
 
 import hashlib
 import re
 import shutil
+import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from itertools import filterfalse
 from pathlib import Path
-from typing import TYPE_CHECKING
-
-from filelock import FileLock, Timeout
+from typing import TYPE_CHECKING, Any
 
 from forge_dagster.digest import digest
-from forge_dagster.errors import ForgeError
+from forge_dagster.errors import ForgeError, InvalidError, OutageError
+from forge_dagster.storage.disk import OwnFolder
+from forge_dagster.storage.s3 import S3
+from forge_dagster.storage.warehouse import Warehouse
 from forge_dagster.store.database import Database
-from forge_dagster.store.disk import checksum, flush, folders_of
 from forge_dagster.store.ledger import Head, Ledger, Tables
 from forge_dagster.store.records import PRODUCTION, Delivery, Entry, StoredFile
+from forge_dagster.store.sqlite import SqliteDatabase
 from forge_dagster.tables import is_private, new_id
 
 if TYPE_CHECKING:
+    from forge_dagster.specs.site import Site
     from forge_dagster.store.iceberg import Mirror
 
 
@@ -34,93 +37,114 @@ class Store:
     The candidate of a release is to become production, so it writes where that does, under that one's lock.
     """
 
-    def __init__(self, root: Path, branch: str = PRODUCTION) -> None:
-        self.root, self.branch = root, branch
+    def __init__(self, root: Path, branch: str = PRODUCTION, site: "Site | None" = None) -> None:
+        self.root, self.branch, self.site = root, branch, site
+        #: With a shared store, it holds only what can be made again.
         self.folder = (root / ".forge").resolve()
-        self.warehouse = self.folder / "warehouse"
         label = f"{re.sub('[^A-Za-z0-9_]+', '-', branch)[:40]}-{digest(branch)[:8]}"
         #: Where in the warehouse its files go.
         self.staging = Path() if branch in (PRODUCTION, CANDIDATE) else Path("branches", label)
-        self._home = self.folder / self.staging
+        self.home = self.folder / self.staging
         #: Holds nothing that outlives a build.
-        self.scratch = self._home / "scratch"
+        self.scratch = self.home / "scratch"
         self.cache = self.folder / "cache"
-        self.own_cache = self._home / "cache"
-        self.database = Database(self.folder / "ledger.db")
+        self.own_cache = self.home / "cache"
+        self.downloads = OwnFolder()
+        self.shared = site.store if site else None
+        self.s3 = S3(site.s3.endpoint, site.s3.region) if site and site.s3 else None
+        self.embedded = SqliteDatabase(self.folder / "ledger.db")
+        self.database, self.warehouse = self._parts()
         self.ledger = Ledger(self.database, branch)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Another process makes connections of its own."""
+        return Store, (self.root, self.branch, self.site)
+
+    def _parts(self) -> tuple[Database, Warehouse]:
+        if not self.shared:
+            return self.embedded, Warehouse(self.folder / "warehouse")
+        from forge_dagster.storage.bucket import Bucket
+        from forge_dagster.store.postgres import PostgresDatabase
+
+        place = self.shared.warehouse
+        warehouse = Bucket(self.s3, place) if self.s3 and "://" in place else Warehouse(Path(place))
+        return PostgresDatabase(self.shared.ledger, warehouse.url), warehouse
+
+    def on(self, branch: str) -> "Store":
+        return Store(self.root, branch, self.site)
+
+    def require_moved(self) -> None:
+        """A shared store that is yet to be made must not pass for the history that this folder holds."""
+        if self.shared and self.embedded.exists() and not self.database.exists():
+            what = f"The project's history is in {self.folder}, and {self.database.label} has none yet."
+            raise InvalidError(what, hint="Run forge store move. To start afresh there, move that folder away.")
+
     def create(self) -> None:
-        if not self.database.exists():
+        if not (self.folder / ".gitignore").exists():
             self.folder.mkdir(exist_ok=True)
             (self.folder / ".gitignore").write_text("*\n")
-            with FileLock(self.folder / "creation.lock"):
-                if not self.database.exists() and self.warehouse.exists():
-                    hint = "Restore it from a backup, or move the folder away to start from the landing files."
-                    raise ForgeError(f"{self.folder} has tables, but its ledger.db is missing.", hint=hint)
-                if not self.database.exists():
-                    self.database.create()
+        if not self.database.exists():
+            with self.database.creating() as connection:
+                if connection and any(self.warehouse.listing()):
+                    what = f"{self.warehouse.where('')} has files, but its ledger {self.database.label} is missing."
+                    raise ForgeError(what, hint="Restore it from a backup, or move the files away to start afresh.")
         self.database.open()
-
-    @cached_property
-    def _lock(self) -> FileLock:
-        return FileLock(self._home / "lock", thread_local=False)
 
     @contextmanager
     def locked(self, waiting: Callable[[], None] = lambda: None) -> Iterator[None]:
-        """Be the only writer. It may be entered again. The system frees the lock of a process that dies."""
+        """Be the only writer. It may be entered again."""
         self.create()
-        self._home.mkdir(parents=True, exist_ok=True)
-        try:
-            self._lock.acquire(blocking=False)
-        except Timeout:
+        self.home.mkdir(parents=True, exist_ok=True)
+        name = self.staging.as_posix()
+        if not self.database.acquire(name):
             waiting()
-            self._lock.acquire()
+            while not self.database.acquire(name):
+                time.sleep(0.1)
         try:
-            shutil.rmtree(self.scratch, ignore_errors=True)
+            for folder in (self.scratch, self._drafts):
+                shutil.rmtree(folder, ignore_errors=True)
             yield
         finally:
-            self._lock.release()
+            self.database.release(name)
 
     def busy(self) -> bool:
         """Whether a build is running."""
-        if not self._home.exists():
-            return False
-        try:
-            with FileLock(self._home / "lock", blocking=False):
-                return False
-        except Timeout:
-            return True
+        return self.database.is_locked(self.staging.as_posix())
 
     def clear(self) -> None:
         """Remove all that is a branch's own, under its lock. It then sees production as that is now."""
         if self.branch != CANDIDATE:
+            if self.shared and self.ledger.mirrors():
+                self.mirror.drop_all()
             self.ledger.forget()
-            for folder in (self.warehouse / self.staging, self.own_cache):
-                shutil.rmtree(folder, ignore_errors=True)
-            self._catalog.unlink(missing_ok=True)
+            self.warehouse.remove_all(self.staging.as_posix())
+            shutil.rmtree(self.own_cache, ignore_errors=True)
+            self.catalog_file.unlink(missing_ok=True)
         elif fork := self.ledger.fork():
             own, shared = (_paths(self.ledger.head(entry)) for entry in (None, fork.entry))
             self.ledger.forget()
             self.discard(own - shared)
 
+    def kept_path(self, sha256: str) -> str:
+        """Where in the warehouse the raw zone keeps the bytes with this digest."""
+        own = _place(self.staging, sha256)
+        return own if not self.staging.parts or self.warehouse.size(own) is not None else _place(Path(), sha256)
+
     def kept(self, sha256: str) -> Path:
-        """Where the raw zone keeps the bytes with this digest."""
-        own = self._place(self.staging, sha256)
-        return own if own.exists() else self._place(Path(), sha256)
+        """Those bytes on this machine."""
+        return self.warehouse.fetch(self.kept_path(sha256))
 
-    def kept_files(self) -> list[Path]:
-        return [path for path in (self.warehouse / self.staging).glob("deliveries/*/*") if len(path.name) == 64]
-
-    def _place(self, folder: Path, sha256: str) -> Path:
-        return self.warehouse / folder / "deliveries" / sha256[:2] / sha256
+    @property
+    def _drafts(self) -> Path:
+        return self.warehouse.folder / self.staging / "drafts"
 
     def keep(self, file: Path, is_whole: Callable[[], bool] = lambda: True) -> str | None:
         """Copy a file into the raw zone. Returns the digest of the copy, which is what FORGE then reads.
 
         If it turns out that the copy is not whole, nothing is kept.
         """
-        self.scratch.mkdir(exist_ok=True)
-        draft, hashed = self.scratch / new_id(), hashlib.sha256()
+        self._drafts.mkdir(parents=True, exist_ok=True)
+        draft, hashed = self._drafts / new_id(), hashlib.sha256()
         with file.open("rb") as source, draft.open("wb") as copy:
             while block := source.read(1 << 20):
                 hashed.update(block)
@@ -128,67 +152,76 @@ class Store:
         if not is_whole():
             draft.unlink()
             return None
-        target = self._place(self.staging, hashed.hexdigest())
-        target.parent.mkdir(parents=True, exist_ok=True)
-        return self._settle(draft, target)
+        self.warehouse.put(draft, _place(self.staging, hashed.hexdigest()))
+        return hashed.hexdigest()
 
     def keep_bytes(self, content: bytes) -> str:
         """It needs no lock."""
-        target = self._place(self.staging, hashlib.sha256(content).hexdigest())
-        target.parent.mkdir(parents=True, exist_ok=True)
-        draft = target.with_name(new_id())
+        path = _place(self.staging, sha256 := hashlib.sha256(content).hexdigest())
+        draft = (self.warehouse.folder / path).with_name(new_id())
+        draft.parent.mkdir(parents=True, exist_ok=True)
         draft.write_bytes(content)
-        return self._settle(draft, target)
-
-    def _settle(self, draft: Path, target: Path) -> str:
-        flush([draft])
-        draft.replace(target)
-        flush(folders_of([target], self.folder))
-        return target.name
+        self.warehouse.put(draft, path)
+        return sha256
 
     def commit(self, head: Head, entry: Entry, tables: Tables, arrived: Sequence[Delivery] = ()) -> Entry:
-        """Publish the states that differ from the head's. Files reach the disk before the ledger names them."""
+        """Publish the states that differ from the head's. Files are safe before the ledger names them."""
         changed = {table: state for table, state in tables.items() if state != head.states.get(table)}
         known = _paths(head)
         new = {path: table for table, state in changed.items() if state for path in state.paths - known}
-        files = [self.warehouse / path for path in new]
-        flush([*files, *folders_of(files, self.folder)])
-        stored = [
-            StoredFile(table, path, file.stat().st_size, checksum(file))
-            for (path, table), file in zip(new.items(), files, strict=True)
-        ]
+        stored = [StoredFile(new[path], path, *stamp) for path, stamp in self.warehouse.publish(new).items()]
         return self.ledger.commit(head, entry, changed, arrived, stored)
 
     def discard(self, paths: Iterable[str]) -> None:
-        for path in paths:
-            (self.warehouse / path).unlink(missing_ok=True)
+        """Of files that the ledger does not name. What an outage leaves is for `forge maintain`."""
+        with suppress(OutageError):
+            self.warehouse.remove(paths)
 
     @property
-    def _catalog(self) -> Path:
-        return self._home / "catalog.db"
+    def catalog_file(self) -> Path:
+        return self.home / "catalog.db"
+
+    @property
+    def _lacks_catalog(self) -> bool:
+        return not self.shared and not self.catalog_file.exists()
 
     @cached_property
     def mirror(self) -> "Mirror":
+        from forge_dagster.store.catalogs import catalog_of
         from forge_dagster.store.iceberg import Mirror
 
-        if not self._catalog.exists():
+        if self._lacks_catalog:
             self.ledger.forget_mirrors()
-        return Mirror(self._catalog, self.warehouse, self.staging)
+        return Mirror(catalog_of(self), self.warehouse)
 
     def update_catalog(self, head: Head) -> None:
-        """Bring each Iceberg table to the ledger's state: after a commit, a crash or a move of the project."""
+        """Bring each Iceberg table to the ledger's state: after a commit, a crash, or a move of project or catalog."""
         assert self.branch != CANDIDATE
-        shown = self.ledger.mirrors() if self._catalog.exists() else {}
-        for table in filterfalse(is_private, dict.fromkeys([*head.states, *shown])):
+        shown = {} if self._lacks_catalog else self.ledger.mirrors()
+        rest = self.shared and self.shared.catalog
+        here = f"{self.warehouse.url} {rest.url} {rest.warehouse} {rest.prefix}" if rest else self.warehouse.url
+        # Those that have left go first, since a catalog may ignore case.
+        for table in filterfalse(is_private, [*(name for name in shown if name not in head.states), *head.states]):
             state = head.states.get(table)
-            shown_state, warehouse = shown.get(table, (None, str(self.warehouse)))
-            moved = warehouse != str(self.warehouse)
-            if state is None or moved:
+            shown_state, place = shown.get(table, (None, here))
+            if state is None or place != here:
                 self.mirror.drop(table)
-            if state is None or moved or state.id != shown_state:
+            if state is None or place != here or state.id != shown_state:
                 if state:
                     self.mirror.show(table, state, *self.ledger.origin(state.id))
-                self.ledger.note_mirror(table, state, str(self.warehouse))
+                self.ledger.note_mirror(table, state, here)
+
+    def follow(self) -> list[str]:
+        """The same where the ledger has moved for good, so that a catalog that cannot follow is only a warning."""
+        try:
+            self.update_catalog(self.ledger.head())
+        except ForgeError as error:
+            return [str(error)]
+        return []
+
+
+def _place(folder: Path, sha256: str) -> str:
+    return (folder / "deliveries" / sha256[:2] / sha256).as_posix()
 
 
 def _paths(head: Head) -> set[str]:

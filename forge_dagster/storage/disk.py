@@ -1,9 +1,14 @@
 """Getting files onto the disk for good, and telling later whether they are still the same."""
 
 import os
+import shutil
+import weakref
 import zlib
 from collections.abc import Iterable
+from functools import cached_property
 from pathlib import Path
+from tempfile import mkdtemp
+from typing import BinaryIO
 
 
 def flush(paths: Iterable[Path]) -> None:
@@ -21,10 +26,22 @@ def folders_of(files: Iterable[Path], top: Path) -> set[Path]:
     return {folder for file in files for folder in file.parents if folder.is_relative_to(top)}
 
 
-def checksum(path: Path) -> int:
+def checksum(file: BinaryIO) -> int:
     """CRC-32, which finds damage at a fraction of a digest's cost."""
     value = 0
-    with path.open("rb") as file:
-        while block := file.read(1 << 20):
-            value = zlib.crc32(block, value)
+    while block := file.read(1 << 20):
+        value = zlib.crc32(block, value)
     return value
+
+
+class OwnFolder:
+    """A temporary folder that is made when it is first needed, and goes with this object."""
+
+    @cached_property
+    def path(self) -> Path:
+        folder = Path(mkdtemp(prefix="forge-")).resolve()
+        weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
+        return folder
+
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        return OwnFolder, ()

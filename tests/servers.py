@@ -1,0 +1,132 @@
+"""PostgreSQL and SeaweedFS on loopback, from the folder that FORGE_TEST_SERVERS names, or else the PATH."""
+
+import json
+import os
+import pwd
+import secrets
+import shutil
+import signal
+import socket
+import subprocess
+import tempfile
+import time
+from contextlib import ExitStack, suppress
+from functools import cached_property
+from pathlib import Path
+
+HOST, REGION = "127.0.0.1", "us-east-1"
+
+
+def program(name):
+    found = shutil.which(name, path=os.environ.get("FORGE_TEST_SERVERS"))
+    assert found, f"{name} is not installed. Run make test-shared."
+    return found
+
+
+def free_ports(count):
+    with ExitStack() as stack:
+        return [stack.enter_context(socket.create_server((HOST, 0))).getsockname()[1] for _ in range(count)]
+
+
+class Server:
+    def __init__(self):
+        self.folder = Path(tempfile.mkdtemp(prefix="forge-server-"))
+        self.secret = secrets.token_hex(12)
+        self.user = {}
+
+    def __enter__(self):
+        self.start()
+        return self
+
+    def __exit__(self, *_):
+        self.stop()
+        shutil.rmtree(self.folder)
+
+    def start(self):
+        with (self.folder / "log").open("a") as log:
+            self.process = subprocess.Popen(self.command, cwd=self.folder, stdout=log, stderr=log, **self.user)
+        deadline = time.monotonic() + 120
+        while True:
+            with suppress(Exception):
+                return self.answer()
+            assert self.process.poll() is None, (self.folder / "log").read_text()[-2000:]
+            assert time.monotonic() < deadline, self.answer()
+            time.sleep(0.2)
+
+    def stop(self):
+        """Without a chance to finish anything."""
+        self.process.send_signal(self.end)
+        self.process.wait()
+
+
+class Postgres(Server):
+    end = signal.SIGQUIT
+
+    def __init__(self):
+        super().__init__()
+        [self.port] = free_ports(1)
+        (self.folder / "password").write_text(self.secret)
+        if os.geteuid() == 0:
+            # PostgreSQL refuses to run as root.
+            nobody = pwd.getpwnam("nobody")
+            self.user = {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
+            os.chown(self.folder, nobody.pw_uid, nobody.pw_gid)
+        made = ["-D", "data", "-U", "forge", "--pwfile", "password", "-A", "scram-sha-256", "-E", "UTF8", "--no-sync"]
+        subprocess.run([program("initdb"), *made], cwd=self.folder, check=True, stdout=subprocess.DEVNULL, **self.user)
+        self.command = [program("postgres"), "-D", "data", "-h", HOST, "-p", str(self.port), "-k", "", "-F"]
+
+    def url(self, database="postgres"):
+        return f"postgresql://forge@{HOST}:{self.port}/{database}"
+
+    def run(self, statement, database="postgres"):
+        import psycopg
+
+        with psycopg.connect(self.url(database), password=self.secret, autocommit=True) as connection:
+            cursor = connection.execute(statement)
+            return cursor.fetchall() if cursor.description else None
+
+    def answer(self):
+        return self.run("SELECT 1")
+
+
+class Seaweed(Server):
+    """S3 with the bucket `lake`, and a REST catalog."""
+
+    end = signal.SIGKILL
+
+    def __init__(self):
+        super().__init__()
+        names = [f"{part}.port{kind}" for part in ("master", "volume", "filer", "s3") for kind in ("", ".grpc")]
+        self.ports = dict(zip([*names, "s3.port.iceberg"], free_ports(9), strict=True))
+        self.endpoint, self.rest = (f"http://{HOST}:{self.ports[name]}" for name in ("s3.port", "s3.port.iceberg"))
+        keys = [{"accessKey": "forge", "secretKey": self.secret}]
+        identity = {"name": "forge", "credentials": keys, "actions": ["Admin", "Read", "Write", "List", "Tagging"]}
+        (self.folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
+        self.command = [
+            *(program("weed"), "server", "-dir=.", f"-ip={HOST}", f"-ip.bind={HOST}", "-s3", "-s3.config=s3.json"),
+            *("-master.telemetry=false", "-master.peers=none", "-volume.max=200", "-master.volumeSizeLimitMB=200"),
+            *(f"-{part}.localSocket={self.folder}/{part}.sock" for part in ("filer", "s3")),
+            *(f"-{name}={port}" for name, port in self.ports.items()),
+        ]
+
+    @cached_property
+    def client(self):
+        import boto3
+
+        return boto3.Session("forge", self.secret, region_name=REGION).client("s3", endpoint_url=self.endpoint)
+
+    def answer(self):
+        socket.create_connection((HOST, self.ports["s3.port"])).close()
+        if not self.client.list_buckets()["Buckets"]:
+            self.client.create_bucket(Bucket="lake")
+        self.client.put_object(Bucket="lake", Key="ready", Body=b"ready" * 1000)
+        self.client.get_object(Bucket="lake", Key="ready")["Body"].read()
+
+    def keys(self, prefix):
+        pages = self.client.get_paginator("list_objects_v2").paginate(Bucket="lake", Prefix=prefix)
+        return [each["Key"] for page in pages for each in page.get("Contents", ())]
+
+    def add_table_bucket(self, name):
+        master = f"-master={HOST}:{self.ports['master.port']}.{self.ports['master.port.grpc']}"
+        command = f"s3tables.bucket -create -name {name} -account 000000000000"
+        subprocess.run([program("weed"), "shell", master], input=command, text=True, check=True, capture_output=True)
