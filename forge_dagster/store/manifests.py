@@ -4,6 +4,7 @@ pyiceberg has no call for delete manifests, so this is the one module that relie
 """
 
 from collections import Counter
+from uuid import uuid4
 
 from pyiceberg.manifest import (
     DataFile,
@@ -54,6 +55,8 @@ def write_snapshot(
 
     snapshot_id, sequence = table.metadata.new_snapshot_id(), table.metadata.next_sequence_number()
     manifests: list[ManifestFile] = []
+    # A catalog that looks after its bucket may refuse files that are not named as Iceberg's own writers do.
+    folder, commit = f"{table.location()}/metadata", uuid4()
     for content, kind in (
         (DataFileContent.DATA, ManifestWriterV2),
         (DataFileContent.POSITION_DELETES, _DeleteManifestWriter),
@@ -62,7 +65,7 @@ def write_snapshot(
         old = [entry for entry in before.values() if entry.data_file.content == content]
         if not new and not old:
             continue
-        output = table.io.new_output(f"{table.location()}/metadata/{new_id()}-m.avro")
+        output = table.io.new_output(f"{folder}/{commit}-m{len(manifests)}.avro")
         with kind(table.spec(), schema, output, snapshot_id, "deflate") as writer:
             for file in new:
                 writer.add(ManifestEntry.from_args(status=ManifestEntryStatus.ADDED, data_file=file))
@@ -71,7 +74,7 @@ def write_snapshot(
         manifests.append(writer.to_manifest_file())
 
     parent_id = parent.snapshot_id if parent else None
-    listing = table.io.new_output(f"{table.location()}/metadata/snap-{snapshot_id}-{new_id()}.avro")
+    listing = table.io.new_output(f"{folder}/snap-{snapshot_id}-0-{commit}.avro")
     with write_manifest_list(2, listing, snapshot_id, parent_id, sequence, "deflate") as list_writer:
         list_writer.add_manifests(manifests)
     appends = not removed and all(file.content == DataFileContent.DATA for file in added)

@@ -143,8 +143,8 @@ def test_more_than_a_thousand_landing_files_are_read_once(scratch, tmp_path, mon
     with monkeypatch.context() as patch:
         patch.setattr(S3, "read", None)
         assert other.build().having("built") == set()
-    other.write({"data/2 ä+/998.CSV": "n\n997\n"}).build()
-    assert scratch.rows("SELECT count(*), sum(n) FROM s") == [(1010, 1010 * 1011 // 2 - 1)]
+    other.write({"data/2 ä+/998.CSV": "n\n0\n"}).build()
+    assert scratch.rows("SELECT count(*), sum(n) FROM s") == [(1010, 1010 * 1011 // 2 - 998)]
 
 
 def test_an_embedded_store_takes_files_by_their_address(tmp_path, new_site, monkeypatch):
@@ -153,7 +153,7 @@ def test_an_embedded_store_takes_files_by_their_address(tmp_path, new_site, monk
     site.deliver("a/1.csv", "id,text\n" + "".join(f"{n},{'x' * 50}\n" for n in range(100_000)))
     laptop.write({"forge.yaml": f"name: t\n{site.s3}", "transforms/t.sql": "SELECT sum(id) FROM s WHERE text <> ''"})
     laptop.forge("source", "add", "s", f"s3://lake/{site.name}/in/a")
-    assert laptop.project.check() == ()
+    assert [each.what for each in laptop.project.check()] == ["t has no test."]
     laptop.build()
     assert laptop.value("FROM t") == sum(range(100_000))
     assert "NoSuchBucket" in fails(laptop.edit("forge.yaml", "s3://lake", "s3://lacke"))
