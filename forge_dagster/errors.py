@@ -71,6 +71,13 @@ class ColumnError(ForgeError):
         self.column, self.discreet = column, discreet or what
 
 
+def is_systemic(error: BaseException | None) -> bool:
+    """Whether the machine is at fault. Giving an error its place raises another, with the first as its context."""
+    while error and not (isinstance(error, MemoryError) or (isinstance(error, ForgeError) and error.systemic)):
+        error = error.__context__
+    return error is not None
+
+
 @dataclass
 class Findings:
     """Gathers problems, so that one run reports all of them."""

@@ -146,6 +146,9 @@ class TableState:
         """Whether names, types and order are exactly these."""
         return list(self.columns.items()) == list(columns.items())
 
+    def emptied(self) -> Self:
+        return replace(self, files=(), deletes=(), change=None, version=new_id(), id=new_id())
+
     def noting(self, notes: Mapping[str, Any]) -> Self:
         return self if notes == self.notes else replace(self, notes=notes, id=new_id())
 

@@ -21,7 +21,7 @@ def values(rows):
     return f"SELECT {picks} FROM (VALUES {listed}) v({', '.join(COLUMNS)}) OFFSET 1"
 
 
-def _comparable(rows):
+def comparable(rows):
     return Counter(
         str(
             [
@@ -52,5 +52,5 @@ def follow(query, history):
             states["result"], since = staged.tables["result"], dict(states)
             causes += [staged.cause] if number and not staged.incremental else []
             found, expected = engine.rows(engine.scan(states["result"])), plain.execute(query).fetchall()
-            assert _comparable(found) == _comparable(expected), f"state {number} of {query}\n{history}"
+            assert comparable(found) == comparable(expected), f"state {number} of {query}\n{history}"
     return causes

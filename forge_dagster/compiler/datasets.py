@@ -73,6 +73,7 @@ class Datasets:
         misplaced = {
             "read": spec.read is not None and not isinstance(step, LookupStep),
             "columns": bool(spec.columns) and isinstance(step, SourceStep),
+            "engine": spec.engine is not None and isinstance(step, LookupStep),
             "tests": bool(spec.tests) and not isinstance(step, Transform),
         }
         for key in (key for key, wrong in misplaced.items() if wrong):

@@ -66,6 +66,15 @@ class Plan:
     def engine_options(self) -> Mapping[str, Any]:
         return self.config.engine.options
 
+    def is_on_spark(self, name: str) -> bool:
+        return _is_on_spark(self.config, self.steps, name)
+
+
+def _is_on_spark(config: Config, steps: Mapping[str, Step], name: str) -> bool:
+    """A helper runs where its dataset does. A lookup table is a small file among the code, so it never does."""
+    step = steps.get(steps[name].serves or name, steps[name])
+    return step.kind != "lookup" and (step.spec.engine or config.engine.name) == "spark"
+
 
 def compile_project(
     root: Path, store: Store, landing: Landing, thorough: bool, retraining: str, other: Plan | None, behind: bool
@@ -107,6 +116,9 @@ def compile_project(
         for query in consumers.queries.values():
             with findings.gathering():
                 query.bind(engine, shapes)
+        for name, step in steps.items() if thorough and declared.config and not findings.errors else ():
+            if declared.config and _is_on_spark(declared.config, steps, name):
+                step.vet_for_spark(replace(look, shapes=shapes))
     if declared.config and declared.config.review:
         vet_signers(root, declared.config.review, findings)
     findings.raise_errors()

@@ -15,7 +15,7 @@ import duckdb
 import duckdb.func
 
 from forge_dagster.datatypes import OFFLINE
-from forge_dagster.errors import ForgeError, InvalidError
+from forge_dagster.errors import ForgeError, InvalidError, Place
 from forge_dagster.quoting import ident, literal, table_ident
 from forge_dagster.storage.warehouse import Warehouse
 from forge_dagster.tables import INTERNAL, ChangeFile, TableState
@@ -50,6 +50,15 @@ class SqlError(ForgeError):
     def line_in(self, statement: str) -> int | None:
         text = statement.encode()
         return None if self.offset is None or self.offset > len(text) else text[: self.offset].count(b"\n") + 1
+
+
+@contextmanager
+def placed(place: Place) -> Iterator[None]:
+    """For SQL that FORGE made from what its user wrote there."""
+    try:
+        yield
+    except SqlError as error:
+        raise error.at(place) from None
 
 
 class Engine:

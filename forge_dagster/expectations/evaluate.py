@@ -30,13 +30,26 @@ def evaluate(
             if added is None:
                 results[result.name] = result
             elif result.passed and _still_holds(expectation, subject, added):
-                results[result.name] = _result(expectation, PASSED, states)
+                results[result.name] = passed(expectation, states)
     remaining = [expectation for expectation in expectations if expectation.node.name not in results]
     counts = _count_in_one_pass(subject, [each for each in remaining if isinstance(each, RowCondition)])
     for expectation in remaining:
         name = expectation.node.name
         results[name] = _result(expectation, _verdict(expectation, subject, states, counts.get(name)), states)
     return tuple(results[expectation.node.name] for expectation in expectations)
+
+
+def holds_among(
+    engine: Engine, rows: str, expectations: Sequence[Expectation], states: Mapping[str, TableState]
+) -> list[bool]:
+    """Whether each is sure to hold for some of a table's rows."""
+    subject = Subject(engine, rows, lambda other: engine.scan(states[other]))
+    counts = _count_in_one_pass(subject, [each for each in expectations if isinstance(each, RowCondition)])
+    return [_verdict(each, subject, states, counts.get(each.node.name)).passed for each in expectations]
+
+
+def passed(expectation: Expectation, states: Mapping[str, TableState]) -> CheckResult:
+    return _result(expectation, PASSED, states)
 
 
 def _still_holds(expectation: Expectation, subject: Subject, added: str) -> bool:

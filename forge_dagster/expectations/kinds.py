@@ -51,6 +51,14 @@ class Expectation:
         """The columns that it is about."""
         return self.columns
 
+    @property
+    def together(self) -> tuple[str, ...] | None:
+        """It holds if it does for each share of the rows, where those that agree in these columns are in one.
+
+        None if shares do not tell.
+        """
+        return None
+
     def bind(self, engine: Engine, table: str, shapes: Mapping[str, Shape]) -> None:
         """Refuse an expectation that cannot be evaluated on these columns, as far as they are known."""
         for column in self.columns:
@@ -99,6 +107,10 @@ class RowCondition(Expectation):
     violation: str
     expression: Expression | None = None
 
+    @property
+    def together(self) -> tuple[str, ...]:
+        return ()
+
     def bind(self, engine: Engine, table: str, shapes: Mapping[str, Shape]) -> None:
         if self.expression:
             self.expression.check(engine, table, shapes[table], condition=True)
@@ -117,6 +129,10 @@ class Unique(Expectation):
     """Every row of a group of duplicates fails."""
 
     nulls_count: bool
+
+    @property
+    def together(self) -> tuple[str, ...]:
+        return self.columns
 
     def _duplicates(self, rows: str) -> str:
         filled = "true" if self.nulls_count else " OR ".join(f"{ident(name)} IS NOT NULL" for name in self.columns)
@@ -141,6 +157,10 @@ class Unique(Expectation):
 class References(Expectation):
     table: str
     targets: tuple[str, ...]
+
+    @property
+    def together(self) -> tuple[str, ...]:
+        return ()
 
     def bind(self, engine: Engine, table: str, shapes: Mapping[str, Shape]) -> None:
         for target in self.targets:
@@ -214,6 +234,10 @@ class RowsOf(Expectation):
     """Fails with the rows that a function picks, each by itself, from the dataset's."""
 
     pick: Callable[[Engine, str], str]
+
+    @property
+    def together(self) -> tuple[str, ...]:
+        return ()
 
     def _try(self, subject: Subject) -> None:
         """The code that makes it has bound it."""

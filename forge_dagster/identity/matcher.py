@@ -97,11 +97,13 @@ class Matcher:
     def scorer(self, model: MatchModel) -> Scorer:
         return Scorer(self._engine, self.fields, self.rows, model.frequencies)
 
-    def edges(self, model: MatchModel, touched: str | None) -> str:
-        """Of all records, or those of the records in a table."""
+    def pairs(self, model: MatchModel, touched: str | None) -> str:
+        """A table of those to score: of all records, or of the records in a table."""
         if touched:
             touched = self._engine.table(f"FROM {self.rows} SEMI JOIN {touched} USING (record)")
-        pairs = self._pairs or self.blocked(model, touched)
+        return self._pairs or self.blocked(model, touched)
+
+    def edges(self, model: MatchModel, pairs: str) -> str:
         if not self._engine.exists(f"FROM {pairs}"):
             return empty(EDGE_COLUMNS)
         least = weight_of(max(min(NEGLIGIBLE, self._match.never_below), 1e-6)) - 1e-6

@@ -1,15 +1,17 @@
 """From a syntax tree to relations."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import cache
 
 from forge_dagster.engine.session import SqlError
 from forge_dagster.incremental import joins, nodes
 from forge_dagster.incremental.block import Block
-from forge_dagster.incremental.relation import Context, Relation
+from forge_dagster.incremental.relation import Context, NotIncrementalError, Relation
 from forge_dagster.incremental.sets import SetOperation
 from forge_dagster.incremental.template import Slot, Templated, placeholder
-from forge_dagster.sql.tree import Tree, ctes, modifier, table_name
+from forge_dagster.sql.rules import doubts
+from forge_dagster.sql.tree import Tree, ctes, modifier, parse, render, table_name, walk, without_places
 from forge_dagster.tables import INTERNAL
 
 #: The relation that each name in lower case stands for, and new names for its columns. None is left as it is.
@@ -17,8 +19,31 @@ Names = Mapping[str, Callable[[], tuple[Relation, list[str]]] | None]
 _NO_CTES: Tree = {"cte_map": {"map": []}}
 
 
-def analyse(context: Context, tree: Tree, inputs: Mapping[str, Relation]) -> Relation:
-    return _relation(context, tree, {name.lower(): lambda found=found: (found, []) for name, found in inputs.items()})
+def analysed(context: Context, query: str, inputs: Mapping[str, Relation]) -> Relation:
+    """Raises NotIncrementalError for a query whose parts cannot be run apart."""
+    engine = context.engine
+    if (tree := parse(engine, query)) is None:
+        raise NotIncrementalError("PIVOT or UNPIVOT")
+    if any(node.get("class") == "COLLATE" or node.get("type_name", "").upper() == "COLLATE" for node in walk(tree)):
+        raise NotIncrementalError("COLLATE")
+    sorts_below = any(
+        node is not tree and modifier(node, "ORDER") and not modifier(node, "DISTINCT") for node in walk(tree)
+    )
+    if sorts_below and any(doubts(tree)):
+        raise NotIncrementalError("a function that relies on the order of a subquery")
+    with standing_alone():
+        if without_places(parse(engine, render(engine, tree))) != without_places(tree):
+            raise NotIncrementalError("syntax that DuckDB does not write back as it read it")
+        return _relation(context, tree, {name.lower(): lambda it=found: (it, []) for name, found in inputs.items()})
+
+
+@contextmanager
+def standing_alone() -> Iterator[None]:
+    try:
+        yield
+    except SqlError as error:
+        cause = error.problems[0].what.rstrip(".")
+        raise NotIncrementalError(f"a subquery that does not stand alone ({cause})") from None
 
 
 def _relation(context: Context, tree: Tree, names: Names) -> Relation:

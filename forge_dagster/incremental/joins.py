@@ -1,6 +1,6 @@
 """The shape of a FROM clause."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from forge_dagster.incremental import nodes
 from forge_dagster.sql.tree import Tree
@@ -8,6 +8,9 @@ from forge_dagster.sql.tree import Tree
 #: For each kind of join, the sides in which it is linear: each row adds to the result whatever that side's others.
 LINEAR = {"INNER": ("left", "right"), "LEFT": ("left",), "RIGHT": ("right",), "SEMI": ("left",), "ANTI": ("left",)}
 OTHER = {"left": "right", "right": "left"}
+
+#: A slot, and one of its columns.
+Column = tuple[int, str]
 
 
 def linear_sides(join: Tree) -> tuple[str, ...]:
@@ -45,6 +48,20 @@ def linear_slots(source: Tree) -> list[int]:
 def names_in_conditions(source: Tree) -> set[str]:
     names = {name for join in joins(source) for name in join.get("using_columns", ())}
     return {name.lower() for name in names} | nodes.column_names(join.get("condition") for join in joins(source))
+
+
+def equalities(
+    join: Tree, side: str, column_of: Callable[[Tree, Tree], Column | None]
+) -> Iterator[tuple[Column, Column]]:
+    """Each column of one side with the column of the other that it must equal."""
+    pairs = [(nodes.column(name), nodes.column(name)) for name in join.get("using_columns", ())]
+    for part in nodes.conjuncts(join.get("condition")):
+        if part["type"] == "COMPARE_EQUAL":
+            pairs += [(part["left"], part["right"]), (part["right"], part["left"])]
+    for mine, theirs in pairs:
+        own, partner = column_of(mine, join[side]), column_of(theirs, join[OTHER[side]])
+        if own and partner:
+            yield own, partner
 
 
 def obstacle(source: Tree) -> str:

@@ -26,7 +26,11 @@ class SetOperation(Relation):
     def _query(self, side: Side) -> str:
         return self._combined([f"FROM {part.view(side)}" for part in self.parts], self._operator)
 
-    def _counterparts(self, part: Relation) -> dict[str, str | None]:
+    @property
+    def only_appends(self) -> bool:
+        return self._operator.startswith("UNION ALL")
+
+    def counterparts(self, part: Relation) -> dict[str, str | None]:
         if self._operator.endswith("BY NAME"):
             return {name: find_name(name, part.columns) for name in self.columns}
         return dict(zip(self.columns, part.columns, strict=True))
@@ -35,7 +39,7 @@ class SetOperation(Relation):
         """A part's rows in the result's columns and types."""
         picks = [
             f"CAST({ident(own) if own else 'NULL'} AS {self.columns[name]}) AS {ident(name)}"
-            for name, own in self._counterparts(part).items()
+            for name, own in self.counterparts(part).items()
         ]
         return f"SELECT {', '.join([*picks, *more])} FROM ({rows})"
 
@@ -45,7 +49,7 @@ class SetOperation(Relation):
         return changes.net(self._aligned(part, part.change, WEIGHT) for part in self.parts if part.moved)
 
     def touched(self) -> Keys | None:
-        return None if self._operator.startswith("UNION ALL") else self._changed_rows
+        return None if self.only_appends else self._changed_rows
 
     @cached_property
     def _changed_rows(self) -> Keys:
@@ -54,7 +58,7 @@ class SetOperation(Relation):
     def narrowed(self, side: Side, keys: Keys) -> str:
         queries = []
         for part in self.parts:
-            own = self._counterparts(part)
+            own = self.counterparts(part)
             alike = {
                 own[name] or "": key
                 for name, key in keys.columns.items()

@@ -176,28 +176,17 @@ class Terms:
         """Cut a subquery in FROM down to the keys that the few rows on the other side of its join can match."""
         spread = dict(filling)
         for join in reversed(list(joins.joins(source or self._source))):
-            for side, other in joins.OTHER.items():
+            for side in joins.OTHER:
                 index = join[side].get("slot")
                 if index is None or _is_few(spread[index]) or join["join_type"] in ("FULL", side.upper()):
                     continue
                 relation = self.block.slots[index].relation
                 if isinstance(relation, Input) or (side == "left" and join["join_type"] == "ANTI"):
                     continue
-                for own, (partner, column) in self._equalities(join, side, other):
+                for (_, own), (partner, column) in joins.equalities(join, side, self.scope.column_of):
                     types = relation.columns[own], self.block.slots[partner].relation.columns[column]
                     if _is_few(spread[partner]) and types[0] == types[1]:
                         keys = Keys.of(self.block.engine, [own], [f"SELECT {ident(column)} FROM ({spread[partner]})"])
                         spread[index] = relation.narrowed("new" if spread[index] == "new" else "old", keys)
                         break
         return spread
-
-    def _equalities(self, join: Tree, side: str, other: str) -> Iterator[tuple[str, tuple[int, str]]]:
-        """Each column of one side that must equal a column of the other."""
-        pairs = [(nodes.column(name), nodes.column(name)) for name in join.get("using_columns", ())]
-        for part in nodes.conjuncts(join.get("condition")):
-            if part["type"] == "COMPARE_EQUAL":
-                pairs += [(part["left"], part["right"]), (part["right"], part["left"])]
-        for mine, theirs in pairs:
-            own, partner = self.scope.column_of(mine, join[side]), self.scope.column_of(theirs, join[other])
-            if own and partner:
-                yield own[1], partner

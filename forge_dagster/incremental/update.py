@@ -4,14 +4,12 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from forge_dagster.engine import changes
-from forge_dagster.engine.session import Engine, SqlError
+from forge_dagster.engine.session import Engine
 from forge_dagster.engine.writer import Writer, as_stored
-from forge_dagster.incremental.analysis import analyse
+from forge_dagster.incremental.analysis import analysed, standing_alone
 from forge_dagster.incremental.relation import Context, Input, NotIncrementalError
 from forge_dagster.incremental.sums import Sums
 from forge_dagster.quoting import idents
-from forge_dagster.sql.rules import doubts
-from forge_dagster.sql.tree import modifier, parse, render, walk, without_places
 from forge_dagster.tables import WEIGHT, TableState
 
 
@@ -30,27 +28,12 @@ class Update:
     def __init__(self, engine: Engine, query: str, inputs: Mapping[str, Moved]) -> None:
         self._engine = engine
         self._context = Context(engine)
-        if (tree := parse(engine, query)) is None:
-            raise NotIncrementalError("PIVOT or UNPIVOT")
-        if any(node.get("class") == "COLLATE" or node.get("type_name", "").upper() == "COLLATE" for node in walk(tree)):
-            raise NotIncrementalError("COLLATE")
-        sorts_below = any(
-            node is not tree and modifier(node, "ORDER") and not modifier(node, "DISTINCT") for node in walk(tree)
-        )
-        if sorts_below and any(doubts(tree)):
-            raise NotIncrementalError("a function that relies on the order of a subquery")
-        try:
-            if without_places(parse(engine, render(engine, tree))) != without_places(tree):
-                raise NotIncrementalError("syntax that DuckDB does not write back as it read it")
-            relations = {name: Input(self._context, each.old, each.new, each.change) for name, each in inputs.items()}
-            self._root = analyse(self._context, tree, relations)
+        relations = {name: Input(self._context, each.old, each.new, each.change) for name, each in inputs.items()}
+        self._root = analysed(self._context, query, relations)
+        with standing_alone():
             self._sums = Sums.of(self._root)
             obstacles = self._sums.block.clauses.obstacles() if self._sums else self._root.obstacles()
             obstacle = next(obstacles, None) if self._root.moved else None
-        except SqlError as error:
-            raise NotIncrementalError(
-                f"a subquery that does not stand alone ({error.problems[0].what.rstrip('.')})"
-            ) from None
         if obstacle:
             raise NotIncrementalError(obstacle)
 

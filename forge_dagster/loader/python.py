@@ -12,7 +12,7 @@ import traceback
 from collections.abc import Callable, Iterator
 from contextlib import chdir, contextmanager, nullcontext, redirect_stdout
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -20,6 +20,7 @@ from typing import Any
 from forge_dagster.digest import digest, file_digest
 from forge_dagster.errors import ForgeError, InvalidError, Place
 from forge_dagster.specs.python import Declaration, declaration_of
+from forge_dagster.storage.disk import OwnFolder
 
 _IMPORTING = threading.RLock()
 _OWN_PACKAGE = __name__.partition(".")[0]
@@ -47,6 +48,26 @@ class PythonTransform:
     parameters: frozenset[str] | None
     code: "ProjectCode"
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Another machine gets the files that it may run, and loads them as this one did."""
+        files = tuple((file, self.code.read(file)) for file in self.modules)
+        return _loaded, (files, self.place.file, self.function.__name__, tuple(self.modules.items()))
+
+
+@lru_cache(maxsize=64)
+def _loaded(
+    files: tuple[tuple[str, bytes], ...], file: str, name: str, modules: tuple[tuple[str, str], ...]
+) -> PythonTransform:
+    folder = OwnFolder()
+    for path, content in files:
+        (folder.path / path).parent.mkdir(parents=True, exist_ok=True)
+        (folder.path / path).write_bytes(content)
+    code = ProjectCode(folder.path, folder.path / ".none", folder)
+    for each in code.transforms(file):
+        if each.function.__name__ == name and each.modules == dict(modules):
+            return each
+    raise ForgeError(f"The code of {name} changed during the build.", Place(file), "Build again.")
+
 
 class ProjectCode:
     """The Python modules of one project, as they were when it was loaded.
@@ -55,8 +76,9 @@ class ProjectCode:
     Where that is a commit's copy of the `working` folder, nothing is imported from the latter.
     """
 
-    def __init__(self, root: Path, working: Path) -> None:
-        self._root, self._working = root, working
+    def __init__(self, root: Path, working: Path, owner: OwnFolder | None = None) -> None:
+        """`owner` is kept for as long as the code, if the root goes with it."""
+        self._root, self._working, self._owner = root, working, owner
         self._modules: dict[str, dict[str, ModuleType]] = {}
         self._trees: dict[Path, ast.Module] = {}
         self._data: set[Path] = set()
@@ -64,6 +86,9 @@ class ProjectCode:
     @property
     def files(self) -> list[str]:
         return [self._relative(path) for path in (*self._trees, *self._data)]
+
+    def read(self, file: str) -> bytes:
+        return (self._root / file).read_bytes()
 
     def transforms(self, file: str) -> list[PythonTransform]:
         path = self._root / file

@@ -5,9 +5,10 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from forge_dagster.compiler.plan import Plan
+from forge_dagster.compute.local import Local
 from forge_dagster.engine import changes
 from forge_dagster.engine.session import Engine
-from forge_dagster.errors import DiscreetError, ForgeError, listed
+from forge_dagster.errors import DiscreetError, ForgeError, is_systemic, listed
 from forge_dagster.expectations.evaluate import evaluate
 from forge_dagster.lineage.recipes import DatasetRecipe
 from forge_dagster.plan import staleness
@@ -21,14 +22,7 @@ from forge_dagster.steps.work import Staged, Work
 from forge_dagster.store.integrity import bad_files
 from forge_dagster.store.ledger import Head
 from forge_dagster.store.records import CheckResult, Entry, Pin, Run, now
-from forge_dagster.tables import TableState, new_id
-
-
-def _is_systemic(error: BaseException | None) -> bool:
-    """Whether the machine is at fault. Giving an error its place raises another, with the first as its context."""
-    while error and not (isinstance(error, MemoryError) or (isinstance(error, ForgeError) and error.systemic)):
-        error = error.__context__
-    return error is not None
+from forge_dagster.tables import ChangeFile, TableState
 
 
 @dataclass(frozen=True)
@@ -49,14 +43,13 @@ class Publisher:
         entry = Entry(self.run.id, node.name, "failed", False, reason, now(), now(), code=node.code, inputs=inputs)
         published, may_pass = Staged({}, left=pending), False
         try:
-            with self.engine.scratch():
-                damaged = self.damaged(node) if full else {}
-                staged = step.stage(self._work(node, pending, full, damaged))
-                lost = [f"Files of {listed(damaged)} were missing or damaged, so it is made anew."] if damaged else []
-                staged = replace(staged, warnings=[*lost, *staged.warnings])
-                if isinstance(recipe := step.recipe, DatasetRecipe) and (state := staged.tables.get(node.name)):
-                    staged = replace(staged, tables={**staged.tables, node.name: recipe.noted_in(state)})
-                entry = self._judged(node, entry, staged)
+            damaged = self.damaged(node) if full else {}
+            staged = self._compute(node).stage(step, self._work(node, pending, full, damaged))
+            lost = [f"Files of {listed(damaged)} were missing or damaged, so it is made anew."] if damaged else []
+            staged = replace(staged, warnings=[*lost, *staged.warnings])
+            if isinstance(recipe := step.recipe, DatasetRecipe) and (state := staged.tables.get(node.name)):
+                staged = replace(staged, tables={**staged.tables, node.name: recipe.noted_in(state)})
+            entry = self._judged(node, entry, staged)
             published = staged if entry.in_force else replace(staged, tables={})
         except ForgeError as error:
             read = (
@@ -64,8 +57,8 @@ class Publisher:
                 *(self.plan.steps[node.helper].inputs if node.kind == "object" and node.helper else ()),
             )
             is_ours = isinstance(error, DiscreetError) or node.kind == "raw"
-            may_pass = _is_systemic(error)
-            entry = replace(entry, error=str(error) if is_ours else self._discretion(node).text(str(error), read))
+            may_pass = is_systemic(error)
+            entry = replace(entry, error=str(error) if is_ours else self._discreetly(node, str(error), read))
         except OSError as error:
             may_pass = True
             entry = replace(entry, error=f"{error.strerror or error}: {error.filename or store.folder}")
@@ -82,10 +75,7 @@ class Publisher:
         self.progress(f"checking {node.dataset}")
         head, started = self.head, now()
         published = head.in_force[node.name]
-        expectations = self.plan.steps[node.name].expectations
-        with self.engine.scratch():
-            checks = evaluate(self.engine, node.name, expectations, head.states, () if afresh else published.checks)
-            checks = self._discretion(node).verdicts(checks)
+        checks = self._verdicts(node, head.states, () if afresh else published.checks)
         broken = [check.name for check in checks if check.aborts]
         entry = replace(
             published,
@@ -104,12 +94,20 @@ class Publisher:
 
     def damaged(self, node: Node) -> dict[str, TableState]:
         """Those of its tables that have a bad file, each as if it had no rows."""
-        bad = {file.path for file in bad_files(self.workspace.store, node.tables)}
+        store = self.workspace.store
+        bad = self._compute(node).run(lambda _: {file.path for file in bad_files(store, node.tables)})
         return {
-            table: replace(state, files=(), deletes=(), change=None, version=new_id(), id=new_id())
+            table: state.emptied()
             for table in node.tables
             if (state := self.head.states.get(table)) and bad & state.paths
         }
+
+    def _compute(self, node: Node) -> Local:
+        if not self.plan.is_on_spark(node.name):
+            return Local(self.engine)
+        from forge_dagster.compute.spark import Spark
+
+        return Spark(self.engine, self.workspace.store, self.plan.config.spark)
 
     def _work(self, node: Node, pending: Sequence[LandingFile], full: bool, damaged: Mapping[str, TableState]) -> Work:
         states, store = {**self.head.states, **damaged}, self.workspace.store
@@ -124,10 +122,11 @@ class Publisher:
         work = Work(self.engine, store, states, since, landing, pending, self.progress, arrival=started)
         return replace(work, secrets=self.plan.secrets, reach=partial(reach, self.plan.lineage))
 
-    def _discretion(self, node: Node, staged: Mapping[str, TableState] | None = None) -> Discretion:
-        return Discretion(
-            self.plan.secrets, self.engine, self.plan.steps[node.name], {**self.head.states, **(staged or {})}
-        )
+    def _discreetly(self, node: Node, message: str, read: Sequence[str]) -> str:
+        secrets, step, states = self.plan.secrets, self.plan.steps[node.name], self.head.states
+        if not any(map(secrets.in_table, read)):
+            return message
+        return self._compute(node).run(lambda engine: Discretion(secrets, engine, step, states).text(message, read))
 
     def _judged(self, node: Node, entry: Entry, staged: Staged) -> Entry:
         entry = replace(entry, warnings=tuple(staged.warnings), error=staged.error)
@@ -135,7 +134,6 @@ class Publisher:
         if state is None:
             return entry
         checks = self._checks(node, {**self.head.states, **staged.tables}, previous)
-        checks = self._discretion(node, staged.tables).verdicts(checks)
         unchanged = staleness.UNCHANGED if previous and previous.version == state.version else ""
         records = self.head.in_force[node.helper] if node.kind == "object" and node.helper else None
         remapped = records is not None and records.run == self.run.id and records.mode == "full"
@@ -153,10 +151,28 @@ class Publisher:
         self, node: Node, states: Mapping[str, TableState], previous: TableState | None
     ) -> tuple[CheckResult, ...]:
         """Earlier verdicts help where the rows are the same, or differ by a known change."""
-        state, expectations = states[node.name], self.plan.steps[node.name].expectations
+        state = states[node.name]
         if previous and previous.version == state.version:
-            return evaluate(self.engine, node.name, expectations, states, self.head.in_force[node.name].checks)
+            return self._verdicts(node, states, self.head.in_force[node.name].checks)
         if previous and state.change and state.change.since == previous.version:
-            added = changes.added(self.engine.scan_change(state.change))
-            return evaluate(self.engine, node.name, expectations, states, self.head.in_force[node.name].checks, added)
-        return evaluate(self.engine, node.name, expectations, states)
+            return self._verdicts(node, states, self.head.in_force[node.name].checks, state.change)
+        return self._verdicts(node, states, ())
+
+    def _verdicts(
+        self,
+        node: Node,
+        states: Mapping[str, TableState],
+        earlier: Sequence[CheckResult],
+        change: ChangeFile | None = None,
+    ) -> tuple[CheckResult, ...]:
+        secrets, step, compute = self.plan.secrets, self.plan.steps[node.name], self._compute(node)
+        if not step.expectations:
+            return ()
+        earlier = earlier or compute.screen(step.name, step.expectations, states)
+
+        def judge(engine: Engine) -> tuple[CheckResult, ...]:
+            added = changes.added(engine.scan_change(change)) if change else None
+            checks = evaluate(engine, step.name, step.expectations, states, earlier, added)
+            return Discretion(secrets, engine, step, states).verdicts(checks)
+
+        return compute.run(judge)

@@ -113,11 +113,15 @@ class Source(Spec):
         return self
 
 
+EngineName = Literal["duckdb", "spark"]
+
+
 class EngineSettings(Spec):
-    name: Literal["duckdb"] = "duckdb"
+    name: EngineName = "duckdb"
     memory_limit: str | None = None
-    """Such as 2GB. Work beyond it spills to disk."""
+    """Such as 2GB. Work beyond it spills to disk. On Spark it is that of each task."""
     threads: int | None = Field(default=None, ge=1)
+    """On Spark, a task has as many as spark.task.cpus says."""
 
     @field_validator("memory_limit")
     @classmethod
@@ -129,6 +133,19 @@ class EngineSettings(Spec):
     @property
     def options(self) -> dict[str, Any]:
         return self.model_dump(exclude={"name"}, exclude_none=True)
+
+
+class SparkSettings(Spec):
+    master: str = "local[*]"
+    """Spark's address for the cluster, such as spark://host:7077."""
+    conf: dict[str, str | int | float | bool] = {}
+    """Spark's own settings."""
+    rows_per_task: int = Field(default=5_000_000, ge=1)
+    """A full build of a larger table is divided."""
+
+    @property
+    def is_local(self) -> bool:
+        return self.master.startswith("local")
 
 
 def _named(value: Any) -> Any:
@@ -158,9 +175,10 @@ class Review(Spec):
 class Config(Site):
     name: str
     sources: dict[str, Source] = {}
-    engine: Annotated[
-        EngineSettings, BeforeValidator(_named, json_schema_input_type=Literal["duckdb"] | EngineSettings)
-    ] = Field(default_factory=EngineSettings)
+    engine: Annotated[EngineSettings, BeforeValidator(_named, json_schema_input_type=EngineName | EngineSettings)] = (
+        Field(default_factory=EngineSettings)
+    )
+    spark: SparkSettings = Field(default_factory=SparkSettings)
     review: Review | None = None
     unmasked_in_reports: Markings = ()
     """Markings whose values may show in samples of failing rows, errors and logs."""

@@ -6,7 +6,7 @@ from typing import Any, Literal, Self
 from pydantic import Field, field_validator, model_validator
 
 from forge_dagster.specs.base import ColumnType, Duration, Markings, Names, Spec
-from forge_dagster.specs.config import ReadSettings
+from forge_dagster.specs.config import EngineName, ReadSettings
 
 Severity = Literal["abort", "warn"]
 
@@ -114,6 +114,8 @@ class DatasetSpec(Spec):
     """Those of each column, besides what it takes from lineage."""
     unmark: dict[str, Markings] = {}
     """The markings that each column does not take from what it is made of."""
+    engine: EngineName | None = None
+    """In place of the project's."""
     partition_by: Partitioning | None = None
     expect: tuple[Expect, ...] = ()
     tests: tuple[UnitTest, ...] = ()

@@ -76,7 +76,7 @@ class Statement:
         """The tables that it reads, as it spells them, and where it first does."""
         references = [reference for reference, cte in table_references(self.tree) if cte is None]
         references.sort(key=lambda reference: -reference["query_location"])
-        return dict(reversed({table_name(reference): self._place_of(reference) for reference in references}.items()))
+        return dict(reversed({table_name(reference): self.place_of(reference) for reference in references}.items()))
 
     @property
     def parameters(self) -> dict[str, Place]:
@@ -84,9 +84,9 @@ class Statement:
 
     def judge(self, parameters: Mapping[str, Any], findings: Findings, owner: str = PARAMETERS) -> None:
         for node, what, hint in rules.refusals(self.tree):
-            findings.error(what, self._place_of(node), hint)
+            findings.error(what, self.place_of(node), hint)
         for node, what, hint in rules.doubts(self.tree):
-            findings.warn(what, self._place_of(node), hint)
+            findings.warn(what, self.place_of(node), hint)
         self.require(parameters, findings, owner)
 
     def require(self, parameters: Mapping[str, Any], findings: Findings, owner: str = PARAMETERS) -> None:
@@ -116,8 +116,9 @@ class Statement:
         rest = [line.strip() for line in error.message.strip().splitlines()[1:2] if not line.startswith("\t")]
         return Problem(error.problems[0].what, place, error.problems[0].hint or "".join(rest))
 
-    def _place_of(self, node: Tree) -> Place:
-        probe = _probe(self.text)
+    def place_of(self, node: Tree, rendered: str | None = None) -> Place:
+        """Of a node of its own tree, or of the `rendered` text's."""
+        probe = rendered or _probe(self.text)
         offsets = (item.get("query_location", -1) for item in walk(node))
         known = (offset for offset in offsets if 0 <= offset <= len(probe.encode()))
         return self.place if self.pivots else place_at(self.place, probe, next(known, 0))

@@ -84,6 +84,10 @@ class Step(ABC):
     @abstractmethod
     def stage(self, work: Work) -> Staged: ...
 
+    def vet_for_spark(self, look: Look) -> None:
+        """Warn of what keeps its full builds in one task, if its user can change that."""
+        return
+
     def foresee(self, work: Work) -> None:
         """Raise NotIncrementalError if the inputs that have moved call for a full build whatever their change."""
         return

@@ -1,13 +1,14 @@
 """The part of a type's first step that tells which of its records are one object."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from forge_dagster.datatypes import INSTANT
 from forge_dagster.digest import digest
 from forge_dagster.engine import changes
-from forge_dagster.engine.session import empty
+from forge_dagster.engine.session import empty, placed
 from forge_dagster.engine.writer import Writer, blank, stored_columns
 from forge_dagster.errors import listed
 from forge_dagster.identity.edges import DOUBT_COLUMNS, EDGE_COLUMNS, crosswalk_edges, decided_pairs, shared_identifiers
@@ -17,12 +18,14 @@ from forge_dagster.identity.regrouping import Regrouping, Standing
 from forge_dagster.identity.reports import MERGE_COLUMNS, Reports
 from forge_dagster.ontology.model import Model, records_table
 from forge_dagster.specs.identity import Identity, Match, Weights
+from forge_dagster.steps.division import Cut, Finish, States
 from forge_dagster.steps.work import Work
 from forge_dagster.store.records import Decision
 from forge_dagster.tables import DECIDED, TableState
 
 #: A model is outgrown by this many times the records that it was made for.
 OUTGROWN = 2
+_PAIRS = "pairs"
 
 
 @dataclass(frozen=True)
@@ -75,11 +78,14 @@ class IdentityBuild:
         self.tables: dict[str, TableState] = {}
         self.warnings: list[str] = []
 
-    def run(self) -> None:
+    def run(self, made: States, resumption: Callable[[States], Finish]) -> None:
+        """Scoring may be divided. `resumption` then leads here again, with the tables so far and the scores `made`."""
         engine, side, plan = self._engine, self._side, self._plan
-        changed = self._update_features()
+        self.tables = {table: made[table] for table in (side("features"), side("model")) if table in made}
+        changed = None if self.tables else self._update_features()
         features = engine.scan(self.tables[side("features")])
-        doubts = self._update_edges(features, changed)
+        scores = [self._scores(self._match, features, changed, made, resumption)] if self._match else []
+        doubts = self._update_edges(features, changed, scores)
         edges = engine.scan(self.tables[side("edges")])
         before = Standing(*self._before())
         regrouping = Regrouping(engine, features, edges, before, self._decisions, self._match, self._seeds(features))
@@ -145,14 +151,13 @@ class IdentityBuild:
         self._replace(table, touched, "record", features)
         return self._engine.table(f"SELECT DISTINCT record FROM ({self._change(table)})")
 
-    def _update_edges(self, features: str, changed: str | None) -> list[str]:
+    def _update_edges(self, features: str, changed: str | None, scores: list[str]) -> list[str]:
         """Fixed keys are cheap to compare anew. Scores are not, so only changed records get new ones."""
         engine, plan, table = self._engine, self._plan, self._side("edges")
         slots = [slot for slot in plan.model.stored if slot.name in plan.spec.keys]
         found = [shared_identifiers(self._records, plan.model.key_slots[0], slots, plan.spec.max_shared)]
         found += [crosswalk_edges(self._work.rows(plan.crosswalk), features)] if plan.crosswalk else []
-        parts = [empty(EDGE_COLUMNS), *(edges for edges, _ in found)]
-        parts += [self._scores(self._match, features, changed)] if self._match else []
+        parts = [empty(EDGE_COLUMNS), *(edges for edges, _ in found), *scores]
         edges = " UNION ALL ".join(f"FROM ({part})" for part in parts)
         if changed is None:
             self._rewrite(table, edges)
@@ -164,9 +169,14 @@ class IdentityBuild:
             self.tables[table] = Writer(engine, table).patch(previous, change, among=f"FROM {old}")
         return [doubts for _, doubts in found]
 
-    def _scores(self, match: Match, features: str, changed: str | None) -> str:
+    def _scores(
+        self, match: Match, features: str, changed: str | None, made: States, resumption: Callable[[States], Finish]
+    ) -> str:
         engine, plan, table = self._engine, self._plan, self._side("model")
-        matcher, frozen = Matcher(engine, plan.model.name, match, features), self._work.states.get(table)
+        matcher, frozen = (
+            Matcher(engine, plan.model.name, match, features),
+            made.get(table) or self._work.states.get(table),
+        )
         # A model that was made for no records at all is none yet.
         if frozen and frozen.notes["basis"] == plan.basis and (frozen.notes["mappings"] or not matcher.records):
             model = thawed(frozen, engine.table(engine.scan(frozen)))
@@ -179,7 +189,13 @@ class IdentityBuild:
         )
         self._warn(matcher, model, frozen.notes)
         self._work.progress(f"matching {plan.model.name}")
-        return matcher.edges(model, changed)
+        if (scores := self._side("scores")) in made:
+            return engine.scan(made[scores])
+        pairs, most = matcher.pairs(model, changed), self._work.rows_per_task
+        if most and changed is None and engine.count(f"FROM {pairs}") > most:
+            cut = Cut(Writer(engine, scores).rewrite(f"FROM {pairs}", None))
+            self._work.divide({_PAIRS: cut}, partial(_scored, plan, self.tables), resumption(self.tables))
+        return matcher.edges(model, pairs)
 
     def _frozen(self, model: MatchModel, mappings: list[str], previous: TableState | None) -> TableState:
         """Its content version is the model's, so the entry of each run that uses it names the model."""
@@ -218,6 +234,16 @@ class IdentityBuild:
         records = " UNION ALL ".join(f"SELECT unnest([left_record, right_record]) FROM ({each})" for each in pairs)
         own = f"SELECT key FROM ({self._change(self._side('features'))})"
         return f"{own} UNION ALL SELECT key FROM ({features}) WHERE record IN ({records})"
+
+
+def _scored(plan: Identifying, made: States, work: Work) -> States:
+    """The edges that a share of the pairs gives."""
+    engine, side, match = work.engine, plan.model.side_table, plan.spec.match
+    assert match is not None
+    matcher, frozen = Matcher(engine, plan.model.name, match, engine.scan(made[side("features")])), made[side("model")]
+    with placed(match.at()):
+        edges = matcher.edges(thawed(frozen, engine.table(engine.scan(frozen))), engine.table(work.rows(_PAIRS)))
+        return {side("scores"): Writer(engine, side("scores")).append(blank(EDGE_COLUMNS, None), edges)}
 
 
 def thawed(state: TableState, frequencies: str) -> MatchModel:

@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 
 from forge_dagster.engine import changes
-from forge_dagster.engine.session import SqlError, empty
+from forge_dagster.engine.session import empty, placed
 from forge_dagster.engine.writer import Writer, blank
 from forge_dagster.errors import listed
 from forge_dagster.ontology.claims import Claims
@@ -16,12 +17,14 @@ from forge_dagster.ontology.published import notes_of, present_decisions, within
 from forge_dagster.ontology.resolution import WITHHELD_COLUMNS, Resolution, holding, instant_sql
 from forge_dagster.quoting import ident, literal
 from forge_dagster.steps.base import Look, Step
+from forge_dagster.steps.division import Cut, States
 from forge_dagster.steps.records import is_behind
 from forge_dagster.steps.work import Staged, Work
 from forge_dagster.store.records import in_force, microseconds, now
 from forge_dagster.tables import DECIDED, VALID, Shape, TableState, version_table
 
 UNRESOLVED_COLUMNS = dict.fromkeys(("property", "record", "names"), "VARCHAR")
+_CLAIMS = "claims"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,27 +69,42 @@ class ObjectStep(Step):
             # The check of the refused rows rejects this.
             tables = {self.name: self.model.columns, **self.side_tables}
             return Staged({table: blank(columns, None) for table, columns in tables.items()})
-        try:
+        with placed(self.place):
             build = _Build(self, work)
             return replace(
                 work.update_or_rebuild_all(self.inputs, build.update, build.rebuild), warnings=build.warnings
             )
-        except SqlError as error:
-            raise error.at(self.place) from None
+
+
+def _following(model: Model, work: Work) -> Claims:
+    return Claims(model, {table: work.rows(table) for table in model.lookups})
+
+
+def _part(step: ObjectStep, moment: tuple[int, int], work: Work) -> States:
+    with placed(step.place):
+        return _Build(step, work, moment).resolved(work.rows(_CLAIMS))
+
+
+def _finish(step: ObjectStep, moment: tuple[int, int], work: Work, tables: States) -> Staged:
+    with placed(step.place):
+        build = _Build(step, work, moment)
+        return Staged(build.finished(work.settled(tables)), warnings=build.warnings)
 
 
 class _Build:
-    def __init__(self, step: ObjectStep, work: Work) -> None:
+    def __init__(self, step: ObjectStep, work: Work, moment: tuple[int, int] | None = None) -> None:
+        """`moment` holds the instant and the last decision, on which all tasks of one build must agree."""
         self._step, self._work, self._engine, self._model = step, work, work.engine, step.model
         self._side = step.model.side_table
-        self._following = Claims(step.model, {table: work.rows(table) for table in step.model.lookups})
+        self._following = _following(step.model, work)
         self._records = work.rows(step.helper)
         self._claims = self._following.of(self._records)
         self._tables: dict[str, TableState] = {}
-        published = work.states[step.name].notes if work.replays else None
-        self._instant = within(published[VALID]) if published else microseconds(now())
-        seen = published[DECIDED] if published else None
+        if work.replays:
+            moment = within(work.states[step.name].notes[VALID]), work.states[step.name].notes[DECIDED]
+        self._instant, seen = moment or (microseconds(now()), None)
         decisions = present_decisions(work.engine, work.store.ledger, step.model, seen)
+        self._seen = max((each.id for each in decisions), default=0)
         self._decided = Decided(work.engine, self._following, decisions)
         self._decided.refuse_misfits(step.place)
         self.warnings = [
@@ -96,18 +114,30 @@ class _Build:
         ]
 
     def rebuild(self) -> dict[str, TableState]:
-        self._rewrite(self._contest(self._claims))
-        resolution, rows = self._resolution(), holding(self._claims, instant_sql(self._instant))
+        step, work, moment = self._step, self._work, (self._instant, self._seen)
+        if not self._displaces:
+            cut = Cut(work.states[step.helper], "object", lambda work, rows: _following(step.model, work).of(rows))
+            work.divide({_CLAIMS: cut}, partial(_part, step, moment), partial(_finish, step, moment))
+        return self.finished(self.resolved(self._claims))
+
+    @property
+    def _displaces(self) -> bool:
+        """Whether one object's reference can displace another's, so that all of them are compared."""
+        return any(slot.one_to_one for slot in self._model.references)
+
+    def resolved(self, claims: str) -> States:
+        """`claims` holds all or none of an object's."""
+        self._rewrite(self._contest(claims))
+        resolution, rows = self._resolution(), holding(claims, instant_sql(self._instant))
         self._rewrite(self._outcome(resolution, resolution.resolved_in_bulk(self._engine, rows), rows))
-        return self._finished()
+        return self._tables
 
     def update(self) -> dict[str, TableState]:
         """An object is resolved again if its records, its references or a decision changed, or its time has come."""
         work, engine = self._work, self._engine
         work.require_small_changes([self._step.helper])
         touched = self._touched()
-        if any(slot.one_to_one for slot in self._model.references):
-            # One object's reference can displace another's, so all of them are compared.
+        if self._displaces:
             held = self._side("held")
             self._rewrite(self._contest(self._claims))
             moved = changes.difference(engine.scan(work.states[held]), engine.scan(self._tables[held]))
@@ -128,7 +158,7 @@ class _Build:
         objects, name = outcome.pop(self._step.name), self._step.name
         self._tables[name] = Writer(engine, name).replace_keys(work.states[name], scope, self._model.keys, objects)
         self._replace(outcome, names)
-        return self._finished()
+        return self.finished(self._tables)
 
     def _touched(self) -> list[str]:
         """Queries for claims, whose objects may have changed."""
@@ -191,7 +221,8 @@ class _Build:
             writer = Writer(self._engine, table)
             self._tables[table] = writer.replace_keys(self._work.states[table], objects, ["object"], query)
 
-    def _finished(self) -> dict[str, TableState]:
+    def finished(self, tables: States) -> dict[str, TableState]:
+        self._tables = dict(tables)
         rows = holding(self._following.by_key(self._records), instant_sql(self._instant))
         unresolved = " UNION ALL ".join(
             f"SELECT DISTINCT {literal(slot.name)} AS property, record, {slot.target_record} AS names FROM ({rows}) "
@@ -203,9 +234,7 @@ class _Build:
         name = self._step.name
         parts = {table: self._work.states[table] for table in self._step.inputs}
         parts |= {table: self._tables[table] for table in self._step.side_tables}
-        notes = notes_of(
-            self._model, parts, self._valid(), max((each.id for each in self._decided.decisions), default=0)
-        )
+        notes = notes_of(self._model, parts, self._valid(), self._seen)
         return {**self._tables, name: self._tables[name].noting(notes)}
 
     def _valid(self) -> tuple[int | None, int | None]:

@@ -62,4 +62,4 @@ class VersionStep(Step):
         return {self.name: Shape(self.columns)}
 
     def stage(self, work: Work) -> Staged:
-        return derive(work, self.name, self.query, self.inputs)
+        return derive(work, self.name, self.query, self.inputs, stage=self.stage)

@@ -14,14 +14,16 @@ from forge_dagster.engine import changes
 from forge_dagster.engine.session import Engine, empty
 from forge_dagster.engine.writer import Writer, stored_columns
 from forge_dagster.errors import ForgeError, suggest
+from forge_dagster.incremental.dealing import hashable
 from forge_dagster.incremental.relation import Keys, NotIncrementalError
 from forge_dagster.lineage.recipes import PythonRecipe
 from forge_dagster.loader.python import PythonTransform
 from forge_dagster.quoting import ident, idents
 from forge_dagster.readers.values import strict_cast
 from forge_dagster.steps.base import Look, Transform
+from forge_dagster.steps.division import Cut, States
 from forge_dagster.steps.frames import CHOICES, Frame, as_arrow, as_frame, wanted_frame
-from forge_dagster.steps.work import Staged, Work
+from forge_dagster.steps.work import Staged, Work, as_settled
 from forge_dagster.tables import WEIGHT, Shape, TableState, find_name
 
 PARAMETERS, PREVIOUS, CHANGE = "parameters", "previous", "_change"
@@ -125,12 +127,40 @@ class PythonStep(Transform):
             return self._carried_on(work, writer, previous) if stateful else self._patched(work, writer, previous)
 
         def rebuild() -> TableState:
+            work.divide(self._cuts(work), self._part, as_settled)
             rows = {
                 t: f"SELECT *, 1 AS {CHANGE} FROM ({work.rows(t)})" if stateful else work.rows(t) for t in self.inputs
             }
             return writer.rewrite(self.call(work, rows), previous)
 
         return work.update_or_rebuild(self.name, self.inputs, update, rebuild)
+
+    def vet_for_spark(self, look: Look) -> None:
+        if self.inputs and not self.source.declaration.per:
+            hint = f"Give it per, or set engine: duckdb in {self.name}.yaml to build it on the driver."
+            look.findings.warn(f"Spark builds {self.name} in one task, which holds its whole inputs.", self.place, hint)
+
+    def _cuts(self, work: Work) -> dict[str, Cut]:
+        """None where a group's columns differ in type between inputs, since their hashes then do."""
+        per = self.source.declaration.per
+        states = {table: work.states[table] for table in self._split(work)} if per else {}
+        if not isinstance(per, tuple):
+            return {table: Cut(state) for table, state in states.items()}
+        keys = {
+            table: [hashable(ident(name), state.columns[find_name(name, state.columns) or name]) for name in per]
+            for table, state in states.items()
+        }
+        if len({tuple(type_ for _, type_ in key) for key in keys.values()}) > 1:
+            return {}
+        return {table: Cut(states[table], ", ".join(sql for sql, _ in key)) for table, key in keys.items()}
+
+    def _part(self, work: Work) -> States:
+        if not any(map(work.engine.exists, work.shares.values())):
+            return {}
+        result = self.call(work, {table: work.rows(table) for table in self.inputs})
+        state = Writer(work.engine, self.name).rewrite(result, work.states.get(self.name))
+        # Without rows, Python has nothing to infer types from.
+        return {self.name: state} if state.rows else {}
 
     def _split(self, work: Work) -> list[str]:
         """The inputs that the function may receive in part: the first, or each that has the columns of a group."""

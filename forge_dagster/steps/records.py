@@ -3,30 +3,32 @@
 It depends on no other type, so types can refer to each other. Nobody reads its tables but through the second half.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
 from forge_dagster.datatypes import INSTANT, TEXT
 from forge_dagster.digest import digest
 from forge_dagster.engine import changes
-from forge_dagster.engine.session import Engine, SqlError, empty
+from forge_dagster.engine.session import Engine, empty, placed
 from forge_dagster.engine.writer import Writer, blank
 from forge_dagster.errors import Findings, Place
 from forge_dagster.incremental.relation import NotIncrementalError
 from forge_dagster.ontology.mapped import MappedRows
 from forge_dagster.ontology.mapper import Mapper
-from forge_dagster.ontology.model import Model
+from forge_dagster.ontology.model import Model, Origin
 from forge_dagster.ontology.published import Published, is_resolved
 from forge_dagster.ontology.records import FAULT_COLUMNS, Settling
 from forge_dagster.ontology.revision import Revision, in_columns, recipes
 from forge_dagster.quoting import idents, literal
 from forge_dagster.steps.base import Look, Step
+from forge_dagster.steps.division import Cut, Finish, States
 from forge_dagster.steps.identity import Identifying, IdentityBuild
 from forge_dagster.steps.migration import Migrating
 from forge_dagster.steps.work import Staged, Work
 from forge_dagster.tables import DECIDED, Shape, TableState, find_name
 
+_BEFORE = "records before"
 _CHECKED = {"kind", "unit", "bounds", "pattern"}
 
 
@@ -78,13 +80,15 @@ class RecordStep(Step):
             _bind(work.engine, mapper, Shape(work.states[mapper.reads].columns), findings)
         self._bind_crosswalk({table: Shape(work.states[table].columns) for table in self.inputs}, findings)
         findings.raise_errors()
-        try:
+        with placed(self.blamed):
             build = _Build(self, work)
             return replace(
                 work.update_or_rebuild_all(self.inputs, build.update, build.rebuild), warnings=build.warnings
             )
-        except SqlError as error:
-            raise error.at(self.mappers[0].spec.at() if len(self.mappers) == 1 else self.place) from None
+
+    @property
+    def blamed(self) -> Place:
+        return self.mappers[0].spec.at() if len(self.mappers) == 1 else self.place
 
 
 def is_behind(records: TableState) -> bool:
@@ -124,6 +128,34 @@ def _migrating(step: RecordStep, work: Work) -> Migrating | None:
     return None
 
 
+def _share_of(origin: Origin) -> str:
+    """One dataset may feed several mappings, each by another key."""
+    return f"mapping {origin.name}"
+
+
+def _part(step: RecordStep, work: Work) -> States:
+    with placed(step.blamed):
+        before = work.shares.get(_BEFORE)
+        build = _Build(step, work)
+        return build.mapped(work.states[step.name] if before and work.engine.exists(before) else None)
+
+
+def _finish(step: RecordStep, work: Work, tables: States) -> Staged:
+    return _resume(step, {}, [], work, work.settled(tables))
+
+
+def _resume(step: RecordStep, made: States, warnings: Sequence[str], work: Work, tables: States) -> Staged:
+    """With the records and whatever else earlier tasks have made."""
+    with placed(step.blamed):
+        build, made = _Build(step, work), {**made, **tables}
+        build.warnings += warnings
+        return Staged(build.result(made[step.name], made[step.tables[1]], None, made), warnings=build.warnings)
+
+
+def _resumption(step: RecordStep, made: States, warnings: Sequence[str], more: States) -> Finish:
+    return partial(_resume, step, {**made, **more}, warnings)
+
+
 class _Build:
     def __init__(self, step: RecordStep, work: Work) -> None:
         self._step, self._work, self._engine, self._model = step, work, work.engine, step.model
@@ -154,51 +186,63 @@ class _Build:
         work.require_small_changes(each.reads for each in self._step.mappers)
         moved = [each for each in self._mapped if work.has_moved(each.origin.dataset)]
         if not moved:
-            return self._result(previous, refused, engine.table(empty({"record": TEXT})))
+            return self.result(previous, refused, engine.table(empty({"record": TEXT})))
         changed = {each: engine.table(each.records_in(work.change(each.origin.dataset))) for each in moved}
         touched = engine.table(" UNION ALL ".join(each.names_of(records) for each, records in changed.items()))
         old = engine.table(f"FROM ({engine.scan(previous, positions=True)}) SEMI JOIN {touched} USING (record)")
         before = f"SELECT {idents(previous.columns)} FROM {old}"
         judged = (each.judged(each.rows_of(work.rows(each.origin.dataset), changed[each])) for each in moved)
         rows, faults = self._settling(before).settle(" UNION ALL ".join(judged))
-        return self._result(
+        return self.result(
             self._records.patch(previous, changes.difference(before, self._in_order(rows)), among=f"FROM {old}"),
             self._refused.replace_keys(refused, touched, ["record"], faults),
             touched,
         )
 
     def rebuild(self) -> dict[str, TableState]:
-        migrating = self._migrating
-        previous = self._old_records
-        if published := _published(self._step, self._work):
+        step, work, previous = self._step, self._work, self._old_records
+        if published := _published(step, work):
             # The records may have gone through a migration that an abort has kept the objects from.
             is_ahead = previous and previous.notes.get("migrations") != _migrations(published.model)
-            previous = published.records if is_ahead or migrating else previous
-        state = blank(self._model.record_columns, self._old_records)
-        if previous is None or not previous.rows:
+            previous = published.records if is_ahead or self._migrating else previous
+        if previous is self._old_records and not self._migrating:
+            origins = self._model.mappings.values()
+            cuts = {_share_of(origin): Cut(work.states[origin.dataset], origin.record) for origin in origins}
+            cuts |= {_BEFORE: Cut(previous, "record")} if previous else {}
+            work.divide(cuts, partial(_part, step), partial(_finish, step))
+        tables = self.mapped(previous if previous and previous.rows else None)
+        return self.result(tables[step.name], tables[step.tables[1]], None)
+
+    def mapped(self, previous: TableState | None) -> States:
+        """The records and the refused rows. In a part of a divided build, the shares stand in for the tables."""
+        migrating, state = self._migrating, blank(self._model.record_columns, self._old_records)
+        if previous is None:
             settling, judged = self._settling(None), []
             for each in self._mapped:
                 state, rest = self._first_rows(state, each)
                 judged += rest
         else:
-            before = in_columns(self._engine.scan(previous), previous.columns, state.columns)
+            rows = self._work.shares.get(_BEFORE) or self._engine.scan(previous)
+            before = in_columns(rows, previous.columns, state.columns)
             revision = Revision(previous.notes["recipes"], self._recipes, migrated=migrating is not None)
             settling = self._settling(migrating.records if migrating else before, revision)
-            judged = [each.judged(self._work.rows(each.origin.dataset)) for each in self._mapped]
+            judged = [each.judged(self._rows(each.origin)) for each in self._mapped]
         faults = empty(FAULT_COLUMNS)
         if judged:
             rows, faults = settling.settle(" UNION ALL ".join(judged))
             state = self._records.append(state, rows)
         if migrating:
             self.warnings += migrating.compare(self._engine.scan(state))
-        return self._result(
-            self._records.settle(state, self._old_records), self._refused.rewrite(faults, self._old_refused), None
-        )
+        states = self._records.settle(state, self._old_records), self._refused.rewrite(faults, self._old_refused)
+        return dict(zip(self._step.tables, states, strict=False))
+
+    def _rows(self, origin: Origin) -> str:
+        return self._work.shares.get(_share_of(origin)) or self._work.rows(origin.dataset)
 
     def _first_rows(self, state: TableState, mapped: MappedRows) -> tuple[TableState, list[str]]:
         """A new record with one sound row needs no settling, so it goes straight to a file. The others are left."""
-        engine, dataset = self._engine, mapped.origin.dataset
-        rows, total = self._work.rows(dataset), self._work.states[dataset].rows
+        engine, work, rows = self._engine, self._work, self._rows(mapped.origin)
+        total = engine.count(rows) if work.shares else work.states[mapped.origin.dataset].rows
         several = engine.table(f"{mapped.records_in(rows)} HAVING count(*) > 1")
         crowded = engine.value(f"SELECT coalesce(sum(copies), 0) FROM {several}")
         single = mapped.rows_of(rows, several, "ANTI") if crowded else rows
@@ -212,7 +256,9 @@ class _Build:
     def _in_order(self, rows: str) -> str:
         return f"SELECT {idents(self._model.record_columns)} FROM ({rows})"
 
-    def _result(self, records: TableState, refused: TableState, touched: str | None) -> dict[str, TableState]:
+    def result(
+        self, records: TableState, refused: TableState, touched: str | None, made: States | None = None
+    ) -> dict[str, TableState]:
         """Before an abort the records stay as they were, or other types would follow them."""
         step, decided = self._step, {DECIDED: max((each.id for each in self._decisions), default=0)}
         aborts = f"FROM ({self._engine.scan(refused)}) WHERE mapping IN {literal(step.aborting)}"
@@ -226,6 +272,7 @@ class _Build:
         if step.identity:
             rekeyed = self._migrating.keys if self._migrating else None
             identity = IdentityBuild(step.identity, self._work, records, touched, self._decisions, rekeyed)
-            identity.run()
+            settled = {step.name: records, step.tables[1]: refused}
+            identity.run(made or {}, partial(_resumption, step, settled, self.warnings))
             tables, self.warnings = tables | identity.tables, self.warnings + identity.warnings
         return tables

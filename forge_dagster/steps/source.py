@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from forge_dagster.datatypes import TEXT
 from forge_dagster.digest import digest
 from forge_dagster.engine import changes
-from forge_dagster.engine.session import SqlError
+from forge_dagster.engine.session import placed
 from forge_dagster.engine.writer import Writer
 from forge_dagster.errors import counted
 from forge_dagster.lineage.recipes import SourceRecipe
@@ -73,10 +73,8 @@ class SourceStep(Step):
         return {self.name: own, **({f"history.{self.name}": history} if self.source.key else {})}
 
     def stage(self, work: Work) -> Staged:
-        try:
+        with placed(self.source.at("deleted_when")):
             return _Update(self, work).stage()
-        except SqlError as error:
-            raise error.at(self.source.at("deleted_when")) from None
 
 
 class _Update:

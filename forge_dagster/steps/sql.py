@@ -7,6 +7,7 @@ from forge_dagster.datatypes import TEXT
 from forge_dagster.engine.session import Engine, SqlError, empty
 from forge_dagster.engine.writer import stored_columns
 from forge_dagster.errors import ForgeError, listed
+from forge_dagster.incremental.dealing import SHUFFLE, Dealing
 from forge_dagster.lineage.recipes import SqlRecipe
 from forge_dagster.sql.statement import Statement, missing_column
 from forge_dagster.steps.base import Look, Transform
@@ -92,11 +93,23 @@ class SqlStep(Transform):
         if not self.statement.pivots:
             self.honour_contract(self._columns(work.engine, inputs))
         try:
-            staged = derive(work, self.name, self.query, self.inputs, self.statement.pivots)
+            staged = derive(work, self.name, self.query, self.inputs, self.statement.pivots, self.stage)
         except SqlError as error:
             raise self._explained(error, Engine.creation(self.query), inputs) from None
         self.honour_contract(staged.tables[self.name].columns)
         return staged
+
+    def vet_for_spark(self, look: Look) -> None:
+        shapes = {table: look.shapes[table] for table in self.inputs}
+        if shapes and all(shape.columns for shape in shapes.values()) and look.shapes[self.name].columns:
+            columns = self.assume_columns(look.engine, shapes)
+            with look.engine.scratch():
+                dealing = Dealing(look.engine, self.query, columns, dict.fromkeys(columns, 1), SHUFFLE + 1)
+            if not dealing.ways:
+                what, node = dealing.obstacle
+                hint = f"The result is the same. engine: duckdb in {self.name}.yaml builds it on the driver."
+                place = self.statement.place_of(node, self.query)
+                look.findings.warn(f"Spark builds {self.name} in one task, because of {what}.", place, hint)
 
     def foresee(self, work: Work) -> None:
         plan_update(work, self.query, self.inputs)

@@ -4,15 +4,17 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from datetime import datetime
+from math import ceil
 from typing import NamedTuple
 
 from forge_dagster.engine import changes
 from forge_dagster.engine.session import Engine, SqlError
-from forge_dagster.engine.writer import DriftError
+from forge_dagster.engine.writer import DriftError, Writer
 from forge_dagster.incremental.relation import NotIncrementalError
 from forge_dagster.lineage.markings import Markings
 from forge_dagster.plan.arrivals import LandingFile
 from forge_dagster.plan.landing import Landing
+from forge_dagster.steps.division import MOST_TASKS, Cut, DividedError, Division, Finish, States
 from forge_dagster.store.records import Delivery, now
 from forge_dagster.store.store import Store
 from forge_dagster.tables import WEIGHT, TableState
@@ -20,7 +22,7 @@ from forge_dagster.tables import WEIGHT, TableState
 #: The share of an input's rows that may change before a build is full: for a small table, and for a large one.
 SMALL_SHARE, LARGE_SHARE, LARGE_TABLE = 0.5, 0.2, 100_000
 
-Tables = Callable[[], Mapping[str, TableState]]
+Tables = Callable[[], States]
 
 
 class Reach(NamedTuple):
@@ -56,10 +58,30 @@ class Work:
     secrets: Markings = field(default_factory=Markings)
     #: Tells in a sentence what a column of a source reaches, if anything.
     reach: Callable[[str, str], Reach] = lambda *_: Reach("", sure=False)
+    #: Set where a larger full build can be handed to a cluster, by raising DividedError.
+    rows_per_task: int | None = None
+    #: In a part of such a build: the query for its share of each cut.
+    shares: Mapping[str, str] = field(default_factory=dict)
     _changes: dict[str, str] = field(default_factory=dict, init=False)
 
     def rows(self, table: str) -> str:
-        return self.engine.scan(self.states[table])
+        return self.shares.get(table) or self.engine.scan(self.states[table])
+
+    def tasks_for(self, *states: TableState) -> int:
+        largest = max((state.rows for state in states), default=0)
+        return min(ceil(largest / self.rows_per_task), MOST_TASKS) if self.rows_per_task else 1
+
+    def divide(self, cuts: Mapping[str, Cut], part: Callable[["Work"], States], finish: Finish) -> None:
+        """Leave the rest to a cluster, if there is one and a table is large enough. The functions travel there."""
+        if (tasks := self.tasks_for(*(cut.state for cut in cuts.values()))) > 1:
+            raise DividedError(Division(tasks, cuts, part, finish))
+
+    def settled(self, tables: States) -> dict[str, TableState]:
+        """Tables that tasks have made in parts, as their next states."""
+        writers = {name: Writer(self.engine, name) for name in tables}
+        return {
+            name: writer.settle(writer.compact(tables[name]), self.states.get(name)) for name, writer in writers.items()
+        }
 
     def _old(self, table: str) -> TableState:
         assert self.since is not None
@@ -106,7 +128,10 @@ class Work:
                 cause = f"an error in its change ({error.problems[0].what.rstrip('.')})"
             finally:
                 self._changes.clear()
-        return Staged(rebuild(), cause=cause)
+        try:
+            return Staged(rebuild(), cause=cause)
+        except DividedError as divided:
+            raise DividedError(divided.division, cause) from None
 
     def require_same_columns(self, tables: Iterable[str]) -> None:
         for table in tables:
@@ -140,3 +165,8 @@ class Staged:
     deliveries: Sequence[Delivery] = ()
     left: Sequence[LandingFile] = ()
     error: str | None = None
+
+
+def as_settled(work: Work, tables: States) -> Staged:
+    """The finish of a division that needs no more."""
+    return Staged(work.settled(tables))

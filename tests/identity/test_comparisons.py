@@ -106,5 +106,6 @@ def test_every_kind_trains_and_blocks_together(engine):
     rows = f"SELECT i::TEXT AS record, 'm' AS mapping, {', '.join(given)} FROM ({numbers})"
     matcher = Matcher(engine, "T", match, normalised(rows, fields_of(match)))
     model = matcher.train()
-    linked = f"SELECT abs(left_record::INT - right_record::INT) FROM ({matcher.edges(model, None)}) WHERE weight > 3"
+    edges = matcher.edges(model, matcher.pairs(model, None))
+    linked = f"SELECT abs(left_record::INT - right_record::INT) FROM ({edges}) WHERE weight > 3"
     assert (model.shortfall, engine.rows(linked)) == ("", [(120,)] * 30)

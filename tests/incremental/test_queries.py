@@ -1,15 +1,11 @@
 import random
 import re
-from pathlib import Path
 
 import pytest
 from following import follow
+from generated import CASES
 
 from forge_dagster.sql.rules import AGGREGATES
-
-CASES = re.findall(
-    r"^-- (.+?)(?:, full: (.+))?\n([^-].*);$", Path(__file__).with_name("queries.sql").read_text(), re.MULTILINE
-)
 
 
 def history(seed):

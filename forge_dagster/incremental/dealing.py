@@ -1,0 +1,234 @@
+"""How a query's inputs can be dealt out to tasks, so that the tasks' results together are the query's.
+
+Each part of the query is either whole in every task, or dealt out too. Of a part that is dealt out, some columns may
+be known to place its rows: all rows that agree in one of them are in the task that its hash names.
+"""
+
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from functools import reduce
+from itertools import product
+
+from forge_dagster.engine.session import Engine, SqlError, empty
+from forge_dagster.incremental import joins, nodes
+from forge_dagster.incremental.analysis import analysed, standing_alone
+from forge_dagster.incremental.block import Block
+from forge_dagster.incremental.relation import Context, Input, NotIncrementalError, Relation
+from forge_dagster.incremental.sets import SetOperation
+from forge_dagster.incremental.template import Templated, slots_in
+from forge_dagster.quoting import ident
+from forge_dagster.sql.tree import Tree, parse, render, walk
+
+#: In place of an expression: the table is dealt out as its rows lie, which moves none.
+ANYHOW = ""
+#: What it costs to send a row to the task of its hash, in rows read.
+SHUFFLE = 4
+_MOST_WAYS = 300
+
+
+def hashable(sql: str, type_: str) -> tuple[str, str]:
+    """An expression and its type, such that equal values of one type have one hash."""
+    return (f"({sql})::BIGINT", "BIGINT") if type_ == "INTEGER" else (sql, type_)
+
+
+@dataclass(frozen=True)
+class _Way:
+    """`tables` says of each input what it is dealt out by, or None. `placing` is None for a part that is whole.
+
+    It holds the type of each column that places rows, or of an expression over an input.
+    """
+
+    tables: Mapping[str, str | None] = field(default_factory=dict)
+    placing: Mapping[Hashable, str] | None = None
+
+    def with_(self, other: "_Way") -> "_Way | None":
+        agree = all(self.tables.get(table, by) == by for table, by in other.tables.items())
+        return replace(self, tables={**self.tables, **other.tables}) if agree else None
+
+
+class Dealing:
+    """`columns` and `rows` are those of each input. It needs no data."""
+
+    def __init__(
+        self, engine: Engine, query: str, columns: Mapping[str, Mapping[str, str]], rows: Mapping[str, int], tasks: int
+    ) -> None:
+        self._engine, self._rows, self._tasks = engine, rows, tasks
+        #: What keeps the query in one task, and the node that has it.
+        self.obstacle: tuple[str, Tree] = ("its form", {})
+        #: Each way as what the inputs that are dealt out go by, the cheapest first.
+        self.ways: list[dict[str, str]] = []
+        self._known: dict[Relation, list[_Way]] = {}
+        context = Context(engine)
+        inputs = {name: Input(context, empty(own), empty(own), None) for name, own in columns.items()}
+        self._names = {relation: name for name, relation in inputs.items()}
+        self._expressions: dict[Relation, dict[str, str]] = {}
+        try:
+            root = analysed(context, query, inputs)
+            self._named = nodes.column_names([parse(engine, query)]) | self._joined_by(root)
+            with standing_alone():
+                self._find_expressions(root)
+                found = [way.tables for way in self._of(root) if way.placing is not None]
+        except NotIncrementalError as obstacle:
+            self.obstacle, found = (str(obstacle), {}), []
+        self.ways = [{table: by for table, by in tables.items() if by is not None} for tables in found]
+
+    def cost(self, way: Mapping[str, str | None]) -> float:
+        """How many rows' work one task has."""
+        shares = {None: 1, ANYHOW: 1 / self._tasks}
+        return sum(rows * shares.get(way.get(table), SHUFFLE / self._tasks) for table, rows in self._rows.items())
+
+    def _joined_by(self, relation: Relation) -> set[str]:
+        own = joins.names_in_conditions(relation.tree["from_table"]) if isinstance(relation, Block) else set()
+        return own.union(*map(self._joined_by, relation.parts))
+
+    def _find_expressions(self, relation: Relation) -> None:
+        for block in [relation] if isinstance(relation, Block) and not relation.grouping.is_row_wise else []:
+            for slot, sql in filter(None, (self._over_one_input(block, key) for key in block.grouping.keys)):
+                source = block.slots[slot].relation
+                try:
+                    [(_, type_)] = self._engine.describe(f"SELECT {sql} FROM {source.view('new')}")
+                except SqlError:
+                    continue
+                self._expressions.setdefault(source, {})[sql] = type_
+        for part in relation.parts:
+            self._find_expressions(part)
+
+    def _over_one_input(self, block: Block, key: Tree) -> tuple[int, str] | None:
+        """The slot and SQL of a key that is computed from one table. It may fail for a row that WHERE leaves out."""
+        found = {block.scope.column_of(node) for node in walk(key) if node.get("class") == "COLUMN_REF"}
+        slots = {column[0] if column else None for column in found}
+        is_chained = any(node.get("class") == "FUNCTION" and node["schema"] not in ("", "main") for node in walk(key))
+        if block.scope.column_of(key) or is_chained or len(slots) != 1 or (slot := slots.pop()) is None:
+            return None
+        if slots_in(key) or not isinstance(block.slots[slot].relation, Input):
+            return None
+
+        def own(node: Tree) -> Tree | None:
+            return nodes.column(column[1]) if (column := block.scope.column_of(node)) else None
+
+        item = nodes.named(nodes.rewritten(key, own), "")
+        return slot, f"TRY({render(self._engine, nodes.select([item], {'type': 'EMPTY'})).removeprefix('SELECT ')})"
+
+    def _of(self, relation: Relation) -> list[_Way]:
+        if relation not in self._known:
+            self._known[relation] = self._best(self._ways_of(relation))
+        return self._known[relation]
+
+    def _best(self, ways: Iterable[_Way | None]) -> list[_Way]:
+        """The one in which all is whole is always kept, since a part above may need it."""
+        ranked = sorted(filter(None, ways), key=lambda way: self.cost(way.tables))
+        return ranked[:_MOST_WAYS] + [way for way in ranked[_MOST_WAYS:] if way.placing is None]
+
+    def _ways_of(self, relation: Relation) -> Iterable[_Way | None]:
+        if isinstance(relation, Input):
+            return self._of_input(relation)
+        if isinstance(relation, SetOperation):
+            return self._of_set(relation)
+        if isinstance(relation, Block):
+            return self._of_block(relation)
+        assert isinstance(relation, Templated)
+        whole = self._whole(relation.parts)
+        self._blame(next(relation.obstacles()), relation.tree, map(self._of, relation.parts), [whole])
+        return [whole]
+
+    def _blame(self, what: str, tree: Tree, given: Iterable[list[_Way]], left: Iterable[_Way | None]) -> None:
+        was_dealt = any(way.placing is not None for ways in given for way in ways)
+        if was_dealt and not any(way and way.placing is not None for way in left):
+            self.obstacle = what, tree
+
+    def _whole(self, relations: Iterable[Relation]) -> _Way:
+        return _Way(
+            {t: None for each in relations for way in self._of(each) if way.placing is None for t in way.tables}
+        )
+
+    def _of_input(self, relation: Input) -> Iterator[_Way]:
+        table = self._names[relation]
+        yield from (_Way({table: None}), _Way({table: ANYHOW}, {}))
+        for number, (name, type_) in enumerate(relation.columns.items()):
+            # A star may stand for the first few.
+            if name.lower() in self._named or number < 3:
+                by, type_ = hashable(ident(name), type_)
+                yield _Way({table: by}, {name: type_})
+        for sql, type_ in self._expressions.get(relation, {}).items():
+            yield _Way({table: sql}, {("expression", sql): f"{type_} of {sql}"})
+
+    def _combined(self, left: list[_Way], right: list[_Way], rule: Callable[[_Way, _Way], _Way | None]) -> list[_Way]:
+        return self._best(rule(both, other) for one, other in product(left, right) if (both := one.with_(other)))
+
+    def _of_set(self, relation: SetOperation) -> list[_Way]:
+        def aligned(part: Relation, way: _Way) -> _Way:
+            own = relation.counterparts(part).items()
+            kept = {name: it for name, it in own if it in (way.placing or ()) and part.columns[it or ""] == types[name]}
+            return way if way.placing is None else replace(way, placing={n: way.placing[it] for n, it in kept.items()})
+
+        def together(one: _Way, other: _Way) -> _Way | None:
+            if one.placing is None or other.placing is None:
+                return one if one.placing is other.placing else None
+            return replace(one, placing={name: type_ for name, type_ in one.placing.items() if name in other.placing})
+
+        types = relation.columns
+        parts = [[aligned(part, way) for way in self._of(part)] for part in relation.parts]
+        ways = reduce(lambda left, right: self._combined(left, right, together), parts)
+        ways = [way for way in ways if way.placing != {} or relation.only_appends]
+        self._blame("a set operation or DISTINCT over parts that are not dealt out alike", {}, parts, ways)
+        return ways
+
+    def _of_block(self, block: Block) -> list[_Way]:
+        source = block.tree["from_table"]
+        subqueries = [index for index in range(len(block.slots)) if index not in joins.leaf_slots(source)]
+        whole = self._whole(block.slots[index].relation for index in subqueries)
+        ways = [both for way in self._of_source(block, source) if (both := way.with_(whole))]
+        first = next((node for node in walk(block.tree) if node.get("class") == "SUBQUERY" and slots_in(node)), source)
+        what = "a subquery that reads all of a table" if subqueries else "a join that no equal columns divide"
+        self._blame(what, first, map(self._of, block.parts), ways)
+        grouping = block.grouping
+        keys = set() if grouping.is_row_wise else {self._placed_as(block, key) for key in grouping.keys}
+        if not grouping.is_row_wise:
+            given, ways = ways, [way for way in ways if way.placing is None or not keys.isdisjoint(way.placing)]
+            what = grouping.obstacle or "groups that no column of an input keeps together"
+            self._blame(what, next(iter([*grouping.windows, *grouping.aggregates]), block.tree), [given], ways)
+        outputs = {name: self._placed_as(block, origin) for name, origin in block.origins.items()}
+        # A grouping set that lacks a column has NULL for it.
+        shown = {name: it for name, it in outputs.items() if len(block.tree["group_sets"]) < 2 or it in keys}
+        return [
+            way
+            if way.placing is None
+            else replace(way, placing={name: way.placing[it] for name, it in shown.items() if it in way.placing})
+            for way in ways
+        ]
+
+    def _placed_as(self, block: Block, expression: Tree) -> Hashable:
+        """What stands for an expression in the `placing` of a FROM clause."""
+        if column := block.scope.column_of(expression):
+            return column
+        found = self._over_one_input(block, expression)
+        return found and (found[0], ("expression", found[1]))
+
+    def _of_source(self, block: Block, source: Tree) -> list[_Way]:
+        if source["type"] == "SLOT":
+            return [
+                replace(way, placing=way.placing and {(source["slot"], it): t for it, t in way.placing.items()})
+                for way in self._of(block.slots[source["slot"]].relation)
+            ]
+        if source["type"] != "JOIN":
+            return [_Way()]
+        pairs = list(joins.equalities(source, "left", block.scope.column_of))
+        linear = joins.linear_sides(source)
+
+        def joined(left: _Way, right: _Way) -> _Way | None:
+            sides = {side: way.placing for side, way in (("left", left), ("right", right)) if way.placing is not None}
+            if len(sides) == 2:
+                meet = any(one in sides["left"] and sides["left"][one] == sides["right"].get(two) for one, two in pairs)
+                kept = {it: type_ for side in linear for it, type_ in sides[side].items()}
+                return replace(left, placing=kept) if meet else None
+            if not sides:
+                return left
+            [(side, placing)] = sides.items()
+            placing = dict(placing)
+            for one, two in pairs if source["join_type"] == "INNER" else ():
+                own, other = (one, two) if side == "left" else (two, one)
+                if placing.get(own) == hashable("", block.slots[other[0]].relation.columns[other[1]])[1]:
+                    placing[other] = placing[own]
+            return replace(left, placing=placing) if side in linear else None
+
+        return self._combined(self._of_source(block, source["left"]), self._of_source(block, source["right"]), joined)

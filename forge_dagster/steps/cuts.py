@@ -1,0 +1,69 @@
+"""Chooses how the inputs of a query are dealt out to tasks."""
+
+from collections.abc import Mapping, Sequence
+from functools import cache, partial
+
+from forge_dagster.engine.session import Engine
+from forge_dagster.incremental import nodes
+from forge_dagster.incremental.dealing import Dealing
+from forge_dagster.quoting import ident
+from forge_dagster.sql.tree import parse, walk
+from forge_dagster.steps.division import Cut
+from forge_dagster.steps.work import Work
+
+#: A task must have less than this share of the work, or one might as well do all.
+WORTHWHILE = 0.9
+#: So many rows tell which of several columns deals a table out most evenly.
+_SAMPLE = 200_000
+
+
+def cuts_for(work: Work, query: str, inputs: Sequence[str], tasks: int) -> dict[str, Cut]:
+    """None if dividing would not pay."""
+    engine, states = work.engine, {name: work.states[name] for name in inputs}
+    rows = {name: state.rows for name, state in states.items()}
+    # With few tasks no shuffle would pay in time, but it still bounds what one task holds.
+    dealing = Dealing(engine, query, {name: state.columns for name, state in states.items()}, rows, max(tasks, 16))
+    if not dealing.ways or (least := dealing.cost(dealing.ways[0])) > WORTHWHILE * sum(rows.values()):
+        return {}
+
+    @cache
+    def distinct(table: str, by: str) -> int:
+        sample = f"FROM ({work.rows(table)}) LIMIT {_SAMPLE}"
+        return int(engine.value(f"SELECT approx_count_distinct({by}) FROM ({sample})")) if by else _SAMPLE
+
+    ways = [way for way in dealing.ways if dealing.cost(way) == least]
+    way = max(ways, key=lambda way: min(distinct(*each) for each in way.items())) if ways[1:] else ways[0]
+    unread = _unread(engine, query, {table: states[table].columns for table in way})
+    return {
+        table: Cut(states[table], by, partial(_without, unread[table]))
+        if by and unread[table]
+        else Cut(states[table], by)
+        for table, by in way.items()
+    }
+
+
+def _unread(engine: Engine, query: str, columns: Mapping[str, Mapping[str, str]]) -> dict[str, dict[str, str]]:
+    """The columns that the query neither names nor can reach without their names. Their values need not travel."""
+    tree = parse(engine, query)
+    assert tree is not None
+    tables = [node for node in walk(tree) if node.get("type") == "BASE_TABLE"]
+    named = nodes.column_names([tree]) | {name.lower() for n in walk(tree) for name in n.get("using_columns", ())}
+    whole_rows = {(table["alias"] or table["table_name"]).lower() for table in tables} & {
+        node["column_names"][-1].lower() for node in walk(tree) if node.get("class") == "COLUMN_REF"
+    }
+    is_open = any(
+        node.get("class") in ("STAR", "POSITIONAL_REFERENCE")
+        or node.get("ref_type") == "NATURAL"
+        or (node.get("class") == "FUNCTION" and node["schema"] not in ("", "main"))
+        or (node.get("type") == "BASE_TABLE" and node["column_name_alias"])
+        for node in walk(tree)
+    )
+    return {
+        table: {} if is_open or whole_rows else {name: it for name, it in own.items() if name.lower() not in named}
+        for table, own in columns.items()
+    }
+
+
+def _without(columns: Mapping[str, str], _: Work, rows: str) -> str:
+    blanks = ", ".join(f"CAST(NULL AS {type_}) AS {ident(name)}" for name, type_ in columns.items())
+    return f"SELECT * REPLACE ({blanks}) FROM ({rows})"
