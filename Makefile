@@ -70,6 +70,7 @@ bench: $(READY)
 	.venv/bin/python benchmarks/review.py 2000000 20000000
 	.venv/bin/python benchmarks/objects.py 1000000 10000000
 	.venv/bin/python benchmarks/identity.py speed memory
+	$(MAKE) $(SHARED) && PATH="$$PATH:$(SERVERS)/bin" .venv/bin/python benchmarks/spark.py 2000000 20000000
 
 # Leaves .forge/, which holds the raw zone.
 clean:

@@ -5,6 +5,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -18,21 +19,24 @@ _NO_TELEMETRY = {
 
 
 class Cost(NamedTuple):
-    """User and system CPU seconds of the whole process, and its peak resident memory in GB."""
+    """User and system CPU seconds of the whole process, and its peak resident memory in GB, and the time taken."""
 
     cpu: float
     memory: float
+    seconds: float
 
 
 def run(folder: Path, *command: str | Path) -> Cost:
     with tempfile.TemporaryFile("w+") as log:
+        start = time.monotonic()
         process = subprocess.Popen(command, cwd=folder, env=os.environ | _NO_TELEMETRY, stdout=log, stderr=log)
         _, status, usage = os.wait4(process.pid, 0)
         process.returncode = os.waitstatus_to_exitcode(status)
         if process.returncode:
             log.seek(0)
             sys.exit(f"{' '.join(map(str, command))} failed:\n{log.read()[-3000:]}")
-    return Cost(usage.ru_utime + usage.ru_stime, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9)
+    memory = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
+    return Cost(usage.ru_utime + usage.ru_stime, memory, time.monotonic() - start)
 
 
 def median_cpu(folder: Path, *command: str | Path) -> float:

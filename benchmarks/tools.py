@@ -53,6 +53,28 @@ def plain() -> Tool:
     return Tool("Plain DuckDB", {"plain.py": script}, command, command, "FROM '{folder}/{name}.parquet'")
 
 
+def spark_sql(master: str) -> Tool:
+    """The same SQL, translated for Spark's own engine. It reads Parquet, and keeps no raw zone and no history."""
+    import sqlglot
+
+    names = {name: name for name in (*SOURCES, *QUERIES)}
+    queries = {name: sqlglot.transpile(sql.format(**names), "duckdb", "spark")[0] for name, sql in QUERIES.items()}
+    checks = [f"SELECT {c} FROM {name} GROUP BY {c} HAVING count(*) > 1" for name, c in UNIQUE.items()]
+    checks += [f"SELECT * FROM {name} WHERE {column} IS NULL" for name, column in NOT_NULL.items()]
+    checks += ["SELECT * FROM valid_orders v ANTI JOIN buyers b ON b.id = v.buyer"]
+    conf = {"spark.ui.enabled": "false", "spark.driver.host": "127.0.0.1", "spark.sql.shuffle.partitions": "8"}
+    script = (
+        "import os\nos.environ['SPARK_LOCAL_IP'] = '127.0.0.1'\nfrom pyspark.sql import SparkSession\n"
+        f"spark = SparkSession.builder.master({master!r}).config(map={conf}).getOrCreate()\n"
+        f"for name, path in {SOURCES}.items(): spark.read.parquet(path).createTempView(name)\n"
+        f"for name, sql in {queries}.items():\n"
+        "    spark.sql(sql).write.parquet(name, 'overwrite'); spark.read.parquet(name).createTempView(name)\n"
+        f"for sql in {checks}: assert spark.sql(sql).isEmpty()\n"
+    )
+    command: Command = [sys.executable, "translated.py"]
+    return Tool("Spark SQL", {"translated.py": script}, command, command, "FROM '{folder}/{name}/*.parquet'")
+
+
 def forge(engine: str = "{}") -> Tool:
     sources = "".join(f"  {name}: {{path: {path}}}\n" for name, path in SOURCES.items())
     files = {"forge.yaml": f"name: orders\nengine: {engine}\nsources:\n{sources}"}

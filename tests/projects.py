@@ -4,6 +4,8 @@ import os
 import subprocess
 import sys
 import textwrap
+import time
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -144,3 +146,13 @@ class Scratch:
         report = self.project.release()
         assert report.status == "released", report
         return self
+
+
+def until(condition):
+    deadline = time.monotonic() + 180
+    while time.monotonic() < deadline:
+        with suppress(OSError, LookupError):
+            if condition():
+                return
+        time.sleep(1)
+    pytest.fail("Dagster did not get there in time.")

@@ -8,7 +8,6 @@ import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -33,12 +32,12 @@ class SparkError(DiscreetError):
     systemic = True
 
 
-@cache
 def pyspark() -> Any:
-    """Its import warns of versions of pandas, which concern only parts that are not used."""
-    with needing_extra("spark", "engine: spark"), warnings.catch_warnings(action="ignore", category=FutureWarning):
+    with needing_extra("spark", "engine: spark"):
         import pyspark.cloudpickle
 
+    # That concerns only parts of it that are not used.
+    warnings.filterwarnings("ignore", "PySpark does not yet fully support pandas", FutureWarning)
     return pyspark
 
 

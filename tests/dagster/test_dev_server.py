@@ -6,12 +6,10 @@ import shutil
 import signal
 import socket
 import subprocess
-import time
 import urllib.request
-from contextlib import suppress
 
 import pytest
-from projects import BIN, ORDERS, REPOSITORY
+from projects import BIN, ORDERS, REPOSITORY, until
 
 CHECK = """{ assetNodeOrError(assetKey: {path: ["sales"]}) { ... on AssetNode {
     assetMaterializations { metadataEntries { label ... on IntMetadataEntry { intValue } } }
@@ -40,16 +38,6 @@ class Dev:
     def unsynced(self):
         nodes = self.ask("{ assetNodes { assetKey { path } staleStatus } }")
         return [node["assetKey"]["path"] for node in nodes if node["staleStatus"] == "STALE"]
-
-
-def until(condition):
-    deadline = time.monotonic() + 180
-    while time.monotonic() < deadline:
-        with suppress(OSError, LookupError):
-            if condition():
-                return
-        time.sleep(1)
-    pytest.fail("Dagster did not get there in time.")
 
 
 @pytest.fixture
