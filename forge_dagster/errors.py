@@ -53,6 +53,14 @@ class InvalidError(ForgeError):
     """The project or the call is invalid, so nothing ran."""
 
 
+class RefusedError(InvalidError):
+    """A role may not do this."""
+
+
+class OvertakenError(ForgeError):
+    """Another decision came between reading those so far and making this one."""
+
+
 class OutageError(ForgeError):
     """A server or the ledger cannot be used now."""
 

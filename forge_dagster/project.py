@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from datetime import date, datetime
 from os import PathLike
 from pathlib import Path
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     import pyarrow as pa
     from pyiceberg.catalog import Catalog
 
+    from forge_dagster.compiler.plan import Plan
     from forge_dagster.engine.session import Engine
     from forge_dagster.review.approval import Approval, Merge
     from forge_dagster.review.listing import BranchRow, ReleaseRow
@@ -46,25 +48,27 @@ class Project:
     exception, but part of the result.
     """
 
-    def __init__(self, root: Path, branch: str | None = None) -> None:
+    def __init__(self, root: Path, branch: str | None = None, user: str | None = None) -> None:
         self.root = root
-        self._branch = branch
+        self._branch, self._user = branch, user
+        self._memory: dict[object, Plan] | None = None
 
     @classmethod
-    def open(cls, root: str | PathLike[str] = ".", *, branch: str | None = None) -> Self:
+    def open(cls, root: str | PathLike[str] = ".", *, branch: str | None = None, user: str | None = None) -> Self:
         """The project whose forge.yaml is in this folder.
 
         Args:
             branch: The data branch to build and read. `main` is production. By default it follows Git's branch.
+            user: Who is on record for decisions and releases. By default Git's user, or else the system's.
         """
         folder = Path(root).resolve()
         if not (folder / CONFIG).is_file() and not Store(folder).ledger.release_in_force():
             raise InvalidError(f"There is no {CONFIG} in {folder}.", hint="Start a project with forge init DIR.")
-        return cls(folder, branch)
+        return cls(folder, branch, user)
 
     @property
     def _workspace(self) -> Workspace:
-        return Workspace.open(self.root, self._branch)
+        return replace(Workspace.open(self.root, self._branch), user=self._user, memory=self._memory)
 
     def check(self, *, locked: bool = False, progress: Callable[[str], None] | None = None) -> tuple[Problem, ...]:
         """Compile everything without building, bring ontology/versions.lock up to date, and return the warnings.
@@ -144,11 +148,13 @@ class Project:
         key: object,
         valid_at: str | date | datetime | None = None,
         known_at: str | date | datetime | None = None,
+        *,
+        role: str | None = None,
     ) -> "ObjectReport":
-        """One object with its links, its losing values and its timeline. The times are those of `query`."""
+        """One object with its links, its losing values and its timeline. Times and role are as for `query`."""
         from forge_dagster.run.show import show
 
-        return show(self._workspace, type, str(key), valid_at, known_at)
+        return show(self._workspace, type, str(key), valid_at, known_at, role)
 
     def lineage(self, column: str) -> "ColumnLineage":
         """The source columns that `DATASET.COLUMN` or `Type.property` is made from. It needs no build."""
@@ -173,11 +179,12 @@ class Project:
         known_at: str | date | datetime | None = None,
         *,
         limit: int = 20,
+        role: str | None = None,
     ) -> "Trace":
         """The way of one value from its raw rows, of which it lists up to `limit` for each source."""
         from forge_dagster.run.trace import trace
 
-        return trace(self._workspace, type, str(key), property, valid_at, known_at, max(limit, 0))
+        return trace(self._workspace, type, str(key), property, (valid_at, known_at), max(limit, 0), role)
 
     def act(
         self,

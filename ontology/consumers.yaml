@@ -22,3 +22,5 @@ objects: [Customer@1, Product@2]
 role: support
 objects: [Customer@1, Employee@1, Product@2]
 markings: [personal]
+decides: [matches, conflicts]
+actions: [correct_city]

@@ -9,7 +9,7 @@ import sys
 def main() -> None:
     # Most objects here are those of imports, which never become garbage. Looking at them costs a quarter of start-up.
     gc.set_threshold(200_000, 20, 20)
-    from forge_dagster.cli import commands, origins, review, stewards, upkeep  # noqa: F401
+    from forge_dagster.cli import commands, console, origins, review, stewards, upkeep  # noqa: F401
     from forge_dagster.cli.app import app
     from forge_dagster.cli.output import print_error
     from forge_dagster.errors import ForgeError, InvalidError

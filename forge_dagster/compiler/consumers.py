@@ -119,6 +119,13 @@ class ConsumerCompiler:
             with self.datasets.findings.gathering():
                 name, version = self.ontology.version(written, spec.at("objects", index), f"the role {spec.role}")
                 versions[name] = max(version.number, versions.get(name, 0))
+        actions = {each.action: each for each in self.datasets.declared.consumers if isinstance(each, Action)}
+        for index, name in enumerate(spec.actions):
+            place, findings = spec.at("actions", index), self.datasets.findings
+            if name not in actions:
+                findings.error(f'There is no action "{name}".', place, suggest(name, actions))
+            elif not find_name(type_ := actions[name].object.partition("@")[0], versions):
+                findings.error(f"{name} is about {type_}, which {spec.role} may not read.", place, "Add it to objects.")
         return CompiledRole(spec, versions)
 
     def _action(self, spec: Action) -> CompiledAction:

@@ -1,7 +1,7 @@
 """Compiles a whole project, and reports everything that is wrong with it at once."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import pairwise
 from pathlib import Path
@@ -57,6 +57,8 @@ class Plan:
     lineage: Lineage
     secrets: Markings
     lock: Lock
+    #: What has been worked out to be secret, by role and state of the ledger.
+    hidden: dict[object, Markings] = field(default_factory=dict, compare=False)
 
     @property
     def name(self) -> str:

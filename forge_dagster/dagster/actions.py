@@ -4,9 +4,9 @@ from typing import Any
 
 import dagster as dg
 
-from forge_dagster.dagster.names import plain
 from forge_dagster.errors import ForgeError, counted
 from forge_dagster.ontology.actions import CompiledAction
+from forge_dagster.plan.pages import plain
 from forge_dagster.project import Project
 from forge_dagster.run import outbox
 

@@ -9,9 +9,10 @@ import dagster as dg
 
 from forge_dagster.compiler.plan import Plan
 from forge_dagster.dagster.events import PARTITION_ROWS, Publication, verdict
-from forge_dagster.dagster.names import asset_key, check_keys, plain
+from forge_dagster.dagster.names import asset_key, check_keys
 from forge_dagster.dagster.specs import asset_spec, check_specs
 from forge_dagster.errors import ForgeError
+from forge_dagster.plan.pages import plain
 from forge_dagster.project import Project
 from forge_dagster.run.build import Build, Host, Request
 from forge_dagster.store.records import Entry

@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 import dagster as dg
 
 from forge_dagster.compiler.plan import Plan
-from forge_dagster.dagster.names import plain
+from forge_dagster.plan.pages import plain
 from forge_dagster.run.partitions import partition_rows
 from forge_dagster.sources.withdrawal import deliveries_in
 from forge_dagster.specs.dataset import Partitioning

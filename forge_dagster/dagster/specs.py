@@ -7,9 +7,10 @@ import dagster as dg
 
 from forge_dagster.compiler.plan import Plan
 from forge_dagster.dagster.columns import column_metadata, marking_tags
-from forge_dagster.dagster.names import asset_key, code_version, plain
+from forge_dagster.dagster.names import asset_key, code_version
 from forge_dagster.dagster.partitions import partitions_of
 from forge_dagster.plan.outline import Node, Outline
+from forge_dagster.plan.pages import console_path, plain
 from forge_dagster.steps.sql import SqlStep
 from forge_dagster.tables import qualified
 
@@ -50,6 +51,7 @@ def asset_spec(branch: str, plan: Plan, node: Node) -> dg.AssetSpec:
         partitions_def=partitions_of(plan, node.name),
         metadata={
             "dagster/table_name": ".".join(qualified(node.name)),
+            "console": dg.MetadataValue.url(plan.config.urls.console + console_path(node.name)),
             **({"branch": branch} if branch else {}),
             **column_metadata(plan, node.name, plan.shapes[node.name].columns),
             "dagster/code_references": links,

@@ -139,6 +139,9 @@ class TypeSecrets:
         return name in self.properties and (name in model.keys or model.columns.get(name) == "BLOB")
 
 
+NO_SECRETS = TypeSecrets(frozenset(), frozenset(), key=False, record=False, rows=False)
+
+
 def _by_marking(graph: Graph, marks: Marks) -> defaultdict[str, set[Column]]:
     found = defaultdict(set)
     for column, marking in marks:

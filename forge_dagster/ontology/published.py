@@ -104,7 +104,20 @@ class Published:
         return key
 
     def claims_of(self, key: str) -> str:
-        return f"FROM ({self.claims}) WHERE object::TEXT = {literal(key)}"
+        claims = self.following.of(self.narrowed(self.engine.scan(self.records), key))
+        return f"FROM ({claims}) WHERE object::TEXT = {literal(key)}"
+
+    def narrowed(self, records: str, key: str) -> str:
+        """Leaves out rows that cannot be of this object, by a condition that a scan can apply."""
+        if self.model.is_link:
+            return records
+        keys = [key]
+        if aliases := self.part(self.model.side_table("aliases")):
+            merged = f"SELECT key::TEXT FROM ({aliases}) WHERE object::TEXT = {literal(key)}"
+            keys += [alias for (alias,) in self.engine.rows(merged)]
+        slot = self.model.key_slots[0]
+        typed = ", ".join(f"TRY_CAST({literal(each)} AS {slot.type})" for each in dict.fromkeys(keys))
+        return f"FROM ({records}) WHERE {slot.value} IN ({typed})"
 
     def unknown(self, key: str) -> ForgeError:
         similar = f"jaro_winkler_similarity(lower(object::TEXT), lower({literal(key)}))"

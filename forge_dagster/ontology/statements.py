@@ -16,7 +16,7 @@ from forge_dagster.ontology.decided import edit_names, valid_from
 from forge_dagster.ontology.intervals import END, FUTURE, START, cut, holds, joined, opened
 from forge_dagster.ontology.model import joined_key, records_table
 from forge_dagster.ontology.published import Published, is_resolved
-from forge_dagster.ontology.resolution import OBJECT, winner
+from forge_dagster.ontology.resolution import OBJECT, holding, winner
 from forge_dagster.quoting import Sql, ident, literal, same
 from forge_dagster.store.ledger import Ledger
 from forge_dagster.tables import DECIDED, WEIGHT, ChangeFile
@@ -60,7 +60,10 @@ class _Era:
         if not model.is_link:
             texts[model.keys[0]] = f"if({model.states(model.key_slots[0])}, {keys[0]}, NULL)"
         values = ", ".join(f"{{property: {literal(name)}, value: {text}}}" for name, text in texts.items())
-        rows = self.last.following.followed(" UNION ALL BY NAME ".join(parts))
+        rows = " UNION ALL BY NAME ".join(parts)
+        rows = self.last.following.followed(
+            rows if only is None else f"FROM {engine.table(self.last.narrowed(rows, only))}"
+        )
         label = joined_key(keys) if model.is_link else "object::TEXT"
         wide = (
             f"SELECT {label} AS object, mapping, record, [{values}] AS stated, "
@@ -167,8 +170,9 @@ class Statements:
             for slot in published.model.stored
         )
         objects = f"SELECT {OBJECT}::TEXT AS object, unnest([{won}], recursive := true), true AS wins"
-        only = "true" if self._only is None else f"{OBJECT}::TEXT = {literal(self._only)}"
-        return f"{objects} FROM ({published.resolution.sound(published.resolved(instant))}) WHERE {only}"
+        claims = published.claims if self._only is None else published.claims_of(self._only)
+        resolved = published.resolution.resolved(holding(claims, literal(instant)))
+        return f"{objects} FROM ({published.resolution.sound(resolved)})"
 
 
 def _same_form(one: Published, other: Published) -> bool:

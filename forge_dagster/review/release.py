@@ -73,7 +73,7 @@ def release(workspace: Workspace, name: str | None, reason: str, progress: Calla
                 return replace(report, build=built)
             why = reason.strip() or Signed.commit(root, commit).message.partition("\n")[0]
             why, kept = git.to_bytes(why).decode(errors="replace"), archive(store, code)
-            made = Release(commit, kept, git.person(root), now(), why, built.run, start, id=len(earlier) + 1)
+            made = Release(commit, kept, workspace.person, now(), why, built.run, start, id=len(earlier) + 1)
             store.ledger.release(made)
         finally:
             store.clear()

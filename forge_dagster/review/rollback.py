@@ -7,7 +7,6 @@ from pathlib import Path
 
 from forge_dagster.errors import ForgeError, listed
 from forge_dagster.plan.landing import fits
-from forge_dagster.run.git import person
 from forge_dagster.run.workspace import Workspace
 from forge_dagster.sources.withdrawal import UNMATCHED
 from forge_dagster.store.ledger import Head, Ledger, Tables
@@ -42,7 +41,7 @@ def roll_back(workspace: Workspace, reason: str, progress: Callable[[str], None]
         target = releases[before.restores or before.id]
         head, then, run = ledger.head(), ledger.head(withdrawn.after_entry), Run.start(target.commit, False)
         restoration = _Restoration(ledger, head, then, run, f"release {withdrawn.id} was rolled back")
-        restored, who = list(restoration.entries()), person(workspace.root)
+        restored, who = list(restoration.entries()), workspace.person
         decided = [
             Decision(
                 each.source, UNMATCHED, {"delivery": each.number, "path": each.path}, who, now(), reason, id=number

@@ -1,13 +1,14 @@
 """What a role may read. Tables are masked before a query sees them."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 from forge_dagster.compiler.consumers import CompiledRole
 from forge_dagster.compiler.plan import Plan
 from forge_dagster.engine.session import Engine
-from forge_dagster.errors import InvalidError, Place, suggest
+from forge_dagster.errors import InvalidError, Place, RefusedError, suggest
 from forge_dagster.lineage.markings import Markings, TypeSecrets
 from forge_dagster.ontology.links import Via
 from forge_dagster.ontology.model import Model
@@ -30,7 +31,6 @@ class Access:
     role: CompiledRole
     engine: Engine
     ledger: Ledger
-    _secrets: dict[int, Markings] = field(default_factory=dict)
 
     @classmethod
     def of(cls, plan: Plan, name: str, engine: Engine, ledger: Ledger) -> Self:
@@ -57,18 +57,21 @@ class Access:
         number = name.partition("@")[2] if name.startswith("objects.") else ""
         return all(self.role.versions.get(each, 0) >= int(number or 1) for each in _types_in(name, tables))
 
-    def rows(self, name: str, tables: Tables, place: Place) -> str:
-        """A type that is named without a version is read in the role's."""
+    def _require(self, name: str, tables: Tables, place: Place | None) -> None:
         if not self.allows(name, tables):
             hint = f"It lists {', '.join(self.role.spec.objects) or 'no type'} in {self.role.spec.at('objects')}."
-            raise InvalidError(f"The role {self.role.spec.role} may not read {name}.", place, hint)
+            raise RefusedError(f"The role {self.role.spec.role} may not read {name}.", place, hint)
+
+    def rows(self, name: str, tables: Tables, place: Place | None = None) -> str:
+        """A type that is named without a version is read in the role's."""
+        self._require(name, tables, place)
         if name.startswith("objects.") and "@" not in name:
             model = tables.published[name].model
             if (number := self.role.versions[model.name]) < model.number:
                 name = version_table(name, number)
         if name not in tables.queries:
             raise InvalidError(f"{name} was not readable at that time.", place)
-        rows, secrets = tables.queries[name](), self._markings(tables)
+        rows, secrets = tables.queries[name](), self.secrets(tables)
         if name in REPORTS:
             return self._report(name.removeprefix("forge."), rows, tables, secrets)
         if name.startswith("statements."):
@@ -89,12 +92,23 @@ class Access:
         }
         return f"SELECT {', '.join(f'{pick} AS {ident(name)}' for name, pick in picks.items())} FROM ({rows})"
 
-    def _markings(self, tables: Tables) -> Markings:
+    @cached_property
+    def _decisions(self) -> int:
+        return len(self.ledger.decisions())
+
+    def secrets(self, tables: Tables) -> Markings:
         head = tables.moment.head
-        if head.entry not in self._secrets:
+        if (key := (self.role.spec.role, head.entry, self._decisions)) not in self.plan.hidden:
             markings = markings_at(self.engine, self.ledger, head, self.plan.lineage)
-            self._secrets[head.entry] = markings.without(self.role.spec.markings)
-        return self._secrets[head.entry]
+            self.plan.hidden[key] = markings.without(self.role.spec.markings)
+        return self.plan.hidden[key]
+
+    def opening(self, model: Model, tables: Tables) -> TypeSecrets:
+        """What is masked in one object of a type. Raises if the role may not look one up."""
+        self._require(model.table, tables, None)
+        if (hidden := self.secrets(tables).in_type(model)).key:
+            raise RefusedError(f"The role {self.role.spec.role} may not see the keys of {model.name}.")
+        return hidden
 
     def _report(self, what: str, rows: str, tables: Tables, secrets: Markings) -> str:
         """A report has the rows of many types. Each is masked by its own, or left out."""

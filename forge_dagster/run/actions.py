@@ -11,7 +11,6 @@ from forge_dagster.ontology.actions import CompiledAction, parameter_column
 from forge_dagster.ontology.decided import ACTION
 from forge_dagster.run import outbox
 from forge_dagster.run.attempt import Attempt, Texts, Told
-from forge_dagster.run.git import person
 from forge_dagster.run.moment import Moment, Time
 from forge_dagster.run.reading import reader
 from forge_dagster.run.tables import Tables
@@ -36,7 +35,7 @@ class ActionReport:
 def act(
     workspace: Workspace, name: str, key: str, parameters: Mapping[str, object], reason: str, valid_from: Time | None
 ) -> ActionReport:
-    plan, ledger = workspace.compile(), workspace.store.ledger
+    plan, ledger = workspace.plan(), workspace.store.ledger
     if (found := find_name(name, plan.consumers.actions)) is None:
         hint = suggest(name, plan.consumers.actions) or "Declare it under ontology/."
         raise InvalidError(f'There is no action "{name}".', hint=hint)
@@ -47,7 +46,7 @@ def act(
         attempt = Attempt(engine, tables, action, key, plan.secrets)
         told, about = attempt.perform(arguments)
         about |= {"markings": _copied(plan, action, about["set"], about["version"])}
-        decision = Decision(action.table, ACTION, about, person(workspace.root), now(), reason)
+        decision = Decision(action.table, ACTION, about, workspace.person, now(), reason)
         attempt.vet(replace(decision, id=next_id(decisions)))
     webhook = action.spec.notify
     message = None

@@ -9,7 +9,6 @@ from forge_dagster.identity.contradictions import contradiction
 from forge_dagster.ontology.model import records_table
 from forge_dagster.quoting import literal
 from forge_dagster.run import outbox
-from forge_dagster.run.git import person
 from forge_dagster.run.matching import identified, keys_of
 from forge_dagster.run.moment import Moment
 from forge_dagster.run.reading import reader
@@ -36,7 +35,7 @@ def resolve_conflict(workspace: Workspace, conflict: str, chosen: str, reason: s
     if chosen not in about["candidates"]:
         hint = f"Choose from: {listed(about['candidates'], 12)}."
         raise ForgeError(f'"{chosen}" is no candidate for {about["property"]} of {about["object"]}.', hint=hint)
-    decision = Decision(table, "conflict", {**about, "chosen": chosen}, person(workspace.root), now(), reason)
+    decision = Decision(table, "conflict", {**about, "chosen": chosen}, workspace.person, now(), reason)
     return ledger.decide(decision, decisions)
 
 
@@ -48,7 +47,7 @@ def decide_pair(workspace: Workspace, kind: str, type_: str, left: str, right: s
         published = identified(Tables(engine, ledger, Moment.of(ledger, None, None)), type_)
         keys_of(published, records)
         decision = Decision(
-            records_table(published.model.name), kind, {"records": records}, person(workspace.root), now(), reason
+            records_table(published.model.name), kind, {"records": records}, workspace.person, now(), reason
         )
         others = [each for each in in_force(decisions) if each.dataset == decision.dataset]
         named = literal(sorted({record for each in (*others, decision) for record in each.about["records"]}))
@@ -82,7 +81,7 @@ def withdraw(workspace: Workspace, name: str, which: str, reason: str) -> Decisi
         earlier = gone[named[-1].number]
         raise ForgeError(f"{earlier.decided_by} has withdrawn {named[-1].path} already, in decision {earlier.id}.")
     about = {"delivery": standing[-1].number, "path": standing[-1].path}
-    return ledger.decide(Decision(source, WITHDRAW, about, person(workspace.root), now(), reason), decisions)
+    return ledger.decide(Decision(source, WITHDRAW, about, workspace.person, now(), reason), decisions)
 
 
 def undo(workspace: Workspace, number: int, reason: str) -> None:
@@ -93,7 +92,7 @@ def undo(workspace: Workspace, number: int, reason: str) -> None:
         raise ForgeError(f"{earlier.decided_by} has undone decision {number} already.")
     if (undone := next((each for each in in_force(decisions) if each.id == number), None)) is None:
         raise ForgeError(f"There is no decision {number}.", hint="forge.decisions lists them.")
-    decision = Decision(undone.dataset, undone.kind, undone.about, person(workspace.root), now(), reason, undoes=number)
+    decision = Decision(undone.dataset, undone.kind, undone.about, workspace.person, now(), reason, undoes=number)
     told = next((each for each in ledger.messages() if each.decision == number), None)
     message = told and Message(told.webhook, {**told.body, "event": "undone"})
     ledger.decide(decision, decisions, message)

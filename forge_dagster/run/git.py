@@ -67,7 +67,6 @@ def user(root: Path) -> str | None:
 
 
 def person(root: Path) -> str:
-    """Who is on record for a decision or a release."""
     if name := user(root):
         return name
     with suppress(OSError, KeyError):

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -32,21 +32,25 @@ def reader(workspace: Workspace, spill: Path | None = None) -> Engine:
     return Engine(workspace.store.warehouse, config.engine.options if config else {}, spill=spill)
 
 
+def access_of(workspace: Workspace, role: str | None, engine: Engine) -> "Access | None":
+    if role is None:
+        return None
+    from forge_dagster.run.access import Access
+
+    return Access.of(workspace.plan(), role, engine, workspace.store.ledger)
+
+
 @contextmanager
 def reading(
     workspace: Workspace, sql: str, valid_at: Time | None, known_at: Time | None, role: str | None = None
 ) -> Iterator[tuple[Engine, str]]:
     """An engine with the query's tables, and the query to run on it. `sql` may be the name of a declared query."""
     is_name = re.fullmatch(r"\w+", sql.strip()) is not None
-    plan = workspace.compile() if is_name or role is not None else None
-    if plan and is_name:
-        sql = _named(plan, sql.strip())
+    workspace = replace(workspace, memory={}) if workspace.memory is None else workspace
+    if is_name:
+        sql = _named(workspace.plan(), sql.strip())
     with reader(workspace) as engine:
-        access = None
-        if plan and role is not None:
-            from forge_dagster.run.access import Access
-
-            access = Access.of(plan, role, engine, workspace.store.ledger)
+        access = access_of(workspace, role, engine)
         binder = _Binder(workspace, engine, valid_at, known_at, access)
         tables = binder.tables(valid_at, known_at)
         statement = Statement.parse_query(engine, with_calls_replaced(sql, _START, binder.bind_call), _START)

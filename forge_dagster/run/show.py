@@ -6,13 +6,15 @@ from datetime import datetime
 from typing import Any
 
 from forge_dagster.engine.session import Engine
+from forge_dagster.lineage.markings import NO_SECRETS, masked
 from forge_dagster.ontology.intervals import END, FUTURE, START, holds, joined, opened
 from forge_dagster.ontology.links import Via
 from forge_dagster.ontology.published import Published
 from forge_dagster.ontology.resolution import INSTANT_COLUMN, winner
 from forge_dagster.quoting import ident, literal
+from forge_dagster.run.access import Access
 from forge_dagster.run.moment import Moment, Time
-from forge_dagster.run.reading import reader
+from forge_dagster.run.reading import access_of, reader
 from forge_dagster.run.tables import Tables
 from forge_dagster.run.workspace import Workspace
 from forge_dagster.specs.ontology import ENDS
@@ -46,20 +48,24 @@ class ObjectReport:
     merges: Rows
 
 
-def show(workspace: Workspace, type_: str, key: str, valid_at: Time | None, known_at: Time | None) -> ObjectReport:
+def show(
+    workspace: Workspace, type_: str, key: str, valid_at: Time | None, known_at: Time | None, role: str | None
+) -> ObjectReport:
     ledger = workspace.store.ledger
     with reader(workspace) as engine:
         tables = Tables(engine, ledger, Moment.of(ledger, valid_at, known_at))
-        published = tables.object_type(type_, known_at)
-        return _Object(engine, tables, published, published.key_named(key)).report()
+        published, access = tables.object_type(type_, known_at), access_of(workspace, role, engine)
+        return _Object(engine, tables, published, key, access).report()
 
 
 class _Object:
-    def __init__(self, engine: Engine, tables: Tables, published: Published, key: str) -> None:
-        self._engine, self._tables, self._published, self._key = engine, tables, published, key
+    def __init__(self, engine: Engine, tables: Tables, published: Published, key: str, access: Access | None) -> None:
+        self._engine, self._tables, self._published, self._access = engine, tables, published, access
         self._model, self._instant = published.model, literal(tables.moment.valid)
-        self._statements = engine.table(tables.statements(self._model.table, only=key))
-        self._claims = engine.table(published.claims_of(key))
+        self._hidden = access.opening(self._model, tables) if access else NO_SECRETS
+        self._key = published.key_named(key)
+        self._statements = engine.table(tables.statements(self._model.table, only=self._key))
+        self._claims = engine.table(published.claims_of(self._key))
 
     def report(self) -> ObjectReport:
         model, moment = self._model, self._tables.moment
@@ -88,16 +94,24 @@ class _Object:
             self._rows(
                 f"SELECT record, property, value, reason FROM ({self._table('rejects')}) WHERE {mine} ORDER BY ALL"
             ),
-            self._timeline(),
+            [] if self._hidden.times else self._timeline(),
             self._rows(f"{stated}, known_from, known_to {closed} ORDER BY known_to, property, record, valid_from"),
             self._rows(f"SELECT {merged} FROM ({self._table('merges')}) WHERE {merging} ORDER BY ALL"),
         )
 
     def _rows(self, query: str) -> Rows:
-        return self._engine.sample(query, _ALL)
+        return [self._masked(row) for row in self._engine.sample(query, _ALL)]
+
+    def _masked(self, row: dict[str, Any]) -> dict[str, Any]:
+        hidden = self._hidden
+        masks = {"value": row.get("property") in hidden.properties, "record": hidden.record}
+        return {name: masked(value, masks.get(name, name in hidden.times)) for name, value in row.items()}
 
     def _table(self, name: str) -> str:
-        return self._tables.queries[f"forge.{name}"]()
+        return self._readable(f"forge.{name}")
+
+    def _readable(self, table: str) -> str:
+        return self._access.rows(table, self._tables) if self._access else self._tables.queries[table]()
 
     def _resolved(self, instants: str) -> str:
         return self._published.resolution.resolved(f"FROM {self._claims}, ({instants}) WHERE {holds('instant')}")
@@ -139,7 +153,7 @@ class _Object:
 
     def _links(self) -> Iterator[dict[str, Any]]:
         for table, state in sorted(self._tables.moment.head.states.items()):
-            if not table.startswith("links."):
+            if not table.startswith("links.") or (self._access and not self._access.allows(table, self._tables)):
                 continue
             via, own = Via.from_notes(state.notes), self._tables.published.get(table)
             between = (
@@ -147,7 +161,8 @@ class _Object:
             )
             for near, far, here, there in zip(ENDS, ENDS[::-1], between, between[::-1], strict=True):
                 if here == self._model.name:
-                    rows = f"FROM ({self._tables.queries[table]()}) WHERE {near}::TEXT = {literal(self._key)}"
+                    rows = f"FROM ({self._readable(table)}) WHERE {near}::TEXT = {literal(self._key)}"
+                    rows = f"FROM {self._engine.table(rows)}"
                     others = [s for s in own.model.slots if s.name not in ENDS] if own else []
                     picks = [f"{far} AS {far}", *(f"{s.text(ident(s.name))} AS {ident(s.name)}" for s in others)]
                     if found := self._engine.sample(f"SELECT {', '.join(picks)} FROM ({rows}) ORDER BY 1", MOST_LINKS):

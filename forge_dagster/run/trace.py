@@ -10,6 +10,7 @@ from forge_dagster.engine.session import Engine
 from forge_dagster.errors import ForgeError, InvalidError, suggest
 from forge_dagster.lineage.functions import FunctionTrace
 from forge_dagster.lineage.leads import Lead
+from forge_dagster.lineage.markings import NO_SECRETS, masked
 from forge_dagster.lineage.recipes import LookupRecipe, PythonRecipe, SourceRecipe, SqlRecipe
 from forge_dagster.lineage.rows import trace_query
 from forge_dagster.ontology.model import Model
@@ -18,9 +19,10 @@ from forge_dagster.ontology.resolution import holding, instant_sql
 from forge_dagster.quoting import ident, idents, literal, same
 from forge_dagster.readers.cells import LINE
 from forge_dagster.readers.file import DataFile
+from forge_dagster.run.access import Access
 from forge_dagster.run.moment import Moment, Time
 from forge_dagster.run.provenance import Made
-from forge_dagster.run.reading import reader
+from forge_dagster.run.reading import access_of, reader
 from forge_dagster.run.tables import Tables
 from forge_dagster.run.winners import Winners
 from forge_dagster.run.workspace import Workspace
@@ -33,7 +35,7 @@ from forge_dagster.tables import find_name
 
 @dataclass(frozen=True)
 class Trace:
-    """`origins` has the first rows of each source, and `counts` how many there are in all.
+    """`origins` has each source's first rows, `deliveries` the number of each one's, and `counts` how many there are.
 
     `edits` are the actions that set a value on the way. Unless it is `exact`, `notes` say why.
     """
@@ -44,6 +46,7 @@ class Trace:
     value: str | None
     exact: bool
     origins: list[dict[str, Any]]
+    deliveries: list[int]
     counts: dict[str, int]
     edits: list[dict[str, Any]]
     path: list[dict[str, Any]]
@@ -51,12 +54,21 @@ class Trace:
 
 
 def trace(
-    workspace: Workspace, type_: str, key: str, name: str, valid_at: Time | None, known_at: Time | None, most: int
+    workspace: Workspace,
+    type_: str,
+    key: str,
+    name: str,
+    times: tuple[Time | None, Time | None],
+    most: int,
+    role: str | None,
 ) -> Trace:
-    ledger = workspace.store.ledger
+    """`times` are the valid and the known one."""
+    ledger, (valid_at, known_at) = workspace.store.ledger, times
     with reader(workspace) as engine:
         tables = Tables(engine, ledger, Moment.of(ledger, valid_at, known_at))
         published = tables.object_type(type_, known_at)
+        access = access_of(workspace, role, engine)
+        hidden = access.opening(published.model, tables) if access else NO_SECRETS
         model, key, instant = published.model, published.key_named(key), literal(tables.moment.valid)
         if (found := find_name(name, model.columns)) is None:
             raise InvalidError(f'{model.name} has no property "{name}".', hint=suggest(name, model.columns))
@@ -73,11 +85,19 @@ def trace(
         walk = _Walk(workspace, engine, most)
         walk.objects(made, claims, frozenset([found]), instant, 1)
         walk.finish()
+        edits = [_told(edit, access, tables) for edit in walk.edits] if access else walk.edits
     notes = list(dict.fromkeys(walk.notes))
     counts = dict(sorted(walk.counts.items()))
-    return Trace(
-        model.name, key, found, values[0][0], not notes, walk.origins, counts, walk.edits, walk.path[::-1], notes
-    )
+    value, path = masked(values[0][0], found in hidden.properties), walk.path[::-1]
+    return Trace(model.name, key, found, value, not notes, walk.origins, walk.deliveries, counts, edits, path, notes)
+
+
+def _told(edit: dict[str, Any], access: Access, tables: Tables) -> dict[str, Any]:
+    """The way may lead through a type that the role does not list."""
+    model = next(each.model for each in tables.published.values() if each.model.name == edit["type"])
+    hidden, is_closed = access.secrets(tables).in_type(model), not access.allows(model.table, tables)
+    masks = {"object": hidden.key, "reason": bool(hidden.properties) or hidden.record}
+    return edit | {name: masked(edit[name], is_closed or mask) for name, mask in masks.items()}
 
 
 @dataclass
@@ -88,6 +108,7 @@ class _Walk:
     engine: Engine
     most: int
     origins: list[dict[str, Any]] = field(default_factory=list)
+    deliveries: list[int] = field(default_factory=list)
     counts: dict[str, int] = field(default_factory=dict)
     edits: list[dict[str, Any]] = field(default_factory=list)
     path: list[dict[str, Any]] = field(default_factory=list)
@@ -117,8 +138,11 @@ class _Walk:
         for source, queries in sorted(self._lines.items()):
             lines = self.engine.table(" UNION ".join(f"SELECT DISTINCT * FROM ({query})" for query in queries))
             self.counts[source] = self.engine.count(f"FROM {lines}")
-            first = self.engine.rows(f"SELECT file, line FROM {lines} ORDER BY delivery, line LIMIT {self.most}")
-            self.origins += [{"source": source, "file": file, "line": line} for file, line in first]
+            first = self.engine.rows(
+                f"SELECT file, line, delivery FROM {lines} ORDER BY delivery, line LIMIT {self.most}"
+            )
+            self.origins += [{"source": source, "file": file, "line": line} for file, line, _ in first]
+            self.deliveries += [delivery for _, _, delivery in first]
 
     def _rows(self, made: Made, lead: Lead) -> str:
         return f"FROM ({self.engine.scan(made.state)}) WHERE {lead.condition}"
@@ -159,7 +183,7 @@ class _Walk:
     def _keys(self) -> dict[str, Sequence[str]]:
         """A key is an expectation, which no state records. So these are today's."""
         with suppress(ForgeError):
-            plan = self.workspace.compile()
+            plan = self.workspace.plan()
             recipes = plan.lineage.recipes
             own = {name: each.source.key for name, each in recipes.items() if isinstance(each, SourceRecipe)}
             own |= {name: each.keys for name, each in recipes.items() if isinstance(each, Model)}
@@ -175,6 +199,7 @@ class _Walk:
                 "dataset": made.table,
                 "columns": [name for name in made.state.columns if name in columns],
                 "rows": count,
+                "sql": made.recipe.query if isinstance(made.recipe, SqlRecipe) else None,
                 "commit": made.run.commit,
                 "dirty": made.run.dirty,
                 "run": made.run.id,

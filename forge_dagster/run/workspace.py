@@ -28,7 +28,8 @@ class Workspace:
     """Every call looks at the files, and at the release in force, as they are then.
 
     `given` is code to use in place of the branch's. `closed` is as for the `Landing`. What the code
-    `reviewed_against` keeps secret stays so, whatever this code declares.
+    `reviewed_against` keeps secret stays so, whatever this code declares. With a `memory`, a plan is
+    compiled again only once the code or the data has changed.
     """
 
     root: Path
@@ -36,6 +37,8 @@ class Workspace:
     given: Code | None = None
     closed: Mapping[str, str] = field(default_factory=dict)
     reviewed_against: "Plan | None" = None
+    user: str | None = None
+    memory: "dict[object, Plan] | None" = None
 
     @classmethod
     def open(cls, root: Path, branch: str | None = None) -> Self:
@@ -55,6 +58,11 @@ class Workspace:
     @property
     def is_production(self) -> bool:
         return self.store.branch == PRODUCTION
+
+    @property
+    def person(self) -> str:
+        """Who is on record for a decision or a release."""
+        return self.user or git.person(self.root)
 
     def require_branch(self) -> None:
         """A misspelt name must not pass for a branch on which nothing differs."""
@@ -79,6 +87,18 @@ class Workspace:
         plan = compile_project(code.folder, self.store, self.landing(), thorough, retraining, other, behind)
         if not retraining and (code.commit or not plan.lock.changed):
             self._cache(plan.outline, code)
+        return plan
+
+    def plan(self) -> "Plan":
+        """For those who read or decide, and build nothing."""
+        if self.memory is None:
+            return self.compile()
+        outline = self.cached_outline()
+        key = self.store.branch, self.code().folder, self.store.ledger.last_entry()
+        if not (outline and (plan := self.memory.get(key)) and plan.outline.files == outline.files):
+            plan = self.compile()
+            self.memory.clear()
+            self.memory[key] = plan
         return plan
 
     def _lacks_release(self) -> bool:

@@ -152,6 +152,19 @@ def _named(value: Any) -> Any:
     return {"name": value} if isinstance(value, str) else value
 
 
+def _web_address(url: str) -> str:
+    if not re.fullmatch(r"https?://[^\s/?#@]+(/[^\s?#]*)?", url):
+        raise ValueError("This is not a web address. Write it as in https://dagster.example.org.")
+    return url.rstrip("/")
+
+
+class Addresses(Spec):
+    """Where people's browsers find the two, which link to each other."""
+
+    console: Annotated[str, AfterValidator(_web_address)] = "http://127.0.0.1:3001"
+    dagster: Annotated[str, AfterValidator(_web_address)] = "http://127.0.0.1:3000"
+
+
 class Review(Spec):
     """Who lets a change into production. What counts is this block as the released commit has it."""
 
@@ -179,6 +192,7 @@ class Config(Site):
         Field(default_factory=EngineSettings)
     )
     spark: SparkSettings = Field(default_factory=SparkSettings)
+    urls: Addresses = Field(default_factory=Addresses)
     review: Review | None = None
     unmasked_in_reports: Markings = ()
     """Markings whose values may show in samples of failing rows, errors and logs."""

@@ -1,7 +1,7 @@
 """Queries, actions and roles: what is written against a version of a type."""
 
 import re
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
@@ -94,3 +94,7 @@ class Role(Spec):
     """The types that it may read, each with its version."""
     markings: Markings = ()
     """What it may see unmasked."""
+    decides: tuple[Literal["matches", "conflicts"], ...] = ()
+    """What it may decide and undo in the console, for its types."""
+    actions: tuple[str, ...] = ()
+    """The actions that it may run and undo there."""

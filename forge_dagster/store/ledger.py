@@ -8,7 +8,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from forge_dagster.errors import ForgeError
+from forge_dagster.errors import ForgeError, OvertakenError
 from forge_dagster.store import branches, schema
 from forge_dagster.store.database import Database
 from forge_dagster.store.records import (
@@ -285,7 +285,7 @@ class Ledger:
         """Append a decision with its message, if those that were `seen` are still all. It need not wait for a build."""
         assert message is None or self._branch == PRODUCTION
         decision = replace(decision, id=next_id(seen))
-        overtaken = ForgeError("Someone else decided at the same moment.", hint="Try again.")
+        overtaken = OvertakenError("Someone else decided at the same moment.", hint="Try again.")
         with self._database.transaction() as connection:
             branches.begin(connection, self._branch)
             if connection.scalar(sa.select(self._decisions.c.id).where(self._decisions.c.id == decision.id)):

@@ -1,0 +1,32 @@
+"""`forge console`"""
+
+from typing import Annotated
+
+import typer
+
+from forge_dagster.cli.app import app, examples, project_of
+
+
+@app.command(epilog=examples("console", "console --role support --port 8080"))
+def console(
+    context: typer.Context,
+    port: Annotated[
+        int | None, typer.Option(min=0, max=65535, metavar="N", help="By default 3001, or else any that is free.")
+    ] = None,
+    host: Annotated[str, typer.Option(metavar="ADDRESS", help="The address to listen on.")] = "127.0.0.1",
+    role: Annotated[str | None, typer.Option(metavar="R", help="Show and allow only what this role may.")] = None,
+    user_header: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Behind a login proxy: the header that names the user.")
+    ] = None,
+    role_header: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Behind a login proxy: the header that names the role.")
+    ] = None,
+) -> None:
+    """Serve the web pages for reviews, conflicts, objects and lineage.
+
+    Open the address that it prints. FORGE_CONSOLE_TOKEN sets the token, which is otherwise new each time.
+    """
+    from forge_dagster.console.guard import Guard
+    from forge_dagster.console.server import serve
+
+    serve(project_of(context), Guard.of(role, user_header, role_header), host, port)
