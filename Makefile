@@ -7,7 +7,7 @@ export PATH := $(CURDIR)/.venv/bin:$(PATH)
 export DAGSTER_DISABLE_TELEMETRY := 1
 export GX_ANALYTICS_ENABLED := false
 
-.PHONY: setup demo test test-slow test-shared lint dev flights bench clean
+.PHONY: setup demo test test-slow test-shared test-browser lint dev console flights bench clean
 
 setup: $(READY)
 
@@ -28,7 +28,7 @@ demo: $(READY)
 
 test: $(READY)
 	.venv/bin/python -m compileall -q forge_dagster
-	.venv/bin/pytest -n auto -m "not slow and not shared" $(ARGS)
+	.venv/bin/pytest -n auto -m "not slow and not shared and not browser" $(ARGS)
 
 test-slow: $(READY)
 	.venv/bin/pytest -n auto -m slow $(ARGS)
@@ -48,6 +48,9 @@ $(SHARED): $(READY)
 test-shared: $(SHARED)
 	PATH="$$PATH:$(SERVERS)/bin" FORGE_TEST_SERVERS=$(SERVERS)/bin .venv/bin/pytest -n auto --dist loadfile -m shared $(ARGS)
 
+test-browser: $(READY)
+	.venv/bin/pytest -m browser $(ARGS)
+
 lint: $(READY)
 	.venv/bin/ruff check .
 	.venv/bin/ruff format --check .
@@ -57,6 +60,9 @@ lint: $(READY)
 dev: $(READY)
 	@mkdir -p .dagster && cp dagster.yaml .dagster/
 	DAGSTER_HOME="$(CURDIR)/.dagster" .venv/bin/dagster dev $(ARGS)
+
+console: $(READY)
+	.venv/bin/forge console $(ARGS)
 
 flights: $(READY)
 	.venv/bin/python examples/flights/deliver.py
@@ -69,6 +75,7 @@ bench: $(READY)
 	.venv/bin/python benchmarks/ingest.py 0.25 1 3
 	.venv/bin/python benchmarks/review.py 2000000 20000000
 	.venv/bin/python benchmarks/objects.py 1000000 10000000
+	.venv/bin/python benchmarks/console.py 10000 1000000
 	.venv/bin/python benchmarks/identity.py speed memory
 	$(MAKE) $(SHARED) && PATH="$$PATH:$(SERVERS)/bin" .venv/bin/python benchmarks/spark.py 2000000 20000000
 

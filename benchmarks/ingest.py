@@ -43,7 +43,7 @@ def measure(gigabytes: float) -> tuple[Cost, Cost]:
             costs.append((run(folder, FORGE, "build"), run(folder, sys.executable, "-c", PLAIN)))
         run(folder, FORGE, "query", "FROM orders", "--output", "forge.parquet")
         totals = "SELECT count(*), sum(hash(id, buyer, placed_at, due, total::DOUBLE, weight, town, note))"
-        if len({duckdb.sql(f"{totals} FROM '{folder}/{name}.parquet'").fetchone() for name in ("forge", "plain")}) > 1:
+        if len({duckdb.sql(f"{totals} FROM '{folder}/{n}.parquet'").fetchall()[0] for n in ("forge", "plain")}) > 1:
             sys.exit("FORGE has other rows than plain DuckDB.")
     forge, plain = (Cost(*map(statistics.median, zip(*each, strict=True))) for each in zip(*costs, strict=True))
     return forge, plain

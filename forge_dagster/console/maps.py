@@ -12,6 +12,7 @@ from forge_dagster.plan.pages import console_path
 from forge_dagster.run.impact import downstream, find_columns, upstream
 from forge_dagster.steps.objects import ObjectStep
 from forge_dagster.steps.projections import LinkStep
+from forge_dagster.tables import unversioned
 
 
 def ontology(desk: Desk) -> Row:
@@ -68,6 +69,9 @@ def lineage(desk: Desk) -> Row:
     start = find_columns(graph, f"{dataset}.{name}") if (name := desk.asked.get("column")) else columns
     before, after = upstream(graph, start), downstream(graph, start)
     edges: list[dict[str, Any]] = [*before.edges, *(edge for edge in after.edges if edge not in before.edges)]
+    # A type's versions matter only where something is made from them.
+    read = {edge["from"] for edge in edges} | {each.table for each in start}
+    edges = [edge for edge in edges if edge["to"] in read or unversioned(edge["to"]) == edge["to"]]
     shown = edges if desk.asked.get("all") else _of_values(edges, {(each.table, each.name) for each in start})
     return page | {
         "dataset": columns[0].table if columns else dataset,

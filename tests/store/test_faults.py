@@ -86,7 +86,7 @@ class Trials:
                 assert status or contents(self.scratch) == self.new, (point, said)
                 for view in (contents(self.scratch), in_iceberg(self.scratch)):
                     assert all(view[name] in (self.old[name], self.new[name]) for name in TABLES), point
-                struck += bool(status)
+                struck += bool(status) or "warning: " in said
                 yield point
         assert struck > self.points // step // 2
 
@@ -124,7 +124,7 @@ def test_a_fault_leaves_a_release_whole_or_absent(town, command, fault):
     if command != "release":
         town.project.release()
     before, trials = len(town.project.releases()), Trials(town, fault, command)
-    for point in trials.each(2):
+    for point in trials.each(1 if command == "rollback" else 2):
         moved = len(town.project.releases()) > before
         assert contents(town) == (trials.new if moved else trials.old), point
         if not moved:

@@ -1,0 +1,51 @@
+"""The time that the console takes for a page, as a ratio to the same page with the fewest objects."""
+
+import argparse
+import statistics
+import subprocess
+import sys
+import time
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import objects
+import requests
+from measure import FORGE, print_table, run, write
+
+PAGES = {"An object": "object/Customer?key=C{}", "A list": "objects/Customer?page=2", "A search": "search?q=C{}"}
+REQUESTS = 9
+
+
+def measure(size: int) -> list[float]:
+    """The objects come from two sources, and 1% of their records have changed since the first build."""
+    with TemporaryDirectory() as temporary, requests.Session() as session:
+        folder, session.trust_env = write(Path(temporary), objects.PROJECT), False
+        for delivery in range(2):
+            objects.deliver(folder, size, delivery)
+            run(folder, FORGE, "build")
+        with subprocess.Popen(
+            [FORGE, "console", "--port", "0"], cwd=folder, stdout=subprocess.PIPE, text=True
+        ) as server:
+            try:
+                session.get(address := server.stdout.readline().strip())
+
+                def seconds(page: str, number: int) -> float:
+                    start = time.monotonic()
+                    answer = session.get(address.partition("?")[0] + page.format(size * number // REQUESTS))
+                    if not answer.ok or "Town " not in answer.text:
+                        sys.exit(f"{answer.url} shows no object.")
+                    return time.monotonic() - start
+
+                return [statistics.median(seconds(page, n) for n in range(REQUESTS)) for page in PAGES.values()]
+            finally:
+                server.terminate()
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("objects", type=int, nargs="+")
+    times = {size: measure(size) for size in parser.parse_args().objects}
+    least = times[min(times)]
+    print(f"With {min(times):,} objects they took {', '.join(f'{each:.2f}' for each in least)} seconds.\n")
+    rows = ([f"{size:,}", *(one / other for one, other in zip(own, least, strict=True))] for size, own in times.items())
+    print_table(["Objects", *PAGES], rows)

@@ -1,0 +1,109 @@
+from concurrent.futures import ThreadPoolExecutor
+
+import dagster as dg
+from office import serving
+
+from forge_dagster import load_definitions
+
+DECISIONS = "SELECT kind, decided_by, reason, undone_by FROM forge.decisions ORDER BY id"
+OBJECT_OF = "SELECT object FROM identity.Person WHERE record = '{}'"
+
+
+def test_a_decision_is_pending_at_once_and_the_sensor_builds_it(office, console):
+    form = console.get("/reviews").form("pair")
+    page = console.post("pair", form, verdict="confirm", reason="Same person")
+    assert f"Confirmed that {form['left']} and {form['right']} are one. pending" in page.text
+    assert "Pair 1 of 1" in page.text
+    definitions = load_definitions(office.root)
+    with dg.DagsterInstance.ephemeral() as instance:
+        context = dg.build_sensor_context(instance=instance, definitions=definitions)
+        [request] = definitions.resolve_sensor_def("forge_sensor").evaluate_tick(context).run_requests
+    assert dg.AssetKey(["objects", "Person"]) in request.asset_selection
+    office.build()
+    assert "in force" in console.get("/decisions").text
+    assert office.value(OBJECT_OF.format(form["right"])) == office.value(OBJECT_OF.format(form["left"]))
+    assert "undo pending" in console.post("undo", console.get("/decisions").form("undo")).text
+    office.build()
+    assert (
+        "Pair 1 of 2" in console.get("/reviews").text,
+        "pending" in console.get("/decisions").source.split("<table>")[1],
+    ) == (True, False)
+
+
+def test_two_people_do_not_overwrite_each_other(office):
+    """They are on two consoles, so that only the ledger stands between them."""
+    with serving(office, proxy=True) as one, serving(office, proxy=True) as other, ThreadPoolExecutor() as pool:
+        people = {"confirm": one.as_user("ann", "steward"), "reject": other.as_user("bob", "steward")}
+        forms = {verdict: each.get("/reviews").form("pair") for verdict, each in people.items()}
+        pages = list(pool.map(lambda verdict: people[verdict].post("pair", forms[verdict], verdict=verdict), people))
+    [(kind, by, _, _)] = office.rows(DECISIONS)
+    [refused] = [page.text for page in pages if "Not recorded" in page.text]
+    assert f"were {kind}ed in decision 1, by {by}" in refused
+    assert (kind, by) in {("confirm", "ann"), ("reject", "bob")}
+
+
+def test_a_conflict_shows_both_origins_and_takes_one_choice(office, console):
+    page = console.get("/conflicts")
+    assert "Team T1 Sales in force Record crm:1 of crm" in page.text
+    assert "Team T2 Support Record crm:1 of crm" in page.text
+    refused = console.post("conflict", page.form("conflict"), choice="T9", reason="Typed with care")
+    assert ("is no candidate" in refused.text, refused.form("conflict")["reason"]) == (True, "Typed with care")
+    assert "No open conflicts" in console.post("conflict", page.form("conflict"), choice="T2", reason="Moved").text
+    assert "has decided" in console.post("conflict", page.form("conflict"), choice="T1", reason="No").text
+    office.build()
+    assert office.value("SELECT team FROM objects.Person WHERE number = 'P1'") == "T2"
+
+
+def test_a_merge_is_reversed_whatever_made_it(office, console):
+    office.project.confirm_match("Person", "crm:2", "web:1")
+    office.build()
+    for key, name in (("P1", "pair"), ("P2", "undo")):
+        page = console.get("/object/Person", key=key)
+        assert "Reverse" in page.text
+        assert "Reverse" not in console.post(name, page.form(name), reason="Two people").text
+    office.build()
+    assert [office.value(OBJECT_OF.format(record)) for record in ("web:3", "web:1")] == ["web:3", "web:1"]
+    assert "Split crm:1 and web:3" in console.get("/object/Person", key="P1").text
+
+
+def test_an_action_is_checked_and_keeps_what_was_typed(office, console):
+    form = console.get("/object/Person", key="P2").form("action", action="birthday")
+    page = console.post("action", {**form, "set.age": "40"}, reason="She called")
+    assert ("does not hold" in page.text, page.form("action", action="birthday")["set.age"]) == (True, "40")
+    assert "Ran birthday on P2: age = 42. pending" in console.post("action", {**form, "set.age": "42"}).text
+    office.build()
+    assert "ran birthday" in console.get("/trace/Person", key="P2", property="age").text
+
+
+def test_roles_say_who_may_decide(office, proxy):
+    guest, clerk, steward = (proxy.as_user(role[0], f"staff, {role}") for role in ("guest", "clerk", "steward"))
+    pair, conflict = steward.get("/reviews").form("pair"), steward.get("/conflicts").form("conflict")
+    action = clerk.get("/object/Person", key="P2").form("action") | {"set.age": "50"}
+    assert (action["action"], guest.get("/reviews").form("pair")) == ("birthday", None)
+    steward.post("pair", pair, verdict="reject")
+    for client in (guest, clerk):
+        key = {"form_key": client.get("/conflicts").form("conflict")["form_key"]}
+        client.post("pair", pair | key, 403, verdict="confirm")
+        client.post("undo", key, 403, decision="1")
+        client.post("action", action | key, 403, action="RENAME")
+        client.post("conflict", conflict | key, 200 if client is clerk else 403, choice="T2", reason="Moved")
+        client.post("action", action | key, 200 if client is clerk else 403)
+    assert [row[:2] for row in office.rows(DECISIONS)] == [("reject", "s"), ("conflict", "c"), ("action", "c")]
+    assert "may not read objects.Team" in guest.get("/object/Team", 403, key="T1").text
+    guest.get("/trace/Team", 403, key="T1", property="title")
+    guest.get("/links/staff", 403, key="T1", type="Person")
+
+
+def test_nobody_looks_up_or_decides_by_a_marked_key(office):
+    office.edit("ontology/office.yaml", "number: {type: text}", "number: {type: text, markings: [secret]}").build()
+    with serving(office, "steward") as client:
+        assert "may not see the keys" in client.get("/object/Person", 403, key="P22").text
+        for path in ("/reviews", "/conflicts", "/objects/Person", "/rejects", "/object/Team?key=T1"):
+            page = client.get(path)
+            assert (page.form("pair"), [key for key in ("P1", "P2", "P3") if key in page.text]) == (None, []), path
+
+
+def test_a_role_names_only_actions_on_its_own_types(office):
+    office.edit("ontology/office.yaml", "objects: [Person@1]}", "objects: [Team@1], actions: [birthdy, rename]}")
+    first, second = office.errors()
+    assert ('Did you mean "birthday"?' in first, "which guest may not read" in second) == (True, True)
