@@ -5,6 +5,7 @@ import statistics
 import subprocess
 import sys
 import time
+from hashlib import md5
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -12,14 +13,25 @@ import objects
 import requests
 from measure import FORGE, print_table, run, write
 
-PAGES = {"An object": "object/Customer?key=C{}", "A list": "objects/Customer?page=2", "A search": "search?q=C{}"}
+PAGES = {"An object": "object/Customer?key={}", "A list": "objects/Customer?page=2", "A search": "search?q={}"}
 REQUESTS = 9
+#: The keys lie in no order, so that no statistics find an object. Each refers to another, and has identity.
+CHANGES = {
+    "{number: number,": "{number: {sql: 'md5(number)[:12]'}, referrer: {sql: \"md5('C' || visits)[:12]\"},",
+    "key: number\n": "key: number\nidentity: {}\n",
+    "  town: {type": "  referrer: {type: reference, to: Customer, resolve: latest}\n  town: {type",
+}
+LINK = "{link: referred, between: [Customer, Customer], cardinality: one_to_many, via: Customer.referrer}"
 
 
 def measure(size: int) -> list[float]:
     """The objects come from two sources, and 1% of their records have changed since the first build."""
     with TemporaryDirectory() as temporary, requests.Session() as session:
-        folder, session.trust_env = write(Path(temporary), objects.PROJECT), False
+        [(file, ontology)] = (each for each in objects.PROJECT.items() if each[0] != "forge.yaml")
+        for old, new in CHANGES.items():
+            ontology = ontology.replace(old, new)
+        folder = write(Path(temporary), {**objects.PROJECT, file: ontology, "ontology/link.yaml": LINK})
+        session.trust_env = False
         for delivery in range(2):
             objects.deliver(folder, size, delivery)
             run(folder, FORGE, "build")
@@ -30,8 +42,8 @@ def measure(size: int) -> list[float]:
                 session.get(address := server.stdout.readline().strip())
 
                 def seconds(page: str, number: int) -> float:
-                    start = time.monotonic()
-                    answer = session.get(address.partition("?")[0] + page.format(size * number // REQUESTS))
+                    key, start = md5(f"C{size * number // REQUESTS}".encode()).hexdigest()[:12], time.monotonic()
+                    answer = session.get(address.partition("?")[0] + page.format(key))
                     if not answer.ok or "Town " not in answer.text:
                         sys.exit(f"{answer.url} shows no object.")
                     return time.monotonic() - start

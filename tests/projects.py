@@ -39,6 +39,16 @@ SHOP = {
         FROM sales JOIN people ON people.id = sales.customer GROUP BY town
         """,
 }
+MANY = {"data/orders/0.csv": ORDERS + "".join(f"{n},1,0.00,paid\n" for n in range(10, 60))}
+MORE = {"data/orders/2.csv": ORDERS + "1,1,5.00,paid\n4,2,1.00,paid\n"}
+TOWN = """
+    {object: Town, key: name, properties: {name: {type: text}, total: {type: number}, note: {type: text}}}
+    ---
+    {mapping: shop, object: Town, reads: towns, key: town, properties: {name: town, total: total}}
+    ---
+    {action: note, object: Town@1, set: {note: "'seen'"}}
+    """
+TOTAL = "SELECT sum(total) FROM towns"
 
 
 class Built(dict):

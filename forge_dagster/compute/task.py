@@ -77,7 +77,11 @@ def _performed(job: Job, given: tuple[Any, ...]) -> Outcome:
         try:
             value = job.function(engine, *given)
             written = [path for path in engine.written if (store.warehouse.folder / path).exists()]
-            return Outcome(value, stamps=store.warehouse.publish(written))
+            stamps = store.warehouse.publish(written)
+            # Spark ends its workers without letting them clean up.
+            for path in written:
+                store.warehouse.unburden(path)
+            return Outcome(value, stamps=stamps)
         except BaseException:
             store.discard(engine.written)
             raise

@@ -14,7 +14,7 @@ from forge_dagster.errors import ForgeError, OutageError, RefusedError
 from forge_dagster.lineage.markings import MASK
 from forge_dagster.ontology.decided import ACTION
 from forge_dagster.ontology.model import Model, Slot
-from forge_dagster.quoting import ident, literal
+from forge_dagster.quoting import ident, idents, literal
 from forge_dagster.readers.cells import LINE
 from forge_dagster.run.show import ObjectReport
 from forge_dagster.run.tables import Tables
@@ -74,8 +74,9 @@ def _found(desk: Desk, model: Model, size: int = PAGE) -> Row:
     words = " AND ".join(f"contains({text}, lower({literal(word)}))" for word in asked.split()[:20])
     listed = [key, *(slot for slot in searched if slot != key)][:_LISTED_COLUMNS]
     order = f"{ident(key.name)}::TEXT <> {literal(asked)}, " * bool(asked) + ident(key.name)
-    query = f"FROM ({rows}) WHERE {words or 'true'}"
-    paged = desk.paged(query, order, _as_text(listed), size)
+    if words:
+        rows = "FROM " + desk.engine.table(f"SELECT {idents(slot.name for slot in listed)} FROM ({rows}) WHERE {words}")
+    paged = desk.paged(rows, order, _as_text(listed), size)
     return {"model": model, "slots": listed, "paged": paged, "hidden": desk.hidden(model).properties}
 
 
@@ -115,6 +116,7 @@ def one_object(desk: Desk) -> Row:
         "timeline": Timeline(report),
         "notes": decided[:20],
         "merges": _merges(report, decided, is_present and desk.may("reject", model.table)),
+        "grounds": _grounds(desk, report),
         "actions": [each for name, each in actions.items() if is_present and desk.may(ACTION, model.table, name)],
     }
 
@@ -142,6 +144,17 @@ def _merges(report: ObjectReport, decided: Sequence[Note], may: bool) -> list[Ro
             {**row, "note": note, "reversible": stands and not is_undone and not (note and note.kind == "reject")}
         )
     return rows
+
+
+def _grounds(desk: Desk, report: ObjectReport) -> dict[tuple[str, str, str], Row]:
+    """The values and the threshold of each merge or split, by its records and time."""
+    if not (records := [row["left_record"] for row in report.merges]):
+        return {}
+    own = (
+        f"FROM ({desk.table('forge.merges')}) WHERE type = {literal(report.type)} AND left_record IN {literal(records)}"
+    )
+    rows = desk.rows(f"SELECT left_record, right_record, happened_at::TEXT AS at, threshold, evidence {own}")
+    return {(row["left_record"], row["right_record"], row["at"]): row for row in rows}
 
 
 def links(desk: Desk) -> Row:

@@ -71,7 +71,7 @@ def test_an_object_with_sources_losers_links_and_merges(console):
     text = console.get("/object/Person", key="P1").text
     assert "name Zorba Adler crm:1 Trace Z. Zorba lost web:3" in text
     assert "staff from Team T1 Sales" in text
-    assert "Merged crm:1 and web:3" in text
+    assert re.search("Merged crm:1 and web:3 .* a shared identifier.* email: hush1@x.org", text)
     assert "Its sources disagree about team" in text
     assert console.get("/object/Person", key="web:3").text == text
     assert MARKUP in console.get("/object/Person", key=ODD_KEY).text

@@ -3,13 +3,12 @@ import json
 from pathlib import Path
 
 import pytest
-from projects import Scratch
+from projects import TOTAL, Scratch
 
 from forge_dagster import ForgeError
 
 PEOPLE = ("ada", "bo", "cy", "eve")
 REVIEW = "review: {signers: signers, approvers: [ada@x.org, bo@x.org], mergers: [cy@x.org]}\n"
-TOTAL = "SELECT sum(total) FROM towns"
 
 
 @pytest.fixture(scope="module")

@@ -1,12 +1,10 @@
 import subprocess
 
 import pytest
-from projects import BIN, ORDERS
+from projects import BIN, ORDERS, TOTAL
 from things import HR, declare_staff, deliver
 
 from forge_dagster import ForgeError, Project
-
-TOTAL = "SELECT sum(total) FROM towns"
 
 
 def files(folder):

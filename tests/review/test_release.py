@@ -7,12 +7,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from parts import change, declare_parts, in_grams, migrate
-from projects import ORDERS, SHOP, Scratch
+from projects import ORDERS, SHOP, TOTAL, Scratch
 from things import HR, declare, declare_staff, deliver
 
 from forge_dagster import ForgeError
 
-TOTAL = "SELECT sum(total) FROM towns"
 MORE = {"data/orders/2.csv": ORDERS + "4,1,1.00,paid\n"}
 SCALED = """
     import helpers

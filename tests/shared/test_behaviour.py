@@ -5,23 +5,12 @@ import subprocess
 from collections import Counter
 
 import pytest
-from projects import BIN, ORDERS, Scratch
+from projects import BIN, MANY, MORE, ORDERS, TOTAL, TOWN, Scratch
 
 from forge_dagster import ForgeError
 
 KINDS = ["embedded", *(pytest.param(kind, marks=pytest.mark.shared) for kind in ("sql", "rest"))]
 pytestmark = pytest.mark.parametrize("scratch", KINDS, indirect=True)
-
-MANY = {"data/orders/0.csv": ORDERS + "".join(f"{n},1,0.00,paid\n" for n in range(10, 60))}
-MORE = {"data/orders/2.csv": ORDERS + "1,1,5.00,paid\n4,2,1.00,paid\n"}
-TOWN = """
-    {object: Town, key: name, properties: {name: {type: text}, total: {type: number}, note: {type: text}}}
-    ---
-    {mapping: shop, object: Town, reads: towns, key: town, properties: {name: town, total: total}}
-    ---
-    {action: note, object: Town@1, set: {note: "'seen'"}}
-    """
-TOTAL = "SELECT sum(total) FROM towns"
 
 
 def assert_iceberg_agrees(project, *tables):

@@ -10,7 +10,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 import sqlalchemy as sa
-from projects import BIN, ORDERS, REPOSITORY, SHOP, Scratch
+from projects import BIN, MANY, MORE, ORDERS, REPOSITORY, SHOP, TOTAL, Scratch
 from sites import OnServers
 
 from forge_dagster import ForgeError
@@ -21,10 +21,6 @@ from forge_dagster.store.ledger import Ledger
 from forge_dagster.store.store import Store
 
 pytestmark = pytest.mark.shared
-
-MANY = {"data/orders/0.csv": ORDERS + "".join(f"{n},1,0.00,paid\n" for n in range(10, 60))}
-MORE = {"data/orders/2.csv": ORDERS + "1,1,5.00,paid\n4,2,1.00,paid\n"}
-TOTAL = "SELECT sum(total) FROM towns"
 
 
 def elsewhere(project, folder):

@@ -11,23 +11,14 @@ from datetime import timedelta
 import dagster as dg
 import pytest
 import time_machine
-from projects import BIN, ORDERS, REPOSITORY, SHOP, Scratch
+from projects import BIN, MORE, ORDERS, REPOSITORY, SHOP, TOTAL, TOWN, Scratch
 
 from forge_dagster import load_definitions
 from forge_dagster.store import store
 from forge_dagster.store.ledger import Ledger
 from forge_dagster.store.records import now
 
-MORE = {"data/orders/2.csv": ORDERS + "1,1,5.00,paid\n4,2,1.00,paid\n"}
-TYPE = """
-    {object: Town, key: name, properties: {name: {type: text}, total: {type: number}, note: {type: text}}}
-    ---
-    {mapping: shop, object: Town, reads: towns, key: town, properties: {name: town, total: total}}
-    ---
-    {action: note, object: Town@1, set: {note: "'seen'"}}
-    """
 TABLES = ("raw.orders", "orders", "sales", "towns", "objects.Town")
-TOTAL = "SELECT sum(total) FROM towns"
 WAITING = """
     import pathlib, time
     from forge_dagster import transform
@@ -94,7 +85,7 @@ class Trials:
 @pytest.fixture
 def town(shop):
     many = {"data/orders/0.csv": ORDERS + "".join(f"{n},1,0.00,paid\n" for n in range(10, 40))}
-    return shop.write({**SHOP, **many, "ontology/town.yaml": TYPE})
+    return shop.write({**SHOP, **many, "ontology/town.yaml": TOWN})
 
 
 FAULTS = ["kill", "interrupt", "fill_disk", "lock_catalog", "cut_off_catalog"]

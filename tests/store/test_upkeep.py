@@ -5,14 +5,12 @@ from contextlib import closing
 
 import pytest
 from parts import declare_parts
-from projects import ORDERS, Scratch
+from projects import ORDERS, TOTAL, Scratch
 from things import deliver
 
 from forge_dagster import ForgeError
 from forge_dagster.store import migrations
 from forge_dagster.store.iceberg import KEPT_SNAPSHOTS
-
-TOTAL = "SELECT sum(total) FROM towns"
 
 
 def grown(shop, builds):
