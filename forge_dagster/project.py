@@ -194,11 +194,16 @@ class Project:
         *,
         reason: str = "",
         valid_from: str | date | datetime | None = None,
+        role: str | None = None,
     ) -> "ActionReport":
-        """Run an action on one object. Its edits show from the next build on, and its webhook is told at once."""
+        """Run an action on one object. Its edits show from the next build on, and its webhook is told at once.
+
+        Args:
+            role: It must list the action, and is told no value that it may not see.
+        """
         from forge_dagster.run.actions import act
 
-        return act(self._workspace, action, str(key), parameters or {}, reason, valid_from)
+        return act(self._workspace, action, str(key), parameters or {}, reason, valid_from, role)
 
     def outbox(self, *, send: bool = False) -> list[dict[str, Any]]:
         """The messages to webhooks that are not sent. With `send`, try each now, and return how that went."""

@@ -143,6 +143,8 @@ class Console:
             with self._deciding:
                 for _ in range(3):
                     with suppress(OvertakenError), self._desk(visitor, fields) as desk:
+                        if fields.get("branch", "") != desk.workspace.store.branch:
+                            return Notice(visitor, None, "The console shows another branch now. Look again.")
                         return Notice(visitor, form(desk))
             return Notice(visitor, None, "Others are deciding at the same moment. Try again.", fields)
         except RefusedError:

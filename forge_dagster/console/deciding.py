@@ -5,9 +5,7 @@ from collections.abc import Callable
 from forge_dagster.console.desk import Desk
 from forge_dagster.console.journal import notes
 from forge_dagster.errors import ForgeError, InvalidError, RefusedError
-from forge_dagster.ontology.decided import ACTION
 from forge_dagster.quoting import literal
-from forge_dagster.tables import find_name
 
 
 def _permit(desk: Desk, permitted: bool) -> None:
@@ -41,12 +39,10 @@ def conflict(desk: Desk) -> int:
 
 
 def action(desk: Desk) -> int:
-    actions = desk.plan.consumers.actions
-    name = find_name(desk.require("action"), actions) or desk.require("action")
-    _permit(desk, desk.may(ACTION, actions[name].table if name in actions else "", name))
+    name, key = desk.require("action"), desk.require("key")
     given = {key.removeprefix("set."): value for key, value in desk.asked.items() if key.startswith("set.") and value}
     since = desk.asked.get("valid_from") or None
-    return desk.project.act(name, desk.require("key"), given, reason=_reason(desk), valid_from=since).decision
+    return desk.project.act(name, key, given, reason=_reason(desk), valid_from=since, role=desk.role).decision
 
 
 def undo(desk: Desk) -> int:

@@ -9,11 +9,13 @@ from typing import Any
 from starlette.exceptions import HTTPException
 
 from forge_dagster.console.guard import Visitor
+from forge_dagster.datatypes import INSTANT
 from forge_dagster.engine.session import Engine
 from forge_dagster.errors import RefusedError
 from forge_dagster.lineage.markings import NO_SECRETS, TypeSecrets
 from forge_dagster.ontology.model import Model
 from forge_dagster.project import Project
+from forge_dagster.quoting import ident
 from forge_dagster.run.moment import Moment, Time
 from forge_dagster.run.reading import access_of
 from forge_dagster.run.tables import Tables
@@ -71,7 +73,12 @@ class Desk:
         return self.access.rows(name, tables) if self.access else tables.queries[name]()
 
     def rows(self, query: str) -> list[Row]:
-        rows: list[Row] = self.engine.arrow(query).to_pylist()
+        """Times come as text, since Python has none beyond the year 9999."""
+        picks = (
+            f"{ident(name)}{'::TEXT' * (type_ == INSTANT)} AS {ident(name)}"
+            for name, type_ in self.engine.describe(query)
+        )
+        rows: list[Row] = self.engine.arrow(f"SELECT {', '.join(picks)} FROM ({query})").to_pylist()
         return rows
 
     def paged(self, query: str, order: str, picks: str = "*", size: int = PAGE) -> Paged:

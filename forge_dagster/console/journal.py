@@ -28,6 +28,7 @@ class Note:
     undone_by: str | None
     pending: bool
     may_undo: bool
+    is_orphan: bool
 
     @property
     def type(self) -> str:
@@ -66,6 +67,7 @@ def notes(desk: Desk) -> Iterator[Note]:
             undone.decided_by if undone else None,
             (undone or each).id > built(each.dataset),
             not undone and key != "" and may(each.kind, table, each.about.get("action", "")),
+            table not in desk.tables.moment.head.states,
         )
 
 

@@ -1,7 +1,7 @@
 """The pages that find objects, show one, and follow its values."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 
 from starlette.exceptions import HTTPException
@@ -12,8 +12,11 @@ from forge_dagster.console.timeline import Timeline
 from forge_dagster.engine.session import SqlError
 from forge_dagster.errors import ForgeError, OutageError, RefusedError
 from forge_dagster.lineage.markings import MASK
+from forge_dagster.ontology.actions import CompiledAction
 from forge_dagster.ontology.decided import ACTION
+from forge_dagster.ontology.migration import Carrier, older
 from forge_dagster.ontology.model import Model, Slot
+from forge_dagster.ontology.resolution import holding
 from forge_dagster.quoting import ident, idents, literal
 from forge_dagster.readers.cells import LINE
 from forge_dagster.run.show import ObjectReport
@@ -106,7 +109,6 @@ def one_object(desk: Desk) -> Row:
     decided = [each for each in own if each.key == report.key or not records.isdisjoint(each.records)]
     linked = [(link["type"], each["key"]) for link in report.links for each in link["first"]]
     is_present = not valid and not known
-    actions = {name: each for name, each in desk.plan.consumers.actions.items() if each.table == model.table}
     return {
         "model": then,
         "key": report.key,
@@ -117,8 +119,27 @@ def one_object(desk: Desk) -> Row:
         "notes": decided[:20],
         "merges": _merges(report, decided, is_present and desk.may("reject", model.table)),
         "grounds": _grounds(desk, report),
-        "actions": [each for name, each in actions.items() if is_present and desk.may(ACTION, model.table, name)],
+        "actions": list(_actions(desk, model, report.key)) if is_present else [],
     }
+
+
+def _actions(desk: Desk, model: Model, key: str) -> Iterator[tuple[CompiledAction, str]]:
+    """Each with the object's key in the action's version, which a migration may have changed since."""
+    published = desk.tables.published[model.table]
+    for name, action in desk.plan.consumers.actions.items():
+        if action.table != model.table or action.version > model.number or not desk.may(ACTION, model.table, name):
+            continue
+        [own] = model.versions[action.version - 1].keys
+        if not Carrier(desk.engine, model, action.version).rekeys:
+            yield action, key
+        elif own not in desk.hidden(model).properties:
+            resolved = published.resolution.resolved(
+                holding(published.claims_of(key), literal(desk.tables.moment.valid))
+            )
+            rows = older(model, resolved, action.version)
+            yield from (
+                (action, each) for (each,) in desk.engine.rows(f"SELECT {ident(own)}::TEXT FROM ({rows})") if each
+            )
 
 
 def labels_of(desk: Desk, named: Sequence[tuple[str, str | None]]) -> dict[tuple[str, str], str | None]:

@@ -74,8 +74,9 @@ def blank(columns: Mapping[str, str], previous: TableState | None) -> TableState
 class Writer:
     """Every method returns a state that no ledger entry names yet, or its argument if no row changed."""
 
-    def __init__(self, engine: Engine, table: str) -> None:
-        self._engine = engine
+    def __init__(self, engine: Engine, table: str, keeps_order: bool = True) -> None:
+        """To keep the order of its rows, DuckDB holds those that it has read faster than it can write."""
+        self._engine, self._order = engine, "" if keeps_order else ", PRESERVE_ORDER false"
         self._folder = folder_of(table)
 
     def rewrite(self, query: str, previous: TableState | None) -> TableState:
@@ -167,7 +168,7 @@ class Writer:
         target.parent.mkdir(parents=True, exist_ok=True)
         self._engine.written.append(path)
         ids = f", FIELD_IDS {literal({f.name: _field_ids(f.id, f.type) for f in fields})}" if fields else ""
-        copy = f"COPY ({query}) TO {literal(target)} (FORMAT parquet{ids}, PARQUET_VERSION"
+        copy = f"COPY ({query}) TO {literal(target)} (FORMAT parquet{ids}{self._order}, PARQUET_VERSION"
         rows = self._engine.value(f"{copy} v{version})")
         if fields and self._has_wide_deltas(path):
             rows = self._engine.value(f"{copy} v1)")

@@ -97,8 +97,11 @@ class Dealing:
         """The slot and SQL of a key that is computed from one table. It may fail for a row that WHERE leaves out."""
         found = {block.scope.column_of(node) for node in walk(key) if node.get("class") == "COLUMN_REF"}
         slots = {column[0] if column else None for column in found}
-        is_chained = any(node.get("class") == "FUNCTION" and node["schema"] not in ("", "main") for node in walk(key))
-        if block.scope.column_of(key) or is_chained or len(slots) != 1 or (slot := slots.pop()) is None:
+        # Without its table's alias, a name may come to mean a lambda's parameter or a function's schema.
+        is_fragile = any(
+            node.get("class") == "LAMBDA" or node.get("schema", "") not in ("", "main") for node in walk(key)
+        )
+        if block.scope.column_of(key) or is_fragile or len(slots) != 1 or (slot := slots.pop()) is None:
             return None
         if slots_in(key) or not isinstance(block.slots[slot].relation, Input):
             return None
@@ -150,7 +153,8 @@ class Dealing:
                 by, type_ = hashable(ident(name), type_)
                 yield _Way({table: by}, {name: type_})
         for sql, type_ in self._expressions.get(relation, {}).items():
-            yield _Way({table: sql}, {("expression", sql): f"{type_} of {sql}"})
+            by, type_ = hashable(sql, type_)
+            yield _Way({table: by}, {("expression", sql): type_})
 
     def _combined(self, left: list[_Way], right: list[_Way], rule: Callable[[_Way, _Way], _Way | None]) -> list[_Way]:
         return self._best(rule(both, other) for one, other in product(left, right) if (both := one.with_(other)))
@@ -164,7 +168,9 @@ class Dealing:
         def together(one: _Way, other: _Way) -> _Way | None:
             if one.placing is None or other.placing is None:
                 return one if one.placing is other.placing else None
-            return replace(one, placing={name: type_ for name, type_ in one.placing.items() if name in other.placing})
+            return replace(
+                one, placing={name: type_ for name, type_ in one.placing.items() if other.placing.get(name) == type_}
+            )
 
         types = relation.columns
         parts = [[aligned(part, way) for way in self._of(part)] for part in relation.parts]

@@ -1,7 +1,7 @@
 """What a role may read. Tables are masked before a query sees them."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
@@ -104,19 +104,33 @@ class Access:
         return self.plan.hidden[key]
 
     def opening(self, model: Model, tables: Tables) -> TypeSecrets:
-        """What is masked in one object of a type. Raises if the role may not look one up."""
+        """What is masked in one object of a type. So is what came after the role's version.
+
+        Raises if the role may not look one up.
+        """
         self._require(model.table, tables, None)
         if (hidden := self.secrets(tables).in_type(model)).key:
             raise RefusedError(f"The role {self.role.spec.role} may not see the keys of {model.name}.")
-        return hidden
+        own = model.versions[min(self.role.versions[model.name], model.number) - 1]
+        newer = {name for version in model.versions[own.number :] for name in version.columns} - {
+            *own.columns,
+            *model.keys,
+        }
+        return replace(hidden, properties=hidden.properties | newer)
 
     def _report(self, what: str, rows: str, tables: Tables, secrets: Markings) -> str:
         """A report has the rows of many types. Each is masked by its own, or left out."""
+        named = sorted(
+            t.removeprefix("raw.") for t, name in secrets.by_column if t.startswith("raw.") and name == "_file"
+        )
+        files = dict.fromkeys(("path", "file"), f"source IN {literal(named)}::TEXT[]")
         if what in ("runs", "deliveries"):
-            return self._masked(rows, {"error": literal(bool(secrets.by_column))})
+            return self._masked(rows, {"error": literal(bool(secrets.by_column)), **files})
         if what == "quarantine":
             marked = sorted({table.removeprefix("raw.") for table, _ in secrets.by_column if table.startswith("raw.")})
-            return self._masked(rows, dict.fromkeys(("value", "reason", "row"), f"source IN {literal(marked)}::TEXT[]"))
+            return self._masked(
+                rows, files | dict.fromkeys(("value", "reason", "row"), f"source IN {literal(marked)}::TEXT[]")
+            )
         parts = [f"FROM ({rows}) WHERE false"]
         for table, published in tables.published.items():
             model = published.model

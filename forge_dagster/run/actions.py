@@ -5,14 +5,14 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from forge_dagster.compiler.plan import Plan
-from forge_dagster.errors import InvalidError, suggest
+from forge_dagster.errors import InvalidError, RefusedError, suggest
 from forge_dagster.lineage.markings import Markings, masked
 from forge_dagster.ontology.actions import CompiledAction, parameter_column
 from forge_dagster.ontology.decided import ACTION
 from forge_dagster.run import outbox
 from forge_dagster.run.attempt import Attempt, Texts, Told
 from forge_dagster.run.moment import Moment, Time
-from forge_dagster.run.reading import reader
+from forge_dagster.run.reading import access_of, reader
 from forge_dagster.run.tables import Tables
 from forge_dagster.run.workspace import Workspace
 from forge_dagster.store.records import Decision, Message, next_id, now
@@ -33,7 +33,13 @@ class ActionReport:
 
 
 def act(
-    workspace: Workspace, name: str, key: str, parameters: Mapping[str, object], reason: str, valid_from: Time | None
+    workspace: Workspace,
+    name: str,
+    key: str,
+    parameters: Mapping[str, object],
+    reason: str,
+    valid_from: Time | None,
+    role: str | None,
 ) -> ActionReport:
     plan, ledger = workspace.plan(), workspace.store.ledger
     if (found := find_name(name, plan.consumers.actions)) is None:
@@ -41,9 +47,14 @@ def act(
         raise InvalidError(f'There is no action "{name}".', hint=hint)
     action, decisions = plan.consumers.actions[found], ledger.decisions()
     with reader(workspace) as engine:
-        arguments = action.arguments(engine, {name: _text(value) for name, value in parameters.items()})
         tables = Tables(engine, ledger, Moment.of(ledger, valid_from, None))
-        attempt = Attempt(engine, tables, action, key, plan.secrets)
+        if access := access_of(workspace, role, engine):
+            if found not in access.role.spec.actions:
+                raise RefusedError(f"The role {role} may not run {found}.", access.role.spec.at("actions"))
+            access.opening(tables.object_type(action.type, None).model, tables)
+        arguments = action.arguments(engine, {name: _text(value) for name, value in parameters.items()})
+        secrets = access.secrets(tables) if access else plan.secrets
+        attempt = Attempt(engine, tables, action, key, secrets)
         told, about = attempt.perform(arguments)
         about |= {"markings": _copied(plan, action, about["set"], about["version"])}
         decision = Decision(action.table, ACTION, about, workspace.person, now(), reason)
@@ -55,7 +66,7 @@ def act(
         message = Message(webhook.model_dump(mode="json", exclude={"markings"}, exclude_none=True), body)
     decision = ledger.decide(decision, decisions, message)
     status, error = outbox.send_now(workspace, message) if message else ("skipped" if webhook else None, None)
-    shown = _body(plan, action, told, plan.secrets)
+    shown = _body(plan, action, told, secrets)
     return ActionReport(decision.id, found, action.type, shown["object"], shown["set"], status, error)
 
 

@@ -86,6 +86,9 @@ def trace(
         walk.objects(made, claims, frozenset([found]), instant, 1)
         walk.finish()
         edits = [_told(edit, access, tables) for edit in walk.edits] if access else walk.edits
+        for origin in walk.origins if access else ():
+            is_marked = access and access.secrets(tables).of(f"raw.{origin['source']}", "_file")
+            origin["file"] = masked(origin["file"], bool(is_marked))
     notes = list(dict.fromkeys(walk.notes))
     counts = dict(sorted(walk.counts.items()))
     value, path = masked(values[0][0], found in hidden.properties), walk.path[::-1]

@@ -54,7 +54,7 @@ class Intake:
         self._table = table
         self._engine, self._discreet = engine, discreet
         self._source = source
-        self._writer = Writer(engine, table)
+        self._writer = Writer(engine, table, keeps_order=False)
         self._last = previous
         self._state = None if afresh else previous
         self._columns: Columns = dict(self._state.notes["columns"]) if self._state else {}

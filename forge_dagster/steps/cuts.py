@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from functools import cache, partial
 
 from forge_dagster.engine.session import Engine
-from forge_dagster.incremental import nodes
 from forge_dagster.incremental.dealing import Dealing
 from forge_dagster.quoting import ident
 from forge_dagster.sql.tree import parse, walk
@@ -33,28 +32,27 @@ def cuts_for(work: Work, query: str, inputs: Sequence[str], tasks: int) -> dict[
 
     ways = [way for way in dealing.ways if dealing.cost(way) == least]
     way = max(ways, key=lambda way: min(distinct(*each) for each in way.items())) if ways[1:] else ways[0]
-    unread = _unread(engine, query, {table: states[table].columns for table in way})
+    idle = unread(engine, query, {table: states[table].columns for table in way})
     return {
-        table: Cut(states[table], by, partial(_without, unread[table]))
-        if by and unread[table]
-        else Cut(states[table], by)
+        table: Cut(states[table], by, partial(_without, idle[table])) if by and idle[table] else Cut(states[table], by)
         for table, by in way.items()
     }
 
 
-def _unread(engine: Engine, query: str, columns: Mapping[str, Mapping[str, str]]) -> dict[str, dict[str, str]]:
+def unread(engine: Engine, query: str, columns: Mapping[str, Mapping[str, str]]) -> dict[str, dict[str, str]]:
     """The columns that the query neither names nor can reach without their names. Their values need not travel."""
     tree = parse(engine, query)
     assert tree is not None
     tables = [node for node in walk(tree) if node.get("type") == "BASE_TABLE"]
-    named = nodes.column_names([tree]) | {name.lower() for n in walk(tree) for name in n.get("using_columns", ())}
-    whole_rows = {(table["alias"] or table["table_name"]).lower() for table in tables} & {
-        node["column_names"][-1].lower() for node in walk(tree) if node.get("class") == "COLUMN_REF"
-    }
+    # A call that is chained to a column has that as its schema.
+    chained = [node["qualified_name"]["path"][:-1] for node in walk(tree) if node.get("class") == "FUNCTION"]
+    references = [*filter(None, chained), *(n["column_names"] for n in walk(tree) if n.get("class") == "COLUMN_REF")]
+    named = {part.lower() for each in (*references, *(n.get("using_columns", ()) for n in walk(tree))) for part in each}
+    whole_rows = {(table["alias"] or table["table_name"]).lower() for table in tables}
+    whole_rows &= {each[-1].lower() for each in references}
     is_open = any(
         node.get("class") in ("STAR", "POSITIONAL_REFERENCE")
         or node.get("ref_type") == "NATURAL"
-        or (node.get("class") == "FUNCTION" and node["schema"] not in ("", "main"))
         or (node.get("type") == "BASE_TABLE" and node["column_name_alias"])
         for node in walk(tree)
     )

@@ -101,8 +101,13 @@ class SqlStep(Transform):
 
     def vet_for_spark(self, look: Look) -> None:
         shapes = {table: look.shapes[table] for table in self.inputs}
-        if shapes and all(shape.columns for shape in shapes.values()) and look.shapes[self.name].columns:
-            columns = self.assume_columns(look.engine, shapes)
+        if (
+            shapes
+            and all(shape.columns for shape in shapes.values())
+            and (self.statement.pivots or look.shapes[self.name].columns)
+        ):
+            columns = {table: shape.columns for table, shape in shapes.items()}
+            columns = columns if self.statement.pivots else dict(self.assume_columns(look.engine, shapes))
             with look.engine.scratch():
                 dealing = Dealing(look.engine, self.query, columns, dict.fromkeys(columns, 1), SHUFFLE + 1)
             if not dealing.ways:

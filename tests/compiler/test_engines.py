@@ -16,7 +16,8 @@ def test_check_names_what_spark_builds_in_one_task(shop):
         "transforms/code.py:4: Spark builds whole in one task, which holds its whole inputs",
         "transforms/ranked.sql:2: Spark builds ranked in one task, because of a window without PARTITION BY",
     ]
-    assert len(one_task(shop.write({"transforms/ranked.yaml": "engine: duckdb"}))) == 1
+    shop.write({"transforms/ranked.yaml": "engine: duckdb", "transforms/wide.sql": "PIVOT sales ON customer"})
+    assert [each.partition(":")[0] for each in sorted(one_task(shop))] == ["transforms/code.py", "transforms/wide.sql"]
 
 
 def test_the_engine_is_no_part_of_a_result(shop, monkeypatch):

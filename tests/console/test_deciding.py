@@ -2,6 +2,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import dagster as dg
 from office import serving
+from things import declare
 
 from forge_dagster import load_definitions
 
@@ -107,3 +108,45 @@ def test_a_role_names_only_actions_on_its_own_types(office):
     office.edit("ontology/office.yaml", "objects: [Person@1]}", "objects: [Team@1], actions: [birthdy, rename]}")
     first, second = office.errors()
     assert ('Did you mean "birthday"?' in first, "which guest may not read" in second) == (True, True)
+
+
+def test_a_form_does_not_follow_git_to_another_branch(office, console):
+    office.commit()
+    form = console.get("/reviews").form("pair")
+    office.switch("trial", new=True)
+    assert "another branch now" in console.post("pair", form, verdict="confirm").text
+    assert "pending" in console.post("pair", console.get("/reviews").form("pair"), verdict="confirm").text
+    assert (len(office.rows(DECISIONS)), office.main.rows(DECISIONS)) == (1, [])
+
+
+def test_a_failing_action_tells_a_role_no_value_that_reports_may_show(office):
+    office.edit("forge.yaml", "name: office", "name: office\nunmasked_in_reports: [personal]")
+    office.edit("ontology/office.yaml", "when: $age > age", "when: 'name::INT > $age'").build()
+    with serving(office, "clerk") as client:
+        text = client.post("action", client.get("/object/Person", key="P2").form("action") | {"set.age": "1"}).text
+    assert ("Its SQL fails" in text, "Quux" in text) == (True, False)
+
+
+def test_a_role_and_an_action_of_the_version_before_a_new_key(scratch):
+    first = """
+        {object: P, key: id, properties: {id: {type: integer}, v: {type: text}}}
+        ---
+        {mapping: s, object: P, reads: s, key: id, properties: {id: id, v: v}}
+        ---
+        {action: tick, object: P@1, set: {v: "'ticked'"}}
+        ---
+        {role: old, objects: [P@1], actions: [tick]}
+        """
+    declare(scratch, first, s="id,v 1,a 2,b").build()
+    second = first.replace(
+        "key: id, properties: {id: {type: integer}", "key: n, properties: {n: {type: integer}, w: {type: text}"
+    )
+    second = second.replace("{id: id, v: v}", "{n: {sql: 'id::INT + 1'}, v: v, w: {sql: \"'newer'\"}}")
+    migration = "---\n        {migration: P, to: 2, forward: {n: id + 1}, backward: {id: n - 1}}"
+    declare(scratch, second + migration, s="id,v 1,a 2,b").build()
+    with serving(scratch, "old") as client:
+        page = client.get("/object/P", key="2")
+        assert "newer" not in page.text + client.get("/trace/P", key="2", property="w").text.split("Raw row")[0]
+        client.post("action", page.form("action"))
+    scratch.build()
+    assert scratch.rows("SELECT n, v FROM objects.P ORDER BY n") == [(2, "ticked"), (3, "b")]

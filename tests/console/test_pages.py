@@ -162,3 +162,22 @@ def test_a_broken_project_is_named_and_recovers(office, console):
     assert "transforms/signups.sql:1" in console.get("/", 400).text
     office.edit("transforms/signups.sql", "nme", "name")
     console.get("/")
+
+
+def test_a_conflict_that_ends_beyond_the_year_9999(office, console):
+    far = "valid_to: {sql: \"TIMESTAMP '9999-12-31 23:59:59'\", timezone: America/New_York}"
+    office.edit("ontology/office.yaml", "reads: crm, key: id,", f"reads: crm, key: id, {far},").build()
+    assert "until 10000-01-01" in console.get("/conflicts").text
+    assert "10000-01-01" in console.get("/object/Person", key="P1").text
+    console.get("/rejects")
+
+
+def test_a_marked_file_name_is_masked(office):
+    office.edit("ontology/office.yaml", "reads: crm,", "reads: raw.crm,").edit(
+        "ontology/office.yaml",
+        "email: email, town: town, team",
+        "email: {sql: \"_file || '@x' || _line\"}, town: town, team",
+    ).build()
+    with serving(office, "guest") as client:
+        assert "***:4" in client.get("/trace/Person", key="P2", property="town").text
+    assert "crm.csv" not in str(office.project.query("SELECT path FROM forge.deliveries", role="guest").to_pylist())

@@ -21,11 +21,11 @@ def dealing(engine, query, **types):
     return Dealing(engine, query, columns, {"t": 1000, "u": 100}, 16)
 
 
-def assert_every_way_agrees(query, seed):
+def assert_every_way_agrees(query, seed, type_="BIGINT"):
     rng = random.Random(seed)
     with Engine(Warehouse(Path()), {"threads": 1}, reach=()) as engine:
-        rows = {name: [[rng.choice([None, 0, 1, 2, 3]) for _ in COLUMNS] for _ in range(14)] for name in "tu"}
-        tables = {name: engine.table(values(own)) for name, own in rows.items()}
+        rows = {name: [[rng.choice([None, -2, -1, 0, 1]) for _ in COLUMNS] for _ in range(14)] for name in "tu"}
+        tables = {name: engine.table(f"SELECT COLUMNS(*)::{type_} FROM ({values(own)})") for name, own in rows.items()}
 
         def result(way, task):
             for name, table in tables.items():
@@ -33,7 +33,7 @@ def assert_every_way_agrees(query, seed):
                 engine.bind(name, f"FROM {table} WHERE {by} = {task}")
             return engine.rows(query)
 
-        whole, ways = comparable(result({}, 0)), dealing(engine, query).ways
+        whole, ways = comparable(result({}, 0)), dealing(engine, query, t=type_, u=type_).ways
         for way in ways:
             assert comparable(row for task in range(TASKS) for row in result(way, task)) == whole, f"{way}: {query}"
 
@@ -44,9 +44,9 @@ def test_written_queries(query):
 
 
 @settings(max_examples=settings().max_examples * 5)
-@given(queries(), st.integers(0, 9))
-def test_generated_queries(query, seed):
-    assert_every_way_agrees(query, seed)
+@given(queries(), st.integers(0, 9), st.sampled_from(["BIGINT", "INTEGER"]))
+def test_generated_queries(query, seed, type_):
+    assert_every_way_agrees(query, seed, type_)
 
 
 @pytest.mark.parametrize(
@@ -85,6 +85,19 @@ def test_the_cheapest_way(engine, query, best):
 def test_what_keeps_a_query_in_one_task(engine, query, obstacle):
     found = dealing(engine, query)
     assert (found.ways, found.obstacle[0][: len(obstacle)]) == ([], obstacle)
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        "SELECT a FROM t EXCEPT SELECT c - 1 FROM u GROUP BY 1",
+        "SELECT k, count(*) FROM (SELECT a AS k FROM t GROUP BY 1 UNION ALL SELECT c - 1 FROM u GROUP BY 1) GROUP BY k",
+        "SELECT x.k, u.b FROM (SELECT a + 1 AS k FROM t GROUP BY 1) x FULL JOIN u ON x.k = u.a",
+        "SELECT list_transform([b], lambda a: t.a), count(*) FROM t GROUP BY 1",
+    ],
+)
+def test_computed_keys_of_a_narrow_type(query):
+    assert_every_way_agrees(query, 1, "INTEGER")
 
 
 def test_columns_meet_only_if_equal_values_have_one_hash(engine):
