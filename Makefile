@@ -28,10 +28,10 @@ demo: $(READY)
 
 test: $(READY)
 	.venv/bin/python -m compileall -q forge_dagster
-	.venv/bin/pytest -n auto -m "not slow and not shared and not browser" $(ARGS)
+	.venv/bin/pytest -n auto --dist worksteal -m "not slow and not shared and not browser" $(ARGS)
 
 test-slow: $(READY)
-	.venv/bin/pytest -n auto -m slow $(ARGS)
+	.venv/bin/pytest -n auto --dist worksteal -m slow $(ARGS)
 
 # The reader is a DuckDB whose Iceberg extension comes as a package, and so is older than FORGE's.
 $(SHARED): $(READY)

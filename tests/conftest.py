@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -7,6 +8,8 @@ from projects import SHOP, Scratch
 from forge_dagster.engine.session import Engine
 from forge_dagster.storage.warehouse import Warehouse
 
+# As the command line does: most objects are those of imports.
+gc.set_threshold(200_000, 20, 20)
 os.environ.update(DAGSTER_DISABLE_TELEMETRY="1", GX_ANALYTICS_ENABLED="false")
 # Whoever runs the tests has an identity, keys and a branch of their own.
 os.environ.update(GIT_CONFIG_GLOBAL=os.devnull, GIT_CONFIG_NOSYSTEM="1")

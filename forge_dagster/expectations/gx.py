@@ -29,7 +29,15 @@ def _great_expectations() -> Iterator[Any]:
     os.environ["GX_ANALYTICS_ENABLED"] = "false"
     logging.getLogger("great_expectations").setLevel(logging.CRITICAL)
     with redirect_stdout(sys.stderr):
-        import great_expectations
+        # It imports PySpark if that is installed, which ends a program whose main module has no file, with status 0.
+        main = vars(sys.modules["__main__"])
+        lacks_file = "__file__" not in main
+        main.setdefault("__file__", None)
+        try:
+            import great_expectations
+        finally:
+            if lacks_file:
+                del main["__file__"]
 
         yield great_expectations
 

@@ -241,3 +241,9 @@ def test_a_master_that_spark_does_not_know(shop):
     done = to_spark(shop, 9).edit("forge.yaml", MASTER, "locall").forge("build", status=1)
     assert "Spark at locall failed: Could not parse Master URL" in " ".join((done.stdout + done.stderr).split())
     assert "\tat " not in done.stderr
+
+
+def test_great_expectations_beside_pyspark_does_not_end_a_program(shop):
+    shop.write({"transforms/towns.yaml": "expect: [gx: {type: expect_column_values_to_be_unique, column: town}]"})
+    program = "from forge_dagster import Project; print(Project.open().build().ok)"
+    assert shop.shell("python", "-c", program).stdout == "True\n"

@@ -71,7 +71,8 @@ class Trials:
     def each(self, step):
         struck = 0
         with self.server:
-            for point in range(step // 2, self.points, step):
+            # A catalog has few points, and only those before its last commit can harm.
+            for point in range(min(step // 2, self.points // 4), self.points, step):
                 status, said = self.strike(point)
                 assert "Traceback" not in said, (point, said)
                 assert status or contents(self.scratch) == self.new, (point, said)

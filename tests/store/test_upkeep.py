@@ -99,7 +99,7 @@ def test_damage_is_neither_compacted_nor_backed_up(shop, tmp_path):
         file.write_bytes(file.read_bytes().replace(b"DuckDB", b"DuckDb"))
     assert shop.project.maintain().skipped == ("sales",)
     assert any(each.holds.startswith("the delivery data/") for each in shop.project.verify().files)
-    with pytest.raises(ForgeError, match="missing or damaged, so the backup stays"):
+    with pytest.raises(ForgeError, match="missing or damaged, so the copy is not made"):
         shop.project.backup(tmp_path / "backup")
 
 
