@@ -36,7 +36,7 @@ def contradiction(new: Decision, others: Sequence[Decision], keys: Mapping[str, 
 
 def _fact(decision: Decision) -> str:
     one, other = decision.about["records"]
-    return f"{one} and {other} were {decision.kind}ed by {decision.decided_by} in decision {decision.id}"
+    return f"{one} and {other} were {decision.kind}ed in decision {decision.id}"
 
 
 def _chains(steps: _Steps, start: str) -> dict[str, list[str]]:

@@ -57,6 +57,9 @@ def decide_pair(workspace: Workspace, kind: str, type_: str, left: str, right: s
         raise ForgeError(f"{same.decided_by} has {kind}ed this pair already, in decision {same.id}.")
     if chain := contradiction(decision, others, keys):
         hint = "Undo one of these decisions first." if "decision" in "".join(chain) else "Correct the key in a source."
+        hint += "".join(
+            f" {each.decided_by} made decision {each.id}." for each in others if each.about == decision.about
+        )
         raise ForgeError(f"This contradicts what is known: {'; '.join(chain)}.", hint=hint)
     return ledger.decide(decision, decisions)
 

@@ -39,7 +39,7 @@ def test_two_people_do_not_overwrite_each_other(office):
         pages = list(pool.map(lambda verdict: people[verdict].post("pair", forms[verdict], verdict=verdict), people))
     [(kind, by, _, _)] = office.rows(DECISIONS)
     [refused] = [page.text for page in pages if "Not recorded" in page.text]
-    assert f"were {kind}ed by {by} in decision 1" in refused
+    assert f"were {kind}ed in decision 1. Undo one of these decisions first. {by} made decision 1" in refused
     assert (kind, by) in {("confirm", "ann"), ("reject", "bob")}
 
 

@@ -107,8 +107,7 @@ def test_a_contradiction_is_refused_with_its_chain(firms):
     chain = (
         "shop:x were confirmed in decision 1; crm:b and shop:x were rejected in decision 2; crm:b and crm:c give the"
     )
-    said = firms.forge("match", "confirm", "Firm", "crm:a", "crm:c", status=1).stderr
-    assert chain in said.replace(f" by {firms.value('SELECT min(decided_by) FROM forge.decisions')}", "")
+    assert chain in firms.forge("match", "confirm", "Firm", "crm:a", "crm:c", status=1).stderr
     for call, records, message in [
         (project.reject_match, ("crm:b", "crm:c"), "give the same key 6. Correct the key"),
         (project.reject_match, ("crm:a", "shop:x"), "confirmed in decision 1. Undo"),
