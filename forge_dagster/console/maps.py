@@ -69,9 +69,7 @@ def lineage(desk: Desk) -> Row:
     start = find_columns(graph, f"{dataset}.{name}") if (name := desk.asked.get("column")) else columns
     before, after = upstream(graph, start), downstream(graph, start)
     edges: list[dict[str, Any]] = [*before.edges, *(edge for edge in after.edges if edge not in before.edges)]
-    # A type's versions matter only where something is made from them.
-    read = {edge["from"] for edge in edges} | {each.table for each in start}
-    edges = [edge for edge in edges if edge["to"] in read or unversioned(edge["to"]) == edge["to"]]
+    edges = _without_idle_views(edges, {each.table for each in start})
     shown = edges if desk.asked.get("all") else _of_values(edges, {(each.table, each.name) for each in start})
     return page | {
         "dataset": columns[0].table if columns else dataset,
@@ -81,6 +79,14 @@ def lineage(desk: Desk) -> Row:
         "left_out": len(edges) - len(shown),
         "diagram": _graph(desk, shown, [(each.table, each.name) for each in start]),
     }
+
+
+def _without_idle_views(edges: list[dict[str, Any]], start: set[str]) -> list[dict[str, Any]]:
+    """A source's history and a type's versions matter only where something else is made from them."""
+    read = start | {edge["from"] for edge in edges if edge["from"] != edge["to"]}
+    views = {each for edge in edges if (each := edge["to"]).startswith("history.") or unversioned(each) != each}
+    kept = [edge for edge in edges if edge["to"] not in views - read]
+    return edges if len(kept) == len(edges) else _without_idle_views(kept, start)
 
 
 def _of_values(edges: list[dict[str, Any]], start: set[tuple[str, str]]) -> list[dict[str, Any]]:
@@ -108,16 +114,20 @@ def _graph(desk: Desk, edges: list[dict[str, Any]], start: Iterable[tuple[str, s
     def line(table: str, name: str) -> Line:
         href = address("/lineage", dataset=table, column=name, all=desk.asked.get("all"))
         marks = ", ".join(sorted(desk.plan.lineage.markings.of(table, name)))
-        return Line(name, clipped(marks, 20), href, "chosen" if (table, name) in start else "")
+        return Line(name, clipped(marks, 20), href, "chosen" if [(table, name)] == start else "")
+
+    def in_order(table: str) -> list[str]:
+        own = [each.name for each in desk.plan.lineage.graph.columns(table)]
+        return [name for name in dict.fromkeys([*own, *rows[table]]) if name and name in rows[table]]
 
     boxes = {
         table: Box(
             table,
-            [line(table, name) for name in names if name],
+            [line(table, name) for name in in_order(table)],
             address("/lineage", dataset=table),
             "type" if table.startswith(("objects.", "links.")) else "",
         )
-        for table, names in rows.items()
+        for table in rows
     }
     arrows = [
         Arrow(
