@@ -62,6 +62,7 @@ def test_flights_month_by_month_finds_the_real_faults_and_equals_plain_duckdb(tm
         assert plain.execute(f"FROM ({differing}) LIMIT 3").fetchall() == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("route", ["wheel", "git"])
 def test_an_installed_package_starts_and_builds_a_project(tmp_path, route):
     """The new environment borrows this one's dependencies, but not its FORGE."""

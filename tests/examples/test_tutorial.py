@@ -4,6 +4,7 @@ import pytest
 from projects import REPOSITORY
 
 
+@pytest.mark.slow
 def test_the_tutorial_runs_as_written_and_ends_as_shown(scratch):
     text = (REPOSITORY / "docs/tutorial.md").read_text()
     done = scratch.shell("sh", "-ec", "\n".join(re.findall(r"```sh\n(.*?)```", text, re.DOTALL)))

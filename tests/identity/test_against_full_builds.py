@@ -3,6 +3,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from unittest.mock import patch
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from projects import Scratch
@@ -43,6 +44,7 @@ def decide(project, decisions, wishes):
                 project.undo(decisions.popitem()[0])
 
 
+@pytest.mark.slow
 @settings(max_examples=settings().max_examples // 4)
 @given(first=st.dictionaries(RECORDS, ROWS, min_size=5), rounds=ROUNDS)
 def test_increments_equal_full_builds_and_keep_decisions_and_keys(first, rounds):

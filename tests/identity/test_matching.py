@@ -108,6 +108,7 @@ def test_the_model_is_trained_once_and_new_records_give_what_a_full_run_gives(sc
     assert "outgrown the match model: it was made for 500 records" in warning
 
 
+@pytest.mark.slow
 def test_trained_weights_are_a_repeatable_file_without_values_that_then_rules(scratch):
     lines = crowd(300)
     declare_people(scratch, lines).build()

@@ -1,5 +1,6 @@
 """Generated queries and sequences of changes. Add each failure to queries.sql."""
 
+import pytest
 from following import follow
 from generated import ROWS, queries
 from hypothesis import given, settings
@@ -17,6 +18,7 @@ def histories(draw):
     return states
 
 
+@pytest.mark.slow
 @settings(max_examples=settings().max_examples * 5)
 @given(queries(), histories())
 def test_increments_equal_plain_duckdb(query, history):

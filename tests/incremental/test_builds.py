@@ -43,6 +43,7 @@ def test_a_small_change_flows_down_as_position_deletes_and_new_files(big):
     assert verified(big)
 
 
+@pytest.mark.slow
 def test_a_dependent_catches_up_over_missed_compacted_and_rebuilt_states(big):
     big.build()
     for number in range(2, 22):

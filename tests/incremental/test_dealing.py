@@ -43,6 +43,7 @@ def test_written_queries(query):
     assert_every_way_agrees(query, query)
 
 
+@pytest.mark.slow
 @settings(max_examples=settings().max_examples * 5)
 @given(queries(), st.integers(0, 9), st.sampled_from(["BIGINT", "INTEGER"]))
 def test_generated_queries(query, seed, type_):

@@ -4,6 +4,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from unittest.mock import patch
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from naive import DAYS, FIRST_ARRIVAL, Row, World, stored
@@ -137,6 +138,7 @@ def compare_statements(scratch, worlds):
     assert Counter(scratch.rows(f"{sql} WHERE first < last")) == Counter(expected)
 
 
+@pytest.mark.slow
 @settings(max_examples=settings().max_examples // 3)
 @given(
     first=st.lists(NEW, min_size=3, max_size=9), rounds=ROUNDS, site_resolves=st.booleans(), one_to_one=st.booleans()

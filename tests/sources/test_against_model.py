@@ -4,6 +4,7 @@ from collections import Counter
 from itertools import pairwise
 from tempfile import TemporaryDirectory
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from projects import Scratch
@@ -32,6 +33,7 @@ def model(settings, deliveries):
     return Counter((k, v) for k, v in dict(rows).items() if v != "gone") if settings["keyed"] else Counter(rows)
 
 
+@pytest.mark.slow
 @given(SETTINGS, DELIVERIES)
 def test_rows_and_history_equal_the_model(settings, steps):
     with TemporaryDirectory() as folder:

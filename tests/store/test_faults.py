@@ -71,8 +71,7 @@ class Trials:
     def each(self, step):
         struck = 0
         with self.server:
-            # A catalog has few points, and only those before its last commit can harm.
-            for point in range(min(step // 2, self.points // 4), self.points, step):
+            for point in range(step // 2, self.points, step):
                 status, said = self.strike(point)
                 assert "Traceback" not in said, (point, said)
                 assert status or contents(self.scratch) == self.new, (point, said)
@@ -94,13 +93,13 @@ posix = pytest.mark.skipif(sys.platform != "linux", reason="the faults are injec
 
 
 @posix
-@pytest.mark.parametrize("step", [23, pytest.param(1, marks=pytest.mark.slow)])
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", FAULTS)
-def test_a_fault_at_any_point_of_a_build_loses_nothing(town, fault, step):
+def test_a_fault_at_any_point_of_a_build_loses_nothing(town, fault):
     town.build()
     town.project.act("note", "Bonn")
     trials = Trials(town.write(MORE), fault, "build")
-    for point in trials.each(step):
+    for point in trials.each(1):
         town.build()
         assert contents(town) == in_iceberg(town) == trials.new, point
         counts = "SELECT (SELECT count(*) FROM forge.deliveries), count(*) FROM statements.Town WHERE decision = 1"

@@ -65,6 +65,7 @@ def test_schema_changes_and_empty_results(shop):
         assert_iceberg_agrees(shop, "t")
 
 
+@pytest.mark.slow
 def test_many_small_changes_keep_files_and_snapshots_few(shop):
     many_orders(shop).build("orders")
     for number in range(2, MOST_PIECES + 6):

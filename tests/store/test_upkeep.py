@@ -26,6 +26,7 @@ def stored(scratch, pattern):
     return sorted((scratch.root / ".forge/warehouse").glob(pattern))
 
 
+@pytest.mark.slow
 def test_maintain_keeps_every_state_and_removes_only_leftovers(shop):
     known = grown(shop, KEPT_SNAPSHOTS + 2)
     shop.release().switch("trial", new=True).write({"transforms/own.sql": "FROM towns"}).build()
