@@ -77,7 +77,7 @@ bench: $(READY)
 	.venv/bin/python benchmarks/objects.py 1000000 10000000
 	.venv/bin/python benchmarks/console.py 10000 1000000
 	.venv/bin/python benchmarks/identity.py speed memory
-	$(MAKE) $(SHARED) && PATH="$$PATH:$(SERVERS)/bin" .venv/bin/python benchmarks/spark.py 2000000 20000000
+	$(MAKE) $(SHARED) && PATH="$$PATH:$(SERVERS)/bin" .venv/bin/python benchmarks/spark.py 2000000 10000000
 
 # Leaves .forge/, which holds the raw zone.
 clean:

@@ -17,7 +17,7 @@ def compare(folder: Path, tool: tools.Tool, reference: Path) -> None:
         if tool.database:
             database.execute(f"ATTACH '{folder / tool.database}' (READ_ONLY); USE {Path(tool.database).stem}")
         for name in orders.QUERIES:
-            if not tool.database:
+            if tool.build[0] == FORGE:
                 run(folder, FORGE, "query", f"FROM {name}", "--format", "parquet", "--output", f"{name}.parquet")
             found, expected = tool.result.format(folder=folder, name=name), f"FROM '{reference}/{name}.parquet'"
             for one, other in ((found, expected), (expected, found)):
