@@ -33,11 +33,18 @@ test: $(READY)
 test-slow: $(READY)
 	.venv/bin/pytest -n auto --dist worksteal -m slow $(ARGS)
 
-# The reader is a DuckDB whose Iceberg extension comes as a package, and so is older than FORGE's.
-$(SHARED): $(READY)
+# For root, PostgreSQL runs as nobody. If that user cannot enter the checkout, the servers go to a temporary folder.
+$(SERVERS): | $(READY)
 	@command -v micromamba >/dev/null || { echo "These tests take their servers from conda-forge. Install micromamba."; exit 1; }
-	test -d $(SERVERS) || micromamba create --quiet --yes --prefix $(SERVERS) --override-channels --channel conda-forge \
+	prefix="$@"; rm -f "$@"; \
+	if [ "$$(id -u)" = 0 ] && ! su -s /bin/sh nobody -c 'test -x "$(@D)"'; then \
+		prefix=$$(mktemp -d)/servers && chmod 755 "$${prefix%/*}" && ln -s "$$prefix" "$@"; \
+	fi; \
+	micromamba create --quiet --yes --prefix "$$prefix" --override-channels --channel conda-forge \
 		postgresql=18 seaweedfs=4.18 $$(command -v java >/dev/null || echo openjdk=17)
+
+# The reader is a DuckDB whose Iceberg extension comes as a package, and so is older than FORGE's.
+$(SHARED): $(READY) | $(SERVERS)
 	.venv/bin/uv pip install --quiet --python .venv/bin/python --compile-bytecode --constraint constraints.txt \
 		--editable '.[postgres,s3,spark]' dagster-postgres
 	.venv/bin/uv venv --quiet --allow-existing --python .venv/bin/python .venv/reader

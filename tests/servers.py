@@ -20,7 +20,7 @@ HOST, REGION = "127.0.0.1", "us-east-1"
 def program(name):
     found = shutil.which(name, path=os.environ.get("FORGE_TEST_SERVERS"))
     assert found, f"{name} is not installed. Run make test-shared."
-    return found
+    return os.path.realpath(found)
 
 
 def free_ports(count):
