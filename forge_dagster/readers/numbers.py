@@ -7,6 +7,7 @@ MARKS = (".", ",")
 _MINUS = "\u2212"
 _SPACERS = " '\u00a0\u202f\u2019"
 _EXPONENT = r"(?:[eE][-+]?\d+)?"
+_REACH = 80
 
 
 def _whole(mark: str | None) -> str:
@@ -46,6 +47,15 @@ def plain_pattern(type_: str, mark: str | None) -> str:
     return f"-?{whole}" + (rf"(?:\.{fraction})?" if mark == "." else "")
 
 
+def _with_point(digits: str, places: str) -> str:
+    """The digits with that many of them after the point, or NULL if no exact type reaches that far.
+
+    DuckDB's own cast of an exponent to a DECIMAL rounds first: it reads 0.00001e5 as 0, and refuses 125e-2.
+    """
+    padded, after = f"(repeat('0', {_REACH}) || {digits} || repeat('0', {_REACH}))", f"({places} + {_REACH})"
+    return f"if(abs({places}) < {_REACH}, left({padded}, -{after}) || '.' || right({padded}, {after}), NULL)"
+
+
 def to_number(text: str, type_: str, mark: str | None) -> str:
     """The exact value, or NULL."""
     marks = {".": ".,", ",": ",.", None: "."}[mark]
@@ -53,12 +63,16 @@ def to_number(text: str, type_: str, mark: str | None) -> str:
     if type_ not in datatypes.FLOATS:
         places = f"regexp_extract({text}, '[{mark or '.'}](\\d*)[eE]', 1)"
         exponent = f"TRY_CAST(regexp_extract({text}, '[eE](.*)', 1) AS INTEGER)"
-        fits = f"length(rtrim({places}, '0')) - {exponent} <= {_scale(type_)}"
+        digits, shift = f"regexp_replace({text}, '[eE].*|\\D', '', 'g')", f"(length({places}) - {exponent})"
+        zeros = f"(length({digits}) - length(rtrim({digits}, '0')))"
+        fits = f"({shift} - {zeros} <= {_scale(type_)} OR {zeros} = length({digits}))"
+        sign = f"if({text}[1] IN ('-', '{_MINUS}'), '-', '')"
+        spelled = f"TRY_CAST({sign} || {_with_point(digits, shift)} AS {type_})"
         # From twelve digits on, a spreadsheet writes 1.23457E+11 and has lost the rest.
         whole = f"({exponent} < 11 OR {exponent} <= length({places}) OR {places} = '')"
         return (
             f"CASE WHEN regexp_full_match({text}, {literal(_pattern(mark, _fraction(type_), ''))}) THEN {value} "
-            f"WHEN {is_number(text, mark)} AND {fits} AND {whole} THEN {value} END"
+            f"WHEN {is_number(text, mark)} AND {fits} AND {whole} THEN {spelled} END"
         )
     return (
         f"CASE WHEN regexp_full_match({text}, '-?\\d{{8,38}}') "

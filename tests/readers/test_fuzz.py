@@ -72,6 +72,21 @@ def test_numbers_are_read_right_or_refused(read, units, places, marks):
         assert [row["v"] for row in rows] == numbers
 
 
+@given(
+    st.integers(-9999, 9999),
+    st.sampled_from([("DECIMAL(4,2)", 2), ("DECIMAL(12,4)", 4), ("DECIMAL(38,34)", 34), ("INTEGER", 0)]),
+    st.integers(-12, 10),
+    st.sampled_from(".,"),
+)
+@example(100, ("DECIMAL(4,2)", 2), 5, ".")
+@example(125, ("DECIMAL(4,2)", 2), -2, ",")
+def test_a_number_is_the_same_with_any_exponent(read, units, kind, exponent, mark):
+    type_, scale = kind
+    number = Decimal(units).scaleb(-scale)
+    cell = f"{number.scaleb(-exponent):f}e{exponent}".replace(".", mark)
+    assert [row["v"] for row in read(f"k;v\nk;{cell}\n", {"v": type_}, decimal=mark)] == [number]
+
+
 def serial(moment):
     return f"{(moment - datetime(1899, 12, 30)) / timedelta(days=1):.9f}".rstrip("0").rstrip(".")
 
