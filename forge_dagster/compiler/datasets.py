@@ -3,7 +3,6 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
-from pathlib import PurePosixPath
 
 from forge_dagster.compiler.names import BrokenError, Names
 from forge_dagster.engine.session import Engine
@@ -11,6 +10,7 @@ from forge_dagster.errors import Findings, Place, suggest
 from forge_dagster.expectations.compile import compile_expectations
 from forge_dagster.loader.project import Declarations
 from forge_dagster.loader.python import PythonTransform
+from forge_dagster.plan.files import dataset_name
 from forge_dagster.specs.config import Source
 from forge_dagster.specs.dataset import DatasetSpec
 from forge_dagster.sql.expression import Expression
@@ -52,7 +52,7 @@ class Datasets:
                 ]
         for file in (*declared.lookups, *declared.queries):
             with self.findings.gathering():
-                name = names.claim(PurePosixPath(file).stem, Place(file, 1))
+                name = names.claim(dataset_name(file), Place(file, 1))
                 makers.append(partial(self._query if file in declared.queries else self._lookup, name, Place(file, 1)))
         for function in declared.functions:
             with self.findings.gathering():
@@ -91,7 +91,7 @@ class Datasets:
         return replace(step, spec=spec, expectations=expectations)
 
     def _vet_tests(self, step: Transform, spec: DatasetSpec) -> None:
-        unread = any(PurePosixPath(file).stem.lower() == step.name.lower() for file in self.names.broken)
+        unread = any(dataset_name(file).lower() == step.name.lower() for file in self.names.broken)
         if not spec.tests and not unread:
             self.findings.warn(f"{step.name} has no test.", step.place, f"Add one under tests in {step.name}.yaml.")
         for test in spec.tests:

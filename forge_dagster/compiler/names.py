@@ -2,9 +2,9 @@
 
 import re
 from dataclasses import dataclass, field
-from pathlib import PurePosixPath
 
 from forge_dagster.errors import ForgeError, InvalidError, Place, suggest
+from forge_dagster.plan.files import is_data
 from forge_dagster.tables import unversioned
 
 RESERVED = ("raw", "history", "objects", "links", "statements", "identity", "forge", "parameters", "previous")
@@ -60,7 +60,7 @@ class Names:
         namespace, _, rest = name.lower().partition(".")
         if namespace == "history" and f"raw.{rest}" in self._tables:
             raise InvalidError(f"{rest} has no history.", place, "Give that source a key.")
-        if PurePosixPath(name).suffix.lower() in (".csv", ".tsv", ".json", ".jsonl", ".parquet", ".gz", ".xlsx"):
+        if is_data(name) or name.lower().endswith(".gz"):
             hint = "Declare the files as a source in forge.yaml, and read that by its name."
             raise InvalidError(f'"{name}" is a file, not a declared input.', place, hint)
         raise InvalidError(f'There is no table "{name}".', place, suggest(name, self.tables))

@@ -8,7 +8,7 @@ from forge_dagster.errors import Findings, Place, nearest, suggest
 from forge_dagster.loader.python import ProjectCode, PythonTransform
 from forge_dagster.loader.text import read_text
 from forge_dagster.loader.yaml import read_document, read_documents
-from forge_dagster.plan.files import CONFIG, project_files
+from forge_dagster.plan.files import CONFIG, dataset_name, is_data, project_files
 from forge_dagster.specs.config import Config
 from forge_dagster.specs.consumers import Action, Query, Role
 from forge_dagster.specs.dataset import DatasetSpec
@@ -63,7 +63,7 @@ def load_project(root: Path, working: Path, findings: Findings) -> Declarations:
             else:
                 _load_transform_file(declared, file, code, findings)
         if len(findings.errors) > errors:
-            declared.broken.add(file if file.endswith(_YAML) else PurePosixPath(file).stem)
+            declared.broken.add(file if file.endswith(_YAML) else dataset_name(file))
     declared.modules = code.files
     return declared
 
@@ -80,7 +80,7 @@ def _load_transform_file(declared: Declarations, file: str, code: ProjectCode, f
     suffix = path.suffix.lower()
     if suffix == ".sql":
         declared.queries[file] = read_text(declared.root, file)
-    elif suffix in (".csv", ".tsv"):
+    elif is_data(file):
         declared.lookups.append(file)
     elif suffix == ".py":
         is_support = path.name.startswith("test_") or path.name in ("conftest.py", "__init__.py")

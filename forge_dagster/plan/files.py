@@ -3,13 +3,14 @@
 import json
 import os
 from contextlib import suppress
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 from forge_dagster.tables import new_id
 
 CONFIG, LOCK = "forge.yaml", "ontology/versions.lock"
-_SUFFIXES = (".sql", ".py", ".yaml", ".yml", ".csv", ".tsv")
+_TEXT = (".sql", ".py", ".yaml", ".yml")
+_DATA = (".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".parquet", ".pq", ".xlsx", ".xlsm")
 
 
 def is_hidden(name: str) -> bool:
@@ -22,15 +23,25 @@ def is_code(path: str) -> bool:
     return path == CONFIG or path.endswith(".py") or path.partition("/")[0] in ("transforms", "ontology")
 
 
+def is_data(path: str) -> bool:
+    """Whether the name is that of a format which FORGE reads, gzipped or not."""
+    return path.lower().removesuffix(".gz").endswith(_DATA)
+
+
+def dataset_name(path: str) -> str:
+    """The name of the dataset that a file under transforms/ makes."""
+    file = PurePosixPath(path)
+    return (file.with_suffix("") if file.suffix.lower() == ".gz" else file).stem
+
+
 def project_files(root: Path) -> list[str]:
     found = []
     for top in ("transforms", "ontology"):
         for folder, subfolders, names in os.walk(root / top, followlinks=True):
             subfolders[:] = [name for name in subfolders if not is_hidden(name)]
             relative = Path(folder).relative_to(root).as_posix()
-            found += [
-                f"{relative}/{name}" for name in names if name.lower().endswith(_SUFFIXES) and not is_hidden(name)
-            ]
+            known = (name for name in names if name.lower().endswith(_TEXT) or is_data(name))
+            found += [f"{relative}/{name}" for name in known if not is_hidden(name)]
     return [CONFIG, LOCK, *sorted(found)]
 
 

@@ -17,7 +17,7 @@ from forge_dagster.errors import InvalidError, Place
 from forge_dagster.loader.site import read_site
 from forge_dagster.loader.text import read_text
 from forge_dagster.loader.yaml import read_document
-from forge_dagster.plan.files import CONFIG, project_files
+from forge_dagster.plan.files import CONFIG, dataset_name, is_data, project_files
 from forge_dagster.plan.landing import Landing
 from forge_dagster.readers import dates, numbers
 from forge_dagster.readers.cells import Column
@@ -44,7 +44,7 @@ def add_source(root: Path, name: str, pattern: str) -> NewSource:
     for other in document.get("sources") or {}:
         names.claim(other, Place(CONFIG))
     for path in project_files(root):
-        if Path(path).suffix in (".sql", ".csv") and Path(path).stem.lower() == name.lower():
+        if (path.lower().endswith(".sql") or is_data(path)) and dataset_name(path).lower() == name.lower():
             names.claim(name, Place(path))
     names.claim(name, Place(CONFIG))
     store = Store(root, site=read_site(root))

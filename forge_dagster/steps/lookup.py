@@ -1,4 +1,4 @@
-"""A lookup table: a CSV file that is versioned with the code."""
+"""A lookup table: a data file that is versioned with the code."""
 
 from dataclasses import dataclass
 from pathlib import Path
