@@ -43,22 +43,26 @@ def init(
     as_json: Json = False,
 ) -> None:
     """Start a project from the example."""
-    from forge_dagster.run.git import mainline
+    from forge_dagster.loader.site import read_mainline
     from forge_dagster.scaffold.example import write_example
+    from forge_dagster.scaffold.mainline import project_mainline, yaml_text
     from forge_dagster.scaffold.workflow import workflow_file, write_workflow
 
     root = (context.obj.folder or Path()) / folder
     workflow = workflow_file(root, host) if host else None
     is_new = not (host and (root / CONFIG).is_file())
     files = write_example(root) if is_new else []
+    mainline = project_mainline(root)
     if host and workflow:
-        write_workflow(root, host, workflow)
+        write_workflow(root, host, workflow, mainline)
         files.append(workflow.as_posix())
     if as_json:
         return output.print_json({"files": files})
     if workflow:
         print(f"Wrote {workflow}. Its first lines say what it needs.")
-        print(f"To trust the host's review, add to {CONFIG}:  review: {{protected_branch: origin/{mainline(root)}}}")
+        if read_mainline(root) != mainline:
+            print(f"It releases from {mainline}. Say so in {CONFIG}:  mainline: {yaml_text(mainline)}")
+        print(f"To trust the host's review, add to {CONFIG}:  review: {{protected_branch: origin/{mainline}}}")
     if not is_new:
         return None
     steps = {

@@ -12,7 +12,7 @@ from forge_dagster.review.diff import diff
 from forge_dagster.review.report import DiffReport
 from forge_dagster.review.rights import Rights, quoted, statement
 from forge_dagster.review.signatures import Signed, require_key, signing
-from forge_dagster.run.git import ask, commit_of, contains, current_branch, git, mainline, run, user
+from forge_dagster.run.git import ask, commit_of, contains, current_branch, git, run, tip, user
 from forge_dagster.run.workspace import Workspace
 from forge_dagster.store.records import PRODUCTION
 
@@ -47,16 +47,16 @@ class Merge:
 
 def _prepared(workspace: Workspace, branch: str) -> tuple[Rights, str, str, str]:
     """The rights, who is at work, the mainline's commit and the branch's."""
-    root = workspace.root
-    commit, base = commits.require(root, branch), commits.require(root, mainline(root))
+    root, mainline = workspace.root, workspace.mainline
+    commit, base = commits.require(root, branch), commits.require_mainline(root, mainline)
     rights = Rights.of(workspace)
     rights.refuse_on_host()
-    for name, local in ((branch, commit), (mainline(root), base)):
+    for name, local in ((branch, commit), (mainline, base)):
         if (fetched := commit_of(root, f"refs/remotes/origin/{name}")) and not contains(root, local, fetched):
             hint = f"Pull them into {name} first, or push it if it was rewritten here."
             raise ForgeError(f"origin/{name} has commits that {name} lacks.", hint=hint)
     if contains(root, base, commit):
-        raise ForgeError(f"{branch} has no commit that {mainline(root)} lacks.", hint="Commit the change on a branch.")
+        raise ForgeError(f"{branch} has no commit that {mainline} lacks.", hint="Commit the change on a branch.")
     if not user(root):
         raise ForgeError("Git does not know who you are.", hint="Run git config user.email ADDRESS.")
     [person] = re.findall("<(.*?)>", git(root, "var", "GIT_COMMITTER_IDENT"))
@@ -123,7 +123,7 @@ def _approval_of(rights: Rights, branch: str, base: str, commit: str) -> Signed:
 
 def merge(workspace: Workspace, branch: str) -> Merge:
     """The mainline moves only once the merge commit has passed what a release will ask of it."""
-    root, into = workspace.root, mainline(workspace.root)
+    root, into = workspace.root, workspace.mainline
     rights, person, base, commit = _prepared(workspace, branch)
     rights.vet_merger(person)
     approval = _approval_of(rights, branch, base, commit)
@@ -132,7 +132,7 @@ def merge(workspace: Workspace, branch: str) -> Merge:
     making = ("commit-tree", "-p", base, "-p", commit, commits.merged_tree(root, base, commit))
     made = signing(root, *making, "--gpg-sign", text=text) if rights.review else git(root, *making, text=text)
     rights.vet_merge(made)
-    if commit_of(root, into) != base:
+    if tip(root, into) != base:
         raise ForgeError(f"{into} has moved meanwhile.", hint="Try again.")
     if current_branch(root) == into:
         git(root, "merge", "--quiet", "--ff-only", "--no-verify-signatures", made)

@@ -4,9 +4,9 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from forge_dagster.errors import ForgeError, InvalidError, listed, suggest
-from forge_dagster.plan.files import is_code, is_hidden
+from forge_dagster.plan.files import CONFIG, is_code, is_hidden
 from forge_dagster.run.code import landing_files
-from forge_dagster.run.git import DETACHED, ask, commit_of, contains, current_branch, git, run
+from forge_dagster.run.git import DETACHED, ask, commit_of, contains, current_branch, git, run, tip
 
 _NOBODY = {f"GIT_{who}_{what}": "forge" for who in ("AUTHOR", "COMMITTER") for what in ("NAME", "EMAIL")}
 
@@ -21,6 +21,15 @@ def require(root: Path, name: str) -> str:
         raise InvalidError("The repository has no commit yet.", hint="Commit the project first.")
     known = git(root, "for-each-ref", "--format=%(refname:short)", "refs/heads").split()
     raise InvalidError(f'Git has no branch or commit "{name}".', hint=suggest(name, known))
+
+
+def require_mainline(root: Path, mainline: str) -> str:
+    """The mainline's commit."""
+    if commit := tip(root, mainline):
+        return commit
+    require(root, DETACHED)
+    hint = f"Fetch it, or name the right branch in {CONFIG}, as in mainline: develop."
+    raise InvalidError(f"The mainline is {mainline}, but Git has no such branch.", hint=hint)
 
 
 def _paths(root: Path, *arguments: str) -> list[str]:
@@ -79,7 +88,3 @@ def on_top_of(root: Path, base: str, commit: str) -> str:
 def changed_files(root: Path, base: str, commit: str) -> list[str]:
     """In the project's folder."""
     return _paths(root, "diff-tree", "-r", "--name-only", "--no-renames", "--relative", "-z", base, commit, "--")
-
-
-def is_branch(root: Path, name: str) -> bool:
-    return any(ask(root, "show-ref", "--verify", f"refs/{home}/{name}") for home in ("heads", "remotes/origin"))

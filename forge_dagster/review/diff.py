@@ -13,6 +13,7 @@ from forge_dagster.review.report import DiffReport
 from forge_dagster.run import git
 from forge_dagster.run.build import Build, Host, Request
 from forge_dagster.run.code import Code, checked_out, released
+from forge_dagster.run.mainline import data_branch_of
 from forge_dagster.run.workspace import Workspace
 from forge_dagster.store.ledger import Head
 from forge_dagster.store.records import PRODUCTION, Branch
@@ -23,7 +24,7 @@ def production_code(workspace: Workspace, stack: ExitStack) -> Code | None:
     """The released code, or before the first release the mainline's, if that has the project."""
     if release := workspace.store.ledger.release_in_force():
         return released(workspace.store, release)
-    if commit := git.commit_of(workspace.root, git.mainline(workspace.root)):
+    if commit := git.tip(workspace.root, workspace.mainline):
         try:
             return stack.enter_context(checked_out(workspace.root, commit))
         except InvalidError:
@@ -38,9 +39,10 @@ def diff(workspace: Workspace, name: str | None, progress: Callable[[str], None]
     edits = [] if name else commits.uncommitted(root)
     change = commits.with_files(root, commit, edits) if edits else commit
     label = name or git.current_branch(root) or git.DETACHED
-    label = label.removeprefix("origin/") if commits.is_branch(root, label.removeprefix("origin/")) else label
-    is_mainline = label == git.mainline(root)
-    own = label if not is_mainline and commits.is_branch(root, label) else git.DETACHED
+    label = label.removeprefix("origin/") if git.tip(root, label.removeprefix("origin/")) else label
+    is_mainline = label == workspace.mainline
+    has_own_data = not is_mainline and label != git.DETACHED and git.tip(root, label)
+    own = data_branch_of(label, workspace.mainline) if has_own_data else git.DETACHED
     side, notes = workspace.on(own), []
     with ExitStack() as stack:
         stack.enter_context(side.store.locked(lambda: progress("waiting for a build of this branch")))
@@ -133,7 +135,8 @@ class _Trial:
         if not self.shared.states:
             self.notes.append("Production has no data in this folder, so both sides are built from the landing files.")
         if base_plan is None:
-            self.notes.append("The mainline has no valid project, so production's data is compared as it stands.")
+            what = f"The mainline, {self.side.mainline}, has no valid project"
+            self.notes.append(f"{what}, so production's data is compared as it stands.")
         self.side = replace(self.side, closed=_closed(base_plan, self.shared) if base_plan else {})
         return base_plan, replace(self.side, given=code, reviewed_against=base_plan).compile()
 

@@ -248,6 +248,7 @@ def _access(plan: Plan) -> dict[str, str]:
             listed.setdefault(f"{words} {column}", []).append(marking)
     for name, role in plan.consumers.roles.items():
         listed[f"role {name}"] = [*role.spec.objects, *role.spec.markings]
+    listed["mainline"] = [plan.config.mainline] if plan.config.mainline else []
     if review := plan.config.review:
         listed |= {"approvers": list(review.approvers), "mergers": list(review.mergers)}
         listed["protected_branch"] = [review.protected_branch] if review.protected_branch else []

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from forge_dagster.errors import InvalidError, suggest
-from forge_dagster.review.commits import is_branch
-from forge_dagster.run.git import data_branch
+from forge_dagster.run import git
+from forge_dagster.run.mainline import git_branch_of
 from forge_dagster.run.workspace import Workspace
 from forge_dagster.store.records import PRODUCTION
 from forge_dagster.store.store import CANDIDATE
@@ -68,7 +68,7 @@ def branches(workspace: Workspace) -> tuple[BranchRow, ...]:
             if not is_private(t) and (t not in shared or shared[t].version != state.version)
         ]
         size = sum(size for _, size in store.warehouse.listing(store.staging.as_posix()))
-        in_git = is_branch(workspace.root, each.name)
+        in_git = git.tip(workspace.root, git_branch_of(each.name)) is not None
         rows.append(BranchRow(each.name, each.begun_at.isoformat(), sorted(names), size, each.entry < last, in_git))
     return tuple(rows)
 
@@ -77,7 +77,7 @@ def delete_branch(workspace: Workspace, name: str, progress: Callable[[str], Non
     """Git's branch of that name stays."""
     known = [each.name for each in workspace.store.ledger.branches() if each.name != CANDIDATE]
     if name not in known:
-        if data_branch(workspace.root, name) == PRODUCTION:
+        if name in (git.MAIN, workspace.mainline):
             raise InvalidError(f"{name} is production, which cannot be deleted.")
         raise InvalidError(f'There is no data branch "{name}".', hint=suggest(name, known))
     store = workspace.on(name).store

@@ -7,13 +7,15 @@ from typing import Any, Literal
 
 from forge_dagster.compiler.plan import Plan
 from forge_dagster.errors import ForgeError, listed
-from forge_dagster.plan.files import LOCK
+from forge_dagster.loader.site import read_mainline
+from forge_dagster.plan.files import CONFIG, LOCK
 from forge_dagster.review import commits
 from forge_dagster.review.rights import Rights
 from forge_dagster.review.signatures import Signed
 from forge_dagster.run import git, openlineage
 from forge_dagster.run.build import Build, Host, Request
 from forge_dagster.run.code import archive, checked_out
+from forge_dagster.run.mainline import find_mainline, git_branch_of
 from forge_dagster.run.reports import BuildReport
 from forge_dagster.run.workspace import Workspace
 from forge_dagster.store.records import PRODUCTION, Release, now
@@ -53,7 +55,7 @@ def release(workspace: Workspace, name: str | None, reason: str, progress: Calla
         if earlier and earlier[-1].commit == commit:
             return replace(report, status="current", warnings=tuple(warnings))
         if earlier:
-            _vet_history(Rights.of(workspace), earlier, commit)
+            _vet_history(Rights.of(workspace), earlier, commit, workspace.mainline)
         side, start = replace(side, given=code), store.ledger.last_entry()
         progress("checking the project")
         plan = side.compile()
@@ -78,30 +80,48 @@ def release(workspace: Workspace, name: str | None, reason: str, progress: Calla
         finally:
             store.clear()
         warnings += _announce(root, workspace.on(PRODUCTION).store, plan, start)
+    if (mainline := find_mainline(store, git.current_branch(root))) != workspace.mainline:
+        warnings.append(
+            f"By this commit's {CONFIG}, the mainline is now {mainline}. "
+            f"A checkout of {workspace.mainline} no longer builds production."
+        )
     return replace(report, status="released", release=made.id, build=built, warnings=tuple(warnings))
 
 
 def _chosen(workspace: Workspace, name: str | None) -> str:
     """Only the mainline is released. `--branch main` declares that the checkout is that."""
-    root = workspace.root
-    commit, main = commits.require(root, name or git.DETACHED), git.mainline(root)
+    root, mainline = workspace.root, workspace.mainline
+    commit = commits.require(root, name or git.DETACHED)
     if not name and workspace.is_production:
         return commit
     if not name and workspace.store.branch != git.DETACHED:
-        raise ForgeError(f"This is the branch {workspace.store.branch}.", hint=f"Merge it, and release from {main}.")
-    if not any(git.contains(root, f"refs/{home}/{main}", commit) for home in ("heads", "remotes/origin")):
-        raise ForgeError(f"Commit {commit[:8]} is not on {main}.", hint="Merge it first.")
+        what = f"This is the branch {git_branch_of(workspace.store.branch)}, and the mainline is {mainline}."
+        raise ForgeError(what, hint=_way_to_release(workspace))
+    if not any(git.contains(root, f"refs/{home}/{mainline}", commit) for home in ("heads", "remotes/origin")):
+        raise ForgeError(f"Commit {commit[:8]} is not on {mainline}.", hint=_way_to_release(workspace))
     return commit
 
 
-def _vet_history(rights: Rights, earlier: list[Release], commit: str) -> None:
+def _way_to_release(workspace: Workspace) -> str:
+    """The hint for a commit that is not on the mainline, where the setting may be what is wrong."""
+    mainline, declared = workspace.mainline, read_mainline(workspace.root)
+    if declared and declared != mainline:
+        return (
+            f"The setting mainline: {declared} counts once it is released. Release it from {mainline}. "
+            f"If {mainline} is no longer in use, check out {declared} and run forge release --branch main."
+        )
+    merging = f"Merge it, and release from {mainline}."
+    return merging if declared else f"{merging} If another branch is the mainline, set mainline: NAME in {CONFIG}."
+
+
+def _vet_history(rights: Rights, earlier: list[Release], commit: str, mainline: str) -> None:
     """Each commit along the mainline, back to one that has been released, must have been reviewed."""
     root, in_force = rights.root, earlier[-1].commit
     if rights.review is None:
         return
     if not git.contains(root, commit, in_force):
         what = f"Commit {commit[:8]} does not follow from the released commit {in_force[:8]}."
-        raise ForgeError(what, hint="Fetch the whole mainline. To go back, run forge rollback.")
+        raise ForgeError(what, hint=f"Fetch all of {mainline}. To go back, run forge rollback.")
     if protected := rights.review.protected_branch:
         _vet_protected(root, protected, commit)
         return
@@ -115,7 +135,7 @@ def _vet_history(rights: Rights, earlier: list[Release], commit: str) -> None:
             if commits.changed_files(root, parent, each):
                 rights.vet_merge(each)
         except ForgeError as error:
-            hint = f"Move it to a branch, reset the mainline to {parent[:8]}, and have the branch approved."
+            hint = f"Move it to a branch, reset {mainline} to {parent[:8]}, and have the branch approved."
             raise ForgeError(f"Commit {each[:8]} is not reviewed. {error.problems[0].what}", hint=hint) from None
 
 

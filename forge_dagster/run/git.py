@@ -9,9 +9,9 @@ from pathlib import Path
 
 from forge_dagster.errors import ForgeError, InvalidError
 from forge_dagster.plan.files import LOCK
-from forge_dagster.store.records import PRODUCTION
 
-MAIN, _MASTER = "main", "master"
+#: The name of production as a data branch, whatever the mainline is called.
+MAIN = "main"
 #: The data branch of a detached HEAD. Git allows no branch of that name.
 DETACHED = "HEAD"
 
@@ -77,6 +77,8 @@ def person(root: Path) -> str:
 def commit_of(root: Path, name: str) -> str | None:
     """A branch, here or else at `origin`, wins over anything else of that name."""
     names = [name] if name == DETACHED else [f"refs/heads/{name}", f"refs/remotes/origin/{name}", name]
+    if name.startswith("origin/"):
+        names.insert(0, f"refs/remotes/{name}")
     found = (ask(root, "rev-parse", "--verify", "--quiet", "--end-of-options", f"{each}^{{commit}}") for each in names)
     return next(filter(None, found), None)
 
@@ -85,12 +87,10 @@ def contains(root: Path, commit: str, ancestor: str) -> bool:
     return ask(root, "merge-base", "--is-ancestor", ancestor, commit) is not None
 
 
-def mainline(root: Path) -> str:
-    """`main`, or `master` where there is no `main`."""
-    names = (f"refs/{home}/{name}" for name in (MAIN, _MASTER) for home in ("heads", "remotes/origin"))
-    found = {ref.rpartition("/")[2] for ref in (ask(root, "for-each-ref", "--format=%(refname)", *names) or "").split()}
-    is_master = _MASTER in found or ask(root, "symbolic-ref", "--quiet", "HEAD") == f"refs/heads/{_MASTER}"
-    return _MASTER if is_master and MAIN not in found else MAIN
+def tip(root: Path, branch: str) -> str | None:
+    """The commit of a branch, here or else at `origin`. A tag of that name does not count."""
+    refs = (f"refs/{home}/{branch}" for home in ("heads", "remotes/origin"))
+    return next(filter(None, (ask(root, "show-ref", "--verify", "--hash", ref) for ref in refs)), None)
 
 
 def current_branch(root: Path) -> str | None:
@@ -102,12 +102,3 @@ def current_branch(root: Path) -> str | None:
         return None
     what = f"Git cannot tell the branch: {done.stderr.partition(chr(10))[0].removeprefix('fatal: ')}."
     raise InvalidError(what, hint="Mend that, or name the data branch, as with --branch main.")
-
-
-def data_branch(root: Path, named: str | None) -> str:
-    """The one that is named here or in FORGE_BRANCH, or else Git's."""
-    if named is not None and (not named.strip() or ":" in named):
-        raise InvalidError(f'"{named}" is no name for a branch.', hint="Production's is main.")
-    name = named or os.environ.get("FORGE_BRANCH") or current_branch(root)
-    is_mainline = name == MAIN or (name == _MASTER and mainline(root) == _MASTER)
-    return PRODUCTION if name is None or is_mainline else name

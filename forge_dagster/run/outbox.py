@@ -85,7 +85,7 @@ def postings(ledger: Ledger, until: datetime | None = None) -> list[Posting]:
 def send(workspace: Workspace, force: bool = False) -> list[Posting]:
     """Try the messages that are due, or with `force` all that are not sent. Returns those as they then stand."""
     if not workspace.is_production:
-        raise ForgeError("Messages are sent from the mainline only.", hint="Switch to main.")
+        raise ForgeError("Messages are sent from the mainline only.", hint=f"Switch to {workspace.mainline}.")
     ledger, tried = workspace.store.ledger, []
     for posting in _sendable(ledger):
         if force or (posting.due_at and posting.due_at <= now()):

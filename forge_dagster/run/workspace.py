@@ -14,6 +14,7 @@ from forge_dagster.plan.outline import Outline, digests
 from forge_dagster.plan.staleness import Standing, survey
 from forge_dagster.run import git
 from forge_dagster.run.code import Code, released
+from forge_dagster.run.mainline import choose_branches
 from forge_dagster.store.ledger import Head
 from forge_dagster.store.records import PRODUCTION
 from forge_dagster.store.store import CANDIDATE, Store
@@ -39,13 +40,16 @@ class Workspace:
     reviewed_against: "Plan | None" = None
     user: str | None = None
     memory: "dict[object, Plan] | None" = None
+    #: The Git branch that builds production.
+    mainline: str = git.MAIN
 
     @classmethod
     def open(cls, root: Path, branch: str | None = None) -> Self:
         """On the data branch of that name, or else on the one that follows Git's."""
-        store = Store(root, git.data_branch(root, branch), read_site(root))
-        store.require_moved()
-        return cls(root, store)
+        production = Store(root, site=read_site(root))
+        production.require_moved()
+        mainline, name = choose_branches(production, branch)
+        return cls(root, production if name == PRODUCTION else production.on(name), mainline=mainline)
 
     def on(self, branch: str) -> Self:
         return replace(self, store=self.store.on(branch))
@@ -69,7 +73,7 @@ class Workspace:
         name = self.store.branch
         if name not in (PRODUCTION, CANDIDATE) and not self.store.ledger.fork() and not git.commit_of(self.root, name):
             known = [git.MAIN, *(each.name for each in self.store.ledger.branches())]
-            if git.data_branch(self.root, None) != name:
+            if choose_branches(self.store, None)[1] != name:
                 raise InvalidError(f'There is no branch "{name}".', hint=suggest(name, known))
 
     def code(self) -> Code:

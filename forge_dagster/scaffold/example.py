@@ -4,6 +4,7 @@ import shutil
 from pathlib import Path
 
 from forge_dagster.errors import InvalidError, listed
+from forge_dagster.scaffold.mainline import declare_mainline, repository_mainline
 
 _PARTS = (
     "forge.yaml",
@@ -33,9 +34,11 @@ def write_example(folder: Path) -> list[str]:
         raise InvalidError(f"{folder} is a file.", hint="Name a folder.")
     if taken := [file.as_posix() for file in files if (folder / file).exists()]:
         raise InvalidError(f"{folder} already has {listed(taken)}.", hint="Name another folder.")
+    mainline = repository_mainline(folder)
     for file in files:
         (folder / file).parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(example / file, folder / file)
+    declare_mainline(folder, mainline)
     (folder / ".githooks/pre-commit").chmod(0o755)
     ignore = folder / ".gitignore"
     present = ignore.read_text(errors="replace") if ignore.exists() else ""

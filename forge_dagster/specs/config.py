@@ -185,7 +185,26 @@ class Review(Spec):
         return self
 
 
-class Config(Site):
+#: Fewer characters than Git allows, so that the name means the same in a shell and in a host's branch filter.
+BRANCH_NAME = r"(?!HEAD$|refs/|.*\.\.)\w[\w.-]*(/\w[\w.-]*)*(?<!\.)(?<!\.lock)"
+
+
+def _branch_name(name: str) -> str:
+    if not re.fullmatch(BRANCH_NAME, name):
+        raise ValueError(f'"{name}" cannot be the mainline. Name a Git branch, with only letters, digits and . _ - /.')
+    if name.startswith("origin/"):
+        raise ValueError(f'"{name}" names the remote too. Write mainline: {name.removeprefix("origin/")}.')
+    return name
+
+
+class MainlineSetting(Spec):
+    """The part of forge.yaml that decides which data branch a command works on."""
+
+    mainline: Annotated[str, AfterValidator(_branch_name)] | None = None
+    """The Git branch that builds production, and that releases come from. By default main or master."""
+
+
+class Config(Site, MainlineSetting):
     name: str
     sources: dict[str, Source] = {}
     engine: Annotated[EngineSettings, BeforeValidator(_named, json_schema_input_type=EngineName | EngineSettings)] = (

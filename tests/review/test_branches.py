@@ -64,14 +64,6 @@ def test_a_detached_head_builds_apart_unless_told_otherwise(branched):
     assert "no Git branch" in branched.forge("branch", "list").stdout
 
 
-def test_master_is_the_mainline_only_without_main(shop):
-    shop.git("init", "-q", "-b", "master")
-    assert shop.build().report.branch == "main"
-    shop.commit()
-    shop.git("branch", "main")
-    assert shop.build().report.branch == "master"
-
-
 def test_a_repository_that_git_refuses_does_not_pass_for_production(branched):
     (branched.root / ".git/config").write_text("[broken")
     with pytest.raises(ForgeError, match="Git cannot tell the branch"):
