@@ -14,6 +14,8 @@ INTERNAL = "_forge_"
 WEIGHT = f"{INTERNAL}weight"
 #: In a state's notes: the microseconds between which its rows hold, and the last decision that they honour.
 VALID, DECIDED = "valid", "decided"
+#: In the notes of a raw table that has withdrawals: its source's path, on which those of a rollback depend.
+LANDING = "landing"
 #: The tables in which FORGE tells of its own work.
 REPORTS = tuple(
     f"forge.{name}"

@@ -11,7 +11,7 @@ from forge_dagster.plan.arrivals import LandingFile
 from forge_dagster.plan.outline import CheckNode, Node, Outline
 from forge_dagster.store.ledger import Head
 from forge_dagster.store.records import CheckResult, Entry, microseconds, now
-from forge_dagster.tables import DECIDED, VALID, TableState
+from forge_dagster.tables import DECIDED, LANDING, VALID, TableState
 
 UNCHANGED = "the result is unchanged"
 #: Marks the attempt of a failure that the machine caused, as with a full disk. It is stale again after a while.
@@ -38,13 +38,27 @@ def reasons_to_build(node: Node, head: Head, pending: Sequence[LandingFile]) -> 
         moved = [
             t for t in node.inputs if t in pins and (t not in head.states or head.states[t].version != pins[t].version)
         ]
-        if head.decided.get(node.name, 0) > head.states[node.name].notes.get(DECIDED, 0):
+        notes = head.states[node.name].notes
+        if _has_new_decision(node, head):
             reasons.append("a new decision")
+        if node.kind == "raw" and notes.get(LANDING, node.landing) != node.landing:
+            reasons.append("path changed")
         if node.kind == "object" and node.helper:
             return _reasons_of_objects(node, head.in_force.get(node.helper), head, reasons, moved)
         if moved:
             reasons.append(f"{listed(moved)} changed")
     return reasons
+
+
+def _has_new_decision(node: Node, head: Head) -> bool:
+    """A withdrawal is a decision about a source, which its raw table has to follow too."""
+    notes = head.states[node.name].notes
+    if node.kind != "raw":
+        return bool(head.decided.get(node.name, 0) > notes.get(DECIDED, 0))
+    if DECIDED not in notes and node.dataset in head.states:
+        # Format 1 noted it in the source alone.
+        notes = head.states[node.dataset].notes
+    return bool(head.decided.get(node.dataset, 0) > notes.get(DECIDED, 0))
 
 
 def _reasons_of_objects(node: Node, records: Entry | None, head: Head, own: list[str], moved: list[str]) -> list[str]:

@@ -19,6 +19,7 @@ from forge_dagster.ontology.statements import Statements
 from forge_dagster.quoting import literal
 from forge_dagster.run.moment import Moment, Time
 from forge_dagster.run.outbox import postings
+from forge_dagster.sources.columns import scan_as_source
 from forge_dagster.sources.intake import QUARANTINE_COLUMNS, quarantine_table
 from forge_dagster.sources.withdrawal import deliveries_in
 from forge_dagster.store.ledger import Ledger
@@ -141,7 +142,7 @@ class Tables:
         recipe = recipe_of(state)
         assert isinstance(recipe, SourceRecipe)
         return recipe.queries(list(state.columns)).history(
-            self._engine.scan(raw), deliveries_in(self._ledger, name, raw, state)
+            scan_as_source(self._engine, raw), deliveries_in(self._ledger, name, raw, state)
         )
 
     def _quarantine(self) -> str:

@@ -27,6 +27,7 @@ from forge_dagster.run.tables import Tables
 from forge_dagster.run.winners import Winners
 from forge_dagster.run.workspace import Workspace
 from forge_dagster.sources import order
+from forge_dagster.sources.columns import scan_as_source, source_fields
 from forge_dagster.sources.rows import DELIVERY, RAW_COLUMNS
 from forge_dagster.sources.withdrawal import deliveries_in
 from forge_dagster.specs.config import ReadSettings
@@ -220,8 +221,8 @@ class _Walk:
         name = made.entry.dataset
         raw = made.inputs[f"raw.{name}"].state
         own = made.ledger.state_at(name, made.entry.id)
-        rows, deliveries = self.engine.scan(raw), deliveries_in(made.ledger, name, raw, own)
-        columns = [column for column in raw.columns if column not in RAW_COLUMNS]
+        rows, deliveries = scan_as_source(self.engine, raw), deliveries_in(made.ledger, name, raw, own)
+        columns = [field.name for field in source_fields(raw)]
         if made.table == name:
             current = recipe.queries([*columns, *RAW_COLUMNS]).current(rows, order.counting(recipe.source, deliveries))
             return f"FROM ({current}) WHERE {lead.condition}"

@@ -1,23 +1,28 @@
 """Adds deliveries to a raw table, each one whole or not at all."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
+from typing import Any
 
-from forge_dagster.datatypes import TEXT, common_type
+from forge_dagster.datatypes import TEXT
 from forge_dagster.engine.session import Engine, empty
 from forge_dagster.engine.writer import Writer, blank
-from forge_dagster.errors import ColumnError, ForgeError, Place
+from forge_dagster.errors import ForgeError, Place
 from forge_dagster.quoting import ident, idents, literal, same
 from forge_dagster.readers.cells import BAD_COLUMNS, LINE
 from forge_dagster.readers.file import DataFile
-from forge_dagster.readers.values import strict_cast
+from forge_dagster.readers.values import exact_cast
+from forge_dagster.sources.columns import (
+    Layout,
+    type_of,
+    typed,
+    with_source_columns,
+)
 from forge_dagster.sources.rows import DELIVERY, RAW_COLUMNS
 from forge_dagster.specs.config import Source
 from forge_dagster.store.records import Delivery
-from forge_dagster.tables import TableState, find_name, new_id
+from forge_dagster.tables import TableState, new_id
 
-#: A source's columns. One that has had no value so far has no type.
-Columns = dict[str, str | None]
 QUARANTINE_COLUMNS = {"delivery": "INTEGER", "file": TEXT, **BAD_COLUMNS}
 
 
@@ -25,60 +30,81 @@ def quarantine_table(source: str) -> str:
     return f"forge.quarantine_{source}"
 
 
-def widened(known: Mapping[str, str | None], arriving: Mapping[str, str | None], label: str) -> Columns:
-    """The source's columns once a file has brought these."""
-    columns = dict(known)
-    for written, type_ in arriving.items():
-        name = find_name(written, columns) or written
-        before = columns.get(name)
-        columns[name] = common_type(before, type_) if before and type_ else before or type_
-        if before and columns[name] is None:
-            what = f'Column "{name}" is {type_} here, and was {before} in earlier deliveries.'
-            raise ColumnError(name, what, Place(label), "Mend the file, or declare the column's type in forge.yaml.")
-    return columns
-
-
-def typed(columns: Mapping[str, str | None]) -> dict[str, str]:
-    return {name: type_ or TEXT for name, type_ in columns.items()}
-
-
 class Intake:
-    """Starts from the `states` of its tables, or with `afresh` from no rows. With `discreet`, no error shows a key."""
+    """Starts from the `states` of its tables, or with `afresh` from no rows. With `discreet`, no error shows a key.
+
+    `withdrawn` holds the numbers of the deliveries that must not shape the source's columns.
+    """
 
     def __init__(
-        self, engine: Engine, name: str, source: Source, states: Mapping[str, TableState], afresh: bool, discreet: bool
+        self,
+        engine: Engine,
+        name: str,
+        source: Source,
+        states: Mapping[str, TableState],
+        withdrawn: Collection[int],
+        *,
+        afresh: bool,
+        discreet: bool,
     ) -> None:
         table, self._aside = f"raw.{name}", quarantine_table(name)
         previous, bad = states.get(table), states.get(self._aside)
         self._bad = bad if bad and not afresh else blank(QUARANTINE_COLUMNS, bad)
         self._table = table
         self._engine, self._discreet = engine, discreet
-        self._source = source
+        self._source, self._withdrawn = source, withdrawn
         self._writer = Writer(engine, table, keeps_order=False)
-        self._last = previous
-        self._state = None if afresh else previous
-        self._columns: Columns = dict(self._state.notes["columns"]) if self._state else {}
+        self._previous = self._last = previous
+        self._state = state = None if afresh else previous
+        self._layout = Layout.of(state) if state else Layout({}, {})
 
     def take(self, file: DataFile, delivery: Delivery, vet: Callable[[int], None] = lambda _: None) -> tuple[int, int]:
         """Returns the numbers of rows taken and quarantined. `vet` may refuse the former."""
-        columns = widened(self._columns, file.columns, delivery.path)
-        columns = widened(columns, self._source.columns, delivery.path)
-        state = self._reshaped(typed(columns))
+        counts = delivery.number not in self._withdrawn
+        layout = self._layout.after(file.columns, self._source.columns, delivery.path, is_withdrawn=not counts)
+        rows = None
+        if self._withdrawn and (mixed := self._integers_among_floats(file, layout)):
+            rows = f"FROM {file.read(self._engine.table)}"
+            layout = replace(layout, raw=layout.raw | dict.fromkeys(self._too_large(mixed, file, rows), TEXT))
+        state = self._reshaped(layout)
         arrival = {"_file": delivery.path, "_arrived_at": delivery.arrived_at, DELIVERY: delivery.number}
         picks = [LINE, *(f"{literal(value)} AS {name}" for name, value in arrival.items())]
-        for name, type_ in typed(columns).items():
-            own = find_name(name, file.columns)
-            held = own and file.columns[own]
-            picks.append(f"{strict_cast(ident(name), held, type_, name) if held else 'NULL'} AS {ident(name)}")
-        nothing = replace(state, files=())
-        new = file.read(lambda rows: self._writer.append(nothing, f"SELECT {', '.join(picks)} FROM ({rows})"))
+        for name in layout.raw:
+            held = type_of(name, file.columns)
+            picks.append(f"{layout.stored(name, ident(name), held, counts) if held else 'NULL'} AS {ident(name)}")
+
+        def write(query: str) -> TableState:
+            return self._writer.append(replace(state, files=()), f"SELECT {', '.join(picks)} FROM ({query})")
+
+        new = write(rows) if rows else file.read(write)
         if new.rows and self._source.key and LINE not in self._source.order_by:
-            self._refuse_ties(self._engine.scan(new), list(columns), delivery.path)
+            self._refuse_ties(self._engine.scan(new), list(layout.raw), delivery.path)
         bad = self._quarantined(file, delivery, new.rows)
         vet(new.rows)
-        left_out, self._bad, self._columns = bad.rows - self._bad.rows, bad, columns
+        left_out, self._bad, self._layout = bad.rows - self._bad.rows, bad, layout
         self._last = self._state = replace(new, files=state.files + new.files)
         return new.rows, left_out
+
+    def _integers_among_floats(self, file: DataFile, layout: Layout) -> list[str]:
+        """The raw table's DOUBLE columns that are to take BIGINT values, which is the one widening that can fail."""
+        floats = (name for name, type_ in layout.raw.items() if type_ == "DOUBLE")
+        return [name for name in floats if "BIGINT" in (type_of(name, file.columns), self._layout.raw.get(name))]
+
+    def _too_large(self, names: list[str], file: DataFile, rows: str) -> list[str]:
+        """Those of these columns that have an integer which no DOUBLE holds, in the file's `rows` or the old ones."""
+        tables = [(file.columns, rows)]
+        if self._state:
+            tables.append((self._layout.raw, self._engine.scan(self._state)))
+
+        def has_one(name: str, query: str) -> bool:
+            lost = f"{ident(name)} IS NOT NULL AND {exact_cast(ident(name), 'BIGINT', 'DOUBLE')} IS NULL"
+            return self._engine.exists(f"FROM ({query}) WHERE {lost}")
+
+        return [
+            name
+            for name in names
+            if any(type_of(name, columns) == "BIGINT" and has_one(name, query) for columns, query in tables)
+        ]
 
     def _quarantined(self, file: DataFile, delivery: Delivery, taken: int) -> TableState:
         """Where no row is sound, the fault is the file's or the declaration's."""
@@ -92,33 +118,39 @@ class Intake:
         origin = f"{delivery.number} AS delivery, {literal(delivery.path)} AS file"
         return Writer(self._engine, self._aside).append(self._bad, f"SELECT {origin}, * {rows}")
 
-    def finish(self, deliveries: int) -> dict[str, TableState]:
-        """The tables after this many accepted deliveries. Even one without rows makes a new version."""
-        if (state := self._state) is None or not self._columns:
+    def finish(self, notes: Mapping[str, Any]) -> dict[str, TableState]:
+        """The tables, with these notes on the raw one. Even a delivery without rows has made a new version."""
+        if self._state is None or not self._layout.raw:
             return {}
-        notes = {"columns": self._columns, "deliveries": deliveries}
-        tables = {
-            self._table: state
-            if state.notes == notes
-            else self._writer.compact(replace(state, notes=notes, id=new_id()))
-        }
+        noted = replace(self._state, notes={"columns": self._layout.raw, **notes})
+        noted = with_source_columns(noted, self._layout.source, self._previous)
+        raw = self._state if noted == self._state else self._writer.compact(replace(noted, id=new_id()))
+        tables = {self._table: raw}
         if self._source.on_invalid == "quarantine":
             tables[self._aside] = Writer(self._engine, self._aside).compact(self._bad)
         return tables
 
-    def _reshaped(self, columns: Mapping[str, str]) -> TableState:
-        """The rows so far under these columns. Only a changed type calls for rewriting them."""
-        state = blank({**columns, **RAW_COLUMNS}, self._last)
+    def _reshaped(self, layout: Layout) -> TableState:
+        """The rows so far in a new layout. Only a changed type calls for rewriting them."""
+        state, old = blank({**typed(layout.raw), **RAW_COLUMNS}, self._last), self._layout
         if self._state is None:
             return state
-        before = self._state.columns
-        if set(self._state.fields) <= set(state.fields):
+        is_retyped = any(type_ and layout.source[name] != type_ for name, type_ in old.source.items())
+        if set(self._state.fields) <= set(state.fields) and not is_retyped:
             return replace(state, files=self._state.files)
-        picks = (
-            f"{strict_cast(ident(name), before[name], type_, name) if name in before else 'NULL'} AS {ident(name)}"
-            for name, type_ in state.columns.items()
-        )
-        return self._writer.append(state, f"SELECT {', '.join(picks)} FROM ({self._engine.scan(self._state)})")
+        picks = [f"{self._converted(name, layout)} AS {ident(name)}" for name in layout.raw]
+        rows = f"SELECT {', '.join([*picks, *RAW_COLUMNS])} FROM ({self._engine.scan(self._state)})"
+        return self._writer.append(state, rows)
+
+    def _converted(self, name: str, layout: Layout) -> str:
+        """SQL for the values that a raw column has so far, in a new layout."""
+        if (held := self._layout.raw.get(name)) is None:
+            return "NULL"
+        as_withdrawn = layout.stored(name, ident(name), held, counts=False)
+        if not self._withdrawn or (narrow := type_of(name, self._layout.source)) is None:
+            return as_withdrawn
+        as_counting = layout.stored(name, f"CAST({ident(name)} AS {narrow})", narrow, counts=True)
+        return f"if({DELIVERY} IN {literal(sorted(self._withdrawn))}, {as_withdrawn}, {as_counting})"
 
     def _refuse_ties(self, rows: str, columns: list[str], label: str) -> None:
         key, order = self._source.key, self._source.order_by

@@ -13,16 +13,17 @@ from forge_dagster.readers.cells import LINE
 from forge_dagster.readers.file import DataFile
 from forge_dagster.sources.intake import Intake
 from forge_dagster.sources.order import counting, date_in_name, ranked
+from forge_dagster.sources.withdrawal import WITHDRAWN, standing, unreplaced, withdrawn_by
 from forge_dagster.steps.work import Staged, Work
 from forge_dagster.store.records import Delivery, now
-from forge_dagster.tables import find_name
+from forge_dagster.tables import DECIDED, LANDING, find_name
 
 if TYPE_CHECKING:
     from forge_dagster.steps.raw import RawStep
 
 
 class Arrival:
-    """One build's intake: reread the kept bytes if the declaration changed, then take the pending files."""
+    """One build's intake: reread the kept bytes if a declaration or withdrawal calls for it, then take new files."""
 
     def __init__(self, step: "RawStep", work: Work, landing: Landing) -> None:
         self._step = step
@@ -32,12 +33,28 @@ class Arrival:
         self._accepted = [delivery for delivery in known if delivery.number]
         self._last = {delivery.path: delivery for delivery in known}
         discreet = any(work.secrets.of(step.name, name) for name in step.source.key)
-        self._intake = Intake(work.engine, step.source_name, step.source, work.states, work.since is None, discreet)
+        self._decisions = work.store.ledger.decisions(step.source_name)
+        self._withdrawn = withdrawn = withdrawn_by(self._decisions, work.store.root, step.source.path)
+        self._rereads = work.since is None or step.needs_rereading(
+            work.engine, work.store, work.states[step.name], withdrawn
+        )
+        self._intake = Intake(
+            work.engine, step.source_name, step.source, work.states, withdrawn, afresh=self._rereads, discreet=discreet
+        )
         self._arrived: list[Delivery] = []
         self._warnings: list[str] = []
 
+    @property
+    def _standing(self) -> list[Delivery]:
+        return standing(self._accepted, self._withdrawn)
+
+    @property
+    def _usual_columns(self) -> list[str]:
+        """Those of the last delivery that is not withdrawn."""
+        return next((each.columns for each in reversed(self._accepted) if each.number not in self._withdrawn), [])
+
     def stage(self) -> Staged:
-        unreadable = self._reread() if self._work.since is None else {}
+        unreadable = self._reread() if self._rereads else {}
         errors, left = [], []
         for file in self._in_order(self._work.pending):
             self._work.progress(f"reading {file.path}")
@@ -53,7 +70,7 @@ class Arrival:
                 left.append(file)
         self._landing.save()
         self._vet_unreadable(unreadable, errors)
-        tables = self._intake.finish(len(self._accepted))
+        tables = self._intake.finish(self._notes())
         if not tables and not errors:
             raise ForgeError(
                 f"No file with a header matches {self._step.source.path}.",
@@ -61,16 +78,22 @@ class Arrival:
                 "Check the path.",
             )
         arrived = [delivery for delivery in self._arrived if tables or not delivery.number]
-        incremental = self._work.since is not None
+        incremental = not self._rereads
         return Staged(
             tables, incremental, warnings=self._warnings, deliveries=arrived, left=left, error="\n".join(errors) or None
         )
 
+    def _notes(self) -> dict[str, object]:
+        """What the raw table has taken into account, by which the next build tells whether it is stale."""
+        notes: dict[str, object] = {"deliveries": len(self._accepted), DECIDED: 0}
+        if self._decisions:
+            notes |= {DECIDED: self._decisions[-1].id, WITHDRAWN: self._withdrawn, LANDING: self._step.source.path}
+        return notes
+
     def _vet_unreadable(self, unreadable: Mapping[int | None, tuple[Delivery, ForgeError]], errors: list[str]) -> None:
         """Kept bytes that no longer fit the declaration may be left out only if they are replaced or withdrawn."""
-        standing = self._step.standing(self._work.store, self._accepted) if unreadable else []
         replaces = self._step.source.on_rewrite == "replace"
-        needed = {each.path if replaces else each.number: each.number for each in standing}.values()
+        needed = {each.number for each in unreplaced(self._step.source, self._standing)}
         for number, (delivery, problem) in unreadable.items():
             if number in needed:
                 mend = ", deliver a mended file under that path," if replaces else ""
@@ -150,8 +173,8 @@ class Arrival:
         if self._step.source.dated_by and not date_in_name(self._step.source, delivery.path):
             what = f'The name does not fit dated_by: "{self._step.source.dated_by}".'
             raise ForgeError(what, Place(delivery.path), "Rename the file, or change dated_by or path in forge.yaml.")
-        kept, usual = self._work.store.kept(delivery.sha256), self._accepted[-1].columns if self._accepted else []
-        file = self._step.open(self._work.engine, kept, delivery.path, usual=usual)
+        kept = self._work.store.kept(delivery.sha256)
+        file = self._step.open(self._work.engine, kept, delivery.path, usual=self._usual_columns)
         warnings = [*file.cells.notes, *self._absent(file, delivery)]
         rows, bad = self._intake.take(file, delivery, partial(self._vet_rows, delivery, file))
         self._tell_quarantined(delivery, bad)
@@ -164,8 +187,8 @@ class Arrival:
         source = self._step.source
         if rows or (source.may_be_empty and not file.cells.notes):
             return
-        standing = self._step.standing(self._work.store, self._accepted)
-        before, after = (sum(d.rows or 0 for d in counting(source, each)) for each in (standing, [*standing, delivery]))
+        others = self._standing
+        before, after = (sum(d.rows or 0 for d in counting(source, each)) for each in (others, [*others, delivery]))
         if after < before and file.cells.notes:
             what = f"The file is empty, and would delete {counted(before - after, 'row')}."
             raise ForgeError(what, Place(delivery.path), "Deliver it again.")
@@ -196,7 +219,7 @@ class Arrival:
 
     def _absent(self, file: DataFile, delivery: Delivery) -> list[str]:
         """Refuse a file without a column that is declared or in use, and warn of others that it lacks."""
-        expected = [*file.missing, *(self._accepted[-1].columns if self._accepted else ())]
+        expected = [*file.missing, *self._usual_columns]
         lacking = [name for name in dict.fromkeys(expected) if file.columns and find_name(name, file.columns) is None]
         lacking = [name for name in lacking if not find_name(name, self._step.source.may_lack)]
         needed = (name for name in lacking if name in file.missing or self._work.reach(self._step.name, name).sure)
@@ -208,7 +231,7 @@ class Arrival:
         """Whether the file is from before a declared column existed: only files after it have that column."""
         pending = [file.path for file in self._in_order(self._work.pending)]
         waiting = [replace(delivery, path=path, number=None) for path in pending[pending.index(delivery.path) + 1 :]]
-        ordered = ranked(self._step.source, [*self._accepted, delivery, *waiting])
+        ordered = ranked(self._step.source, [*self._standing, delivery, *waiting])
         having = (d for d in ordered if (find_name(column, d.columns) if d.number else self._has(d.path, column)))
         first = next(having, None)
         return first is not None and ordered.index(first) > ordered.index(delivery)

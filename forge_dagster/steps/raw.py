@@ -1,6 +1,6 @@
 """A source's raw zone: the bytes and the rows of everything that ever arrived."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,10 +9,12 @@ from forge_dagster.engine.session import Engine
 from forge_dagster.errors import ForgeError, OutageError, listed
 from forge_dagster.plan.arrivals import LandingFile
 from forge_dagster.readers.file import DataFile
-from forge_dagster.sources.intake import Columns, quarantine_table, typed, widened
+from forge_dagster.sources.columns import Layout, typed, widened
+from forge_dagster.sources.intake import quarantine_table
 from forge_dagster.sources.order import counting
+from forge_dagster.sources.rereading import needs_rereading
 from forge_dagster.sources.rows import RAW_COLUMNS
-from forge_dagster.sources.withdrawal import withdrawn
+from forge_dagster.sources.withdrawal import standing, withdrawn_by
 from forge_dagster.specs.base import duration
 from forge_dagster.specs.config import Source
 from forge_dagster.steps.arrival import Arrival
@@ -20,7 +22,7 @@ from forge_dagster.steps.base import Look, Step
 from forge_dagster.steps.work import Staged, Work
 from forge_dagster.store.records import Delivery
 from forge_dagster.store.store import Store
-from forge_dagster.tables import Shape, find_name
+from forge_dagster.tables import Shape, TableState, find_name
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -79,49 +81,58 @@ class RawStep(Step):
         return DataFile(engine, path, label, read, columns, recorded, usual, header_only, self._is_lenient)
 
     def shapes(self, look: Look) -> dict[str, Shape]:
-        """From the declaration, the raw zone and the landing files. The build reports a file that cannot be read."""
+        """Those of the raw table and of its source, from the declaration, the raw zone and the landing files.
+
+        A file that cannot be read is left for the build to report.
+        """
         deliveries = look.store.ledger.deliveries(self.source_name)
-        columns: Columns = dict(look.head.states[self.name].notes["columns"]) if look.same_code else {}
-        files: list[Delivery | LandingFile] = [] if look.same_code else [each for each in deliveries if each.number]
+        withdrawn = withdrawn_by(look.store.ledger.decisions(self.source_name), look.store.root, self.source.path)
+        raw = look.head.states[self.name] if look.same_code else None
+        files: list[Delivery | LandingFile] = []
+        if raw and not self.needs_rereading(look.engine, look.store, raw, withdrawn):
+            layout = Layout.of(raw)
+        else:
+            layout = Layout({}, {})
+            files += [each for each in deliveries if each.number]
         files += look.landing.pending(self.source_name, self.source.path, self.settle, deliveries)
         doubtful = False
         for each in files:
             label, earlier = each.path, each if isinstance(each, Delivery) else None
+            is_withdrawn = earlier is not None and earlier.number in withdrawn
             with look.engine.scratch():
                 try:
                     path = (
                         look.store.kept(each.sha256) if isinstance(each, Delivery) else look.landing.local(each, True)
                     )
                     file = self.open(look.engine, path, label, earlier, header_only=True)
-                    columns = widened(columns, file.columns, label)
+                    layout = layout.after(file.columns, {}, label, is_withdrawn)
                     doubtful |= earlier is None and bool(file.missing) and not file.cells.sparse
                 except OutageError:
                     raise
                 except (ForgeError, OSError):
-                    doubtful = True
-        self._mind_strays(look, deliveries)
-        complete = bool(columns) and not doubtful
-        if not columns and not doubtful:
+                    doubtful |= not is_withdrawn
+        self._mind_strays(look, deliveries, withdrawn)
+        complete = bool(layout.raw) and not doubtful
+        if not layout.raw and not doubtful:
             look.findings.warn(
                 f"No file with a header matches {self.source.path}.", self.source.at("path"), "Check the path."
             )
-        own = typed(widened(columns, self.source.columns, ""))
-        return {self.name: Shape({**own, **RAW_COLUMNS}, complete)}
+        raw_columns = typed(widened(layout.raw, self.source.columns, ""))
+        own_columns = typed(widened(layout.source or layout.raw, self.source.columns, ""))
+        return {self.name: Shape({**raw_columns, **RAW_COLUMNS}, complete), self.serves: Shape(own_columns, complete)}
 
-    def _mind_strays(self, look: Look, deliveries: Sequence[Delivery]) -> None:
+    def _mind_strays(self, look: Look, deliveries: Sequence[Delivery], withdrawn: Collection[int]) -> None:
         if (known := find_name(self.name, look.head.states)) not in (None, self.name):
             what = f'The raw zone holds this source as "{str(known).removeprefix("raw.")}".'
             raise ForgeError(what, self.place, "Keep that spelling, or its deliveries would be left behind.")
         present = {file.path for file in look.landing.files(self.source.path)}
-        paths = (delivery.path for delivery in counting(self.source, self.standing(look.store, deliveries)))
+        paths = (delivery.path for delivery in counting(self.source, standing(deliveries, withdrawn)))
         if strays := [path for path in paths if path not in present and look.landing.look(path)]:
             what = f"The rows of {listed(strays)} still count, although the path no longer matches."
             look.findings.warn(what, self.source.at("path"), "To leave them behind, run forge source withdraw.")
 
-    def standing(self, store: Store, deliveries: Sequence[Delivery]) -> list[Delivery]:
-        """The accepted ones that are not withdrawn."""
-        gone = withdrawn(store.ledger.decisions(self.source_name), store.root, self.source.path)
-        return [delivery for delivery in deliveries if delivery.number and delivery.number not in gone]
+    def needs_rereading(self, engine: Engine, store: Store, raw: TableState, withdrawn: Collection[int]) -> bool:
+        return needs_rereading(engine, store, self.source_name, self.source, raw, withdrawn)
 
     def stage(self, work: Work) -> Staged:
         assert work.landing is not None

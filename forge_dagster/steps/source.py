@@ -8,13 +8,14 @@ from forge_dagster.digest import digest
 from forge_dagster.engine import changes
 from forge_dagster.engine.session import placed
 from forge_dagster.engine.writer import Writer
-from forge_dagster.errors import counted
+from forge_dagster.errors import ForgeError, counted
 from forge_dagster.lineage.recipes import SourceRecipe
 from forge_dagster.quoting import idents, same
 from forge_dagster.readers.cells import LINE
 from forge_dagster.sources import order
-from forge_dagster.sources.rows import HISTORY_COLUMNS, RAW_COLUMNS, of_deliveries
-from forge_dagster.sources.withdrawal import WITHDRAWN, deliveries_in, withdrawn
+from forge_dagster.sources.columns import scan_as_source, source_fields
+from forge_dagster.sources.rows import HISTORY_COLUMNS, of_deliveries
+from forge_dagster.sources.withdrawal import WITHDRAWN, deliveries_in, left_unread, standing, withdrawn_by
 from forge_dagster.specs.config import Source
 from forge_dagster.sql.expression import Expression
 from forge_dagster.steps.base import Look, Step
@@ -55,8 +56,8 @@ class SourceStep(Step):
         return {name: digest(value) for name, value in settings.items()} | history
 
     def shapes(self, look: Look) -> dict[str, Shape]:
-        raw = look.shapes[self.inputs[0]]
-        own = Shape({name: type_ for name, type_ in raw.columns.items() if name not in RAW_COLUMNS}, raw.complete)
+        """The raw step, which reads the files, has told the source's own columns."""
+        own = look.shapes[self.name]
         for setting in ("key", "order_by"):
             for column in getattr(self.source, setting):
                 if column != LINE or setting == "key":
@@ -85,14 +86,20 @@ class _Update:
         self._work = work
         self._source = step.source
         self._raw = work.states[step.inputs[0]]
-        self._fields = tuple(field for field in self._raw.fields if field.name not in RAW_COLUMNS)
+        self._fields = source_fields(self._raw)
+        self._rows = scan_as_source(work.engine, self._raw)
         self._queries = step.recipe.queries([field.name for field in self._fields])
         self._previous = previous = work.states.get(step.name)
         seen = previous.notes.get(DECIDED, 0) if previous and work.replays else None
         self._decisions = work.store.ledger.decisions(step.name, seen)
-        self._withdrawn = withdrawn(self._decisions, work.store.root, step.source.path)
+        # An undone withdrawal counts once the raw table has made room for the delivery's columns again.
+        self._withdrawn = {
+            *withdrawn_by(self._decisions, work.store.root, step.source.path),
+            *self._raw.notes.get(WITHDRAWN, ()),
+        }
         self._taken = deliveries_in(work.store.ledger, step.name, self._raw)
-        self._deliveries = [delivery for delivery in self._taken if delivery.number not in self._withdrawn]
+        self._deliveries = standing(self._taken, self._withdrawn)
+        self._left_out = [delivery.number for delivery in _beyond(self._taken, self._deliveries)]
         self._counting = order.counting(step.source, self._deliveries)
         self._writer = Writer(work.engine, step.name)
 
@@ -101,17 +108,20 @@ class _Update:
         previous = self._previous
         old_raw = work.since and work.since[step.inputs[0]]
         seen = [d for d in self._deliveries if old_raw and (d.number or 0) <= old_raw.notes["deliveries"]]
-        is_alike = previous and previous.fields == self._fields and previous.notes.get(WITHDRAWN, []) == self._withdrawn
+        is_alike = previous and previous.fields == self._fields and previous.notes.get(WITHDRAWN, []) == self._left_out
         tables = self._patched(previous, old_raw, seen) if previous and old_raw and is_alike else None
         incremental = tables is not None
         tables = tables or self._rebuilt(previous)
         if self._decisions:
-            decided = {WITHDRAWN: self._withdrawn, DECIDED: self._decisions[-1].id}
+            decided = {WITHDRAWN: self._left_out, DECIDED: self._decisions[-1].id}
             tables[step.name] = tables[step.name].noting({**tables[step.name].notes, **decided})
         return Staged(tables, incremental, warnings=[*self._outranked(seen), *self._copies(seen), *self._revived(seen)])
 
     def _rebuilt(self, previous: TableState | None) -> dict[str, TableState]:
-        engine, raw = self._work.engine, self._work.engine.scan(self._raw)
+        engine, raw = self._work.engine, self._rows
+        for delivery in left_unread(engine, self._raw, self._counting) if self._decisions else ():
+            what = f"Delivery {delivery.number}, {delivery.path}, counts again, but the raw table lacks its rows."
+            raise ForgeError(what, self._step.place, f"Run forge build {self._step.name}, which reads it again.")
         # The fields are the raw table's, so that its files can serve as they are where every row counts.
         state = TableState(self._fields, self._raw.last_field_id)
         if self._every_row_counts(raw):
@@ -142,7 +152,7 @@ class _Update:
         if old_raw.fields != self._raw.fields:
             return None
         engine, key = self._work.engine, self._source.key
-        raw, old = engine.scan(self._raw), engine.scan(old_raw)
+        raw, old = self._rows, scan_as_source(engine, old_raw)
         before = order.counting(self._source, seen)
         gained, lost = _beyond(self._counting, before), _beyond(before, self._counting)
         if not key or self._source.mode == "snapshot":
@@ -188,7 +198,7 @@ class _Update:
     def _revived(self, seen: Sequence[Delivery]) -> Iterator[str]:
         """Of old deliveries that count again, because what stood in their place has gone."""
         left_out = self._previous.notes.get(WITHDRAWN, ()) if self._previous else ()
-        old = {d.number for d in seen} | set(self._withdrawn).difference(left_out)
+        old = {d.number for d in seen} | self._withdrawn.difference(left_out)
         before = order.counting(self._source, [d for d in self._taken if d.number in old])
         for delivery in _beyond(self._counting, before):
             if delivery.number in old and delivery.rows:
@@ -196,12 +206,12 @@ class _Update:
 
     def _outranked(self, seen: Sequence[Delivery]) -> Iterator[str]:
         """Say where a file that came late did not replace one that was already there."""
-        key, raw = self._source.key, self._work.engine.scan(self._raw)
-        standing = {d.number for d in self._counting} & {d.number for d in seen}
+        key, raw = self._source.key, self._rows
+        established = {d.number for d in self._counting} & {d.number for d in seen}
         last_seen = max((d.number or 0 for d in seen), default=0)
         later: list[Delivery] = []
         for delivery in reversed(order.ranked(self._source, self._deliveries)):
-            if delivery.number in standing:
+            if delivery.number in established:
                 later.append(delivery)
             elif later and (delivery.number or 0) > last_seen:
                 late = f"{delivery.path} comes before {later[-1].path} in the source's order"
