@@ -79,7 +79,7 @@ def approve(
         return approval
     store = workspace.on(PRODUCTION).store
     sha256 = store.keep_bytes(report.to_json().encode())
-    tag = f"{_TAGS}/{commit[:12]}-{re.sub(r'[^A-Za-z0-9]+', '-', person).strip('-')}"
+    tag = _tag_name(root, commit, person)
     earlier = ask(root, "rev-parse", "--verify", "--quiet", f"refs/tags/{tag}")
     text = f"{statement(root)}\nAgainst: {report.against}\nReport: sha256:{sha256}\n\n{''.join(_summary(report))}"
     try:
@@ -89,6 +89,12 @@ def approve(
         git(root, "update-ref", *([f"refs/tags/{tag}", earlier] if earlier else ["-d", f"refs/tags/{tag}"]))
         raise
     return replace(approval, tag=tag, report_sha256=sha256, kept=store.warehouse.where(store.kept_path(sha256)))
+
+
+def _tag_name(root: Path, commit: str, person: str) -> str:
+    """`approved/COMMIT-PERSON`. Git allows no such name beside a tag `approved`, and then a dash replaces the slash."""
+    separator = "-" if ask(root, "show-ref", "--verify", f"refs/tags/{_TAGS}") else "/"
+    return f"{_TAGS}{separator}{commit[:12]}-{re.sub(r'[^A-Za-z0-9]+', '-', person).strip('-')}"
 
 
 def _summary(report: DiffReport) -> Iterator[str]:
@@ -105,7 +111,8 @@ def _read(root: Path, ref: str) -> Signed:
 
 def _approval_of(rights: Rights, branch: str, base: str, commit: str) -> Signed:
     root, refusals = rights.root, []
-    tags = git(root, "for-each-ref", "--format=%(refname) %(*objectname)", f"refs/tags/{_TAGS}").splitlines()
+    patterns = f"refs/tags/{_TAGS}/", f"refs/tags/{_TAGS}-{'[0-9a-f]' * 12}-*"
+    tags = git(root, "for-each-ref", "--format=%(refname) %(*objectname)", *patterns).splitlines()
     approved = {ref: target for ref, _, target in (line.partition(" ") for line in tags) if target}
     for approval in (_read(root, ref) for ref, target in approved.items() if target == commit):
         try:

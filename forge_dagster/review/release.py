@@ -142,10 +142,12 @@ def _vet_history(rights: Rights, earlier: list[Release], commit: str, mainline: 
 def _vet_protected(root: Path, branch: str, commit: str) -> None:
     line = git.ask(root, "rev-list", "--first-parent", f"refs/remotes/{branch}", "--")
     if line is None:
-        raise ForgeError(f"Git does not know the protected branch {branch}.", hint="Run git fetch, or mend its name.")
+        raise ForgeError(
+            f"Git does not know the protected branch {branch}.", hint="Run git fetch --prune, or mend its name."
+        )
     if commit not in line.split():
         what = f"Commit {commit[:8]} is not on the protected branch {branch}."
-        raise ForgeError(what, hint="Merge it on the host, and run git fetch.")
+        raise ForgeError(what, hint="Merge it on the host, and run git fetch --prune.")
 
 
 def _announce(root: Path, store: Store, plan: Plan, start: int) -> list[str]:

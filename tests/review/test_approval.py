@@ -45,6 +45,13 @@ def team(shop, keys):
     return team.switch("trial", new=True).by("ada").rate(2).switch("main")
 
 
+def test_a_tag_named_approved_does_not_block_approvals(team):
+    team.git("tag", "approved")
+    tag = team.by("bo").project.approve("trial").tag
+    assert tag.startswith("approved-")
+    assert team.by("cy").project.merge("trial").approver == "bo@x.org"
+
+
 def test_an_approval_signs_commit_and_report_and_travels(team, tmp_path):
     done = team.by("bo").forge("approve", "trial")
     assert "rate" in done.stdout

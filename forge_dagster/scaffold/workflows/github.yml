@@ -3,6 +3,8 @@
 # It needs a self-hosted runner, on which forge and gh are installed. The repository variable
 # FORGE_PROJECT names production's project folder there: a clone of this repository, with its .forge/ and landing files.
 # A pull request's code runs on that machine, so those from forks are left out.
+#
+# The fetches prune and take no tags, since a deleted branch or tag such as fix would block a later fix/x.
 name: forge
 
 on:
@@ -30,7 +32,7 @@ jobs:
       - name: Test, build apart and compare
         run: |
           rm -f report.md report.html
-          git -C "$FORGE_PROJECT" fetch origin
+          git -C "$FORGE_PROJECT" fetch --prune --no-tags origin
           forge -C "$FORGE_PROJECT" diff "origin/$BRANCH" --output report.md --output report.html
       - name: Post the report
         if: ${{ !cancelled() && hashFiles('report.md') != '' }}
@@ -51,5 +53,5 @@ jobs:
     steps:
       - name: Release
         run: |
-          git -C "$FORGE_PROJECT" fetch origin
+          git -C "$FORGE_PROJECT" fetch --prune --no-tags origin
           forge -C "$FORGE_PROJECT" release origin/main

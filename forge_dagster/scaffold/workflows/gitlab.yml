@@ -4,6 +4,8 @@
 # production's project folder there: a clone of this repository, with its .forge/ and landing files. The masked variable
 # FORGE_COMMENT_TOKEN holds a project access token with the role Reporter and the scope api.
 # A merge request's code runs on that machine, so those from forks are left out.
+#
+# The fetches prune and take no tags, since a deleted branch or tag such as fix would block a later fix/x.
 variables:
   GIT_STRATEGY: none
 
@@ -14,7 +16,7 @@ forge-diff:
     - if: $CI_PIPELINE_SOURCE == "merge_request_event" && $CI_MERGE_REQUEST_SOURCE_PROJECT_ID == $CI_MERGE_REQUEST_PROJECT_ID
   script:
     - rm -f report.md report.html
-    - git -C "$FORGE_PROJECT" fetch origin
+    - git -C "$FORGE_PROJECT" fetch --prune --no-tags origin
     - forge -C "$FORGE_PROJECT" diff "origin/$CI_MERGE_REQUEST_SOURCE_BRANCH_NAME" --output report.md --output report.html
   after_script:
     - >-
@@ -33,5 +35,5 @@ forge-release:
   rules:
     - if: $CI_PIPELINE_SOURCE == "push" && $CI_COMMIT_BRANCH == "main"
   script:
-    - git -C "$FORGE_PROJECT" fetch origin
+    - git -C "$FORGE_PROJECT" fetch --prune --no-tags origin
     - forge -C "$FORGE_PROJECT" release origin/main
