@@ -11,6 +11,7 @@ from forge_dagster.errors import listed
 from forge_dagster.ontology.model import Slot
 from forge_dagster.ontology.units import GIVEN_DECIMAL, Scaling
 from forge_dagster.quoting import literal
+from forge_dagster.readers.dates import is_before_year_one
 from forge_dagster.readers.values import Conventions, converted, present
 from forge_dagster.specs.config import ReadSettings
 from forge_dagster.specs.ontology import Typed
@@ -128,6 +129,9 @@ class Conversion:
             self._become(_exact(self.value, self.held, type_, zone), type_, reason if type_ != TEXT else "")
         if type_ in ("DOUBLE", "DATE", INSTANT):
             self.faults.append((f"NOT isfinite({self.value})", reason))
+        if type_ in datatypes.TIMES:
+            too_early = f"this is not a valid {kind}: it lies before the year 1, so mend it or give NULL instead"
+            self._become(f"if({is_before_year_one(self.value)}, NULL, {self.value})", type_, literal(too_early))
 
     def to_slot(self, engine: Engine, slot: Slot, zone: str | None = None) -> None:
         if slot.kind == "geometry":
@@ -203,5 +207,7 @@ def _exact(value: str, held: str, type_: str, zone: str | None = None) -> str:
     """No file is at hand to tell what a comma in a number means, so such text is not valid."""
     if type_ == "DOUBLE" and datatypes.decimal_digits(held):
         return f"{value}::DOUBLE"
-    exact = converted(value, held, type_, ReadSettings(timezone=zone) if zone else ReadSettings(), Conventions("."))
+    settings = ReadSettings(timezone=zone) if zone else ReadSettings()
+    # `to_type` checks the year itself, to give that as the reason.
+    exact = converted(value, held, type_, settings, Conventions("."), any_year=True)
     return f"if(contains({value}, ','), NULL, {exact})" if held == TEXT and datatypes.is_number(type_) else exact

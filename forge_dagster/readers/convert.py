@@ -95,10 +95,10 @@ class Conversion:
     def present(self, column: Column) -> str:
         return present(column.cell, column.held, self._settings)
 
-    def value(self, column: Column, type_: str, strict: bool = False) -> str:
+    def value(self, column: Column, type_: str, strict: bool = False, any_year: bool = False) -> str:
         conventions = replace(self.conventions, decimal=".") if column.plain else self.conventions
         try:
-            return converted(column.cell, column.held, type_, self._settings, conventions, strict)
+            return converted(column.cell, column.held, type_, self._settings, conventions, strict, any_year)
         except ForgeError as error:
             raise ColumnError(column.name, f'Column "{column.name}": {error}', Place(self._label)) from None
 
@@ -170,6 +170,11 @@ class Conversion:
         type_ = self._types[column.cell]
         name = _name(type_)
         inexact = f"does not fit {name} exactly", "Mend the value, or declare a type that holds it."
+        if type_ in datatypes.TIMES and self._is_before_year_one(column, text):
+            hint = "Mend the value, or declare the column as text."
+            if column.held == TEXT:
+                hint += " If it stands for no date, list it in read: {nulls: [...]}."
+            return f"is not a {name}: it lies before the year 1{' in UTC' if type_ == datatypes.INSTANT else ''}", hint
         if column.held != TEXT:
             return inexact
         if type_ in datatypes.TIMES:
@@ -184,6 +189,10 @@ class Conversion:
         if mark and mark not in fits:
             return f'does not fit the file\'s decimal mark "{mark}"', "Mend the value, or set read: {decimal: ...}."
         return inexact
+
+    def _is_before_year_one(self, column: Column, text: str) -> bool:
+        cell = replace(column, cell=f"TRY_CAST({text} AS {column.held})")
+        return self._holds(dates.is_before_year_one(self.value(cell, self._types[column.cell], any_year=True)))
 
     def _time_diagnosis(self, text: str, name: str) -> tuple[str, str]:
         date_format, day_first = self._settings.date_pattern, self.conventions.day_first

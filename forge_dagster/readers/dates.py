@@ -1,13 +1,18 @@
 """Dates and times as people write them. Every function returns SQL over trimmed text."""
 
+import re
+
 from forge_dagster.datatypes import INSTANT
 from forge_dagster.quoting import literal
 
 _DAY = r"\d{4}-\d\d-\d\d"
+_YEAR_FROM_ONE = r"(?:[1-9]\d{3}|0[1-9]\d\d|00[1-9]\d|000[1-9])"
 _HOUR = r"(?:[01]\d|2[0-3]):\d\d"
 _SECONDS = r":\d\d(?:\.\d{1,6}0*)?"
-_ISO = rf"{_DAY}(?:[T ]{_HOUR}(?:{_SECONDS})?)?"
-_ISO_WITH_OFFSET = rf"{_DAY}[T ]{_HOUR}(?:{_SECONDS})? ?(?:Z|UTC|[-+]\d\d(?::?\d\d)?)"
+_CLOCK = rf"[T ]{_HOUR}(?:{_SECONDS})?"
+_OFFSET_HOURS, _OFFSET_MINUTES = r"(?:[01]\d|2[0-3])", r"[0-5]\d"
+_ISO = rf"{_DAY}(?:{_CLOCK})?"
+_ISO_WITH_OFFSET = rf"{_DAY}{_CLOCK} ?(?:Z|UTC|[-+]{_OFFSET_HOURS}(?::?{_OFFSET_MINUTES})?)"
 _TWO_WAYS = r"^(\d\d?)[/-](\d\d?)[/-]\d{4}"
 _TIME_OF_DAY = r",? (\d\d?:\d\d.*)$"
 #: Nobody puts the month first between dots.
@@ -18,14 +23,35 @@ _ONE_WAY = (
 #: Excel's days from 1927 to 2099. A shorter number may be a year, and a larger one is more likely a placeholder.
 SERIALS = range(10_000, 73_051)
 _TIMES = ("%H:%M:%S", "%H:%M", "%H:%M:%S.%f", "%I:%M %p", "%I:%M:%S %p")
+#: The fewest and the most digits of each numeric strptime code.
+_DIGITS = {"%Y": (4, 4), "%y": (2, 2), "%j": (1, 3), **dict.fromkeys(("%d", "%m", "%H", "%I", "%M", "%S"), (1, 2))}
+_OTHER_CODES = {
+    "%f": r"\d+",
+    "%z": rf"(?:Z|[-+]{_OFFSET_HOURS}(?::?{_OFFSET_MINUTES}){{0,2}})",
+    "%%": "%",
+    **dict.fromkeys(("%a", "%A", "%b", "%B", "%p"), "[A-Za-z]+"),
+}
 
 
 def plain_pattern(type_: str, date_format: str | None, zone: str | None) -> str | None:
     """The values that a plain cast reads correctly, which is many times faster."""
     if (date_format or "").startswith("%Y-%d"):
         return None
-    with_offset = rf"{_DAY}[T ]{_HOUR}{_SECONDS}(?:Z|[-+]\d\d:\d\d)"
-    return {"DATE": _DAY, "TIMESTAMP": _ISO, INSTANT: with_offset if zone else f"{_ISO}|{with_offset}"}[type_]
+    day = rf"{_YEAR_FROM_ONE}-\d\d-\d\d"
+    local, clock = f"{day}(?:{_CLOCK})?", f"[T ]{_HOUR}{_SECONDS}"
+    # An offset can move an early date to before the year 1, so those are left to the full conversion.
+    with_offset = rf"{day}{clock}(?:Z|\+00:00)|[1-9]\d{{3}}-\d\d-\d\d{clock}[-+]{_OFFSET_HOURS}:{_OFFSET_MINUTES}"
+    return {"DATE": day, "TIMESTAMP": local, INSTANT: with_offset if zone else f"{local}|{with_offset}"}[type_]
+
+
+def is_before_year_one(value: str) -> str:
+    """Takes a date or timestamp. DuckDB reads the year 0000 as 1 BC, where files mean that the year is unknown."""
+    return f"(isfinite({value}) AND {value} < '0001-01-01')"
+
+
+def from_year_one(value: str) -> str:
+    """The date or timestamp, or NULL if it lies before the year 1."""
+    return _once(value, f"if({is_before_year_one('it')}, NULL, it)")
 
 
 def _parts(text: str) -> list[str]:
@@ -39,8 +65,10 @@ def day_first_shown(text: str) -> str:
 
 
 def is_ambiguous(text: str) -> str:
+    """Whether the text is one date with the day first and another with the month first."""
     first, second = _parts(text)
-    return f"({first} <> {second} AND greatest({first}, {second}) <= 12)"
+    has_year = f"NOT regexp_matches({text}, '^[0-9/-]+[/-]0000')"
+    return f"({first} <> {second} AND greatest({first}, {second}) <= 12 AND {has_year})"
 
 
 def has_offset(text: str) -> str:
@@ -85,7 +113,7 @@ def _once(value: str, body: str) -> str:
 
 
 def _local(text: str, date_format: str | None, day_first: bool | None) -> str:
-    iso = f"if(regexp_full_match({text}, {literal(_ISO)}), TRY_CAST({text} AS TIMESTAMP), NULL)"
+    iso = _if_matches(text, _ISO, f"TRY_CAST({text} AS TIMESTAMP)")
     if date_format and "%z" in date_format:
         return iso
     if date_format:
@@ -95,24 +123,51 @@ def _local(text: str, date_format: str | None, day_first: bool | None) -> str:
     spelt = _parsed(text, (order.format("/"), *_ONE_WAY, order.format("-")))
     if day_first is None:
         spelt = f"if({is_ambiguous(text)} IS TRUE, NULL, {spelt})"
-    compact = f"if(regexp_full_match({text}, '\\d{{8}}'), try_strptime({text}, '%Y%m%d'), NULL)"
+    compact = _if_matches(text, r"\d{8}", f"try_strptime({text}, '%Y%m%d')")
     return f"coalesce({iso}, {compact}, {spelt})"
 
 
 def _parsed(text: str, formats: tuple[str, ...]) -> str:
     """A date in one of these formats, perhaps followed by a time of day."""
     parsed = f"try_strptime({text}, {literal(formats)})"
+    shape = "|".join(map(_shape, formats))
     if "%M" not in formats[0]:
+        shape = f"(?:{shape})(?:{_TIME_OF_DAY})?"
         day = f"try_strptime(regexp_replace({text}, {literal(_TIME_OF_DAY)}, ''), {literal(formats)})"
         time = f"try_strptime(regexp_extract({text}, {literal(_TIME_OF_DAY)}, 1), {literal(_TIMES)})"
         parsed = f"if(contains({text}, ':'), {day}::DATE + {time}::TIME, {parsed})"
-    # %Y would take 24 as the year 24.
-    year = "\\d" if "%y" in formats[0] else "\\d{4}"
-    return f"if(regexp_matches({text}, '{year}'), {parsed}, NULL)"
+    return _if_matches(text, shape, parsed)
+
+
+def _shape(date_format: str) -> str:
+    """A regular expression that a text must match before strptime may read it in this format.
+
+    DuckDB's strptime alone takes 24 for the year 0024, `epoch` and `infinity` in any format, and +99 for an offset.
+    Numbers with nothing between them need all of their digits: in %Y%m%d, 2024111 could be in January or November.
+    """
+    parts = re.findall(r"%.|\s+|.", date_format.replace("%-", "%"))
+    shape = ""
+    for before, part, after in zip(["", *parts], parts, [*parts[1:], ""], strict=False):
+        if part in _DIGITS:
+            fewest, most = _DIGITS[part]
+            touches_number = before in _DIGITS or after in _DIGITS
+            shape += rf"\d{{{most if touches_number else fewest},{most}}}"
+        elif part.isspace():
+            shape += r"\s*"
+        else:
+            shape += _OTHER_CODES.get(part, re.escape(part))
+    return shape + r"\s*"
+
+
+def _if_matches(text: str, pattern: str, value: str) -> str:
+    return f"if(regexp_full_match({text}, {literal(pattern)}), {value}, NULL)"
 
 
 def _instant(text: str, date_format: str | None) -> str:
     offset = f"regexp_replace(regexp_replace({text}, 'Z$|UTC$', '+00'), ' ([-+])', '\\1')"
     with_seconds = f"regexp_replace({offset}, '^(.{{16}})([-+])', '\\1:00\\2')"
     iso = f"if({has_offset(text)}, TRY_CAST({with_seconds} AS TIMESTAMPTZ), NULL)"
-    return f"coalesce(try_strptime({text}, {literal(date_format)}), {iso})" if "%z" in (date_format or "") else iso
+    if not date_format or "%z" not in date_format:
+        return iso
+    given = _if_matches(text, _shape(date_format), f"try_strptime({text}, {literal(date_format)})")
+    return f"coalesce({given}, {iso})"

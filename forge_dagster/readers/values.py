@@ -11,7 +11,8 @@ from forge_dagster.readers import dates, numbers
 from forge_dagster.specs.config import ReadSettings
 
 _TRUE, _FALSE = ["true", "t", "yes", "y", "1", "wahr", "ja"], ["false", "f", "no", "n", "0", "falsch", "nein"]
-_TIME = r"\d\d?:\d\d(:\d\d(\.\d{1,6}0*)?)?"
+#: DuckDB would take 24:00, which Iceberg's time does not have and other readers turn into 00:00.
+_TIME = r"([01]?\d|2[0-3]):\d\d(:\d\d(\.\d{1,6}0*)?)?"
 _OUTER_SPACE = r"^[\s\pZ]+|[\s\pZ]+$"
 
 
@@ -34,9 +35,18 @@ def present(cell: str, held: str, settings: ReadSettings) -> str:
 
 
 def converted(
-    cell: str, held: str, type_: str, settings: ReadSettings, conventions: Conventions, strict: bool = False
+    cell: str,
+    held: str,
+    type_: str,
+    settings: ReadSettings,
+    conventions: Conventions,
+    strict: bool = False,
+    any_year: bool = False,
 ) -> str:
-    """If it is `strict`, a value that does not convert is an error."""
+    """The cell, of type `held`, as a value of `type_`. If it is `strict`, a value that does not convert is an error.
+
+    Text or a time zone that gives a date before the year 1 does not convert, unless `any_year` is set.
+    """
     text, plain = present(cell, held, settings), None
     if held != TEXT:
         is_local = type_ == INSTANT and re.fullmatch("DATE|TIMESTAMP(_.?S)?", held)
@@ -59,6 +69,9 @@ def converted(
         )
     else:
         value = _other(text, type_)
+    may_shift = type_ == INSTANT and held != INSTANT and settings.timezone
+    if type_ in datatypes.TIMES and (held == TEXT or may_shift) and not any_year:
+        value = dates.from_year_one(value)
     if strict:
         value = f"coalesce({value}, if({text} IS NULL, NULL, error('a value does not convert')))"
     if plain is None:

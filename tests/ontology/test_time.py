@@ -5,6 +5,8 @@ import time_machine
 from things import declare, deliver
 
 from forge_dagster import ForgeError
+from forge_dagster.ontology.actions import typed_parameter
+from forge_dagster.ontology.model import Slot
 
 MACHINES = """
     object: Machine
@@ -134,3 +136,37 @@ def test_a_mistake_in_a_timed_table_is_explained(plant, call, message):
     plant.build()
     with pytest.raises(ForgeError, match=message):
         plant.rows(f"SELECT {{valid_at: 1}}, struct_pack(known_at := 1)\nFROM {call}")
+
+
+@pytest.mark.parametrize(
+    ("feed", "early"),
+    [
+        ("{}", "0000-10-17"),
+        ("{}", "0001-01-01T00:00:00+02:00"),
+        ("{{column: {}, timezone: Europe/Berlin}}", "0001-01-01"),
+        ("{{sql: '{}::DATE'}}", "0000-10-17"),
+    ],
+)
+def test_a_mapping_refuses_values_and_valid_times_before_the_year_one(scratch, feed, early):
+    ontology = f"""
+        {{object: Person, key: id, properties: {{id: {{type: text}}, born: {{type: timestamp}}}}}}
+        ---
+        mapping: m
+        object: Person
+        reads: people
+        key: id
+        valid_from: {feed.format("since")}
+        properties: {{id: id, born: {feed.format("born")}}}
+        """
+    rows = f"id,born,since a,{early},2024-01-01 b,2024-01-01,{early} c,0001-01-02,0001-01-02"
+    declare(scratch, ontology, people=rows).build()
+    assert scratch.rows("SELECT id FROM objects.Person") == [("c",)]
+    refused = "SELECT record, property FROM forge.rejects WHERE reason LIKE '%before the year 1%' ORDER BY 1"
+    assert scratch.rows(refused) == [("m:a", "born"), ("m:b", "valid_from")]
+
+
+def test_an_action_refuses_a_parameter_before_the_year_one(engine):
+    day = Slot(name="day", kind="date", type="DATE")
+    assert typed_parameter(engine, day, "1.1.0001") == "0001-01-01"
+    with pytest.raises(ForgeError, match=r'day cannot be "0000-10-17": .* before the year 1'):
+        typed_parameter(engine, day, "0000-10-17")
