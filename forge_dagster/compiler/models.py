@@ -8,6 +8,7 @@ from graphlib import TopologicalSorter
 from forge_dagster.compiler.datasets import Datasets
 from forge_dagster.compiler.entities import Entity, Ontology
 from forge_dagster.compiler.names import BrokenError
+from forge_dagster.compiler.precedence import warn_of_undated_rivals
 from forge_dagster.compiler.slots import vet_format
 from forge_dagster.digest import digest
 from forge_dagster.engine.session import empty
@@ -202,4 +203,5 @@ def vet_sources(entity: Entity, mappers: Sequence[Mapper], datasets: Datasets) -
         if spec.resolve and spec.resolve.by == "quality" and not any("quality" in each.about for each in feeding):
             what = f"{name} resolves by quality, but none of its mappings has one."
             findings.warn(what, entity.at(name, "resolve"), "Add quality: to them.")
+        warn_of_undated_rivals(entity, name, feeding, findings)
     return None

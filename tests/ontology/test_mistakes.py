@@ -97,3 +97,77 @@ def test_a_logarithmic_unit_is_refused(plant):
 def test_a_transform_cannot_read_objects_at_another_time(plant):
     plant.write({"transforms/x.sql": "FROM objects.Site(valid_at := '2024-01-01')"})
     assert "A transform reads objects and links as they hold now" in plant.errors()[0]
+
+
+RIVALS = """
+    object: Customer
+    key: number
+    properties:
+      number: {type: text}
+      city: {type: text}
+      note: {type: text}
+    ---
+    {mapping: master, object: Customer, reads: master, key: id, properties: {number: id, city: city, note: id}}
+    ---
+    {mapping: moves, object: Customer, reads: moves, key: id, valid_from: since, properties: {number: id, city: city}}
+    ---
+    {mapping: shop, object: Customer, reads: master, key: id, properties: {number: id}}
+    """
+CITY = "city: {type: text}"
+
+
+@pytest.fixture
+def rivals(scratch):
+    return declare(scratch, RIVALS, master="id,city 1,Bonn", moves="id,since,city 1,2024-05-01,Jena")
+
+
+def changed(project, edits):
+    for old, new in edits.items():
+        project.edit("ontology/t.yaml", old, new)
+    return project
+
+
+def resolving(rule):
+    return {CITY: f"city: {{type: text, resolve: {rule}}}"}
+
+
+def with_quality(master, moves):
+    return resolving("quality") | {
+        "master, o": f"master, quality: {master}, o",
+        "moves, o": f"moves, quality: {moves}, o",
+    }
+
+
+@pytest.mark.parametrize(
+    ("edits", "advice"),
+    [
+        ({}, "resolve: {leading: [moves]}"),
+        (resolving("latest"), "resolve: {leading: [moves]}"),
+        (resolving("{leading: [shop]}"), "resolve: {leading: [shop, moves]}"),
+        (with_quality(1, 1.0), "different values of quality"),
+    ],
+)
+def test_an_undated_mapping_that_beats_dated_corrections_is_warned_of(rivals, edits, advice):
+    [warning] = map(str, changed(rivals, edits).project.check())
+    assert warning.startswith("ontology/t.yaml:5: Customer.city takes the latest value of dated mappings (moves) and")
+    assert "Add valid_from to master" in warning
+    assert advice in warning
+    rivals.build()
+    assert rivals.value("SELECT city FROM objects.Customer") == "Bonn"
+
+
+@pytest.mark.parametrize(
+    ("edits", "cities"),
+    [
+        (resolving("{leading: [moves]}"), ["Jena"]),
+        (resolving("{leading: [master]}"), ["Bonn"]),
+        (with_quality(1, 2), ["Jena"]),
+        ({"master, o": """master, valid_from: {sql: "DATE '2020-01-01'"}, o"""}, ["Jena"]),
+        ({"valid_from: since, ": ""}, ["Bonn"]),
+        ({"{number: id, city: city, note": "{city: city, note"}, ["Bonn", "Jena"]),
+    ],
+)
+def test_there_is_no_such_warning_where_arrival_and_valid_time_never_compete(rivals, edits, cities):
+    assert changed(rivals, edits).project.check() == ()
+    rivals.build()
+    assert rivals.value("SELECT list(city ORDER BY city) FROM objects.Customer") == cities
