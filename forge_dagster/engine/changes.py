@@ -1,8 +1,9 @@
 """Differences between sets of rows. A change is rows with a weight: copies added, or if negative, removed."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
+from forge_dagster.engine.lookalikes import discriminators
 from forge_dagster.engine.session import Engine
 from forge_dagster.quoting import idents
 from forge_dagster.tables import WEIGHT, TableState
@@ -15,15 +16,19 @@ def weighted(rows: str, weight: int) -> str:
     return f"SELECT *, {weight}::BIGINT AS {WEIGHT} FROM ({rows})"
 
 
-def net(changes: Iterable[str]) -> str:
-    """The sum of changes whose columns are in one order: each row once, and none with weight 0."""
+def net(changes: Iterable[str], columns: Mapping[str, str]) -> str:
+    """The sum of changes that have these columns, in this order: each row once, and none with weight 0.
+
+    Only identical rows cancel out. A change from 30 days to the equal 1 month stays a change.
+    """
     parts = " UNION ALL ".join(f"FROM ({change})" for change in changes)
-    total = f"SELECT * EXCLUDE ({WEIGHT}), sum({WEIGHT})::BIGINT AS {WEIGHT} FROM ({parts}) GROUP BY ALL"
+    groups = ", ".join([idents(columns), *discriminators(columns)])
+    total = f"SELECT {idents(columns)}, sum({WEIGHT})::BIGINT AS {WEIGHT} FROM ({parts}) GROUP BY {groups}"
     return f"FROM ({total}) WHERE {WEIGHT} <> 0"
 
 
-def difference(old: str, new: str) -> str:
-    return net([weighted(new, 1), weighted(old, -1)])
+def difference(old: str, new: str, columns: Mapping[str, str]) -> str:
+    return net([weighted(new, 1), weighted(old, -1)], columns)
 
 
 def added(change: str) -> str:
@@ -50,12 +55,12 @@ def between(engine: Engine, old: TableState, later: Sequence[TableState | None],
             version = state.version
             recorded.append(engine.scan_change(state.change))
     if version == new.version and recorded:
-        return recorded[0] if len(recorded) == 1 else f"FROM {engine.table(net(recorded))}"
+        return recorded[0] if len(recorded) == 1 else f"FROM {engine.table(net(recorded, new.columns))}"
     # After a rollback neither state need come from the other, and equal counts of deleted rows then mean nothing.
     in_line = set(old.deletes) <= set(new.deletes) or set(new.deletes) <= set(old.deletes)
     shared = {file for file in set(old.files) & set(new.files) if in_line or not file.deleted}
     before, after = (replace(state, files=tuple(f for f in state.files if f not in shared)) for state in (old, new))
-    return f"FROM {engine.table(difference(engine.scan(before), engine.scan(after)))}"
+    return f"FROM {engine.table(difference(engine.scan(before), engine.scan(after), new.columns))}"
 
 
 def same_rows(engine: Engine, one: TableState, other: TableState) -> bool:
@@ -64,4 +69,4 @@ def same_rows(engine: Engine, one: TableState, other: TableState) -> bool:
         return False
     scans = engine.scan(one), engine.scan(other)
     first, second = (engine.value(f"SELECT sum(hash({idents(one.columns)})) FROM ({scan})") for scan in scans)
-    return first == second and not engine.exists(difference(*scans))
+    return first == second and not engine.exists(difference(scans[0], scans[1], one.columns))

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from forge_dagster import datatypes
 from forge_dagster.engine import changes
+from forge_dagster.engine.lookalikes import identical
 from forge_dagster.engine.session import FILE, POSITION, Engine
 from forge_dagster.errors import ForgeError
 from forge_dagster.quoting import ident, idents, literal, same
@@ -101,7 +102,7 @@ class Writer:
         scan = engine.scan(previous, positions=True)
         old = engine.table(f"SELECT s.* FROM ({scan}) s SEMI JOIN {keys} k ON {same(columns, 's', 'k')}")
         names = idents(previous.columns)
-        change = changes.difference(f"SELECT {names} FROM {old}", f"SELECT {names} FROM ({query})")
+        change = changes.difference(f"SELECT {names} FROM {old}", f"SELECT {names} FROM ({query})", previous.columns)
         return self.patch(previous, change, among=f"FROM {old}")
 
     def patch(self, previous: TableState, change: str, among: str | None = None) -> TableState:
@@ -138,7 +139,7 @@ class Writer:
         gone = f"SELECT *, row_number() OVER () AS {INTERNAL}row FROM ({change}) WHERE {WEIGHT} < 0"
         found = engine.table(
             f"SELECT {FILE}, {POSITION}, {INTERNAL}row, {WEIGHT} FROM ({among}) s JOIN ({gone}) g "
-            f"ON {same(state.columns, 's', 'g')}"
+            f"ON {identical(state.columns, 's', 'g')}"
         )
         positions = engine.table(
             f"SELECT {FILE}, {POSITION} FROM {found} QUALIFY "

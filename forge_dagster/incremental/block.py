@@ -4,9 +4,10 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 
 from forge_dagster.engine import changes
+from forge_dagster.engine.lookalikes import discriminators, has_lookalike_rows, has_lookalikes
 from forge_dagster.engine.session import empty
 from forge_dagster.incremental import joins, nodes
-from forge_dagster.incremental.grouping import Grouping, Tie
+from forge_dagster.incremental.grouping import Choice, Grouping, Tie
 from forge_dagster.incremental.relation import Context, Keys, NotIncrementalError, Side, key_column
 from forge_dagster.incremental.scope import Scope
 from forge_dagster.incremental.template import Filling, Slot, Templated
@@ -48,11 +49,10 @@ class Block(Templated):
     def _change(self) -> str:
         if self.grouping.is_row_wise:
             terms = [changes.weighted(self.renamed(self.sql(self.tree, filling)), sign) for sign, filling in self.terms]
-            return changes.net(terms) if terms else empty({**self.columns, WEIGHT: "BIGINT"})
+            return changes.net(terms, self.columns) if terms else empty({**self.columns, WEIGHT: "BIGINT"})
         keys = list(zip(self.grouping.keys, map(key_column, range(len(self.grouping.keys))), strict=True))
-        return changes.difference(
-            self._within("old", self._changed_keys, keys), self._within("new", self._changed_keys, keys)
-        )
+        old, new = self._within("old", self._changed_keys, keys), self._within("new", self._changed_keys, keys)
+        return changes.difference(old, new, self.columns)
 
     @cached_property
     def _changed_keys(self) -> str:
@@ -124,11 +124,34 @@ class Block(Templated):
             self._tie_free.add(side)
 
     def _refuse_ties(self, source: Tree, filling: Filling) -> None:
-        for tie in self.grouping.ties if self.context.checks_ties else ():
+        if not self.context.checks_ties:
+            return
+        for tie in self.grouping.ties:
             ranks = idents(map(key_column, range(len(tie.rank))))
-            rivals = f"SELECT DISTINCT * FROM ({self.sql(self._rivals(tie, source), filling)})"
+            rows = f"FROM ({self.sql(self._rivals(tie, source), filling)})"
+            rivals = f"SELECT DISTINCT {', '.join(['*', *discriminators(self.engine.columns(rows))])} {rows}"
             if self.engine.exists(f"SELECT 1 FROM ({rivals}) GROUP BY ({ranks}) HAVING count(*) > 1"):
                 raise NotIncrementalError(f"ties in the order of {tie.construct}")
+        for choice, columns in self._loose_choices:
+            if has_lookalike_rows(self.engine, self._chosen_from(choice, source, filling), columns):
+                raise NotIncrementalError(f"equal but different values in {choice.construct}")
+
+    @cached_property
+    def _loose_choices(self) -> list[tuple[Choice, dict[str, str]]]:
+        """Those among values whose type has lookalikes, each with the columns of its rows."""
+        found = []
+        for choice in self.grouping.choices:
+            columns = self.engine.columns(self._chosen_from(choice, self.tree["from_table"], self.at("new"), False))
+            if any(map(has_lookalikes, columns.values())):
+                found.append((choice, columns))
+        return found
+
+    def _chosen_from(self, choice: Choice, source: Tree, filling: Filling, check: bool = True) -> str:
+        if not choice.is_over_groups:
+            rows = {**self._core([], source), "select_list": [nodes.named(value, "") for value in choice.values]}
+            return f"FROM ({self.sql(rows, filling, check)})"
+        rows = self._beside_groups(self._core(choice.values, source), source)
+        return f"SELECT {idents(map(key_column, range(len(choice.values))))} FROM ({self.sql(rows, filling, check)})"
 
     def _rivals(self, tie: Tie, source: Tree) -> Tree:
         """The rank of each row that takes part in a tie-break, followed by what tells it from the others."""
@@ -137,5 +160,9 @@ class Block(Templated):
         ranked = self._core(tie.rank, source)
         if not self.grouping.groups:
             return {**ranked, "select_list": [*ranked["select_list"], nodes.star()]}
-        items = [*self.tree["select_list"], *ranked["select_list"]]
+        return self._beside_groups(ranked, source)
+
+    def _beside_groups(self, core: Tree, source: Tree) -> Tree:
+        """The query's own groups, with the columns of `core` after their own."""
+        items = [*self.tree["select_list"], *core["select_list"]]
         return {**self.tree, "from_table": source, "select_list": items, "qualify": None, "modifiers": []}

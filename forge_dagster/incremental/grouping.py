@@ -14,6 +14,8 @@ _PICKING = names(
     "arg_max arg_max_null arg_max_nulls_last arg_min arg_min_null arg_min_nulls_last argmax argmin max_by min_by"
 )
 _ARBITRARY = names("approx_quantile approx_top_k json_group_object lttb mode variant_group_array variant_group_object")
+#: These return one of their values, or a number that depends on which of two equal ones they took.
+_CHOOSING = names("histogram mad max median min quantile quantile_cont quantile_disc")
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,18 @@ class Tie:
     construct: str
     rank: Sequence[Tree]
     values: Sequence[Tree] | None
+
+
+@dataclass(frozen=True)
+class Choice:
+    """Of rows that are equal in `values`, the construct keeps any one. That matters if they are not identical.
+
+    `is_over_groups` says that the values belong to the groups, and not to the rows of the FROM clause.
+    """
+
+    construct: str
+    values: Sequence[Tree]
+    is_over_groups: bool = False
 
 
 def is_aggregate(node: Tree) -> bool:
@@ -140,6 +154,22 @@ class Grouping:
     @cached_property
     def ties(self) -> list[Tie]:
         return [*self._aggregate_ties(), *self._window_ties(), *self._distinct_ties()]
+
+    @cached_property
+    def choices(self) -> list[Choice]:
+        group, found = [key for key in self.group_by if key], []
+        keys = [self.scope.item(each) for each in self._tree["group_expressions"]]
+        if self._tree["aggregate_handling"] == "FORCE_AGGREGATES" or None in keys:
+            keys = [item for item in self._resolved(self._tree["select_list"]) if not _spans_rows(item)]
+        if self.groups and keys:
+            found.append(Choice("GROUP BY", [key for key in keys if key]))
+        for call in (*self.aggregates, *self.windows):
+            if function_name(call) in _CHOOSING or (call["distinct"] and function_name(call) != "count"):
+                is_window = call["class"] == "WINDOW"
+                values = [*(self._resolved(call["partitions"]) if is_window else group)]
+                values += self._resolved(arguments(call)[:1])
+                found.append(Choice(function_name(call), values, is_over_groups=is_window and self.groups))
+        return found
 
     def _aggregate_ties(self) -> Iterator[Tie]:
         group = [key for key in self.group_by if key]

@@ -121,7 +121,7 @@ class Relation(ABC):
         return f"FROM {self.engine.table(self._change())}"
 
     def change_within(self, keys: Keys) -> str:
-        return changes.difference(self.narrowed("old", keys), self.narrowed("new", keys))
+        return changes.difference(self.narrowed("old", keys), self.narrowed("new", keys), self.columns)
 
     @property
     def changed_rows(self) -> str:

@@ -1,10 +1,11 @@
 """UNION, INTERSECT, EXCEPT and DISTINCT, in which a row meets only its equals."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 
 from forge_dagster.engine import changes
-from forge_dagster.incremental.relation import Context, Keys, Relation, Side
+from forge_dagster.engine.lookalikes import has_lookalike_rows
+from forge_dagster.incremental.relation import Context, Keys, NotIncrementalError, Relation, Side
 from forge_dagster.quoting import ident
 from forge_dagster.tables import WEIGHT, find_name
 
@@ -46,7 +47,9 @@ class SetOperation(Relation):
     def _change(self) -> str:
         if keys := self.touched():
             return self.change_within(keys)
-        return changes.net(self._aligned(part, part.change, WEIGHT) for part in self.parts if part.moved)
+        return changes.net(
+            [self._aligned(part, part.change, WEIGHT) for part in self.parts if part.moved], self.columns
+        )
 
     def touched(self) -> Keys | None:
         return None if self.only_appends else self._changed_rows
@@ -66,4 +69,17 @@ class SetOperation(Relation):
             }
             rows = self._aligned(part, part.narrowed(side, Keys(keys.table, alike)) if alike else part.rows(side))
             queries.append(rows if len(alike) == len(keys.columns) else keys.select(rows))
+        self._refuse_lookalikes(queries)
         return self._combined(queries, self._operator.removesuffix(" BY NAME"))
+
+    def check_ties(self, side: Side) -> None:
+        super().check_ties(side)
+        self._refuse_lookalikes(self._aligned(part, f"FROM {part.view(side)}") for part in self.parts)
+
+    def _refuse_lookalikes(self, queries: Iterable[str]) -> None:
+        """Of equal rows the operator keeps any, so computing it again could give another one than last time."""
+        if self.context.checks_ties and not self.only_appends:
+            rows = " UNION ALL ".join(f"FROM ({query})" for query in queries)
+            if has_lookalike_rows(self.engine, rows, self.columns):
+                construct = self._operator if self.parts[1:] else "DISTINCT"
+                raise NotIncrementalError(f"equal but different values in {construct}")

@@ -5,6 +5,7 @@ from typing import Self
 
 from forge_dagster import datatypes
 from forge_dagster.engine import changes
+from forge_dagster.engine.lookalikes import has_lookalikes
 from forge_dagster.incremental.block import Block
 from forge_dagster.incremental.relation import Keys, NotIncrementalError, Relation
 from forge_dagster.quoting import ident, idents, same
@@ -29,6 +30,9 @@ class Sums:
         grouping, origins = relation.grouping, relation.origins
         keys = [key and relation.output_of(key) for key in grouping.group_by]
         if not all(keys) or len(grouping.keys) < len(keys) or list(origins) != list(relation.columns):
+            return None
+        # The stored key may be that of a row which has gone, such as -0.0 in a group that now has only 0.0.
+        if any(has_lookalikes(type_) for name, type_ in relation.columns.items() if name in keys):
             return None
         found: dict[str, list[str]] = {"sum": [], "count": [], "count_star": []}
         for name, call in origins.items():

@@ -169,7 +169,7 @@ class Terms:
     def _require_unchanged(self, index: int) -> None:
         value = nodes.select([nodes.named(self._constant(index) or {}, "value")], {"type": "EMPTY"})
         old, new = (self.block.sql(value, {index: side}) for side in ("old", "new"))
-        if self.block.engine.exists(changes.difference(old, new)):
+        if self.block.engine.exists(changes.difference(old, new, self.block.engine.columns(new))):
             raise NotIncrementalError("a subquery whose new value concerns every row")
 
     def spread(self, filling: Filling, source: Tree | None = None) -> dict[int, str]:

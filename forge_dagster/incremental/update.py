@@ -1,5 +1,6 @@
 """Brings a stored result up to date with its inputs' changes."""
 
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
@@ -7,7 +8,7 @@ from forge_dagster.engine import changes
 from forge_dagster.engine.session import Engine
 from forge_dagster.engine.writer import Writer, as_stored
 from forge_dagster.incremental.analysis import analysed, standing_alone
-from forge_dagster.incremental.relation import Context, Input, NotIncrementalError
+from forge_dagster.incremental.relation import Context, Input, NotIncrementalError, Relation
 from forge_dagster.incremental.sums import Sums
 from forge_dagster.quoting import idents
 from forge_dagster.tables import WEIGHT, TableState
@@ -22,6 +23,19 @@ class Moved:
     change: Callable[[], str] | None
 
 
+def _changes_a_variant(root: Relation) -> bool:
+    """Nothing tells all variants apart: two may be equal and print alike, and yet hold values of other types."""
+    waiting, seen = [root], set()
+    while waiting:
+        relation = waiting.pop()
+        if relation.moved and relation not in seen and not isinstance(relation, Input):
+            if relation is not root and any(re.search(r"\bVARIANT\b", type_) for type_ in relation.columns.values()):
+                return True
+            seen.add(relation)
+            waiting += relation.parts
+    return False
+
+
 class Update:
     """Raises NotIncrementalError for a query whose change cannot be shown right. That much needs no data."""
 
@@ -34,6 +48,8 @@ class Update:
             self._sums = Sums.of(self._root)
             obstacles = self._sums.block.clauses.obstacles() if self._sums else self._root.obstacles()
             obstacle = next(obstacles, None) if self._root.moved else None
+            if not obstacle and _changes_a_variant(self._root):
+                obstacle = "a VARIANT column in a subquery"
         if obstacle:
             raise NotIncrementalError(obstacle)
 
@@ -52,7 +68,7 @@ class Update:
         if self._sums:
             keys, rows = self._sums.update(root.renamed(engine.scan(previous)))
             if keys is None:
-                return writer.patch(previous, changes.difference(engine.scan(previous), stored(rows)))
+                return writer.patch(previous, changes.difference(engine.scan(previous), stored(rows), previous.columns))
         elif keys := root.touched():
             self._context.checks_ties = False
             rows = root.narrowed("new", keys)

@@ -1,5 +1,6 @@
 """How a table was made. Each state keeps its recipe, so lineage and traces need no old code."""
 
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
@@ -30,7 +31,7 @@ class SourceRecipe(DatasetRecipe):
     source: Source
     deleted: str | None
 
-    def queries(self, columns: list[str]) -> SourceQueries:
+    def queries(self, columns: Mapping[str, str]) -> SourceQueries:
         return SourceQueries(self.source, self.deleted, columns)
 
 

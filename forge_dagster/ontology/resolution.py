@@ -100,6 +100,9 @@ class Resolution:
         for slot in self.model.stored:
             order = f"({', '.join(self._precedence(slot))}, record, {slot.value})"
             value = f"arg_min({slot.value}, {order})"
+            if slot.type == "DOUBLE":
+                # arg_min passes its value through a sort key, which loses the sign of -0.0.
+                value = f"arg_min({slot.value}::TEXT, {order})::DOUBLE"
             if slot.name in self.model.keys:
                 value = f"min({slot.value})" if self.model.is_link else "object"
             record = f"arg_min(if({self.model.states(slot)}, record, NULL), {order})"

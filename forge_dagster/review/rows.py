@@ -78,8 +78,8 @@ class Comparison:
         """Queries for the added and the removed rows, as multisets in those of these columns that both have."""
         if not (names := [name for name in names if name in self._former]):
             return self.engine.scan(self.new), self.engine.scan(self.old)
-        change = self.engine.table(changes.difference(*self._sides(names)))
-        return unmatched(self.engine, f"FROM {change}", {name: self._comparable[name][2] for name in names})
+        (old, new), columns = self._sides(names), {name: self._comparable[name][2] for name in names}
+        return unmatched(self.engine, f"FROM {self.engine.table(changes.difference(old, new, columns))}", columns)
 
     def sample(self, rows: str, order: Sequence[str] = ()) -> list[Row]:
         picks = ", ".join(

@@ -141,7 +141,7 @@ class Tables:
         raw = self._ledger.state(self._head.in_force[name].inputs[f"raw.{name}"].state)
         recipe = recipe_of(state)
         assert isinstance(recipe, SourceRecipe)
-        return recipe.queries(list(state.columns)).history(
+        return recipe.queries(state.columns).history(
             scan_as_source(self._engine, raw), deliveries_in(self._ledger, name, raw, state)
         )
 

@@ -222,9 +222,9 @@ class _Walk:
         raw = made.inputs[f"raw.{name}"].state
         own = made.ledger.state_at(name, made.entry.id)
         rows, deliveries = scan_as_source(self.engine, raw), deliveries_in(made.ledger, name, raw, own)
-        columns = [field.name for field in source_fields(raw)]
+        columns = {field.name: field.type for field in source_fields(raw)}
         if made.table == name:
-            current = recipe.queries([*columns, *RAW_COLUMNS]).current(rows, order.counting(recipe.source, deliveries))
+            current = recipe.queries(columns | RAW_COLUMNS).current(rows, order.counting(recipe.source, deliveries))
             return f"FROM ({current}) WHERE {lead.condition}"
         spans = ", ".join(
             f"({span.delivery.number}, {literal(span.start)}, {literal(span.end)}::TIMESTAMPTZ)"

@@ -95,7 +95,7 @@ def _compare(engine: Engine, name: str, published: TableState, full: TableState)
         return Verification(name, "differs", "a full build has other columns or types")
     if not published.rows and not full.rows:
         return Verification(name, "equal")
-    exact = f"FROM {engine.table(changes.difference(engine.scan(published), engine.scan(full)))}"
+    exact = f"FROM {engine.table(changes.difference(engine.scan(published), engine.scan(full), full.columns))}"
     missing, unexpected = unmatched(engine, exact, published.columns)
     counts = engine.count(missing), engine.count(unexpected)
     if not any(counts):

@@ -1,9 +1,10 @@
 """The queries for a source's current rows and for its history, over its raw rows."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from forge_dagster.datatypes import INSTANT
+from forge_dagster.engine.lookalikes import discriminators
 from forge_dagster.engine.session import constant
 from forge_dagster.quoting import Sql, ident, idents, literal, same
 from forge_dagster.readers.cells import LINE
@@ -32,7 +33,7 @@ class SourceQueries:
 
     source: Source
     deleted: str | None
-    columns: Sequence[str]
+    columns: Mapping[str, str]
 
     @property
     def _kept(self) -> str:
@@ -40,7 +41,11 @@ class SourceQueries:
 
     def _first(self, partition: str, order: str = "") -> str:
         within = ", ".join(f"{ident(name)} DESC NULLS LAST" for name in (*self.source.order_by, LINE))
-        return f"row_number() OVER (PARTITION BY {partition} ORDER BY {order}{within}) = 1"
+        return self._is_first(f"PARTITION BY {partition} ORDER BY {order}{within}")
+
+    def _is_first(self, window: str) -> str:
+        """DuckDB turns `row_number() = 1` into an aggregate that loses the sign of -0.0, so floats go another way."""
+        return f"row_number() OVER ({window}) {'// 2 = 0' if discriminators(self.columns) else '= 1'}"
 
     def current(self, raw: str, counting: Sequence[Delivery]) -> str:
         rows = of_deliveries(raw, counting)
@@ -73,6 +78,7 @@ class SourceQueries:
         """A row that a later file hid comes back if that file is replaced by one without its key."""
         key = idents(self.source.key)
         earlier = f"PARTITION BY {key} ORDER BY _from, _forge_rank {_BEFORE}"
+        latest = f"PARTITION BY {idents(self.source.key, 'p')}, p._from ORDER BY m._forge_rank DESC"
         return f"""
             WITH marked AS (
                 SELECT *, bool_or(_forge_overlaps) OVER (PARTITION BY {key}) AS _forge_contested
@@ -85,15 +91,14 @@ class SourceQueries:
             UNION ALL
             SELECT m.* REPLACE (p._from AS _from, p._to AS _to)
             FROM pieces p JOIN marked m ON {same(self.source.key, "p", "m")} AND m._from <= p._from AND p._from < m._to
-            QUALIFY row_number() OVER (
-                PARTITION BY {idents(self.source.key, "p")}, p._from ORDER BY m._forge_rank DESC
-            ) = 1
+            QUALIFY {self._is_first(latest)}
         """
 
     def _joined(self, versions: str) -> str:
         """A row that is delivered again unchanged stays one version."""
         names, window = idents(self.columns), f"(PARTITION BY {idents(self.source.key)} ORDER BY _from)"
-        differs = f"lag(row({names})) OVER {window} IS DISTINCT FROM row({names})"
+        values = f"row({', '.join([names, *discriminators(self.columns)])})"
+        differs = f"lag({values}) OVER {window} IS DISTINCT FROM {values}"
         starts = f"lag(_to) OVER {window} IS DISTINCT FROM _from OR {differs}"
         marked = f"SELECT {names}, _from, _to, ({starts})::INTEGER AS _forge_starts FROM ({versions})"
         numbered = f"SELECT *, sum(_forge_starts) OVER {window} AS _forge_version FROM ({marked})"

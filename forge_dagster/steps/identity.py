@@ -165,7 +165,7 @@ class IdentityBuild:
             previous, names = self._work.states[table], f"(SELECT record FROM {changed})"
             redone = f"method <> 'score' OR left_record IN {names} OR right_record IN {names}"
             old = engine.table(f"FROM ({engine.scan(previous, positions=True)}) WHERE {redone}")
-            change = changes.difference(f"SELECT {', '.join(EDGE_COLUMNS)} FROM {old}", edges)
+            change = changes.difference(f"SELECT {', '.join(EDGE_COLUMNS)} FROM {old}", edges, EDGE_COLUMNS)
             self.tables[table] = Writer(engine, table).patch(previous, change, among=f"FROM {old}")
         return [doubts for _, doubts in found]
 

@@ -140,7 +140,8 @@ class _Build:
         if self._displaces:
             held = self._side("held")
             self._rewrite(self._contest(self._claims))
-            moved = changes.difference(engine.scan(work.states[held]), engine.scan(self._tables[held]))
+            old, new = work.states[held], self._tables[held]
+            moved = changes.difference(engine.scan(old), engine.scan(new), new.columns)
             touched.append(f"FROM ({self._claims}) WHERE object::TEXT IN (SELECT object FROM ({moved}))")
         is_link = self._model.is_link
         keys = ", ".join(

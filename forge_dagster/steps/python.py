@@ -190,7 +190,7 @@ class PythonStep(Transform):
             else empty(previous.columns)
             for side in sides
         )
-        return writer.patch(previous, changes.difference(old, new))
+        return writer.patch(previous, changes.difference(old, new, previous.columns))
 
     def _carried_on(self, work: Work, writer: Writer, previous: TableState) -> TableState:
         rows = {self.name: work.rows(self.name)}
@@ -204,7 +204,7 @@ class PythonStep(Transform):
             )
             rows[table] = " UNION ALL ".join(parts)
         result = self._like(work, previous, self.call(work, rows))
-        return writer.patch(previous, changes.difference(work.rows(self.name), result))
+        return writer.patch(previous, changes.difference(work.rows(self.name), result, previous.columns))
 
     @staticmethod
     def _like(work: Work, previous: TableState, result: str) -> str:

@@ -193,8 +193,9 @@ class _Build:
         before = f"SELECT {idents(previous.columns)} FROM {old}"
         judged = (each.judged(each.rows_of(work.rows(each.origin.dataset), changed[each])) for each in moved)
         rows, faults = self._settling(before).settle(" UNION ALL ".join(judged))
+        change = changes.difference(before, self._in_order(rows), previous.columns)
         return self.result(
-            self._records.patch(previous, changes.difference(before, self._in_order(rows)), among=f"FROM {old}"),
+            self._records.patch(previous, change, among=f"FROM {old}"),
             self._refused.replace_keys(refused, touched, ["record"], faults),
             touched,
         )

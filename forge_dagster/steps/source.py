@@ -88,7 +88,7 @@ class _Update:
         self._raw = work.states[step.inputs[0]]
         self._fields = source_fields(self._raw)
         self._rows = scan_as_source(work.engine, self._raw)
-        self._queries = step.recipe.queries([field.name for field in self._fields])
+        self._queries = step.recipe.queries({field.name: field.type for field in self._fields})
         self._previous = previous = work.states.get(step.name)
         seen = previous.notes.get(DECIDED, 0) if previous and work.replays else None
         self._decisions = work.store.ledger.decisions(step.name, seen)
@@ -156,7 +156,8 @@ class _Update:
         before = order.counting(self._source, seen)
         gained, lost = _beyond(self._counting, before), _beyond(before, self._counting)
         if not key or self._source.mode == "snapshot":
-            change = changes.difference(self._queries.current(old, lost), self._queries.current(raw, gained))
+            removed, added = self._queries.current(old, lost), self._queries.current(raw, gained)
+            change = changes.difference(removed, added, previous.columns)
             tables = {self._step.name: self._writer.patch(previous, change)}
             for name in self._step.tables[1:]:
                 tables[name] = Writer(engine, name).rewrite(
