@@ -11,6 +11,8 @@ from forge_dagster.project import Project
 from forge_dagster.run import outbox
 
 _TYPES: dict[str, Any] = {"integer": int, "boolean": bool, "number": dg.Any, "reference": dg.Any}
+#: Dagster gives a tick 60 seconds. The last attempt starts within these, and takes `outbox.TIMEOUT` at most.
+SENDING_SECONDS = 15
 
 
 def action_job(project: Project, action: CompiledAction) -> dg.JobDefinition:
@@ -69,7 +71,7 @@ def outbox_sensor(project: Project) -> dg.SensorDefinition:
     )
     def sense() -> dg.SkipReason:
         try:
-            tried = outbox.send(project._workspace)
+            tried = outbox.send(project._workspace, seconds=SENDING_SECONDS)
         except ForgeError as error:
             return dg.SkipReason(str(error))
         sent = sum(each.status == "sent" for each in tried)

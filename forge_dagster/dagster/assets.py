@@ -136,10 +136,13 @@ class _Step:
         waiting = below or "dagster/backfill" in context.run.tags
         if not (entry.status == "built" or publication.is_news or (entry.status == "current" and (asked or waiting))):
             return
-        yield from publication.of_partitions(but=asked)
+        yield from publication.of_partitions(but=set(asked))
         for partition in asked:
-            rows = {PARTITION_ROWS: publication.partitions.rows.get(partition, 0)}
-            context.add_asset_metadata(rows, asset_key=key, partition_key=partition)
+            # Dagster makes an event for each of these, in this order. Only the last gets the full metadata.
+            own = publication.metadata if partition == asked[-1] else {}
+            own[PARTITION_ROWS] = publication.rows_in(partition)
+            context.add_asset_metadata(own, asset_key=key, partition_key=partition)
+        metadata = publication.brief_metadata if asked else publication.metadata
         yield dg.MaterializeResult(
-            asset_key=key, metadata=publication.metadata, data_version=dg.DataVersion(publication.state.version)
+            asset_key=key, metadata=metadata, data_version=dg.DataVersion(publication.state.version)
         )

@@ -1,7 +1,12 @@
-"""The ledger's entries as Dagster events. They look the same whichever side ran the build."""
+"""The ledger's entries as Dagster events. They look the same whichever side ran the build.
 
-from collections.abc import Collection
-from dataclasses import dataclass
+A new state of a partitioned dataset is a series of events, one for each changed partition. Only the last has the full
+metadata. The others are small, and say how far the series has got. So the asset's latest event tells what Dagster
+lacks, and any tick or run can finish a series that another began.
+"""
+
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -11,7 +16,7 @@ from forge_dagster.compiler.plan import Plan
 from forge_dagster.dagster.columns import column_metadata
 from forge_dagster.dagster.matching import identity_metadata
 from forge_dagster.dagster.names import asset_key, code_version
-from forge_dagster.dagster.partitions import Partitions, partitions_of, partitions_since
+from forge_dagster.dagster.partitions import Partitions, partitions_of, partitions_since, register
 from forge_dagster.dagster.specs import asset_inputs
 from forge_dagster.digest import digest
 from forge_dagster.store.ledger import Head
@@ -20,12 +25,29 @@ from forge_dagster.store.store import Store
 from forge_dagster.tables import TableState
 
 _STATE, _CODE, _PARTITIONING = "forge/state", "dagster/code_version", "forge/partitioning"
+#: On all but the last event of a series: the state that the changes are counted from, and the event's number.
+_SINCE, _POSITION = "forge/changed_since", "forge/position"
 PARTITION_ROWS = "dagster/partition_row_count"
+#: Dagster adds dynamic partitions in one SQL statement, which takes only so many values.
+_KEYS_AT_ONCE = 500
+
+
+@dataclass(frozen=True)
+class _Series:
+    """The partitions that changed between two states, of which Dagster has been `sent` the first few."""
+
+    since: TableState | None
+    state: TableState
+    partitions: Partitions
+    sent: int
 
 
 @dataclass(frozen=True)
 class Publication:
-    """A dataset's published state, beside what Dagster has seen of it. `run` and `entry` are those that it credits."""
+    """A dataset's published state, beside what Dagster has seen of it. `run` and `entry` are those that it credits.
+
+    `sent` is what a sensor's cursor knows of an unfinished series, in the form that `progress_after` gives.
+    """
 
     instance: dg.DagsterInstance
     store: Store
@@ -33,6 +55,7 @@ class Publication:
     head: Head
     run: Run
     entry: Entry
+    sent: Mapping[str, int] = field(default_factory=dict)
 
     @property
     def state(self) -> TableState:
@@ -57,7 +80,7 @@ class Publication:
     @property
     def is_news(self) -> bool:
         shown = self._shown.get(_STATE), self._shown.get("forge/made_from")
-        return shown != (self.state.id, self._made_from) or not self._same_partitioning
+        return shown != (self.state.id, self._made_from) or not self._same_partitioning or _POSITION in self._shown
 
     @property
     def _code(self) -> str:
@@ -67,7 +90,7 @@ class Publication:
     def _made_from(self) -> str:
         return digest(self._code, sorted(self.head.in_force[self.entry.dataset].inputs.items()))[:12]
 
-    @property
+    @cached_property
     def _provenance(self) -> dict[str, str]:
         """Without it Dagster goes by the order of events, as it must where an input has partitions."""
         node = self.plan.outline.nodes.get(self.entry.dataset)
@@ -83,46 +106,102 @@ class Publication:
         return tags
 
     @cached_property
-    def partitions(self) -> Partitions:
-        since = self.store.ledger.find_state(self._shown.get(_STATE, "")) if self._same_partitioning else None
-        return partitions_since(self.instance, self.store, self.plan, self.entry.dataset, since, self.state)
+    def _unfinished(self) -> _Series | None:
+        """The series that Dagster has seen only the beginning of."""
+        state = self._shown_state(_STATE)
+        if state is None or _POSITION not in self._shown:
+            return None
+        return self._series(self._shown_state(_SINCE), state, self._shown[_POSITION])
+
+    @cached_property
+    def _current(self) -> _Series:
+        """The series that leads to the published state."""
+        if self._unfinished and self._unfinished.state.id == self.state.id:
+            return self._unfinished
+        return self._series(self._shown_state(_STATE), self.state, 0)
+
+    def _shown_state(self, key: str) -> TableState | None:
+        return self.store.ledger.find_state(self._shown.get(key, "")) if self._same_partitioning else None
+
+    def _series(self, since: TableState | None, state: TableState, sent: int) -> _Series:
+        name = _series_name(since.id if since else "", state.id, self._partitioning.get(_PARTITIONING))
+        sent = max(sent, self.sent.get(name, 0))
+        return _Series(since, state, partitions_since(self.store, self.plan, self.entry.dataset, since, state), sent)
+
+    def rows_in(self, partition: str) -> int:
+        return self._current.partitions.rows.get(partition, 0)
+
+    @property
+    def brief_metadata(self) -> dict[str, Any]:
+        """The part of `metadata` by which the state is recognised later."""
+        return {
+            "dagster/row_count": self.state.rows,
+            **self._partitioning,
+            "forge/run": self.run.id,
+            "forge/made_from": self._made_from,
+            _STATE: self.state.id,
+        }
 
     @property
     def metadata(self) -> dict[str, Any]:
         run, entry = self.run, self.entry
         return {
-            "dagster/row_count": self.state.rows,
+            **self.brief_metadata,
             **column_metadata(self.plan, entry.dataset, self.state.columns),
             "reason": entry.reason,
             **({"mode": entry.mode} if entry.mode else {}),
             **({"commit": run.commit + (" with uncommitted changes" if run.dirty else "")} if run.commit else {}),
             **({"branch": self.store.branch} if self.store.branch else {}),
             **({"warnings": "\n".join(entry.warnings)} if entry.warnings else {}),
-            **self._partitioning,
             **identity_metadata(self.store.ledger, self.state),
-            "forge/run": run.id,
-            "forge/made_from": self._made_from,
-            _STATE: self.state.id,
         }
 
-    def of_partitions(self, but: Collection[str] = ()) -> list[dg.AssetMaterialization]:
-        """One event for each partition that has changed since Dagster last saw the dataset."""
-        return [self._event(key) for key in self.partitions.changed if key not in but]
+    def of_partitions(self, but: Collection[str] = ()) -> Iterator[dg.AssetMaterialization]:
+        """A small event for each changed partition that Dagster lacks. The caller ends the series with `metadata`.
 
-    def events(self) -> list[dg.AssetMaterialization]:
-        """For a build that did not run as this asset's step."""
-        return self.of_partitions() or [self._event(None)]
+        An unfinished series of an earlier state comes first.
+        """
+        if self._unfinished and self._unfinished is not self._current:
+            yield from self._small_events(self._unfinished, ())
+        yield from self._small_events(self._current, but)
 
-    def _event(self, partition: str | None) -> dg.AssetMaterialization:
-        tags = {
-            "dagster/data_version": self.state.version,
-            "dagster/data_version_is_user_provided": "true",
-            **self._provenance,
-        }
-        rows = {} if partition is None else {PARTITION_ROWS: self.partitions.rows.get(partition, 0)}
-        return dg.AssetMaterialization(
-            asset_key(self.entry.dataset), metadata=self.metadata | rows, partition=partition, tags=tags
-        )
+    def events(self) -> Iterator[dg.AssetMaterialization]:
+        """The whole series, for a build that did not run as this asset's step."""
+        changed = self._current.partitions.changed
+        last = changed[-1:] if len(changed) > self._current.sent else []
+        yield from self.of_partitions(but=last)
+        register(self.instance, self.plan, self.entry.dataset, last)
+        partition = last[0] if last else None
+        rows = {PARTITION_ROWS: self.rows_in(partition)} if partition else {}
+        yield self._event(self.state, partition, self.metadata | rows)
+
+    def _small_events(self, series: _Series, but: Collection[str]) -> Iterator[dg.AssetMaterialization]:
+        changed = series.partitions.changed
+        common = {**self._partitioning, _STATE: series.state.id, _SINCE: series.since.id if series.since else ""}
+        for index in range(series.sent, len(changed)):
+            if (index - series.sent) % _KEYS_AT_ONCE == 0:
+                register(self.instance, self.plan, self.entry.dataset, changed[index : index + _KEYS_AT_ONCE])
+            if (key := changed[index]) not in but:
+                own = {PARTITION_ROWS: series.partitions.rows.get(key, 0), _POSITION: index + 1}
+                yield self._event(series.state, key, own | common)
+
+    def _event(self, state: TableState, partition: str | None, metadata: dict[str, Any]) -> dg.AssetMaterialization:
+        tags = {"dagster/data_version": state.version, "dagster/data_version_is_user_provided": "true"}
+        if state.id == self.state.id:
+            tags |= self._provenance
+        return dg.AssetMaterialization(asset_key(self.entry.dataset), metadata=metadata, partition=partition, tags=tags)
+
+
+def progress_after(event: dg.AssetMaterialization) -> dict[str, int]:
+    """The name of the event's series, with the number of events sent. Empty if the event ends its series."""
+    metadata: dict[str, Any] = {key: item.value for key, item in event.metadata.items()}
+    if _POSITION not in metadata:
+        return {}
+    return {_series_name(metadata[_SINCE], metadata[_STATE], metadata.get(_PARTITIONING)): metadata[_POSITION]}
+
+
+def _series_name(since: str, state: str, partitioning: str | None) -> str:
+    return digest(since, state, partitioning)[:12]
 
 
 def verdict(entry: Entry, check: CheckResult) -> dict[str, Any]:

@@ -1,5 +1,7 @@
 """Partitions show which deliveries and periods a build touched. The rows' changes decide the work."""
 
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
@@ -10,6 +12,7 @@ from forge_dagster.plan.pages import plain
 from forge_dagster.run.partitions import partition_rows
 from forge_dagster.sources.withdrawal import deliveries_in
 from forge_dagster.specs.dataset import Partitioning
+from forge_dagster.store.records import Delivery
 from forge_dagster.store.store import Store
 from forge_dagster.tables import TableState
 
@@ -57,22 +60,28 @@ class Partitions:
     changed: list[str]
 
 
-def partitions_since(
-    instance: dg.DagsterInstance, store: Store, plan: Plan, name: str, since: TableState | None, state: TableState
-) -> Partitions:
-    """Adds the partitions of new deliveries to the instance."""
+def partitions_since(store: Store, plan: Plan, name: str, since: TableState | None, state: TableState) -> Partitions:
+    """The changed keys come in the same order on every call, so that reporting them can resume at a position."""
     step = plan.steps.get(name)
     if step and step.kind == "raw":
         deliveries = deliveries_in(store.ledger, name.removeprefix("raw."), state)
-        rows = {
-            f"{delivery.number:04}-{delivery.path.replace('...', '.')}": delivery.rows or 0 for delivery in deliveries
-        }
-        changed = list(rows)[since.notes["deliveries"] if since else 0 :]
-        instance.add_dynamic_partitions(_deliveries_name(plan, name), changed)
-        return Partitions(rows, changed)
+        rows = {_delivery_key(delivery): delivery.rows or 0 for delivery in deliveries}
+        return Partitions(rows, list(rows)[since.notes["deliveries"] if since else 0 :])
     if step is None or (partitioning := step.spec.partition_by) is None:
         return Partitions({}, [])
     counts, periods = partition_rows(store, name, partitioning, since, state)
     shown = sorted(p for p in periods if _first_period(partitioning) <= p.replace(tzinfo=UTC) <= datetime.now(UTC))
     form = _key_format(partitioning)
     return Partitions({p.strftime(form): rows for p, rows in counts.items()}, [p.strftime(form) for p in shown])
+
+
+def _delivery_key(delivery: Delivery) -> str:
+    """Dagster allows neither three dots nor control characters in a key."""
+    path = re.sub(r"\.{3,}|[\0\a-\r]", "_", delivery.path.replace("...", "."))
+    return f"{delivery.number:04}-{path}"
+
+
+def register(instance: dg.DagsterInstance, plan: Plan, name: str, keys: Sequence[str]) -> None:
+    """Add the partitions of new deliveries to the instance. Time partitions exist by themselves."""
+    if name in plan.steps and plan.steps[name].kind == "raw":
+        instance.add_dynamic_partitions(_deliveries_name(plan, name), keys)

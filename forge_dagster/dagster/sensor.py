@@ -1,12 +1,13 @@
 """Starts a run for what is stale, and shows the builds that ran outside this Dagster's assets."""
 
+import time
 from collections.abc import Mapping
 
 import dagster as dg
 
 from forge_dagster.compiler.plan import Plan
 from forge_dagster.dagster.assets import COMPUTE, WHOLE, building, fail_on_errors
-from forge_dagster.dagster.events import Publication, verdict
+from forge_dagster.dagster.backlog import Report
 from forge_dagster.dagster.names import asset_key, check_keys
 from forge_dagster.digest import digest
 from forge_dagster.errors import ForgeError, listed
@@ -51,32 +52,42 @@ def forge_sensor(project: Project, loaded: Plan, assets: dg.AssetsDefinition) ->
         description="Builds what new files and changed code have made stale.",
     )
     def sense(context: dg.SensorEvaluationContext) -> dg.SensorResult:
-        workspace = project._workspace
+        started, workspace = time.monotonic(), project._workspace
         if workspace.store.branch != branch:
             return dg.SensorResult(skip_reason="Git is on another branch now. Reload the definitions to build that.")
         starting = dg.RunsFilter(statuses=_UNDER_WAY, tags={"dagster/sensor_name": NAME})
         if workspace.store.busy() or context.instance.get_run_ids(starting, limit=1):
             return dg.SensorResult(skip_reason="A build is under way.")
         head = workspace.store.ledger.head()
-        news = _built_elsewhere(context.instance, workspace, loaded, head, context.cursor)
-        cursor = f"{head.entry} {workspace.store.ledger.first_run()}"
-        try:
-            outline = workspace.outline()
-        except ForgeError as error:
-            context.log.error(str(error))
-            return dg.SensorResult(skip_reason=f"The project is invalid. {error}", asset_events=news, cursor=cursor)
-        pending = workspace.pending(outline)
-        standings = survey(outline, head, pending)
-        due = [standing for standing in standings.values() if standing.status in ("stale", "unchecked")]
-        if not due:
-            return dg.SensorResult(skip_reason=_idle(standings), asset_events=news, cursor=cursor)
-        # Dagster starts one run for a key, so a run that dies without a trace in the ledger is not repeated.
-        key = digest(
-            cursor, [(s.node.name, s.reason, attempt(s.node, head, pending.get(s.node.name, ()))) for s in due]
-        )
-        return dg.SensorResult([_request(key, due, outline, loaded.outline)], asset_events=news, cursor=cursor)
+        decision = _decide(context, workspace, loaded, head)
+        report = Report(context, workspace.store, loaded, head, started)
+        report.collect()
+        if isinstance(decision, dg.RunRequest):
+            return dg.SensorResult([decision], asset_events=report.events, cursor=str(report.cursor))
+        reason = f"{decision} Earlier builds are still being reported." if report.has_more else decision
+        return dg.SensorResult(skip_reason=reason, asset_events=report.events, cursor=str(report.cursor))
 
     return sense
+
+
+def _decide(context: dg.SensorEvaluationContext, workspace: Workspace, loaded: Plan, head: Head) -> dg.RunRequest | str:
+    """The run that is due, or the reason why there is none."""
+    try:
+        outline = workspace.outline()
+    except ForgeError as error:
+        context.log.error(str(error))
+        return f"The project is invalid. {error}"
+    pending = workspace.pending(outline)
+    standings = survey(outline, head, pending)
+    due = [standing for standing in standings.values() if standing.status in ("stale", "unchecked")]
+    if not due:
+        return _idle(standings)
+    # Dagster starts one run for a key, so a run that dies without a trace in the ledger is not repeated.
+    key = digest(
+        f"{head.entry} {workspace.store.ledger.first_run()}",
+        [(s.node.name, s.reason, attempt(s.node, head, pending.get(s.node.name, ()))) for s in due],
+    )
+    return _request(key, due, outline, loaded.outline)
 
 
 def _request(key: str, due: list[Standing], outline: Outline, loaded: Outline) -> dg.RunRequest:
@@ -99,28 +110,3 @@ def _request(key: str, due: list[Standing], outline: Outline, loaded: Outline) -
 def _idle(standings: Mapping[str, Standing]) -> str:
     stuck = dict.fromkeys(s.node.dataset for s in standings.values() if s.status != "current")
     return f"Waiting for a change that mends {listed(stuck)}." if stuck else "Everything is current."
-
-
-def _built_elsewhere(
-    instance: dg.DagsterInstance, workspace: Workspace, plan: Plan, head: Head, cursor: str | None
-) -> list[dg.AssetMaterialization | dg.AssetObservation | dg.AssetCheckEvaluation]:
-    """The cursor is an entry and the ledger's first run, by which a ledger that was started afresh is told."""
-    ledger = workspace.store.ledger
-    after, _, origin = (cursor or "").partition(" ")
-    history = ledger.history(int(after) if origin == str(ledger.first_run()) else 0, head.entry)
-    materializations, evaluations = [], []
-    latest = {entry.dataset: (run, entry) for run, entry in history}
-    for run, entry in (latest[name] for name in dict.fromkeys([*plan.outline.nodes, *latest]) if name in latest):
-        if entry.status == "removed" or is_private(entry.dataset):
-            continue
-        if run.dagster_run and instance.has_run(run.dagster_run):
-            continue
-        if state := head.states.get(entry.dataset):
-            credited = (run, entry) if entry.status in ("built", "restored") else ledger.origin(state.id)
-            publication = Publication(instance, workspace.store, plan, head, *credited)
-            materializations += publication.events() if publication.is_news else []
-        evaluations += [
-            dg.AssetCheckEvaluation(**verdict(entry, check), blocking=check.severity == "abort")
-            for check in entry.checks
-        ]
-    return [*materializations, *evaluations]

@@ -1,23 +1,22 @@
 """Sends the messages that actions have stored. No build comes here."""
 
-import os
+import math
 import time
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections import defaultdict
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from typing import Any
 
 from forge_dagster.errors import ForgeError
 from forge_dagster.run.workspace import Workspace
-from forge_dagster.specs.consumers import is_web_address
 from forge_dagster.store.ledger import Ledger
 from forge_dagster.store.records import Attempt, Decision, Message, now
-from forge_dagster.version import __version__
 
 #: The waits before the attempts of the command that stores a message, in seconds.
 AT_ONCE = (0, 0.5, 2)
 #: After those, each wait is twice the one before. The last of the attempts comes about a day after the first.
 FIRST_WAIT, MOST_ATTEMPTS = timedelta(seconds=20), 15
+#: The seconds that one attempt may take in all.
 TIMEOUT = 10
 
 
@@ -35,6 +34,15 @@ class Posting:
         if any(attempt.error is None for attempt in self.attempts):
             return "sent"
         return "failed" if len(self.attempts) >= MOST_ATTEMPTS else "pending"
+
+    @property
+    def receiver(self) -> str:
+        return repr(self.message.webhook)
+
+    @property
+    def queue(self) -> str:
+        """A receiver hears of one object in order, so a message waits for the earlier ones in its queue."""
+        return repr((self.receiver, self.decision.dataset, self.decision.about["object"]))
 
     @property
     def due_at(self) -> datetime | None:
@@ -82,16 +90,43 @@ def postings(ledger: Ledger, until: datetime | None = None) -> list[Posting]:
     return [Posting(each, decisions[each.decision], attempts.get(each.id, [])) for each in known]
 
 
-def send(workspace: Workspace, force: bool = False) -> list[Posting]:
-    """Try the messages that are due, or with `force` all that are not sent. Returns those as they then stand."""
+def send(workspace: Workspace, force: bool = False, seconds: float = math.inf) -> list[Posting]:
+    """Try the messages that are due, or with `force` all that are not sent. Returns those as they then stand.
+
+    No attempt but the first starts after this many `seconds`. The rest stay due for the next call. So do the other
+    messages to a receiver that has just run out of time, unless they are forced.
+    """
     if not workspace.is_production:
         raise ForgeError("Messages are sent from the mainline only.", hint=f"Switch to {workspace.mainline}.")
-    ledger, tried = workspace.store.ledger, []
-    for posting in _sendable(ledger):
-        if force or (posting.due_at and posting.due_at <= now()):
-            tried.append(posting.message.id)
-            _attempt(ledger, posting)
-    return [posting for posting in postings(ledger) if posting.message.id in tried]
+    deadline, ledger = time.monotonic() + seconds, workspace.store.ledger
+    tried: list[Posting] = []
+    held_queues, silent_receivers = set(), set()
+    for posting in _in_turn(postings(ledger)):
+        if tried and time.monotonic() >= deadline:
+            break
+        is_due = posting.due_at is not None and posting.due_at <= now() and posting.receiver not in silent_receivers
+        if posting.queue not in held_queues and (force or is_due):
+            attempt = _attempt(ledger, posting)
+            tried.append(replace(posting, attempts=[*posting.attempts, attempt]))
+            if attempt.error is None:
+                continue
+            if attempt.error == _timeout_error():
+                silent_receivers.add(posting.receiver)
+        held_queues.add(posting.queue)
+    return sorted(tried, key=lambda posting: posting.decision.id)
+
+
+def _in_turn(everything: list[Posting]) -> list[Posting]:
+    """The unsent messages, first those of the receiver that was tried longest ago, so that none keeps the others out.
+
+    Each receiver's stay in the order of their decisions.
+    """
+    last_tried: dict[str, float] = defaultdict(float)
+    for posting in everything:
+        for attempt in posting.attempts:
+            last_tried[posting.receiver] = max(last_tried[posting.receiver], attempt.at.timestamp())
+    unsent = (posting for posting in everything if posting.status != "sent")
+    return sorted(unsent, key=lambda posting: last_tried[posting.receiver])
 
 
 def send_now(workspace: Workspace, message: Message) -> tuple[str, str | None]:
@@ -99,53 +134,30 @@ def send_now(workspace: Workspace, message: Message) -> tuple[str, str | None]:
     ledger, error = workspace.store.ledger, "An earlier message about this object is not sent yet."
     for wait in AT_ONCE:
         time.sleep(wait)
-        posting = next((each for each in _sendable(ledger) if each.message.id == message.id), None)
-        if posting is None:
+        everything = postings(ledger)
+        [posting] = (each for each in everything if each.message.id == message.id)
+        if posting.status == "sent":
+            return "sent", None
+        first = next(each for each in everything if each.status != "sent" and each.queue == posting.queue)
+        if first is not posting:
             break
         if (error := _attempt(ledger, posting).error or "") == "":
             return "sent", None
     return "pending", error
 
 
-def _sendable(ledger: Ledger) -> Iterator[Posting]:
-    """A receiver hears of one object in order, so a message waits for the one before it.
-
-    One that the caller sends meanwhile lets the next through.
-    """
-    waiting: dict[str, str] = {}
-    for posting in (each for each in postings(ledger) if each.status != "sent"):
-        line = repr((posting.message.webhook, posting.decision.dataset, posting.decision.about["object"]))
-        if line not in waiting or any(each.error is None for each in ledger.attempts(waiting[line])):
-            waiting[line] = posting.message.id
-            yield posting
-
-
 def _attempt(ledger: Ledger, posting: Posting) -> Attempt:
-    attempt = Attempt(posting.message.id, now(), _post(posting))
+    from forge_dagster.run.webhook import post
+
+    started = now()
+    try:
+        error = post(posting.message.webhook, posting.body, TIMEOUT)
+    except TimeoutError:
+        error = _timeout_error()
+    attempt = Attempt(posting.message.id, started, error)
     ledger.note_attempt(attempt)
     return attempt
 
 
-def _post(posting: Posting) -> str | None:
-    """Returns what went wrong, in words that hold no secret. A redirect is not followed."""
-    import requests
-
-    webhook = posting.message.webhook
-    for variable in (webhook[key] for key in ("url_env", "token_env") if key in webhook):
-        if not os.environ.get(variable):
-            return f"The environment variable {variable} is not set."
-    url = webhook.get("url") or os.environ[webhook["url_env"]]
-    if not is_web_address(url):
-        return f"The environment variable {webhook['url_env']} holds no web address."
-    headers = {"Idempotency-Key": posting.message.id, "User-Agent": f"forge/{__version__}"}
-    if "token_env" in webhook:
-        headers["Authorization"] = f"Bearer {os.environ[webhook['token_env']].strip()}"
-    try:
-        with requests.post(
-            url, json=posting.body, headers=headers, timeout=TIMEOUT, allow_redirects=False, stream=True
-        ) as answer:
-            return None if 200 <= answer.status_code < 300 else f"The receiver answered {answer.status_code}."
-    except requests.Timeout:
-        return f"The receiver did not answer within {TIMEOUT} seconds."
-    except (requests.RequestException, ValueError) as error:
-        return f"The receiver could not be reached ({type(error).__name__})."
+def _timeout_error() -> str:
+    return f"The receiver did not answer within {TIMEOUT} seconds."

@@ -9,21 +9,9 @@ from people import declare_people
 from projects import ORDERS
 from receiver import receiver
 from things import HR, declare_staff, deliver
+from ticks import QUIET, Ticks, run
 
 from forge_dagster import load_definitions
-
-QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
-
-
-@pytest.fixture
-def instance():
-    with dg.DagsterInstance.ephemeral() as instance:
-        yield instance
-
-
-def run(defs, instance, job=None, **options):
-    job = defs.resolve_job_def(job) if job else defs.resolve_implicit_global_asset_job_def()
-    return job.execute_in_process(instance=instance, raise_on_error=False, run_config=QUIET, **options)
 
 
 def materialized(result):
@@ -32,30 +20,6 @@ def materialized(result):
 
 def verdicts(result):
     return {check.check_name: check.passed for check in result.get_asset_check_evaluations()}
-
-
-class Ticks:
-    def __init__(self, defs, instance):
-        self.defs, self.instance, self.cursor = defs, instance, None
-
-    def __call__(self):
-        context = dg.build_sensor_context(instance=self.instance, definitions=self.defs, cursor=self.cursor)
-        tick = self.defs.resolve_sensor_def("forge_sensor").evaluate_tick(context)
-        self.cursor = tick.cursor
-        for event in tick.asset_events:
-            self.instance.report_runless_asset_event(event)
-        return tick
-
-    def follow(self):
-        [request] = self().run_requests
-        job = self.defs.resolve_job_def(request.job_name)
-        if request.asset_selection is not None:
-            job = job.get_subset(
-                asset_selection=set(request.asset_selection), asset_check_selection=set(request.asset_check_keys)
-            )
-        return request, job.execute_in_process(
-            instance=self.instance, raise_on_error=False, run_config=QUIET, tags=request.tags
-        )
 
 
 def test_assets_describe_themselves_and_report_what_they_hold(shop, instance):
