@@ -9,7 +9,7 @@ from forge_dagster.digest import digest
 from forge_dagster.engine.session import Engine
 from forge_dagster.errors import Findings, InvalidError, Place, listed, suggest
 from forge_dagster.expectations import kinds
-from forge_dagster.expectations.gx import GreatExpectation, columns_named
+from forge_dagster.expectations.gx.expectation import GreatExpectation, columns_named
 from forge_dagster.plan.outline import CheckNode
 from forge_dagster.quoting import ident, literal
 from forge_dagster.specs.base import duration

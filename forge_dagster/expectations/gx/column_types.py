@@ -1,0 +1,43 @@
+"""Decides the expectations about a column's type from the stored type, which pandas may not have."""
+
+import re
+from contextlib import suppress
+
+from forge_dagster import datatypes
+from forge_dagster.datatypes import INSTANT, TEXT
+from forge_dagster.errors import ForgeError
+
+_DATETIME = ("datetime64", "datetime64[us]", "datetime64[ns]", "<m8[us]", "<m8[ns]")
+#: What Python, NumPy and pandas call each type, in lower case.
+_OTHER_NAMES = {
+    "INTEGER": ("int32", "int32dtype", "intc", "i4"),
+    "BIGINT": ("int", "int_", "int64", "int64dtype", "i8"),
+    "FLOAT": ("float32", "single", "f4"),
+    "DOUBLE": ("float", "float64", "f8"),
+    "BOOLEAN": ("bool_", "booleandtype"),
+    "DATE": _DATETIME,
+    "TIMESTAMP": _DATETIME,
+    INSTANT: ("timestamp", "datetime64[us, utc]", "datetime64[ns, utc]", "datetimetzdtype"),
+    TEXT: ("str", "str_", "string_types", "stringdtype"),
+    "BLOB": ("bytes", "bytearray"),
+    "DECIMAL": ("decimal", "numeric"),
+    "list": ("list", "ndarray"),
+    "struct": ("dict", "struct"),
+    "map": ("dict", "map"),
+}
+
+
+def is_name_of(name: str, type_: str) -> bool:
+    """Whether a type's name in SQL, Python, NumPy or pandas fits a column that is stored as `type_`."""
+    name = name.lower()
+    kind = datatypes.nested(type_)[0] or type_.partition("(")[0]
+    if name in ("object", "object_", "o"):
+        return type_ not in ("BOOLEAN", *datatypes.INTEGERS, *datatypes.FLOATS, *datatypes.TIMES)
+    if name in _OTHER_NAMES.get(kind, ()):
+        return True
+    # In SQL, int8 has eight bytes. In NumPy it has eight bits.
+    if re.fullmatch(r"u?(int|float)\d+", name):
+        return False
+    with suppress(ForgeError):
+        return datatypes.declared(name) == type_
+    return False

@@ -1,0 +1,233 @@
+"""Turns a `row_condition` into SQL, so that it selects rows by their exact values.
+
+    amount + fee > 0.3 and status != "void"
+
+becomes, with its casts left out,
+
+    coalesce(amount + fee > 0.3, false) AND coalesce(status <> 'void', true)
+
+Great Expectations' own conditions treat NULL as SQL does. One in pandas' syntax, like this, treats it as pandas does.
+pandas itself evaluates what goes beyond comparisons and arithmetic, if it can hold the columns exactly.
+"""
+
+import ast
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from forge_dagster import datatypes
+from forge_dagster.engine.session import Engine
+from forge_dagster.errors import InvalidError, suggest
+from forge_dagster.expectations.gx.operands import UNROUNDED, USE_HOLDS, Operand, in_common_type
+from forge_dagster.expectations.gx.ranks import ROW
+from forge_dagster.quoting import ident, idents
+from forge_dagster.tables import find_name
+
+_COMPARISONS = {
+    ast.Eq: "==",
+    ast.NotEq: "!=",
+    ast.Lt: "<",
+    ast.LtE: "<=",
+    ast.Gt: ">",
+    ast.GtE: ">=",
+    ast.In: "IN",
+    ast.NotIn: "NOT_IN",
+}
+_ARITHMETIC = {
+    ast.Add: "{} + {}",
+    ast.Sub: "{} - {}",
+    ast.Mult: "{} * {}",
+    ast.Div: "{} / {}",
+    # Python's remainder has the sign of the divisor, and SQL's that of the dividend.
+    ast.Mod: "{0} % {1} + if(sign({0} % {1}) = -sign({1}), {1}, 0)",
+}
+_NULL_TESTS = {"isnull": "IS NULL", "isna": "IS NULL", "notnull": "IS NOT NULL", "notna": "IS NOT NULL"}
+_TOKENS = re.compile(r"""("(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*')|`([^`]*)`|[&|]""")
+#: Names that pandas knows in a query, besides those of the columns.
+_BUILT_IN = ("index", "inf", "Inf", "Timestamp", "datetime")
+
+
+class _OnlyPandasError(Exception):
+    """The query uses something that has no translation to SQL."""
+
+
+@dataclass(frozen=True)
+class Conditions:
+    """Conditions on `rows`, which have these columns and `ROW`."""
+
+    engine: Engine
+    rows: str
+    columns: Mapping[str, str]
+
+    def column(self, name: str) -> Operand:
+        if (found := find_name(name, self.columns)) is None:
+            raise InvalidError(f'There is no column "{name}".', hint=suggest(name, self.columns))
+        return Operand(found, ident(found), self.columns[found])
+
+    def sql(self, condition: Any) -> str:
+        """Takes one of Great Expectations' condition objects."""
+        if condition.type in ("and", "or"):
+            return "(" + f" {condition.type} ".join(map(self.sql, condition.conditions)) + ")"
+        if condition.type == "pass_through":
+            return _PandasQuery(self, condition.pass_through_filter).sql()
+        column = self.column(condition.column.name)
+        if condition.type == "nullity":
+            return f"({column.sql} IS {'' if condition.is_null else 'NOT '}NULL)"
+        other = condition.parameter if condition.type == "comparison" else self.column(condition.other_column.name)
+        return self.compare(column, str(condition.operator), other)
+
+    def compare(self, left: Any, operator: str, right: Any) -> str:
+        """Each side is an operand or a value, and the right one of IN and NOT_IN is a list of values."""
+        is_membership = operator in ("IN", "NOT_IN")
+        sides = [left, *right] if is_membership else [left, right]
+        operands = [side for side in sides if isinstance(side, Operand)]
+        values = [side for side in sides if not isinstance(side, Operand)]
+        ordered = operator.startswith(("<", ">"))
+        columns, literals = in_common_type(self.engine, operands, values, ordered)
+        first, *others = [(columns if isinstance(side, Operand) else literals).pop(0) for side in sides]
+        if ordered:
+            return f"({first} {operator} {others[0]})"
+        equal = f"coalesce({first} IN ({', '.join(others) or 'NULL'}), false)"
+        known = " AND ".join(f"{operand.sql} IS NOT NULL" for operand in operands)
+        return f"if({known}, {'NOT ' if operator in ('!=', 'NOT_IN') else ''}{equal}, NULL)"
+
+
+def _joined(node: ast.BoolOp, parts: Iterable[str]) -> str:
+    return "(" + (" AND " if isinstance(node.op, ast.And) else " OR ").join(parts) + ")"
+
+
+class _PandasQuery:
+    """A condition in the syntax of pandas' DataFrame.query."""
+
+    def __init__(self, conditions: Conditions, text: str) -> None:
+        self._conditions = conditions
+        #: The column name behind each placeholder for a name in backticks.
+        self._quoted: dict[str, str] = {}
+        self._source = _TOKENS.sub(self._as_python, text).strip()
+        try:
+            self._tree = ast.parse(self._source, mode="eval").body
+        except (SyntaxError, ValueError):
+            raise InvalidError(
+                "The row_condition is no pandas query.", hint='Write it like status == "paid".'
+            ) from None
+
+    def _as_python(self, token: re.Match[str]) -> str:
+        """In a query, & and | bind as loosely as `and` and `or`."""
+        if token[2] is None:
+            return {"&": " and ", "|": " or "}.get(token[0], token[0])
+        placeholder = f"_quoted_{len(self._quoted)}"
+        self._quoted[placeholder] = token[2]
+        return placeholder
+
+    def sql(self) -> str:
+        return self._selection(self._tree)
+
+    def _selection(self, node: ast.expr) -> str:
+        """Leaves to pandas only those parts of an `and` or `or` that need it."""
+        if isinstance(node, ast.BoolOp):
+            return _joined(node, map(self._selection, node.values))
+        try:
+            return self._condition(node)
+        except _OnlyPandasError:
+            return self._by_pandas(node)
+
+    def _condition(self, node: ast.expr) -> str:
+        match node:
+            case ast.BoolOp(_, parts):
+                return _joined(node, map(self._condition, parts))
+            case ast.UnaryOp(ast.Not() | ast.Invert(), part):
+                return f"(NOT {self._condition(part)})"
+            case ast.Compare(left, operators, rights):
+                pairs = zip([left, *rights], operators, rights, strict=False)
+                return "(" + " AND ".join(self._comparison(*pair) for pair in pairs) + ")"
+            case ast.Call(ast.Attribute(ast.Name(name), method), [], []) if method in _NULL_TESTS:
+                return f"({self._column(name).sql} {_NULL_TESTS[method]})"
+            case ast.Call(ast.Attribute(left, "isin"), [right], []):
+                return self._comparison(left, ast.In(), right)
+            case ast.Call(ast.Attribute(middle, "between"), [low, high], []):
+                return self._condition(ast.Compare(low, [ast.LtE(), ast.LtE()], [middle, high]))
+            case ast.Name(name) if self._column(name).type == "BOOLEAN":
+                return self._column(name).sql
+        raise _OnlyPandasError
+
+    def _comparison(self, left: ast.expr, op: ast.cmpop, right: ast.expr) -> str:
+        operator, one = _COMPARISONS.get(type(op), ""), self._term(left)
+        if isinstance(right, ast.List | ast.Tuple):
+            operator = {"==": "IN", "!=": "NOT_IN"}.get(operator, operator)
+            other = [self._term(item) for item in right.elts]
+        else:
+            other = self._term(right)
+        operands = [side for side in (one, other) if isinstance(side, Operand)]
+        is_membership = operator in ("IN", "NOT_IN")
+        if not operator or not operands or is_membership != isinstance(other, list):
+            raise _OnlyPandasError
+        sql = self._conditions.compare(one, operator, other)
+        # To pandas a missing value differs from all others, except that integers and booleans have SQL's NULL.
+        if not is_membership and any(each.type in ("BOOLEAN", *datatypes.INTEGERS) for each in operands):
+            return sql
+        return f"coalesce({sql}, {operator in ('!=', 'NOT_IN')})"
+
+    def _term(self, node: ast.expr) -> Any:
+        """An operand, or a value."""
+        match node:
+            case ast.Name(name) if name not in _BUILT_IN or find_name(name, self._conditions.columns):
+                return self._column(name)
+            case ast.Constant(float()):
+                return UNROUNDED.create_decimal((ast.get_source_segment(self._source, node) or "").replace("_", ""))
+            case ast.Constant(str() | int() as value):
+                return value
+            case ast.UnaryOp(ast.USub(), ast.Constant(int() | float()) as number):
+                return UNROUNDED.minus(self._term(number))
+            case ast.UnaryOp(ast.USub(), part):
+                return self._calculated("-{}", [part])
+            case ast.BinOp(left, op, right) if type(op) in _ARITHMETIC:
+                return self._calculated(_ARITHMETIC[type(op)], [left, right])
+            case ast.Call(ast.Name("abs"), [part], []) | ast.Call(ast.Attribute(part, "abs"), [], []):
+                return self._calculated("abs({})", [part])
+        raise _OnlyPandasError
+
+    def _calculated(self, template: str, nodes: Sequence[ast.expr]) -> Operand:
+        parts = []
+        for term in map(self._term, nodes):
+            if isinstance(term, Operand) and datatypes.is_number(term.type):
+                parts.append(f"{term.sql}::BIGINT" if term.type == "INTEGER" else term.sql)
+            elif isinstance(term, Operand | str):
+                raise _OnlyPandasError
+            else:
+                parts.append(f"({term})")
+        sql = f"({template.format(*parts)})"
+        [(_, type_)] = self._conditions.engine.describe(f"SELECT {sql} FROM ({self._conditions.rows})")
+        return Operand(sql, sql, datatypes.storable(type_))
+
+    def _column(self, name: str) -> Operand:
+        return self._conditions.column(self._quoted.get(name, name))
+
+    def _by_pandas(self, part: ast.expr) -> str:
+        import pyarrow as pa
+
+        engine, rows = self._conditions.engine, self._conditions.rows
+        nodes = list(ast.walk(part))
+        functions = [node.func for node in nodes if isinstance(node, ast.Call)]
+        names = {node.id for node in nodes if isinstance(node, ast.Name) and node not in functions}
+        names -= {name for name in _BUILT_IN if not find_name(name, self._conditions.columns)}
+        columns = {name: self._column(name) for name in sorted(names)}
+        for column in columns.values():
+            self._require_exact_in_pandas(column)
+        query = f"SELECT {idents([ROW, *(column.name for column in columns.values())])} FROM ({rows}) ORDER BY 1"
+        with engine.guarded(query):
+            frame = engine.connection.execute(query).df().set_axis([ROW, *columns], axis="columns")
+        try:
+            selected = frame.query(ast.unparse(part), local_dict={}, global_dict={})[ROW]
+        except Exception as error:
+            raise InvalidError(f"pandas cannot evaluate the row_condition: {error}", hint=USE_HOLDS) from None
+        return f"{ROW} IN (FROM {engine.load(pa.table({ROW: selected}))})"
+
+    def _require_exact_in_pandas(self, column: Operand) -> None:
+        hint = f"Keep to comparisons and arithmetic. Or: {USE_HOLDS}"
+        if datatypes.decimal_digits(column.type):
+            raise column.unfit("used exactly in this row_condition", hint)
+        if column.type in (*datatypes.FLOATS, *datatypes.TIMES):
+            special = f"{'isnan' if column.type in datatypes.FLOATS else 'isinf'}({column.sql})"
+            if self._conditions.engine.exists(f"FROM ({self._conditions.rows}) WHERE {special}"):
+                raise InvalidError(f'"{column.name}" holds NaN or infinity, which pandas would change.', hint=hint)

@@ -1,0 +1,171 @@
+"""Brings columns and the values written in YAML to one SQL type, in which they compare without rounding."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import date
+from decimal import MAX_PREC, Context, Decimal
+from typing import Any
+
+from forge_dagster import datatypes
+from forge_dagster.datatypes import INSTANT, TEXT
+from forge_dagster.engine.session import Engine
+from forge_dagster.errors import InvalidError
+from forge_dagster.quoting import literal
+from forge_dagster.readers import dates
+from forge_dagster.readers.values import Conventions, converted
+from forge_dagster.specs.config import ReadSettings
+
+#: Decimal arithmetic that never rounds, and reads text that is no number as NaN.
+UNROUNDED = Context(prec=MAX_PREC, traps=[])
+USE_HOLDS = "Write the check in SQL, with holds."
+CAST_IT = "Declare the column's type, or cast it in the transform."
+_WHOLE_DIGITS = {"BOOLEAN": 1, "INTEGER": 10, "BIGINT": 19}
+#: Larger than any value of an exact type, so it can stand for all larger numbers.
+_HUGE = Decimal("1e40")
+_MOST_PLACES = 400
+
+
+@dataclass(frozen=True)
+class Operand:
+    """A column, or SQL over columns. `name` is how messages call it."""
+
+    name: str
+    sql: str
+    type: str
+
+    @property
+    def digits(self) -> tuple[int, int] | None:
+        """Precision and scale, if it is an exact number. A boolean counts as 0 or 1."""
+        if self.type in _WHOLE_DIGITS:
+            return _WHOLE_DIGITS[self.type], 0
+        return datatypes.decimal_digits(self.type)
+
+    @property
+    def family(self) -> str:
+        """Operands of one family can be compared with each other."""
+        if self.digits or self.type in datatypes.FLOATS:
+            return "number"
+        if self.type in datatypes.TIMES:
+            return "instant"
+        return TEXT if self.type == "UUID" else self.type
+
+    def unfit(self, purpose: str, hint: str = CAST_IT) -> InvalidError:
+        return InvalidError(f'"{self.name}" is {self.type}, which cannot be {purpose}.', hint=hint)
+
+
+def in_common_type(
+    engine: Engine, columns: Sequence[Operand], values: Sequence[Any] = (), ordered: bool = False
+) -> tuple[list[str], list[str]]:
+    """SQL for each column and for each value, all of one type.
+
+    `ordered` says that they are compared by size, and not just for equality. Without it, a value of another
+    type is allowed, such as "n/a" among numbers. It becomes NULL, and so equals nothing.
+    """
+    has_date_bound = ordered and any(isinstance(value, date) for value in values)
+    if has_date_bound or any(column.family == "instant" for column in columns):
+        columns = [_with_dates(column) for column in columns]
+    first = columns[0]
+    for other in columns:
+        if other.family != first.family:
+            raise first.unfit(f'compared with "{other.name}" of type {other.type}')
+    if first.family == "number":
+        numbers = [as_number(first, value, ordered) for value in values]
+        if all(column.digits for column in columns):
+            return _as_exact_numbers(columns, numbers)
+        return _as_floats(columns, numbers)
+    if first.type == TEXT and ordered and not all(isinstance(value, str) for value in values):
+        raise first.unfit("compared with a number")
+    type_ = first.type
+    if first.family == "instant":
+        type_ = INSTANT
+    elif any(column.type == TEXT for column in columns):
+        type_ = TEXT
+    return [f"CAST({column.sql} AS {type_})" for column in columns], _parsed(engine, first, values, type_, ordered)
+
+
+def as_number(column: Operand, value: Any, required: bool = True) -> Decimal | None:
+    """A value that is compared with a numeric column, with all of its digits."""
+    text = _text(value).strip().lower()
+    if text in ("true", "false"):
+        return Decimal(text == "true")
+    number = UNROUNDED.create_decimal(text)
+    if number.is_qnan() and text == "nan" and not column.digits:
+        return number
+    if not number.is_nan() and number.adjusted() > -_MOST_PLACES:
+        return number
+    if required:
+        raise column.unfit(f"compared with {value}", "Write a number.")
+    return None
+
+
+def _as_floats(columns: Sequence[Operand], numbers: Sequence[Decimal | None]) -> tuple[list[str], list[str]]:
+    """As in SQL, a number that meets a float becomes the nearest float."""
+    type_ = "DOUBLE" if any(column.type == "DOUBLE" for column in columns) else "FLOAT"
+    doubles = [literal(None if number is None else float(number)) for number in numbers]
+    values = [f"coalesce(TRY_CAST({each} AS {type_}), (sign({each}) * 'inf'::DOUBLE)::{type_})" for each in doubles]
+    return [f"CAST({column.sql} AS {type_})" for column in columns], values
+
+
+def _as_exact_numbers(columns: Sequence[Operand], numbers: Sequence[Decimal | None]) -> tuple[list[str], list[str]]:
+    """As a DECIMAL if 38 digits hold them all, or else with the point removed, as integers of any length."""
+    numbers = [None if number is None else max(_HUGE.copy_negate(), min(number, _HUGE)) for number in numbers]
+    digits = [column.digits or (0, 0) for column in columns]
+    sizes = [(precision - scale, scale) for precision, scale in digits]
+    for number in filter(None, numbers):
+        whole, _, places = format(number.copy_abs(), "f").partition(".")
+        sizes.append((len(whole), len(places)))
+    before, after = map(max, zip(*sizes, strict=True))
+    if before + after <= 38:
+        type_ = f"DECIMAL({before + after},{after})"
+        casts = [f"CAST({column.sql} AS {type_})" for column in columns]
+    else:
+        type_ = "BIGNUM"
+        numbers = [None if number is None else number.scaleb(after, UNROUNDED) for number in numbers]
+        casts = [
+            f"CAST(replace({column.sql}::DECIMAL(38,{scale})::TEXT, '.', '') || '{'0' * (after - scale)}' AS BIGNUM)"
+            for column, (_, scale) in zip(columns, digits, strict=True)
+        ]
+    return casts, [f"CAST({literal(None if each is None else format(each, 'f'))} AS {type_})" for each in numbers]
+
+
+def _parsed(engine: Engine, column: Operand, values: Sequence[Any], type_: str, ordered: bool) -> list[str]:
+    """The values as literals of a type that is no number."""
+    if values and datatypes.nested(type_)[0]:
+        raise column.unfit("compared with a written value", USE_HOLDS)
+    texts = [_text(value) for value in values]
+    if not texts or type_ == TEXT:
+        return [literal(text) for text in texts]
+    read = f"TRY_CAST(given AS {type_})"
+    if type_ == INSTANT:
+        # A year or a month stands for its first day.
+        texts = [f"{text}-01-01"[:10] if re.fullmatch(r"\d{4}(-\d\d)?", text) else text for text in texts]
+        read = _as_instant("given")
+    parsed = engine.rows(f"SELECT given, ({read})::TEXT FROM (SELECT unnest({literal(texts)}) AS given)")
+    for text, result in parsed:
+        if result is None and type_ == INSTANT and (ordered or re.search(r"\d", text)):
+            raise column.unfit(f'compared with "{text}"', "Write a date as 2024-12-31.")
+        if result is None and ordered:
+            raise column.unfit(f'compared with "{text}"', "Write a value of that type.")
+    return [f"CAST({literal(result)} AS {type_})" for _, result in parsed]
+
+
+def _as_instant(text: str) -> str:
+    """SQL that reads text as the cell of a file is read. It gives NULL for a bad or ambiguous date."""
+    usual, month_first = (
+        converted(text, TEXT, INSTANT, ReadSettings(), Conventions(day_first=order)) for order in (None, False)
+    )
+    return f"if(NOT {dates.day_first_shown(text)}, {month_first}, {usual})"
+
+
+def _with_dates(column: Operand) -> Operand:
+    """A text column that is compared with dates. A value that is no date is an error."""
+    if column.type != TEXT:
+        return column
+    complaint = literal(f'"{column.name}" is compared with a date, but holds text that is none')
+    sql = f"coalesce({_as_instant(column.sql)}, if({column.sql} IS NULL, NULL, error({complaint})))"
+    return Operand(column.name, sql, INSTANT)
+
+
+def _text(value: Any) -> str:
+    return str(value).lower() if isinstance(value, bool) else str(value)

@@ -1,0 +1,48 @@
+"""Replaces values by their ranks, which pandas compares exactly whatever type the values have.
+
+    the column  2024-03-01, 9999-12-31, NULL, 2024-03-01   becomes  2, 3, NaN, 2
+    min_value   2024-01-01                                  becomes  1
+
+DuckDB sorts the values of the columns together with those of the arguments. So two ranks are equal, or one is
+smaller, exactly where DuckDB says so of the values.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+from forge_dagster.engine.session import Engine
+from forge_dagster.expectations.gx.operands import Operand, in_common_type
+from forge_dagster.tables import INTERNAL
+
+#: The column that numbers the rows under check in their stored order.
+ROW = f"{INTERNAL}row"
+
+
+def ranked(
+    engine: Engine, rows: str, columns: Sequence[Operand], values: Sequence[Any] = (), ordered: bool = False
+) -> tuple[list[Any], list[int | None]]:
+    """An array of ranks for each column, and the rank of each value. None stays None.
+
+    A value that no column can hold gets a negative number of its own.
+    """
+    given = {index: value for index, value in enumerate(values) if value is not None}
+    keys, literals = in_common_type(engine, columns, list(given.values()), ordered)
+    parts = [f"SELECT {key} AS v FROM ({rows})" for key in keys]
+    arguments = f"SELECT unnest({list(given)}) AS position, unnest([{', '.join(literals)}]) AS v"
+    if given:
+        parts.append(f"SELECT v FROM ({arguments})")
+    distinct = f"SELECT DISTINCT v FROM ({' UNION ALL '.join(parts)}) WHERE v IS NOT NULL"
+    ranks = engine.table(f"SELECT v, row_number() OVER (ORDER BY v) AS rank FROM ({distinct})")
+    join = f"LEFT JOIN {ranks} known ON own.v IS NOT DISTINCT FROM known.v"
+    arrays = [
+        array(engine, f"FROM (SELECT {ROW}, {key} AS v FROM ({rows})) own {join}", "rank::DOUBLE") for key in keys
+    ]
+    found = {}
+    if given:
+        found = dict(engine.rows(f"SELECT position, coalesce(rank, -1 - position) FROM ({arguments}) own {join}"))
+    return arrays, [found.get(index) for index in range(len(values))]
+
+
+def array(engine: Engine, rows: str, sql: str) -> Any:
+    """The value of `sql` for each row, in stored order, as a pandas series."""
+    return engine.arrow(f"SELECT {sql} FROM ({rows}) ORDER BY {ROW}").column(0).to_pandas()
