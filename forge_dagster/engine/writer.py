@@ -3,6 +3,8 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
+import duckdb
+
 from forge_dagster import datatypes
 from forge_dagster.engine import changes
 from forge_dagster.engine.lookalikes import identical
@@ -50,6 +52,10 @@ def stored_columns(columns: Sequence[tuple[str, str]]) -> dict[str, str]:
             stored[name] = datatypes.storable(type_)
         except ForgeError as error:
             raise ForgeError(f'Column "{name}": {error}') from None
+        except duckdb.Error:
+            # DuckDB can make such structs, but does not accept their types when they are written out.
+            what = f'Column "{name}": Iceberg cannot store the type {type_}.'
+            raise ForgeError(what, hint="Give each struct at least one field, and names that differ.") from None
     return stored
 
 

@@ -1,18 +1,20 @@
 """The one build path: decides for each node, in order, whether to build it, check it again or leave it."""
 
+import traceback
 from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import filterfalse
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from forge_dagster.errors import listed
+from forge_dagster.errors import DiscreetError, ForgeError, OutageError, is_systemic, listed
 from forge_dagster.plan import staleness
 from forge_dagster.plan.arrivals import LandingFile
-from forge_dagster.plan.files import read_cache, write_cache
 from forge_dagster.plan.outline import Node, Outline
 from forge_dagster.run import openlineage
+from forge_dagster.run.crashes import Crashes
 from forge_dagster.run.git import MAIN, revision
 from forge_dagster.run.reports import BuildReport, dataset_reports
 from forge_dagster.run.workspace import Workspace
@@ -56,7 +58,10 @@ class Build:
         self._request = request
         self._host = host
         self._exit = ExitStack()
-        self._under_way = self.store.own_cache / "under-way.json"
+        #: The host's connection serves one engine, which closes it.
+        self._connection = host.connection
+        #: Why the Iceberg catalog is behind the ledger, by table.
+        self._catalog_errors: Mapping[str, ForgeError] = {}
         self.plan = plan
         self.removed: list[str] = []
         #: Those that concern no one dataset. They are complete once the build is left.
@@ -127,7 +132,8 @@ class Build:
 
         self.plan = self.plan or self._workspace.compile()
         options = {**self.plan.engine_options, **self._host.settings}
-        engine = Engine(self.store.warehouse, options, spill=self.store.scratch, connection=self._host.connection)
+        engine = Engine(self.store.warehouse, options, spill=self.store.scratch, connection=self._connection)
+        self._connection = None
         self._exit.enter_context(engine).staging = self.store.staging
         return Publisher(self._workspace, self.plan, engine, self.run, self.head, self._host.progress)
 
@@ -143,13 +149,24 @@ class Build:
         self._exit.callback(lambda: self.warnings.extend(filter(None, [emitter.close()])))
         return emitter
 
+    @cached_property
+    def _crashes(self) -> Crashes:
+        return Crashes(self.store.own_cache)
+
     def entries(self) -> Iterator[Entry]:
-        """What became of each selected node. One whose checks refer to a later node may come a second time."""
+        """What became of each selected node.
+
+        A node comes a second time if its checks refer to a later node, or if its Iceberg table could not be updated.
+        """
         self._retire()
         self._update_catalog()
         nodes = [node for name, node in self.outline.nodes.items() if name in self._to_build | self._to_check]
-        for node in self._survivors_first(nodes):
-            entry = self._advance(node) if node.name in self._to_build else self._audit(node)
+        if crashed := [name for name in self._crashes.steps if name in self._to_build]:
+            self._host.progress(f"an earlier build died in {listed(crashed)}, which therefore goes last")
+        results: dict[str, Entry] = {}
+        for node in self._crashes.safest_first(nodes, self.outline):
+            action = self._advance if node.name in self._to_build else self._audit
+            entry = results[node.name] = self._isolated(node, partial(action, node))
             self._update_catalog()
             if self._emitter:
                 self._emitter.finish(entry, self.head)
@@ -157,7 +174,9 @@ class Build:
         for node in nodes:
             settled = node.name in self.head.states and self.head.latest[node.name].in_force
             if settled and node.checks and (reasons := staleness.reasons_to_check(node, self.head)):
-                yield self._publisher.recheck(node, "; ".join(reasons))
+                results[node.name] = self._isolated(node, partial(self._publisher.recheck, node, "; ".join(reasons)))
+                yield results[node.name]
+        yield from self._report_catalog_errors(results)
 
     def report(self) -> BuildReport:
         """Do all of it."""
@@ -168,32 +187,66 @@ class Build:
         removed, warnings = tuple(self.removed), tuple(self.warnings)
         return BuildReport(run.id, run.commit, run.dirty, branch, self.code.release, datasets, removed, warnings)
 
-    @contextmanager
-    def _watched(self, node: Node) -> Iterator[None]:
-        """Users' Python can take the whole process down. The note that this leaves then tells the next build."""
-        if node.kind == "python":
-            write_cache(self._under_way, node.name)
+    def _isolated(self, node: Node, action: Callable[[], Entry]) -> Entry:
+        """Record whatever goes wrong in one step as a failure of that step, so that the build can go on."""
         try:
-            yield
-        finally:
-            if node.kind == "python":
-                self._under_way.unlink(missing_ok=True)
+            entry = action()
+        except Exception as error:
+            # Without an engine, the ledger or the warehouse, no other step could be published either.
+            if isinstance(error, OutageError | OSError) or not self._has_engine:
+                raise
+            pending, message = self._pending.get(node.name, []), self._describe(node, error)
+            entry = self._stop(node, pending, "failed", "it could not be built", message, is_systemic(error))
+        if entry.status == "failed" and self._has_engine:
+            self._replace_broken_engine()
+        return entry
 
-    def _survivors_first(self, nodes: list[Node]) -> list[Node]:
-        """A transform that kills every build would else keep all that comes after it from being built."""
-        if (fatal := read_cache(self._under_way)) not in self._to_build:
-            return nodes
-        self._host.progress(f"the last build died in {fatal}, which therefore goes last")
-        self._under_way.unlink(missing_ok=True)
-        late = {fatal}
-        for node in self.outline.nodes.values():
-            late |= {node.name} if late.intersection(node.after) else set()
-        return sorted(nodes, key=lambda node: node.name in late)
+    @property
+    def _has_engine(self) -> bool:
+        return "_publisher" in vars(self)
+
+    def _describe(self, node: Node, error: Exception) -> str:
+        """The message for an error that the step itself did not handle."""
+        plan = self._publisher.plan
+        place = plan.steps[node.name].place
+        # In a project with markings, the error's own text may quote a marked value.
+        may_quote = isinstance(error, DiscreetError) or not plan.secrets.by_column
+        if isinstance(error, ForgeError) and may_quote:
+            return str(error if error.problems[0].place else error.at(place))
+        frame = traceback.extract_tb(error.__traceback__)[-1]
+        origin = f"{Path(frame.filename).name}:{frame.lineno}"
+        what = f"{node.dataset} failed unexpectedly with {type(error).__name__} in {origin}"
+        if may_quote and str(error).strip():
+            what += ": " + str(error).strip().splitlines()[0].rstrip(".")
+        return str(ForgeError(f"{what}.", place, "Build again. If it fails the same way, report it as a bug in FORGE."))
+
+    def _replace_broken_engine(self) -> None:
+        """After a fatal error DuckDB refuses every statement. The next step then gets a new engine."""
+        try:
+            self._publisher.engine.execute("SELECT 1")
+        except ForgeError:
+            del self._publisher
 
     def _update_catalog(self) -> None:
         """A branch's is made when it is asked for."""
         if self._workspace.is_production:
-            self.store.update_catalog(self.head)
+            self._catalog_errors = self.store.update_catalog(self.head)
+
+    def _report_catalog_errors(self, results: Mapping[str, Entry]) -> Iterator[Entry]:
+        """Fail each selected dataset whose Iceberg table is behind, and warn of the other such tables.
+
+        The ledger does not record these failures: the rows are published, and need not be built again.
+        """
+        owners = {table: node.dataset for node in self.outline.nodes.values() for table in node.tables}
+        messages: dict[str, list[str]] = {}
+        for table, error in self._catalog_errors.items():
+            if owners.get(table) in results:
+                messages.setdefault(owners[table], []).append(str(error))
+            else:
+                self.warnings.append(str(error))
+        for dataset, texts in messages.items():
+            entry = results[dataset]
+            yield replace(entry, status="failed", error="\n".join(filter(None, [entry.error, *texts])))
 
     def _advance(self, node: Node) -> Entry:
         head, pending = self.head, self._pending.get(node.name, [])
@@ -208,7 +261,7 @@ class Build:
                 return self._stop(node, pending, "blocked", f"{listed(missing)} has no valid state yet")
             if self._emitter:
                 self._emitter.start(node.dataset, head)
-            with self._watched(node):
+            with self._crashes.watching(node.name):
                 return self._publisher.build(node, "; ".join(reasons) or "a full build was asked for", pending, full)
         if reasons := staleness.reasons_to_check(node, head):
             return self._publisher.recheck(node, "; ".join(reasons))
@@ -242,9 +295,16 @@ class Build:
         return list(dict.fromkeys([*filterfalse(is_private, missing), *causes]))
 
     def _stop(
-        self, node: Node, pending: list[LandingFile], status: Status, reason: str, error: str | None = None
+        self,
+        node: Node,
+        pending: list[LandingFile],
+        status: Status,
+        reason: str,
+        error: str | None = None,
+        may_pass: bool = False,
     ) -> Entry:
-        attempt = staleness.attempt(node, self.head, pending)
+        """Record that a node was not built. With `may_pass`, the sensor tries it again after a while."""
+        attempt = staleness.PASSING * may_pass + staleness.attempt(node, self.head, pending)
         entry = Entry(self.run.id, node.name, status, False, reason, now(), now(), error=error, attempt=attempt)
         return self.store.commit(self.head, entry, {})
 

@@ -37,7 +37,8 @@ def maintain(workspace: Workspace, progress: Callable[[str], None]) -> Maintenan
     with store.locked(lambda: progress("waiting for a build")):
         workspace.on(CANDIDATE).store.clear()
         compacted, skipped = _compact(production, progress)
-        store.update_catalog(store.ledger.head())
+        for error in store.update_catalog(store.ledger.head()).values():
+            progress(str(error))
         progress("looking for files that nothing needs")
         files = dict(store.warehouse.listing())
         own = [path for path in files if not path.startswith(("deliveries/", "branches/"))]

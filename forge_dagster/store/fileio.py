@@ -10,6 +10,7 @@ from pathlib import Path
 
 from pyiceberg.io import FileIO, InputFile, InputStream, OutputFile, OutputStream
 
+from forge_dagster.errors import ForgeError
 from forge_dagster.storage.disk import flush
 from forge_dagster.storage.s3 import S3
 
@@ -96,7 +97,8 @@ class Files(FileIO):
         if "://" not in location.removeprefix("file://"):
             return _LocalFile(location)
         if not location.startswith("s3://") or _ENDPOINT not in self.properties:
-            raise ValueError(f"{location} is neither in a folder nor on the s3 of forge.yaml")
+            what = f"{location} is neither in a folder nor on the s3 of forge.yaml."
+            raise ForgeError(what, hint="Have the catalog keep its tables on that S3 server.")
         return _S3File(S3(self.properties[_ENDPOINT], self.properties[_REGION]), location)
 
     def new_input(self, location: str) -> InputFile:

@@ -1,11 +1,13 @@
 """Shows the ledger's states as Iceberg tables: one snapshot for each, over the same files."""
 
 import json
+import re
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-import sqlalchemy as sa
 from pyiceberg import exceptions, types
+from pyiceberg.manifest import ManifestEntry
 from pyiceberg.schema import Schema
 from pyiceberg.table import Table, update
 from pyiceberg.table.refs import SnapshotRefType
@@ -14,7 +16,8 @@ from forge_dagster import datatypes
 from forge_dagster.errors import ForgeError, OutageError
 from forge_dagster.storage.warehouse import Warehouse
 from forge_dagster.store.catalogs import CatalogPlace
-from forge_dagster.store.manifests import write_snapshot
+from forge_dagster.store.columns import require_storable
+from forge_dagster.store.manifests import current_entries, write_snapshot
 from forge_dagster.store.records import Entry, Run
 from forge_dagster.tables import TableState
 
@@ -23,9 +26,8 @@ KEPT_SNAPSHOTS = 10
 
 _OWNER = "forge.warehouse"
 _ABSENT = (exceptions.NoSuchTableError, exceptions.NoSuchNamespaceError)
-#: pyiceberg's errors have no common root.
-_OWN: list[type[Exception]] = [each for each in vars(exceptions).values() if isinstance(each, type)]
-_FAILURES: tuple[type[Exception], ...] = (OSError, ValueError, sa.exc.DBAPIError, *_OWN)
+#: What reading a table raises if one of its metadata files is missing or damaged.
+_DAMAGED = (FileNotFoundError, EOFError, ValueError, zlib.error, exceptions.ValidationError)
 
 _PRIMITIVES: dict[str, type[types.PrimitiveType]] = {
     "BOOLEAN": types.BooleanType,
@@ -51,17 +53,53 @@ class Mirror:
 
     @contextmanager
     def _guarded(self, what: str) -> Iterator[None]:
+        """For work on the whole catalog. pyiceberg's errors have no common root, so this takes any."""
         try:
             yield
-        except _FAILURES as error:
-            cause = str(getattr(error, "orig", error)).strip().partition("\n")[0].rstrip(".")
-            for secret in self._place.secrets:
-                cause = cause.replace(secret, "***")
-            raise OutageError(f"{what}: {cause}.", hint=f"The next build tries again. {self._place.way_out}") from None
+        except ForgeError:
+            raise
+        except Exception as error:
+            raise self._outage(what, error) from None
+
+    @contextmanager
+    def _for_one_table(self, what: str) -> Iterator[None]:
+        """Raise an OutageError if the catalog has stopped answering, and otherwise an error about this table alone."""
+        try:
+            yield
+        except Exception as error:
+            if not self._answers():
+                raise self._outage(what, error) from None
+            if isinstance(error, ForgeError):
+                [problem] = error.problems
+                raise ForgeError(f"{what}. {problem.what}", hint=problem.hint) from None
+            hint = "The catalog itself answers, so look at this table's name, rights and files."
+            raise ForgeError(f"{what}: {self._cause(error)}.", hint=f"{hint} The next build tries again.") from None
+
+    def _answers(self) -> bool:
+        try:
+            self.catalog.list_namespaces()
+        except Exception as error:
+            return isinstance(error, exceptions.ForbiddenError | NotImplementedError)
+        return True
+
+    def _outage(self, what: str, error: Exception) -> OutageError:
+        return OutageError(f"{what}: {self._cause(error)}.", hint=f"The next build tries again. {self._place.way_out}")
+
+    def _cause(self, error: Exception) -> str:
+        """The first line of an error, without the secrets that a server may have repeated."""
+        text = str(getattr(error, "orig", error))
+        for secret in self._place.secrets:
+            text = text.replace(secret, "***")
+        text = re.sub(r"Bearer \S+", "Bearer ***", text)
+        return text.strip().partition("\n")[0].rstrip(".") or type(error).__name__
 
     def drop(self, table: str) -> None:
         """Forget a table. Its files stay, since earlier states name them."""
-        with self._guarded(f"The Iceberg table of {table} could not be dropped"), suppress(*_ABSENT):
+        with self._for_one_table(f"The Iceberg table of {table} could not be dropped"):
+            self._drop(table)
+
+    def _drop(self, table: str) -> None:
+        with suppress(*_ABSENT):
             if self._place.folder is None:
                 self._load(table)
             self.catalog.drop_table(self._place.identifier(table))
@@ -76,13 +114,10 @@ class Mirror:
 
     def show(self, name: str, state: TableState, run: Run, entry: Entry) -> None:
         """Set schema and main branch in one commit. Doing it twice changes nothing."""
-        summary = _summary(state, run, entry)
-        with self._guarded(f"{name} is published, but its Iceberg table could not follow"):
-            try:
-                self._show(self._table(name), state, summary)
-            except FileNotFoundError:
-                self.drop(name)
-                self._show(self._table(name), state, summary)
+        with self._for_one_table(f"{name} is published, but its Iceberg table could not follow"):
+            table, entries = self._read(name)
+            require_storable(state.columns)
+            self._show(table or self._create(name), entries, state, _summary(state, run, entry))
 
     def own_files(self) -> set[str] | None:
         """The names of the metadata files that any table still needs. None if the catalog looks after them."""
@@ -105,27 +140,35 @@ class Mirror:
             raise ForgeError(what, hint="Drop or rename it there, or give the project a warehouse of its own.")
         return table
 
-    def _table(self, name: str) -> Table:
-        identifier = self._place.identifier(name)
+    def _read(self, name: str) -> tuple[Table | None, list[ManifestEntry]]:
+        """A table, if it exists, and the files of its current snapshot. A damaged one is dropped, to be made anew."""
         try:
-            return self._load(name)
+            table = self._load(name)
+            return table, current_entries(table)
         except _ABSENT:
-            self.catalog.create_namespace_if_not_exists(identifier[0])
-            # The real schema follows in a commit, because creating a table would renumber its fields.
-            return self.catalog.create_table(
-                identifier,
-                Schema(),
-                location=self._place.location(name),
-                properties={
-                    _OWNER: self._warehouse.url,
-                    "write.metadata.previous-versions-max": str(KEPT_SNAPSHOTS),
-                    "write.metadata.delete-after-commit.enabled": "true",
-                    # In older releases of Iceberg for Spark, only the other reader knows Parquet's delta encodings.
-                    "read.parquet.vectorization.enabled": "false",
-                },
-            )
+            return None, []
+        except _DAMAGED:
+            self._drop(name)
+            return None, []
 
-    def _show(self, table: Table, state: TableState, summary: dict[str, str]) -> None:
+    def _create(self, name: str) -> Table:
+        identifier = self._place.identifier(name)
+        self.catalog.create_namespace_if_not_exists(identifier[0])
+        # The real schema follows in a commit, because creating a table would renumber its fields.
+        return self.catalog.create_table(
+            identifier,
+            Schema(),
+            location=self._place.location(name),
+            properties={
+                _OWNER: self._warehouse.url,
+                "write.metadata.previous-versions-max": str(KEPT_SNAPSHOTS),
+                "write.metadata.delete-after-commit.enabled": "true",
+                # In older releases of Iceberg for Spark, only the other reader knows Parquet's delta encodings.
+                "read.parquet.vectorization.enabled": "false",
+            },
+        )
+
+    def _show(self, table: Table, entries: list[ManifestEntry], state: TableState, summary: dict[str, str]) -> None:
         parent = table.current_snapshot()
         if parent and parent.summary and parent.summary["forge.state"] == state.id:
             return
@@ -135,7 +178,7 @@ class Mirror:
         if schema is None:
             schema = Schema(*columns, schema_id=max(table.schemas()) + 1)
             updates.append(update.AddSchemaUpdate(schema_=schema))
-        snapshot = write_snapshot(table, schema, state, self._warehouse, summary)
+        snapshot = write_snapshot(table, schema, entries, state, self._warehouse, summary)
         updates += [
             update.SetCurrentSchemaUpdate(schema_id=schema.schema_id),
             update.AddSnapshotUpdate(snapshot=snapshot),

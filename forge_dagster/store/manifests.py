@@ -35,8 +35,20 @@ class _DeleteManifestWriter(ManifestWriterV2):
         return {**super()._meta, "content": "deletes"}
 
 
+def current_entries(table: Table) -> list[ManifestEntry]:
+    """An entry for each data file and delete file of the table's current snapshot."""
+    snapshot = table.current_snapshot()
+    manifests = snapshot.manifests(table.io) if snapshot else []
+    return [entry for manifest in manifests for entry in manifest.fetch_manifest_entry(table.io)]
+
+
 def write_snapshot(
-    table: Table, schema: Schema, state: TableState, warehouse: Warehouse, summary: dict[str, str]
+    table: Table,
+    schema: Schema,
+    entries: list[ManifestEntry],
+    state: TableState,
+    warehouse: Warehouse,
+    summary: dict[str, str],
 ) -> Snapshot:
     """A snapshot of exactly the state's files. Those that its parent has keep their sequence numbers."""
     base = warehouse.url
@@ -44,11 +56,7 @@ def write_snapshot(
     wanted = [_file(DataFileContent.DATA, f"{base}/{f.path}", f.rows, f.size) for f in state.files]
     wanted += [_file(DataFileContent.POSITION_DELETES, f"{base}/{f.path}", f.rows, f.size) for f in deletes]
     parent = table.current_snapshot()
-    before = {
-        entry.data_file.file_path: entry
-        for manifest in (parent.manifests(table.io) if parent else [])
-        for entry in manifest.fetch_manifest_entry(table.io)
-    }
+    before = {entry.data_file.file_path: entry for entry in entries}
     paths = {file.file_path for file in wanted}
     added = [file for file in wanted if file.file_path not in before]
     removed = [entry.data_file for path, entry in before.items() if path not in paths]

@@ -20,7 +20,7 @@ from forge_dagster.store.database import Database
 from forge_dagster.store.ledger import Head, Ledger, Tables
 from forge_dagster.store.records import PRODUCTION, Delivery, Entry, StoredFile
 from forge_dagster.store.sqlite import SqliteDatabase
-from forge_dagster.tables import is_private, new_id
+from forge_dagster.tables import TableState, is_private, new_id
 
 if TYPE_CHECKING:
     from forge_dagster.specs.site import Site
@@ -55,6 +55,8 @@ class Store:
         self.embedded = SqliteDatabase(self.folder / "ledger.db")
         self.database, self.warehouse = self._parts()
         self.ledger = Ledger(self.database, branch)
+        #: By table, the id of a state that the catalog did not take under the present lock, and why.
+        self._refused: dict[str, tuple[str | None, ForgeError]] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Another process makes connections of its own."""
@@ -101,6 +103,7 @@ class Store:
             while not self.database.acquire(name):
                 time.sleep(0.1)
         try:
+            self._refused.clear()
             for folder in (self.scratch, self._drafts):
                 shutil.rmtree(folder, ignore_errors=True)
             yield
@@ -169,6 +172,11 @@ class Store:
         changed = {table: state for table, state in tables.items() if state != head.states.get(table)}
         known = _paths(head)
         new = {path: table for table, state in changed.items() if state for path in state.paths - known}
+        try:
+            _require_storable(head, changed)
+        except ForgeError:
+            self.discard(new)
+            raise
         stored = [StoredFile(new[path], path, *stamp) for path, stamp in self.warehouse.publish(new).items()]
         return self.ledger.commit(head, entry, changed, arrived, stored)
 
@@ -194,30 +202,64 @@ class Store:
             self.ledger.forget_mirrors()
         return Mirror(catalog_of(self), self.warehouse)
 
-    def update_catalog(self, head: Head) -> None:
-        """Bring each Iceberg table to the ledger's state: after a commit, a crash, or a move of project or catalog."""
+    def update_catalog(self, head: Head) -> dict[str, ForgeError]:
+        """Bring each Iceberg table to the ledger's state: after a commit, a crash, or a move of project or catalog.
+
+        Returns the error of each table that could not be updated. Such a table holds up no other, and is tried again
+        under the next lock or with its next state. Raises only if the catalog as a whole cannot be used.
+        """
         assert self.branch != CANDIDATE
         shown = {} if self._lacks_catalog else self.ledger.mirrors()
-        rest = self.shared and self.shared.catalog
-        here = f"{self.warehouse.url} {rest.url} {rest.warehouse} {rest.prefix}" if rest else self.warehouse.url
+        errors = {}
         # Those that have left go first, since a catalog may ignore case.
         for table in filterfalse(is_private, [*(name for name in shown if name not in head.states), *head.states]):
             state = head.states.get(table)
-            shown_state, place = shown.get(table, (None, here))
-            if state is None or place != here:
-                self.mirror.drop(table)
-            if state is None or place != here or state.id != shown_state:
-                if state:
-                    self.mirror.show(table, state, *self.ledger.origin(state.id))
-                self.ledger.note_mirror(table, state, here)
+            if state and shown.get(table) == (state.id, self._catalog_place):
+                continue
+            if error := self._update_table(table, state, shown.get(table, (None, self._catalog_place))[1]):
+                errors[table] = error
+        return errors
+
+    @property
+    def _catalog_place(self) -> str:
+        """The warehouse and catalog that Iceberg tables are written for. When it changes, they are written anew."""
+        rest = self.shared and self.shared.catalog
+        return f"{self.warehouse.url} {rest.url} {rest.warehouse} {rest.prefix}" if rest else self.warehouse.url
+
+    def _update_table(self, table: str, state: TableState | None, written_for: str) -> ForgeError | None:
+        state_id = state.id if state else None
+        if table in self._refused and self._refused[table][0] == state_id:
+            return self._refused[table][1]
+        mirror, origin = self.mirror, state and self.ledger.origin(state.id)
+        try:
+            if state is None or written_for != self._catalog_place:
+                mirror.drop(table)
+            if state and origin:
+                mirror.show(table, state, *origin)
+        except OutageError:
+            raise
+        except ForgeError as error:
+            self._refused[table] = state_id, error
+            return error
+        self.ledger.note_mirror(table, state, self._catalog_place)
+        return None
 
     def follow(self) -> list[str]:
         """The same where the ledger has moved for good, so that a catalog that cannot follow is only a warning."""
         try:
-            self.update_catalog(self.ledger.head())
+            return [str(error) for error in self.update_catalog(self.ledger.head()).values()]
         except ForgeError as error:
             return [str(error)]
-        return []
+
+
+def _require_storable(head: Head, changed: Tables) -> None:
+    """Refuse new columns that Iceberg cannot hold. Those that a table has already are not looked at again."""
+    for table, state in changed.items():
+        previous = head.states.get(table)
+        if state and not is_private(table) and (previous is None or previous.fields != state.fields):
+            from forge_dagster.store.columns import require_storable
+
+            require_storable(state.columns)
 
 
 def _place(folder: Path, sha256: str) -> str:
