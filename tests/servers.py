@@ -1,4 +1,4 @@
-"""PostgreSQL and SeaweedFS on loopback, from the folder that FORGE_TEST_SERVERS names, or else the PATH."""
+"""PostgreSQL, PgBouncer and SeaweedFS on loopback, from the folder that FORGE_TEST_SERVERS names, or the PATH."""
 
 import json
 import os
@@ -18,8 +18,11 @@ HOST, REGION = "127.0.0.1", "us-east-1"
 
 
 def program(name):
-    found = shutil.which(name, path=os.environ.get("FORGE_TEST_SERVERS"))
-    assert found, f"{name} is not installed. Run make test-shared."
+    # Debian puts PgBouncer into /usr/sbin, which only root has on the PATH.
+    folders = [os.environ.get("FORGE_TEST_SERVERS"), os.environ["PATH"], "/usr/sbin"]
+    found = shutil.which(name, path=os.pathsep.join(filter(None, folders)))
+    way_out = "Install your system's package." if name == "pgbouncer" else "Run make test-shared."
+    assert found, f"{name} is not installed. {way_out}"
     return os.path.realpath(found)
 
 
@@ -87,6 +90,28 @@ class Postgres(Server):
 
     def answer(self):
         return self.run("SELECT 1")
+
+
+class PgBouncer(Server):
+    """A pooler in front of every database of a PostgreSQL server, with default settings apart from these."""
+
+    end = signal.SIGKILL
+
+    def __init__(self, postgres, **settings):
+        super().__init__()
+        [self.port] = free_ports(1)
+        self.secret, self.user = postgres.secret, postgres.user
+        own = {"listen_addr": HOST, "listen_port": self.port, "unix_socket_dir": "", "auth_file": "users"}
+        lines = [f"{name} = {value}" for name, value in {**own, "auth_type": "scram-sha-256", **settings}.items()]
+        (self.folder / "users").write_text(f'"forge" "{self.secret}"\n')
+        (self.folder / "pgbouncer.ini").write_text(
+            "\n".join(["[databases]", f"* = host={HOST} port={postgres.port}", "[pgbouncer]", *lines, ""])
+        )
+        if self.user:
+            os.chown(self.folder, self.user["user"], self.user["group"])
+        self.command = [program("pgbouncer"), "pgbouncer.ini"]
+
+    url, run, answer = Postgres.url, Postgres.run, Postgres.answer
 
 
 class Seaweed(Server):

@@ -158,7 +158,7 @@ class Writer:
         return replace(state, files=files, deletes=(*state.deletes, self._delete_file(state, f"FROM {positions}")))
 
     def _delete_file(self, state: TableState, positions: str) -> DeleteFile:
-        base = self._engine.warehouse.url
+        base = self._engine.warehouse.location
         locations = literal([f"{base}/{file.path}" for file in state.files])
         query = f"SELECT {locations}[{FILE} + 1] AS file_path, {POSITION} AS pos FROM ({positions}) ORDER BY ALL"
         # pyiceberg reads the paths as a dictionary, which pyarrow cannot fill from the encodings of version 2.

@@ -158,6 +158,8 @@ class Build:
 
         A node comes a second time if its checks refer to a later node, or if its Iceberg table could not be updated.
         """
+        if self._workspace.is_production:
+            self.warnings += self.store.catalog_warnings()
         self._retire()
         self._update_catalog()
         nodes = [node for name, node in self.outline.nodes.items() if name in self._to_build | self._to_check]

@@ -15,7 +15,6 @@ from forge_dagster.tables import TableState, new_id
 
 #: A table's file, perhaps as the copy that a move of the project called for. Nothing of another name is touched.
 _TABLE_FILE = re.compile(r"[0-9a-f]{20}(-moved)?\.parquet")
-_METADATA = re.compile(r"[^/]+/[^/]+/metadata/([^/]+\.(avro|metadata\.json))")
 
 
 @dataclass(frozen=True)
@@ -41,8 +40,9 @@ def maintain(workspace: Workspace, progress: Callable[[str], None]) -> Maintenan
             progress(str(error))
         progress("looking for files that nothing needs")
         files = dict(store.warehouse.listing())
-        own = [path for path in files if not path.startswith(("deliveries/", "branches/"))]
-        sizes = _remove(store, [*_unnamed(store, own), *_expired(store, own)], files) + _remove_old_code(store)
+        own = {path: size for path, size in files.items() if not path.startswith(("deliveries/", "branches/"))}
+        sizes = _remove(store, _unnamed(store, own), files) + _remove_old_code(store)
+        sizes += store.mirror.remove_expired(store.ledger.mirrors(), own)
         for folder in {"/".join(path.split("/")[:2]) for path in files if path.startswith("branches/")}:
             if store.database.acquire(folder):
                 try:
@@ -78,12 +78,6 @@ def _unnamed(store: Store, paths: Iterable[str]) -> Iterator[str]:
     for path in paths:
         if _TABLE_FILE.fullmatch(path.rpartition("/")[2]) and path.replace("-moved.parquet", ".parquet") not in named:
             yield path
-
-
-def _expired(store: Store, paths: Iterable[str]) -> Iterator[str]:
-    """Iceberg's own files of the snapshots that it no longer keeps. FORGE reads earlier states without them."""
-    if (live := store.mirror.own_files()) is not None:
-        yield from (path for path in paths if (found := _METADATA.fullmatch(path)) and found[1] not in live)
 
 
 def _remove(store: Store, paths: Iterable[str], sizes: Mapping[str, int]) -> list[int]:

@@ -2,7 +2,7 @@
 
 import re
 from pathlib import PurePath
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 from urllib.parse import parse_qs, urlsplit
 
 from pydantic import AfterValidator, model_validator
@@ -10,8 +10,8 @@ from pydantic import AfterValidator, model_validator
 from forge_dagster.specs.base import Spec
 
 
-def _server(schemes: tuple[str, ...], example: str, secret: str) -> AfterValidator:
-    """No message repeats the address, which may hold a password."""
+def _server(schemes: tuple[str, ...], example: str, secret: str, is_base: bool = True) -> AfterValidator:
+    """No message repeats the address, which may hold a password. One that paths are added to loses a final slash."""
 
     def vet(url: str) -> str:
         try:
@@ -23,9 +23,12 @@ def _server(schemes: tuple[str, ...], example: str, secret: str) -> AfterValidat
             raise ValueError(f"This is no such address as {example}.")
         if parts.password is not None or any("password" in name for name in parse_qs(parts.query)):
             raise ValueError(f"This address holds a secret. Take it out, and {secret}.")
-        return url.rstrip("/")
+        return url.rstrip("/") if is_base else url
 
     return AfterValidator(vet)
+
+
+_TOKEN_SERVER = _server(("http", "https"), "https://login.example.org/token", "use credential_env", is_base=False)
 
 
 def _in_bucket(url: str) -> str:
@@ -43,10 +46,12 @@ def _shared_folder(place: str) -> str:
 
 
 class S3Settings(Spec):
-    """The keys come from AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, and perhaps AWS_SESSION_TOKEN."""
-
     endpoint: Annotated[str, _server(("http", "https"), "https://s3.eu-west-1.amazonaws.com", "set the AWS_ variables")]
     region: str
+    credentials: Literal["keys", "chain"] = "keys"
+    """keys: AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, and perhaps AWS_SESSION_TOKEN.
+    chain: AWS's standard search, which goes on to profiles, web identity and the role of the container or machine.
+    """
 
 
 class RestCatalog(Spec):
@@ -61,6 +66,14 @@ class RestCatalog(Spec):
     """The environment variable that holds an OAuth client's ID:SECRET."""
     scope: str | None = None
     """The OAuth scope to ask for."""
+    token_url: Annotated[str, _TOKEN_SERVER] | None = None
+    """Where the OAuth client gets its tokens. By default from the catalog, at /v1/oauth/tokens."""
+
+    @model_validator(mode="after")
+    def _has_client(self) -> Self:
+        if self.token_url and not self.credential_env:
+            raise ValueError("token_url needs an OAuth client. Add credential_env, the variable with its ID:SECRET.")
+        return self
 
 
 class SharedStore(Spec):

@@ -27,6 +27,10 @@ class Bucket(Warehouse):
     def url(self) -> str:
         return self._url
 
+    @property
+    def location(self) -> str:
+        return self._url
+
     def where(self, path: str) -> str:
         return f"{self._url}/{path}"
 

@@ -1,4 +1,4 @@
-"""An S3 server. Endpoint, region and keys are all given, so the client looks nothing up elsewhere."""
+"""Reads and writes objects on an S3 server."""
 
 import io
 import os
@@ -6,14 +6,13 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import datetime
-from functools import cache
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from forge_dagster.errors import InvalidError, OutageError, needing_extra
+from forge_dagster.errors import OutageError
+from forge_dagster.storage.client import ATTEMPTS, client_for
 from forge_dagster.tables import new_id
 
-_KEYS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY")
 _BLOCK = 8 << 20
 
 
@@ -25,26 +24,21 @@ class S3Object:
     modified: datetime
 
 
-@cache
-def _client(endpoint: str, region: str, key: str, secret: str, token: str | None) -> Any:
-    with needing_extra("s3", "S3"):
-        import boto3
-        from botocore.config import Config
-
-    config = Config(
-        connect_timeout=10,
-        retries={"mode": "standard", "max_attempts": 3},
-        max_pool_connections=32,
-        # Not every server knows the checksums that came after MD5. The ledger holds its own.
-        request_checksum_calculation="when_required",
-        response_checksum_validation="when_required",
-    )
-    return boto3.Session(key, secret, token, region).client("s3", endpoint_url=endpoint, config=config)
-
-
 def _named(url: str) -> dict[str, str]:
-    bucket, _, key = url.removeprefix("s3://").partition("/")
+    bucket, _, key = url.partition("://")[2].partition("/")
     return {"Bucket": bucket, "Key": key}
+
+
+def _whole_or_nothing(body: Any) -> bytes:
+    from botocore.exceptions import BotoCoreError
+    from urllib3.exceptions import HTTPError
+
+    try:
+        return bytes(body.read())
+    # botocore wraps only some of urllib3's errors, and not those of TLS.
+    except (BotoCoreError, HTTPError):
+        body.close()
+        return b""
 
 
 @dataclass(frozen=True)
@@ -53,13 +47,12 @@ class S3:
 
     endpoint: str
     region: str
+    #: As the setting `s3.credentials`.
+    credentials: str = "keys"
 
     @contextmanager
     def _calling(self, url: str) -> Iterator[Any]:
-        for name in (name for name in _KEYS if not os.environ.get(name)):
-            raise InvalidError(f"{url} needs keys, and {name} is not set.", hint="Set it in the environment.")
-        keys = (os.environ[name].strip() for name in _KEYS)
-        client = _client(self.endpoint, self.region, *keys, os.environ.get("AWS_SESSION_TOKEN") or None)
+        client = client_for(self.endpoint, self.region, self.credentials, url)
         from boto3.exceptions import Boto3Error
         from botocore.exceptions import BotoCoreError, ClientError
 
@@ -94,11 +87,17 @@ class S3:
         raise FileNotFoundError(2, "No such object", url)
 
     def read(self, item: S3Object, start: int, end: int) -> bytes:
-        if start >= min(end, item.size):
+        """The bytes from `start` up to `end`. botocore retries a request, but not a body that breaks off."""
+        length = min(end, item.size) - start
+        if length <= 0:
             return b""
-        with self._calling(item.url) as client:
-            answer = client.get_object(**_named(item.url), Range=f"bytes={start}-{end - 1}", IfMatch=item.etag)
-            return bytes(answer["Body"].read())
+        for _ in range(ATTEMPTS):
+            with self._calling(item.url) as client:
+                answer = client.get_object(**_named(item.url), Range=f"bytes={start}-{end - 1}", IfMatch=item.etag)
+            if len(content := _whole_or_nothing(answer["Body"])) == length:
+                return content
+        what = f"The S3 server {self.endpoint} sent {item.url} incompletely {ATTEMPTS} times."
+        raise OutageError(what, hint="Check the server and the network, and try again.")
 
     def open(self, item: S3Object, ahead: int = _BLOCK) -> BinaryIO:
         """It reads at least `ahead` bytes at a time."""
@@ -122,6 +121,11 @@ class S3:
     def write(self, url: str, content: bytes) -> None:
         with self._calling(url) as client:
             client.put_object(**_named(url), Body=content)
+
+    def copy(self, source: str, target: str) -> None:
+        """The server makes the copy, so the bytes do not pass through this machine."""
+        with self._calling(target) as client:
+            client.copy(_named(source), **_named(target))
 
     def remove(self, urls: Iterable[str]) -> None:
         """One by one, since servers disagree on the checksum that removing many at once needs."""

@@ -1,6 +1,7 @@
 """The files of a store, by their paths relative to it. Once published, a file never changes."""
 
 import glob
+import re
 import shutil
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -31,8 +32,18 @@ class Warehouse:
 
     @property
     def url(self) -> str:
-        """As Iceberg names it."""
+        """The name by which a shared ledger and a REST catalog know the warehouse."""
         return f"file://{self.folder.as_posix()}"
+
+    @property
+    def location(self) -> str:
+        """What the locations in Iceberg's metadata begin with.
+
+        Readers disagree on a file:// address with a character that means something in a URI: some cut it off at # or
+        ?, some decode %, and others take it literally, so no escaping suits all. They agree on a plain path.
+        """
+        path = self.folder.as_posix()
+        return path if re.search(r"[#?%\t\r\n]", path) else self.url
 
     def where(self, path: str) -> str:
         """For people."""

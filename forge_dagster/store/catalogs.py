@@ -1,7 +1,6 @@
 """The kinds of Iceberg catalog: SQL in a file or beside the ledger, and REST."""
 
 import os
-import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -12,7 +11,7 @@ from pyiceberg.catalog import Catalog
 from pyiceberg.catalog.sql import SqlCatalog
 
 from forge_dagster.errors import InvalidError
-from forge_dagster.store.fileio import properties_of
+from forge_dagster.store.fileio import Files, properties_of
 from forge_dagster.tables import folder_of, qualified
 
 if TYPE_CHECKING:
@@ -21,21 +20,31 @@ if TYPE_CHECKING:
 
 #: In seconds, for each request to a REST catalog.
 TIMEOUT = 60
+_REST_SPELLING = str.maketrans({"@": "__v", "#": "_x23", "?": "_x3f"})
 
 
 @dataclass(frozen=True)
 class CatalogPlace:
-    """`folder` is where the tables' own files go. A REST catalog has none, since it chooses that itself."""
+    """How to open a catalog, and where its tables and their files go.
+
+    Attributes:
+        way_out: What to do if the catalog cannot be used.
+        folder: Where the tables' locations lie. None for a REST catalog, which chooses them itself.
+        self_contained: Whether every file of a table has to lie within that table's location.
+        secrets: What no message may show.
+    """
 
     open: Callable[[], Catalog]
+    files: Files
     way_out: str
     folder: str | None
+    self_contained: bool = False
     secrets: tuple[str, ...] = ()
 
     def identifier(self, table: str) -> tuple[str, str]:
-        """Many REST catalogs take only small letters, digits and _."""
+        """Many REST catalogs take only small letters, digits and _, and they put the name into the table's location."""
         namespace, name = qualified(table)
-        return namespace, name if self.folder else re.sub("@", "__v", name.lower())
+        return namespace, name if self.folder else name.lower().translate(_REST_SPELLING)
 
     def location(self, table: str) -> str | None:
         return self.folder and f"{self.folder}/{folder_of(table)}"
@@ -44,42 +53,49 @@ class CatalogPlace:
 def catalog_of(store: "Store") -> CatalogPlace:
     """A data branch's is always SQL, so that nothing of it shows in a catalog that others use."""
     files, shared = properties_of(store.s3), store.shared
-    if shared and shared.catalog and not store.staging.parts:
+    is_production = not store.staging.parts
+    if shared and shared.catalog and is_production:
         return _rest(shared.catalog, files)
-    folder = "/".join([store.warehouse.url, *store.staging.parts])
+    folder = "/".join([store.warehouse.location, *store.staging.parts])
     if not shared:
-        uri = sa.URL.create("sqlite", database=str(store.catalog_file)).render_as_string()
+        engine = sa.create_engine(sa.URL.create("sqlite", database=str(store.catalog_file)))
         way_out = f"If {store.catalog_file} is damaged, delete it: it is made from the ledger."
-        return CatalogPlace(partial(SqlCatalog, "forge", uri=uri, warehouse=folder, **files), way_out, folder)
-    from forge_dagster.store.postgres import address, engine_of
+        opening = partial(_SqlCatalog, "forge", engine, warehouse=folder, **files)
+        return CatalogPlace(opening, Files(files), way_out, folder)
+    from forge_dagster.store.postgres import engine_of
 
-    def beside_ledger() -> Catalog:
-        catalog = SqlCatalog(store.staging.name or "forge", uri=address(shared.ledger), warehouse=folder, **files)
-        # Each would otherwise keep a connection open.
-        catalog.engine.dispose()
-        catalog.engine = engine_of(shared.ledger)
-        return catalog
+    engine, name = engine_of(shared.ledger), store.staging.name or "forge"
+    opening = partial(_SqlCatalog, name, engine, warehouse=folder, **files)
+    return CatalogPlace(opening, Files(files), "", folder, self_contained=is_production and folder.startswith("s3://"))
 
-    return CatalogPlace(beside_ledger, "", folder)
+
+class _SqlCatalog(SqlCatalog):
+    """An SQL catalog that uses a given engine, where pyiceberg would make its own from an address."""
+
+    def __init__(self, name: str, engine: sa.Engine, **properties: str) -> None:
+        self._given_engine = engine
+        super().__init__(name, uri=engine.url.render_as_string(), **properties)
+
+    def _init_catalog(self) -> None:
+        self.engine = self._given_engine
+        super()._init_catalog()
 
 
 def _rest(settings: "RestCatalog", files: dict[str, str]) -> CatalogPlace:
-    from pyiceberg.catalog import rest
-    from requests import Session
-
-    class Impatient(rest.RestCatalog):
-        """pyiceberg has no setting for a timeout, and would wait for ever."""
-
-        def _create_session(self) -> Session:
-            session: Any = super()._create_session()
-            session.request = partial(session.request, timeout=TIMEOUT)
-            return session  # type: ignore[no-any-return]
+    from forge_dagster.store import rest
 
     variables = {"token": settings.token_env, "credential": settings.credential_env}
     for variable in (each for each in variables.values() if each and not os.environ.get(each)):
         raise InvalidError(f"The catalog needs the environment variable {variable}.", settings.at(), "Set it.")
     secrets = {name: os.environ[variable].strip() for name, variable in variables.items() if variable}
-    given = settings.model_dump(include={"warehouse", "prefix", "scope"}, exclude_none=True)
-    opening = partial(Impatient, "forge", uri=settings.url, **given, **secrets, **files)
-    hidden = tuple(each.rpartition(":")[2] or each for each in secrets.values())
-    return CatalogPlace(opening, f"Check the catalog {settings.url}.", None, hidden)
+    given: dict[str, Any] = settings.model_dump(include={"warehouse", "prefix", "scope"}, exclude_none=True)
+    if settings.token_url:
+        given["oauth2-server-uri"] = settings.token_url
+    if not secrets:
+        # pyiceberg would otherwise send the token "None".
+        given["auth"] = {"type": "noop"}
+    opening = partial(rest.RestCatalog, "forge", TIMEOUT, uri=settings.url, **given, **secrets, **files)
+    # An OAuth client's secret follows the first colon.
+    hidden = tuple(each.partition(":")[2] or each for each in secrets.values())
+    way_out = f"Check the catalog {settings.url}" + (" and its token_url." if settings.token_url else ".")
+    return CatalogPlace(opening, Files(files), way_out, folder=None, self_contained=True, secrets=hidden)

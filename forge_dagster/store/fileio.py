@@ -6,6 +6,8 @@ On S3 it would be a second client, which needs the keys among the catalog's prop
 
 import io
 import os
+import re
+import shutil
 from pathlib import Path
 
 from pyiceberg.io import FileIO, InputFile, InputStream, OutputFile, OutputStream
@@ -13,12 +15,13 @@ from pyiceberg.io import FileIO, InputFile, InputStream, OutputFile, OutputStrea
 from forge_dagster.errors import ForgeError
 from forge_dagster.storage.disk import flush
 from forge_dagster.storage.s3 import S3
+from forge_dagster.tables import new_id
 
-_ENDPOINT, _REGION = "forge.s3.endpoint", "forge.s3.region"
+_ENDPOINT, _REGION, _CREDENTIALS = "forge.s3.endpoint", "forge.s3.region", "forge.s3.credentials"
 
 
 def properties_of(s3: S3 | None) -> dict[str, str]:
-    server = {_ENDPOINT: s3.endpoint, _REGION: s3.region} if s3 else {}
+    server = {_ENDPOINT: s3.endpoint, _REGION: s3.region, _CREDENTIALS: s3.credentials} if s3 else {}
     return {"py-io-impl": f"{__name__}.{Files.__name__}", **server}
 
 
@@ -34,7 +37,8 @@ class _FlushedWriter(io.BufferedWriter):
 class _LocalFile(InputFile, OutputFile):
     @property
     def path(self) -> Path:
-        return Path(self.location.removeprefix("file://"))
+        # Catalogs that are written in Java spell it file:/path.
+        return Path(re.sub("^file:(//)?", "", self.location))
 
     def __len__(self) -> int:
         return self.path.stat().st_size
@@ -71,35 +75,35 @@ class _Upload(io.BytesIO):
 class _S3File(InputFile, OutputFile):
     def __init__(self, s3: S3, location: str) -> None:
         super().__init__(location)
-        self._s3 = s3
+        self.s3 = s3
 
     def __len__(self) -> int:
-        return self._s3.require(self.location).size
+        return self.s3.require(self.location).size
 
     def exists(self) -> bool:
-        return self._s3.find(self.location) is not None
+        return self.s3.find(self.location) is not None
 
     def open(self, seekable: bool = True) -> InputStream:
-        return self._s3.open(self._s3.require(self.location), ahead=1 << 16)
+        return self.s3.open(self.s3.require(self.location), ahead=1 << 16)
 
     def create(self, overwrite: bool = False) -> OutputStream:
-        return _Upload(self._s3, self.location)
+        return _Upload(self.s3, self.location)
 
     def to_input_file(self) -> InputFile:
         return self
 
     def delete(self) -> None:
-        self._s3.remove([self.location])
+        self.s3.remove([self.location])
 
 
 class Files(FileIO):
     def _file(self, location: str) -> _LocalFile | _S3File:
         if "://" not in location.removeprefix("file://"):
             return _LocalFile(location)
-        if not location.startswith("s3://") or _ENDPOINT not in self.properties:
+        if not location.startswith(("s3://", "s3a://", "s3n://")) or _ENDPOINT not in self.properties:
             what = f"{location} is neither in a folder nor on the s3 of forge.yaml."
             raise ForgeError(what, hint="Have the catalog keep its tables on that S3 server.")
-        return _S3File(S3(self.properties[_ENDPOINT], self.properties[_REGION]), location)
+        return _S3File(S3(*(self.properties[name] for name in (_ENDPOINT, _REGION, _CREDENTIALS))), location)
 
     def new_input(self, location: str) -> InputFile:
         return self._file(location)
@@ -109,3 +113,24 @@ class Files(FileIO):
 
     def delete(self, location: str | InputFile | OutputFile) -> None:
         self._file(location if isinstance(location, str) else location.location).delete()
+
+    def copy(self, source: str, target: str) -> None:
+        """Replace the target in one step, since a reader may be using an earlier copy."""
+        original, copy = self._file(source), self._file(target)
+        if isinstance(copy, _LocalFile):
+            draft = _LocalFile(str(copy.path.with_name(f"{new_id()}.parquet")))
+            with original.open() as content, draft.create() as output:
+                shutil.copyfileobj(content, output)
+            draft.path.replace(copy.path)
+            flush([copy.path.parent])
+        elif isinstance(original, _LocalFile):
+            copy.s3.upload(original.path, target)
+        else:
+            copy.s3.copy(source, target)
+
+    def listing(self, folder: str) -> dict[str, int]:
+        """The size of each file below a folder, by location."""
+        found = self._file(folder)
+        if isinstance(found, _S3File):
+            return {each.url: each.size for each in found.s3.listing(f"{folder}/")}
+        return {str(each): each.stat().st_size for each in found.path.rglob("*") if each.is_file()}

@@ -3,7 +3,7 @@
 import json
 import re
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 
 from pyiceberg import exceptions, types
@@ -18,6 +18,7 @@ from forge_dagster.storage.warehouse import Warehouse
 from forge_dagster.store.catalogs import CatalogPlace
 from forge_dagster.store.columns import require_storable
 from forge_dagster.store.manifests import current_entries, write_snapshot
+from forge_dagster.store.placement import COPY_SUFFIX, Placement
 from forge_dagster.store.records import Entry, Run
 from forge_dagster.tables import TableState
 
@@ -25,6 +26,11 @@ from forge_dagster.tables import TableState
 KEPT_SNAPSHOTS = 10
 
 _OWNER = "forge.warehouse"
+#: With garbage collection off, other engines refuse to expire snapshots and remove orphans, and keep the data files
+#: of a table that they purge. They would delete files that only the ledger's history still names.
+_NO_GC = {"gc.enabled": "false"}
+#: The files that only snapshots need. FORGE reads earlier states without them.
+_EXPIRING = re.compile(rf"/metadata/[^/]+\.(avro|metadata\.json)$|/data/[0-9a-f]{{20}}{re.escape(COPY_SUFFIX)}$")
 _ABSENT = (exceptions.NoSuchTableError, exceptions.NoSuchNamespaceError)
 #: What reading a table raises if one of its metadata files is missing or damaged.
 _DAMAGED = (FileNotFoundError, EOFError, ValueError, zlib.error, exceptions.ValidationError)
@@ -100,9 +106,12 @@ class Mirror:
 
     def _drop(self, table: str) -> None:
         with suppress(*_ABSENT):
-            if self._place.folder is None:
-                self._load(table)
+            location = None if self._place.folder else self._load(table).location().rstrip("/")
             self.catalog.drop_table(self._place.identifier(table))
+            # Once a REST catalog has forgotten the location, forge maintain cannot find the copies there.
+            for file in self._place.files.listing(f"{location}/data") if location else ():
+                if file.endswith(COPY_SUFFIX):
+                    self._place.files.delete(file)
 
     def drop_all(self) -> None:
         """Of a data branch's catalog."""
@@ -116,21 +125,43 @@ class Mirror:
         """Set schema and main branch in one commit. Doing it twice changes nothing."""
         with self._for_one_table(f"{name} is published, but its Iceberg table could not follow"):
             table, entries = self._read(name)
+            if table and not _NO_GC.items() <= table.properties.items():
+                table.transaction().set_properties(_NO_GC).commit_transaction()
             require_storable(state.columns)
             self._show(table or self._create(name), entries, state, _summary(state, run, entry))
 
-    def own_files(self) -> set[str] | None:
-        """The names of the metadata files that any table still needs. None if the catalog looks after them."""
-        if self._place.folder is None:
-            return None
-        found: set[str] = set()
+    def remove_expired(self, tables: Iterable[str], in_warehouse: Mapping[str, int]) -> list[int]:
+        """Remove the metadata files and copies that no kept snapshot needs, and return their sizes.
+
+        Args:
+            tables: FORGE's tables. In a REST catalog, their locations are searched.
+            in_warehouse: The size of each of production's files, by path. With an SQL catalog, these are searched.
+        """
+        files, found = self._place.files, {}
         with self._guarded("The Iceberg catalog cannot be read"):
-            names = (name for space in self.catalog.list_namespaces() for name in self.catalog.list_tables(space))
-            for table in map(self.catalog.load_table, names):
-                found |= {table.metadata_location, *(each.metadata_file for each in table.metadata.metadata_log)}
-                for snapshot in table.snapshots():
-                    found |= {snapshot.manifest_list, *(each.manifest_path for each in snapshot.manifests(table.io))}
-        return {location.rpartition("/")[2] for location in found}
+            if self._place.folder:
+                spaces = self.catalog.list_namespaces()
+                tables = [".".join(name) for space in spaces for name in self.catalog.list_tables(space)]
+                found = {f"{self._place.folder}/{path}": size for path, size in in_warehouse.items()}
+            needed: set[str] = set()
+            for name in tables:
+                try:
+                    with self._for_one_table(f"The Iceberg table of {name} cannot be read"):
+                        table = self._load(name)
+                        needed |= _names_of_files(table)
+                        if self._place.folder is None:
+                            listed = files.listing(table.location().rstrip("/"))
+                            # The catalog itself writes and removes the metadata.json files.
+                            found |= {file: size for file, size in listed.items() if not file.endswith(".json")}
+                except OutageError:
+                    raise
+                except ForgeError:
+                    # Nothing tells which of its files this table needs, so all of them stay.
+                    needed |= {_name(file) for file in found if file.startswith(f"{self._place.location(name)}/")}
+            expired = [file for file in found if _EXPIRING.search(file) and _name(file) not in needed]
+            for file in expired:
+                files.delete(file)
+        return [found[file] for file in expired]
 
     def _load(self, name: str) -> Table:
         """A REST catalog may hold other people's tables."""
@@ -161,6 +192,7 @@ class Mirror:
             location=self._place.location(name),
             properties={
                 _OWNER: self._warehouse.url,
+                **_NO_GC,
                 "write.metadata.previous-versions-max": str(KEPT_SNAPSHOTS),
                 "write.metadata.delete-after-commit.enabled": "true",
                 # In older releases of Iceberg for Spark, only the other reader knows Parquet's delta encodings.
@@ -170,7 +202,12 @@ class Mirror:
 
     def _show(self, table: Table, entries: list[ManifestEntry], state: TableState, summary: dict[str, str]) -> None:
         parent = table.current_snapshot()
-        if parent and parent.summary and parent.summary["forge.state"] == state.id:
+        present = {entry.data_file.file_path: entry.data_file.file_size_in_bytes for entry in entries}
+        within = table.location().rstrip("/") if self._place.self_contained else None
+        placement = Placement(self._warehouse, self._place.files, within, present)
+        data, deletes = placement.data_files(state), placement.delete_files(state)
+        has_state = parent and parent.summary and parent.summary["forge.state"] == state.id
+        if has_state and present.keys() == {file.location for file in data + deletes}:
             return
         updates: list[update.TableUpdate] = []
         columns = [types.NestedField(f.id, f.name, _iceberg_type(f.id, f.type)) for f in state.fields]
@@ -178,7 +215,7 @@ class Mirror:
         if schema is None:
             schema = Schema(*columns, schema_id=max(table.schemas()) + 1)
             updates.append(update.AddSchemaUpdate(schema_=schema))
-        snapshot = write_snapshot(table, schema, entries, state, self._warehouse, summary)
+        snapshot = write_snapshot(table, schema, entries, data, deletes, summary)
         updates += [
             update.SetCurrentSchemaUpdate(schema_id=schema.schema_id),
             update.AddSnapshotUpdate(snapshot=snapshot),
@@ -189,6 +226,21 @@ class Mirror:
             updates.append(update.RemoveSnapshotsUpdate(snapshot_ids=old))
         unchanged = update.AssertRefSnapshotId(ref="main", snapshot_id=parent.snapshot_id if parent else None)
         self.catalog.commit_table(table, (unchanged,), tuple(updates))
+
+
+def _name(location: str) -> str:
+    return location.rpartition("/")[2]
+
+
+def _names_of_files(table: Table) -> set[str]:
+    """The names of all files that a table's metadata and snapshots refer to."""
+    locations = {table.metadata_location or "", *(each.metadata_file for each in table.metadata.metadata_log)}
+    for snapshot in table.snapshots():
+        locations.add(snapshot.manifest_list)
+        for manifest in snapshot.manifests(table.io):
+            locations.add(manifest.manifest_path)
+            locations.update(entry.data_file.file_path for entry in manifest.fetch_manifest_entry(table.io))
+    return set(map(_name, locations))
 
 
 def _summary(state: TableState, run: Run, entry: Entry) -> dict[str, str]:

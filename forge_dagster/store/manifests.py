@@ -22,8 +22,7 @@ from pyiceberg.table import Table
 from pyiceberg.table.snapshots import Operation, Snapshot, Summary
 from pyiceberg.typedef import Record
 
-from forge_dagster.storage.warehouse import Warehouse
-from forge_dagster.tables import DeleteFile, TableState, new_id
+from forge_dagster.store.placement import PlacedFile
 
 
 class _DeleteManifestWriter(ManifestWriterV2):
@@ -46,15 +45,13 @@ def write_snapshot(
     table: Table,
     schema: Schema,
     entries: list[ManifestEntry],
-    state: TableState,
-    warehouse: Warehouse,
+    data: list[PlacedFile],
+    deletes: list[PlacedFile],
     summary: dict[str, str],
 ) -> Snapshot:
-    """A snapshot of exactly the state's files. Those that its parent has keep their sequence numbers."""
-    base = warehouse.url
-    deletes = [file if file.base == base else _relocated(file, warehouse) for file in state.deletes]
-    wanted = [_file(DataFileContent.DATA, f"{base}/{f.path}", f.rows, f.size) for f in state.files]
-    wanted += [_file(DataFileContent.POSITION_DELETES, f"{base}/{f.path}", f.rows, f.size) for f in deletes]
+    """A snapshot of exactly these files. Those among its parent's `entries` keep their sequence numbers."""
+    wanted = [_file(DataFileContent.DATA, *file) for file in data]
+    wanted += [_file(DataFileContent.POSITION_DELETES, *file) for file in deletes]
     parent = table.current_snapshot()
     before = {entry.data_file.file_path: entry for entry in entries}
     paths = {file.file_path for file in wanted}
@@ -122,19 +119,3 @@ def _counts(files: list[DataFile], prefix: str) -> dict[str, str]:
         number, rows = data if file.content == DataFileContent.DATA else deletes
         counts.update({number: 1, rows: file.record_count, f"{prefix}-files-size": file.file_size_in_bytes})
     return {name: str(value) for name, value in counts.items()}
-
-
-def _relocated(file: DeleteFile, warehouse: Warehouse) -> DeleteFile:
-    """A copy of a delete file that was written before the warehouse moved, naming the data files' new places."""
-    import pyarrow.compute as pc
-    import pyarrow.parquet as pq
-
-    deletes = pq.ParquetFile(warehouse.fetch(file.path)).read()
-    moved = pc.utf8_replace_slice(deletes["file_path"], 0, len(file.base), warehouse.url)
-    path = f"{file.path.removesuffix('.parquet')}-moved.parquet"
-    # A reader may have the copy that an earlier snapshot made.
-    draft = (warehouse.folder / path).with_name(f"{new_id()}.parquet")
-    pq.write_table(deletes.set_column(0, deletes.schema.field(0), moved), draft)
-    size = draft.stat().st_size
-    warehouse.put(draft, path)
-    return DeleteFile(path, file.rows, size, warehouse.url)

@@ -60,6 +60,7 @@ def _vet(source: Store, target: Store) -> None:
         raise ForgeError(f"{source.folder} holds no history, so there is nothing to move.", hint="Run forge build.")
     if target.database.exists():
         raise _taken(target)
+    target.require_readable_warehouse()
     if source.embedded.farewell.exists():
         what = f"This store has moved to {source.embedded.farewell.read_text().strip()}, and lacks all that came after."
         raise ForgeError(what, hint=f"Move a backup of that, or delete {source.embedded.farewell} to move this one.")

@@ -1,9 +1,18 @@
-"""A ledger in PostgreSQL, with advisory locks."""
+"""A ledger in PostgreSQL, with advisory locks.
+
+Nothing here outlasts a transaction: no startup option, session setting, prepared statement or session lock. So it
+works the same through a pooler such as PgBouncer, in session mode and in transaction mode.
+
+A lock is an advisory lock in a transaction that stays open on a connection of its own. A builder that has lost that
+connection must not commit any more, and a second advisory lock, the fence, sees to that. Just before it commits, each
+transaction of the builder takes the fence and then makes sure that the lock's connection still answers. Whoever gets
+the lock next waits for the fence once. So every commit either fails, or ends before the next holder begins.
+"""
 
 import atexit
-from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
 from functools import cache
 
 import sqlalchemy as sa
@@ -15,67 +24,106 @@ from forge_dagster.store.database import Database
 
 SCHEMA = "forge"
 #: Each side notices within two minutes that the other's machine is gone, and the server then frees its locks.
-_PATIENCE = {"keepalives_idle": "60", "keepalives_interval": "10", "keepalives_count": "6"}
+_KEEPALIVES = {"keepalives_idle": "60", "keepalives_interval": "10", "keepalives_count": "6"}
+_SETTINGS = {"search_path": SCHEMA, **{f"tcp_{name}": value for name, value in _KEEPALIVES.items()}}
+#: A lock's transaction is idle for as long as a step takes. Not every version of PostgreSQL has both settings.
+_NO_TIMEOUTS = """
+    SELECT set_config(name, '0', true) FROM pg_settings
+    WHERE name IN ('idle_in_transaction_session_timeout', 'transaction_timeout')"""
 _LOCKED = """
     SELECT count(*) > 0 FROM pg_locks JOIN pg_database d ON d.oid = database
     WHERE locktype = 'advisory' AND datname = current_database() AND (classid::bigint << 32 | objid::bigint) = :key"""
 
 
-def address(url: str) -> str:
-    """For SQLAlchemy. The driver finds the password by itself, so no URL or message holds it."""
-    given = sa.make_url(url)
-    settings = {"search_path": SCHEMA, **{f"tcp_{name}": value for name, value in _PATIENCE.items()}}
-    options = " ".join(
-        [*(f"-c{name}={value}" for name, value in settings.items()), str(given.query.get("options", ""))]
-    )
-    query = {"connect_timeout": "10", "application_name": "forge", **_PATIENCE, **given.query, "options": options}
-    return given.set(drivername="postgresql+psycopg", query=query).render_as_string()
-
-
 @cache
 def engine_of(url: str) -> sa.Engine:
+    """The driver finds the password by itself, so no URL or message holds it."""
+    given = sa.make_url(url)
+    query = {"connect_timeout": "10", "application_name": "forge", **_KEEPALIVES, **given.query}
     with needing_extra("postgres", "PostgreSQL"):
-        engine = sa.create_engine(address(url), pool_pre_ping=True, pool_size=2, max_overflow=-1)
+        engine = sa.create_engine(
+            given.set(drivername="postgresql+psycopg", query=query),
+            connect_args={"prepare_threshold": None},
+            # At a stricter level, a lock's open transaction would keep VACUUM from removing old rows.
+            isolation_level="READ COMMITTED",
+            pool_pre_ping=True,
+            pool_size=2,
+            max_overflow=-1,
+        )
+    sa.event.listen(engine, "begin", _apply_settings)
     atexit.register(engine.dispose)
     return engine
+
+
+def _apply_settings(connection: sa.Connection) -> None:
+    connection.exec_driver_sql("; ".join(f"SET LOCAL {name} = {value}" for name, value in _SETTINGS.items()))
 
 
 def _key(name: str) -> int:
     return int(digest("forge", name)[:15], 16)
 
 
-class PostgresDatabase(Database):
-    """While it holds a lock, all goes through the lock's connection. Who loses that can publish nothing more."""
+def _fence(name: str) -> int:
+    return _key(f":fence {name}")
 
+
+@dataclass
+class _Lock:
+    """`depth` counts how often it has been taken and not yet released."""
+
+    connection: sa.Connection
+    depth: int = 1
+
+
+class PostgresDatabase(Database):
     way_out = "Check the server and PGPASSWORD, and try again."
 
     def __init__(self, url: str, warehouse: str) -> None:
         super().__init__(url)
         self._warehouse = warehouse
         self._exists = False
-        self._holder: sa.Connection | None = None
-        self._held: Counter[str] = Counter()
+        self._locks: dict[str, _Lock] = {}
 
     def exists(self) -> bool:
         if not self._exists:
             with self._connected() as connection:
                 self._exists = self._is_made(connection)
+                if not self._exists:
+                    self._refuse_misplaced(connection)
         return self._exists
 
     @staticmethod
     def _is_made(connection: sa.Connection) -> bool:
         return sa.inspect(connection).has_table(schema.formats.name, SCHEMA)
 
+    def _refuse_misplaced(self, connection: sa.Connection) -> None:
+        """An older FORGE made its tables in the default schema if a pooler ignored its startup options."""
+        names = sorted(schema.metadata.tables)
+        tables = sa.table("pg_tables", sa.column("schemaname"), sa.column("tablename"))
+        having_all = sa.select(tables.c.schemaname).where(tables.c.tablename.in_(names)).group_by(tables.c.schemaname)
+        if found := connection.scalar(having_all.having(sa.func.count() == len(names))):
+            quoted = connection.dialect.identifier_preparer.quote(found)
+            moves = " ".join(f"ALTER TABLE {quoted}.{name} SET SCHEMA {SCHEMA};" for name in names)
+            what = f"The ledger {self.label} has its tables in the schema {found}, not in {SCHEMA}."
+            statements = f"CREATE SCHEMA IF NOT EXISTS {SCHEMA}; {moves} DELETE FROM {SCHEMA}.{schema.mirrors.name};"
+            raise InvalidError(what, hint=f"To move them with all their history, run this SQL there: {statements}")
+
     @contextmanager
     def _begin(self) -> Iterator[sa.Connection]:
-        if self._holder is None:
-            with engine_of(self.label).begin() as connection:
-                yield connection
-        elif self._holder.invalidated:
-            raise OutageError(f"The connection to the ledger {self.label} was lost.", hint=self.way_out)
-        else:
-            with self._holder.begin():
-                yield self._holder
+        with engine_of(self.label).begin() as connection:
+            yield connection
+            for name, lock in list(self._locks.items()):
+                connection.execute(sa.select(sa.func.pg_advisory_xact_lock_shared(_fence(name))))
+                self._require_alive(lock)
+
+    def _require_alive(self, lock: _Lock) -> None:
+        if not lock.connection.invalidated:
+            with suppress(sa.exc.DBAPIError):
+                lock.connection.exec_driver_sql("SELECT 1")
+                return
+        what = f"The ledger {self.label} cannot be used: the connection that held its lock was lost."
+        hint = "Try again. If it recurs, see whether a pooler or a job on the server ends idle transactions."
+        raise OutageError(what, hint=hint)
 
     def _vet(self, connection: sa.Connection) -> None:
         if (known := connection.scalar(sa.select(schema.warehouses.c.url))) != self._warehouse:
@@ -110,32 +158,26 @@ class PostgresDatabase(Database):
         self._be_alone(connection)
 
     def acquire(self, name: str) -> bool:
-        with self._guarded():
-            self._holder = self._holder or engine_of(self.label).connect()
-        try:
-            with self._connected() as connection:
-                self._held[name] += self._held[name] > 0 or connection.scalar(
-                    sa.select(sa.func.pg_try_advisory_lock(_key(name)))
-                )
-        finally:
-            self._close_if_idle()
-        return self._held[name] > 0
+        if name in self._locks:
+            self._locks[name].depth += 1
+            return True
+        with self._guarded(), ExitStack() as stack:
+            holder = stack.enter_context(engine_of(self.label).connect())
+            if not holder.exec_driver_sql(f"SELECT pg_try_advisory_xact_lock({_key(name)})").scalar():
+                return False
+            holder.exec_driver_sql(_NO_TIMEOUTS)
+            # The savepoint gives the fence back at once, and leaves the lock.
+            holder.exec_driver_sql(f"SAVEPOINT s; SELECT pg_advisory_xact_lock({_fence(name)}); ROLLBACK TO s")
+            stack.pop_all()
+        self._locks[name] = _Lock(holder)
+        return True
 
     def release(self, name: str) -> None:
-        self._held[name] -= 1
-        try:
-            if not self._held[name]:
-                with suppress(OutageError), self._connected() as connection:
-                    connection.execute(sa.select(sa.func.pg_advisory_unlock(_key(name))))
-        finally:
-            self._close_if_idle()
-
-    def _close_if_idle(self) -> None:
-        """For good, so that no lock can go back to the pool with it."""
-        if self._holder and not self._held.total():
-            self._holder.invalidate()
-            self._holder.close()
-            self._holder = None
+        self._locks[name].depth -= 1
+        if not self._locks[name].depth:
+            # If the connection is lost, the lock has gone with it.
+            with suppress(sa.exc.DBAPIError), self._locks.pop(name).connection as holder:
+                holder.rollback()
 
     def is_locked(self, name: str) -> bool:
         with self._connected() as connection:

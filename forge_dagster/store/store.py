@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from forge_dagster.digest import digest
-from forge_dagster.errors import ForgeError, InvalidError, OutageError
+from forge_dagster.errors import ForgeError, InvalidError, OutageError, Place
 from forge_dagster.storage.disk import OwnFolder
 from forge_dagster.storage.s3 import S3
 from forge_dagster.storage.warehouse import Warehouse
@@ -29,6 +29,9 @@ if TYPE_CHECKING:
 
 #: The data branch on which a release is built. Git allows no such name.
 CANDIDATE = ":release"
+#: The ledger notes this after the place of each Iceberg table. A table without it was written by an older FORGE, and
+#: is brought up to date once: it gets today's properties and file locations, and keeps its snapshots.
+_REVISION = " (revision 2)"
 
 
 class Store:
@@ -51,7 +54,7 @@ class Store:
         self.own_cache = self.home / "cache"
         self.downloads = OwnFolder()
         self.shared = site.store if site else None
-        self.s3 = S3(site.s3.endpoint, site.s3.region) if site and site.s3 else None
+        self.s3 = S3(site.s3.endpoint, site.s3.region, site.s3.credentials) if site and site.s3 else None
         self.embedded = SqliteDatabase(self.folder / "ledger.db")
         self.database, self.warehouse = self._parts()
         self.ledger = Ledger(self.database, branch)
@@ -86,6 +89,7 @@ class Store:
             self.folder.mkdir(exist_ok=True)
             (self.folder / ".gitignore").write_text("*\n")
         if not self.database.exists():
+            self.require_readable_warehouse()
             with self.database.creating() as connection:
                 if connection and any(self.warehouse.listing()):
                     what = f"{self.warehouse.where('')} has files, but its ledger {self.database.label} is missing."
@@ -214,7 +218,7 @@ class Store:
         # Those that have left go first, since a catalog may ignore case.
         for table in filterfalse(is_private, [*(name for name in shown if name not in head.states), *head.states]):
             state = head.states.get(table)
-            if state and shown.get(table) == (state.id, self._catalog_place):
+            if state and shown.get(table) == (state.id, self._catalog_place + _REVISION):
                 continue
             if error := self._update_table(table, state, shown.get(table, (None, self._catalog_place))[1]):
                 errors[table] = error
@@ -224,7 +228,30 @@ class Store:
     def _catalog_place(self) -> str:
         """The warehouse and catalog that Iceberg tables are written for. When it changes, they are written anew."""
         rest = self.shared and self.shared.catalog
-        return f"{self.warehouse.url} {rest.url} {rest.warehouse} {rest.prefix}" if rest else self.warehouse.url
+        location = self.warehouse.location
+        return f"{location} {rest.url} {rest.warehouse} {rest.prefix}" if rest else location
+
+    def catalog_warnings(self) -> list[str]:
+        """What to say, before the catalog is updated, about a warehouse whose path Iceberg readers misread."""
+        url, location = self.warehouse.url, self.warehouse.location
+        if self._is_cut_off_by_readers:
+            hint = "Run forge backup, and move that to a warehouse with another name."
+            return [f"Other Iceberg readers cannot read {url}, since they take # for the end of an address. {hint}"]
+        if url != location and any(place.startswith(url) for _, place in self.ledger.mirrors().values()):
+            return [f"The Iceberg tables are written anew with plain paths, since other readers misread {url}."]
+        return []
+
+    @property
+    def _is_cut_off_by_readers(self) -> bool:
+        """An address on S3 has no spelling of # that Iceberg's readers agree on."""
+        has_own_locations = self.shared and self.shared.catalog
+        return self.warehouse.url.startswith("s3://") and "#" in self.warehouse.url and not has_own_locations
+
+    def require_readable_warehouse(self) -> None:
+        """Refuse to start a store that other engines could not read."""
+        if self._is_cut_off_by_readers:
+            what = f"Other Iceberg readers could not read {self.warehouse.url}: they take # for the end of an address."
+            raise InvalidError(what, Place("forge.yaml"), "Name a warehouse without #.")
 
     def _update_table(self, table: str, state: TableState | None, written_for: str) -> ForgeError | None:
         state_id = state.id if state else None
@@ -232,7 +259,7 @@ class Store:
             return self._refused[table][1]
         mirror, origin = self.mirror, state and self.ledger.origin(state.id)
         try:
-            if state is None or written_for != self._catalog_place:
+            if state is None or written_for.removesuffix(_REVISION) != self._catalog_place:
                 mirror.drop(table)
             if state and origin:
                 mirror.show(table, state, *origin)
@@ -241,7 +268,7 @@ class Store:
         except ForgeError as error:
             self._refused[table] = state_id, error
             return error
-        self.ledger.note_mirror(table, state, self._catalog_place)
+        self.ledger.note_mirror(table, state, self._catalog_place + _REVISION)
         return None
 
     def follow(self) -> list[str]:

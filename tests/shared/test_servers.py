@@ -205,7 +205,7 @@ def test_another_iceberg_reader_follows_deletes_and_schema_changes(shop, seaweed
         name: shop.project.catalog().load_table(name) for name in ("raw.orders", "datasets.orders", "datasets.sales")
     }
     assert int(tables["datasets.sales"].current_snapshot().summary["total-position-deletes"]) > 0
-    reader = REPOSITORY / ".venv/reader/bin/python", REPOSITORY / "tests/iceberg_reader.py", seaweed.endpoint
+    reader = BIN.parent / "reader/bin/python", REPOSITORY / "tests/iceberg_reader.py", seaweed.endpoint
     for name, table in tables.items():
         theirs = json.loads(shop.shell(*reader, table.metadata_location).stdout)
         ours = shop.rows(f"SELECT COLUMNS(*)::TEXT FROM {name.removeprefix('datasets.')} ORDER BY ALL")

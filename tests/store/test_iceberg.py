@@ -1,13 +1,17 @@
 import shutil
 import sqlite3
 import subprocess
+import sys
 from collections import Counter
 
 import pytest
-from projects import BIN, ORDERS, Scratch
+from projects import BIN, MORE, ORDERS, SHOP, Scratch
+from pyiceberg.table import StaticTable
 
 from forge_dagster import ForgeError
 from forge_dagster.engine.writer import MOST_PIECES
+from forge_dagster.storage.warehouse import Warehouse
+from forge_dagster.store import iceberg, store
 from forge_dagster.store.iceberg import KEPT_SNAPSHOTS, Mirror
 
 
@@ -101,6 +105,61 @@ def test_a_copied_project_stands_alone(shop, tmp_path):
     copy.write({"data/orders/3.csv": ORDERS + "2,2,6.00,paid\n"}).build()
     assert_iceberg_agrees(copy, "orders", "towns")
     assert not shop.root.exists()
+
+
+def rows_for_other_readers(scratch, table):
+    """Counted by pyiceberg with its own FileIO, from the metadata file alone."""
+    metadata = scratch.project._workspace.store.mirror.catalog.load_table(table).metadata_location
+    return len(StaticTable.from_metadata(metadata).scan().to_arrow())
+
+
+@pytest.mark.parametrize("folder", ["a#b", "a?b", "a%23b c"])
+def test_other_readers_take_uri_characters_in_paths_and_names(tmp_path, folder):
+    shop = many_orders(Scratch(tmp_path / folder).write({**SHOP, f"transforms/{folder}.sql": "FROM orders"}))
+    shop.build(folder)
+    shop.write(MORE).build(folder)
+    summary = shop.project.catalog().load_table(f"datasets.{folder}").current_snapshot().summary
+    assert (summary["total-position-deletes"], rows_for_other_readers(shop, f"datasets.{folder}")) == ("1", 294)
+    assert [each.name for each in tmp_path.iterdir()] == [folder]
+
+
+def test_other_readers_take_a_branch_with_uri_characters(shop):
+    many_orders(shop).commit()
+    shop.build("orders")
+    shop.switch("fix/#1%20", new=True).write(MORE).build("orders")
+    shop.project.catalog()
+    assert rows_for_other_readers(shop, "datasets.orders") == 294
+
+
+def test_tables_that_were_written_with_a_misread_address_are_mended(tmp_path, monkeypatch):
+    shop = many_orders(Scratch(tmp_path / "a#b").write(SHOP))
+    with monkeypatch.context() as patch:
+        patch.setattr(Warehouse, "location", Warehouse.url)
+        shop.build("orders")
+        shop.write(MORE).build("orders")
+    built = shop.build("orders")
+    assert (built.having("built"), rows_for_other_readers(shop, "datasets.orders")) == (set(), 294)
+    assert "written anew with plain paths" in built.report.warnings[0]
+    assert shop.write({"data/orders/3.csv": ORDERS + "2,2,6.00,paid\n"}).build("orders").report.warnings == ()
+    assert rows_for_other_readers(shop, "datasets.orders") == 294
+
+
+def test_garbage_collection_is_turned_off_also_for_older_tables(shop, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(iceberg, "_NO_GC", {})
+        patch.setattr(store, "_REVISION", "")
+        shop.build("orders")
+    catalog = shop.project._workspace.store.mirror.catalog
+    old = catalog.load_table("datasets.orders")
+    assert "gc.enabled" not in old.properties
+    assert shop.build().having("built") == {"people", "sales", "towns"}
+    names = [name for space in catalog.list_namespaces() for name in catalog.list_tables(space)]
+    assert [catalog.load_table(name).properties["gc.enabled"] for name in names] == ["false"] * 6
+    assert catalog.load_table("datasets.orders").snapshots() == old.snapshots()
+    idle = (
+        "import sys, forge_dagster as f; f.Project.open('.').build(); print({'duckdb', 'pyiceberg'} & {*sys.modules})"
+    )
+    assert shop.shell(sys.executable, "-c", idle).stdout == "set()\n"
 
 
 def test_builds_at_the_same_time_take_a_delivery_once(shop):
