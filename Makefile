@@ -1,4 +1,5 @@
 PYTHON ?= python3
+LOWEST_PYTHON ?= .venv/bin/python
 READY := .venv/.ready
 SHARED := .venv/.shared
 SERVERS := $(CURDIR)/.venv/servers
@@ -7,7 +8,7 @@ export PATH := $(CURDIR)/.venv/bin:$(PATH)
 export DAGSTER_DISABLE_TELEMETRY := 1
 export GX_ANALYTICS_ENABLED := false
 
-.PHONY: setup demo test test-slow test-shared test-browser lint dev console flights bench clean
+.PHONY: setup demo test test-slow test-shared test-browser test-lowest lint dev console flights bench clean
 
 setup: $(READY)
 
@@ -57,6 +58,13 @@ test-shared: $(SHARED)
 
 test-browser: $(READY)
 	.venv/bin/pytest -m browser $(ARGS)
+
+# The environment is made anew each time, since uv keeps any installed version that fits.
+# For another Python: make test-lowest LOWEST_PYTHON=python3.13
+test-lowest: $(READY)
+	.venv/bin/uv venv --quiet --clear --python $(LOWEST_PYTHON) .venv/lowest
+	.venv/bin/uv pip install --quiet --python .venv/lowest/bin/python --resolution lowest-direct --editable '.[postgres,s3,spark]'
+	.venv/lowest/bin/python tests/lowest.py
 
 lint: $(READY)
 	.venv/bin/ruff check .
