@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import dagster as dg
 
 from forge_dagster.compiler.plan import Plan
-from forge_dagster.dagster.events import PARTITION_ROWS, Publication, verdict
+from forge_dagster.dagster.events import Publication, verdict
 from forge_dagster.dagster.names import asset_key, check_keys
 from forge_dagster.dagster.specs import asset_spec, check_specs
 from forge_dagster.errors import ForgeError
@@ -22,6 +22,8 @@ from forge_dagster.tables import is_private
 COMPUTE = "forge_duckdb"
 #: A run with this tag builds the whole project, including what Dagster's asset graph lacks so far.
 WHOLE = "forge/whole"
+#: Dagster's `add_asset_metadata` lists all of the run's partitions on each call. Past this many, that is too slow.
+LONG_RANGE = 500
 T = TypeVar("T")
 
 
@@ -137,12 +139,15 @@ class _Step:
         if not (entry.status == "built" or publication.is_news or (entry.status == "current" and (asked or waiting))):
             return
         yield from publication.of_partitions(but=set(asked))
+        if len(asked) > LONG_RANGE and not below:
+            # The output is left out, since no step waits for it and Dagster would make these events a second time.
+            yield from publication.of_range(asked)
+            return
         for partition in asked:
-            # Dagster makes an event for each of these, in this order. Only the last gets the full metadata.
-            own = publication.metadata if partition == asked[-1] else {}
-            own[PARTITION_ROWS] = publication.rows_in(partition)
+            # Dagster makes an event for each of these, in this order.
+            own = publication.partition_metadata(partition, is_last=partition == asked[-1])
             context.add_asset_metadata(own, asset_key=key, partition_key=partition)
-        metadata = publication.brief_metadata if asked else publication.metadata
+        metadata = None if asked else publication.metadata
         yield dg.MaterializeResult(
             asset_key=key, metadata=metadata, data_version=dg.DataVersion(publication.state.version)
         )

@@ -5,7 +5,7 @@ metadata. The others are small, and say how far the series has got. So the asset
 lacks, and any tick or run can finish a series that another began.
 """
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -27,7 +27,7 @@ from forge_dagster.tables import TableState
 _STATE, _CODE, _PARTITIONING = "forge/state", "dagster/code_version", "forge/partitioning"
 #: On all but the last event of a series: the state that the changes are counted from, and the event's number.
 _SINCE, _POSITION = "forge/changed_since", "forge/position"
-PARTITION_ROWS = "dagster/partition_row_count"
+_PARTITION_ROWS = "dagster/partition_row_count"
 #: Dagster adds dynamic partitions in one SQL statement, which takes only so many values.
 _KEYS_AT_ONCE = 500
 
@@ -128,11 +128,12 @@ class Publication:
         sent = max(sent, self.sent.get(name, 0))
         return _Series(since, state, partitions_since(self.store, self.plan, self.entry.dataset, since, state), sent)
 
-    def rows_in(self, partition: str) -> int:
-        return self._current.partitions.rows.get(partition, 0)
+    def partition_metadata(self, partition: str, is_last: bool) -> dict[str, Any]:
+        rows = {_PARTITION_ROWS: self._current.partitions.rows.get(partition, 0)}
+        return (self.metadata if is_last else self._brief_metadata) | rows
 
     @property
-    def brief_metadata(self) -> dict[str, Any]:
+    def _brief_metadata(self) -> dict[str, Any]:
         """The part of `metadata` by which the state is recognised later."""
         return {
             "dagster/row_count": self.state.rows,
@@ -146,7 +147,7 @@ class Publication:
     def metadata(self) -> dict[str, Any]:
         run, entry = self.run, self.entry
         return {
-            **self.brief_metadata,
+            **self._brief_metadata,
             **column_metadata(self.plan, entry.dataset, self.state.columns),
             "reason": entry.reason,
             **({"mode": entry.mode} if entry.mode else {}),
@@ -171,9 +172,12 @@ class Publication:
         last = changed[-1:] if len(changed) > self._current.sent else []
         yield from self.of_partitions(but=last)
         register(self.instance, self.plan, self.entry.dataset, last)
-        partition = last[0] if last else None
-        rows = {PARTITION_ROWS: self.rows_in(partition)} if partition else {}
-        yield self._event(self.state, partition, self.metadata | rows)
+        yield from self.of_range(last) if last else [self._event(self.state, None, self.metadata)]
+
+    def of_range(self, partitions: Sequence[str]) -> Iterator[dg.AssetMaterialization]:
+        """An event for each of these partitions, changed or not. The last ends the series."""
+        for key in partitions:
+            yield self._event(self.state, key, self.partition_metadata(key, is_last=key == partitions[-1]))
 
     def _small_events(self, series: _Series, but: Collection[str]) -> Iterator[dg.AssetMaterialization]:
         changed = series.partitions.changed
@@ -182,7 +186,7 @@ class Publication:
             if (index - series.sent) % _KEYS_AT_ONCE == 0:
                 register(self.instance, self.plan, self.entry.dataset, changed[index : index + _KEYS_AT_ONCE])
             if (key := changed[index]) not in but:
-                own = {PARTITION_ROWS: series.partitions.rows.get(key, 0), _POSITION: index + 1}
+                own = {_PARTITION_ROWS: series.partitions.rows.get(key, 0), _POSITION: index + 1}
                 yield self._event(series.state, key, own | common)
 
     def _event(self, state: TableState, partition: str | None, metadata: dict[str, Any]) -> dg.AssetMaterialization:

@@ -141,7 +141,9 @@ def test_deliveries_become_partitions_whatever_their_names(days, instance):
     assert (len(keys), instance.get_materialized_partitions(dg.AssetKey(["raw", "s"]))) == (8, set(keys))
 
 
-def test_a_backfill_has_the_full_metadata_only_once(days, instance):
+@pytest.mark.parametrize("long_range", [500, 2])
+def test_a_backfill_has_the_full_metadata_only_once(days, instance, monkeypatch, long_range):
+    monkeypatch.setattr("forge_dagster.dagster.assets.LONG_RANGE", long_range)
     span = {"dagster/asset_partition_range_start": DAYS[2], "dagster/asset_partition_range_end": DAYS[8]}
     assert run(load_definitions(days.root), instance, asset_selection=[DAILY], tags=span).success
     assert ["dagster/column_schema" in each.metadata for each in recorded(instance)] == [False] * 11 + [True]
