@@ -170,6 +170,8 @@ class Build:
             action = self._advance if node.name in self._to_build else self._audit
             entry = results[node.name] = self._isolated(node, partial(action, node))
             self._update_catalog()
+            if entry.reason == "up to date" and node.name in map(self._dataset_of, self._catalog_errors):
+                entry = replace(entry, reason="its Iceberg table is behind")
             if self._emitter:
                 self._emitter.finish(entry, self.head)
             yield entry
@@ -234,16 +236,18 @@ class Build:
         if self._workspace.is_production:
             self._catalog_errors = self.store.update_catalog(self.head)
 
+    def _dataset_of(self, table: str) -> str:
+        return next((node.dataset for node in self.outline.nodes.values() if table in node.tables), table)
+
     def _report_catalog_errors(self, results: Mapping[str, Entry]) -> Iterator[Entry]:
         """Fail each selected dataset whose Iceberg table is behind, and warn of the other such tables.
 
         The ledger does not record these failures: the rows are published, and need not be built again.
         """
-        owners = {table: node.dataset for node in self.outline.nodes.values() for table in node.tables}
         messages: dict[str, list[str]] = {}
         for table, error in self._catalog_errors.items():
-            if owners.get(table) in results:
-                messages.setdefault(owners[table], []).append(str(error))
+            if (dataset := self._dataset_of(table)) in results:
+                messages.setdefault(dataset, []).append(str(error))
             else:
                 self.warnings.append(str(error))
         for dataset, texts in messages.items():

@@ -172,15 +172,20 @@ class Mirror:
         return table
 
     def _read(self, name: str) -> tuple[Table | None, list[ManifestEntry]]:
-        """A table, if it exists, and the files of its current snapshot. A damaged one is dropped, to be made anew."""
+        """A table, if it exists, and the files of its current snapshot.
+
+        One that is damaged, or was made for another address of the warehouse, is dropped so that it is made anew.
+        """
         try:
             table = self._load(name)
-            return table, current_entries(table)
+            if self._place.location(name) in (None, table.location()):
+                return table, current_entries(table)
         except _ABSENT:
             return None, []
         except _DAMAGED:
-            self._drop(name)
-            return None, []
+            pass
+        self._drop(name)
+        return None, []
 
     def _create(self, name: str) -> Table:
         identifier = self._place.identifier(name)

@@ -98,10 +98,10 @@ class PostgresDatabase(Database):
 
     def _refuse_misplaced(self, connection: sa.Connection) -> None:
         """An older FORGE made its tables in the default schema if a pooler ignored its startup options."""
-        names = sorted(schema.metadata.tables)
-        tables = sa.table("pg_tables", sa.column("schemaname"), sa.column("tablename"))
-        having_all = sa.select(tables.c.schemaname).where(tables.c.tablename.in_(names)).group_by(tables.c.schemaname)
-        if found := connection.scalar(having_all.having(sa.func.count() == len(names))):
+        inspector = sa.inspect(connection)
+        found = inspector.default_schema_name or SCHEMA
+        names = sorted(schema.metadata.tables.keys() & set(inspector.get_table_names(found)))
+        if {schema.formats.name, schema.warehouses.name, schema.mirrors.name} <= set(names):
             quoted = connection.dialect.identifier_preparer.quote(found)
             moves = " ".join(f"ALTER TABLE {quoted}.{name} SET SCHEMA {SCHEMA};" for name in names)
             what = f"The ledger {self.label} has its tables in the schema {found}, not in {SCHEMA}."

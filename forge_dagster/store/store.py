@@ -29,8 +29,8 @@ if TYPE_CHECKING:
 
 #: The data branch on which a release is built. Git allows no such name.
 CANDIDATE = ":release"
-#: The ledger notes this after the place of each Iceberg table. A table without it was written by an older FORGE, and
-#: is brought up to date once: it gets today's properties and file locations, and keeps its snapshots.
+#: The ledger notes this after the place of each Iceberg table that is up to date. A table without it was written by an
+#: older FORGE, or its last commit failed. It gets today's properties and file locations, and keeps its snapshots.
 _REVISION = " (revision 2)"
 
 
@@ -258,8 +258,9 @@ class Store:
         if table in self._refused and self._refused[table][0] == state_id:
             return self._refused[table][1]
         mirror, origin = self.mirror, state and self.ledger.origin(state.id)
+        has_moved = written_for.removesuffix(_REVISION) != self._catalog_place
         try:
-            if state is None or written_for.removesuffix(_REVISION) != self._catalog_place:
+            if state is None or has_moved:
                 mirror.drop(table)
             if state and origin:
                 mirror.show(table, state, *origin)
@@ -267,6 +268,9 @@ class Store:
             raise
         except ForgeError as error:
             self._refused[table] = state_id, error
+            if state and not has_moved:
+                # The table may exist by now, and has to be dropped if its dataset leaves the project.
+                self.ledger.note_mirror(table, state, self._catalog_place)
             return error
         self.ledger.note_mirror(table, state, self._catalog_place + _REVISION)
         return None

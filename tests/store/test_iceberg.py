@@ -13,6 +13,7 @@ from forge_dagster.engine.writer import MOST_PIECES
 from forge_dagster.storage.warehouse import Warehouse
 from forge_dagster.store import iceberg, store
 from forge_dagster.store.iceberg import KEPT_SNAPSHOTS, Mirror
+from forge_dagster.store.ledger import Ledger
 
 
 def assert_iceberg_agrees(scratch, *tables):
@@ -129,6 +130,14 @@ def test_other_readers_take_a_branch_with_uri_characters(shop):
     shop.switch("fix/#1%20", new=True).write(MORE).build("orders")
     shop.project.catalog()
     assert rows_for_other_readers(shop, "datasets.orders") == 294
+
+
+def test_a_table_that_the_ledger_never_noted_does_not_keep_its_old_address(shop, tmp_path, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(Ledger, "note_mirror", lambda *_: None)
+        shop.build("people")
+    copy = Scratch(shutil.copytree(shop.root, tmp_path / "copy"))
+    assert str(copy.root) in copy.project.catalog().load_table("datasets.people").metadata_location
 
 
 def test_tables_that_were_written_with_a_misread_address_are_mended(tmp_path, monkeypatch):

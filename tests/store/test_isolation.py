@@ -114,9 +114,18 @@ def test_a_failed_iceberg_commit_fails_its_dataset_alone(shop, refusing, table):
     assert "could not follow: Not this one. The catalog itself answers" in built["orders"].error
     assert len(in_iceberg(shop, "towns")) == 2
     assert "Not this one" in shop.build("people").report.warnings[0]
+    again = shop.build(ok=False)["orders"]
+    assert (again.reason, again.error) == ("its Iceberg table is behind", built["orders"].error)
     names.clear()
     assert shop.build().having("built") == set()
     assert len(shop.project._workspace.store.mirror.catalog.load_table(table).scan().to_arrow()) == 3
+
+
+def test_a_table_whose_commit_failed_leaves_the_catalog_with_its_dataset(scratch, refusing):
+    refusing[0].add("datasets.odd")
+    scratch.write({**PLAIN, "transforms/odd.sql": "SELECT 1"}).build(ok=False)
+    scratch.remove("transforms/odd.sql").build()
+    assert scratch.project.catalog().list_tables("datasets") == [("datasets", "plain")]
 
 
 def test_a_failed_iceberg_commit_fails_the_dagster_run_after_the_other_assets(shop, refusing):
