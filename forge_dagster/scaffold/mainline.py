@@ -3,7 +3,6 @@
 import re
 from pathlib import Path
 
-from forge_dagster.errors import InvalidError
 from forge_dagster.loader.site import read_mainline
 from forge_dagster.plan.files import CONFIG
 from forge_dagster.run import git
@@ -32,10 +31,7 @@ def repository_mainline(folder: Path) -> str | None:
     if not (name := next(existing, None)):
         # The `master` of a new repository is often renamed after the first commit. The default follows that.
         name = None if checked_out == "master" else checked_out
-    if name and not re.fullmatch(BRANCH_NAME, name):
-        hint = "Rename it, so that it has only letters, digits and . _ - /."
-        raise InvalidError(f'The branch "{name}" cannot be the mainline.', hint=hint)
-    return name or None
+    return name if name and re.fullmatch(BRANCH_NAME, name) else None
 
 
 def project_mainline(root: Path) -> str:

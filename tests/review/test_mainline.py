@@ -181,6 +181,13 @@ def test_init_writes_the_repositorys_mainline(scratch, branch, declared):
     assert workflow["jobs"]["release"]["steps"][0]["run"].endswith(f" release origin/{branch}\n")
 
 
+def test_init_writes_no_branch_name_that_a_shell_would_run(scratch):
+    scratch.git("init", "-q", "-b", "a$(b)")
+    assert "It releases from main" in scratch.forge("init", ".", "--ci", "gitlab").stdout
+    assert "$(b)" not in (scratch.root / ".gitlab-ci.yml").read_text()
+    assert read_mainline(scratch.root) is None
+
+
 def test_init_on_a_feature_branch_takes_the_hosts_default_branch(tmp_path):
     project = clone(start(tmp_path / "host", "develop"), tmp_path / "clone").switch("trial", new=True)
     assert "mainline: develop" in project.forge("init", ".", "--ci", "gitlab").stdout
