@@ -52,4 +52,6 @@ mapping: newsletter
 object: Customer
 reads: shop_newsletter
 key: [id]
+# The list has no dates. Without this one, its values would count from their arrival and beat every correction.
+valid_from: {sql: "DATE '2020-01-01'"}
 properties: {name: name, email: email, city: city, subscribed: {sql: "true"}}
