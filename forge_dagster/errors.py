@@ -36,6 +36,8 @@ class ForgeError(Exception):
 
     #: Whether the machine is at fault, not the project or its data.
     systemic = False
+    #: Set where the text may quote values from the data, as DuckDB's and users' code do: the kind of error alone.
+    redacted = ""
 
     def __init__(self, what: str, place: Place | None = None, hint: str = "") -> None:
         self.problems: tuple[Problem, ...] = (Problem(what, place, hint),)
@@ -72,11 +74,11 @@ class DiscreetError(ForgeError):
 
 
 class ColumnError(ForgeError):
-    """A file lacks a column, or has it in another type. `discreet` says the same as `what` without any value."""
+    """A file lacks a column, or has it in another type. `redacted` says the same as `what` without the value."""
 
-    def __init__(self, column: str, what: str, place: Place, hint: str = "", discreet: str = "") -> None:
+    def __init__(self, column: str, what: str, place: Place, hint: str = "", redacted: str = "") -> None:
         super().__init__(what, place, hint)
-        self.column, self.discreet = column, discreet or what
+        self.column, self.redacted = column, redacted
 
 
 def is_systemic(error: BaseException | None) -> bool:
@@ -84,6 +86,18 @@ def is_systemic(error: BaseException | None) -> bool:
     while error and not (isinstance(error, MemoryError) or (isinstance(error, ForgeError) and error.systemic)):
         error = error.__context__
     return error is not None
+
+
+def redacted_text(error: BaseException | None) -> str:
+    """What to say in place of an error's text if that may quote values from the data, and else nothing.
+
+    An error that rewords another or gives it a place has the first as its context, and may quote whatever that does.
+    """
+    while error and not isinstance(error, DiscreetError):
+        if isinstance(error, ForgeError) and error.redacted:
+            return error.redacted
+        error = error.__context__
+    return ""
 
 
 @dataclass

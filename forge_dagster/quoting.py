@@ -6,6 +6,10 @@ from datetime import date, datetime
 from decimal import Decimal
 from pathlib import PurePath
 
+#: Each `||` nests an expression deeper, and DuckDB allows 1,000 levels. Shorter texts keep that form all the same,
+#: since it is part of stored fingerprints.
+_MOST_JOINED_LINES = 100
+
 
 @dataclass(frozen=True)
 class Sql:
@@ -54,6 +58,8 @@ def literal(value: object) -> str:
             return f"CAST('{value.isoformat()}' AS DATE)"
         case str() | PurePath():
             text = "'" + str(value).replace("'", "''") + "'"
+            if text.count("\n") + text.count("\0") > _MOST_JOINED_LINES:
+                return "concat(" + text.replace("\n", "', chr(10), '").replace("\0", "', chr(0), '") + ")"
             joined = text.replace("\n", "' || chr(10) || '").replace("\0", "' || chr(0) || '")
             return text if joined == text else f"({joined})"
         case Mapping():

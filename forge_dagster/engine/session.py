@@ -27,6 +27,16 @@ if TYPE_CHECKING:
 FILE, POSITION = f"{INTERNAL}file", f"{INTERNAL}position"
 
 
+#: DuckDB raises these before it reads any row, so they quote none.
+_ABOUT_THE_QUERY = ("Parser", "Binder", "Catalog", "Syntax")
+TOO_DEEP = "The SQL is nested more than 1,000 levels deep, which is DuckDB's limit."
+_KINDS = {
+    "Conversion": "Conversion error: a value does not fit the type that it is converted to.",
+    "Out of Range": "Overflow: a value is out of range for its type or its function.",
+    "Invalid Input": "Invalid input: a function or a subquery cannot work with a value.",
+}
+
+
 class SqlError(ForgeError):
     """DuckDB refused a statement. `line` counts within it, where DuckDB says so."""
 
@@ -45,6 +55,12 @@ class SqlError(ForgeError):
         if not isinstance(error, duckdb.OutOfMemoryException):
             is_stored = re.search(r"warehouse/\S*[0-9a-f]{20}\.parquet", self.message) and "write" not in self.message
             hint = "Run forge verify, which finds missing and damaged files." if is_stored else ""
+        kind = self.details.get("exception_type", type(error).__name__.removesuffix("Exception"))
+        if not self.systemic and kind not in _ABOUT_THE_QUERY:
+            self.redacted = _KINDS.get(kind, f"{kind} error.")
+        if first.startswith("Max expression depth"):
+            first = TOO_DEEP
+            hint = "Each term of a sum and each CTE adds one. Group terms in brackets, or split the query."
         super().__init__(first, hint=hint)
 
     def line_in(self, statement: str) -> int | None:
@@ -148,15 +164,16 @@ class Engine:
 
     def execute(self, statement: str) -> None:
         with self.guarded(statement):
-            self.connection.execute(statement)
+            # A result that is left unfinished would make DuckDB refuse the next relation.
+            self.connection.execute(statement).fetchall()
 
-    def rows(self, query: str) -> list[tuple[Any, ...]]:
+    def rows(self, query: str, *parameters: object) -> list[tuple[Any, ...]]:
         with self.guarded(query):
-            return self.connection.execute(query).fetchall()
+            return self.connection.execute(query, parameters).fetchall()
 
-    def value(self, query: str) -> Any:
+    def value(self, query: str, *parameters: object) -> Any:
         """The first value of the first row, or None."""
-        rows = self.rows(query)
+        rows = self.rows(query, *parameters)
         return rows[0][0] if rows else None
 
     def count(self, query: str) -> int:

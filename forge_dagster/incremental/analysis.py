@@ -17,6 +17,9 @@ from forge_dagster.tables import INTERNAL
 #: The relation that each name in lower case stands for, and new names for its columns. None is left as it is.
 Names = Mapping[str, Callable[[], tuple[Relation, list[str]]] | None]
 _NO_CTES: Tree = {"cte_map": {"map": []}}
+#: The most table references in one query and in one FROM clause, and the most nodes in its syntax tree.
+_MOST_TABLES, _MOST_JOINED, _MOST_NODES = 150, 32, 50_000
+_MOST_QUERIES = 500
 
 
 def analysed(context: Context, query: str, inputs: Mapping[str, Relation]) -> Relation:
@@ -24,6 +27,8 @@ def analysed(context: Context, query: str, inputs: Mapping[str, Relation]) -> Re
     engine = context.engine
     if (tree := parse(engine, query)) is None:
         raise NotIncrementalError("PIVOT or UNPIVOT")
+    if _is_too_large(tree):
+        raise NotIncrementalError("the size of its query")
     if any(node.get("class") == "COLLATE" or node.get("type_name", "").upper() == "COLLATE" for node in walk(tree)):
         raise NotIncrementalError("COLLATE")
     sorts_below = any(
@@ -37,17 +42,34 @@ def analysed(context: Context, query: str, inputs: Mapping[str, Relation]) -> Re
         return _relation(context, tree, {name.lower(): lambda it=found: (it, []) for name, found in inputs.items()})
 
 
+def _is_too_large(tree: Tree) -> bool:
+    """Each table that changes makes a copy of its SELECT, so the work grows with the square of a query's size."""
+    tables = 0
+    for number, node in enumerate(walk(tree)):
+        tables += node.get("type") == "BASE_TABLE"
+        is_wide = "from_table" in node and len(list(joins.leaves(node["from_table"]))) > _MOST_JOINED
+        if is_wide or tables > _MOST_TABLES or number > _MOST_NODES:
+            return True
+    return False
+
+
 @contextmanager
 def standing_alone() -> Iterator[None]:
     try:
         yield
     except SqlError as error:
         cause = error.problems[0].what.rstrip(".")
+        if "nesting depth" in cause:
+            raise NotIncrementalError("the depth of its query") from None
         raise NotIncrementalError(f"a subquery that does not stand alone ({cause})") from None
 
 
 def _relation(context: Context, tree: Tree, names: Names) -> Relation:
     """Raises SqlError for a query that does not stand alone."""
+    # A correlated subquery is analysed alone and again in its place, so each level of them doubles the work.
+    context.analysed += 1
+    if context.analysed > _MOST_QUERIES:
+        raise NotIncrementalError("the size of its query")
     names, tree = _with_ctes(context, tree, names), {**tree, **_NO_CTES}
     distinct = modifier(tree, "DISTINCT")
     relation: Relation

@@ -24,6 +24,8 @@ class Context:
 
     engine: Engine
     checks_ties: bool = True
+    #: How many queries and subqueries have been analysed.
+    analysed: int = 0
 
 
 def key_column(index: int) -> str:
@@ -80,6 +82,15 @@ class Relation(ABC):
         for part in self.parts:
             if part.moved:
                 yield from part.obstacles()
+
+    def below(self) -> set["Relation"]:
+        """Its parts, theirs, and so on."""
+        found, waiting = set(), list(self.parts)
+        while waiting:
+            if (part := waiting.pop()) not in found:
+                found.add(part)
+                waiting += part.parts
+        return found
 
     def check_ties(self, side: Side) -> None:
         """Raise if computing all rows again might break a tie another way than last time."""

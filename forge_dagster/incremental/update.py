@@ -25,15 +25,8 @@ class Moved:
 
 def _changes_a_variant(root: Relation) -> bool:
     """Nothing tells all variants apart: two may be equal and print alike, and yet hold values of other types."""
-    waiting, seen = [root], set()
-    while waiting:
-        relation = waiting.pop()
-        if relation.moved and relation not in seen and not isinstance(relation, Input):
-            if relation is not root and any(re.search(r"\bVARIANT\b", type_) for type_ in relation.columns.values()):
-                return True
-            seen.add(relation)
-            waiting += relation.parts
-    return False
+    moved = (each for each in root.below() if each.moved and not isinstance(each, Input))
+    return any(re.search(r"\bVARIANT\b", type_) for each in moved for type_ in each.columns.values())
 
 
 class Update:

@@ -110,6 +110,8 @@ class _Tracer:
             cause = "a recursive CTE"
         except UntraceableError as error:
             cause = str(error)
+        except RecursionError:
+            cause = "the depth of the query"
         except SqlError as error:
             if error.systemic:
                 raise

@@ -4,9 +4,9 @@ from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from forge_dagster.errors import Findings, Place, nearest, suggest
+from forge_dagster.errors import Findings, InvalidError, Place, nearest, suggest
 from forge_dagster.loader.python import ProjectCode, PythonTransform
-from forge_dagster.loader.text import read_text
+from forge_dagster.loader.text import read_sql
 from forge_dagster.loader.yaml import read_document, read_documents
 from forge_dagster.plan.files import CONFIG, dataset_name, is_data, project_files
 from forge_dagster.specs.config import Config
@@ -16,6 +16,7 @@ from forge_dagster.specs.documents import DOCUMENTS
 from forge_dagster.specs.identity import Weights
 from forge_dagster.specs.ontology import Link, Mapping, ObjectType
 from forge_dagster.specs.versions import Migration
+from forge_dagster.sql.tree import allow_deep_trees
 
 _YAML = (".yaml", ".yml")
 
@@ -79,13 +80,18 @@ def _load_transform_file(declared: Declarations, file: str, code: ProjectCode, f
     path = PurePosixPath(file)
     suffix = path.suffix.lower()
     if suffix == ".sql":
-        declared.queries[file] = read_text(declared.root, file)
+        declared.queries[file] = read_sql(declared.root, file)
     elif is_data(file):
         declared.lookups.append(file)
     elif suffix == ".py":
         is_support = path.name.startswith("test_") or path.name in ("conftest.py", "__init__.py")
         if not is_support or b"@transform" in (declared.root / file).read_bytes():
+            allow_deep_trees()
+        try:
             declared.functions += code.transforms(file)
+        except RecursionError:
+            what = "This file, or a module that it imports, is nested too deeply for Python."
+            raise InvalidError(what, Place(file), "Split its longest expression.") from None
     elif path.with_suffix("") == PurePosixPath("transforms/parameters") and suffix in _YAML:
         declared.parameters = read_document(declared.root, file)
     elif suffix in _YAML:

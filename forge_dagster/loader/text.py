@@ -6,6 +6,7 @@ from pathlib import Path
 from forge_dagster.errors import InvalidError, Place
 
 MOST_BYTES = 4 << 20
+MOST_SQL_LINES = 25_000
 
 
 def read_text(root: Path, file: str) -> str:
@@ -27,3 +28,11 @@ def read_text(root: Path, file: str) -> str:
         if "\0" not in text:
             return text.replace("\r\n", "\n").replace("\r", "\n")
     raise InvalidError("This is not a text file.", Place(file), "Save it as UTF-8.")
+
+
+def read_sql(root: Path, file: str) -> str:
+    text = read_text(root, file)
+    if (lines := text.rstrip().count("\n") + 1) > MOST_SQL_LINES:
+        what = f"The file has {lines:,} lines, and the limit for SQL is {MOST_SQL_LINES:,}."
+        raise InvalidError(what, Place(file), "Move its data to a lookup table, or split it into several transforms.")
+    return text

@@ -3,12 +3,13 @@
 import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Self
 
 import duckdb
 
 from forge_dagster.digest import digest
-from forge_dagster.engine.session import Engine, SqlError
+from forge_dagster.engine.session import TOO_DEEP, Engine, SqlError
 from forge_dagster.errors import Findings, InvalidError, Place, Problem, suggest
 from forge_dagster.quoting import literal
 from forge_dagster.sql import rules
@@ -35,6 +36,8 @@ class Statement:
                 kinds = [statement.type.name for statement in engine.connection.extract_statements(probe)]
         except SqlError as error:
             at = _below(place, error.line or text.rstrip().count("\n") + 1)
+            if error.problems[0].what == TOO_DEEP:
+                raise InvalidError(TOO_DEEP, at, error.problems[0].hint) from None
             if re.search(r"\{\{\s*(ref|source|config|var)\s*\(", text):
                 raise InvalidError(
                     "FORGE has no templating.", at, "Name inputs as tables, and parameters as $name."
@@ -59,7 +62,7 @@ class Statement:
             hint = "A query is one SELECT." if problem.hint == _ONE_SELECT else problem.hint
             raise InvalidError(problem.what, problem.place, hint) from None
 
-    @property
+    @cached_property
     def fingerprint(self) -> str:
         if self.pivots:
             return digest([token for _, token in tokens(self.text)])
@@ -76,11 +79,36 @@ class Statement:
         """The tables that it reads, as it spells them, and where it first does."""
         references = [reference for reference, cte in table_references(self.tree) if cte is None]
         references.sort(key=lambda reference: -reference["query_location"])
-        return dict(reversed({table_name(reference): self.place_of(reference) for reference in references}.items()))
+        first = {table_name(reference): reference for reference in references}
+        return {name: self.place_of(reference) for name, reference in reversed(first.items())}
 
     @property
     def parameters(self) -> dict[str, Place]:
-        return {name: place_at(self.place, self.text, start) for start, name in _placeholders(self.text)}
+        last = {name: start for start, name in _placeholders(self.text)}
+        return {name: place_at(self.place, self.text, start) for name, start in last.items()}
+
+    @cached_property
+    def column_names(self) -> frozenset[str] | None:
+        """Every name, in lower case, that may be a column's. None if it also reads columns without naming them."""
+        columns: set[str] = set()
+        tables: set[str] = set()
+        # A table's name in the place of a column stands for its whole row.
+        last_names: set[str] = set()
+        for node in walk(self.tree):
+            if node.get("type") == "BASE_TABLE":
+                tables |= {node["table_name"].lower(), node["alias"].lower()}
+            takes_all = (
+                node.get("type") in ("STAR", "POSITIONAL_REFERENCE", "PIVOT") or node.get("ref_type") == "NATURAL"
+            )
+            if takes_all or (node.get("type") == "BASE_TABLE" and node["column_name_alias"]):
+                return None
+            # A function's qualifier may be its first argument, as in name.upper().
+            path = (
+                node["qualified_name"]["path"][:-1] if node.get("class") == "FUNCTION" else node.get("column_names", [])
+            )
+            columns |= {name.lower() for name in (*path, *node.get("using_columns", ()))}
+            last_names |= {path[-1].lower()} if path else set()
+        return None if last_names & tables else frozenset(columns)
 
     def judge(self, parameters: Mapping[str, Any], findings: Findings, owner: str = PARAMETERS) -> None:
         for node, what, hint in rules.refusals(self.tree):
@@ -116,9 +144,13 @@ class Statement:
         rest = [line.strip() for line in error.message.strip().splitlines()[1:2] if not line.startswith("\t")]
         return Problem(error.problems[0].what, place, error.problems[0].hint or "".join(rest))
 
+    @cached_property
+    def _probed(self) -> str:
+        return _probe(self.text)
+
     def place_of(self, node: Tree, rendered: str | None = None) -> Place:
         """Of a node of its own tree, or of the `rendered` text's."""
-        probe = rendered or _probe(self.text)
+        probe = rendered or self._probed
         offsets = (item.get("query_location", -1) for item in walk(node))
         known = (offset for offset in offsets if 0 <= offset <= len(probe.encode()))
         return self.place if self.pivots else place_at(self.place, probe, next(known, 0))
@@ -132,7 +164,9 @@ def missing_column(error: SqlError) -> str | None:
 def _placeholders(text: str) -> Iterator[tuple[int, str]]:
     content = text.encode()
     for start, token in tokens(text) if "$" in text else ():
-        if token.startswith("$") and (name := re.match(r"\$(\w+)(?![\w$])", content[start:].decode())):
+        # The tokenizer may part the name from its $, and a name is short.
+        following = content[start : start + 1000].decode(errors="ignore") if token.startswith("$") else ""
+        if name := re.match(r"\$(\w+)(?![\w$])", following):
             yield start, name[1]
 
 
@@ -169,10 +203,12 @@ def tokens(text: str) -> list[tuple[int, str]]:
 
 
 def spliced(text: str, edits: Mapping[int, tuple[int, str]]) -> str:
-    content = text.encode()
-    for start, (length, replacement) in sorted(edits.items(), reverse=True):
-        content = content[:start] + replacement.encode() + content[start + length :]
-    return content.decode()
+    """Each edit replaces some bytes from an offset on."""
+    content, pieces, end = text.encode(), [], 0
+    for start, (length, replacement) in sorted(edits.items()):
+        pieces += [content[end:start], replacement.encode()]
+        end = start + length
+    return b"".join([*pieces, content[end:]]).decode()
 
 
 def _with_fixed_pivots(text: str) -> str:

@@ -1,18 +1,27 @@
 """Syntax trees from DuckDB's own parser, so that what FORGE analyses is what DuckDB runs."""
 
 import json
+import sys
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from forge_dagster.engine.session import Engine
-from forge_dagster.quoting import literal
 
 Tree = dict[str, Any]
+#: DuckDB nests expressions up to 1,000 deep, as in a sum of that many terms. Python's default limit of 1,000 calls
+#: is too low to load or walk such a tree, which takes up to eight calls for each level.
+_RECURSION_LIMIT = 10_000
+
+
+def allow_deep_trees() -> None:
+    """The limit stays raised, since it is one for all threads."""
+    sys.setrecursionlimit(max(sys.getrecursionlimit(), _RECURSION_LIMIT))
 
 
 def parse(engine: Engine, query: str) -> Tree | None:
     """The tree of one SELECT, or None for anything else."""
-    parsed = json.loads(engine.value(f"SELECT json_serialize_sql({literal(query)})"))
+    allow_deep_trees()
+    parsed = json.loads(engine.value("SELECT json_serialize_sql(?::TEXT)", query))
     if parsed["error"] or len(parsed["statements"]) != 1:
         return None
     tree: Tree = parsed["statements"][0]["node"]
@@ -21,7 +30,7 @@ def parse(engine: Engine, query: str) -> Tree | None:
 
 def render(engine: Engine, tree: Tree) -> str:
     statement = json.dumps({"error": False, "statements": [{"node": tree}]})
-    return str(engine.value(f"SELECT json_deserialize_sql({literal(statement)})"))
+    return str(engine.value("SELECT json_deserialize_sql(?::JSON)", statement))
 
 
 def children(node: Tree) -> Iterator[Tree]:
