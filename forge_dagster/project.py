@@ -95,7 +95,7 @@ class Project:
         """What is stale and why."""
         workspace = self._workspace
         workspace.require_branch()
-        head = workspace.store.ledger.head()
+        head = workspace.head()
         outline, landing = workspace.outline(), workspace.landing()
         standings = survey(outline, head, landing.pending_for(outline, workspace.store.ledger.deliveries))
         causes: dict[str, str] = {}
@@ -105,14 +105,17 @@ class Project:
             causes = full_build_causes(workspace, head, standings)
         return dataset_statuses(standings, head, causes, landing.waiting)
 
-    def build(self, *names: str, full: bool = False, progress: Callable[[str], None] | None = None) -> BuildReport:
+    def build(
+        self, *names: str, full: bool = False, unmask: bool = False, progress: Callable[[str], None] | None = None
+    ) -> BuildReport:
         """Build what is stale: everything, or the named datasets and what they depend on.
 
         Args:
             full: Recompute them from the raw zone, stale or not.
+            unmask: Report errors whole, even where they may quote marked values. The store gets only their kind.
             progress: Called with a few words whenever the build turns to something else.
         """
-        return self._run(Request(names or None, full=full), progress)
+        return self._run(Request(names or None, full=full, unmask=unmask), progress)
 
     def expect(self, *names: str, progress: Callable[[str], None] | None = None) -> BuildReport:
         """Check the expectations of the named datasets, or of all, on the published data. Builds nothing."""

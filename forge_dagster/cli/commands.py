@@ -159,6 +159,7 @@ def build(
     context: typer.Context,
     names: Names = None,
     full: Annotated[bool, typer.Option("--full", help="Recompute from the raw zone, stale or not.")] = False,
+    unmask: Annotated[bool, typer.Option("--unmask", help="Show errors whole, with any marked values.")] = False,
     as_json: Json = False,
 ) -> None:
     """Build what is stale.
@@ -166,7 +167,7 @@ def build(
     With names, builds those datasets and what they depend on.
     """
     with output.progress() as say:
-        report = project_of(context).build(*names or (), full=full, progress=say)
+        report = project_of(context).build(*names or (), full=full, unmask=unmask, progress=say)
     _finish(report, as_json)
 
 

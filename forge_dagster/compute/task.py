@@ -8,7 +8,7 @@ from typing import Any
 import duckdb
 
 from forge_dagster.engine.session import Engine
-from forge_dagster.errors import DiscreetError, ForgeError, Problem, is_systemic
+from forge_dagster.errors import DiscreetError, ForgeError, Problem, is_systemic, redacted_text
 from forge_dagster.storage.warehouse import Stamp
 from forge_dagster.store.store import Store
 from forge_dagster.version import __version__
@@ -29,11 +29,12 @@ class Failure:
     problems: tuple[Problem, ...]
     discreet: bool
     systemic: bool
+    redacted: str = ""
 
     @property
     def error(self) -> ForgeError:
         error = (DiscreetError if self.discreet else ForgeError)("")
-        error.problems, error.systemic = self.problems, self.systemic
+        error.problems, error.systemic, error.redacted = self.problems, self.systemic, self.redacted
         return error
 
 
@@ -59,7 +60,8 @@ def perform(packed: bytes, driver: str, *given: Any) -> Outcome:
             raise ForgeError(f"An executor has {versions()}, but the driver {driver}.", hint="Install the same on all.")
         return _performed(pickle.loads(packed), given)
     except ForgeError as error:
-        return Outcome(failure=Failure(error.problems, isinstance(error, DiscreetError), is_systemic(error)))
+        is_discreet = isinstance(error, DiscreetError)
+        return Outcome(failure=Failure(error.problems, is_discreet, is_systemic(error), redacted_text(error)))
     except (OSError, MemoryError) as error:
         return Outcome(failure=Failure((Problem(f"On an executor: {error!r}."),), discreet=False, systemic=True))
 

@@ -100,11 +100,11 @@ class Desk:
         return [model for model in self.models.values() if not model.is_link]
 
     def hidden(self, model: Model) -> TypeSecrets:
-        return self.access.secrets(self.tables).in_type(model) if self.access else NO_SECRETS
+        return self.access.hidden(model, self.tables) if self.access else NO_SECRETS
 
-    def masked_in(self, table: str, tables: Tables | None = None) -> set[str]:
-        """The columns that read as NULL."""
-        return set(self.access.secrets(tables or self.tables).in_table(table)) if self.access else set()
+    def masked_in_trace(self, table: str, tables: Tables) -> set[str]:
+        """The columns of a raw row that the visitor is not shown."""
+        return self.access.masked_in_trace(table, tables) if self.access else set()
 
     def may(self, kind: str, table: str, action: str = "") -> bool:
         """Whether the visitor may make, or undo, a decision of this kind. Nobody decides what they cannot name."""

@@ -63,7 +63,7 @@ def notes(desk: Desk) -> Iterator[Note]:
             () if hidden.record else tuple(each.about.get("records", ())),
             each.decided_by,
             each.decided_at,
-            masked(each.reason or None, bool(hidden.properties) or hidden.record),
+            masked(each.reason, bool(hidden.properties) or hidden.record) if each.reason else None,
             undone.decided_by if undone else None,
             (undone or each).id > built(each.dataset),
             not undone and key != "" and may(each.kind, table, each.about.get("action", "")),

@@ -210,7 +210,7 @@ def trace(desk: Desk) -> Row:
                 "name": source,
                 "total": total,
                 "columns": [name for name in next(iter(rows.values()), ()) if name not in RAW_COLUMNS],
-                "hidden": desk.masked_in(raw, tables),
+                "hidden": desk.masked_in_trace(raw, tables),
                 "used": {name for step in steps for name in step["columns"]},
                 "rows": [(each, rows.get((number, each["line"]), {})) for each, number in places],
             }

@@ -58,7 +58,7 @@ def forge_sensor(project: Project, loaded: Plan, assets: dg.AssetsDefinition) ->
         starting = dg.RunsFilter(statuses=_UNDER_WAY, tags={"dagster/sensor_name": NAME})
         if workspace.store.busy() or context.instance.get_run_ids(starting, limit=1):
             return dg.SensorResult(skip_reason="A build is under way.")
-        head = workspace.store.ledger.head()
+        head = workspace.head()
         decision = _decide(context, workspace, loaded, head)
         report = Report(context, workspace.store, loaded, head, started)
         report.collect()

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from forge_dagster.digest import digest
@@ -108,7 +108,8 @@ class _Compiler:
             raise InvalidError("gx needs a type.", place, "Add one, such as type: expect_column_mean_to_be_between.")
         settings = ", ".join(f"{name} {value}" for name, value in arguments.items())
         says = f"{type_.removeprefix('expect_').replace('_', ' ')} ({settings})"
-        return GreatExpectation(*common(columns_named(arguments), says), type_, arguments)
+        node, _, _, columns = common(columns_named(arguments), says)
+        return GreatExpectation(replace(node, method="exact"), place, says, columns, type_, arguments)
 
     def _value(self, value: Any, place: Place) -> Any:
         """A bound may be a parameter."""

@@ -1,6 +1,6 @@
 """Runs a dataset's expectations, with as few passes over its rows as give the same verdicts."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict
 
@@ -11,6 +11,12 @@ from forge_dagster.plan.staleness import basis, stands
 from forge_dagster.store.records import CheckResult
 from forge_dagster.tables import TableState
 
+Describe = Callable[[Expectation, ForgeError], str]
+
+
+def _in_full(_: Expectation, error: ForgeError) -> str:
+    return str(error)
+
 
 def evaluate(
     engine: Engine,
@@ -19,8 +25,12 @@ def evaluate(
     states: Mapping[str, TableState],
     earlier: Sequence[CheckResult] = (),
     added: str | None = None,
+    describe: Describe = _in_full,
 ) -> tuple[CheckResult, ...]:
-    """`earlier` holds the verdicts on these very rows, or on the rows before a change that `added` some."""
+    """`earlier` holds the verdicts on these very rows, or on the rows before a change that `added` some.
+
+    `describe` gives the text for an error that keeps an expectation from being checked.
+    """
     subject = Subject(engine, engine.scan(states[table]), lambda other: engine.scan(states[other]))
     before = {result.name: result for result in earlier}
     results: dict[str, CheckResult] = {}
@@ -35,7 +45,7 @@ def evaluate(
     counts = _count_in_one_pass(subject, [each for each in remaining if isinstance(each, RowCondition)])
     for expectation in remaining:
         name = expectation.node.name
-        results[name] = _result(expectation, _verdict(expectation, subject, states, counts.get(name)), states)
+        results[name] = _result(expectation, _verdict(expectation, subject, states, counts.get(name), describe), states)
     return tuple(results[expectation.node.name] for expectation in expectations)
 
 
@@ -45,7 +55,7 @@ def holds_among(
     """Whether each is sure to hold for some of a table's rows."""
     subject = Subject(engine, rows, lambda other: engine.scan(states[other]))
     counts = _count_in_one_pass(subject, [each for each in expectations if isinstance(each, RowCondition)])
-    return [_verdict(each, subject, states, counts.get(each.node.name)).passed for each in expectations]
+    return [_verdict(each, subject, states, counts.get(each.node.name), _in_full).passed for each in expectations]
 
 
 def passed(expectation: Expectation, states: Mapping[str, TableState]) -> CheckResult:
@@ -70,7 +80,7 @@ def _count_in_one_pass(subject: Subject, conditions: Sequence[RowCondition]) -> 
 
 
 def _verdict(
-    expectation: Expectation, subject: Subject, states: Mapping[str, TableState], count: int | None
+    expectation: Expectation, subject: Subject, states: Mapping[str, TableState], count: int | None, describe: Describe
 ) -> Verdict:
     if (refers := expectation.node.refers) and refers not in states:
         return Verdict(False, 0, f"This could not be checked, because {refers} has no valid state yet.")
@@ -79,7 +89,7 @@ def _verdict(
     except ForgeError as error:
         if error.systemic:
             raise
-        return Verdict(False, 0, f"This could not be checked: {error}")
+        return Verdict(False, 0, f"This could not be checked: {describe(expectation, error)}")
 
 
 def _result(expectation: Expectation, verdict: Verdict, states: Mapping[str, TableState]) -> CheckResult:

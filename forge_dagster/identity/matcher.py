@@ -137,12 +137,19 @@ class Matcher:
     def _explosion(self, blocks: Blocks, closed: str, total: int) -> ForgeError:
         sizes = f"FROM {blocks.sizes()} ANTI JOIN ({closed}) USING (of, value)"
         [(rule, value, records)] = self._engine.rows(f"{sizes} ORDER BY records DESC, of, value LIMIT 1")
-        what = f'The blocks would give {total:,} pairs: {records:,} records share "{value}" in the block {rule}.'
-        if not self._match.block:
+        what, redacted = (
+            f"The blocks would give {total:,} pairs: {records:,} records share {shared} in the block {rule}."
+            for shared in (f'"{value}"', "one value")
+        )
+        if self._match.block:
+            place = self._match.at("block", [label(each) for each in self._match.block].index(rule))
+            hint = "Map that value to NULL, add a property to the block, or set max_pairs."
+        else:
+            place = self._match.at()
             hint = f"The data has outgrown its match model. Run forge match train {self._name}."
-            return ForgeError(what, self._match.at(), hint)
-        place = self._match.at("block", [label(each) for each in self._match.block].index(rule))
-        return ForgeError(what, place, "Map that value to NULL, add a property to the block, or set max_pairs.")
+        error = ForgeError(what, place, hint)
+        error.redacted = f"{redacted} {hint}"
+        return error
 
     def _blocks(self, weights: Weights) -> Blocks:
         return Blocks(self._engine, self.fields, self._match.block or weights.blocks, self.rows)

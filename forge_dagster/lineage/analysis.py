@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from forge_dagster.engine.session import Engine, SqlError
 from forge_dagster.incremental import nodes
 from forge_dagster.lineage import items, pivots
+from forge_dagster.lineage.conditions import condition_uses, equate
 from forge_dagster.lineage.edges import OTHERS
 from forge_dagster.lineage.relations import (
     Block,
@@ -111,7 +112,7 @@ class Analysis:
         own = nodes.own_nodes([*tree["select_list"], tree.get("having"), tree.get("qualify"), *tree["modifiers"]])
         block.aggregates = bool(tree.get("group_expressions")) or any(map(is_aggregate, own))
         conditions = block.rows.uses
-        conditions += used_to("filter", scope.uses(tree["where_clause"]))
+        conditions += used_to("filter", condition_uses(tree["where_clause"], scope, "filter"))
         for clause in ("having", "qualify"):
             conditions += used_to("filter", scope.uses_or_aliases(tree.get(clause)))
         for expression in tree.get("group_expressions", ()):
@@ -174,7 +175,7 @@ class Analysis:
 
     def _source(self, node: Tree, scope: Scope) -> Relation:
         if node["type"] == "SUBQUERY":
-            return self.query(node["subquery"]["node"], replace(scope, leaves=list(scope.leaves)))
+            return self.query(node["subquery"]["node"], replace(scope, leaves=list(scope.leaves), keeps_matches=True))
         if node["type"] == "PIVOT":
             source, own = Block(nodes.select([nodes.star()], node["source"]), self.ctes), self.scope(scope.outer)
             own.visible = self._from(node["source"], own, source.rows)
@@ -201,7 +202,9 @@ class Analysis:
         scope.visible, middle = before + left, len(scope.leaves)
         right = self._from(node["right"], scope, rows)
         scope.visible = before + left + right
-        rows.uses += used_to("join", scope.uses(node["condition"]))
+        is_anti = node["join_type"] == "ANTI"
+        condition = scope.uses(node["condition"]) if is_anti else condition_uses(node["condition"], scope, "join")
+        rows.uses += used_to("join", condition)
         sides = [
             replace(scope, outer=None, leaves=leaves, visible=visible)
             for leaves, visible in ((scope.leaves[count:middle], left), (scope.leaves[middle:], right))
@@ -215,7 +218,12 @@ class Analysis:
         for name in shared:
             one, other = (side.resolve([name]) for side in sides)
             rows.uses += used_to("join", one + other)
-            merged[name] = {"RIGHT": other, "FULL": one + other}.get(node["join_type"], one)
+            # The last column of an ASOF join is matched with the nearest value, and not with an equal one.
+            is_equal = not is_anti and not (node["ref_type"] == "ASOF" and name == shared[-1])
+            if is_equal:
+                equate(one, other, scope, "join")
+            is_either = node["join_type"] == "FULL" or (node["join_type"] == "INNER" and is_equal)
+            merged[name] = one + other if is_either else {"RIGHT": other}.get(node["join_type"], one)
         scope.visible = before
         if node["join_type"] in ("SEMI", "ANTI"):
             del scope.leaves[middle:]

@@ -17,7 +17,8 @@ Marks = Iterable[tuple[Column, str]]
 
 
 def masked(value: str | None, hidden: bool) -> str | None:
-    return MASK if hidden and value is not None else value
+    """A missing value is masked too, or the mask would tell who has one."""
+    return MASK if hidden else value
 
 
 def declared_marks(table: str, recipe: Recipe) -> Iterator[tuple[Column, str]]:

@@ -1,6 +1,6 @@
 """The lineage of one query or expression."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import cache
 
 from forge_dagster.datatypes import TEXT
@@ -8,9 +8,16 @@ from forge_dagster.engine.session import Engine, empty
 from forge_dagster.errors import Place
 from forge_dagster.lineage.analysis import Analysis
 from forge_dagster.lineage.edges import OTHERS, ROWS, Column, Edge, Flow
-from forge_dagster.lineage.relations import Relation, Table, Use, doubted, edges_of
+from forge_dagster.lineage.relations import Block, Relation, Table, Use, doubted, edges_of
+from forge_dagster.sql.rules import names
 from forge_dagster.sql.statement import Statement
+from forge_dagster.sql.tree import function_name
 from forge_dagster.tables import Shape
+
+#: Aggregates whose result tells how many rows they had.
+_COUNTING = names(
+    "approx_count_distinct array_agg count count_if countif group_concat histogram list listagg string_agg"
+)
 
 
 def analyse(
@@ -36,11 +43,29 @@ def query_flow(engine: Engine, query: str, inputs: Mapping[str, Shape], result: 
         uses |= {name: [Use(output)] for name, output in zip(result.columns, relation.outputs, strict=True)}
     else:
         own = [] if result.complete else [output.name for output in relation.outputs if output.name]
-        names = {name.lower(): name for name in (*own, *result.columns)}
-        uses |= {name: relation.column(name) or doubted(relation.everything()) for name in names.values()}
+        spellings = {name.lower(): name for name in (*own, *result.columns)}
+        uses |= {name: relation.column(name) or doubted(relation.everything()) for name in spellings.values()}
         if not result.complete and (unnamed := relation.column(OTHERS)):
             uses[OTHERS] = unnamed
     return {name: frozenset(edges_of(found)) for name, found in uses.items()}
+
+
+def counts_rows(engine: Engine, query: str, inputs: Mapping[str, Shape], columns: Iterable[str]) -> bool:
+    """Whether one of these columns of a query's result is made from a count, a rank or a list of rows."""
+    with engine.scratch():
+        relation = analyse(engine, query, inputs)
+    waiting, seen = [use for name in columns for use in relation.column(name)], set()
+    while waiting:
+        use = waiting.pop()
+        owner = use.output.owner
+        if (isinstance(owner, Block) and use.output is owner.counted) or _COUNTING & set(
+            map(function_name, use.within)
+        ):
+            return True
+        if use.output not in seen:
+            seen.add(use.output)
+            waiting += [each for each in use.output.uses if each.way == "value"]
+    return False
 
 
 def expression_edges(engine: Engine, sql: str, table: str, shape: Shape) -> frozenset[Edge]:

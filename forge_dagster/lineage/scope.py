@@ -35,7 +35,8 @@ def is_aggregate(node: Tree) -> bool:
 class Scope:
     """`subquery` analyses a query inside an expression. `aliases` holds the outputs that have a name of their own.
 
-    `counted` is what a function uses that takes no values, but counts or ranks the rows.
+    `counted` is what a function uses that takes no values, but counts or ranks the rows. `keeps_matches` is set
+    while a subquery is analysed that keeps this scope's rows where it finds a match, as EXISTS or LATERAL does.
     """
 
     engine: Engine
@@ -45,6 +46,7 @@ class Scope:
     visible: list[Visible] = field(default_factory=list)
     aliases: dict[str, Output] = field(default_factory=dict)
     counted: Output | None = None
+    keeps_matches: bool = False
 
     def uses(
         self, node: Tree | None, bound: frozenset[str] = frozenset(), star: Sequence[Use] | None = None

@@ -18,7 +18,7 @@ from types import ModuleType
 from typing import Any
 
 from forge_dagster.digest import digest, file_digest
-from forge_dagster.errors import ForgeError, InvalidError, Place
+from forge_dagster.errors import DiscreetError, ForgeError, InvalidError, Place
 from forge_dagster.specs.python import Declaration, declaration_of
 from forge_dagster.storage.disk import OwnFolder
 
@@ -199,11 +199,15 @@ class ProjectCode:
                 place = Place(self._relative(Path(frame.filename)), frame.lineno)
         if isinstance(error, ForgeError):
             first = error.problems[0]
-            return failure(first.what, first.place or place, first.hint)
+            placed = failure(first.what, first.place or place, first.hint)
+            placed.redacted = "" if isinstance(error, DiscreetError) else f"{type(error).__name__}."
+            return placed
         hint = "Install it in FORGE's environment, or mend the name." if isinstance(error, ModuleNotFoundError) else ""
         if "replacement scan" in str(error):
             hint = 'An input has a connection of its own. Run SQL on it as orders.query("o", "SELECT ... FROM o").'
-        return failure(f"{type(error).__name__}: {str(error).rstrip('.')}.", place, hint)
+        placed = failure(f"{type(error).__name__}: {str(error).rstrip('.')}.", place, hint)
+        placed.redacted = f"{type(error).__name__}."
+        return placed
 
     def _folders(self, path: Path) -> list[Path]:
         return list(dict.fromkeys([path.parent, self._root / "transforms", self._root]))

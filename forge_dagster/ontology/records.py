@@ -3,13 +3,14 @@
 from dataclasses import dataclass, field
 from datetime import datetime
 
-from forge_dagster.datatypes import INSTANT, TEXT
+from forge_dagster.datatypes import INSTANT, TEXT, TIMES
 from forge_dagster.engine.session import Engine
 from forge_dagster.ontology.conversion import limits
 from forge_dagster.ontology.intervals import END, FUTURE, PAST, START, joined
 from forge_dagster.ontology.model import Model, is_arrival
 from forge_dagster.ontology.revision import Revision
 from forge_dagster.quoting import ident, idents, literal
+from forge_dagster.readers.dates import is_before_year_one
 
 #: Of the refused rows, and of the records of withheld objects.
 FAULT_COLUMNS = {**dict.fromkeys(("mapping", "record", "property", "value", "reason"), TEXT), "valid_from": INSTANT}
@@ -88,6 +89,9 @@ class Settling:
             for slot in self.model.stored
             for fault, _ in limits(slot, slot.value)
         ]
+        # An earlier release took the year 0000 for 1 BC. Such a value must not stand in for its refused row.
+        times = ["valid_from", "valid_to", *(slot.value for slot in self.model.stored if slot.type in TIMES)]
+        faults += [is_before_year_one(f"p.{column}") for column in times]
         sound = " AND ".join(f"({fault}) IS NOT TRUE" for fault in faults) or "true"
         kept = f"FROM ({stored}) p ANTI JOIN ({accepted}) a ON {_SAME_START.format('p', 'a')}"
         ends = f"SELECT record, valid_from, max({END}) AS ends FROM ({refused}) WHERE NOT untimed GROUP BY ALL"

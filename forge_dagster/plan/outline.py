@@ -17,13 +17,17 @@ Kind = Literal["raw", "source", "lookup", "sql", "python", "records", "object", 
 
 @dataclass(frozen=True)
 class CheckNode:
-    """An expectation's fingerprint, the other table that it looks at, if any, and a digest of what its sample masks."""
+    """An expectation's fingerprint, the other table that it looks at, if any, and a digest of what its sample masks.
+
+    `method` is set for a kind of check whose verdicts a release has corrected. Verdicts by another method do not stand.
+    """
 
     name: str
     digest: str
     aborts: bool
     refers: str | None = None
     masks: str | None = None
+    method: str | None = None
 
 
 @dataclass(frozen=True)

@@ -27,8 +27,16 @@ def code_changes(node: Node, head: Head) -> list[str]:
     return [f"{listed(changed)} changed"] if changed else []
 
 
+def outdated(node: Node, head: Head) -> str | None:
+    """Why tables that an earlier release built need a full build, if they do."""
+    entry = head.in_force.get(node.name)
+    return entry.outdated if entry and node.name in head.states else None
+
+
 def reasons_to_build(node: Node, head: Head, pending: Sequence[LandingFile]) -> list[str]:
     reasons = code_changes(node, head)
+    if correction := outdated(node, head):
+        reasons.append(correction)
     if pending:
         reasons.append(f"new file{'s' if pending[1:] else ''} {listed((file.path for file in pending), 2)}")
     elif node.kind == "raw" and not reasons and head.latest[node.name].status == "failed":
@@ -79,7 +87,8 @@ def _reasons_of_objects(node: Node, records: Entry | None, head: Head, own: list
 def basis(check: CheckNode, states: Mapping[str, TableState]) -> dict[str, str | None]:
     """What a verdict depends on, besides the checked rows and the clock."""
     referred = states.get(check.refers) if check.refers else None
-    return {"expectation": check.digest, "referred": referred.version if referred else None, "masks": check.masks}
+    found = {"expectation": check.digest, "referred": referred.version if referred else None, "masks": check.masks}
+    return found | {"method": check.method} if check.method else found
 
 
 def stands(result: CheckResult, check: CheckNode, states: Mapping[str, TableState]) -> bool:
@@ -99,6 +108,8 @@ def reasons_to_check(node: Node, head: Head) -> list[str]:
         result = results[check.name]
         if result.basis["expectation"] != check.digest:
             reasons.append("expectations changed")
+        elif result.basis.get("method") != check.method:
+            reasons.append(f"an earlier release of FORGE may have misjudged {check.name}")
         elif result.basis["masks"] != check.masks:
             reasons.append("markings changed")
         elif result.basis != basis(check, head.states):
@@ -127,6 +138,7 @@ def attempt(node: Node, head: Head, pending: Sequence[LandingFile]) -> str:
         refusal(node, head),
         head.decided.get(node.name),
         head.decided.get(node.dataset) if node.kind == "raw" else None,
+        *filter(None, [outdated(node, head)]),
     )
 
 

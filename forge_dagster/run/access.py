@@ -9,6 +9,7 @@ from forge_dagster.compiler.consumers import CompiledRole
 from forge_dagster.compiler.plan import Plan
 from forge_dagster.engine.session import Engine
 from forge_dagster.errors import InvalidError, Place, RefusedError, suggest
+from forge_dagster.lineage.edges import ROWS, Column
 from forge_dagster.lineage.markings import Markings, TypeSecrets
 from forge_dagster.ontology.links import Via
 from forge_dagster.ontology.model import Model
@@ -76,11 +77,23 @@ class Access:
             return self._report(name.removeprefix("forge."), rows, tables, secrets)
         if name.startswith("statements."):
             model = next(each.model for each in tables.published.values() if name == f"statements.{each.model.name}")
-            hidden = secrets.in_type(model)
-            masks = {"value": f"property IN {literal(sorted(hidden.properties))}::TEXT[]"}
-            masks |= dict.fromkeys([*hidden.times, *["object"] * hidden.key, *["record"] * hidden.record], "true")
+            hidden = self.hidden(model, tables)
+            # That a statement exists would tell who has a value.
+            rows = f"FROM ({rows}) WHERE property NOT IN {literal(sorted(hidden.properties))}::TEXT[]"
+            masks = dict.fromkeys([*hidden.times, *["object"] * hidden.key, *["record"] * hidden.record], "true")
             return self._masked(rows, masks | {"reason": literal(bool(hidden.properties))})
+        if self._is_hidden_link(name, tables):
+            rows = f"FROM ({rows}) WHERE false"
         return self._masked(rows, {column: "true" for column in self.engine.columns(rows) if secrets.of(name, column)})
+
+    def _is_hidden_link(self, name: str, tables: Tables) -> bool:
+        """A link that a masked reference holds has a row for each object that has a value there."""
+        state = tables.moment.head.states.get(name)
+        via = Via.from_notes(state.notes) if state else None
+        if via is None or via.table not in tables.published:
+            return False
+        model = tables.published[via.table].model
+        return not self.hidden(model, tables).properties.isdisjoint(set(via.columns) - set(model.keys))
 
     def _masked(self, rows: str, masks: Masks, values: Mapping[str, str] | None = None) -> str:
         """`values` holds SQL for the columns that are masked in part."""
@@ -103,20 +116,40 @@ class Access:
             self.plan.hidden[key] = markings.without(self.role.spec.markings)
         return self.plan.hidden[key]
 
-    def opening(self, model: Model, tables: Tables) -> TypeSecrets:
-        """What is masked in one object of a type. So is what came after the role's version.
+    def hidden(self, model: Model, tables: Tables) -> TypeSecrets:
+        """What is masked in a type: by its markings, and because it came after the role's version."""
+        marked = self.secrets(tables).in_type(model)
+        return replace(marked, properties=marked.properties | self._later_properties(model))
 
-        Raises if the role may not look one up.
-        """
-        self._require(model.table, tables, None)
-        if (hidden := self.secrets(tables).in_type(model)).key:
-            raise RefusedError(f"The role {self.role.spec.role} may not see the keys of {model.name}.")
-        own = model.versions[min(self.role.versions[model.name], model.number) - 1]
-        newer = {name for version in model.versions[own.number :] for name in version.columns} - {
+    def _later_properties(self, model: Model) -> set[str]:
+        own = model.versions[min(self.role.versions.get(model.name, model.number), model.number) - 1]
+        return {name for version in model.versions[own.number :] for name in version.columns} - {
             *own.columns,
             *model.keys,
         }
-        return replace(hidden, properties=hidden.properties | newer)
+
+    def masked_in_trace(self, table: str, tables: Tables) -> set[str]:
+        """A table's marked columns, and those whose values flow only into properties that the role's versions lack."""
+        later: list[Column] = []
+        known: list[Column] = []
+        for model in (each.model for each in tables.published.values() if each.model.name in self.role.versions):
+            lacking = self._later_properties(model)
+            for name in model.columns:
+                (later if name in lacking else known).append(Column(model.table, name))
+        secrets = self.secrets(tables)
+
+        def origins(columns: list[Column]) -> set[str]:
+            edges = secrets.graph.upstream(columns)
+            return {edge.source.name for edge in edges if edge.source.table == table and edge.way == "value"}
+
+        return set(secrets.in_table(table)) | (origins(later) - origins(known) - {ROWS} if later else set())
+
+    def opening(self, model: Model, tables: Tables) -> TypeSecrets:
+        """What is masked in one object of a type. Raises if the role may not look one up."""
+        self._require(model.table, tables, None)
+        if (hidden := self.hidden(model, tables)).key:
+            raise RefusedError(f"The role {self.role.spec.role} may not see the keys of {model.name}.")
+        return hidden
 
     def _report(self, what: str, rows: str, tables: Tables, secrets: Markings) -> str:
         """A report has the rows of many types. Each is masked by its own, or left out."""
@@ -135,7 +168,7 @@ class Access:
         for table, published in tables.published.items():
             model = published.model
             if self.allows(table, tables):
-                hidden = secrets.in_type(model)
+                hidden = self.hidden(model, tables)
                 own = (
                     f"dataset = {literal(table)}"
                     if what in ("decisions", "outbox")
@@ -150,7 +183,10 @@ class Access:
 
 
 def _report_masks(what: str, model: Model, hidden: TypeSecrets) -> tuple[Masks, dict[str, str]]:
-    """An id is a digest of what it is about, so it could be used to test guesses."""
+    """A row about a masked property does not name its object or record, or it would tell who has a value.
+
+    An id is a digest of what it is about, so it could be used to test guesses.
+    """
     key, record, names = literal(hidden.key), literal(hidden.record), f"{literal(sorted(hidden.properties))}::TEXT[]"
     masks = {f"{side}object": key for side in ("", "left_", "right_")}
     masks |= {f"{side}record": record for side in ("", "left_", "right_")}
@@ -158,13 +194,15 @@ def _report_masks(what: str, model: Model, hidden: TypeSecrets) -> tuple[Masks, 
         value = f"coalesce(property IN {literal(sorted(hidden.properties | hidden.times))}::TEXT[], false)"
         value += f" OR property IS NULL AND {literal(hidden.hides(None))}"
         telling = f"property IN {literal([name for name in hidden.properties if hidden.tells(model, name)])}::TEXT[]"
+        masks |= {name: f"{masks[name]} OR coalesce(property IN {names}, false)" for name in ("object", "record")}
         return masks | {"value": value, "reason": telling, "valid_from": literal("valid_from" in hidden.times)}, {}
     if what == "conflicts":
         backwards = [slot.one_to_one for slot in model.slots if slot.one_to_one and slot.name in hidden.properties]
         is_backwards = "starts_with(property, 'links.')"
         secret = f"(property IN {names} OR property IN {literal(backwards)}::TEXT[] OR {key} AND {is_backwards})"
-        candidate = f"struct_update(c, value := if({secret}, NULL, c.value), record := if({record}, NULL, c.record))"
-        masks |= {"id": f"{secret} OR {key}", "object": f"if({is_backwards}, {secret}, {key})"}
+        value, holder = f"if({secret}, NULL, c.value)", f"if({secret} OR {record}, NULL, c.record)"
+        candidate = f"struct_update(c, value := {value}, record := {holder})"
+        masks |= {"id": f"{secret} OR {key}", "object": f"{secret} OR {key}"}
         return masks | dict.fromkeys(hidden.times, "true"), {"candidates": f"[{candidate} FOR c IN candidates]"}
     if what in ("reviews", "merges"):
         parts = ", ".join(

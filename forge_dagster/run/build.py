@@ -30,12 +30,16 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Request:
-    """What to do. `build` names datasets, None meaning all, and `check` those to check without building them."""
+    """What to do. `build` names datasets, None meaning all, and `check` those to check without building them.
+
+    With `unmask`, the report has the whole text of errors that may quote marked values.
+    """
 
     build: Collection[str] | None = None
     upstream: bool = True
     full: bool = False
     check: Collection[str] | None = ()
+    unmask: bool = False
 
 
 @dataclass(frozen=True)
@@ -62,6 +66,8 @@ class Build:
         self._connection = host.connection
         #: Why the Iceberg catalog is behind the ledger, by table.
         self._catalog_errors: Mapping[str, ForgeError] = {}
+        #: The whole text of each error that was redacted, by the redacted one. It is never stored.
+        self._unmasked: dict[str, str] = {}
         self.plan = plan
         self.removed: list[str] = []
         #: Those that concern no one dataset. They are complete once the build is left.
@@ -73,7 +79,7 @@ class Build:
             stack.enter_context(self.store.locked(lambda: self._host.progress("waiting for another build")))
             self.code = self._workspace.code()
             self.store.ledger.begin()
-            self.head = self.store.ledger.head()
+            self.head = self._workspace.head()
             outline = None if self.plan else self._workspace.cached_outline()
             if outline is None or self._has_work(outline):
                 outline = self._compiled().outline
@@ -100,7 +106,7 @@ class Build:
                 self.warnings.append(
                     "A version that this branch had built has changed, so it began anew from production."
                 )
-                self.head, self.plan = self.store.ledger.head(), self._workspace.compile()
+                self.head, self.plan = self._workspace.head(), self._workspace.compile()
             self._workspace.write_lock(self.plan, self._host.progress)
         return self.plan
 
@@ -135,7 +141,7 @@ class Build:
         engine = Engine(self.store.warehouse, options, spill=self.store.scratch, connection=self._connection)
         self._connection = None
         self._exit.enter_context(engine).staging = self.store.staging
-        return Publisher(self._workspace, self.plan, engine, self.run, self.head, self._host.progress)
+        return Publisher(self._workspace, self.plan, engine, self.run, self.head, self._host.progress, self._unmasked)
 
     @cached_property
     def _emitter(self) -> openlineage.Emitter | None:
@@ -186,6 +192,8 @@ class Build:
         """Do all of it."""
         with self:
             entries = list(self.entries())
+        if self._request.unmask:
+            entries = [replace(each, error=self._unmasked.get(each.error or "", each.error)) for each in entries]
         run, datasets = self.run, dataset_reports(entries, self.head)
         branch = self.store.branch or MAIN
         removed, warnings = tuple(self.removed), tuple(self.warnings)

@@ -8,13 +8,13 @@ from forge_dagster.compiler.plan import Plan
 from forge_dagster.compute.local import Local
 from forge_dagster.engine import changes
 from forge_dagster.engine.session import Engine
-from forge_dagster.errors import DiscreetError, ForgeError, is_systemic, listed
+from forge_dagster.errors import ForgeError, is_systemic, listed
 from forge_dagster.expectations.evaluate import evaluate
 from forge_dagster.lineage.recipes import DatasetRecipe
 from forge_dagster.plan import staleness
 from forge_dagster.plan.arrivals import LandingFile
 from forge_dagster.plan.outline import Node
-from forge_dagster.run.discretion import Discretion
+from forge_dagster.run.discretion import Discretion, reported_error
 from forge_dagster.run.impact import reach
 from forge_dagster.run.reports import in_full
 from forge_dagster.run.workspace import Workspace
@@ -33,6 +33,8 @@ class Publisher:
     run: Run
     head: Head
     progress: Callable[[str], None]
+    #: Gathers the whole text of each error that was redacted, by the redacted one.
+    unmasked_errors: dict[str, str]
 
     def build(self, node: Node, reason: str, pending: Sequence[LandingFile], full: bool) -> Entry:
         """A failure is an entry like any other, and leaves the node's tables as they were."""
@@ -52,13 +54,8 @@ class Publisher:
             entry = self._judged(node, entry, staged)
             published = staged if entry.in_force else replace(staged, tables={})
         except ForgeError as error:
-            read = (
-                *node.inputs,
-                *(self.plan.steps[node.helper].inputs if node.kind == "object" and node.helper else ()),
-            )
-            is_ours = isinstance(error, DiscreetError) or node.kind == "raw"
             may_pass = is_systemic(error)
-            entry = replace(entry, error=str(error) if is_ours else self._discreetly(node, str(error), read))
+            entry = replace(entry, error=self._reported(node, error))
         except OSError as error:
             may_pass = True
             entry = replace(entry, error=f"{error.strerror or error}: {error.filename or store.folder}")
@@ -112,7 +109,8 @@ class Publisher:
     def _work(self, node: Node, pending: Sequence[LandingFile], full: bool, damaged: Mapping[str, TableState]) -> Work:
         states, store = {**self.head.states, **damaged}, self.workspace.store
         since = None
-        if not full and not staleness.code_changes(node, self.head) and all(table in states for table in node.tables):
+        starts_anew = full or staleness.code_changes(node, self.head) or staleness.outdated(node, self.head)
+        if not starts_anew and all(table in states for table in node.tables):
             pins = self.head.in_force[node.name].inputs
             if pins.keys() == set(node.inputs):
                 since = {
@@ -122,11 +120,14 @@ class Publisher:
         work = Work(self.engine, store, states, since, landing, pending, self.progress, arrival=started)
         return replace(work, secrets=self.plan.secrets, reach=partial(reach, self.plan.lineage))
 
-    def _discreetly(self, node: Node, message: str, read: Sequence[str]) -> str:
-        secrets, step, states = self.plan.secrets, self.plan.steps[node.name], self.head.states
-        if not any(map(secrets.in_table, read)):
-            return message
-        return self._compute(node).run(lambda engine: Discretion(secrets, engine, step, states).text(message, read))
+    def _reported(self, node: Node, error: ForgeError) -> str:
+        """A raw step has redacted its errors itself, file by file."""
+        if node.kind == "raw":
+            return str(error)
+        reported = reported_error(error, self.plan, node, f"forge build {node.dataset} --unmask")
+        if reported != str(error):
+            self.unmasked_errors[reported] = str(error)
+        return reported
 
     def _judged(self, node: Node, entry: Entry, staged: Staged) -> Entry:
         entry = replace(entry, warnings=tuple(staged.warnings), error=staged.error)
@@ -172,7 +173,8 @@ class Publisher:
 
         def judge(engine: Engine) -> tuple[CheckResult, ...]:
             added = changes.added(engine.scan_change(change)) if change else None
-            checks = evaluate(engine, step.name, step.expectations, states, earlier, added)
-            return Discretion(secrets, engine, step, states).verdicts(checks)
+            discretion = Discretion(secrets, step)
+            checks = evaluate(engine, step.name, step.expectations, states, earlier, added, discretion.error)
+            return discretion.verdicts(checks)
 
         return compute.run(judge)

@@ -87,7 +87,7 @@ class _Object:
             _text(moment.valid),
             _text(moment.known),
             "holds" if sound else "withheld" if self._engine.exists(f"FROM {resolved}") else "absent",
-            self._rows(f"SELECT property, value, unit, record FROM ({self._values(resolved)}) ORDER BY place"),
+            self._properties(resolved),
             list(self._links()),
             self._rows(f"{losers} WHERE known_to IS NULL AND {holds(self._instant)} ORDER BY ALL"),
             self._conflicts(),
@@ -100,11 +100,19 @@ class _Object:
         )
 
     def _rows(self, query: str) -> Rows:
+        """Without the rows about masked properties, since even a masked row tells that there is a value."""
+        rows = self._engine.sample(query, _ALL)
+        return [self._masked(row) for row in rows if row.get("property") not in self._hidden.properties]
+
+    def _properties(self, resolved: str) -> Rows:
+        """A masked property looks the same whether or not it has a value."""
+        query = f"SELECT property, value, unit, record FROM ({self._values(resolved)}) ORDER BY place"
         return [self._masked(row) for row in self._engine.sample(query, _ALL)]
 
     def _masked(self, row: dict[str, Any]) -> dict[str, Any]:
         hidden = self._hidden
-        masks = {"value": row.get("property") in hidden.properties, "record": hidden.record}
+        is_hidden = row.get("property") in hidden.properties
+        masks = {"value": is_hidden, "record": is_hidden or (hidden.record and row.get("record") is not None)}
         return {name: masked(value, masks.get(name, name in hidden.times)) for name, value in row.items()}
 
     def _table(self, name: str) -> str:

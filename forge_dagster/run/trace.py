@@ -1,16 +1,17 @@
 """`forge trace`: from one value of an object to the rows of the files that it came from."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from forge_dagster.engine.session import Engine
 from forge_dagster.errors import ForgeError, InvalidError, suggest
 from forge_dagster.lineage.functions import FunctionTrace
 from forge_dagster.lineage.leads import Lead
-from forge_dagster.lineage.markings import NO_SECRETS, masked
+from forge_dagster.lineage.markings import MASK, NO_SECRETS, masked
+from forge_dagster.lineage.queries import counts_rows
 from forge_dagster.lineage.recipes import LookupRecipe, PythonRecipe, SourceRecipe, SqlRecipe
 from forge_dagster.lineage.rows import trace_query
 from forge_dagster.ontology.model import Model
@@ -31,7 +32,7 @@ from forge_dagster.sources.columns import scan_as_source, source_fields
 from forge_dagster.sources.rows import DELIVERY, RAW_COLUMNS
 from forge_dagster.sources.withdrawal import deliveries_in
 from forge_dagster.specs.config import ReadSettings
-from forge_dagster.tables import find_name
+from forge_dagster.tables import Shape, find_name
 
 
 @dataclass(frozen=True)
@@ -81,9 +82,12 @@ def trace(
         if not values:
             hint = f"forge show {model.name} {key} has its timeline, and --valid-at reads another time."
             raise ForgeError(f"{model.name} {key} does not exist at that time.", hint=hint)
+        if found in hidden.properties:
+            note = f"The role {role} may not see {found}, nor which rows it comes from."
+            return Trace(model.name, key, found, MASK, False, [], [], {}, [], [], [note])
         made = Made.at(ledger, model.table, tables.moment.head.entry)
         assert made is not None
-        walk = _Walk(workspace, engine, most)
+        walk = _Walk(workspace, engine, most, partial(access.masked_in_trace, tables=tables) if access else _nothing)
         walk.objects(made, claims, frozenset([found]), instant, 1)
         walk.finish()
         edits = [_told(edit, access, tables) for edit in walk.edits] if access else walk.edits
@@ -92,8 +96,12 @@ def trace(
             origin["file"] = masked(origin["file"], bool(is_marked))
     notes = list(dict.fromkeys(walk.notes))
     counts = dict(sorted(walk.counts.items()))
-    value, path = masked(values[0][0], found in hidden.properties), walk.path[::-1]
+    value, path = values[0][0], walk.path[::-1]
     return Trace(model.name, key, found, value, not notes, walk.origins, walk.deliveries, counts, edits, path, notes)
+
+
+def _nothing(table: str) -> set[str]:
+    return set()
 
 
 def _told(edit: dict[str, Any], access: Access, tables: Tables) -> dict[str, Any]:
@@ -106,11 +114,12 @@ def _told(edit: dict[str, Any], access: Access, tables: Tables) -> dict[str, Any
 
 @dataclass
 class _Walk:
-    """Visits each state once, after all that were made from it."""
+    """Visits each state once, after all that were made from it. `masked_in` tells the masked columns of a table."""
 
     workspace: Workspace
     engine: Engine
     most: int
+    masked_in: Callable[[str], set[str]]
     origins: list[dict[str, Any]] = field(default_factory=list)
     deliveries: list[int] = field(default_factory=list)
     counts: dict[str, int] = field(default_factory=dict)
@@ -171,10 +180,22 @@ class _Walk:
             return self._arrive(made.entry.dataset, self._raw_rows(made, recipe, whole))
         if isinstance(recipe, LookupRecipe):
             return self._arrive(made.table, self._lookup_rows(recipe, whole))
+        if self._has_masked_count(made, recipe):
+            self.notes.append(f"The trace ends at {made.table}: the rows behind it would give a masked count away.")
+            return None
         for lead in leads:
             for earlier in self._through(made, recipe, lead):
                 self._await(made.inputs[earlier.table], earlier)
         return None
+
+    def _has_masked_count(self, made: Made, recipe: SqlRecipe | PythonRecipe) -> bool:
+        """Whether a masked column may count rows that go into the dataset. Any column of a Python function may."""
+        if not (hidden := self.masked_in(made.table)):
+            return False
+        if isinstance(recipe, PythonRecipe):
+            return recipe.per != "row"
+        inputs = {table: Shape(made.inputs[table].state.columns) for table in recipe.inputs}
+        return counts_rows(self.engine, recipe.query, inputs, hidden)
 
     def _through(self, made: Made, recipe: SqlRecipe | PythonRecipe, lead: Lead) -> Iterator[Lead]:
         inputs = {table: made.inputs[table].state for table in recipe.inputs}

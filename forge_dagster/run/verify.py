@@ -13,7 +13,7 @@ from forge_dagster.lineage.markings import Markings
 from forge_dagster.plan.outline import Node
 from forge_dagster.plan.staleness import code_changes
 from forge_dagster.quoting import idents
-from forge_dagster.run.discretion import Discretion, Sample, masked_sample
+from forge_dagster.run.discretion import Sample, masked_sample, reported_error
 from forge_dagster.run.workspace import Workspace
 from forge_dagster.steps.work import Work
 from forge_dagster.store.integrity import BadFile, bad_files
@@ -77,8 +77,8 @@ def verify(workspace: Workspace, names: Sequence[str], progress: Callable[[str],
                 compared = [replace(each, sample=_masked(plan.secrets, node, each)) for each in compared]
                 results += [each for each in compared if each.name == node.dataset or each.status != "equal"]
             except ForgeError as error:
-                discretion = Discretion(plan.secrets, engine, plan.steps[node.name], head.states)
-                results.append(Verification(node.name, "failed", discretion.text(str(error), node.inputs)))
+                reason = reported_error(error, plan, node, f"forge build {node.dataset} --full --unmask")
+                results.append(Verification(node.name, "failed", reason))
     return VerifyReport(tuple(results), files)
 
 

@@ -16,7 +16,7 @@ from forge_dagster.run import git
 from forge_dagster.run.code import Code, released
 from forge_dagster.run.mainline import choose_branches
 from forge_dagster.store.ledger import Head
-from forge_dagster.store.records import PRODUCTION
+from forge_dagster.store.records import CORRECTIONS, PRODUCTION
 from forge_dagster.store.store import CANDIDATE, Store
 from forge_dagster.tables import new_id
 
@@ -146,6 +146,16 @@ class Workspace:
 
     def pending(self, outline: Outline) -> dict[str, list[LandingFile]]:
         return self.landing().pending_for(outline, self.store.ledger.deliveries)
+
+    def head(self) -> Head:
+        """The ledger's head for deciding what to build: it tells which tables of an earlier release are outdated."""
+        head = self.store.ledger.head()
+        in_force = (entry for entry in head.in_force.values() if entry.dataset in head.states)
+        if earlier := [entry for entry in in_force if entry.corrections < CORRECTIONS]:
+            from forge_dagster.run.corrections import examine
+
+            examine(self.store, head, earlier)
+        return head
 
     def standings(self, outline: Outline, head: Head) -> dict[str, Standing]:
         return survey(outline, head, self.pending(outline))

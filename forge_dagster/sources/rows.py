@@ -15,6 +15,8 @@ from forge_dagster.store.records import Delivery
 DELIVERY = "_delivery"
 RAW_COLUMNS = {"_file": "VARCHAR", LINE: "BIGINT", "_arrived_at": INSTANT, DELIVERY: "INTEGER"}
 HISTORY_COLUMNS = {"_from": INSTANT, "_to": INSTANT}
+#: In a raw state's notes: an id that changes whenever the kept files are read again, which may change old rows.
+READING = "reading"
 _BEFORE = "ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING"
 _OPEN = "'infinity'::TIMESTAMPTZ"
 

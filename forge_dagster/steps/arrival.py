@@ -6,17 +6,29 @@ from datetime import timedelta
 from functools import partial
 from typing import TYPE_CHECKING
 
-from forge_dagster.errors import ColumnError, ForgeError, OutageError, Place, counted, listed, nearest, suggest
+from forge_dagster.errors import (
+    ColumnError,
+    DiscreetError,
+    ForgeError,
+    OutageError,
+    Place,
+    counted,
+    listed,
+    nearest,
+    redacted_text,
+    suggest,
+)
 from forge_dagster.plan.arrivals import LandingFile
 from forge_dagster.plan.landing import Landing, natural
 from forge_dagster.readers.cells import LINE
 from forge_dagster.readers.file import DataFile
 from forge_dagster.sources.intake import Intake
 from forge_dagster.sources.order import counting, date_in_name, ranked
+from forge_dagster.sources.rows import READING
 from forge_dagster.sources.withdrawal import WITHDRAWN, standing, unreplaced, withdrawn_by
 from forge_dagster.steps.work import Staged, Work
 from forge_dagster.store.records import Delivery, now
-from forge_dagster.tables import DECIDED, LANDING, find_name
+from forge_dagster.tables import DECIDED, LANDING, find_name, new_id
 
 if TYPE_CHECKING:
     from forge_dagster.steps.raw import RawStep
@@ -86,6 +98,7 @@ class Arrival:
     def _notes(self) -> dict[str, object]:
         """What the raw table has taken into account, by which the next build tells whether it is stale."""
         notes: dict[str, object] = {"deliveries": len(self._accepted), DECIDED: 0}
+        notes[READING] = new_id() if self._rereads else self._work.states[self._step.name].notes.get(READING)
         if self._decisions:
             notes |= {DECIDED: self._decisions[-1].id, WITHDRAWN: self._withdrawn, LANDING: self._step.source.path}
         return notes
@@ -106,10 +119,11 @@ class Arrival:
 
     def _told(self, error: ForgeError) -> ForgeError:
         """An error about a column lists what depends on it, and shows no marked value."""
+        problem, table, secrets = error.problems[0], self._step.name, self._work.secrets
         if not isinstance(error, ColumnError):
-            return error
-        [problem], table = error.problems, self._step.name
-        what = error.discreet if self._work.secrets.of(table, error.column) else problem.what
+            redacted = secrets.in_table(table) and redacted_text(error)
+            return DiscreetError(redacted, problem.place, problem.hint) if redacted else error
+        what = (secrets.of(table, error.column) and error.redacted) or problem.what
         return ForgeError(
             what, problem.place, f"{problem.hint} {self._work.reach(table, error.column).sentence}".strip()
         )

@@ -84,6 +84,10 @@ class Step(ABC):
     @abstractmethod
     def stage(self, work: Work) -> Staged: ...
 
+    def may_read(self, column: str) -> bool:
+        """False if building it is certain not to touch a column of this name, so that no error can quote it."""
+        return True
+
     def vet_for_spark(self, look: Look) -> None:
         """Warn of what keeps its full builds in one task, if its user can change that."""
         return

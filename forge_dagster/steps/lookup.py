@@ -6,14 +6,14 @@ from pathlib import Path
 from forge_dagster.digest import digest, file_digest
 from forge_dagster.engine.session import Engine
 from forge_dagster.engine.writer import Writer
-from forge_dagster.errors import ForgeError, suggest
+from forge_dagster.errors import ColumnError, DiscreetError, ForgeError, suggest
 from forge_dagster.lineage.recipes import LookupRecipe
 from forge_dagster.quoting import idents
 from forge_dagster.readers.file import DataFile
 from forge_dagster.specs.config import ReadSettings
 from forge_dagster.steps.base import Look, Step
 from forge_dagster.steps.work import Staged, Work
-from forge_dagster.tables import Shape
+from forge_dagster.tables import Shape, find_name
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,4 +52,9 @@ class LookupStep(Step):
             raise ForgeError(what, self.spec.at("columns", name), suggest(name, file.columns))
         if not file.columns:
             raise ForgeError("The lookup table is empty.", self.place, "Give it at least a header.")
-        return f"SELECT {idents(file.columns)} FROM {file.read(engine.table)}"
+        try:
+            return f"SELECT {idents(file.columns)} FROM {file.read(engine.table)}"
+        except ColumnError as error:
+            if error.redacted and find_name(error.column, self.spec.markings):
+                raise DiscreetError(error.redacted, error.problems[0].place, error.problems[0].hint) from None
+            raise

@@ -13,7 +13,7 @@ from forge_dagster import datatypes
 from forge_dagster.engine import changes
 from forge_dagster.engine.session import Engine, empty
 from forge_dagster.engine.writer import Writer, stored_columns
-from forge_dagster.errors import ForgeError, suggest
+from forge_dagster.errors import DiscreetError, ForgeError, suggest
 from forge_dagster.incremental.dealing import hashable
 from forge_dagster.incremental.relation import Keys, NotIncrementalError
 from forge_dagster.lineage.recipes import PythonRecipe
@@ -268,4 +268,4 @@ class PythonStep(Transform):
 
 class _Parameters(dict[str, Any]):
     def __missing__(self, name: str) -> Any:
-        raise ForgeError(f'transforms/parameters.yaml has no parameter "{name}".', hint=suggest(name, self))
+        raise DiscreetError(f'transforms/parameters.yaml has no parameter "{name}".', hint=suggest(name, self))

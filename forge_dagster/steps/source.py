@@ -14,7 +14,7 @@ from forge_dagster.quoting import idents, same
 from forge_dagster.readers.cells import LINE
 from forge_dagster.sources import order
 from forge_dagster.sources.columns import scan_as_source, source_fields
-from forge_dagster.sources.rows import HISTORY_COLUMNS, of_deliveries
+from forge_dagster.sources.rows import HISTORY_COLUMNS, READING, of_deliveries
 from forge_dagster.sources.withdrawal import WITHDRAWN, deliveries_in, left_unread, standing, withdrawn_by
 from forge_dagster.specs.config import Source
 from forge_dagster.sql.expression import Expression
@@ -148,8 +148,8 @@ class _Update:
     def _patched(
         self, previous: TableState, old_raw: TableState, seen: Sequence[Delivery]
     ) -> dict[str, TableState] | None:
-        """None where the old rows are not at hand in the present types."""
-        if old_raw.fields != self._raw.fields:
+        """None where the earlier deliveries may have other rows or types by now."""
+        if old_raw.fields != self._raw.fields or old_raw.notes.get(READING) != self._raw.notes.get(READING):
             return None
         engine, key = self._work.engine, self._source.key
         raw, old = self._rows, scan_as_source(engine, old_raw)

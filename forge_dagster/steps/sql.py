@@ -8,6 +8,7 @@ from forge_dagster.engine.session import Engine, SqlError, empty
 from forge_dagster.engine.writer import stored_columns
 from forge_dagster.errors import ForgeError, listed
 from forge_dagster.incremental.dealing import SHUFFLE, Dealing
+from forge_dagster.lineage.edges import OTHERS
 from forge_dagster.lineage.recipes import SqlRecipe
 from forge_dagster.sql.statement import Statement, missing_column
 from forge_dagster.steps.base import Look, Transform
@@ -98,6 +99,10 @@ class SqlStep(Transform):
             raise self._explained(error, Engine.creation(self.query), inputs) from None
         self.honour_contract(staged.tables[self.name].columns)
         return staged
+
+    def may_read(self, column: str) -> bool:
+        names = self.statement.column_names
+        return names is None or column == OTHERS or column.lower() in names
 
     def vet_for_spark(self, look: Look) -> None:
         shapes = {table: look.shapes[table] for table in self.inputs}

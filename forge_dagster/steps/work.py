@@ -125,7 +125,9 @@ class Work:
                 cause = str(obstacle)
             except SqlError as error:
                 # Old and new rows meet in the terms of a change, where they may fail though each state is sound.
-                cause = f"an error in its change ({error.problems[0].what.rstrip('.')})"
+                is_marked = any(map(self.secrets.in_table, inputs))
+                said = (is_marked and error.redacted) or error.problems[0].what
+                cause = f"an error in its change ({said.rstrip('.')})"
             finally:
                 self._changes.clear()
         try:

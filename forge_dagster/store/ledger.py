@@ -124,6 +124,13 @@ class Ledger:
         )
         self._insert(connection, schema.states, *rows)
 
+    def note_corrections(self, entry: Entry) -> None:
+        """Save an entry's `corrections` and `outdated`. It may be one of production's that a branch sees."""
+        entries = schema.entries
+        change = entries.update().values(corrections=entry.corrections, outdated=entry.outdated)
+        with self._database.transaction() as connection:
+            connection.execute(change.where(entries.c.id == entry.id, entries.c.run == entry.run))
+
     def releases(self) -> list[Release]:
         """Production's, oldest first."""
         return [Release(**row) for row in self._select(sa.select(schema.releases).order_by(schema.releases.c.id))]

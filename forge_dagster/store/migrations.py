@@ -6,8 +6,14 @@ import sqlalchemy as sa
 
 from forge_dagster.store.schema import formats
 
+
+def _add_corrections(connection: sa.Connection) -> None:
+    connection.exec_driver_sql("ALTER TABLE entries ADD COLUMN corrections INTEGER NOT NULL DEFAULT 0")
+    connection.exec_driver_sql("ALTER TABLE entries ADD COLUMN outdated TEXT")
+
+
 #: Each leads from one format to the next, starting from 1. It changes the ledger alone, since files never change.
-STEPS: list[Callable[[sa.Connection], None]] = []
+STEPS: list[Callable[[sa.Connection], None]] = [_add_corrections]
 
 
 def present() -> int:

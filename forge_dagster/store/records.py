@@ -10,6 +10,8 @@ from uuid import uuid4
 Status = Literal["built", "current", "failed", "blocked", "removed", "restored", "compacted"]
 #: In place of a data branch's name.
 PRODUCTION = ""
+#: How many kinds of wrong result this release knows to correct. `run/corrections.py` lists them.
+CORRECTIONS = 3
 
 
 def now() -> datetime:
@@ -71,6 +73,9 @@ class Entry:
     `code`, `inputs` and `checks` describe the published tables if `in_force`, and otherwise an attempt that was
     rejected. `attempt` covers everything that went in, so that a sensor can tell whether trying again may help.
     A rollback `restores` an earlier entry, which tells how the tables were made.
+
+    The tables have been checked against the first `corrections` of FORGE's corrections, or were built with them.
+    If one of those applies, `outdated` says why the tables must be built again.
     """
 
     run: str
@@ -90,6 +95,8 @@ class Entry:
     attempt: str = ""
     restores: int | None = None
     id: int = 0
+    corrections: int = CORRECTIONS
+    outdated: str | None = None
 
 
 @dataclass(frozen=True)

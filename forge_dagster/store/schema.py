@@ -1,4 +1,4 @@
-"""The ledger's tables. Apart from `mirrors`, production's rows are only ever added."""
+"""The ledger's tables. Apart from `mirrors` and two columns of `entries`, production's rows are only ever added."""
 
 import json
 from datetime import UTC, datetime
@@ -90,6 +90,9 @@ entries = sa.Table(
     sa.Column("restores", sa.Integer),
     # When it finished, or when the release or rollback that it is part of took effect.
     sa.Column("known_at", Instant, nullable=False),
+    # An upgrade may set these two on an earlier release's entry.
+    sa.Column("corrections", sa.Integer, nullable=False, server_default="0"),
+    sa.Column("outdated", Text),
     sa.Index("entries_by_dataset", "branch", "dataset", "in_force", "id"),
 )
 

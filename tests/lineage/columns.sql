@@ -16,9 +16,14 @@ e: t.b
 d: u.d
 rows: join t.c, join u.a
 
--- using takes the left column, and a full join both
+-- an inner join's using takes both columns
+SELECT a FROM t JOIN u USING (a);
+a: t.a u.a join t.a join u.a
+rows: join t.a, join u.a
+
+-- a left join's using takes the left column, and a full join both
 SELECT a, (SELECT max(a) FROM t FULL JOIN u USING (a)) AS m FROM t LEFT JOIN u USING (a);
-a: t.a
+a: t.a join t.a join u.a
 m: t.a u.a join t.a join u.a
 rows: join t.a, join u.a
 
@@ -114,7 +119,7 @@ rows: join s.p
 
 -- lateral
 SELECT e, m FROM s, unnest(l) x(e), LATERAL (SELECT max(d) + k AS m FROM u WHERE a = e);
-e: s.l
+e: s.l filter s.l filter u.a
 m: u.d s.k
 rows: join s.l, filter s.l, filter u.a
 

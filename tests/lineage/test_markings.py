@@ -164,8 +164,9 @@ def test_errors_show_no_marked_value(people):
     people.write({"transforms/cast.sql": "SELECT reverse(loud)::INT AS n FROM sibling", "transforms/f.py": function})
     people.edit("forge.yaml", "crm.csv, mode: snapshot", "crm.csv, mode: snapshot, columns: {last: text}")
     build = people.build(ok=False)
-    assert "Could not convert string *** to INT32" in build["cast"].error
-    assert "Who is ***?" in build["broken"].error
+    assert build["cast"].error.startswith("transforms/cast.sql:1: Conversion error")
+    assert build["broken"].error.startswith("transforms/f.py:6: ValueError. The rest may quote marked values")
+    assert not leaks(build.report.to_dict())
     people.edit("forge.yaml", "last: text", "last: integer")
     error = deliver(people, crm=CRM + " 5,A,B,C,").build(ok=False)["crm"].error
     assert 'The value in column "last"' in error

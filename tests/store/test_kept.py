@@ -1,38 +1,105 @@
-"""A store of each released format opens whole. `python tests/store/test_kept.py FOLDER` keeps one of today's.
-
-Run that once, when a format is released, and never for an older one.
-"""
+"""What a released FORGE has stored opens whole. tests/keep_store.py adds the store of a new release."""
 
 import json
-import shutil
-import sys
 import tarfile
-from pathlib import Path
 
 import pytest
+from keep_store import KEPT, texts
 
-KEPT = Path(__file__).with_name("kept")
-TABLES = (
-    *("raw.crm", "history.teams", "signups", "objects.Person", "statements.Person", "identity.Person", "links.staff"),
-    *(f"forge.{name}" for name in ("runs", "deliveries", "quarantine", "rejects", "reviews", "merges", "decisions")),
-)
+from forge_dagster.run import corrections
+from forge_dagster.store.records import CORRECTIONS
 
-
-def texts(project, table, columns=None, **moment):
-    picks = ", ".join(f'"{name}"' for name in columns) if columns else "*"
-    return project.project.query(f"SELECT COLUMNS(*)::TEXT FROM (SELECT {picks} FROM {table}) ORDER BY ALL", **moment)
+RELEASES = sorted(path.name.removesuffix(".tar.xz") for path in KEPT.glob("*.tar.xz") if "-" not in path.name)
 
 
-@pytest.mark.parametrize("archive", sorted(KEPT.glob("*.tar.xz")), ids=lambda each: each.name)
-def test_a_kept_store_opens_whole_and_builds_on(scratch, archive):
-    with tarfile.open(archive) as files:
+def unpack(scratch, name):
+    """Returns what the release read from its store, after checking that the same is read now."""
+    with tarfile.open(KEPT / f"{name}.tar.xz") as files:
         files.extractall(scratch.root, filter="data")
     expected = json.loads((scratch.root / "expected.json").read_text())
-    for table, columns in expected["tables"].items():
-        assert texts(scratch, table, columns).to_pydict() == columns, table
-    assert (
-        texts(scratch, "objects.Person", expected["first"], known_at=expected["run"]).to_pydict() == expected["first"]
+    assert_holds(scratch, expected["tables"])
+    return expected
+
+
+def assert_holds(scratch, tables, **moment):
+    for table, columns in tables.items():
+        assert texts(scratch, table, columns, **moment) == columns, table
+
+
+def test_there_is_a_kept_store_and_every_correction_is_counted():
+    assert "1c22f2b" in RELEASES
+    assert len(corrections.ALL) == CORRECTIONS
+
+
+@pytest.mark.parametrize("release", RELEASES)
+def test_a_released_store_is_current_and_builds_on(scratch, release):
+    expected = unpack(scratch, release)
+    assert_holds(scratch, {"objects.Person": expected["first_people"]}, known_at=expected["first_run"])
+    assert scratch.status() == {}
+    assert {(each.status, each.reason) for each in scratch.build().values()} == {("current", "up to date")}
+    assert (scratch.project.verify().ok, [each.name for each in scratch.project.branches()]) == (True, ["trial"])
+    scratch.edit("crm.csv", "Bonn", "Born").write({"orders/4.jsonl": '{"id": 99, "part": 1, "price": 1.25}\n'})
+    assert {each.mode for each in scratch.build().values() if each.name in ("orders", "sales")} == {"incremental"}
+    # The age of P2 is the last accepted one, which only the store has.
+    people = "SELECT town, age FROM objects.Person WHERE number LIKE 'P%' ORDER BY number"
+    for full in (False, True):
+        scratch.build(full=full)
+        assert scratch.rows(people) == [("Born", 30), ("Kiel", 41), ("Aalen", 52)]
+    assert len(scratch.project.catalog().load_table("datasets.orders").scan().to_arrow()) == 21
+
+
+@pytest.mark.parametrize("release", RELEASES)
+def test_a_released_store_rolls_back_across_its_migration(scratch, release):
+    expected = unpack(scratch, release)
+    assert scratch.project.rollback().commit == scratch.project.releases()[-1].commit
+    assert_holds(scratch, expected["before_release"])
+    assert (scratch.status(), scratch.project.verify().ok) == ({}, True)
+    assert scratch.project.catalog().load_table("objects.Part").scan().to_arrow()["weight"].to_pylist() in (
+        [2.0, 0.75],
+        [0.75, 2.0],
     )
+
+
+@pytest.mark.parametrize("rolls_back", [False, True])
+def test_the_next_build_mends_the_wrong_results_of_the_first_release_and_says_why(scratch, rolls_back):
+    unpack(scratch, "1c22f2b-faults")
+    if rolls_back:
+        scratch.project.rollback()
+    causes = {
+        **dict.fromkeys(("widened", "revived"), "left the effect of a withdrawn delivery"),
+        **dict.fromkeys(("due", "angles"), "may have missed a change between equal values"),
+        **dict.fromkeys(("births", "holidays", "objects.Person"), "may have misread a date"),
+        "checked": "may have misjudged gx_day",
+    }
+    stale = scratch.status()
+    assert stale.keys() == {*causes, "halves"}
+    assert [
+        name for name, cause in causes.items() if f"an earlier release of FORGE {cause}" not in stale[name][1]
+    ] == []
+
+    build = scratch.build(ok=False)
+    assert (build.having("failed"), build["sound"].reason) == ({"revived", "holidays"}, "up to date")
+    assert [name for name in build.having("built") - {"halves"} if causes[name] not in build[name].reason] == []
+    assert "forge source withdraw revived 1" in build["revived"].error
+    assert "before the year 1" in build["holidays"].error
+    assert not build.check("checked", "gx_day").passed
+    mended = {
+        "widened": {"n": ["7"]},
+        "halves": {"half": ["3"]},
+        "(FROM due WHERE id = '1')": {"due": ["2024-03-01"]},
+        "(FROM angles WHERE id = '1')": {"y": ["-0.0"]},
+        "births": {"day": ["1990-10-17"]},
+        "objects.Person": {"born": ["1990-10-17"]},
+    }
+    assert_holds(scratch, mended)
+    assert {name: status for name, (status, _) in scratch.status().items()} == dict.fromkeys(
+        ("revived", "holidays"), "failed"
+    )
+
+
+def test_a_store_from_before_the_first_release_opens_whole_and_builds_on(scratch):
+    expected = unpack(scratch, "format-1")
+    assert_holds(scratch, {"objects.Person": expected["first"]}, known_at=expected["run"])
     assert (scratch.project.verify().ok, [each.name for each in scratch.project.branches()]) == (True, ["trial"])
     scratch.edit("crm.csv", "Kiel", "Kehl").build()
     assert scratch.rows("SELECT town, age FROM objects.Person WHERE number = 'P2'") == [("Kehl", 42)]
@@ -40,36 +107,3 @@ def test_a_kept_store_opens_whole_and_builds_on(scratch, archive):
         "SELECT count(*) FROM objects.Person"
     )
     assert scratch.project.rollback().commit == scratch.project.releases()[-1].commit
-
-
-def keep(folder):
-    from office import OFFICE
-    from projects import Scratch
-
-    from forge_dagster.store import migrations
-
-    office = (
-        Scratch(folder).write(OFFICE).edit("forge.yaml", "teams.csv, mode", "teams.csv, key: [code], mode").release()
-    )
-    run = office.value("SELECT min(run) FROM forge.runs")
-    office.project.act("birthday", "P2", {"age": 42}, reason="She called")
-    office.project.undo(office.project.confirm_match("Person", "crm:2", "web:1"))
-    office.project.resolve_conflict(office.value("SELECT id FROM forge.conflicts"), choose="T2", reason="Moved")
-    office.edit("teams.csv", "Sales", "Trade").edit("crm.csv", "Ulm", "Aalen").edit(
-        "transforms/signups.sql", "99", "98"
-    )
-    office.release().switch("trial", new=True).write({"transforms/t.sql": "SELECT 1 AS n"}).build()
-    office.remove("transforms/t.sql").switch("main")
-    tables = {table: texts(office, table).to_pydict() for table in TABLES}
-    first = texts(office, "objects.Person", known_at=run).to_pydict()
-    office.write({"expected.json": json.dumps({"tables": tables, "run": run, "first": first})})
-    for derived in (".git", ".forge/cache"):
-        shutil.rmtree(office.root / derived)
-    KEPT.mkdir(exist_ok=True)
-    with tarfile.open(KEPT / f"format-{migrations.present()}.tar.xz", "w:xz") as archive:
-        archive.add(office.root, ".")
-
-
-if __name__ == "__main__":
-    sys.path.insert(0, str(Path(__file__).parents[1]))
-    keep(Path(sys.argv[1]))
