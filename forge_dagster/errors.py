@@ -73,6 +73,13 @@ class DiscreetError(ForgeError):
     """Its text is known to hold no marked value."""
 
 
+class UnstorableError(DiscreetError):
+    """An Iceberg table cannot have these columns. That fails their dataset alone, not the whole project."""
+
+    def at(self, place: Place) -> "UnstorableError":
+        return UnstorableError(self.problems[0].what, place, self.problems[0].hint)
+
+
 class ColumnError(ForgeError):
     """A file lacks a column, or has it in another type. `redacted` says the same as `what` without the value."""
 

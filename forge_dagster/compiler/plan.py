@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import pairwise
+from itertools import filterfalse, pairwise
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +20,7 @@ from forge_dagster.compiler.versions import refuse_retired
 from forge_dagster.datatypes import TIMES
 from forge_dagster.digest import digest
 from forge_dagster.engine.session import Engine
-from forge_dagster.errors import Findings, ForgeError, Place, Problem
+from forge_dagster.errors import Findings, ForgeError, Place, Problem, UnstorableError
 from forge_dagster.lineage.markings import Markings
 from forge_dagster.loader.project import load_project
 from forge_dagster.ontology.model import Model
@@ -36,6 +36,7 @@ from forge_dagster.steps.base import Look, Step
 from forge_dagster.steps.objects import ObjectStep
 from forge_dagster.steps.raw import RawStep
 from forge_dagster.steps.source import SourceStep
+from forge_dagster.store.columns import require_storable
 from forge_dagster.store.ledger import Head, Ledger
 from forge_dagster.store.store import Store
 from forge_dagster.tables import UNKNOWN, Shape, find_name, is_private
@@ -231,6 +232,7 @@ def _bind(
     """Pass columns down the graph. A step that does not bind leaves its own unknown.
 
     If all code up to a step has been built before, new data is at fault. That fails the step, not the project.
+    So do columns that Iceberg cannot hold. `forge check` reports both as errors.
     """
     shapes = dict.fromkeys([*tables, *(table for node in nodes.values() for table in node.tables)], UNKNOWN)
     outline = Outline(nodes, {})
@@ -243,9 +245,14 @@ def _bind(
         findings = from_data if name in proven else look.findings
         with findings.gathering(), look.engine.scratch():
             current = standings[name].status in ("current", "unchecked")
-            shapes |= steps[name].shapes(
-                replace(look, shapes=shapes, findings=findings, same_code=same_code, current=current)
-            )
+            own = replace(look, shapes=shapes, findings=findings, same_code=same_code, current=current)
+            try:
+                found = steps[name].shapes(own)
+                for table in filterfalse(is_private, found) if thorough else ():
+                    require_storable(found[table].columns)
+                shapes |= found
+            except UnstorableError as error:
+                from_data.errors.extend(error.at(error.problems[0].place or steps[name].place).problems)
     for name, step in steps.items():
         with look.findings.gathering():
             _vet_partitioning(step, shapes[name])

@@ -9,7 +9,7 @@ from forge_dagster import datatypes
 from forge_dagster.engine import changes
 from forge_dagster.engine.lookalikes import identical
 from forge_dagster.engine.session import FILE, POSITION, Engine
-from forge_dagster.errors import ForgeError
+from forge_dagster.errors import ForgeError, UnstorableError
 from forge_dagster.quoting import ident, idents, literal, same
 from forge_dagster.tables import (
     INTERNAL,
@@ -51,11 +51,11 @@ def stored_columns(columns: Sequence[tuple[str, str]]) -> dict[str, str]:
         try:
             stored[name] = datatypes.storable(type_)
         except ForgeError as error:
-            raise ForgeError(f'Column "{name}": {error}') from None
+            raise UnstorableError(f'Column "{name}": {error}') from None
         except duckdb.Error:
             # DuckDB can make such structs, but does not accept their types when they are written out.
             what = f'Column "{name}": Iceberg cannot store the type {type_}.'
-            raise ForgeError(what, hint="Give each struct at least one field, and names that differ.") from None
+            raise UnstorableError(what, hint="Give each struct at least one field, and names that differ.") from None
     return stored
 
 

@@ -7,7 +7,7 @@ from typing import Any
 from forge_dagster.datatypes import TEXT
 from forge_dagster.engine.session import Engine, empty
 from forge_dagster.engine.writer import Writer, blank
-from forge_dagster.errors import ForgeError, Place
+from forge_dagster.errors import ForgeError, Place, UnstorableError
 from forge_dagster.quoting import ident, idents, literal, same
 from forge_dagster.readers.cells import BAD_COLUMNS, LINE
 from forge_dagster.readers.file import DataFile
@@ -20,6 +20,7 @@ from forge_dagster.sources.columns import (
 )
 from forge_dagster.sources.rows import DELIVERY, RAW_COLUMNS
 from forge_dagster.specs.config import Source
+from forge_dagster.store.columns import require_storable
 from forge_dagster.store.records import Delivery
 from forge_dagster.tables import TableState, new_id
 
@@ -62,6 +63,10 @@ class Intake:
         """Returns the numbers of rows taken and quarantined. `vet` may refuse the former."""
         counts = delivery.number not in self._withdrawn
         layout = self._layout.after(file.columns, self._source.columns, delivery.path, is_withdrawn=not counts)
+        try:
+            require_storable(typed(layout.raw))
+        except UnstorableError as error:
+            raise error.at(Place(delivery.path)) from None
         rows = None
         if self._withdrawn and (mixed := self._integers_among_floats(file, layout)):
             rows = f"FROM {file.read(self._engine.table)}"

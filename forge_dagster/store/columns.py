@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 
 from forge_dagster import datatypes
-from forge_dagster.errors import DiscreetError
+from forge_dagster.errors import UnstorableError
 from forge_dagster.quoting import ident
 
 #: Arrow reads Parquet schemas up to 100 levels deep, and a list or map takes two of them.
@@ -23,15 +23,15 @@ def require_storable(columns: Mapping[str, str]) -> None:
         for path in _paths((column,), type_):
             if len(path) - 1 > MAX_NESTING:
                 what = f'Column "{column}" is nested more than {MAX_NESTING} levels deep, too deep for Iceberg readers.'
-                raise DiscreetError(what, hint="Flatten it, or store it as JSON text.")
+                raise UnstorableError(what, hint="Flatten it, or store it as JSON text.")
             if path[-1] == _RESERVED:
-                raise DiscreetError(f"The name of {_describe(path)} is reserved.", hint="Rename it.")
+                raise UnstorableError(f"The name of {_describe(path)} is reserved.", hint="Rename it.")
             name = ".".join(path)
             if name in seen:
                 what = (
                     f'Iceberg cannot store both {_describe(seen[name])} and {_describe(path)}: it calls each "{name}".'
                 )
-                raise DiscreetError(what, hint="Rename one of them, or store the nested column as text.")
+                raise UnstorableError(what, hint="Rename one of them, or store the nested column as text.")
             seen[name] = path
 
 

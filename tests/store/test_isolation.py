@@ -45,6 +45,8 @@ REFUSED = {
     "inside": ({"transforms/odd.sql": "SELECT {'x.y': 1, x: {y: 2}} AS a"}, 'the nested field "a"."x"."y"'),
     "deep": ({"transforms/odd.sql": nested(MAX_NESTING + 1, "[", "]")}, "levels deep"),
     "reserved": ({"transforms/odd.sql": "SELECT {__duckdb_field_id: 1} AS a"}, "is reserved"),
+    "type": ({"transforms/odd.sql": "SELECT INTERVAL 1 DAY AS a"}, "cannot store the type INTERVAL"),
+    "empty": ({"transforms/odd.sql": "SELECT struct_pack() AS a"}, "at least one field"),
     "lookup": ({"transforms/odd.parquet": CLASHING_FILE}, "transforms/odd.parquet"),
     "source": ({"forge.yaml": "name: t\nsources: {odd: {path: o.parquet}}", "o.parquet": CLASHING_FILE}, "Rename"),
     "python": (python("odd", "return pa.table({'a.b': [1], 'a': [{'b': 2}]})"), "transforms/odd.py:4: Iceberg"),
@@ -70,6 +72,20 @@ def test_columns_that_iceberg_cannot_hold_fail_their_dataset_alone(scratch, file
 def test_columns_just_within_the_rules_read_back(scratch, query):
     scratch.write({"forge.yaml": "name: t", "transforms/t.sql": query}).build()
     assert in_iceberg(scratch, "t") == scratch.project.query("FROM t").to_pylist()
+
+
+@pytest.mark.parametrize("case", ["struct", "deep", "type", "empty", "lookup", "source"])
+def test_check_refuses_such_columns_where_it_knows_them(scratch, case):
+    files, message = REFUSED[case]
+    [error] = scratch.write({**PLAIN, **files, "transforms/later.sql": "FROM odd"}).errors()
+    assert message in error
+    assert scratch.build(ok=False)["later"].status == "blocked"
+
+
+def test_a_source_refuses_only_the_file_with_such_columns(scratch):
+    files = {"d/1.parquet": CLASHING_FILE, "d/2.parquet": parquet({"a.b": [5]})}
+    assert scratch.source("path: d/*.parquet", files).build(ok=False)["s"].error.startswith("d/1.parquet: Iceberg")
+    assert scratch.value('SELECT "a.b" FROM raw.s') == 5
 
 
 def test_a_source_takes_a_clashing_column_as_text(scratch):
