@@ -1,6 +1,6 @@
 """Warns where the rule that picks a property's value compares valid times with arrival times."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 
 from forge_dagster.compiler.entities import Entity
 from forge_dagster.errors import Findings, listed
@@ -16,24 +16,26 @@ def warn_of_undated_rivals(entity: Entity, name: str, feeding: Sequence[Mapper],
     if name in entity.keys:
         return
     resolve = entity.properties[name].resolve or Resolve(by="latest")
-    rivals: dict[Hashable, list[Mapper]] = {}
-    for mapper in feeding:
-        if _can_share_objects(entity, mapper):
-            rivals.setdefault(_rank(resolve, mapper), []).append(mapper)
-    for equals in rivals.values():
-        dated = [mapper.name for mapper in equals if "valid_from" in mapper.about]
-        undated = [mapper.name for mapper in equals if "valid_from" not in mapper.about]
-        if not (dated and undated):
-            continue
-        what = (
-            f"{entity.name}.{name} takes the latest value of dated mappings ({listed(dated, 9)}) and undated ones "
-            f"({listed(undated, 9)}). An undated value counts from its arrival, so it beats any correction that is "
-            "valid from an earlier day."
-        )
-        choice = f"set resolve: {{leading: [{', '.join([*resolve.leading, *dated])}]}} to prefer the dated values"
-        if resolve.by == "quality":
-            choice = "give the mappings different values of quality"
-        findings.warn(what, entity.at(name, "resolve"), f"Add valid_from to {listed(undated, 9)}, or {choice}.")
+    sharing = [mapper for mapper in feeding if _can_share_objects(entity, mapper)]
+    pairs = [
+        (one.name, other.name)
+        for one in sharing
+        for other in sharing
+        if "valid_from" in one.about and "valid_from" not in other.about and _can_tie(resolve, one, other)
+    ]
+    if not pairs:
+        return
+    dated, undated = (list(dict.fromkeys(names)) for names in zip(*pairs, strict=True))
+    when = " where their qualities are equal" if resolve.by == "quality" else ""
+    what = (
+        f"{entity.name}.{name} takes the latest value of dated mappings ({listed(dated, 9)}) and undated ones "
+        f"({listed(undated, 9)}){when}. An undated value counts from its arrival, so it beats any correction that is "
+        "valid from an earlier day."
+    )
+    choice = f"set resolve: {{leading: [{', '.join([*resolve.leading, *dated])}]}} to prefer the dated values"
+    if resolve.by == "quality":
+        choice = f"give the mappings different values of quality, each a fixed number, or {choice}"
+    findings.warn(what, entity.at(name, "resolve"), f"Add valid_from to {listed(undated, 9)}, or {choice}.")
 
 
 def _can_share_objects(entity: Entity, mapper: Mapper) -> bool:
@@ -41,11 +43,24 @@ def _can_share_objects(entity: Entity, mapper: Mapper) -> bool:
     return entity.identity is not None or all(key in mapper.gives for key in entity.keys)
 
 
-def _rank(resolve: Resolve, mapper: Mapper) -> Hashable:
-    """The same for the mappings that the rule ranks equally, among which the latest value wins."""
+def _can_tie(resolve: Resolve, one: Mapper, other: Mapper) -> bool:
+    """Whether the rule can rank values of the two mappings equally, so that the latest wins."""
     if resolve.by == "leading":
-        return mapper.name if mapper.name in resolve.leading else None
-    if resolve.by == "quality" and (quality := mapper.spec.quality):
-        is_constant = (quality.sql or "").replace(".", "", 1).isdecimal()
-        return float(quality.sql or "") if is_constant else mapper.name
-    return None
+        return one.name not in resolve.leading and other.name not in resolve.leading
+    if resolve.by == "quality":
+        first, second = _qualities(one), _qualities(other)
+        return first is None or second is None or bool(first & second)
+    return True
+
+
+def _qualities(mapper: Mapper) -> set[float | None] | None:
+    """The qualities that the mapping's rows can have, or None if they can have any. Missing qualities are equal too."""
+    quality = mapper.spec.quality
+    if quality is None:
+        return {None}
+    try:
+        if quality.values is not None:
+            return {None, *(float(value) for value in quality.values.values() if value is not None)}
+        return {float(quality.sql or "")}
+    except ValueError:
+        return None

@@ -145,6 +145,11 @@ def with_quality(master, moves):
         (resolving("latest"), "resolve: {leading: [moves]}"),
         (resolving("{leading: [shop]}"), "resolve: {leading: [shop, moves]}"),
         (with_quality(1, 1.0), "different values of quality"),
+        (with_quality("id", "id"), "where their qualities are equal"),
+        (with_quality("id", 1), "each a fixed number"),
+        (with_quality(1, "{sql: id::INT * 1}"), "each a fixed number"),
+        (with_quality("{column: id, values: {'1': '5'}}", 5), "each a fixed number"),
+        (with_quality("null", "{sql: 'nullif(id::INT, 1)'}"), "each a fixed number"),
     ],
 )
 def test_an_undated_mapping_that_beats_dated_corrections_is_warned_of(rivals, edits, advice):
@@ -162,6 +167,9 @@ def test_an_undated_mapping_that_beats_dated_corrections_is_warned_of(rivals, ed
         (resolving("{leading: [moves]}"), ["Jena"]),
         (resolving("{leading: [master]}"), ["Bonn"]),
         (with_quality(1, 2), ["Jena"]),
+        (with_quality(-2, -1), ["Jena"]),
+        (with_quality("null", 0), ["Jena"]),
+        (with_quality("{column: id, values: {'1': '5'}}", 6), ["Jena"]),
         ({"master, o": """master, valid_from: {sql: "DATE '2020-01-01'"}, o"""}, ["Jena"]),
         ({"valid_from: since, ": ""}, ["Bonn"]),
         ({"{number: id, city: city, note": "{city: city, note"}, ["Bonn", "Jena"]),
