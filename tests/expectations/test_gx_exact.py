@@ -6,7 +6,7 @@ from decimal import Decimal
 
 import pytest
 
-from forge_dagster.errors import Place
+from forge_dagster.errors import ForgeError, Place
 from forge_dagster.expectations.gx.expectation import GreatExpectation, columns_named
 from forge_dagster.expectations.kinds import Subject
 from forge_dagster.plan.outline import CheckNode
@@ -310,3 +310,88 @@ def test_a_row_condition_selects_rows_by_their_exact_values(engine, condition, p
     assert [
         int(row["id"]) for row in verdict(engine, MIXED, "column_values_to_be_null", **arguments).sample
     ] == selected
+
+
+def selected_by(engine, rows, condition):
+    found = verdict(engine, rows, "column_values_to_be_null", column="id", row_condition=condition)
+    return [int(row["id"]) for row in found.sample]
+
+
+@pytest.mark.parametrize(
+    ("exact_type", "exact", "float_type", "stored", "order"),
+    [
+        ("INTEGER", 16777217, "FLOAT", 16777216, ">"),
+        ("INTEGER", 2**30, "FLOAT", 2**30, "=="),
+        ("INTEGER", 1073741800, "FLOAT", 2**30, "<"),
+        ("INTEGER", 0, "DOUBLE", "-0.0", "=="),
+        ("BIGINT", 2**53 + 1, "DOUBLE", 2**53, ">"),
+        ("BIGINT", -(2**53) - 1, "DOUBLE", -(2**53), "<"),
+        ("BIGINT", 2**63 - 1, "DOUBLE", 2**63, "<"),
+        ("BIGINT", 2**53 + 1, "DOUBLE", "nan", "<"),
+        ("DECIMAL(38,0)", 10**38 - 1, "FLOAT", "1.0000001e38", "<"),
+        ("DECIMAL(10,1)", Decimal("16777215.9"), "FLOAT", 16777216, "<"),
+        ("DECIMAL(38,30)", Decimal("0.1" + "0" * 29), "FLOAT", "0.1", "=="),
+        ("DECIMAL(38,30)", Decimal("0.1" + "0" * 28 + "1"), "DOUBLE", "0.1", "<"),
+        ("DECIMAL(12,10)", Decimal("0.1000000031"), "FLOAT", "0.1", ">"),
+        ("DECIMAL(12,5)", Decimal("123456.78125"), "FLOAT", "123456.78125", "=="),
+    ],
+)
+def test_an_exact_number_is_not_rounded_to_the_float_that_it_meets(
+    engine, exact_type, exact, float_type, stored, order
+):
+    rows = f"SELECT 1 AS id, {typed(exact, exact_type)} AS a, {typed(stored, float_type)} AS b"
+    assert verdict(engine, rows, "column_pair_values_to_be_equal", column_A="a", column_B="b").passed == (order == "==")
+    assert verdict(engine, rows, "column_values_to_be_between", column="b", min_value=exact).passed == (order != ">")
+    assert verdict(engine, rows, "column_values_to_be_in_set", column="b", value_set=[exact]).passed == (order == "==")
+    assert selected_by(engine, rows, f"a {order} b and {exact} {order} b") == [1]
+
+
+def test_exact_numbers_beside_the_same_float_stay_apart(engine):
+    rows = f"SELECT {2**60 + 1} AS a, {2**60 + 2} AS b, {2**60}::DOUBLE AS c, true AS d"
+    assert verdict(engine, rows, "select_column_values_to_be_unique_within_record", column_list=list("abcd")).passed
+
+
+SALES = f"""
+    SELECT id, total::DECIMAL(10,2) AS total, n, share::DOUBLE AS share, share::FLOAT AS single, big
+    FROM (VALUES (1, 0.30, 3, '0.1', {2**53 + 1}), (2, 1, -3, '-0.3333333333333333', {2**53}), (3, 1, 0, '16777216', 1),
+                 (4, 0, 0, 'nan', NULL), (5, NULL, NULL, NULL, NULL)) t(id, total, n, share, big)"""
+
+
+@pytest.mark.parametrize(
+    ("condition", "selected"),
+    [
+        ("total / n == 0.1", [1]),
+        ("total / n != 0.1", [2, 3, 4, 5]),
+        ("total / n > 0", [1, 3]),
+        ("~(total / n >= 0.1)", [2, 4, 5]),
+        ("total / n in [0.1, 'n/a']", [1]),
+        ("total / n * n == total", [1, 2]),
+        ("abs(-(total / n)) == 1 / 3", [2]),
+        ("total / n % 0.04 == 0.02", [1]),
+        ("total / n == share", [1, 2]),
+        ("single == total / n", [1, 2]),
+        ("total / 1 < share", [3, 4]),
+        ("total / n - share == 0", [1, 2]),
+        ("share / 2 == 0.05 and single * 2 == 0.2", [1]),
+        (f"big / 1 == {2**53}", [2]),
+        (f"big * 1e1 == {2**53 * 10}", [2]),
+        ("single - 16777217 == -1", [3]),
+        ("single + id == 16777219", [3]),
+        (f"big // 1 == {2**53 + 1}", [1]),
+    ],
+)
+def test_arithmetic_in_a_row_condition_keeps_exact_numbers_exact(engine, condition, selected):
+    assert selected_by(engine, SALES, condition) == selected
+
+
+@pytest.mark.parametrize("condition", ["big - share > 0", "big / 1 - share > 0", "(big / 1).round() > 0"])
+def test_a_whole_number_that_float_arithmetic_would_round_is_an_error(engine, condition):
+    assert selected_by(engine, f"FROM ({SALES}) WHERE id = 2", condition) == [2]
+    with pytest.raises(ForgeError, match="float"):
+        selected_by(engine, SALES, condition)
+
+
+def test_a_row_sum_does_not_round_an_integer_to_a_float_column(engine):
+    rows, columns = "SELECT 16777217 AS a, 0::FLOAT AS b", ["a", "b"]
+    assert verdict(engine, rows, "multicolumn_sum_to_equal", column_list=columns, sum_total=16777217).passed
+    assert not verdict(engine, rows, "multicolumn_sum_to_equal", column_list=columns, sum_total=16777216).passed

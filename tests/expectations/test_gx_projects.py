@@ -27,6 +27,9 @@ REFUSED = {
     "column_values_to_be_null, column: id, row_condition: 'salary.round() > 1'": "Keep to comparisons",
     "column_values_to_be_null, column: id, row_condition: 'id = 1'": "no pandas query",
     "column_values_to_be_null, column: id, row_condition: 'name.nothing()'": "pandas cannot evaluate",
+    "column_values_to_be_null, column: id, row_condition: 'ratio - 9007199254740993 > 0'": "losing digits",
+    "column_values_to_be_null, column: id, row_condition: 'ratio.round() < 9007199254740993'": "pandas would round",
+    "column_values_to_be_null, column: id, row_condition: 'id / 2 > name'": "cannot be compared with a number",
 }
 
 
@@ -73,6 +76,26 @@ def test_no_detail_or_sample_shows_a_marked_value(scratch):
     assert [check.failing_rows for check in checks if not check.passed] == [0, 0, 1, 1, 0, 0]
     assert "731" not in repr([(check.detail, check.sample) for check in checks])
     assert "observed" not in checks[4].detail
+
+
+def test_an_error_names_only_its_kind_where_a_column_is_marked(scratch):
+    unfit = "A column holds a value that this check cannot work with."
+    kinds = {
+        """column_values_to_be_null, column: id, row_condition: 'name.astype("int") > 3'""": (
+            "pandas cannot evaluate the row_condition: ValueError."
+        ),
+        "column_values_to_be_null, column: id, row_condition: name": (
+            "pandas cannot evaluate the row_condition: KeyError."
+        ),
+        "column_values_to_match_json_schema, column: name, json_schema: {}": "Great Expectations failed.",
+        "column_values_to_be_null, column: id, mostly: 7": "expect_column_values_to_be_null refuses its arguments.",
+        "column_values_to_be_null, column: id, row_condition: 'ratio.round() > 1'": unfit,
+        "column_value_z_scores_to_be_less_than, column: ratio, threshold: 3, double_sided: true": unfit,
+    }
+    expecting(scratch, *kinds, head="markings: {name: [secret]}\n").edit("transforms/t.sql", "'x'", "'DE4711'")
+    for kind, check in zip(kinds.values(), scratch.build()["t"].checks, strict=True):
+        assert f": {kind} The rest may quote marked values." in check.detail
+        assert "DE4711" not in check.detail
 
 
 def test_every_installed_type_that_reads_rows_in_pandas_has_an_input():

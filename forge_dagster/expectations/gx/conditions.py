@@ -7,21 +7,27 @@ becomes, with its casts left out,
     coalesce(amount + fee > 0.3, false) AND coalesce(status <> 'void', true)
 
 Great Expectations' own conditions treat NULL as SQL does. One in pandas' syntax, like this, treats it as pandas does.
+A division of exact numbers is left to `quotients`.
 pandas itself evaluates what goes beyond comparisons and arithmetic, if it can hold the columns exactly.
 """
 
 import ast
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from decimal import Decimal
+from operator import add, mod, mul, neg, sub, truediv
 from typing import Any
 
 from forge_dagster import datatypes
 from forge_dagster.engine.session import Engine
 from forge_dagster.errors import InvalidError, suggest
-from forge_dagster.expectations.gx.operands import UNROUNDED, USE_HOLDS, Operand, in_common_type
+from forge_dagster.expectations.gx import floats, quotients
+from forge_dagster.expectations.gx.floats import UNROUNDED
+from forge_dagster.expectations.gx.operands import USE_HOLDS, Operand, as_double, in_common_type, unfit_value
+from forge_dagster.expectations.gx.quotients import Numbers
 from forge_dagster.expectations.gx.ranks import ROW
-from forge_dagster.quoting import ident, idents
+from forge_dagster.quoting import ident, idents, literal
 from forge_dagster.tables import find_name
 
 _COMPARISONS = {
@@ -34,14 +40,18 @@ _COMPARISONS = {
     ast.In: "IN",
     ast.NotIn: "NOT_IN",
 }
-_ARITHMETIC = {
-    ast.Add: "{} + {}",
-    ast.Sub: "{} - {}",
-    ast.Mult: "{} * {}",
-    ast.Div: "{} / {}",
+_ARITHMETIC = {ast.Add: add, ast.Sub: sub, ast.Mult: mul, ast.Div: truediv, ast.Mod: mod}
+_AS_SQL: dict[Callable[..., Any], str] = {
+    add: "{} + {}",
+    sub: "{} - {}",
+    mul: "{} * {}",
+    truediv: "{} / {}",
     # Python's remainder has the sign of the divisor, and SQL's that of the dividend.
-    ast.Mod: "{0} % {1} + if(sign({0} % {1}) = -sign({1}), {1}, 0)",
+    mod: "{0} % {1} + if(sign({0} % {1}) = -sign({1}), {1}, 0)",
+    neg: "-{}",
+    abs: "abs({})",
 }
+_KEEP_SIMPLE = f"Keep to comparisons and arithmetic. Or: {USE_HOLDS}"
 _NULL_TESTS = {"isnull": "IS NULL", "isna": "IS NULL", "notnull": "IS NOT NULL", "notna": "IS NOT NULL"}
 _TOKENS = re.compile(r"""("(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*')|`([^`]*)`|[&|]""")
 #: Names that pandas knows in a query, besides those of the columns.
@@ -81,6 +91,8 @@ class Conditions:
         """Each side is an operand or a value, and the right one of IN and NOT_IN is a list of values."""
         is_membership = operator in ("IN", "NOT_IN")
         sides = [left, *right] if is_membership else [left, right]
+        if any(isinstance(side, Numbers) for side in sides):
+            return self._compare_fractions(operator, sides)
         operands = [side for side in sides if isinstance(side, Operand)]
         values = [side for side in sides if not isinstance(side, Operand)]
         ordered = operator.startswith(("<", ">"))
@@ -92,9 +104,39 @@ class Conditions:
         known = " AND ".join(f"{operand.sql} IS NOT NULL" for operand in operands)
         return f"if({known}, {'NOT ' if operator in ('!=', 'NOT_IN') else ''}{equal}, NULL)"
 
+    def _compare_fractions(self, operator: str, sides: Sequence[Any]) -> str:
+        """Compares in Python, and gives SQL that looks up the outcome for a row."""
+        import pyarrow as pa
+
+        ordered = operator.startswith(("<", ">"))
+        left, *others = [quotients.numbers_of(self.engine, self.rows, side, ordered) for side in sides]
+        outcomes = pa.array(quotients.compared(left, operator, others), pa.bool_())
+        numbers = self.engine.arrow(f"SELECT {ROW} FROM ({self.rows}) ORDER BY 1").column(0)
+        table = self.engine.load(pa.table({"number": numbers, "holds": outcomes}))
+        return f"(SELECT outcome.holds FROM {table} outcome WHERE outcome.number = {ROW})"
+
 
 def _joined(node: ast.BoolOp, parts: Iterable[str]) -> str:
     return "(" + (" AND " if isinstance(node.op, ast.And) else " OR ").join(parts) + ")"
+
+
+def _exact_part(term: Operand | Decimal | int) -> str:
+    """SQL for a term of arithmetic without floats."""
+    if isinstance(term, Operand):
+        return f"{term.sql}::BIGINT" if term.type == "INTEGER" else term.sql
+    return f"({term})"
+
+
+def _float_parts(terms: Sequence[Operand | Decimal | int]) -> list[str]:
+    """SQL for the terms of arithmetic with a float: as FLOAT if that holds them all, and else as DOUBLE."""
+    written = [Decimal(term) for term in terms if not isinstance(term, Operand)]
+    for number in written:
+        if abs(number) > floats.LARGEST_WHOLE and floats.side(number, "DOUBLE"):
+            raise InvalidError(f"{floats.TOO_LARGE}: {number}.", hint=USE_HOLDS)
+    all_single = all(term.type == "FLOAT" for term in terms if isinstance(term, Operand))
+    type_ = "FLOAT" if all_single and not any(floats.side(number, "FLOAT") for number in written) else "DOUBLE"
+    doubles = [as_double(term) if isinstance(term, Operand) else literal(float(term)) for term in terms]
+    return [f"CAST({double} AS {type_})" for double in doubles]
 
 
 class _PandasQuery:
@@ -160,7 +202,8 @@ class _PandasQuery:
             other = self._term(right)
         operands = [side for side in (one, other) if isinstance(side, Operand)]
         is_membership = operator in ("IN", "NOT_IN")
-        if not operator or not operands or is_membership != isinstance(other, list):
+        reads_rows = operands or isinstance(one, Numbers) or isinstance(other, Numbers)
+        if not operator or not reads_rows or is_membership != isinstance(other, list):
             raise _OnlyPandasError
         sql = self._conditions.compare(one, operator, other)
         # To pandas a missing value differs from all others, except that integers and booleans have SQL's NULL.
@@ -169,7 +212,7 @@ class _PandasQuery:
         return f"coalesce({sql}, {operator in ('!=', 'NOT_IN')})"
 
     def _term(self, node: ast.expr) -> Any:
-        """An operand, or a value."""
+        """An operand, the numbers that a division gives, or a value."""
         match node:
             case ast.Name(name) if name not in _BUILT_IN or find_name(name, self._conditions.columns):
                 return self._column(name)
@@ -180,25 +223,30 @@ class _PandasQuery:
             case ast.UnaryOp(ast.USub(), ast.Constant(int() | float()) as number):
                 return UNROUNDED.minus(self._term(number))
             case ast.UnaryOp(ast.USub(), part):
-                return self._calculated("-{}", [part])
+                return self._calculated(neg, [part])
             case ast.BinOp(left, op, right) if type(op) in _ARITHMETIC:
                 return self._calculated(_ARITHMETIC[type(op)], [left, right])
             case ast.Call(ast.Name("abs"), [part], []) | ast.Call(ast.Attribute(part, "abs"), [], []):
-                return self._calculated("abs({})", [part])
+                return self._calculated(abs, [part])
         raise _OnlyPandasError
 
-    def _calculated(self, template: str, nodes: Sequence[ast.expr]) -> Operand:
-        parts = []
-        for term in map(self._term, nodes):
-            if isinstance(term, Operand) and datatypes.is_number(term.type):
-                parts.append(f"{term.sql}::BIGINT" if term.type == "INTEGER" else term.sql)
-            elif isinstance(term, Operand | str):
-                raise _OnlyPandasError
-            else:
-                parts.append(f"({term})")
-        sql = f"({template.format(*parts)})"
-        [(_, type_)] = self._conditions.engine.describe(f"SELECT {sql} FROM ({self._conditions.rows})")
-        return Operand(sql, sql, datatypes.storable(type_))
+    def _calculated(self, function: Callable[..., Any], nodes: Sequence[ast.expr]) -> Operand | Numbers:
+        """Calculates in SQL, unless that would make a float of exact numbers."""
+        engine, rows = self._conditions.engine, self._conditions.rows
+        terms = [self._term(node) for node in nodes]
+        if any(isinstance(term, str) for term in terms):
+            raise _OnlyPandasError
+        types = [term.type for term in terms if isinstance(term, Operand)]
+        if not all(map(datatypes.is_number, types)):
+            raise _OnlyPandasError
+        if not any(isinstance(term, Numbers) for term in terms):
+            has_float = any(type_ in datatypes.FLOATS for type_ in types)
+            parts = _float_parts(terms) if has_float else map(_exact_part, terms)
+            sql = f"({_AS_SQL[function].format(*parts)})"
+            [(_, type_)] = engine.describe(f"SELECT {sql} FROM ({rows})")
+            if has_float or type_ not in datatypes.FLOATS:
+                return Operand("the calculated number", sql, datatypes.storable(type_))
+        return quotients.calculated(function, [quotients.numbers_of(engine, rows, term) for term in terms])
 
     def _column(self, name: str) -> Operand:
         return self._conditions.column(self._quoted.get(name, name))
@@ -214,20 +262,39 @@ class _PandasQuery:
         columns = {name: self._column(name) for name in sorted(names)}
         for column in columns.values():
             self._require_exact_in_pandas(column)
+        self._require_whole_numbers_kept(nodes, list(columns.values()))
         query = f"SELECT {idents([ROW, *(column.name for column in columns.values())])} FROM ({rows}) ORDER BY 1"
         with engine.guarded(query):
             frame = engine.connection.execute(query).df().set_axis([ROW, *columns], axis="columns")
         try:
             selected = frame.query(ast.unparse(part), local_dict={}, global_dict={})[ROW]
         except Exception as error:
-            raise InvalidError(f"pandas cannot evaluate the row_condition: {error}", hint=USE_HOLDS) from None
+            refusal = InvalidError(f"pandas cannot evaluate the row_condition: {error}", hint=USE_HOLDS)
+            refusal.redacted = f"pandas cannot evaluate the row_condition: {type(error).__name__}."
+            raise refusal from None
         return f"{ROW} IN (FROM {engine.load(pa.table({ROW: selected}))})"
 
     def _require_exact_in_pandas(self, column: Operand) -> None:
-        hint = f"Keep to comparisons and arithmetic. Or: {USE_HOLDS}"
         if datatypes.decimal_digits(column.type):
-            raise column.unfit("used exactly in this row_condition", hint)
+            raise column.unfit("used exactly in this row_condition", _KEEP_SIMPLE)
         if column.type in (*datatypes.FLOATS, *datatypes.TIMES):
             special = f"{'isnan' if column.type in datatypes.FLOATS else 'isinf'}({column.sql})"
             if self._conditions.engine.exists(f"FROM ({self._conditions.rows}) WHERE {special}"):
-                raise InvalidError(f'"{column.name}" holds NaN or infinity, which pandas would change.', hint=hint)
+                what = f'"{column.name}" holds NaN or infinity, which pandas would change.'
+                raise unfit_value(InvalidError(what, hint=_KEEP_SIMPLE))
+
+    def _require_whole_numbers_kept(self, nodes: Sequence[ast.AST], columns: Sequence[Operand]) -> None:
+        """Where a query has a float or a division, pandas turns the whole numbers that meet it into floats."""
+        written = [node.value for node in nodes if isinstance(node, ast.Constant)]
+        types = {column.type for column in columns if column.type in datatypes.FLOATS}
+        if any(isinstance(value, float) for value in written) or any(isinstance(node, ast.Div) for node in nodes):
+            types.add("DOUBLE")
+        for value in written:
+            if isinstance(value, int) and any(floats.side(Decimal(value), type_) for type_ in types):
+                raise InvalidError(f"pandas would round {value} to a float.", hint=_KEEP_SIMPLE)
+        for column in columns:
+            if types and column.type == "BIGINT":
+                is_rounded = f"{column.sql}::DOUBLE::HUGEINT <> {column.sql}"
+                if self._conditions.engine.exists(f"FROM ({self._conditions.rows}) WHERE {is_rounded}"):
+                    what = f'"{column.name}" holds a number that pandas would round to a float.'
+                    raise unfit_value(InvalidError(what, hint=_KEEP_SIMPLE))

@@ -11,8 +11,9 @@ from typing import Any
 
 from forge_dagster import datatypes
 from forge_dagster.engine.session import Engine
-from forge_dagster.errors import ForgeError
-from forge_dagster.expectations.gx.operands import UNROUNDED, USE_HOLDS, Operand, as_number, in_common_type
+from forge_dagster.errors import ForgeError, InvalidError
+from forge_dagster.expectations.gx.floats import UNROUNDED
+from forge_dagster.expectations.gx.operands import USE_HOLDS, Operand, as_double, as_number, in_common_type, unfit_value
 from forge_dagster.expectations.gx.ranks import ROW, array, ranked
 
 BOUNDS = ("min_value", "max_value")
@@ -113,7 +114,7 @@ def _in_set(request: Request) -> Input:
 
 def _pairs_in_set(request: Request) -> Input:
     if not all(isinstance(pair, list) and len(pair) == 2 for pair in request.arguments["value_pairs_set"]):
-        raise ForgeError("value_pairs_set is a list of pairs.", hint="Write it like [[1, a], [2, b]].")
+        raise InvalidError("value_pairs_set is a list of pairs.", hint="Write it like [[1, a], [2, b]].")
     arrays, sides = {}, []
     names = [str(request.arguments[key]) for key in ("column_A", "column_B")]
     values = [value for pair in request.arguments["value_pairs_set"] for value in pair]
@@ -185,7 +186,7 @@ def _floats(request: Request, sql: str | None = None) -> Input:
     column = request.column
     sql = sql or _number(column)
     if not column.digits and request.engine.exists(f"FROM ({request.rows}) WHERE isnan({column.sql})"):
-        raise ForgeError(f'"{column.name}" holds NaN.', hint="Turn NaN into NULL in the transform.")
+        raise unfit_value(ForgeError(f'"{column.name}" holds NaN.', hint="Turn NaN into NULL in the transform."))
     return Input(request.each(lambda _: f"({sql})::DOUBLE"))
 
 
@@ -196,7 +197,8 @@ def _spread(request: Request) -> Input:
         request = replace(request, columns=dict.fromkeys(request.columns, counted))
     distance = _above_least(request)
     if not request.column.digits and request.engine.exists(f"FROM ({request.rows}) WHERE isinf({distance})"):
-        raise ForgeError(f'"{request.column.name}" holds infinity.', hint="Turn it into NULL in the transform.")
+        what = f'"{request.column.name}" holds infinity.'
+        raise unfit_value(ForgeError(what, hint="Turn it into NULL in the transform."))
     return _floats(request, f"replace({distance}::TEXT, '.', '')" if request.column.digits else distance)
 
 
@@ -213,7 +215,10 @@ def _distribution(request: Request) -> Input:
 def _row_sums(request: Request) -> Input:
     """Each value that is not NULL becomes 0 where its row has the right sum, and 1 elsewhere."""
     engine, columns = request.engine, [request.columns[str(name)] for name in request.arguments["column_list"]]
-    total = f"({' + '.join(map(_number, columns))})"
+    terms = [_number(column) for column in columns]
+    if len({column.digits is None for column in columns}) > 1:
+        terms = [as_double(column) for column in columns]
+    total = f"({' + '.join(terms)})"
     [(_, type_)] = engine.describe(f"SELECT {total} FROM ({request.rows})")
     operand = Operand("the sum", total, type_)
     [found], [wanted] = in_common_type(engine, [operand], [request.arguments["sum_total"]], ordered=True)

@@ -53,7 +53,9 @@ def configured(type_: str, arguments: Mapping[str, Any]) -> Any:
         with _great_expectations():
             return known[type_](**{name: _plain(value, name == "row_condition") for name, value in arguments.items()})
     except Exception as error:
-        raise InvalidError(f"{type_} refuses its arguments: {' '.join(str(error).split())}.") from None
+        refusal = InvalidError(f"{type_} refuses its arguments: {' '.join(str(error).split())}.")
+        refusal.redacted = f"{type_} refuses its arguments."
+        raise refusal from None
 
 
 def run(expectation: Any, columns: Mapping[str, Any]) -> tuple[bool, dict[str, Any]]:
@@ -69,13 +71,20 @@ def run(expectation: Any, columns: Mapping[str, Any]) -> tuple[bool, dict[str, A
             with redirect_stderr(io.StringIO()):
                 outcome = batch.validate(expectation, result_format="SUMMARY")
         except Exception as error:
-            raise ForgeError(f"Great Expectations failed: {error}") from None
+            raise _failure(str(error)) from None
     # It reports most of its own errors as a plain failure.
     info = outcome.exception_info or {}
     for raised in [info] if "raised_exception" in info else info.values():
         if raised["raised_exception"]:
-            raise ForgeError(f"Great Expectations failed: {raised['exception_message']}")
+            raise _failure(raised["exception_message"])
     return bool(outcome.success), outcome.result
+
+
+def _failure(message: str) -> ForgeError:
+    """An error of Great Expectations, whose message may quote values from the data."""
+    error = ForgeError(f"Great Expectations failed: {message}")
+    error.redacted = "Great Expectations failed."
+    return error
 
 
 def _plain(value: Any, keep_digits: bool) -> Any:

@@ -4,20 +4,20 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import date
-from decimal import MAX_PREC, Context, Decimal
+from decimal import Decimal
 from typing import Any
 
 from forge_dagster import datatypes
 from forge_dagster.datatypes import INSTANT, TEXT
 from forge_dagster.engine.session import Engine
-from forge_dagster.errors import InvalidError
+from forge_dagster.errors import ForgeError, InvalidError
+from forge_dagster.expectations.gx import floats
+from forge_dagster.expectations.gx.floats import UNROUNDED
 from forge_dagster.quoting import literal
 from forge_dagster.readers import dates
 from forge_dagster.readers.values import Conventions, converted
 from forge_dagster.specs.config import ReadSettings
 
-#: Decimal arithmetic that never rounds, and reads text that is no number as NaN.
-UNROUNDED = Context(prec=MAX_PREC, traps=[])
 USE_HOLDS = "Write the check in SQL, with holds."
 CAST_IT = "Declare the column's type, or cast it in the transform."
 _WHOLE_DIGITS = {"BOOLEAN": 1, "INTEGER": 10, "BIGINT": 19}
@@ -52,6 +52,12 @@ class Operand:
 
     def unfit(self, purpose: str, hint: str = CAST_IT) -> InvalidError:
         return InvalidError(f'"{self.name}" is {self.type}, which cannot be {purpose}.', hint=hint)
+
+
+def unfit_value(error: ForgeError) -> ForgeError:
+    """Marks an error that tells what a column holds, so that it is redacted if the table has marked columns."""
+    error.redacted = "A column holds a value that this check cannot work with."
+    return error
 
 
 def in_common_type(
@@ -99,12 +105,39 @@ def as_number(column: Operand, value: Any, required: bool = True) -> Decimal | N
     return None
 
 
+def as_double(column: Operand) -> str:
+    """SQL for a number in arithmetic that has both floats and exact numbers."""
+    return floats.double_sql(column.sql, column.digits[1]) if column.digits else f"{column.sql}::DOUBLE"
+
+
 def _as_floats(columns: Sequence[Operand], numbers: Sequence[Decimal | None]) -> tuple[list[str], list[str]]:
-    """As in SQL, a number that meets a float becomes the nearest float."""
+    """As floats if every number equals one, or else as structs that sort in the order that `floats` describes.
+
+    Beside a FLOAT, 16777217 becomes {near: 16777216, side: 1, exact: 16777217}. The last field keeps apart the numbers
+    that are on the same side of the same float.
+    """
     type_ = "DOUBLE" if any(column.type == "DOUBLE" for column in columns) else "FLOAT"
-    doubles = [literal(None if number is None else float(number)) for number in numbers]
-    values = [f"coalesce(TRY_CAST({each} AS {type_}), (sign({each}) * 'inf'::DOUBLE)::{type_})" for each in doubles]
-    return [f"CAST({column.sql} AS {type_})" for column in columns], values
+    nears = [f"CAST({literal(None if each is None else floats.nearest(each, type_))} AS DOUBLE)" for each in numbers]
+    sides = [0 if number is None else floats.side(number, type_) for number in numbers]
+    exact_columns = [column for column in columns if column.digits]
+    if not exact_columns and not any(sides):
+        return [as_double(column) for column in columns], nears
+
+    between_floats = [number if side else Decimal(0) for number, side in zip(numbers, sides, strict=True)]
+    casts, (zero, *exacts) = _as_exact_numbers(exact_columns, [Decimal(0), *between_floats])
+
+    def key(near: str, side: str | int, exact: str) -> str:
+        fields = f"near := {near}, side := ({side})::INTEGER, exact := if({side} = 0, {zero}, {exact})"
+        return f"if({near} IS NULL, NULL, struct_pack({fields}))"
+
+    keys = []
+    for column in columns:
+        if column.digits:
+            arguments = column.sql, column.digits[1], type_
+            keys.append(key(floats.nearest_sql(*arguments), floats.side_sql(*arguments), casts.pop(0)))
+        else:
+            keys.append(key(as_double(column), 0, zero))
+    return keys, list(map(key, nears, sides, exacts))
 
 
 def _as_exact_numbers(columns: Sequence[Operand], numbers: Sequence[Decimal | None]) -> tuple[list[str], list[str]]:
