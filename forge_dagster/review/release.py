@@ -15,7 +15,7 @@ from forge_dagster.review.signatures import Signed
 from forge_dagster.run import git, openlineage
 from forge_dagster.run.build import Build, Host, Request
 from forge_dagster.run.code import archive, checked_out
-from forge_dagster.run.mainline import find_mainline, git_branch_of
+from forge_dagster.run.mainline import choose_branches, git_branch_of
 from forge_dagster.run.reports import BuildReport
 from forge_dagster.run.workspace import Workspace
 from forge_dagster.store.records import PRODUCTION, Release, now
@@ -80,7 +80,8 @@ def release(workspace: Workspace, name: str | None, reason: str, progress: Calla
         finally:
             store.clear()
         warnings += _announce(root, workspace.on(PRODUCTION).store, plan, start)
-    if (mainline := find_mainline(store, git.current_branch(root))) != workspace.mainline:
+    mainline, _ = choose_branches(store, git.MAIN)
+    if mainline != workspace.mainline:
         warnings.append(
             f"By this commit's {CONFIG}, the mainline is now {mainline}. "
             f"A checkout of {workspace.mainline} no longer builds production."

@@ -2,21 +2,26 @@
 
 The setting `mainline` in forge.yaml names it. Once there is a release, the setting is read from the released code, so
 that a branch cannot make itself the mainline. Without the setting it is `main` or `master`. That choice is made once
-for each clone and marked in Git's configuration, where no fetch or checkout changes it.
+for each clone, from what the ledger and Git show, and is refused if they leave it open. It is then marked in Git's
+configuration, where no fetch or checkout changes it.
 """
 
 import os
 from contextlib import suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
-from forge_dagster.errors import ForgeError, InvalidError
+from forge_dagster.errors import ForgeError, InvalidError, Place
 from forge_dagster.loader.site import read_mainline
+from forge_dagster.plan.files import CONFIG
 from forge_dagster.run import git
 from forge_dagster.run.code import released
-from forge_dagster.store.records import PRODUCTION
+from forge_dagster.store.records import PRODUCTION, Release
 from forge_dagster.store.store import Store
 
-_USUAL_NAMES = (git.MAIN, "master")
+_MASTER = "master"
+_USUAL_NAMES = (git.MAIN, _MASTER)
+_LOCAL, _ORIGIN = "refs/heads", "refs/remotes/origin"
 #: Marks are keys under `branch.NAME`, so Git moves them when a branch is renamed, and deletes them with the branch.
 _DEFAULT_MARK, _DECLARED_MARK = "forgeDefaultMainline", "forgeMainlineOf"
 #: The data branch of a Git branch `main` that is not the mainline. The plain name always stands for production.
@@ -27,6 +32,7 @@ def choose_branches(store: Store, named: str | None) -> tuple[str, str]:
     """The mainline and the data branch. That is the one named here or in FORGE_BRANCH, or else follows Git's."""
     if named is not None and (not named.strip() or ":" in named):
         raise InvalidError(f'"{named}" is no name for a branch.', hint="Production's is main.")
+    store = store.on(PRODUCTION) if store.branch != PRODUCTION else store
     named = named or os.environ.get("FORGE_BRANCH")
     # Naming the data branch is the way out when Git cannot read the repository, so that is no error then.
     checked_out = git.ask(store.root, "branch", "--show-current") if named else git.current_branch(store.root)
@@ -47,10 +53,28 @@ def find_mainline(store: Store, checked_out: str | None) -> str:
     # A rollback does not change Git, so it does not change the mainline either.
     releases = [each for each in store.ledger.releases() if not each.restores]
     if releases:
-        declared = read_mainline(released(store, releases[-1]).folder)
-    else:
-        declared = _declared_before_release(store.root, checked_out)
-    return declared or default_mainline(store.root, checked_out)
+        return _declared_in_release(store, releases) or _default_mainline(store, checked_out)
+    return _declared_before_release(store.root, checked_out) or _default_mainline(store, checked_out)
+
+
+def _declared_in_release(store: Store, releases: list[Release]) -> str | None:
+    """The setting of the latest release whose forge.yaml can be found, in its archive or else in Git.
+
+    A lost archive must not stop the rollback that leads away from it.
+    """
+    *earlier, latest = releases
+    try:
+        folder = released(store, latest).folder
+    except ForgeError as error:
+        text = git.ask(store.root, "cat-file", "blob", f"{latest.commit}:./{CONFIG}")
+        if text is not None:
+            with TemporaryDirectory(prefix="forge-") as scratch:
+                Path(scratch, CONFIG).write_bytes(git.to_bytes(text))
+                return read_mainline(Path(scratch))
+        if error.systemic or not earlier:
+            raise
+        return _declared_in_release(store, earlier)
+    return read_mainline(folder)
 
 
 def _declared_before_release(root: Path, checked_out: str | None) -> str | None:
@@ -66,18 +90,85 @@ def _declared_before_release(root: Path, checked_out: str | None) -> str | None:
     return declared
 
 
-def default_mainline(root: Path, checked_out: str | None) -> str:
-    """`main` or `master`. The first call that finds one of them marks it, and later calls keep to that."""
-    marked = _marked(root, _DEFAULT_MARK, "true")
-    if kept := [name for name in _USUAL_NAMES if name in marked]:
-        return kept[0]
-    refs = {f"refs/{home}/{name}": name for home in ("heads", "remotes/origin") for name in _USUAL_NAMES}
-    existing = (git.ask(root, "for-each-ref", "--format=%(refname)", *refs) or "").splitlines()
-    names = [name for ref, name in refs.items() if ref in existing]
-    chosen = checked_out if checked_out in _USUAL_NAMES else next(iter(names), git.MAIN)
-    if chosen in names:
-        _move_mark(root, _DEFAULT_MARK, "true", marked, chosen)
+def _default_mainline(store: Store, checked_out: str | None) -> str:
+    """`main` or `master`. The first call that can tell which marks it, and later calls keep to that."""
+    root = store.root
+    if kept := _marked_default(root):
+        return kept
+    if not _usual_branches(root, _LOCAL, _ORIGIN):
+        return _MASTER if checked_out == _MASTER else git.MAIN
+    candidates = _candidates(store)
+    if len(candidates) == 1:
+        [chosen] = candidates
+    elif (declared := read_mainline(root)) in _USUAL_NAMES:
+        # After a release the working tree's setting counts for nothing else, but the refusal below asks for it.
+        chosen = str(declared)
+    else:
+        what = f"FORGE cannot tell whether {git.MAIN} or {_MASTER} is the mainline, the branch that builds production."
+        hint = f'Add the line "mainline: {git.MAIN}" or "mainline: {_MASTER}" to {CONFIG}, and commit it.'
+        raise InvalidError(what, Place(CONFIG), hint)
+    _move_mark(root, _DEFAULT_MARK, "true", _marked(root, _DEFAULT_MARK, "true"), chosen)
     return chosen
+
+
+def _candidates(store: Store) -> set[str]:
+    """The names that the evidence points to. None or both mean that the choice is open.
+
+    Which branch is checked out is no evidence, since any branch may be.
+    """
+    root = store.root
+    # A branch that has built a data branch is a side branch, which speaks for the other one.
+    opposites = {_MASTER: git.MAIN, _OTHER_MAIN: _MASTER}
+    by_data_branch = {opposites[each.name] for each in store.ledger.branches() if each.name in opposites}
+    existing = _usual_branches(root, _LOCAL, _ORIGIN)
+    if len(existing) == 1:
+        # A shared store may know of a mainline that this clone has not fetched.
+        return by_data_branch | existing if store.shared else existing
+    if len(by_commit := _having_productions_commit(store)) == 1:
+        # This outweighs origin/HEAD, which stays as it was when the host changes its default branch.
+        return by_data_branch | by_commit
+    by_host, local = {hosts_default(root)} & existing, _usual_branches(root, _LOCAL)
+    if by_data_branch:
+        return by_data_branch | by_host
+    if not store.ledger.last_entry():
+        return by_host or local
+    if git.MAIN in local:
+        # In the first release of FORGE, a checkout of `main` always built production.
+        return by_host | {git.MAIN}
+    # An embedded store was built in this clone, so from a local branch. A shared one may have been built anywhere.
+    return by_host if store.shared else by_host | local
+
+
+def _having_productions_commit(store: Store) -> set[str]:
+    """Which of `main` and `master` contain the commit that production was last built from."""
+    last = store.ledger.last_entry()
+    commits = [run.commit for run, _ in store.ledger.history(last - 1, last) if run.commit]
+    refs = {f"{home}/{name}": name for home in (_LOCAL, _ORIGIN) for name in _USUAL_NAMES}
+    return {name for commit in commits for ref, name in refs.items() if git.contains(store.root, ref, commit)}
+
+
+def _usual_branches(root: Path, *homes: str) -> set[str]:
+    """Which of `main` and `master` exist below these prefixes of Git's refs."""
+    refs = {f"{home}/{name}": name for home in homes for name in _USUAL_NAMES}
+    existing = (git.ask(root, "for-each-ref", "--format=%(refname)", *refs) or "").splitlines()
+    return {name for ref, name in refs.items() if ref in existing}
+
+
+def hosts_default(root: Path) -> str:
+    """The branch that origin/HEAD names. It is empty if there is none."""
+    return (git.ask(root, "symbolic-ref", "--quiet", f"{_ORIGIN}/HEAD") or "").removeprefix(f"{_ORIGIN}/")
+
+
+def proposed_default(root: Path, checked_out: str | None) -> str:
+    """`main` or `master`, for `forge init` to propose as the setting. It marks nothing."""
+    existing = _usual_branches(root, _LOCAL, _ORIGIN)
+    likeliest_first = (_marked_default(root), hosts_default(root), checked_out, *sorted(existing))
+    return next((name for name in likeliest_first if name and name in _USUAL_NAMES), git.MAIN)
+
+
+def _marked_default(root: Path) -> str | None:
+    marked = _marked(root, _DEFAULT_MARK, "true")
+    return next((name for name in _USUAL_NAMES if name in marked), None)
 
 
 def _marked(root: Path, mark: str, value: str) -> list[str]:

@@ -6,7 +6,7 @@ from pathlib import Path
 from forge_dagster.loader.site import read_mainline
 from forge_dagster.plan.files import CONFIG
 from forge_dagster.run import git
-from forge_dagster.run.mainline import default_mainline
+from forge_dagster.run.mainline import hosts_default, proposed_default
 from forge_dagster.specs.config import BRANCH_NAME
 
 #: The words that some version of YAML does not read as text.
@@ -25,9 +25,9 @@ def repository_mainline(folder: Path) -> str | None:
     """
     folder = nearest_folder(folder)
     checked_out = git.ask(folder, "branch", "--show-current")
-    hosts_default = git.ask(folder, "symbolic-ref", "--quiet", "refs/remotes/origin/HEAD") or ""
-    usual = default_mainline(folder, checked_out)
-    existing = (name for name in (hosts_default.removeprefix("refs/remotes/origin/"), usual) if git.tip(folder, name))
+    existing = (
+        name for name in (hosts_default(folder), proposed_default(folder, checked_out)) if git.tip(folder, name)
+    )
     if not (name := next(existing, None)):
         # The `master` of a new repository is often renamed after the first commit. The default follows that.
         name = None if checked_out == "master" else checked_out
@@ -43,7 +43,7 @@ def project_mainline(root: Path) -> str:
 
 
 def _default(root: Path) -> str:
-    return default_mainline(root, git.ask(root, "branch", "--show-current"))
+    return proposed_default(root, git.ask(root, "branch", "--show-current"))
 
 
 def yaml_text(branch: str) -> str:

@@ -1,3 +1,4 @@
+import shutil
 import sys
 
 import pytest
@@ -63,11 +64,99 @@ def test_a_clone_with_only_remote_branches_keeps_its_mainline(tmp_path):
     assert job.project.release().status == "released"
 
 
-@pytest.mark.parametrize(("mainline", "leftover"), [("main", "master"), ("master", "main")])
-def test_of_two_local_branches_the_first_command_takes_the_one_that_is_checked_out(tmp_path, mainline, leftover):
-    project = start(tmp_path, mainline)
-    project.git("branch", leftover)
-    assert builds(project) == PRODUCTION
+def unmarked(project):
+    """As the first release left a clone: with a store, and with no record of which branch is the mainline."""
+    for name in ("main", "master"):
+        project.shell("sh", "-c", f"git config --unset-all branch.{name}.forgeDefaultMainline || true")
+    return project
+
+
+def refuses(project):
+    with pytest.raises(ForgeError, match='Add the line "mainline: main" or "mainline: master"'):
+        project.build()
+
+
+@pytest.mark.parametrize("checked_out", ["main", "master"])
+def test_two_local_branches_and_no_other_evidence_need_the_setting(tmp_path, checked_out):
+    project = start(tmp_path, "main")
+    project.git("branch", "master")
+    refuses(project.switch(checked_out))
+    assert builds(change(project, 2, f"mainline: {checked_out}")) == PRODUCTION
+
+
+@pytest.mark.parametrize("has_data_branch", [True, False])
+def test_a_side_branch_master_that_is_checked_out_at_an_upgrade_stays_one(tmp_path, has_data_branch):
+    project = start(tmp_path, "main")
+    project.build()
+    change(project.switch("master", new=True), 2)
+    if has_data_branch:
+        project.build()
+    assert (builds(unmarked(project)), project.main.value("FROM one")) == ("master", 1)
+    assert builds(project.switch("main")) == PRODUCTION
+
+
+def test_a_data_branch_tells_that_main_is_the_side_branch(tmp_path):
+    project = start(tmp_path, "master")
+    project.build()
+    change(project.switch("main", new=True), 2).build()
+    assert builds(unmarked(project)) == "heads/main"
+
+
+@pytest.mark.parametrize("cloned", ["feat", "main"])
+def test_a_new_clone_goes_by_the_hosts_default_branch(tmp_path, cloned):
+    host = start(tmp_path / "host", "master")
+    for name in ("feat", "main"):
+        host.git("branch", name)
+    host.git("clone", "-q", "-b", cloned, ".", str(tmp_path / "clone"))
+    project = Scratch(tmp_path / "clone")
+    assert builds(project) != PRODUCTION
+    assert builds(project.switch("master")) == PRODUCTION
+
+
+@pytest.mark.parametrize("knows_hosts_default", [True, False])
+def test_a_main_that_was_fetched_before_an_upgrade_does_not_move_production(tmp_path, knows_hosts_default):
+    host = start(tmp_path / "host", "master")
+    production = clone(host, tmp_path / "production")
+    production.build()
+    host.git("branch", "main")
+    production.git("fetch")
+    if not knows_hosts_default:
+        production.git("remote", "set-head", "origin", "--delete")
+    assert builds(unmarked(production)) == PRODUCTION
+
+
+def test_productions_commit_outweighs_an_outdated_default_of_the_host(tmp_path):
+    host = start(tmp_path / "host", "master")
+    production = clone(host, tmp_path / "production")
+    change(host.switch("main", new=True), 2)
+    production.git("fetch")
+    production.git("remote", "set-head", "origin", "master")
+    production.switch("main").main.build()
+    assert builds(unmarked(production).switch("master")) == "master"
+
+
+def test_evidence_that_disagrees_is_settled_by_the_setting_also_after_a_release(tmp_path):
+    production = clone(start(tmp_path / "host", "master"), tmp_path / "production")
+    production.project.release()
+    production.git("branch", "main")
+    refuses(unmarked(production))
+    assert builds(production.main) == PRODUCTION
+    assert builds(production.write({"forge.yaml": "name: t\nmainline: master"})) == PRODUCTION
+
+
+@pytest.mark.parametrize("git_has_the_commit", [True, False])
+def test_a_release_whose_archive_is_lost_can_be_rolled_back(tmp_path, git_has_the_commit):
+    project = start(tmp_path, "develop", "mainline: develop").release()
+    mainline = "trunk" if git_has_the_commit else "develop"
+    change(project, 2, f"mainline: {mainline}").release().git("branch", "-M", mainline)
+    store = project.project._workspace.store
+    store.kept(store.ledger.release_in_force().archive).unlink()
+    shutil.rmtree(store.cache / "code")
+    if not git_has_the_commit:
+        shutil.rmtree(tmp_path / ".git")
+        project.git("init", "-q", "-b", mainline)
+    project.project.rollback()
+    assert (builds(project), project.value("FROM one")) == (PRODUCTION, 1)
 
 
 def test_the_default_follows_a_rename_to_main_and_no_other(tmp_path):
