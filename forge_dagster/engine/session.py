@@ -30,15 +30,24 @@ FILE, POSITION = f"{INTERNAL}file", f"{INTERNAL}position"
 #: DuckDB raises these before it reads any row, so they quote none.
 _ABOUT_THE_QUERY = ("Parser", "Binder", "Catalog", "Syntax")
 TOO_DEEP = "The SQL is nested more than 1,000 levels deep, which is DuckDB's limit."
+_RUN_VERIFY = "Run forge verify, which finds missing and damaged files."
 _KINDS = {
     "Conversion": "Conversion error: a value does not fit the type that it is converted to.",
     "Out of Range": "Overflow: a value is out of range for its type or its function.",
     "Invalid Input": "Invalid input: a function or a subquery cannot work with a value.",
 }
+#: When FORGE's S3 file system raises, DuckDB passes on only the text of the traceback. Its last line has the error.
+_FROM_STORAGE = re.compile(
+    r"Traceback \(most recent call last\):\n(?:  .*\n)*"
+    r"(?:\w+\.)*(?P<kind>OutageError|NoKeysError|FileNotFoundError): (?P<text>.*)"
+)
 
 
 class SqlError(ForgeError):
-    """DuckDB refused a statement. `line` counts within it, where DuckDB says so."""
+    """DuckDB refused a statement. `line` counts within it, where DuckDB says so.
+
+    `from_storage` says that the statement is not at fault: a file in a bucket could not be read.
+    """
 
     def __init__(self, error: duckdb.Error, statement: str = "") -> None:
         text = str(error)
@@ -49,12 +58,19 @@ class SqlError(ForgeError):
             self.details, self.message = {}, text
         self.offset = int(self.details["position"]) if "position" in self.details else None
         self.line = self.line_in(statement)
-        self.systemic = isinstance(error, duckdb.OutOfMemoryException | duckdb.IOException)
+        # Users' SQL can raise any text too, but never with this type.
+        cause = _FROM_STORAGE.match(self.message) if self.details.get("exception_type") == "Invalid" else None
+        self.from_storage = cause is not None
+        if cause:
+            self.message = cause["text"].removeprefix("[Errno 2] ")
+        self.systemic = self.from_storage or isinstance(error, duckdb.OutOfMemoryException | duckdb.IOException)
         hint = "Raise engine.memory_limit or lower engine.threads in forge.yaml."
         first = self.message.strip().partition("\n")[0].rstrip(".!:") + "."
         if not isinstance(error, duckdb.OutOfMemoryException):
             is_stored = re.search(r"warehouse/\S*[0-9a-f]{20}\.parquet", self.message) and "write" not in self.message
-            hint = "Run forge verify, which finds missing and damaged files." if is_stored else ""
+            hint = _RUN_VERIFY if is_stored else ""
+        if cause:
+            hint = _RUN_VERIFY if cause["kind"] == "FileNotFoundError" else ""
         kind = self.details.get("exception_type", type(error).__name__.removesuffix("Exception"))
         if not self.systemic and kind not in _ABOUT_THE_QUERY:
             self.redacted = _KINDS.get(kind, f"{kind} error.")

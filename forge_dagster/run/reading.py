@@ -69,6 +69,8 @@ def reading(
             result = engine.table(query) if statement.pivots else engine.view(query)
             yield engine, f"FROM {result}"
         except SqlError as error:
+            if error.from_storage:
+                raise
             columns = {binder.called.get(t, t): engine.columns(f"FROM {table_ident(t)}") for t in statement.tables}
             problem = statement.explain(error, Engine.creation(query), columns)
             hint = problem.hint

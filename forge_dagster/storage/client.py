@@ -16,13 +16,19 @@ _KEYS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY")
 _CHECK_SETTINGS = "Check AWS_PROFILE, the other AWS_ variables and the files in ~/.aws."
 
 
+class NoKeysError(InvalidError):
+    """The environment lacks the keys. That is the machine's fault, so a dataset that fails for it is tried again."""
+
+    systemic = True
+
+
 def client_for(endpoint: str, region: str, credentials: str, url: str) -> Any:
     """A client whose credentials are valid now. `credentials` is `keys` or `chain`, and `url` is for messages."""
     if credentials == "keys":
         for name in _KEYS:
             if not os.environ.get(name):
                 hint = "Set it in the environment. To use a profile or a role, set s3.credentials: chain in forge.yaml."
-                raise InvalidError(f"{url} needs keys, and {name} is not set.", hint=hint)
+                raise NoKeysError(f"{url} needs keys, and {name} is not set.", hint=hint)
     variables = frozenset((name, os.environ[name]) for name in os.environ if name.startswith("AWS_"))
     client, session = _connect(endpoint, region, credentials, variables)
     _require_credentials(session)
@@ -61,7 +67,7 @@ def _connect(endpoint: str, region: str, credentials: str, variables: frozenset[
         return session.client("s3", endpoint_url=endpoint, config=config), session
     except (BotoCoreError, ValueError) as error:
         what = f"The client for the S3 server {endpoint} cannot be set up: {str(error).rstrip('.')}."
-        raise InvalidError(what, hint=f"Check s3 in forge.yaml. {_CHECK_SETTINGS}") from None
+        raise OutageError(what, hint=f"Check s3 in forge.yaml. {_CHECK_SETTINGS}") from None
 
 
 def _require_credentials(session: Any) -> None:

@@ -48,6 +48,10 @@ class Database(ABC):
     def _before_migrating(self, connection: sa.Connection, found: int) -> None:
         """Keep other writers out for the rest of the transaction."""
 
+    def _migrate(self, connection: sa.Connection, found: int) -> None:
+        """Bring the tables from the format `found` to the present one."""
+        migrations.migrate(connection)
+
     def _vet(self, connection: sa.Connection) -> None:
         """Raise unless it is the one that was meant."""
         return
@@ -82,7 +86,7 @@ class Database(ABC):
         with self._connected() as connection:
             if found < present:
                 self._before_migrating(connection, found)
-                migrations.migrate(connection)
+                self._migrate(connection, found)
             self._vet(connection)
         self._opened = True
 

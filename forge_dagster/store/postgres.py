@@ -23,7 +23,9 @@ from forge_dagster.store import schema
 from forge_dagster.store.database import Database
 
 SCHEMA = "forge"
-#: Each side notices within two minutes that the other's machine is gone, and the server then frees its locks.
+_INSUFFICIENT_PRIVILEGE = "42501"
+#: On a direct connection, each side notices within two minutes that the other's machine is gone, and the server then
+#: frees its locks. Behind a pooler the server only probes the pooler, which needs its own settings to probe a builder.
 _KEEPALIVES = {"keepalives_idle": "60", "keepalives_interval": "10", "keepalives_count": "6"}
 _SETTINGS = {"search_path": SCHEMA, **{f"tcp_{name}": value for name, value in _KEEPALIVES.items()}}
 #: A lock's transaction is idle for as long as a step takes. Not every version of PostgreSQL has both settings.
@@ -122,7 +124,10 @@ class PostgresDatabase(Database):
                 lock.connection.exec_driver_sql("SELECT 1")
                 return
         what = f"The ledger {self.label} cannot be used: the connection that held its lock was lost."
-        hint = "Try again. If it recurs, see whether a pooler or a job on the server ends idle transactions."
+        hint = (
+            "Try again. If it recurs, see whether a pooler or a job on the server ends idle transactions. "
+            "In PgBouncer, both idle_transaction_timeout and query_timeout do."
+        )
         raise OutageError(what, hint=hint)
 
     def _vet(self, connection: sa.Connection) -> None:
@@ -156,6 +161,16 @@ class PostgresDatabase(Database):
 
     def _before_migrating(self, connection: sa.Connection, found: int) -> None:
         self._be_alone(connection)
+
+    def _migrate(self, connection: sa.Connection, found: int) -> None:
+        try:
+            super()._migrate(connection, found)
+        except sa.exc.DBAPIError as error:
+            if getattr(error.orig, "sqlstate", None) != _INSUFFICIENT_PRIVILEGE:
+                raise
+            what = f"The ledger {self.label} has format {found}, and only the role that owns its tables can upgrade it."
+            hint = "The owner must run this version of FORGE once, as with forge status. Nothing was changed."
+            raise InvalidError(what, hint=hint) from None
 
     def acquire(self, name: str) -> bool:
         if name in self._locks:

@@ -5,10 +5,11 @@ import time
 from contextlib import ExitStack
 
 import pytest
-from projects import MANY, MORE, SHOP, TOTAL, Scratch
+from projects import MANY, MORE, SHOP, TOTAL, Scratch, until
 from servers import PgBouncer
 
 from forge_dagster import ForgeError
+from forge_dagster.store import migrations
 from forge_dagster.store.ledger import Ledger
 from forge_dagster.store.postgres import PostgresDatabase, engine_of
 
@@ -30,6 +31,8 @@ class Database:
     def __init__(self, postgres, server, folder):
         self.postgres, self.name = postgres, f"p{time.time_ns()}"
         postgres.run(f"CREATE DATABASE {self.name}")
+        # The role is called forge too, so the default path would find FORGE's schema without being told.
+        postgres.run(f"ALTER DATABASE {self.name} SET search_path = public")
         self.url = server.url(self.name)
         self.settings = f"store: {{ledger: '{self.url}', warehouse: '{folder / 'warehouse'}'}}\nname: shop"
         self.shop = Scratch(folder / "shop").write({**SHOP, **MANY}).edit("forge.yaml", "name: shop", self.settings)
@@ -149,3 +152,26 @@ def test_tables_in_the_wrong_schema_are_moved_by_the_statements_in_the_error(dat
 def test_statement_pooling_is_refused(database):
     with pytest.raises(ForgeError, match="not allowed in statement pooling mode"):
         database.shop.build()
+
+
+@pytest.mark.parametrize("database", [{"query_timeout": 2}], indirect=True)
+def test_a_lock_that_the_poolers_query_timeout_ends_names_that_setting(database):
+    holder = PostgresDatabase(database.url, "")
+    holder.acquire("a")
+    until(lambda: not database.sql("SELECT 1 FROM pg_locks WHERE locktype = 'advisory'"))
+    with pytest.raises(ForgeError, match=r"lock was lost.*query_timeout"):
+        holder.exists()
+    holder.release("a")
+
+
+def test_only_the_owner_of_the_tables_can_upgrade_them(database, monkeypatch):
+    shop, role = database.shop, f"writer_{database.name}"
+    shop.build()
+    database.sql(f"CREATE ROLE {role} LOGIN PASSWORD '{database.postgres.secret}'")
+    database.sql(f"GRANT USAGE ON SCHEMA forge TO {role}; GRANT ALL ON ALL TABLES IN SCHEMA forge TO {role}")
+    step = "ALTER TABLE entries ADD COLUMN later TEXT"
+    monkeypatch.setattr(migrations, "STEPS", [*migrations.STEPS, lambda connection: connection.exec_driver_sql(step)])
+    with pytest.raises(ForgeError, match="The owner must run this version of FORGE once"):
+        shop.edit("forge.yaml", "//forge@", f"//{role}@").status()
+    shop.edit("forge.yaml", f"//{role}@", "//forge@").status()
+    assert shop.edit("forge.yaml", "//forge@", f"//{role}@").value(TOTAL) == 24
