@@ -341,14 +341,13 @@ class Project:
         return move(Store(self.root), Store(self.root, site=read_site(self.root)), progress or _silent)
 
     def catalog(self) -> "Catalog":
-        """The Iceberg catalog, with namespaces `datasets`, `raw`, `objects` and `links`. Only FORGE writes to it."""
+        """The Iceberg catalog, with namespaces `datasets`, `raw`, `objects` and `links`. Only FORGE writes to it.
+
+        Its `load_table` raises a ForgeError for a table that could not be brought up to date.
+        """
         workspace = self._workspace
         workspace.require_branch()
-        if not (store := workspace.store).busy():
-            with store.locked():
-                store.ledger.begin()
-                store.update_catalog(store.ledger.head())
-        return store.mirror.catalog
+        return workspace.store.catalog_for_readers()
 
     def _run(self, request: Request, progress: Callable[[str], None] | None) -> BuildReport:
         return Build(self._workspace, request, Host(progress or _silent)).report()

@@ -12,11 +12,12 @@ from forge_dagster.dagster.names import asset_key, check_keys
 from forge_dagster.digest import digest
 from forge_dagster.errors import ForgeError, listed
 from forge_dagster.plan.outline import Node, Outline
-from forge_dagster.plan.staleness import Standing, attempt, survey
+from forge_dagster.plan.staleness import RETRY_AFTER, Standing, attempt, survey
 from forge_dagster.project import Project
 from forge_dagster.run.build import Request
 from forge_dagster.run.workspace import Workspace
 from forge_dagster.store.ledger import Head
+from forge_dagster.store.records import now
 from forge_dagster.tables import is_private
 
 NAME = "forge_sensor"
@@ -80,14 +81,20 @@ def _decide(context: dg.SensorEvaluationContext, workspace: Workspace, loaded: P
     pending = workspace.pending(outline)
     standings = survey(outline, head, pending)
     due = [standing for standing in standings.values() if standing.status in ("stale", "unchecked")]
-    if not due:
+    # A data branch's catalog is only made when it is asked for.
+    behind = sorted(workspace.store.tables_behind(head)) if workspace.is_production else []
+    if not due and not behind:
         return _idle(standings)
     # Dagster starts one run for a key, so a run that dies without a trace in the ledger is not repeated.
-    key = digest(
-        f"{head.entry} {workspace.store.ledger.first_run()}",
-        [(s.node.name, s.reason, attempt(s.node, head, pending.get(s.node.name, ()))) for s in due],
-    )
-    return _request(key, due, outline, loaded.outline)
+    # A failed Iceberg commit leaves no entry there either, so while a table is behind, the key changes with time.
+    first_run = workspace.store.ledger.first_run()
+    period = [int(now().timestamp() // RETRY_AFTER.total_seconds())] if behind else []
+    if not due:
+        owners = [node for node in outline.nodes.values() if not set(behind).isdisjoint(node.tables)]
+        due = [Standing(node, "stale") for node in owners]
+        return _request(digest(first_run, behind, *period), due, outline, loaded.outline)
+    attempts = [(s.node.name, s.reason, attempt(s.node, head, pending.get(s.node.name, ()))) for s in due]
+    return _request(digest(f"{head.entry} {first_run}", attempts, *period), due, outline, loaded.outline)
 
 
 def _request(key: str, due: list[Standing], outline: Outline, loaded: Outline) -> dg.RunRequest:

@@ -19,6 +19,7 @@ from typing import Any
 
 from forge_dagster.digest import digest, file_digest
 from forge_dagster.errors import DiscreetError, ForgeError, InvalidError, Place
+from forge_dagster.loader.interrupts import is_interrupt
 from forge_dagster.specs.python import Declaration, declaration_of
 from forge_dagster.storage.disk import OwnFolder
 
@@ -163,7 +164,9 @@ class ProjectCode:
             importlib.invalidate_caches()
             try:
                 yield
-            except (Exception, SystemExit) as error:
+            except BaseException as error:
+                if is_interrupt(error):
+                    raise
                 raise self._placed(error, file, failure) from error
             finally:
                 own.update(self._evict())
@@ -205,7 +208,8 @@ class ProjectCode:
         hint = "Install it in FORGE's environment, or mend the name." if isinstance(error, ModuleNotFoundError) else ""
         if "replacement scan" in str(error):
             hint = 'An input has a connection of its own. Run SQL on it as orders.query("o", "SELECT ... FROM o").'
-        placed = failure(f"{type(error).__name__}: {str(error).rstrip('.')}.", place, hint)
+        what = ": ".join(filter(None, [type(error).__name__, str(error).rstrip(".")]))
+        placed = failure(f"{what}.", place, hint)
         placed.redacted = f"{type(error).__name__}."
         return placed
 

@@ -9,7 +9,8 @@ from itertools import filterfalse
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from forge_dagster.errors import DiscreetError, ForgeError, OutageError, is_systemic, listed
+from forge_dagster.errors import DiscreetError, ForgeError, OutageError, Problem, is_systemic, listed
+from forge_dagster.loader.interrupts import is_interrupt
 from forge_dagster.plan import staleness
 from forge_dagster.plan.arrivals import LandingFile
 from forge_dagster.plan.outline import Node, Outline
@@ -203,9 +204,9 @@ class Build:
         """Record whatever goes wrong in one step as a failure of that step, so that the build can go on."""
         try:
             entry = action()
-        except Exception as error:
+        except BaseException as error:
             # Without an engine, the ledger or the warehouse, no other step could be published either.
-            if isinstance(error, OutageError | OSError) or not self._has_engine:
+            if is_interrupt(error) or isinstance(error, OutageError | OSError) or not self._has_engine:
                 raise
             pending, message = self._pending.get(node.name, []), self._describe(node, error)
             entry = self._stop(node, pending, "failed", "it could not be built", message, is_systemic(error))
@@ -217,20 +218,26 @@ class Build:
     def _has_engine(self) -> bool:
         return "_publisher" in vars(self)
 
-    def _describe(self, node: Node, error: Exception) -> str:
+    def _describe(self, node: Node, error: BaseException) -> str:
         """The message for an error that the step itself did not handle."""
         plan = self._publisher.plan
         place = plan.steps[node.name].place
-        # In a project with markings, the error's own text may quote a marked value.
-        may_quote = isinstance(error, DiscreetError) or not plan.secrets.by_column
-        if isinstance(error, ForgeError) and may_quote:
-            return str(error if error.problems[0].place else error.at(place))
         frame = traceback.extract_tb(error.__traceback__)[-1]
         origin = f"{Path(frame.filename).name}:{frame.lineno}"
         what = f"{node.dataset} failed unexpectedly with {type(error).__name__} in {origin}"
-        if may_quote and str(error).strip():
-            what += ": " + str(error).strip().splitlines()[0].rstrip(".")
-        return str(ForgeError(f"{what}.", place, "Build again. If it fails the same way, report it as a bug in FORGE."))
+        hint = "Build again. If it fails the same way, report it as a bug in FORGE."
+        text = str(error).strip().partition("\n")[0].rstrip(".")
+        if isinstance(error, ForgeError):
+            whole = str(error if error.problems[0].place else error.at(place))
+        else:
+            whole = str(Problem(f"{what}: {text}." if text else f"{what}.", place, hint))
+        # In a project with markings, the error's own text may quote a marked value.
+        if isinstance(error, DiscreetError) or not plan.secrets.by_column or not text:
+            return whole
+        hint = f"The rest may quote marked values. To see it, run forge build {node.dataset} --unmask."
+        redacted = str(Problem(f"{what}.", place, hint))
+        self._unmasked[redacted] = whole
+        return redacted
 
     def _replace_broken_engine(self) -> None:
         """After a fatal error DuckDB refuses every statement. The next step then gets a new engine."""

@@ -3,10 +3,11 @@
 import json
 import re
 import zlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 
 from pyiceberg import exceptions, types
+from pyiceberg.catalog import Catalog
 from pyiceberg.manifest import ManifestEntry
 from pyiceberg.schema import Schema
 from pyiceberg.table import Table, update
@@ -130,6 +131,36 @@ class Mirror:
             require_storable(state.columns)
             self._show(table or self._create(name), entries, state, _summary(state, run, entry))
 
+    def for_readers(self, errors: Mapping[str, ForgeError], in_doubt: Callable[[], Mapping[str, str]]) -> Catalog:
+        """The catalog, except that loading a table that is behind the ledger raises an error.
+
+        Args:
+            errors: Why each table that is known to be behind could not be updated.
+            in_doubt: Tells the tables whose last update may have failed, each with the id of the state it should show.
+                It is asked at each load, since a build may fail while the reader holds the catalog.
+        """
+        with self._guarded("The Iceberg catalog cannot be opened"):
+            catalog = self._place.open()
+        load = catalog.load_table
+
+        def load_if_current(identifier: str | tuple[str, ...]) -> Table:
+            wanted = Catalog.identifier_to_tuple(identifier)
+            for name, error in errors.items():
+                if self._place.identifier(name) == wanted:
+                    raise error
+            expected = {name: state for name, state in in_doubt().items() if self._place.identifier(name) == wanted}
+            table = load(identifier)
+            for name, state in expected.items():
+                if _state_shown(table) != state:
+                    what = f"The Iceberg table of {name} is behind its published rows."
+                    raise ForgeError(
+                        what, hint="Run forge build, which tries to update it. forge query is not affected."
+                    )
+            return table
+
+        catalog.load_table = load_if_current  # type: ignore[method-assign]
+        return catalog
+
     def remove_expired(self, tables: Iterable[str], in_warehouse: Mapping[str, int]) -> list[int]:
         """Remove the metadata files and copies that no kept snapshot needs, and return their sizes.
 
@@ -165,7 +196,16 @@ class Mirror:
 
     def _load(self, name: str) -> Table:
         """A REST catalog may hold other people's tables."""
-        table = self.catalog.load_table(self._place.identifier(name))
+        try:
+            table = self.catalog.load_table(self._place.identifier(name))
+        except _DAMAGED:
+            if self._place.folder:
+                raise
+            # A REST catalog reads the metadata file itself. So the reply is at fault, and the table may well be sound.
+            what = "The catalog's reply does not describe a table, so the table stays as it is."
+            raise ForgeError(
+                what, hint="Check the catalog and any proxy before it. The next build tries again."
+            ) from None
         if self._place.folder is None and table.properties.get(_OWNER) != self._warehouse.url:
             what = f"The catalog has a table {'.'.join(table.name())} that is not this project's, so it stays as it is."
             raise ForgeError(what, hint="Drop or rename it there, or give the project a warehouse of its own.")
@@ -211,8 +251,7 @@ class Mirror:
         within = table.location().rstrip("/") if self._place.self_contained else None
         placement = Placement(self._warehouse, self._place.files, within, present)
         data, deletes = placement.data_files(state), placement.delete_files(state)
-        has_state = parent and parent.summary and parent.summary["forge.state"] == state.id
-        if has_state and present.keys() == {file.location for file in data + deletes}:
+        if _state_shown(table) == state.id and present.keys() == {file.location for file in data + deletes}:
             return
         updates: list[update.TableUpdate] = []
         columns = [types.NestedField(f.id, f.name, _iceberg_type(f.id, f.type)) for f in state.fields]
@@ -231,6 +270,12 @@ class Mirror:
             updates.append(update.RemoveSnapshotsUpdate(snapshot_ids=old))
         unchanged = update.AssertRefSnapshotId(ref="main", snapshot_id=parent.snapshot_id if parent else None)
         self.catalog.commit_table(table, (unchanged,), tuple(updates))
+
+
+def _state_shown(table: Table) -> str | None:
+    """The id of the ledger's state that the table's current snapshot holds."""
+    snapshot = table.current_snapshot()
+    return snapshot.summary["forge.state"] if snapshot and snapshot.summary else None
 
 
 def _name(location: str) -> str:

@@ -23,6 +23,8 @@ from forge_dagster.store.sqlite import SqliteDatabase
 from forge_dagster.tables import TableState, is_private, new_id
 
 if TYPE_CHECKING:
+    from pyiceberg.catalog import Catalog
+
     from forge_dagster.specs.site import Site
     from forge_dagster.store.iceberg import Mirror
 
@@ -213,16 +215,40 @@ class Store:
         under the next lock or with its next state. Raises only if the catalog as a whole cannot be used.
         """
         assert self.branch != CANDIDATE
-        shown = {} if self._lacks_catalog else self.ledger.mirrors()
         errors = {}
+        for table, written_for in self.tables_behind(head).items():
+            if error := self._update_table(table, head.states.get(table), written_for):
+                errors[table] = error
+        return errors
+
+    def tables_behind(self, head: Head) -> dict[str, str]:
+        """The tables that the catalog has yet to update or drop, each with the place that it was last written for.
+
+        It reads the ledger alone.
+        """
+        shown = {} if self._lacks_catalog else self.ledger.mirrors()
+        behind = {}
         # Those that have left go first, since a catalog may ignore case.
         for table in filterfalse(is_private, [*(name for name in shown if name not in head.states), *head.states]):
             state = head.states.get(table)
-            if state and shown.get(table) == (state.id, self._catalog_place + _REVISION):
-                continue
-            if error := self._update_table(table, state, shown.get(table, (None, self._catalog_place))[1]):
-                errors[table] = error
-        return errors
+            if state is None or shown.get(table) != (state.id, self._catalog_place + _REVISION):
+                behind[table] = shown.get(table, (None, self._catalog_place))[1]
+        return behind
+
+    def catalog_for_readers(self) -> "Catalog":
+        """The catalog, brought up to date unless a build is running. It refuses to load a table that is behind."""
+        errors = {}
+        if not self.busy():
+            with self.locked():
+                self.ledger.begin()
+                errors = self.update_catalog(self.ledger.head())
+        return self.mirror.for_readers(errors, self._tables_in_doubt)
+
+    def _tables_in_doubt(self) -> dict[str, str]:
+        """The tables whose last Iceberg commit is not noted as done, each with the id of the state it should show."""
+        return {
+            table: state for table, (state, place) in self.ledger.mirrors().items() if not place.endswith(_REVISION)
+        }
 
     @property
     def _catalog_place(self) -> str:

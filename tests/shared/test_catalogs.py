@@ -122,6 +122,24 @@ def test_a_table_that_the_catalog_refuses_holds_up_no_other(behind, seaweed, sta
         assert (built["b"].status, len(rows(project, "b"))) == ("built", 1)
 
 
+def test_a_garbled_reply_is_an_error_and_leaves_the_table_alone(behind, seaweed):
+    garbled = []
+
+    def answer(request):
+        if garbled and request.method == "GET" and request.path.endswith("/tables/a"):
+            return garbled.pop()
+        return request.forward(seaweed.rest)
+
+    with StandIn(answer) as server:
+        project = behind(server)
+        project.build()
+        garbled.append(Reply(b"<html>maintenance</html>"))
+        built = project.edit("transforms/a.sql", "1", "2").build(ok=False)
+        assert "reply does not describe a table" in built["a"].error
+        assert len(project.project.catalog().load_table("datasets.a").snapshots()) == 2
+    assert "DELETE" not in {request.method for request in server.requests}
+
+
 def test_a_name_with_uri_characters_gets_a_location_without_them(behind, seaweed):
     with StandIn(lambda request: request.forward(seaweed.rest)) as server:
         project = behind(server).write({"transforms/q#1?.sql": "SELECT 3 AS n"})

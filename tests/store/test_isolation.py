@@ -1,19 +1,25 @@
 """Whatever goes wrong with one dataset, the unrelated ones are built."""
 
+import asyncio
 import io
 import signal
+from datetime import timedelta
 
+import dagster as dg
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from projects import TOTAL
+from projects import TOTAL, Built
 from pyiceberg.catalog.sql import SqlCatalog
+from ticks import Ticks
 
-from forge_dagster import load_definitions
+from forge_dagster import ForgeError, load_definitions
+from forge_dagster.dagster import sensor
 from forge_dagster.run.publish import Publisher
 from forge_dagster.steps.sql import SqlStep
 from forge_dagster.store import iceberg, store
 from forge_dagster.store.columns import MAX_NESTING
+from forge_dagster.store.records import now
 
 CLASH = 'SELECT 1 AS "a.b", {b: 2} AS a'
 PLAIN = {"forge.yaml": "name: t", "transforms/plain.sql": "SELECT 1 AS n"}
@@ -137,6 +143,39 @@ def test_a_failed_iceberg_commit_fails_its_dataset_alone(shop, refusing, table):
     assert len(shop.project._workspace.store.mirror.catalog.load_table(table).scan().to_arrow()) == 3
 
 
+def test_a_table_that_is_behind_cannot_be_loaded(scratch, refusing):
+    scratch.write({**PLAIN, "transforms/odd.sql": "SELECT 1 AS n"}).build()
+    held = scratch.project.catalog()
+    refusing[0].add("datasets.odd")
+    scratch.write({"transforms/odd.sql": "SELECT 2 AS n"}).build(ok=False)
+    with pytest.raises(ForgeError, match="could not follow: Not this one"):
+        in_iceberg(scratch, "odd")
+    with scratch.project._workspace.store.locked():
+        for catalog in (held, scratch.project.catalog()):
+            with pytest.raises(ForgeError, match="odd is behind"):
+                catalog.load_table(("datasets", "odd"))
+            assert len(catalog.load_table("datasets.plain").scan().to_arrow()) == 1
+    refusing[0].clear()
+    assert in_iceberg(scratch, "odd") == [{"n": 2}]
+
+
+def test_the_sensor_retries_a_table_that_is_behind_every_few_minutes(scratch, refusing, monkeypatch):
+    refusing[0].add("datasets.odd")
+    scratch.write({**PLAIN, "transforms/odd.sql": "SELECT 1 AS n"}).build(ok=False)
+    moment = now()
+    monkeypatch.setattr(sensor, "now", lambda: moment)
+    with dg.DagsterInstance.ephemeral() as instance:
+        ticks = Ticks(load_definitions(scratch.root), instance)
+        first, result = ticks.follow()
+        assert (len(first.asset_selection), result.success) == (1, False)
+        assert [each.run_key for each in ticks().run_requests] == [first.run_key]
+        refusing[0].clear()
+        moment += timedelta(minutes=5)
+        second, result = ticks.follow()
+        assert (second.run_key != first.run_key, result.success) == (True, True)
+        assert ticks().skip_message == "Everything is current."
+
+
 def test_a_table_whose_commit_failed_leaves_the_catalog_with_its_dataset(scratch, refusing):
     refusing[0].add("datasets.odd")
     scratch.write({**PLAIN, "transforms/odd.sql": "SELECT 1"}).build(ok=False)
@@ -174,6 +213,32 @@ def test_an_unexpected_exception_fails_its_dataset_alone(shop, monkeypatch, mark
     assert built["a"].error.startswith("transforms/a.sql:1: a failed unexpectedly with KeyError")
     assert ("Ada" in built["a"].error) != marked
     assert (built["b"].status, built["towns"].status) == ("blocked", "built")
+    assert "Ada" in Built(shop.project.build("a", unmask=True))["a"].error
+    assert ("Ada" in shop.status()["a"][1]) != marked
+
+
+@pytest.mark.parametrize("error", ["asyncio.CancelledError", "GeneratorExit", "BaseException"])
+def test_a_transform_that_raises_a_base_exception_fails_alone(scratch, error):
+    built = scratch.write({**PLAIN, **python("a", f"import asyncio; raise {error}")}).build(ok=False)
+    assert built["a"].error == f"transforms/a.py:5: {error.removeprefix('asyncio.')}."
+    assert built["plain"].status == "built"
+
+
+def test_a_base_exception_outside_the_transform_fails_its_dataset_alone(scratch, monkeypatch):
+    def cancelled(*_):
+        raise asyncio.CancelledError
+
+    monkeypatch.setattr(SqlStep, "stage", cancelled)
+    built = scratch.write({**PLAIN, **python("z", "return pa.table({'n': [1]})")}).build(ok=False)
+    assert (built.having("failed"), built.having("built")) == ({"plain"}, {"z"})
+
+
+@pytest.mark.parametrize("error", ["KeyboardInterrupt", "dagster.DagsterExecutionInterruptedError"])
+def test_an_interrupt_stops_the_build_and_fails_no_dataset(scratch, error):
+    scratch.write({**PLAIN, **python("a", f"import dagster; raise {error}")})
+    with pytest.raises((KeyboardInterrupt, dg.DagsterExecutionInterruptedError)):
+        scratch.build()
+    assert {status for status, _ in scratch.status().values()} == {"stale"}
 
 
 def test_an_unexpected_exception_in_a_check_fails_its_dataset_alone(shop, monkeypatch):
