@@ -7,7 +7,6 @@ from dataclasses import dataclass, field, replace
 from forge_dagster.engine.session import Engine, SqlError
 from forge_dagster.incremental import nodes
 from forge_dagster.lineage import items, pivots
-from forge_dagster.lineage.conditions import condition_uses, equate
 from forge_dagster.lineage.edges import OTHERS
 from forge_dagster.lineage.relations import (
     Block,
@@ -112,9 +111,9 @@ class Analysis:
         own = nodes.own_nodes([*tree["select_list"], tree.get("having"), tree.get("qualify"), *tree["modifiers"]])
         block.aggregates = bool(tree.get("group_expressions")) or any(map(is_aggregate, own))
         conditions = block.rows.uses
-        conditions += used_to("filter", condition_uses(tree["where_clause"], scope, "filter"))
+        conditions += used_to("filter", scope.requiring("filter").uses(tree["where_clause"]))
         for clause in ("having", "qualify"):
-            conditions += used_to("filter", scope.uses_or_aliases(tree.get(clause)))
+            conditions += used_to("filter", scope.requiring("filter").uses_or_aliases(tree.get(clause)))
         for expression in tree.get("group_expressions", ()):
             conditions += used_to("group", items.at_position(expression, block) or scope.uses(expression))
         if tree["aggregate_handling"] == "FORCE_AGGREGATES":
@@ -175,7 +174,7 @@ class Analysis:
 
     def _source(self, node: Tree, scope: Scope) -> Relation:
         if node["type"] == "SUBQUERY":
-            return self.query(node["subquery"]["node"], replace(scope, leaves=list(scope.leaves), keeps_matches=True))
+            return self.query(node["subquery"]["node"], replace(scope, leaves=list(scope.leaves), condition="join"))
         if node["type"] == "PIVOT":
             source, own = Block(nodes.select([nodes.star()], node["source"]), self.ctes), self.scope(scope.outer)
             own.visible = self._from(node["source"], own, source.rows)
@@ -203,8 +202,7 @@ class Analysis:
         right = self._from(node["right"], scope, rows)
         scope.visible = before + left + right
         is_anti = node["join_type"] == "ANTI"
-        condition = scope.uses(node["condition"]) if is_anti else condition_uses(node["condition"], scope, "join")
-        rows.uses += used_to("join", condition)
+        rows.uses += used_to("join", (scope if is_anti else scope.requiring("join")).uses(node["condition"]))
         sides = [
             replace(scope, outer=None, leaves=leaves, visible=visible)
             for leaves, visible in ((scope.leaves[count:middle], left), (scope.leaves[middle:], right))
@@ -221,7 +219,7 @@ class Analysis:
             # The last column of an ASOF join is matched with the nearest value, and not with an equal one.
             is_equal = not is_anti and not (node["ref_type"] == "ASOF" and name == shared[-1])
             if is_equal:
-                equate(one, other, scope, "join")
+                scope.requiring("join").equate(one, other)
             is_either = node["join_type"] == "FULL" or (node["join_type"] == "INNER" and is_equal)
             merged[name] = one + other if is_either else {"RIGHT": other}.get(node["join_type"], one)
         scope.visible = before

@@ -8,16 +8,14 @@ from forge_dagster.engine.session import Engine, empty
 from forge_dagster.errors import Place
 from forge_dagster.lineage.analysis import Analysis
 from forge_dagster.lineage.edges import OTHERS, ROWS, Column, Edge, Flow
-from forge_dagster.lineage.relations import Block, Relation, Table, Use, doubted, edges_of
+from forge_dagster.lineage.relations import Block, Relation, Table, Turn, Use, doubted, edges_of
 from forge_dagster.sql.rules import names
 from forge_dagster.sql.statement import Statement
 from forge_dagster.sql.tree import function_name
 from forge_dagster.tables import Shape
 
-#: Aggregates whose result tells how many rows they had.
-_COUNTING = names(
-    "approx_count_distinct array_agg count count_if countif group_concat histogram list listagg string_agg"
-)
+#: Aggregates that pick one of their values, and so tell nothing of how many rows they had. Even a sum may be a count.
+_PICKING = names("any_value arg_max arg_min argmax argmin first last max max_by min min_by")
 
 
 def analyse(
@@ -51,16 +49,16 @@ def query_flow(engine: Engine, query: str, inputs: Mapping[str, Shape], result: 
 
 
 def counts_rows(engine: Engine, query: str, inputs: Mapping[str, Shape], columns: Iterable[str]) -> bool:
-    """Whether one of these columns of a query's result is made from a count, a rank or a list of rows."""
+    """Whether one of these columns of a query's result may tell how many rows went into it."""
     with engine.scratch():
         relation = analyse(engine, query, inputs)
     waiting, seen = [use for name in columns for use in relation.column(name)], set()
     while waiting:
         use = waiting.pop()
         owner = use.output.owner
-        if (isinstance(owner, Block) and use.output is owner.counted) or _COUNTING & set(
-            map(function_name, use.within)
-        ):
+        is_cell = isinstance(owner, Turn) and use.output in owner.cells
+        is_count = isinstance(owner, Block) and use.output is owner.counted
+        if is_cell or is_count or set(map(function_name, use.within)) - _PICKING:
             return True
         if use.output not in seen:
             seen.add(use.output)

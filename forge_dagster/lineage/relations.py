@@ -24,6 +24,8 @@ class Output:
     owner: "Relation"
     name: str | None
     uses: list[Use] = field(default_factory=list)
+    #: The inputs' columns that it takes its values from, once an equality has asked for them.
+    origins: set["Output"] | None = None
 
 
 class Relation:

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import Optional
 
 from forge_dagster.engine.session import Engine, SqlError
 from forge_dagster.incremental import nodes
 from forge_dagster.lineage.edges import OTHERS, Way
+from forge_dagster.lineage.equalities import equal_sides, equate
 from forge_dagster.lineage.relations import Leaf, Output, Relation, Use, doubted, used_to, uses_of
 from forge_dagster.quoting import ident
 from forge_dagster.sql.rules import AGGREGATES
@@ -35,8 +36,8 @@ def is_aggregate(node: Tree) -> bool:
 class Scope:
     """`subquery` analyses a query inside an expression. `aliases` holds the outputs that have a name of their own.
 
-    `counted` is what a function uses that takes no values, but counts or ranks the rows. `keeps_matches` is set
-    while a subquery is analysed that keeps this scope's rows where it finds a match, as EXISTS or LATERAL does.
+    `counted` is what a function uses that takes no values, but counts or ranks the rows. `condition` is set while
+    a condition is analysed that this scope's rows must meet, and `is_negated` while that is under a NOT.
     """
 
     engine: Engine
@@ -46,7 +47,8 @@ class Scope:
     visible: list[Visible] = field(default_factory=list)
     aliases: dict[str, Output] = field(default_factory=dict)
     counted: Output | None = None
-    keeps_matches: bool = False
+    condition: Way | None = None
+    is_negated: bool = False
 
     def uses(
         self, node: Tree | None, bound: frozenset[str] = frozenset(), star: Sequence[Use] | None = None
@@ -66,15 +68,23 @@ class Scope:
                 return [use for _, uses in columns for use in uses] + (rest(OTHERS) if rest else [])
             case "OPERATOR" if node["type"] == "OPERATOR_UNPACK":
                 return self.uses(node["children"][0], bound)
+            case "OPERATOR" if node["type"] == "OPERATOR_NOT":
+                return replace(self, is_negated=not self.is_negated).uses(node["children"][0], bound, star)
             case "LAMBDA" if node["syntax_type"] != "SINGLE_ARROW":
                 return self.uses(node["expr"], bound | nodes.column_names([node["lhs"]]), star)
             case "SUBQUERY":
                 inner = self.subquery(node["subquery"]["node"], self)
                 values = [] if node["subquery_type"] == "EXISTS" else inner.everything()
-                return [*values, Use(inner.rows), *self.uses(node.get("child"), bound, star)]
+                compared = self.uses(node.get("child"), bound, star)
+                if self.condition and node["comparison_type"] == "COMPARE_EQUAL" and not self.is_negated:
+                    self.equate(compared, values)
+                return [*values, Use(inner.rows), *compared]
+        if self.condition and _qualifier(node) in ([], ["main"]) and (sides := equal_sides(node, self.is_negated)):
+            first, *others = (self.uses(side, bound, star) for side in sides)
+            self.equate(first, list(chain(*others)))
+            return list(chain(first, *others))
         found = [use for way, part in _parts(node) for use in used_to(way, self.uses(part, bound, star))]
-        path = node.get("qualified_name", {}).get("path", [])[:-1] if node.get("class") == "FUNCTION" else []
-        if path and path[0].lower() not in bound:
+        if (path := _qualifier(node)) and path[0].lower() not in bound:
             # As in name.upper().
             found += self.resolve(path, strict=path[0].lower() in _SCHEMAS)
         if not is_aggregate(node) and node.get("class") != "WINDOW":
@@ -91,6 +101,19 @@ class Scope:
         if self.counted and not any(use.way == "value" for use in found):
             found.append(Use(self.counted))
         return [replace(use, within=(node, *use.within)) for use in found]
+
+    def requiring(self, way: Way) -> "Scope":
+        """This scope, for analysing a condition that its rows must meet."""
+        return replace(self, condition=way)
+
+    def equate(self, one: Sequence[Use], other: Sequence[Use]) -> None:
+        """Note that the present condition makes two values equal. In EXISTS or LATERAL, that holds outside too."""
+        assert self.condition is not None
+        leaves, scope = list(self.leaves), self
+        while scope.outer and scope.outer.condition and not scope.outer.is_negated:
+            scope = scope.outer
+            leaves += scope.leaves
+        equate(one, other, leaves, self.condition)
 
     def uses_or_aliases(self, node: Tree | None) -> list[Use]:
         """Behind the select list, a name that is both a column and an alias may be either."""
@@ -187,6 +210,11 @@ class Scope:
         except SqlError:
             return [(name, doubted(uses)) for name, uses in columns]
         return [column for place in chosen for column in columns if column[0] == names[place]] + nameless
+
+
+def _qualifier(node: Tree) -> list[str]:
+    """What stands before the name of a function: a schema, or its first argument."""
+    return node["qualified_name"]["path"][:-1] if node.get("class") == "FUNCTION" and "qualified_name" in node else []
 
 
 def _is_bare_star(node: Tree) -> bool:

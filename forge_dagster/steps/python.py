@@ -3,7 +3,7 @@
 import copy
 import inspect
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cache, cached_property
@@ -231,7 +231,7 @@ class PythonStep(Transform):
                 for name, (table, frame) in self.arguments().items()
             }
             if PARAMETERS in self._signature:
-                given[PARAMETERS] = _Parameters(copy.deepcopy(dict(self.parameters)))
+                given[PARAMETERS] = _Parameters(copy.deepcopy(dict(self.parameters)), self.source.parameters or ())
             with self.source.code.running(self.place.file), work.guard():
                 table = as_arrow(self.source.function(**given))
         try:
@@ -267,5 +267,12 @@ class PythonStep(Transform):
 
 
 class _Parameters(dict[str, Any]):
+    """`written` holds the names that stand in the function's code. Any other may be a value from the data."""
+
+    def __init__(self, values: Mapping[str, Any], written: Collection[str]) -> None:
+        super().__init__(values)
+        self._written = written
+
     def __missing__(self, name: str) -> Any:
-        raise DiscreetError(f'transforms/parameters.yaml has no parameter "{name}".', hint=suggest(name, self))
+        failure = DiscreetError if name in self._written else ForgeError
+        raise failure(f'transforms/parameters.yaml has no parameter "{name}".', hint=suggest(name, self))

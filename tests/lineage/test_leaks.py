@@ -5,6 +5,8 @@ from office import serving
 from projects import Scratch
 
 from forge_dagster import ForgeError
+from forge_dagster.lineage.queries import counts_rows
+from forge_dagster.tables import Shape
 
 STAFF = {
     "forge.yaml": "name: t\nsources:\n  s: {path: 's/*.csv', key: id, columns: {salary: bigint}}\n",
@@ -30,11 +32,22 @@ SHOWING = [
     "SELECT salary FROM bands WHERE salary = (SELECT max(salary) FROM s)",
     "SELECT salary FROM bands b WHERE EXISTS (FROM s WHERE s.salary = b.salary)",
     "SELECT b.salary FROM bands b, LATERAL (SELECT id FROM s WHERE s.salary = b.salary)",
+    "SELECT salary AS x FROM bands WHERE x IN (SELECT salary FROM s)",
+    "SELECT b.salary FROM bands b JOIN s ON b.salary IN [s.salary]",
+    "SELECT b.salary FROM bands b JOIN s ON coalesce(b.salary = s.salary, false)",
+    "SELECT b.salary FROM bands b JOIN s ON NOT (b.salary <> s.salary)",
+    "SELECT b.salary FROM bands b JOIN s ON b.salary::TEXT ILIKE s.salary::TEXT",
+    "SELECT salary FROM bands b WHERE (SELECT count(*) FROM s WHERE s.salary = b.salary) > 0",
+    "SELECT b.salary FROM bands b, s GROUP BY 1 HAVING b.salary = max(s.salary)",
+    "SELECT b.salary FROM bands b, s QUALIFY b.salary = max(s.salary) OVER ()",
+    "WITH j AS (SELECT salary, salary::TEXT AS k FROM bands) SELECT j.salary FROM j JOIN s ON k = s.salary::TEXT",
     "WITH j AS (FROM bands JOIN s USING (salary)) SELECT salary + 0 AS salary FROM j",
 ]
 NOT_SHOWING = [
     "SELECT band FROM bands JOIN s USING (salary)",
     "SELECT b.salary FROM bands b JOIN s ON b.band <> s.town",
+    "SELECT b.salary FROM bands b JOIN s ON NOT b.salary = s.salary + 1",
+    "WITH j AS (SELECT band, salary::TEXT AS k FROM bands) SELECT band FROM j JOIN s ON k = s.salary::TEXT",
     "SELECT b.salary FROM bands b ANTI JOIN s ON b.salary = s.salary + 1",
     "SELECT salary FROM bands b WHERE NOT EXISTS (FROM s WHERE s.salary + 1 = b.salary)",
     "SELECT salary FROM bands WHERE salary NOT IN (SELECT salary + 1 FROM s)",
@@ -74,6 +87,8 @@ def test_an_error_beside_marked_columns_tells_its_kind_and_place_alone(scratch):
         "transforms/unrelated.sql": "SELECT town::INT AS v FROM s",
         "transforms/f.py": FUNCTION.format(name="f", error="ValueError"),
         "transforms/g.py": FUNCTION.format(name="g", error="ForgeError"),
+        "transforms/parameters.yaml": "rate: 1",
+        "transforms/h.py": FUNCTION.replace("(s)", "(s, parameters)").format(name="h", error="parameters.__getitem__"),
         "transforms/checked.sql": "FROM s",
         "transforms/checked.yaml": "expect: [{holds: '(salary * 100)::INT * salary::INT <> salary', name: fits}]",
     }
@@ -181,6 +196,20 @@ def test_the_trace_of_another_property_ends_before_a_masked_count(customers):
     found = customers.project.trace("Customer", "C1", "number", role="low")
     assert (found.counts, max(step["rows"] for step in found.path)) == ({}, 1)
     assert "ends at counts" in found.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("query", "counts"),
+    [
+        ("SELECT a, sum(if(b > 0, 1, 0)) AS n FROM t GROUP BY a", True),
+        ("SELECT a, n + 1 AS n FROM (SELECT a, row_number() OVER (PARTITION BY a) AS n FROM t)", True),
+        ("FROM t PIVOT (count(*) FOR b IN (1 AS n) GROUP BY a)", True),
+        ("SELECT a, max(b) AS n, count(*) AS other FROM t GROUP BY a", False),
+        ("SELECT a, b AS n FROM t", False),
+    ],
+)
+def test_which_columns_may_be_counts(engine, query, counts):
+    assert counts_rows(engine, query, {"t": Shape({"a": "INTEGER", "b": "INTEGER"})}, ["n"]) == counts
 
 
 def test_an_object_looks_the_same_with_and_without_masked_values(customers):

@@ -166,7 +166,8 @@ def test_errors_show_no_marked_value(people):
     build = people.build(ok=False)
     assert build["cast"].error.startswith("transforms/cast.sql:1: Conversion error")
     assert build["broken"].error.startswith("transforms/f.py:6: ValueError. The rest may quote marked values")
-    assert not leaks(build.report.to_dict())
+    assert "zeld" not in str(build.report.to_dict()).lower()
+    assert "adlez" not in build["cast"].error.lower()
     people.edit("forge.yaml", "last: text", "last: integer")
     error = deliver(people, crm=CRM + " 5,A,B,C,").build(ok=False)["crm"].error
     assert 'The value in column "last"' in error

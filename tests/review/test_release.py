@@ -277,8 +277,9 @@ def test_what_a_withdrawn_release_marked_and_merged_stays_masked_and_on_record(s
     ontology += "---\n        {mapping: hr, object: P, reads: hr, key: id, properties: {id: id, ssn: ssn}}"
     declare(scratch, ontology, crm="id,mail a,x b,x", hr="id,ssn a,SECRET").release().project.rollback()
     for _ in range(2):
-        for sql in ("SELECT value FROM statements.P WHERE property = 'ssn'", "SELECT ssn FROM raw.hr"):
-            assert (scratch.rows(sql), scratch.rows(sql, role="sales")) == ([("SECRET",)], [(None,)])
+        statements = "SELECT value FROM statements.P WHERE property = 'ssn'"
+        for sql, masked in ((statements, []), ("SELECT ssn FROM raw.hr", [(None,)])):
+            assert (scratch.rows(sql), scratch.rows(sql, role="sales")) == ([("SECRET",)], masked)
         assert scratch.rows("SELECT event, withdrawn_at IS NOT NULL FROM forge.merges") == [("merge", True)]
         scratch.build()
 
