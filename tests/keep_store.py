@@ -146,6 +146,7 @@ FAULTS = {
           angles: {path: 'angles/*.csv', key: [id], columns: {y: double}}
           births: {path: births.csv, columns: {day: date}, on_invalid: quarantine}
           people: {path: people.csv}
+          staff: {path: staff.csv, columns: {salary: int}}
           sound: {path: sound.csv, columns: {day: date}}
         """,
     "widened/1.jsonl": '{"n": 7}\n',
@@ -155,6 +156,11 @@ FAULTS = {
     "angles/1.csv": "id,y\n" + "".join(f"{n},0.0\n" for n in range(1, 9)),
     "births.csv": "id,day\n1,0000-10-17\n2,1990-10-17\n",
     "people.csv": "id,born\n1,0000-10-17\n2,1990-10-17\n",
+    "staff.csv": "salary\n73123\n",
+    "transforms/staff.yaml": """
+        markings: {salary: [secret]}
+        expect: [{holds: 'salary * 100 * salary <> salary', name: fits, severity: warn}]
+        """,
     "sound.csv": "id,day\n1,2024-03-01\n",
     "transforms/halves.sql": "SELECT n // 2 AS half FROM widened",
     "transforms/due.sql": """

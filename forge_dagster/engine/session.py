@@ -74,7 +74,7 @@ class SqlError(ForgeError):
         kind = self.details.get("exception_type", type(error).__name__.removesuffix("Exception"))
         if not self.systemic and kind not in _ABOUT_THE_QUERY:
             self.redacted = _KINDS.get(kind, f"{kind} error.")
-        if first.startswith("Max expression depth"):
+        if first.startswith(("Max expression depth", "Maximum tree depth")):
             first = TOO_DEEP
             hint = "Each term of a sum and each CTE adds one. Group terms in brackets, or split the query."
         super().__init__(first, hint=hint)

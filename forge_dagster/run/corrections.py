@@ -9,6 +9,7 @@ To add a correction, append it to `ALL` and raise `CORRECTIONS` in `store/record
 
 import re
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -101,6 +102,12 @@ def _has_a_misread_date(subject: Subject) -> bool:
     return _has_row(subject.engine, made.state, conditions)
 
 
+def _quotes_an_error(subject: Subject) -> bool:
+    """A check on marked columns failed with an error, from which only the values that could be found were cut."""
+    checks = subject.head.in_force[subject.made.table].checks
+    return any(each.basis["masks"] and each.detail.startswith("This could not be checked: ") for each in checks)
+
+
 def _has_row(engine: Engine, state: TableState, conditions: Iterable[str]) -> bool:
     condition = " OR ".join(f"({each})" for each in conditions)
     return bool(condition) and engine.exists(f"FROM ({engine.scan(state)}) WHERE {condition}")
@@ -111,6 +118,7 @@ ALL: list[tuple[str, Callable[[Subject], bool]]] = [
     ("left the effect of a withdrawn delivery", _keeps_a_withdrawn_effect),
     ("may have missed a change between equal values, such as 30 days and 1 month", _may_have_lost_a_change),
     ("may have misread a date, such as one of the year 0000", _has_a_misread_date),
+    ("may have quoted marked values in the verdict of a check", _quotes_an_error),
 ]
 
 
@@ -131,4 +139,6 @@ def examine(store: Store, head: Head, entries: Iterable[Entry]) -> None:
                 continue
             outdated = entry.outdated or (reason and f"an earlier release of FORGE {reason}")
             head.in_force[entry.dataset] = examined = replace(entry, corrections=len(ALL), outdated=outdated)
-            store.ledger.note_corrections(examined)
+            # Whoever may only read the ledger gets the answer all the same.
+            with suppress(OutageError):
+                store.ledger.note_corrections(examined)

@@ -153,6 +153,8 @@ class Publisher:
     ) -> tuple[CheckResult, ...]:
         """Earlier verdicts help where the rows are the same, or differ by a known change."""
         state = states[node.name]
+        if staleness.outdated(node, self.head):
+            return self._verdicts(node, states, ())
         if previous and previous.version == state.version:
             return self._verdicts(node, states, self.head.in_force[node.name].checks)
         if previous and state.change and state.change.since == previous.version:

@@ -1,4 +1,4 @@
-"""Tells whether a withdrawal calls for reading a source's kept files again."""
+"""Reads a source's kept files again, and tells whether a withdrawal calls for that."""
 
 from collections.abc import Collection
 
@@ -8,8 +8,52 @@ from forge_dagster.readers.file import DataFile
 from forge_dagster.sources.columns import Columns, has_narrower_source, widened
 from forge_dagster.sources.withdrawal import WITHDRAWN, deliveries_in, left_unread, standing, unreplaced
 from forge_dagster.specs.config import Source
+from forge_dagster.store.records import Delivery
 from forge_dagster.store.store import Store
 from forge_dagster.tables import DECIDED, TableState
+
+
+class KeptFiles:
+    """Opens a source's accepted deliveries, which must be given in the order of their arrival.
+
+    A file is read as it was when it arrived, with one exception. Its header was found with the help of the columns
+    of the file before it, and after a withdrawal that may be another file. The header is then looked for anew.
+    """
+
+    def __init__(self, engine: Engine, store: Store, source: Source, withdrawn: Collection[int]) -> None:
+        self._engine, self._store, self._source, self._withdrawn = engine, store, source, withdrawn
+        #: The columns of the last file that counts.
+        self.usual: list[str] = []
+        self._is_after_withdrawn = False
+
+    def skip(self, delivery: Delivery) -> None:
+        """Pass over a delivery, as one that is read as it was."""
+        self._is_after_withdrawn = delivery.number in self._withdrawn
+        if not self._is_after_withdrawn:
+            self.usual = delivery.columns
+
+    def may_differ(self, delivery: Delivery) -> bool:
+        """Whether the next delivery has a header that a withdrawn one may have led to."""
+        return self._is_after_withdrawn and delivery.number not in self._withdrawn and "header_line" in delivery.reading
+
+    def open(self, delivery: Delivery, header_only: bool = False) -> DataFile:
+        source, recorded, may_differ = self._source, dict(delivery.reading), self.may_differ(delivery)
+        usual = self.usual if may_differ else []
+        if may_differ:
+            recorded = {name: value for name, value in recorded.items() if name not in ("header_line", "delimiter")}
+        self.skip(delivery)
+        kept, is_lenient = self._store.kept(delivery.sha256), source.on_invalid == "quarantine"
+        file = DataFile(
+            self._engine, kept, delivery.path, source.read, source.columns, recorded, usual, header_only, is_lenient
+        )
+        if may_differ and not has_columns_of(file, delivery):
+            # The next file's header was found with the help of this one's.
+            self.usual, self._is_after_withdrawn = list(file.columns), True
+        return file
+
+
+def has_columns_of(file: DataFile, delivery: Delivery) -> bool:
+    return [name.lower() for name in file.columns] == [name.lower() for name in delivery.columns]
 
 
 def needs_rereading(
@@ -26,22 +70,28 @@ def needs_rereading(
         return False
     if has_narrower_source(raw) or not before <= set(withdrawn):
         return True
-    others = standing(deliveries_in(store.ledger, name, raw), withdrawn)
+    taken = deliveries_in(store.ledger, name, raw)
+    others = standing(taken, withdrawn)
     unread = left_unread(engine, raw, others)
     if any(delivery in unread for delivery in unreplaced(source, others)):
         return True
+    files, readable = KeptFiles(engine, store, source, withdrawn), {d.number for d in others if d not in unread}
     columns: Columns = {}
-    for delivery in (each for each in others if each not in unread):
+    # Later files can only add to the columns, and the raw table has all that any file brought.
+    every_column = list(raw.notes["columns"].items())
+    for delivery in taken:
+        is_settled = list(columns.items()) == every_column and not files.may_differ(delivery)
+        if is_settled or delivery.number not in readable:
+            files.skip(delivery)
+            continue
         try:
             with engine.scratch():
-                kept, path = store.kept(delivery.sha256), delivery.path
-                file = DataFile(engine, kept, path, source.read, source.columns, delivery.reading, header_only=True)
-                columns = widened(widened(columns, file.columns, path), source.columns, path)
+                file = files.open(delivery, header_only=True)
+                columns = widened(widened(columns, file.columns, delivery.path), source.columns, delivery.path)
         except ForgeError as error:
             if error.systemic:
                 raise
             return True
-        # Later files can only add to the columns, and the raw table has all that any file brought.
-        if list(columns.items()) == list(raw.notes["columns"].items()):
-            return False
-    return True
+        if not has_columns_of(file, delivery):
+            return True
+    return list(columns.items()) != every_column

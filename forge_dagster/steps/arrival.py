@@ -24,6 +24,7 @@ from forge_dagster.readers.cells import LINE
 from forge_dagster.readers.file import DataFile
 from forge_dagster.sources.intake import Intake
 from forge_dagster.sources.order import counting, date_in_name, ranked
+from forge_dagster.sources.rereading import KeptFiles
 from forge_dagster.sources.rows import READING
 from forge_dagster.sources.withdrawal import WITHDRAWN, standing, unreplaced, withdrawn_by
 from forge_dagster.steps.work import Staged, Work
@@ -32,6 +33,9 @@ from forge_dagster.tables import DECIDED, LANDING, find_name, new_id
 
 if TYPE_CHECKING:
     from forge_dagster.steps.raw import RawStep
+
+#: In the notes of a raw table that has withdrawals: the columns of its last delivery that counts, as it was last read.
+_USUAL = "usual"
 
 
 class Arrival:
@@ -53,17 +57,16 @@ class Arrival:
         self._intake = Intake(
             work.engine, step.source_name, step.source, work.states, withdrawn, afresh=self._rereads, discreet=discreet
         )
+        #: The columns of the last delivery that is not withdrawn, which the next one is expected to have.
+        self._usual_columns = next((d.columns for d in reversed(self._accepted) if d.number not in withdrawn), [])
+        if not self._rereads and (notes := work.states[step.name].notes).get(WITHDRAWN) == withdrawn:
+            self._usual_columns = notes.get(_USUAL, self._usual_columns)
         self._arrived: list[Delivery] = []
         self._warnings: list[str] = []
 
     @property
     def _standing(self) -> list[Delivery]:
         return standing(self._accepted, self._withdrawn)
-
-    @property
-    def _usual_columns(self) -> list[str]:
-        """Those of the last delivery that is not withdrawn."""
-        return next((each.columns for each in reversed(self._accepted) if each.number not in self._withdrawn), [])
 
     def stage(self) -> Staged:
         unreadable = self._reread() if self._rereads else {}
@@ -101,6 +104,7 @@ class Arrival:
         notes[READING] = new_id() if self._rereads else self._work.states[self._step.name].notes.get(READING)
         if self._decisions:
             notes |= {DECIDED: self._decisions[-1].id, WITHDRAWN: self._withdrawn, LANDING: self._step.source.path}
+            notes[_USUAL] = self._usual_columns
         return notes
 
     def _vet_unreadable(self, unreadable: Mapping[int | None, tuple[Delivery, ForgeError]], errors: list[str]) -> None:
@@ -136,12 +140,12 @@ class Arrival:
 
     def _reread(self) -> dict[int | None, tuple[Delivery, ForgeError]]:
         unreadable, never = {}, list(self._step.source.columns)
+        kept = KeptFiles(self._work.engine, self._work.store, self._step.source, self._withdrawn)
         for delivery in self._accepted:
             self._work.progress(f"rereading {delivery.path}")
             try:
                 with self._work.engine.scratch():
-                    kept = self._work.store.kept(delivery.sha256)
-                    file = self._step.open(self._work.engine, kept, delivery.path, delivery)
+                    file = kept.open(delivery)
                     self._require(
                         file, delivery.path, [name for name in file.missing if find_name(name, delivery.columns)]
                     )
@@ -151,6 +155,7 @@ class Arrival:
                 if error.systemic:
                     raise
                 unreadable[delivery.number] = delivery, self._told(error)
+        self._usual_columns = kept.usual
         if never and self._accepted and not unreadable:
             self._warnings.append(
                 f"No earlier delivery has the declared column {listed(never)}, so it is NULL in their rows."
@@ -194,6 +199,7 @@ class Arrival:
         self._tell_quarantined(delivery, bad)
         self._accepted.append(replace(delivery, rows=rows, columns=list(file.columns), reading=file.reading))
         self._arrived.append(self._accepted[-1])
+        self._usual_columns = list(file.columns)
         self._warnings += warnings
 
     def _vet_rows(self, delivery: Delivery, file: DataFile, rows: int) -> None:

@@ -12,7 +12,7 @@ from forge_dagster.readers.file import DataFile
 from forge_dagster.sources.columns import Layout, typed, widened
 from forge_dagster.sources.intake import quarantine_table
 from forge_dagster.sources.order import counting
-from forge_dagster.sources.rereading import needs_rereading
+from forge_dagster.sources.rereading import KeptFiles, needs_rereading
 from forge_dagster.sources.rows import RAW_COLUMNS
 from forge_dagster.sources.withdrawal import standing, withdrawn_by
 from forge_dagster.specs.base import duration
@@ -66,19 +66,11 @@ class RawStep(Step):
         }
 
     def open(
-        self,
-        engine: Engine,
-        path: Path,
-        label: str,
-        earlier: Delivery | None = None,
-        *,
-        usual: Sequence[str] = (),
-        header_only: bool = False,
+        self, engine: Engine, path: Path, label: str, *, usual: Sequence[str] = (), header_only: bool = False
     ) -> DataFile:
-        """`earlier` is the delivery that the file was accepted as, and `usual` the columns of the one before it."""
-        recorded = earlier.reading if earlier else None
+        """Open a new file. `usual` holds the columns of the delivery before it."""
         read, columns = self.source.read, self.source.columns
-        return DataFile(engine, path, label, read, columns, recorded, usual, header_only, self._is_lenient)
+        return DataFile(engine, path, label, read, columns, None, usual, header_only, self._is_lenient)
 
     def shapes(self, look: Look) -> dict[str, Shape]:
         """Those of the raw table and of its source, from the declaration, the raw zone and the landing files.
@@ -95,18 +87,17 @@ class RawStep(Step):
             layout = Layout({}, {})
             files += [each for each in deliveries if each.number]
         files += look.landing.pending(self.source_name, self.source.path, self.settle, deliveries)
-        doubtful = False
+        kept, doubtful = KeptFiles(look.engine, look.store, self.source, withdrawn), False
         for each in files:
-            label, earlier = each.path, each if isinstance(each, Delivery) else None
-            is_withdrawn = earlier is not None and earlier.number in withdrawn
+            is_withdrawn = isinstance(each, Delivery) and each.number in withdrawn
             with look.engine.scratch():
                 try:
-                    path = (
-                        look.store.kept(each.sha256) if isinstance(each, Delivery) else look.landing.local(each, True)
-                    )
-                    file = self.open(look.engine, path, label, earlier, header_only=True)
-                    layout = layout.after(file.columns, {}, label, is_withdrawn)
-                    doubtful |= earlier is None and bool(file.missing) and not file.cells.sparse
+                    if isinstance(each, Delivery):
+                        file = kept.open(each, header_only=True)
+                    else:
+                        file = self.open(look.engine, look.landing.local(each, True), each.path, header_only=True)
+                        doubtful |= bool(file.missing) and not file.cells.sparse
+                    layout = layout.after(file.columns, {}, each.path, is_withdrawn)
                 except OutageError:
                     raise
                 except (ForgeError, OSError):

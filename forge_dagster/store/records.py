@@ -11,7 +11,7 @@ Status = Literal["built", "current", "failed", "blocked", "removed", "restored",
 #: In place of a data branch's name.
 PRODUCTION = ""
 #: How many kinds of wrong result this release knows to correct. `run/corrections.py` lists them.
-CORRECTIONS = 3
+CORRECTIONS = 4
 
 
 def now() -> datetime:

@@ -77,6 +77,15 @@ def test_a_column_that_only_a_withdrawn_file_had_is_not_demanded_of_the_next(scr
     assert scratch.rows("FROM x ORDER BY a") == [("1",), ("3",)]
 
 
+def test_a_header_that_was_found_by_a_withdrawn_file_is_found_anew(scratch):
+    scratch.source("path: '*.csv'", {"1.csv": "id,name\n1,a\n"}).build()
+    titled = "Report,May\nid,name\n{},c\n"
+    scratch.write({"2.csv": "Report,May\nx,y\n", "3.csv": titled.format(3), "4.csv": titled.format(4)}).build()
+    withdraw(scratch, 2)
+    scratch.write({"5.csv": titled.format(5)}).build()
+    assert scratch.rows("FROM s ORDER BY id") == [("1", "a"), ("3", "c"), ("4", "c"), ("5", "c")]
+
+
 def test_a_transform_of_a_withdrawn_column_fails_alone(scratch):
     files = {"1.csv": "a\n1\n", "2.csv": "a,b\n2,x\n", "transforms/x.sql": "SELECT b FROM s"}
     scratch.source("path: '*.csv'", files).build()

@@ -69,6 +69,7 @@ def test_the_next_build_mends_the_wrong_results_of_the_first_release_and_says_wh
         **dict.fromkeys(("widened", "revived"), "left the effect of a withdrawn delivery"),
         **dict.fromkeys(("due", "angles"), "may have missed a change between equal values"),
         **dict.fromkeys(("births", "holidays", "objects.Person"), "may have misread a date"),
+        "staff": "may have quoted marked values",
         "checked": "may have misjudged gx_day",
     }
     stale = scratch.status()
@@ -82,6 +83,7 @@ def test_the_next_build_mends_the_wrong_results_of_the_first_release_and_says_wh
     assert [name for name in build.having("built") - {"halves"} if causes[name] not in build[name].reason] == []
     assert "forge source withdraw revived 1" in build["revived"].error
     assert "before the year 1" in build["holidays"].error
+    assert ("Overflow" in (said := build.check("staff", "fits").detail), "7312" in said) == (True, False)
     assert not build.check("checked", "gx_day").passed
     mended = {
         "widened": {"n": ["7"]},
