@@ -9,6 +9,7 @@ from forge_dagster.compiler.datasets import Datasets
 from forge_dagster.compiler.entities import Entity
 from forge_dagster.digest import digest
 from forge_dagster.errors import InvalidError, Place, listed, suggest
+from forge_dagster.ontology.digest_forms import formulas_form, property_form
 from forge_dagster.ontology.mapper import Mapper, Supply
 from forge_dagster.ontology.migration import made_from
 from forge_dagster.ontology.model import Slot, Version
@@ -58,7 +59,12 @@ class MappingCompiler:
             if name in gives and (lacking := sorted(origins - supplies.keys())):
                 what = f"A migration makes {name} from {listed(lacking)} too, which this mapping does not give."
                 findings.warn(what, spec.at("properties"), "It is NULL there, since each record migrates alone.")
-        ways = digest([[version.forward, version.slots] for version in self.versions[:-1]])
+        ways = digest(
+            [
+                [formulas_form(version.forward), [property_form(slot) for slot in version.slots]]
+                for version in self.versions[:-1]
+            ]
+        )
         return Mapper(spec, reads, supplies, about, gives, self.versions[0].number, ways)
 
     def _property(self, name: str, place: Place) -> Slot:

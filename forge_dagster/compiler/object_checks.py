@@ -8,6 +8,7 @@ from forge_dagster.digest import digest
 from forge_dagster.errors import Place, listed
 from forge_dagster.expectations.compile import CheckNames
 from forge_dagster.expectations.kinds import Expectation, NoneListed, References, RowsOf
+from forge_dagster.ontology.digest_forms import formulas_form, target_form
 from forge_dagster.ontology.mapper import Mapper
 from forge_dagster.ontology.migration import unreadable
 from forge_dagster.ontology.model import Model
@@ -53,7 +54,7 @@ def object_checks(entity: Entity, model: Model, mappers: Sequence[Mapper]) -> tu
         says = f"no {noun} of {name} to be withheld"
         checks.append(none_in(side("withheld"), f"complete {name}", says, entity.place, rows, True, noun))
     for version in (each for each in model.earlier if each.backward and each.readable):
-        ways = digest([each.backward for each in model.earlier[version.number - 1 :]])
+        ways = digest([formulas_form(each.backward) for each in model.earlier[version.number - 1 :]])
         node = CheckNode(names.claim("readable", str(version.number)), ways, False)
         says = f"backward to give each {noun} in {model.name}@{version.number}"
         checks.append(RowsOf(node, entity.place, says, (), partial(unreadable, model, version.number)))
@@ -72,7 +73,9 @@ def object_checks(entity: Entity, model: Model, mappers: Sequence[Mapper]) -> tu
         if slot.target is None:
             continue
         place, target = entity.at(slot.name), f"objects.{slot.target.name}"
-        node = CheckNode(names.claim("references", slot.name), digest(slot.name, slot.target), False, target)
+        node = CheckNode(
+            names.claim("references", slot.name), digest(slot.name, target_form(slot.target)), False, target
+        )
         checks.append(
             References(node, place, f"each {slot.name} in {target}", (slot.name,), target, (slot.target.key,))
         )

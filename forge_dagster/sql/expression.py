@@ -7,7 +7,7 @@ from typing import Any, Self
 from forge_dagster.digest import digest
 from forge_dagster.engine.session import Engine, SqlError, empty
 from forge_dagster.errors import Findings, InvalidError, Place
-from forge_dagster.quoting import literal
+from forge_dagster.quoting import Sql, literal
 from forge_dagster.sql.statement import PARAMETERS, Statement, missing_column
 from forge_dagster.sql.tree import parse, walk
 from forge_dagster.tables import Shape
@@ -39,7 +39,7 @@ class Expression:
         ):
             findings.error("This is not one expression over one row.", place, "Do the rest in a transform.")
         findings.raise_errors()
-        used = [parameters[name] for name in statement.parameters]
+        used = [_digest_form(parameters[name]) for name in statement.parameters]
         return cls(statement.render(parameters).removeprefix("SELECT "), digest(statement.fingerprint, used), statement)
 
     def check(self, engine: Engine, table: str, shape: Shape, condition: bool = False) -> None:
@@ -67,3 +67,8 @@ def vet_pattern(engine: Engine, pattern: str, place: Place) -> None:
         engine.execute(f"SELECT regexp_full_match('', {literal(pattern)})")
     except SqlError as error:
         raise InvalidError(f"This is not a regular expression: {error}", place, "Use RE2 syntax.") from None
+
+
+def _digest_form(parameter: object) -> object:
+    """An action's parameter is SQL text. It enters digests in the form that the first release gave it."""
+    return f"Sql(text={parameter.text!r})" if isinstance(parameter, Sql) else parameter
