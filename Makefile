@@ -64,7 +64,7 @@ test-browser: $(READY)
 test-lowest: $(READY)
 	.venv/bin/uv venv --quiet --clear --python $(LOWEST_PYTHON) .venv/lowest
 	.venv/bin/uv pip install --quiet --python .venv/lowest/bin/python --resolution lowest-direct --editable '.[postgres,s3,spark]'
-	.venv/lowest/bin/python tests/lowest.py
+	.venv/lowest/bin/python tests/support/lowest.py
 
 lint: $(READY)
 	.venv/bin/ruff check .

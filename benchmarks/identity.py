@@ -10,11 +10,16 @@ import duckdb
 from measure import FORGE, print_table, run, write
 from quality import pairwise, project
 
-from forge_dagster.identity.comparisons import MACROS
-from forge_dagster.identity.features import counted_terms, fields_of, normalised, with_tokens
-from forge_dagster.identity.scoring import splink_settings
-from forge_dagster.identity.training import default_weights
-from forge_dagster.specs.identity import Match
+from forge_dagster.ontology.matching.comparisons import MACROS
+from forge_dagster.ontology.matching.features import (
+    compared_fields,
+    normalize_sql,
+    term_frequencies_sql,
+    with_tokens_sql,
+)
+from forge_dagster.ontology.matching.scoring import splink_settings
+from forge_dagster.ontology.matching.spec import Match
+from forge_dagster.ontology.matching.training import default_weights
 
 COMPARE = {"first": "name", "last": "name", "born": "date", "street": "address", "postcode": "code"}
 BLOCKS = [["first", "last"], ["born"], ["postcode"], ["street"], ["last", "postcode"]]
@@ -66,12 +71,12 @@ def deliver(folder: Path, size: int, start: int, end: int) -> None:
 
 
 def plain_splink(folder: Path, size: int) -> float:
-    fields = fields_of(Match(compare=COMPARE))
+    fields = compared_fields(Match(compare=COMPARE))
     columns = {field.name: field.column for field in fields}
     given = ", ".join(f"{name} AS {column}_given" for name, column in columns.items())
-    rows = normalised(f"SELECT unique_id, person, {given} FROM 'landing/a/*.parquet'", fields)
-    prepare = f"""{MACROS} CREATE TABLE rows AS {rows}; CREATE TABLE terms AS {counted_terms("rows", fields)};
-        CREATE TABLE records AS {with_tokens("rows", fields, "terms")}"""
+    rows = normalize_sql(f"SELECT unique_id, person, {given} FROM 'landing/a/*.parquet'", fields)
+    prepare = f"""{MACROS} CREATE TABLE rows AS {rows}; CREATE TABLE terms AS {term_frequencies_sql("rows", fields)};
+        CREATE TABLE records AS {with_tokens_sql("rows", fields, "terms")}"""
     settings = splink_settings(fields, default_weights("Thing", fields, size))
     settings |= {"retain_matching_columns": False, "retain_intermediate_calculation_columns": False}
     blocks = [[columns[name] for name in block] for block in BLOCKS]

@@ -26,7 +26,7 @@ FILES = {
 }
 TABLES = ("raw.lines", "datasets.lines", "datasets.towns", "objects.Town")
 #: Imports take a third of a build, and a kill among them proves little.
-READY = "import sys, forge_dagster.run.publish, forge_dagster.store.iceberg, forge_dagster.cli.main as cli"
+READY = "import sys, forge_dagster.build.publisher, forge_dagster.store.iceberg.mirror, forge_dagster.cli.main as cli"
 BUILD = f"{READY}; print(flush=True); sys.argv = ['forge', 'build']; cli.main()"
 
 

@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING
 from forge_dagster.version import __version__
 
 if TYPE_CHECKING:
+    from forge_dagster.core.errors import ForgeError
     from forge_dagster.dagster.component import ForgeProjectComponent
     from forge_dagster.dagster.definitions import load_definitions
     from forge_dagster.dagster.resource import ForgeResource
-    from forge_dagster.errors import ForgeError
     from forge_dagster.project import Project
-    from forge_dagster.specs.python import transform
+    from forge_dagster.transforms.decorator import transform
 
 __all__ = [
     "ForgeError",
@@ -28,12 +28,12 @@ __all__ = [
 ]
 
 _HOMES = {
-    "ForgeError": "errors",
+    "ForgeError": "core.errors",
     "ForgeProjectComponent": "dagster.component",
     "ForgeResource": "dagster.resource",
     "Project": "project",
     "load_definitions": "dagster.definitions",
-    "transform": "specs.python",
+    "transform": "transforms.decorator",
 }
 
 

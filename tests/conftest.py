@@ -5,8 +5,8 @@ import pytest
 from hypothesis import HealthCheck, settings
 from projects import SHOP, Scratch
 
-from forge_dagster.engine.session import Engine
-from forge_dagster.storage.warehouse import Warehouse
+from forge_dagster.sql.engine import Engine
+from forge_dagster.store.warehouse.base import Warehouse
 
 # As the command line does: most objects are those of imports.
 gc.set_threshold(200_000, 20, 20)

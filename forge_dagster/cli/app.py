@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from forge_dagster.plan.files import CONFIG
+from forge_dagster.core.project_files import CONFIG_FILE
 from forge_dagster.version import __version__
 
 if TYPE_CHECKING:
@@ -63,15 +63,15 @@ def options(
     context.obj = Options(folder, branch)
 
 
-def root_of(context: typer.Context) -> Path:
+def project_root(context: typer.Context) -> Path:
     """The folder named with -C, or else the nearest one upwards that has a forge.yaml."""
     here = Path.cwd()
-    nearest = (folder for folder in (here, *here.parents) if (folder / CONFIG).is_file())
+    nearest = (folder for folder in (here, *here.parents) if (folder / CONFIG_FILE).is_file())
     root: Path = context.obj.folder or next(nearest, here)
     return root.resolve()
 
 
-def project_of(context: typer.Context) -> "Project":
+def open_project(context: typer.Context) -> "Project":
     from forge_dagster.project import Project
 
-    return Project.open(root_of(context), branch=context.obj.branch)
+    return Project.open(project_root(context), branch=context.obj.branch)

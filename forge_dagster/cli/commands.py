@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from forge_dagster.cli import output
-from forge_dagster.cli.app import Json, KnownAt, Names, Reason, ValidAt, app, examples, project_of, root_of
-from forge_dagster.errors import InvalidError, counted
-from forge_dagster.plan.files import CONFIG
+from forge_dagster.cli.app import Json, KnownAt, Names, Reason, ValidAt, app, examples, open_project, project_root
+from forge_dagster.core.errors import InvalidError
+from forge_dagster.core.project_files import CONFIG_FILE
+from forge_dagster.core.wording import pluralize
 
 if TYPE_CHECKING:
-    from forge_dagster.run.reports import BuildReport
+    from forge_dagster.build.reports import BuildReport
 
 
 source_app = typer.Typer(no_args_is_help=True, help="Declare sources, and withdraw deliveries from them.")
@@ -43,14 +44,14 @@ def init(
     as_json: Json = False,
 ) -> None:
     """Start a project from the example."""
-    from forge_dagster.loader.site import read_mainline
-    from forge_dagster.scaffold.example import write_example
-    from forge_dagster.scaffold.mainline import project_mainline, yaml_text
-    from forge_dagster.scaffold.workflow import workflow_file, write_workflow
+    from forge_dagster.cli.scaffold.example import write_example
+    from forge_dagster.cli.scaffold.mainline import project_mainline, yaml_text
+    from forge_dagster.cli.scaffold.workflow import workflow_file, write_workflow
+    from forge_dagster.config.early_settings import read_mainline
 
     root = (context.obj.folder or Path()) / folder
     workflow = workflow_file(root, host) if host else None
-    is_new = not (host and (root / CONFIG).is_file())
+    is_new = not (host and (root / CONFIG_FILE).is_file())
     files = write_example(root) if is_new else []
     mainline = project_mainline(root)
     if host and workflow:
@@ -61,8 +62,8 @@ def init(
     if workflow:
         print(f"Wrote {workflow}. Its first lines say what it needs.")
         if read_mainline(root) != mainline:
-            print(f"It releases from {mainline}. Say so in {CONFIG}:  mainline: {yaml_text(mainline)}")
-        print(f"To trust the host's review, add to {CONFIG}:  review: {{protected_branch: origin/{mainline}}}")
+            print(f"It releases from {mainline}. Say so in {CONFIG_FILE}:  mainline: {yaml_text(mainline)}")
+        print(f"To trust the host's review, add to {CONFIG_FILE}:  review: {{protected_branch: origin/{mainline}}}")
     if not is_new:
         return None
     steps = {
@@ -84,16 +85,18 @@ def add_source(
     context: typer.Context, name: str, pattern: Annotated[str, typer.Argument(metavar="GLOB")], as_json: Json = False
 ) -> None:
     """Read the files, and declare them with their types in forge.yaml."""
-    from forge_dagster.scaffold.source import add_source
+    from forge_dagster.cli.scaffold.source import add_source
 
     with output.progress() as say:
         say(f"reading {pattern}")
-        source = add_source(root_of(context), name, pattern)
+        source = add_source(project_root(context), name, pattern)
     output.print_warnings(source.doubts)
     if as_json:
         return output.print_json({"name": name, **asdict(source)})
     output.print_table(["column", "type"], [list(column) for column in source.columns.items()])
-    print(f"Declared {name} in {CONFIG} from {counted(len(source.files), 'file')}. Add its key there, if it has one.")
+    print(
+        f"Declared {name} in {CONFIG_FILE} from {pluralize(len(source.files), 'file')}. Add its key there, if it has one."
+    )
     return None
 
 
@@ -106,7 +109,7 @@ def withdraw(
     as_json: Json = False,
 ) -> None:
     """Take a delivery's rows out of its source. The raw zone keeps them."""
-    decision = project_of(context).withdraw(name, delivery, reason=reason)
+    decision = open_project(context).withdraw(name, delivery, reason=reason)
     if as_json:
         return output.print_json({"decision": decision})
     return print(f"Recorded as decision {decision}. It takes effect with the next build, and forge undo takes it back.")
@@ -119,11 +122,11 @@ def check(
     as_json: Json = False,
 ) -> None:
     """Find mistakes in the project without building."""
-    warnings = project_of(context).check(locked=locked, progress=output.note)
+    warnings = open_project(context).check(locked=locked, progress=output.print_note)
     if as_json:
         return output.print_json({"errors": [], "warnings": [warning.to_dict() for warning in warnings]})
     output.print_warnings(map(str, warnings))
-    print("The project is valid" + (f", with {counted(len(warnings), 'warning')}." if warnings else "."))
+    print("The project is valid" + (f", with {pluralize(len(warnings), 'warning')}." if warnings else "."))
     return None
 
 
@@ -132,7 +135,7 @@ def run_tests(context: typer.Context, names: Names = None, as_json: Json = False
     """Run the transforms' unit tests."""
     with output.progress() as say:
         say("testing")
-        report = project_of(context).test(*names or ())
+        report = open_project(context).test(*names or ())
     if as_json:
         output.print_json(asdict(report))
     else:
@@ -167,7 +170,7 @@ def build(
     With names, builds those datasets and what they depend on.
     """
     with output.progress() as say:
-        report = project_of(context).build(*names or (), full=full, unmask=unmask, progress=say)
+        report = open_project(context).build(*names or (), full=full, unmask=unmask, progress=say)
     _finish(report, as_json)
 
 
@@ -178,7 +181,7 @@ def expect(context: typer.Context, names: Names = None, as_json: Json = False) -
     Exits with 1 if an aborting expectation fails on the published data, or has rejected the latest data.
     """
     with output.progress() as say:
-        report = project_of(context).expect(*names or (), progress=say)
+        report = open_project(context).expect(*names or (), progress=say)
     _finish(report, as_json)
 
 
@@ -189,7 +192,7 @@ def verify(context: typer.Context, names: Names = None, as_json: Json = False) -
     Changes nothing. Exits with 1 if a file is missing or damaged, or any row differs.
     """
     with output.progress() as say:
-        report = project_of(context).verify(*names or (), progress=say)
+        report = open_project(context).verify(*names or (), progress=say)
     if as_json:
         output.print_json(asdict(report))
     else:
@@ -202,7 +205,7 @@ def verify(context: typer.Context, names: Names = None, as_json: Json = False) -
 @app.command(epilog=examples("status", "status --json"))
 def status(context: typer.Context, as_json: Json = False) -> None:
     """Show what is stale and why."""
-    statuses = project_of(context).status()
+    statuses = open_project(context).status()
     if as_json:
         return output.print_json({"datasets": [asdict(dataset) for dataset in statuses]})
     from forge_dagster.cli.reports import print_status
@@ -242,7 +245,7 @@ def query(
         raise InvalidError(
             f"--format {form} {'cannot go to' if target else 'needs'} --output FILE.", hint="Try --format csv."
         )
-    with project_of(context)._reading(sql, valid_at, known_at, role) as (engine, rows):
+    with open_project(context)._reading(sql, valid_at, known_at, role) as (engine, rows):
         if form == Format.table:
             print_rows(engine, rows)
         else:
@@ -252,6 +255,6 @@ def query(
 @app.command(epilog=examples("schemas .schemas"))
 def schemas(folder: Annotated[Path, typer.Argument(metavar="DIR")]) -> None:
     """Write JSON Schemas of the YAML files, for editors."""
-    from forge_dagster.scaffold.schemas import write_schemas
+    from forge_dagster.cli.scaffold.schemas import write_schemas
 
     print("\n".join(map(str, write_schemas(folder))))

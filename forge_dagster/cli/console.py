@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from forge_dagster.cli.app import app, examples, project_of
+from forge_dagster.cli.app import app, examples, open_project
 
 
 @app.command(epilog=examples("console", "console --role support --port 8080"))
@@ -26,7 +26,7 @@ def console(
 
     Open the address that it prints. FORGE_CONSOLE_TOKEN sets the token, which is otherwise new each time.
     """
-    from forge_dagster.console.guard import Guard
+    from forge_dagster.console.auth import Authenticator
     from forge_dagster.console.server import serve
 
-    serve(project_of(context), Guard.of(role, user_header, role_header), host, port)
+    serve(open_project(context), Authenticator.of(role, user_header, role_header), host, port)

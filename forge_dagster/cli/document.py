@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from html import escape
 from typing import Literal
 
-from forge_dagster.cli.output import print_table, printable, say
+from forge_dagster.cli.output import print_labeled, print_table, printable
 
 Tone = Literal["", "good", "warn", "bad"]
 #: GitHub takes 65,536 characters in a comment.
@@ -58,10 +58,10 @@ def print_text(blocks: Sequence[Block]) -> None:
             print()
         match block:
             case Heading():
-                say(printable(block.text), "bold underline", "")
+                print_labeled(printable(block.text), "bold underline", "")
             case Line():
                 gap = " " if block.label and block.text else ""
-                say(printable(block.label), colours[block.tone], gap + block.text)
+                print_labeled(printable(block.label), colours[block.tone], gap + block.text)
             case Table():
                 print_table(block.header, block.cells, block.right, indent=2)
 

@@ -5,11 +5,12 @@ import shutil
 import sys
 from pathlib import Path
 
-from forge_dagster import datatypes
 from forge_dagster.cli.output import print_table, print_warnings, printable
-from forge_dagster.engine.session import Engine
-from forge_dagster.errors import InvalidError, counted
-from forge_dagster.quoting import ident, literal
+from forge_dagster.core import datatypes
+from forge_dagster.core.errors import InvalidError
+from forge_dagster.core.quoting import ident, literal
+from forge_dagster.core.wording import pluralize
+from forge_dagster.sql.engine import Engine
 
 _MOST_ROWS = 100
 _OPTIONS = {"csv": "FORMAT csv, HEADER", "json": "FORMAT json, ARRAY true", "parquet": "FORMAT parquet"}
@@ -23,7 +24,7 @@ def print_rows(engine: Engine, query: str) -> None:
     if len(rows) > _MOST_ROWS:
         print(f"The first {_MOST_ROWS} of {engine.count(query):,} rows. --format csv gives all.", file=sys.stderr)
     else:
-        print(counted(len(rows), "row"), file=sys.stderr)
+        print(pluralize(len(rows), "row"), file=sys.stderr)
 
 
 def export(engine: Engine, query: str, form: str, target: Path | None) -> None:

@@ -5,12 +5,12 @@ from collections.abc import Mapping, Sequence
 from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
-from forge_dagster.cli.output import print_table, print_warnings, printable, say
-from forge_dagster.errors import counted
+from forge_dagster.cli.output import print_labeled, print_table, print_warnings, printable
+from forge_dagster.core.wording import pluralize
 
 if TYPE_CHECKING:
-    from forge_dagster.run.impact import ColumnLineage, Impact
-    from forge_dagster.run.trace import Trace
+    from forge_dagster.lineage.impact import ColumnLineage, Impact
+    from forge_dagster.services.trace import TraceReport
 
 Edges = Sequence[Mapping[str, Any]]
 _KINDS = {
@@ -29,7 +29,7 @@ def _how(name: str, report: "ColumnLineage | Impact") -> str:
 
 
 def print_lineage(column: str, report: "ColumnLineage") -> None:
-    say(printable(column), "bold", f" is marked {', '.join(report.markings)}" if report.markings else "")
+    print_labeled(printable(column), "bold", f" is marked {', '.join(report.markings)}" if report.markings else "")
     if names := [*report.columns, *report.indirect]:
         print()
         print_table(["source column", "way"], ([name, _how(name, report)] for name in names), indent=2)
@@ -41,7 +41,7 @@ def print_lineage(column: str, report: "ColumnLineage") -> None:
 
 def print_impact(column: str, report: "Impact") -> None:
     rows = [[noun, name, _how(name, report)] for kind, noun in _KINDS.items() for name in getattr(report, kind)]
-    say(printable(column), "bold", " reaches" if rows else " reaches nothing.")
+    print_labeled(printable(column), "bold", " reaches" if rows else " reaches nothing.")
     if rows:
         print()
         print_table(["kind", "name", "way"], rows, indent=2)
@@ -76,8 +76,8 @@ def _escaped(name: str) -> str:
     return re.sub(r"[^\w .@-]", lambda found: f"#{ord(found[0])};", name)
 
 
-def print_trace(trace: "Trace") -> None:
-    say(
+def print_trace(trace: "TraceReport") -> None:
+    print_labeled(
         printable(f"{trace.type} {trace.key}"),
         "bold",
         f": {trace.property} = {'NULL' if trace.value is None else trace.value}",
@@ -85,8 +85,8 @@ def print_trace(trace: "Trace") -> None:
     for source, count in trace.counts.items():
         shown = [origin for origin in trace.origins if origin["source"] == source]
         print()
-        say(
-            printable(f"From {counted(count, 'row')} of {source}"),
+        print_labeled(
+            printable(f"From {pluralize(count, 'row')} of {source}"),
             "bold",
             f", the first {len(shown)}" if len(shown) < count else "",
         )
@@ -95,12 +95,12 @@ def print_trace(trace: "Trace") -> None:
             print(printable(f"  {file}, line{'s' * (len(lines) > 1)} {', '.join(lines)}"))
     for edit in trace.edits:
         print()
-        say(f"From decision {edit['decision']}", "bold", "")
+        print_labeled(f"From decision {edit['decision']}", "bold", "")
         time = edit["decided_at"][:19].replace("T", " ")
         done = f"  {edit['decided_by']} ran {edit['action']} on {edit['type']} {edit['object']} at {time} UTC."
         print(printable(f"{done} {edit['reason']}".rstrip()))
     print()
-    say("Way", "bold", "")
+    print_labeled("Way", "bold", "")
     header = ["dataset", "columns", "rows", "commit", "run", "input states"]
     print_table(header, map(_step, trace.path), right=("rows",), indent=2)
     print_warnings(f"This is not exact. {note}" for note in trace.notes)

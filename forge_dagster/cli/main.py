@@ -12,7 +12,7 @@ def main() -> None:
     from forge_dagster.cli import commands, console, origins, review, stewards, upkeep  # noqa: F401
     from forge_dagster.cli.app import app
     from forge_dagster.cli.output import print_error
-    from forge_dagster.errors import ForgeError, InvalidError
+    from forge_dagster.core.errors import ForgeError, InvalidError
 
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):

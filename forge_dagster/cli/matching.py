@@ -1,14 +1,14 @@
 """Match models and scored pairs, for people."""
 
-from forge_dagster.cli.output import print_table, print_warnings, printable, say
-from forge_dagster.run.matching import Explanation, Training
+from forge_dagster.cli.output import print_labeled, print_table, print_warnings, printable
+from forge_dagster.services.matching import MatchExplanation, TrainingReport
 
 
 def _bar(bits: float) -> str:
     return ("+" if bits > 0 else "-") * min(round(abs(bits)), 20)
 
 
-def print_training(training: Training) -> None:
+def print_training(training: TrainingReport) -> None:
     rows = [["", "prior", f"{training.prior:+.2f}", _bar(training.prior)]]
     for name, levels in training.levels.items():
         rows += [[name, level, f"{bits:+.2f}", _bar(bits)] for level, bits in levels.items()]
@@ -17,10 +17,10 @@ def print_training(training: Training) -> None:
     print(printable(f"\nWrote {training.file} for {training.records:,} records. It rules from the next build on."))
 
 
-def print_explanation(pair: Explanation) -> None:
+def print_explanation(pair: MatchExplanation) -> None:
     one, other = pair.objects
     outcome = f" are one {pair.type}, {one}" if one == other else f" are two objects, {one} and {other}"
-    say(printable(" and ".join(pair.records)), "bold", outcome)
+    print_labeled(printable(" and ".join(pair.records)), "bold", outcome)
     lines = [f"Fixed reason to merge: {reason}." for reason in pair.shared]
     lines += [f"Decision {d['id']}: {d['kind']}ed by {d['decided_by']}. {d['reason']}".strip() for d in pair.decisions]
     if pair.evidence is not None and pair.weight is not None and pair.prior is not None:

@@ -4,8 +4,8 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from forge_dagster.cli.output import print_table, say
-from forge_dagster.run.show import ObjectReport
+from forge_dagster.cli.output import print_labeled, print_table
+from forge_dagster.services.show import ObjectReport
 
 _STATUS = {"holds": "", "withheld": " is withheld", "absent": " does not exist at that time"}
 _TIMES = ("valid_from", "valid_to", "known_from", "known_to", "arrived_at", "happened_at")
@@ -13,7 +13,7 @@ _TIMES = ("valid_from", "valid_to", "known_from", "known_to", "arrived_at", "hap
 
 def print_object(report: ObjectReport) -> None:
     times = f", valid at {_short(report.valid_at)} and known at {_short(report.known_at)} UTC"
-    say(f"{report.type} {report.key}", "bold", _STATUS[report.status] + times)
+    print_labeled(f"{report.type} {report.key}", "bold", _STATUS[report.status] + times)
     values = [
         {"property": row["property"], "value": _with_unit(row), "from": row["record"] if row["value"] else None}
         for row in report.properties
@@ -49,7 +49,7 @@ def _section(title: str, rows: Sequence[dict[str, Any]]) -> None:
     if rows:
         print()
         if title:
-            say(title, "bold", "")
+            print_labeled(title, "bold", "")
         names = [name for name in rows[0] if any(row[name] for row in rows)]
         cells = ([_short(row[name]) if name in _TIMES else row[name] or "" for name in names] for row in rows)
         print_table([name.replace("_", " ") for name in names], cells, indent=2)

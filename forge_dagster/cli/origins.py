@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from forge_dagster.cli import output
-from forge_dagster.cli.app import Json, KnownAt, ValidAt, app, examples, project_of
+from forge_dagster.cli.app import Json, KnownAt, ValidAt, app, examples, open_project
 
 _COLUMN = "DATASET.COLUMN or Type.property, or a dataset for all of its columns."
 
@@ -38,11 +38,11 @@ def lineage(
     """
     from forge_dagster.cli import lineage as printing
 
-    form, project = Format.json if as_json else form, project_of(context)
+    form, project = Format.json if as_json else form, open_project(context)
     if column is None:
-        from forge_dagster.run.impact import dataset_edges
+        from forge_dagster.lineage.impact import dataset_edges
 
-        edges = dataset_edges(project._workspace.editing.compile().lineage)
+        edges = dataset_edges(project._workspace.with_working_tree.compile().lineage)
         if form == Format.json:
             return output.print_json({"edges": edges})
         return printing.print_mermaid(edges) if form == Format.mermaid else printing.print_graph(edges)
@@ -62,7 +62,7 @@ def impact(
     """Show what a change to a column would touch."""
     from forge_dagster.cli import lineage as printing
 
-    report = project_of(context).impact(column)
+    report = open_project(context).impact(column)
     if as_json or form == Format.json:
         return output.print_json(asdict(report))
     return printing.print_mermaid(report.edges) if form == Format.mermaid else printing.print_impact(column, report)
@@ -82,5 +82,5 @@ def trace(
     """Follow one value back to its files and lines."""
     from forge_dagster.cli.lineage import print_trace
 
-    report = project_of(context).trace(type_, key, name, valid_at, known_at, limit=limit)
+    report = open_project(context).trace(type_, key, name, valid_at, known_at, limit=limit)
     return output.print_json(asdict(report)) if as_json else print_trace(report)

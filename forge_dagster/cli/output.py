@@ -7,7 +7,8 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from forge_dagster.errors import ForgeError, counted
+from forge_dagster.core.errors import ForgeError
+from forge_dagster.core.wording import pluralize
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -27,7 +28,7 @@ def console(errors: bool = False) -> "Console":
     return Console(stderr=errors, markup=False, highlight=False, emoji=False, width=None if terminal else 4000)
 
 
-def say(label: str, style: str, text: str, errors: bool = False) -> None:
+def print_labeled(label: str, style: str, text: str, errors: bool = False) -> None:
     from rich.text import Text
 
     console(errors).print(Text.assemble((label, style), printable(text)), soft_wrap=True)
@@ -39,16 +40,16 @@ def print_json(report: object) -> None:
 
 def print_warnings(warnings: Iterable[str]) -> None:
     for warning in warnings:
-        say("warning: ", "yellow", warning, errors=True)
+        print_labeled("warning: ", "yellow", warning, errors=True)
 
 
 def print_error(error: ForgeError, as_json: bool) -> None:
     if as_json:
         print_json({"errors": [problem.to_dict() for problem in error.problems]})
     for problem in error.problems:
-        say("error: ", "bold red", str(problem), errors=True)
+        print_labeled("error: ", "bold red", str(problem), errors=True)
     if len(error.problems) > 1:
-        print(counted(len(error.problems), "error"), file=sys.stderr)
+        print(pluralize(len(error.problems), "error"), file=sys.stderr)
 
 
 def print_table(
@@ -77,7 +78,7 @@ def print_table(
     print("\n".join(line.rstrip() for line in captured.get().splitlines()))
 
 
-def note(text: str) -> None:
+def print_note(text: str) -> None:
     print(printable(text), file=sys.stderr)
 
 
@@ -85,7 +86,7 @@ def note(text: str) -> None:
 def progress() -> Iterator[Callable[[str], None]]:
     """A spinner with the time on a terminal, and a line for each stage in a log."""
     if not sys.stderr.isatty():
-        yield note
+        yield print_note
         return
     from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 

@@ -5,14 +5,14 @@ from collections.abc import Iterable, Mapping, Sequence
 from textwrap import indent
 from typing import TYPE_CHECKING
 
-from forge_dagster.cli.output import print_table, print_warnings, printable, say
-from forge_dagster.errors import counted
-from forge_dagster.run.git import MAIN
-from forge_dagster.run.reports import BuildReport, DatasetReport, DatasetStatus
+from forge_dagster.build.git import MAIN
+from forge_dagster.build.reports import BuildReport, DatasetReport, DatasetStatus
+from forge_dagster.cli.output import print_labeled, print_table, print_warnings, printable
+from forge_dagster.core.wording import pluralize
 
 if TYPE_CHECKING:
-    from forge_dagster.run.verify import VerifyReport
-    from forge_dagster.testing.runner import TestResult
+    from forge_dagster.services.verify import VerifyReport
+    from forge_dagster.transforms.unit_tests.runner import TestResult
 
 _STYLES = {
     "built": "green",
@@ -56,7 +56,9 @@ def print_build(report: BuildReport) -> None:
         where += f" with the code of release {report.release}, commit {report.commit[:8]}"
     elif report.commit:
         where += f" at commit {report.commit[:8]}{' with uncommitted changes' if report.dirty else ''}"
-    say(_tally(d.status for d in report.datasets), "green" if report.ok else "bold red", f" in {report.run}{where}")
+    print_labeled(
+        _tally(d.status for d in report.datasets), "green" if report.ok else "bold red", f" in {report.run}{where}"
+    )
 
 
 def _summary(dataset: DatasetReport) -> list[str]:
@@ -70,10 +72,10 @@ def _print_problems(dataset: DatasetReport) -> None:
     for check in dataset.checks:
         if not check.passed:
             label, style = ("abort: ", "bold red") if check.severity == "abort" else ("warning: ", "yellow")
-            say(label, style, f"{dataset.name}, {check.name}: {check.detail}")
+            print_labeled(label, style, f"{dataset.name}, {check.name}: {check.detail}")
             _print_sample(check.sample)
     if dataset.error:
-        say("error: ", "bold red", f"{dataset.name}: {dataset.error}", errors=True)
+        print_labeled("error: ", "bold red", f"{dataset.name}: {dataset.error}", errors=True)
 
 
 def print_status(statuses: Sequence[DatasetStatus]) -> None:
@@ -93,18 +95,20 @@ def print_verification(report: "VerifyReport") -> None:
         print()
     for dataset in report.datasets:
         if dataset.sample:
-            say("differs: ", "bold red", f"{dataset.name}. Missing rows are those that only a full build gives.")
+            print_labeled(
+                "differs: ", "bold red", f"{dataset.name}. Missing rows are those that only a full build gives."
+            )
             _print_sample(dataset.sample)
     for file in report.files:
-        say(
+        print_labeled(
             f"{file.fault}: ",
             "bold red",
             f"{file.path}, of {file.holds}{'' if file.current else ' in an earlier state'}",
         )
     if report.files:
         print("Copy these from a backup to the warehouse. Without one, forge build --full makes the tables anew.")
-    bad = f", {counted(len(report.files), 'bad file')}" if report.files else ""
-    say(_tally(d.status for d in report.datasets) + bad, "green" if report.ok else "bold red", "")
+    bad = f", {pluralize(len(report.files), 'bad file')}" if report.files else ""
+    print_labeled(_tally(d.status for d in report.datasets) + bad, "green" if report.ok else "bold red", "")
 
 
 def _print_sample(sample: Sequence[Mapping[str, str | None]]) -> None:
@@ -117,8 +121,10 @@ def _print_sample(sample: Sequence[Mapping[str, str | None]]) -> None:
 def print_tests(tests: Sequence["TestResult"]) -> None:
     for test in tests:
         if test.passed:
-            say("pass ", "green", f"{test.dataset}: {test.name}")
+            print_labeled("pass ", "green", f"{test.dataset}: {test.name}")
         else:
-            say("FAIL ", "bold red", f"{test.dataset}: {test.name} ({test.place})\n{indent(test.message, '     ')}")
+            print_labeled(
+                "FAIL ", "bold red", f"{test.dataset}: {test.name} ({test.place})\n{indent(test.message, '     ')}"
+            )
     passed = sum(test.passed for test in tests)
-    say(f"{passed} passed, {len(tests) - passed} failed", "green" if passed == len(tests) else "bold red", "")
+    print_labeled(f"{passed} passed, {len(tests) - passed} failed", "green" if passed == len(tests) else "bold red", "")

@@ -10,11 +10,12 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from forge_dagster.cli import output
-from forge_dagster.cli.app import Json, Reason, app, examples, project_of
-from forge_dagster.errors import InvalidError, listed
+from forge_dagster.cli.app import Json, Reason, app, examples, open_project
+from forge_dagster.core.errors import InvalidError
+from forge_dagster.core.wording import format_list
 
 if TYPE_CHECKING:
-    from forge_dagster.review.report import DiffReport
+    from forge_dagster.release.report import DiffReport
 
 Branch = Annotated[str, typer.Argument(metavar="BRANCH", help="A Git branch.")]
 branch_app = typer.Typer(no_args_is_help=True, help="List and delete data branches.")
@@ -31,18 +32,18 @@ _BY_SUFFIX = {".json": Format.json, ".md": Format.markdown, ".html": Format.html
 
 
 def _written(report: "DiffReport", form: Format) -> str:
-    from forge_dagster.cli import document, effects
+    from forge_dagster.cli import diff_report, document
 
     if form == Format.json:
         return report.to_json()
-    return (document.as_html if form == Format.html else document.as_markdown)(effects.blocks(report))
+    return (document.as_html if form == Format.html else document.as_markdown)(diff_report.diff_blocks(report))
 
 
 def _print(report: "DiffReport", form: Format) -> None:
-    from forge_dagster.cli import document, effects
+    from forge_dagster.cli import diff_report, document
 
     if form == Format.text:
-        document.print_text(effects.blocks(report))
+        document.print_text(diff_report.diff_blocks(report))
     else:
         sys.stdout.buffer.write(_written(report, form).encode(errors="replace"))
 
@@ -73,7 +74,7 @@ def diff(
         if not target.parent.is_dir():
             raise InvalidError(f"There is no folder {target.parent}.")
     with output.progress() as say:
-        report = project_of(context).diff(branch, progress=say)
+        report = open_project(context).diff(branch, progress=say)
     for target, own in files.items():
         target.write_bytes(_written(report, own).encode(errors="replace"))
     _print(report, Format.json if as_json else Format.text if files else form or Format.text)
@@ -100,25 +101,27 @@ def approve(
             asks = report.ok and not yes and sys.stdin.isatty() and sys.stdout.isatty()
             return not asks or typer.confirm(f"Approve commit {report.commit[:8]}?")
 
-        approval = project_of(context).approve(branch, confirm=confirm, progress=say)
+        approval = open_project(context).approve(branch, confirm=confirm, progress=say)
     if as_json:
         output.print_json(approval.to_dict())
     elif approval.ok:
-        output.say("Approved", "green", f" commit {approval.commit[:8]} as {approval.approver}.")
+        output.print_labeled("Approved", "green", f" commit {approval.commit[:8]} as {approval.approver}.")
         print(f"To share the approval: git push origin {approval.tag}")
     if not approval.ok:
-        output.say("Not approved.", "bold red", "" if approval.report.ok else " A test or a build fails.", errors=True)
+        output.print_labeled(
+            "Not approved.", "bold red", "" if approval.report.ok else " A test or a build fails.", errors=True
+        )
     raise typer.Exit(0 if approval.ok else 1)
 
 
 @app.command(epilog=examples("merge new-tax"))
 def merge(context: typer.Context, branch: Branch, as_json: Json = False) -> None:
     """Merge an approved branch into the mainline."""
-    merged = project_of(context).merge(branch)
+    merged = open_project(context).merge(branch)
     if as_json:
         return output.print_json(asdict(merged))
     text = f" {branch} into {merged.into} as {merged.commit[:8]}, approved by {merged.approver}."
-    return output.say("Merged", "green", f"{text} forge release puts it into production.")
+    return output.print_labeled("Merged", "green", f"{text} forge release puts it into production.")
 
 
 @app.command(epilog=examples("release", "release origin/main --reason 'Tax from January'"))
@@ -134,7 +137,7 @@ def release(
     from forge_dagster.cli.reports import print_datasets, print_tests
 
     with output.progress() as say:
-        report = project_of(context).release(commit, reason=reason, progress=say)
+        report = open_project(context).release(commit, reason=reason, progress=say)
     output.print_warnings(report.warnings)
     short = report.commit[:8]
     if as_json:
@@ -147,10 +150,10 @@ def release(
         else:
             print_tests(report.tests)
         if report.ok:
-            output.say(f"Release {report.release}", "green", f" is in force, at commit {short}.")
+            output.print_labeled(f"Release {report.release}", "green", f" is in force, at commit {short}.")
     if not report.ok:
         stays = f"Release {report.release} stays in force." if report.release else "Production stays as it was."
-        output.say("Not released:", "bold red", f" commit {short}. {stays}", errors=True)
+        output.print_labeled("Not released:", "bold red", f" commit {short}. {stays}", errors=True)
     raise typer.Exit(0 if report.ok else 1)
 
 
@@ -158,20 +161,20 @@ def release(
 def rollback(context: typer.Context, reason: Reason = "", as_json: Json = False) -> None:
     """Put production's code and data back to before the release in force."""
     with output.progress() as say:
-        report = project_of(context).rollback(reason=reason, progress=say)
+        report = open_project(context).rollback(reason=reason, progress=say)
     output.print_warnings(report.warnings)
     if as_json:
         return output.print_json(asdict(report))
-    output.say(f"Release {report.release}", "green", f" is in force again, at commit {report.commit[:8]}.")
+    output.print_labeled(f"Release {report.release}", "green", f" is in force again, at commit {report.commit[:8]}.")
     if report.datasets:
-        print(output.printable(f"Back to before release {report.withdrawn}: {listed(report.datasets, 12)}."))
+        print(output.printable(f"Back to before release {report.withdrawn}: {format_list(report.datasets, 12)}."))
     return print("The next build catches up on later deliveries and decisions.")
 
 
 @app.command(epilog=examples("releases"))
 def releases(context: typer.Context, as_json: Json = False) -> None:
     """List the releases and rollbacks, with who, when and why."""
-    found = project_of(context).releases()
+    found = open_project(context).releases()
     if as_json:
         return output.print_json({"releases": [asdict(each) for each in found]})
     if not found:
@@ -200,7 +203,7 @@ app.add_typer(branch_app, name="branch")
 @branch_app.command("list", epilog=examples("branch list"))
 def list_branches(context: typer.Context, as_json: Json = False) -> None:
     """List the data branches, and what each holds of its own."""
-    found = project_of(context).branches()
+    found = open_project(context).branches()
     if as_json:
         return output.print_json({"branches": [asdict(each) for each in found]})
     if not found:
@@ -210,7 +213,7 @@ def list_branches(context: typer.Context, as_json: Json = False) -> None:
             each.name,
             _minute(each.begun_at),
             f"{each.bytes / 1e6:,.1f} MB",
-            listed(each.datasets),
+            format_list(each.datasets),
             ", ".join(["behind production"] * each.behind + ["no Git branch"] * (not each.in_git)),
         ]
         for each in found
@@ -222,7 +225,7 @@ def list_branches(context: typer.Context, as_json: Json = False) -> None:
 def delete_branch(context: typer.Context, name: str, as_json: Json = False) -> None:
     """Delete a data branch's own tables, deliveries and decisions. The Git branch stays."""
     with output.progress() as say:
-        project_of(context).delete_branch(name, progress=say)
+        open_project(context).delete_branch(name, progress=say)
     return (
         output.print_json({"deleted": name}) if as_json else print(output.printable(f"Deleted the data branch {name}."))
     )

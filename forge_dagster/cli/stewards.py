@@ -6,8 +6,8 @@ from typing import Annotated
 import typer
 
 from forge_dagster.cli import output
-from forge_dagster.cli.app import Json, KnownAt, Reason, ValidAt, app, examples, project_of
-from forge_dagster.errors import InvalidError
+from forge_dagster.cli.app import Json, KnownAt, Reason, ValidAt, app, examples, open_project
+from forge_dagster.core.errors import InvalidError
 
 conflict_app = typer.Typer(no_args_is_help=True, help="Decide between references where one is allowed.")
 match_app = typer.Typer(no_args_is_help=True, help="Find and decide which records are one object.")
@@ -34,7 +34,7 @@ def show(
     """Print an object with its links, losing values and timeline."""
     from forge_dagster.cli.objects import print_object
 
-    report = project_of(context).show(type_, key, valid_at, known_at)
+    report = open_project(context).show(type_, key, valid_at, known_at)
     return output.print_json(asdict(report)) if as_json else print_object(report)
 
 
@@ -52,7 +52,7 @@ def resolve(
     as_json: Json = False,
 ) -> None:
     """Decide an open conflict, from the next build on."""
-    _recorded(project_of(context).resolve_conflict(conflict, choose=choose, reason=reason), as_json)
+    _recorded(open_project(context).resolve_conflict(conflict, choose=choose, reason=reason), as_json)
 
 
 def _unsent(error: str | None) -> str:
@@ -78,7 +78,7 @@ def act(
                 hint="Write each once, as in --set NAME=VALUE.",
             )
         parameters[name] = value
-    report = project_of(context).act(action, key, parameters, reason=reason, valid_from=valid_from)
+    report = open_project(context).act(action, key, parameters, reason=reason, valid_from=valid_from)
     output.print_warnings([_unsent(report.error)] if report.notification == "pending" else [])
     if as_json:
         return output.print_json(asdict(report))
@@ -95,7 +95,7 @@ def outbox(
     as_json: Json = False,
 ) -> None:
     """List the messages to webhooks that are not sent."""
-    project = project_of(context)
+    project = open_project(context)
     messages = project.outbox(send=send)
     if as_json:
         output.print_json({"messages": messages})
@@ -115,7 +115,7 @@ def undo(
     as_json: Json = False,
 ) -> None:
     """Take a decision back, from the next build on."""
-    project = project_of(context)
+    project = open_project(context)
     project.undo(decision, reason=reason)
     output.print_warnings(
         _unsent(each["error"])
@@ -136,7 +136,7 @@ def train(context: typer.Context, type_: Type, as_json: Json = False) -> None:
     from forge_dagster.cli.matching import print_training
 
     with output.progress() as say:
-        training = project_of(context).train_match(type_, progress=say)
+        training = open_project(context).train_match(type_, progress=say)
     return output.print_json(asdict(training)) if as_json else print_training(training)
 
 
@@ -145,7 +145,7 @@ def explain(context: typer.Context, type_: Type, left: Record, right: Record, as
     """Show what speaks for and against two records being one object."""
     from forge_dagster.cli.matching import print_explanation
 
-    pair = project_of(context).explain_match(type_, left, right)
+    pair = open_project(context).explain_match(type_, left, right)
     return output.print_json(asdict(pair)) if as_json else print_explanation(pair)
 
 
@@ -156,7 +156,7 @@ def confirm(
     context: typer.Context, type_: Type, left: Record, right: Record, reason: Reason = "", as_json: Json = False
 ) -> None:
     """Make two records one object, from the next build on."""
-    _recorded(project_of(context).confirm_match(type_, left, right, reason=reason), as_json)
+    _recorded(open_project(context).confirm_match(type_, left, right, reason=reason), as_json)
 
 
 @match_app.command(epilog=examples('match reject Customer crm:1 shop:7 --reason "Father and son"'))
@@ -164,4 +164,4 @@ def reject(
     context: typer.Context, type_: Type, left: Record, right: Record, reason: Reason = "", as_json: Json = False
 ) -> None:
     """Keep two records apart, from the next build on. This splits an object that has both."""
-    _recorded(project_of(context).reject_match(type_, left, right, reason=reason), as_json)
+    _recorded(open_project(context).reject_match(type_, left, right, reason=reason), as_json)

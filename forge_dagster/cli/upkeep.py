@@ -7,8 +7,8 @@ from typing import Annotated
 import typer
 
 from forge_dagster.cli import output
-from forge_dagster.cli.app import Json, app, examples, project_of
-from forge_dagster.errors import counted, listed
+from forge_dagster.cli.app import Json, app, examples, open_project
+from forge_dagster.core.wording import format_list, pluralize
 
 
 @app.command(epilog=examples("maintain"))
@@ -18,13 +18,13 @@ def maintain(context: typer.Context, as_json: Json = False) -> None:
     It waits for a running build. All history stays readable.
     """
     with output.progress() as say:
-        report = project_of(context).maintain(progress=say)
+        report = open_project(context).maintain(progress=say)
     if report.skipped:
-        output.print_warnings([f"{listed(report.skipped)} has a missing or damaged file. Run forge verify."])
+        output.print_warnings([f"{format_list(report.skipped)} has a missing or damaged file. Run forge verify."])
     if as_json:
         return output.print_json(asdict(report))
-    removed = f"{counted(report.removed_files, 'file')} with {report.removed_bytes / 1e6:,.1f} MB"
-    return print(f"Compacted {counted(len(report.compacted), 'table')}, and removed {removed}.")
+    removed = f"{pluralize(report.removed_files, 'file')} with {report.removed_bytes / 1e6:,.1f} MB"
+    return print(f"Compacted {pluralize(len(report.compacted), 'table')}, and removed {removed}.")
 
 
 @app.command(epilog=examples("backup /mnt/backups/acme"))
@@ -37,11 +37,11 @@ def backup(
     """
     with output.progress() as say:
         say("copying")
-        report = project_of(context).backup(folder)
+        report = open_project(context).backup(folder)
     if as_json:
         return output.print_json(asdict(report))
     new = f"{report.copied:,} of them new, with {report.bytes / 1e6:,.1f} MB"
-    return print(output.printable(f"{report.folder} holds the ledger and {counted(report.files, 'file')}, {new}."))
+    return print(output.printable(f"{report.folder} holds the ledger and {pluralize(report.files, 'file')}, {new}."))
 
 
 store_app = typer.Typer(no_args_is_help=True, help="Move to a shared store.")
@@ -55,13 +55,13 @@ def move(context: typer.Context, as_json: Json = False) -> None:
     It waits for running builds. If it is cut short, run it again.
     """
     with output.progress() as say:
-        report = project_of(context).move_store(progress=say)
+        report = open_project(context).move_store(progress=say)
     output.print_warnings(report.warnings)
     if as_json:
         return output.print_json(asdict(report))
     print(
         output.printable(
-            f"Moved the ledger to {report.ledger}, and {counted(report.files, 'file')} to {report.warehouse}."
+            f"Moved the ledger to {report.ledger}, and {pluralize(report.files, 'file')} to {report.warehouse}."
         )
     )
     return print("Once forge verify passes, .forge/ can be deleted.")

@@ -11,11 +11,11 @@ from typing import Any
 from openpyxl import Workbook
 from openpyxl.cell import WriteOnlyCell
 
-from forge_dagster import datatypes
-from forge_dagster.engine.session import Engine
-from forge_dagster.errors import InvalidError
-from forge_dagster.quoting import ident
-from forge_dagster.readers.workbook import MOST_ROWS
+from forge_dagster.core import datatypes
+from forge_dagster.core.errors import InvalidError
+from forge_dagster.core.quoting import ident
+from forge_dagster.ingest.readers.workbook import MAX_EXCEL_ROWS
+from forge_dagster.sql.engine import Engine
 
 _MOST_CHARACTERS, _MOST_DIGITS = 32_767, 15
 #: What XML cannot hold or would change, and what Excel would take for the escape of such a character.
@@ -26,10 +26,10 @@ def write_workbook(engine: Engine, query: str, target: Path) -> None:
     """Instants are in UTC. What Excel would round or could not date is text."""
     columns = engine.describe(query)
     picks = ", ".join(f"{_typed(ident(name), type_)} AS c{number}" for number, (name, type_) in enumerate(columns))
-    rows = f"FROM {engine.table(f'SELECT {picks} FROM ({query}) LIMIT {MOST_ROWS}')}"
-    if engine.count(rows) == MOST_ROWS:
+    rows = f"FROM {engine.materialize(f'SELECT {picks} FROM ({query}) LIMIT {MAX_EXCEL_ROWS}')}"
+    if engine.count(rows) == MAX_EXCEL_ROWS:
         raise InvalidError(
-            f"A sheet holds {MOST_ROWS - 1:,} rows, and the result has more.", hint="Use --format parquet."
+            f"A sheet holds {MAX_EXCEL_ROWS - 1:,} rows, and the result has more.", hint="Use --format parquet."
         )
     if engine.exists(f"FROM (SELECT length(COLUMNS(*)::TEXT) {rows}) WHERE greatest(*COLUMNS(*)) > {_MOST_CHARACTERS}"):
         raise InvalidError(

@@ -5,11 +5,12 @@ from dataclasses import dataclass
 from datetime import datetime
 from functools import cache
 
-from forge_dagster.console.desk import Desk
-from forge_dagster.lineage.markings import NO_SECRETS, TypeSecrets, masked
-from forge_dagster.ontology.decided import ACTION
+from forge_dagster.console.context import RequestContext
+from forge_dagster.core.tables import LAST_DECISION_NOTE
+from forge_dagster.ontology.masking import NOTHING_MASKED, TypeMask
+from forge_dagster.ontology.type_decisions import ACTION
+from forge_dagster.pipeline.masking import mask_if
 from forge_dagster.store.records import Decision
-from forge_dagster.tables import DECIDED
 
 
 @dataclass(frozen=True)
@@ -43,16 +44,16 @@ def table_of(decision: Decision) -> str:
     )
 
 
-def notes(desk: Desk) -> Iterator[Note]:
+def notes(context: RequestContext) -> Iterator[Note]:
     """The newest first."""
-    undoing = {each.undoes: each for each in desk.decisions}
-    may, hidden_in = cache(desk.may), cache(lambda table: desk.hidden(desk.models[table]))
-    built = cache(lambda dataset: _last_built(desk, dataset))
-    for each in reversed(desk.decisions):
+    undoing = {each.undoes: each for each in context.decisions}
+    may, hidden_in = cache(context.may), cache(lambda table: context.hidden(context.models[table]))
+    built = cache(lambda dataset: _last_built(context, dataset))
+    for each in reversed(context.decisions):
         table, undone = table_of(each), undoing.get(each.id)
-        if each.undoes is not None or (desk.access and table not in desk.models):
+        if each.undoes is not None or (context.access and table not in context.models):
             continue
-        hidden = hidden_in(table) if desk.access else NO_SECRETS
+        hidden = hidden_in(table) if context.access else NOTHING_MASKED
         says, key = _said(each, hidden)
         yield Note(
             each.id,
@@ -63,29 +64,29 @@ def notes(desk: Desk) -> Iterator[Note]:
             () if hidden.record else tuple(each.about.get("records", ())),
             each.decided_by,
             each.decided_at,
-            masked(each.reason, bool(hidden.properties) or hidden.record) if each.reason else None,
+            mask_if(each.reason, bool(hidden.properties) or hidden.record) if each.reason else None,
             undone.decided_by if undone else None,
             (undone or each).id > built(each.dataset),
             not undone and key != "" and may(each.kind, table, each.about.get("action", "")),
-            table not in desk.tables.moment.head.states,
+            table not in context.tables.moment.head.states,
         )
 
 
-def _last_built(desk: Desk, dataset: str) -> float:
+def _last_built(context: RequestContext, dataset: str) -> float:
     """The last decision that shows in what people read. What has left the project waits for nothing."""
-    states, published = desk.tables.moment.head.states, desk.tables.published
+    states, published = context.tables.moment.head.states, context.tables.published
     if dataset.startswith("records.") and (own := published.get(f"objects.{dataset.removeprefix('records.')}")):
-        return int(own.records.notes[DECIDED])
-    return states[dataset].notes.get(DECIDED, 0) if dataset in states else float("inf")
+        return int(own.records.notes[LAST_DECISION_NOTE])
+    return states[dataset].notes.get(LAST_DECISION_NOTE, 0) if dataset in states else float("inf")
 
 
-def _said(decision: Decision, hidden: TypeSecrets) -> tuple[str, str | None]:
+def _said(decision: Decision, hidden: TypeMask) -> tuple[str, str | None]:
     """A sentence, and the object's key. That is empty for a conflict which the visitor cannot see."""
     about = decision.about
     if decision.kind == ACTION:
-        key = masked(about["object"], hidden.key)
+        key = mask_if(about["object"], hidden.key)
         values = (
-            f"{name} = {masked(value, name in hidden.properties) or 'nothing'}" for name, value in about["set"].items()
+            f"{name} = {mask_if(value, name in hidden.properties) or 'nothing'}" for name, value in about["set"].items()
         )
         return ": ".join(
             filter(None, [f"Ran {about['action']} on {key}", ", ".join(values)])
@@ -98,6 +99,6 @@ def _said(decision: Decision, hidden: TypeSecrets) -> tuple[str, str | None]:
             "object"
         ] if is_own else None
     if "records" in about:
-        left, right = (masked(record, hidden.record) for record in about["records"])
+        left, right = (mask_if(record, hidden.record) for record in about["records"])
         return f"{'Confirmed' if decision.kind == 'confirm' else 'Rejected'} that {left} and {right} are one", None
     return f"Withdrew {about['path']}", None

@@ -7,19 +7,20 @@ from urllib.parse import urlencode
 import uvicorn
 
 from forge_dagster.console.app import Console
-from forge_dagster.console.guard import TOKEN_HEADER, Guard
-from forge_dagster.errors import InvalidError, suggest
+from forge_dagster.console.auth import TOKEN_HEADER, Authenticator
+from forge_dagster.core.errors import InvalidError
+from forge_dagster.core.table_names import find_name
+from forge_dagster.core.wording import suggest
 from forge_dagster.project import Project
-from forge_dagster.tables import find_name
 
 PORT = 3001
 
 
-def serve(project: Project, guard: Guard, host: str, port: int | None) -> None:
+def serve(project: Project, guard: Authenticator, host: str, port: int | None) -> None:
     console = Console(project, guard)
     workspace = console.project_for(None)._workspace
     workspace.require_branch()
-    roles = workspace.plan().consumers.roles
+    roles = workspace.compiled().consumers.roles
     if guard.role is not None and not find_name(guard.role, roles):
         hint = suggest(guard.role, roles) or "Declare it under ontology/."
         raise InvalidError(f'There is no role "{guard.role}".', hint=hint)
@@ -41,5 +42,5 @@ def _listening(host: str, port: int | None) -> socket.socket:
     except OSError as error:
         if port is None:
             return _listening(host, 0)
-        what = f"The console cannot listen on {host}:{port}: {str(error.strerror or error).partition(' (')[0]}."
-        raise InvalidError(what, hint="Name another with --port or --host.") from None
+        message = f"The console cannot listen on {host}:{port}: {str(error.strerror or error).partition(' (')[0]}."
+        raise InvalidError(message, hint="Name another with --port or --host.") from None

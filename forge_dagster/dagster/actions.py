@@ -4,11 +4,12 @@ from typing import Any
 
 import dagster as dg
 
-from forge_dagster.errors import ForgeError, counted
+from forge_dagster.build.page_paths import dagster_name
+from forge_dagster.core.errors import ForgeError
+from forge_dagster.core.wording import pluralize
 from forge_dagster.ontology.actions import CompiledAction
-from forge_dagster.plan.pages import plain
 from forge_dagster.project import Project
-from forge_dagster.run import outbox
+from forge_dagster.services import outbox
 
 _TYPES: dict[str, Any] = {"integer": int, "boolean": bool, "number": dg.Any, "reference": dg.Any}
 #: Dagster gives a tick 60 seconds. The last attempt starts within these, and takes `outbox.TIMEOUT` at most.
@@ -16,7 +17,7 @@ SENDING_SECONDS = 15
 
 
 def action_job(project: Project, action: CompiledAction) -> dg.JobDefinition:
-    spec, name = action.spec, f"act_{plain(action.spec.action)}"
+    spec, name = action.spec, f"act_{dagster_name(action.spec.action)}"
     parameters = {
         key: dg.Field(
             _TYPES.get(each.type, str),
@@ -75,6 +76,6 @@ def outbox_sensor(project: Project) -> dg.SensorDefinition:
         except ForgeError as error:
             return dg.SkipReason(str(error))
         sent = sum(each.status == "sent" for each in tried)
-        return dg.SkipReason(f"Sent {sent} of {counted(len(tried), 'message')}." if tried else "No message is due.")
+        return dg.SkipReason(f"Sent {sent} of {pluralize(len(tried), 'message')}." if tried else "No message is due.")
 
     return sense

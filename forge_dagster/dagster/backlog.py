@@ -14,13 +14,13 @@ from typing import Self
 
 import dagster as dg
 
-from forge_dagster.compiler.plan import Plan
-from forge_dagster.dagster.events import Publication, progress_after, verdict
-from forge_dagster.errors import ForgeError
-from forge_dagster.store.ledger import Head
+from forge_dagster.build.compiler import CompiledProject
+from forge_dagster.core.errors import ForgeError
+from forge_dagster.core.table_names import is_private
+from forge_dagster.dagster.events import DatasetEvents, check_result_arguments, progress_after
+from forge_dagster.store.ledger.ledger import Head
 from forge_dagster.store.records import Entry, Run
 from forge_dagster.store.store import Store
-from forge_dagster.tables import is_private
 
 MOST_EVENTS, MOST_BYTES, MOST_SECONDS = 500, 4_000_000, 15
 
@@ -57,17 +57,17 @@ class Cursor:
         return f"{self.after} {self.first_run}" + (f" {json.dumps(progress)}" if any(progress) else "")
 
 
-class Report:
+class BacklogBatch:
     """One tick's share of the backlog. `collect` fills `events` and moves the `cursor` past them."""
 
     def __init__(
-        self, context: dg.SensorEvaluationContext, store: Store, plan: Plan, head: Head, started: float
+        self, context: dg.SensorEvaluationContext, store: Store, compiled: CompiledProject, head: Head, started: float
     ) -> None:
         """`started` is the `time.monotonic()` at which the tick began."""
-        self._context, self._store, self._plan, self._head = context, store, plan, head
+        self._context, self._store, self._compiled, self._head = context, store, compiled, head
         self._deadline = started + MOST_SECONDS
         self._bytes = 0
-        self.cursor = Cursor.read(context.cursor, str(store.ledger.first_run()))
+        self.cursor = Cursor.read(context.cursor, str(store.ledger.first_run_id()))
         self.events: list[Event] = []
         #: Whether anything is left for the next tick.
         self.has_more = False
@@ -98,7 +98,7 @@ class Report:
     def _entries(self) -> list[Entry]:
         """The latest entries since the cursor, upstream first, since Dagster judges staleness by the events' order."""
         latest = self._head.latest
-        entries = (latest[name] for name in dict.fromkeys([*self._plan.outline.nodes, *latest]) if name in latest)
+        entries = (latest[name] for name in dict.fromkeys([*self._compiled.manifest.nodes, *latest]) if name in latest)
         return [e for e in entries if e.id > self.cursor.after and e.status != "removed" and not is_private(e.dataset)]
 
     def _add_entry(self, entry: Entry) -> bool:
@@ -112,7 +112,9 @@ class Report:
             return True
         sent = self.cursor.checks.get(entry.id, 0)
         for number, check in enumerate(entry.checks[sent:], sent + 1):
-            if not self._add(dg.AssetCheckEvaluation(**verdict(entry, check), blocking=check.severity == "abort")):
+            if not self._add(
+                dg.AssetCheckEvaluation(**check_result_arguments(entry, check), blocking=check.severity == "abort")
+            ):
                 return False
             self.cursor.checks[entry.id] = number
         return True
@@ -122,10 +124,12 @@ class Report:
         state = self._head.states.get(entry.dataset)
         if state is None or entry.id in self.cursor.checks:
             return
-        credited = (run, entry) if entry.status in ("built", "restored") else self._store.ledger.origin(state.id)
+        credited = (
+            (run, entry) if entry.status in ("built", "restored") else self._store.ledger.origin_of_state(state.id)
+        )
         sent = self.cursor.partitions.get(entry.id, {})
-        publication = Publication(self._context.instance, self._store, self._plan, self._head, *credited, sent)
-        if publication.is_news:
+        publication = DatasetEvents(self._context.instance, self._store, self._compiled, self._head, *credited, sent)
+        if publication.is_unreported:
             yield from publication.events()
 
     def _add(self, event: Event) -> bool:

@@ -5,9 +5,9 @@ from typing import Any
 
 import dagster as dg
 
-from forge_dagster.compiler.plan import Plan
+from forge_dagster.build.compiler import CompiledProject
 from forge_dagster.dagster.names import asset_key
-from forge_dagster.lineage.edges import ROWS, Edge
+from forge_dagster.sql.column_lineage.edges import ROWS, Edge
 
 _HEADER = ("column", "values from", "decided by", "markings")
 
@@ -16,10 +16,10 @@ def marking_tags(markings: Iterable[Iterable[str]]) -> dict[str, str]:
     return {f"marking/{name}": "" for name in sorted({name for each in markings for name in each})}
 
 
-def column_metadata(plan: Plan, table: str, columns: Mapping[str, str]) -> dict[str, Any]:
+def column_metadata(compiled: CompiledProject, table: str, columns: Mapping[str, str]) -> dict[str, Any]:
     """Dagster's open-source UI does not draw `dagster/column_lineage`, so the same is there as a table."""
-    lineage = plan.lineage
-    markings = {name: lineage.markings.of(table, name) for name in columns}
+    lineage = compiled.lineage
+    markings = {name: lineage.markings.of_column(table, name) for name in columns}
     schema = [dg.TableColumn(name, type_, tags=marking_tags([markings[name]])) for name, type_ in columns.items()]
     metadata: dict[str, Any] = {"dagster/column_schema": dg.TableSchema(schema)}
     inputs = {name: lineage.graph.inputs_of(table, name) for name in (*columns, ROWS)}

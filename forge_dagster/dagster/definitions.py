@@ -6,11 +6,11 @@ from typing import Any
 import dagster as dg
 from dagster_duckdb import DuckDBResource
 
+from forge_dagster.core.errors import InvalidError
 from forge_dagster.dagster.actions import action_job, outbox_sensor
-from forge_dagster.dagster.assets import COMPUTE, forge_assets
+from forge_dagster.dagster.assets import DUCKDB_RESOURCE, forge_assets
 from forge_dagster.dagster.resource import ForgeResource
 from forge_dagster.dagster.sensor import build_job, forge_sensor
-from forge_dagster.errors import InvalidError
 from forge_dagster.project import Project
 
 
@@ -27,14 +27,14 @@ def load_definitions(
     project = Project.open(root, branch=branch)
     if duckdb is not None and duckdb.database != ":memory:":
         raise InvalidError("FORGE keeps its tables in Iceberg, not in a DuckDB file.", hint='Set database=":memory:".')
-    plan = project._workspace.compile()
+    compiled = project._workspace.compile()
     resources = {
         "forge": ForgeResource(project_dir=str(project.root), branch=branch),
-        COMPUTE: duckdb or DuckDBResource(database=":memory:"),
+        DUCKDB_RESOURCE: duckdb or DuckDBResource(database=":memory:"),
     }
-    if not plan.steps:
+    if not compiled.steps:
         return dg.Definitions(resources=resources)
-    assets = forge_assets(project, plan)
+    assets = forge_assets(project, compiled)
     jobs: list[Any] = [build_job(project)]
     if assets.check_keys:
         checks = dg.AssetSelection.checks(*assets.check_keys)
@@ -42,8 +42,8 @@ def load_definitions(
         jobs.append(
             dg.define_asset_job("forge_checks", checks, description=description, executor_def=dg.in_process_executor)
         )
-    actions = plan.consumers.actions.values()
+    actions = compiled.consumers.actions.values()
     jobs += [action_job(project, action) for action in actions]
-    sensors = [forge_sensor(project, plan, assets)]
+    sensors = [forge_sensor(project, compiled, assets)]
     sensors += [outbox_sensor(project)] if any(action.spec.notify for action in actions) else []
     return dg.Definitions(assets=[assets], jobs=jobs, sensors=sensors, resources=resources)

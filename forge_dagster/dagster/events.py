@@ -12,17 +12,22 @@ from typing import Any
 
 import dagster as dg
 
-from forge_dagster.compiler.plan import Plan
+from forge_dagster.build.compiler import CompiledProject
+from forge_dagster.core.digest import digest
+from forge_dagster.core.tables import TableState
 from forge_dagster.dagster.columns import column_metadata
 from forge_dagster.dagster.matching import identity_metadata
 from forge_dagster.dagster.names import asset_key, code_version
-from forge_dagster.dagster.partitions import Partitions, partitions_of, partitions_since, register
+from forge_dagster.dagster.partitions import (
+    PartitionChanges,
+    partition_changes,
+    partitions_definition,
+    register_partitions,
+)
 from forge_dagster.dagster.specs import asset_inputs
-from forge_dagster.digest import digest
-from forge_dagster.store.ledger import Head
+from forge_dagster.store.ledger.ledger import Head
 from forge_dagster.store.records import CheckResult, Entry, Run
 from forge_dagster.store.store import Store
-from forge_dagster.tables import TableState
 
 _STATE, _CODE, _PARTITIONING = "forge/state", "dagster/code_version", "forge/partitioning"
 #: On all but the last event of a series: the state that the changes are counted from, and the event's number.
@@ -38,12 +43,12 @@ class _Series:
 
     since: TableState | None
     state: TableState
-    partitions: Partitions
+    partitions: PartitionChanges
     sent: int
 
 
 @dataclass(frozen=True)
-class Publication:
+class DatasetEvents:
     """A dataset's published state, beside what Dagster has seen of it. `run` and `entry` are those that it credits.
 
     `sent` is what a sensor's cursor knows of an unfinished series, in the form that `progress_after` gives.
@@ -51,7 +56,7 @@ class Publication:
 
     instance: dg.DagsterInstance
     store: Store
-    plan: Plan
+    compiled: CompiledProject
     head: Head
     run: Run
     entry: Entry
@@ -69,7 +74,7 @@ class Publication:
 
     @property
     def _partitioning(self) -> dict[str, str]:
-        step = self.plan.steps.get(self.entry.dataset)
+        step = self.compiled.steps.get(self.entry.dataset)
         spec = step.spec.partition_by if step else None
         return {_PARTITIONING: f"every {spec.every} of {spec.column} from {spec.start}"} if spec else {}
 
@@ -78,7 +83,7 @@ class Publication:
         return self._shown.get(_PARTITIONING) == self._partitioning.get(_PARTITIONING)
 
     @property
-    def is_news(self) -> bool:
+    def is_unreported(self) -> bool:
         shown = self._shown.get(_STATE), self._shown.get("forge/made_from")
         return shown != (self.state.id, self._made_from) or not self._same_partitioning or _POSITION in self._shown
 
@@ -93,9 +98,9 @@ class Publication:
     @cached_property
     def _provenance(self) -> dict[str, str]:
         """Without it Dagster goes by the order of events, as it must where an input has partitions."""
-        node = self.plan.outline.nodes.get(self.entry.dataset)
-        inputs = list(asset_inputs(self.plan.outline, node)) if node else []
-        if any(name not in self.head.states or partitions_of(self.plan, name) for name in inputs):
+        node = self.compiled.manifest.nodes.get(self.entry.dataset)
+        inputs = list(asset_inputs(self.compiled.manifest, node)) if node else []
+        if any(name not in self.head.states or partitions_definition(self.compiled, name) for name in inputs):
             return {}
         pins = self.head.in_force[self.entry.dataset].inputs
         tags = {_CODE: self._code}
@@ -126,7 +131,9 @@ class Publication:
     def _series(self, since: TableState | None, state: TableState, sent: int) -> _Series:
         name = _series_name(since.id if since else "", state.id, self._partitioning.get(_PARTITIONING))
         sent = max(sent, self.sent.get(name, 0))
-        return _Series(since, state, partitions_since(self.store, self.plan, self.entry.dataset, since, state), sent)
+        return _Series(
+            since, state, partition_changes(self.store, self.compiled, self.entry.dataset, since, state), sent
+        )
 
     def partition_metadata(self, partition: str, is_last: bool) -> dict[str, Any]:
         rows = {_PARTITION_ROWS: self._current.partitions.rows.get(partition, 0)}
@@ -148,7 +155,7 @@ class Publication:
         run, entry = self.run, self.entry
         return {
             **self._brief_metadata,
-            **column_metadata(self.plan, entry.dataset, self.state.columns),
+            **column_metadata(self.compiled, entry.dataset, self.state.columns),
             "reason": entry.reason,
             **({"mode": entry.mode} if entry.mode else {}),
             **({"commit": run.commit + (" with uncommitted changes" if run.dirty else "")} if run.commit else {}),
@@ -157,7 +164,7 @@ class Publication:
             **identity_metadata(self.store.ledger, self.state),
         }
 
-    def of_partitions(self, but: Collection[str] = ()) -> Iterator[dg.AssetMaterialization]:
+    def changed_partition_events(self, but: Collection[str] = ()) -> Iterator[dg.AssetMaterialization]:
         """A small event for each changed partition that Dagster lacks. The caller ends the series with `metadata`.
 
         An unfinished series of an earlier state comes first.
@@ -170,11 +177,11 @@ class Publication:
         """The whole series, for a build that did not run as this asset's step."""
         changed = self._current.partitions.changed
         last = changed[-1:] if len(changed) > self._current.sent else []
-        yield from self.of_partitions(but=last)
-        register(self.instance, self.plan, self.entry.dataset, last)
-        yield from self.of_range(last) if last else [self._event(self.state, None, self.metadata)]
+        yield from self.changed_partition_events(but=last)
+        register_partitions(self.instance, self.compiled, self.entry.dataset, last)
+        yield from self.range_events(last) if last else [self._event(self.state, None, self.metadata)]
 
-    def of_range(self, partitions: Sequence[str]) -> Iterator[dg.AssetMaterialization]:
+    def range_events(self, partitions: Sequence[str]) -> Iterator[dg.AssetMaterialization]:
         """An event for each of these partitions, changed or not. The last ends the series."""
         for key in partitions:
             yield self._event(self.state, key, self.partition_metadata(key, is_last=key == partitions[-1]))
@@ -184,7 +191,9 @@ class Publication:
         common = {**self._partitioning, _STATE: series.state.id, _SINCE: series.since.id if series.since else ""}
         for index in range(series.sent, len(changed)):
             if (index - series.sent) % _KEYS_AT_ONCE == 0:
-                register(self.instance, self.plan, self.entry.dataset, changed[index : index + _KEYS_AT_ONCE])
+                register_partitions(
+                    self.instance, self.compiled, self.entry.dataset, changed[index : index + _KEYS_AT_ONCE]
+                )
             if (key := changed[index]) not in but:
                 own = {_PARTITION_ROWS: series.partitions.rows.get(key, 0), _POSITION: index + 1}
                 yield self._event(series.state, key, own | common)
@@ -208,7 +217,7 @@ def _series_name(since: str, state: str, partitioning: str | None) -> str:
     return digest(since, state, partitioning)[:12]
 
 
-def verdict(entry: Entry, check: CheckResult) -> dict[str, Any]:
+def check_result_arguments(entry: Entry, check: CheckResult) -> dict[str, Any]:
     """The arguments that a check's result and its evaluation share."""
     details: dict[str, Any] = {"failing_rows": check.failing_rows}
     if check.sample:

@@ -7,9 +7,9 @@ from typing import Any
 
 import dagster as dg
 
+from forge_dagster.core.tables import TableState
 from forge_dagster.ontology.model import side_table
-from forge_dagster.store.ledger import Ledger
-from forge_dagster.tables import TableState
+from forge_dagster.store.ledger.ledger import Ledger
 
 _ROW, _LABELS, _PER_BIT = 16, 300, 9
 

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 
 import dagster as dg
 
-from forge_dagster.digest import digest
-from forge_dagster.plan.outline import Node
-from forge_dagster.plan.pages import asset_path
+from forge_dagster.build.page_paths import asset_path
+from forge_dagster.core.digest import digest
+from forge_dagster.pipeline.manifest import Node
 
 
 def asset_key(name: str) -> dg.AssetKey:

@@ -1,35 +1,42 @@
 """From the `key` and `expect` of NAME.yaml to expectations."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from forge_dagster.digest import digest
-from forge_dagster.engine.session import Engine
-from forge_dagster.errors import Findings, InvalidError, Place, listed, suggest
+from forge_dagster.config.spec import parse_duration
+from forge_dagster.core.digest import digest
+from forge_dagster.core.errors import Diagnostics, InvalidError, Location
+from forge_dagster.core.quoting import ident, literal
+from forge_dagster.core.wording import format_list, suggest
 from forge_dagster.expectations import kinds
+from forge_dagster.expectations.fingerprint import CheckNode
 from forge_dagster.expectations.gx.expectation import GreatExpectation, columns_named
-from forge_dagster.plan.outline import CheckNode
-from forge_dagster.quoting import ident, literal
-from forge_dagster.specs.base import duration
-from forge_dagster.specs.dataset import KINDS, DatasetSpec, Expect
+from forge_dagster.expectations.spec import KINDS, Expect
+from forge_dagster.sql.engine import Engine
 from forge_dagster.sql.expression import Expression, vet_pattern
 
 #: Finds a table by the name that a user wrote at a place, or raises.
-Resolve = Callable[[str, Place], str]
+Resolve = Callable[[str, Location], str]
 
 
 def compile_expectations(
-    engine: Engine, spec: DatasetSpec, parameters: Mapping[str, Any], resolve: Resolve, findings: Findings
+    engine: Engine,
+    key: tuple[str, ...],
+    key_location: Location,
+    expects: Sequence[Expect],
+    parameters: Mapping[str, Any],
+    resolve: Resolve,
+    diagnostics: Diagnostics,
 ) -> tuple[kinds.Expectation, ...]:
     compiler = _Compiler(engine, parameters, resolve)
     compiled: list[kinds.Expectation] = []
-    if spec.key:
-        node = CheckNode(compiler.names.claim("key"), digest("key", spec.key), aborts=True)
-        compiled.append(kinds.Unique(node, spec.at("key"), f"a unique key {listed(spec.key, 9)}", spec.key, True))
-    for expect in spec.expect:
-        with findings.gathering():
+    if key:
+        node = CheckNode(compiler.names.claim("key"), digest("key", key), aborts=True)
+        compiled.append(kinds.Unique(node, key_location, f"a unique key {format_list(key, 9)}", key, True))
+    for expect in expects:
+        with diagnostics.collect():
             compiled.append(compiler.compile(expect))
     return tuple(compiled)
 
@@ -61,25 +68,28 @@ class _Compiler:
             hint = "Start each with its own dash." if expect.kinds else suggest("", KINDS)
             raise InvalidError(f"An expectation is of one kind, and this has {len(expect.kinds)}.", expect.at(), hint)
         [kind] = expect.kinds
-        place = expect.at(kind)
+        location = expect.at(kind)
 
         def common(
             columns: tuple[str, ...], says: str, *more: object, refers: str | None = None
-        ) -> tuple[CheckNode, Place, str, tuple[str, ...]]:
+        ) -> tuple[CheckNode, Location, str, tuple[str, ...]]:
             name = self.names.claim(expect.name) if expect.name else self.names.claim(kind, *columns)
             fingerprint = digest(kind, columns, expect.severity, more or says)
-            return CheckNode(name, fingerprint, expect.severity == "abort", refers), place, says, columns
+            return CheckNode(name, fingerprint, expect.severity == "abort", refers), location, says, columns
 
         def condition(column: str, says: str, violation: str) -> kinds.RowCondition:
             return kinds.RowCondition(*common((column,), f"{column} {says}", violation), violation)
 
         if names := expect.unique:
-            return kinds.Unique(*common(names, f"unique {listed(names, 9)}"), nulls_count=False)
+            return kinds.Unique(*common(names, f"unique {format_list(names, 9)}"), nulls_count=False)
         if names := expect.not_null:
             violation = " OR ".join(f"{ident(name)} IS NULL" for name in names)
-            return kinds.RowCondition(*common(names, f"a value in {listed(names, 9)}"), violation)
+            return kinds.RowCondition(*common(names, f"a value in {format_list(names, 9)}"), violation)
         if span := expect.range:
-            sides = (("at least", "<", self._value(span.min, place)), ("at most", ">", self._value(span.max, place)))
+            sides = (
+                ("at least", "<", self._value(span.min, location)),
+                ("at most", ">", self._value(span.max, location)),
+            )
             given = [side for side in sides if side[2] is not None]
             violation = " OR ".join(f"{ident(span.column)} {sign} {literal(bound)}" for _, sign, bound in given)
             return condition(span.column, " and ".join(f"{word} {bound}" for word, _, bound in given), violation)
@@ -87,35 +97,35 @@ class _Compiler:
             # As text, each value takes the column's type instead of forcing its own on the column.
             texts = [str(v).lower() if isinstance(v, bool) else str(v) for v in choice.values if v is not None]
             violation = f"{ident(choice.column)} NOT IN ({', '.join(map(literal, texts)) or 'NULL'})"
-            return condition(choice.column, f"to be one of {listed(texts, 9)}", violation)
+            return condition(choice.column, f"to be one of {format_list(texts, 9)}", violation)
         if matches := expect.matches:
-            vet_pattern(self.engine, matches.pattern, place)
+            vet_pattern(self.engine, matches.pattern, location)
             violation = f"NOT regexp_full_match({ident(matches.column)}::TEXT, {literal(matches.pattern)})"
             return condition(matches.column, f"to match {matches.pattern}", violation)
         if references := expect.references:
-            table = self.resolve(references.table, place)
-            says = f"each {listed(references.column, 9)} in {listed(references.to, 9)}"
+            table = self.resolve(references.table, location)
+            says = f"each {format_list(references.column, 9)} in {format_list(references.to, 9)}"
             return kinds.References(*common(references.column, says, refers=table), table, references.targets)
         if fresh := expect.fresh:
             says = f"a row with {fresh.column} within {fresh.within}"
-            return kinds.Fresh(*common((fresh.column,), says), duration(fresh.within))
+            return kinds.Fresh(*common((fresh.column,), says), parse_duration(fresh.within))
         if expect.holds is not None:
-            expression = Expression.parse(self.engine, expect.holds, place, self.parameters)
+            expression = Expression.parse(self.engine, expect.holds, location, self.parameters)
             says = " ".join(expect.holds.split())
             return kinds.RowCondition(*common((), says, expression.fingerprint), f"NOT {expression.sql}", expression)
-        arguments = {name: self._value(value, place) for name, value in (expect.gx or {}).items()}
+        arguments = {name: self._value(value, location) for name, value in (expect.gx or {}).items()}
         if not isinstance(type_ := arguments.pop("type", None), str):
-            raise InvalidError("gx needs a type.", place, "Add one, such as type: expect_column_mean_to_be_between.")
+            raise InvalidError("gx needs a type.", location, "Add one, such as type: expect_column_mean_to_be_between.")
         settings = ", ".join(f"{name} {value}" for name, value in arguments.items())
         says = f"{type_.removeprefix('expect_').replace('_', ' ')} ({settings})"
         node, _, _, columns = common(columns_named(arguments), says)
-        return GreatExpectation(replace(node, method="exact"), place, says, columns, type_, arguments)
+        return GreatExpectation(replace(node, method="exact"), location, says, columns, type_, arguments)
 
-    def _value(self, value: Any, place: Place) -> Any:
+    def _value(self, value: Any, location: Location) -> Any:
         """A bound may be a parameter."""
         if not (isinstance(value, str) and re.fullmatch(r"\$\w+", value)):
             return value
         if value[1:] not in self.parameters:
-            what = f'transforms/parameters.yaml has no parameter "{value[1:]}".'
-            raise InvalidError(what, place, suggest(value[1:], self.parameters))
+            message = f'transforms/parameters.yaml has no parameter "{value[1:]}".'
+            raise InvalidError(message, location, suggest(value[1:], self.parameters))
         return self.parameters[value[1:]]

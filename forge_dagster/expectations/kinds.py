@@ -4,20 +4,22 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 
-from forge_dagster import datatypes
-from forge_dagster.engine.session import Engine, SqlError, empty
-from forge_dagster.errors import InvalidError, Place, counted
-from forge_dagster.plan.outline import CheckNode
-from forge_dagster.quoting import ident, idents, literal, same
+from forge_dagster.core import datatypes
+from forge_dagster.core.errors import InvalidError, Location
+from forge_dagster.core.quoting import ident, idents, literal, same
+from forge_dagster.core.table_names import find_name
+from forge_dagster.core.tables import InferredSchema
+from forge_dagster.core.wording import pluralize
+from forge_dagster.expectations.fingerprint import CheckNode
+from forge_dagster.sql.engine import Engine, SqlError, empty_table_sql
 from forge_dagster.sql.expression import Expression
 from forge_dagster.store.records import now
-from forge_dagster.tables import Shape, find_name
 
 SAMPLE_ROWS = 5
 
 
 @dataclass(frozen=True)
-class Subject:
+class CheckedRows:
     """The rows under check, as a query, and a way to those of other tables."""
 
     engine: Engine
@@ -26,7 +28,7 @@ class Subject:
 
 
 @dataclass(frozen=True)
-class Verdict:
+class CheckOutcome:
     passed: bool
     failing_rows: int = 0
     detail: str = ""
@@ -34,7 +36,7 @@ class Verdict:
     expires_at: str | None = None
 
 
-PASSED = Verdict(passed=True)
+PASSED = CheckOutcome(passed=True)
 
 
 @dataclass(frozen=True)
@@ -42,62 +44,74 @@ class Expectation:
     """`says` completes the sentence "Expected ..." and `columns` are those that must exist."""
 
     node: CheckNode
-    place: Place
-    says: str
+    location: Location
+    requirement: str
     columns: tuple[str, ...]
 
     @property
-    def concerns(self) -> tuple[str, ...]:
+    def related_columns(self) -> tuple[str, ...]:
         """The columns that it is about."""
         return self.columns
 
     @property
-    def together(self) -> tuple[str, ...] | None:
+    def partition_columns(self) -> tuple[str, ...] | None:
         """It holds if it does for each share of the rows, where those that agree in these columns are in one.
 
         None if shares do not tell.
         """
         return None
 
-    def bind(self, engine: Engine, table: str, shapes: Mapping[str, Shape]) -> None:
+    def bind(self, engine: Engine, table: str, schemas: Mapping[str, InferredSchema]) -> None:
         """Refuse an expectation that cannot be evaluated on these columns, as far as they are known."""
         for column in self.columns:
-            shapes[table].require(column, table, self.place)
-        known = not shapes[table].guessed and all(find_name(column, shapes[table].columns) for column in self.columns)
-        if known and shapes[table].columns and (self.node.refers is None or shapes[self.node.refers].complete):
+            schemas[table].require_column(column, table, self.location)
+        known = not schemas[table].guessed and all(find_name(column, schemas[table].columns) for column in self.columns)
+        if (
+            known
+            and schemas[table].columns
+            and (self.node.referenced_table is None or schemas[self.node.referenced_table].complete)
+        ):
             try:
-                self._try(Subject(engine, empty(shapes[table].columns), lambda other: empty(shapes[other].columns)))
+                self._try(
+                    CheckedRows(
+                        engine,
+                        empty_table_sql(schemas[table].columns),
+                        lambda other: empty_table_sql(schemas[other].columns),
+                    )
+                )
             except SqlError as error:
                 hint = "Declare the column's type, or cast it in the transform."
-                raise InvalidError(f"{self.node.name} cannot be checked: {error}", self.place, hint) from None
+                raise InvalidError(f"{self.node.name} cannot be checked: {error}", self.location, hint) from None
 
-    def _try(self, subject: Subject) -> None:
-        subject.engine.describe(self.failing(subject))
+    def _try(self, subject: CheckedRows) -> None:
+        subject.engine.describe(self.failing_rows_sql(subject))
 
     def validate(self) -> None:
         """What `forge check` verifies beyond `bind`, because it is too slow for every build."""
 
-    def failing(self, subject: Subject) -> str:
+    def failing_rows_sql(self, subject: CheckedRows) -> str:
         raise NotImplementedError
 
-    def suspects(self, subject: Subject, added: str) -> str | None:
+    def new_failures_sql(self, subject: CheckedRows, added: str) -> str | None:
         """If it held before a change that added these rows: a query that is empty only if it still holds."""
         return None
 
-    def count(self, subject: Subject) -> int:
-        return subject.engine.count(self.failing(subject))
+    def count_failing(self, subject: CheckedRows) -> int:
+        return subject.engine.count(self.failing_rows_sql(subject))
 
-    def evaluate(self, subject: Subject, count: int | None = None) -> Verdict:
-        count = self.count(subject) if count is None else count
+    def evaluate(self, subject: CheckedRows, count: int | None = None) -> CheckOutcome:
+        count = self.count_failing(subject) if count is None else count
         if not count:
             return PASSED
         checked = idents(self.columns)
         picks = f"{checked}, * EXCLUDE ({checked})" if checked else "*"
-        sample = subject.engine.sample(f"SELECT {picks} FROM ({self.failing(subject)}) ORDER BY ALL", SAMPLE_ROWS)
-        return Verdict(False, count, f"Expected {self.says}, but {self._counted(count)} failed.", sample)
+        sample = subject.engine.sample(
+            f"SELECT {picks} FROM ({self.failing_rows_sql(subject)}) ORDER BY ALL", SAMPLE_ROWS
+        )
+        return CheckOutcome(False, count, f"Expected {self.requirement}, but {self._counted(count)} failed.", sample)
 
     def _counted(self, count: int) -> str:
-        return counted(count, "row")
+        return pluralize(count, "row")
 
 
 @dataclass(frozen=True)
@@ -108,19 +122,19 @@ class RowCondition(Expectation):
     expression: Expression | None = None
 
     @property
-    def together(self) -> tuple[str, ...]:
+    def partition_columns(self) -> tuple[str, ...]:
         return ()
 
-    def bind(self, engine: Engine, table: str, shapes: Mapping[str, Shape]) -> None:
+    def bind(self, engine: Engine, table: str, schemas: Mapping[str, InferredSchema]) -> None:
         if self.expression:
-            self.expression.check(engine, table, shapes[table], condition=True)
+            self.expression.validate_against(engine, table, schemas[table], condition=True)
         else:
-            super().bind(engine, table, shapes)
+            super().bind(engine, table, schemas)
 
-    def failing(self, subject: Subject) -> str:
+    def failing_rows_sql(self, subject: CheckedRows) -> str:
         return f"FROM ({subject.rows}) WHERE {self.violation}"
 
-    def suspects(self, subject: Subject, added: str) -> str:
+    def new_failures_sql(self, subject: CheckedRows, added: str) -> str:
         return f"FROM ({added}) WHERE {self.violation}"
 
 
@@ -131,7 +145,7 @@ class Unique(Expectation):
     nulls_count: bool
 
     @property
-    def together(self) -> tuple[str, ...]:
+    def partition_columns(self) -> tuple[str, ...]:
         return self.columns
 
     def _duplicates(self, rows: str) -> str:
@@ -143,13 +157,13 @@ class Unique(Expectation):
     def _among(self, rows: str, keys: str) -> str:
         return f"SELECT r.* FROM ({rows}) r SEMI JOIN ({keys}) k ON {same(self.columns, 'r', 'k')}"
 
-    def failing(self, subject: Subject) -> str:
+    def failing_rows_sql(self, subject: CheckedRows) -> str:
         return self._among(subject.rows, self._duplicates(subject.rows))
 
-    def suspects(self, subject: Subject, added: str) -> str:
+    def new_failures_sql(self, subject: CheckedRows, added: str) -> str:
         return self._duplicates(self._among(subject.rows, added))
 
-    def count(self, subject: Subject) -> int:
+    def count_failing(self, subject: CheckedRows) -> int:
         return int(subject.engine.value(f"SELECT sum(_forge_copies) FROM ({self._duplicates(subject.rows)})") or 0)
 
 
@@ -159,18 +173,18 @@ class References(Expectation):
     targets: tuple[str, ...]
 
     @property
-    def together(self) -> tuple[str, ...]:
+    def partition_columns(self) -> tuple[str, ...]:
         return ()
 
-    def bind(self, engine: Engine, table: str, shapes: Mapping[str, Shape]) -> None:
+    def bind(self, engine: Engine, table: str, schemas: Mapping[str, InferredSchema]) -> None:
         for target in self.targets:
-            shapes[self.table].require(target, self.table, self.place)
-        super().bind(engine, table, shapes)
+            schemas[self.table].require_column(target, self.table, self.location)
+        super().bind(engine, table, schemas)
 
-    def failing(self, subject: Subject) -> str:
-        return self.suspects(subject, subject.rows)
+    def failing_rows_sql(self, subject: CheckedRows) -> str:
+        return self.new_failures_sql(subject, subject.rows)
 
-    def suspects(self, subject: Subject, added: str) -> str:
+    def new_failures_sql(self, subject: CheckedRows, added: str) -> str:
         own = [f"r.{ident(column)}" for column in self.columns]
         other = [f"t.{ident(target)}" for target in self.targets]
         both = f"SELECT {', '.join(own + other)} FROM ({added}) r, ({subject.rows_of(self.table)}) t"
@@ -186,29 +200,31 @@ class References(Expectation):
 class Fresh(Expectation):
     within: timedelta
 
-    def _try(self, subject: Subject) -> None:
+    def _try(self, subject: CheckedRows) -> None:
         [(_, type_)] = subject.engine.describe(f"SELECT {idents(self.columns)} FROM ({subject.rows})")
         if type_ not in datatypes.TIMES:
-            what = f'fresh needs a date or timestamp, but "{self.columns[0]}" is {type_}.'
-            raise InvalidError(what, self.place, "Declare the column's type, or cast it in the transform.")
+            message = f'fresh needs a date or timestamp, but "{self.columns[0]}" is {type_}.'
+            raise InvalidError(message, self.location, "Declare the column's type, or cast it in the transform.")
 
-    def evaluate(self, subject: Subject, count: int | None = None) -> Verdict:
+    def evaluate(self, subject: CheckedRows, count: int | None = None) -> CheckOutcome:
         column = idents(self.columns)
         # A placeholder such as 9999-12-31 must not keep a dataset fresh.
         dated = f"FROM ({subject.rows}) WHERE {column}::TIMESTAMPTZ < {literal(now() + timedelta(days=1))}"
         latest = f"SELECT max({column}::TIMESTAMPTZ) {dated}"
         seconds = subject.engine.value(f"SELECT epoch(({latest}))")
         if seconds is None:
-            return Verdict(False, 0, f"Expected {self.says}, but no row has a time up to today.")
+            return CheckOutcome(False, 0, f"Expected {self.requirement}, but no row has a time up to today.")
         newest = datetime.fromtimestamp(0, UTC) + timedelta(seconds=seconds)
         if now() - newest <= self.within:
-            return Verdict(True, expires_at=(newest + self.within).isoformat())
+            return CheckOutcome(True, expires_at=(newest + self.within).isoformat())
         sample = subject.engine.sample(f"{dated} ORDER BY {column} DESC", 1)
-        return Verdict(False, 1, f"Expected {self.says}, but the newest is from {newest:%Y-%m-%d %H:%M} UTC.", sample)
+        return CheckOutcome(
+            False, 1, f"Expected {self.requirement}, but the newest is from {newest:%Y-%m-%d %H:%M} UTC.", sample
+        )
 
 
 @dataclass(frozen=True)
-class NoneListed(Expectation):
+class NoRowsListed(Expectation):
     """Fails with the rows of `query`, which reads the table that its node refers to as `listed`."""
 
     query: str
@@ -216,34 +232,34 @@ class NoneListed(Expectation):
     properties: tuple[str, ...]
 
     @property
-    def concerns(self) -> tuple[str, ...]:
+    def related_columns(self) -> tuple[str, ...]:
         return self.properties
 
-    def bind(self, engine: Engine, table: str, shapes: Mapping[str, Shape]) -> None:
+    def bind(self, engine: Engine, table: str, schemas: Mapping[str, InferredSchema]) -> None:
         return
 
-    def failing(self, subject: Subject) -> str:
-        return f"WITH listed AS ({subject.rows_of(self.node.refers or '')}) {self.query}"
+    def failing_rows_sql(self, subject: CheckedRows) -> str:
+        return f"WITH listed AS ({subject.rows_of(self.node.referenced_table or '')}) {self.query}"
 
     def _counted(self, count: int) -> str:
-        return counted(count, self.noun)
+        return pluralize(count, self.noun)
 
 
 @dataclass(frozen=True)
-class RowsOf(Expectation):
+class NoRowsSelected(Expectation):
     """Fails with the rows that a function picks, each by itself, from the dataset's."""
 
     pick: Callable[[Engine, str], str]
 
     @property
-    def together(self) -> tuple[str, ...]:
+    def partition_columns(self) -> tuple[str, ...]:
         return ()
 
-    def _try(self, subject: Subject) -> None:
+    def _try(self, subject: CheckedRows) -> None:
         """The code that makes it has bound it."""
 
-    def failing(self, subject: Subject) -> str:
+    def failing_rows_sql(self, subject: CheckedRows) -> str:
         return self.pick(subject.engine, subject.rows)
 
-    def suspects(self, subject: Subject, added: str) -> str:
+    def new_failures_sql(self, subject: CheckedRows, added: str) -> str:
         return self.pick(subject.engine, added)

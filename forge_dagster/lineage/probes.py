@@ -4,19 +4,19 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from forge_dagster.datatypes import FLOATS
-from forge_dagster.engine.session import Engine, SqlError
-from forge_dagster.incremental import nodes
-from forge_dagster.lineage.analysis import standalone
-from forge_dagster.lineage.edges import ROWS
-from forge_dagster.lineage.leads import row_hash
-from forge_dagster.lineage.relations import Block, Leaf, Output, Relation, Table, Use
-from forge_dagster.lineage.scope import is_aggregate
-from forge_dagster.quoting import ident
-from forge_dagster.sql.tree import Tree, function_name, modifier, parse
-from forge_dagster.tables import INTERNAL, TableState
+from forge_dagster.core.datatypes import FLOATS
+from forge_dagster.core.quoting import ident
+from forge_dagster.core.tables import INTERNAL_PREFIX, TableState
+from forge_dagster.lineage.traced_rows import row_hash_sql
+from forge_dagster.sql import nodes
+from forge_dagster.sql.column_lineage.analysis import standalone_sql
+from forge_dagster.sql.column_lineage.edges import ROWS
+from forge_dagster.sql.column_lineage.relations import FromItem, InputTable, OutputColumn, Relation, Select, Use
+from forge_dagster.sql.column_lineage.scope import is_aggregate
+from forge_dagster.sql.engine import Engine, SqlError
+from forge_dagster.sql.tree import Tree, find_modifier, function_name, parse
 
-PROBE, _HOLE = f"{INTERNAL}probe", f"{INTERNAL}hole"
+PROBE, _HOLE = f"{INTERNAL_PREFIX}probe", f"{INTERNAL_PREFIX}hole"
 #: Window functions that take their value from one row.
 _ONE_ROW = ("lag", "lead", "first_value", "last_value", "nth_value")
 #: Leaves that have no rows of their own to trace.
@@ -31,16 +31,16 @@ class Probe(NamedTuple):
     """`hashes` lists rows of `relation`. With a `window`, those of each row in its partition count."""
 
     relation: Relation
-    outputs: list[Output]
+    outputs: list[OutputColumn]
     hashes: Tree
     window: Tree | None = None
     doubt: str = ""
 
 
-def probed(block: Block, probe: Tree) -> Tree:
+def with_probe(block: Select, probe: Tree) -> Tree:
     """DISTINCT would no longer fold rows, so a LIMIT would keep others. The trace picks the right ones anyway."""
     query = block.query or {}
-    folds = (distinct := modifier(query, "DISTINCT")) and not distinct["distinct_on_targets"]
+    folds = (distinct := find_modifier(query, "DISTINCT")) and not distinct["distinct_on_targets"]
     more = {"select_list": [*query["select_list"], nodes.named(probe, PROBE)]}
     return {**query, **more, "modifiers": [] if folds else query["modifiers"]}
 
@@ -58,11 +58,11 @@ class Prober:
 
     def types(self, relation: Relation) -> list[str]:
         """The types by which its rows are hashed. Raises SqlError for one that refers to the query around it."""
-        if isinstance(relation, Table):
+        if isinstance(relation, InputTable):
             return list(self.inputs[relation.name].columns.values())
         if relation.query is None:
             raise UntraceableError("a recursive CTE")
-        query = standalone(self.engine, relation.query, relation.ctes)
+        query = standalone_sql(self.engine, relation.query, relation.ctes)
         return self.comparable(type_ for _, type_ in self.engine.describe(query))
 
     def _stands_alone(self, relation: Relation) -> bool:
@@ -84,26 +84,26 @@ class Prober:
         filled: Tree = nodes.rewritten(tree, fill)
         return filled
 
-    def probes(self, block: Block, outputs: Sequence[Output]) -> Iterator[Probe]:
+    def probes(self, block: Select, outputs: Sequence[OutputColumn]) -> Iterator[Probe]:
         for source, within, used in _reached(block, outputs):
-            inner = source.inner if isinstance(source, Leaf) else source
-            if isinstance(source, Leaf) and self._stands_alone(inner):
-                source.alias = source.node["alias"] = source.alias or f"{INTERNAL}leaf{id(source)}"
+            inner = source.inner if isinstance(source, FromItem) else source
+            if isinstance(source, FromItem) and self._stands_alone(inner):
+                source.alias = source.node["alias"] = source.alias or f"{INTERNAL_PREFIX}leaf{id(source)}"
                 values = [f"{ident(source.alias)}.{ident(output.name or '')}" for output in source.outputs]
-                probes = [Probe(inner, used, self.filled(f"[{row_hash(values, self.types(inner))}]"))]
-            elif isinstance(inner, Block):
-                probes = list(self._nested(inner, used, is_lateral=isinstance(source, Leaf)))
+                probes = [Probe(inner, used, self.filled(f"[{row_hash_sql(values, self.types(inner))}]"))]
+            elif isinstance(inner, Select):
+                probes = list(self._nested(inner, used, is_lateral=isinstance(source, FromItem)))
             else:
                 raise UntraceableError("a set operation in a subquery")
             yield from (self._gathered(probe, within, block.aggregates) for probe in probes)
 
-    def _nested(self, block: Block, outputs: Sequence[Output], is_lateral: bool) -> Iterator[Probe]:
+    def _nested(self, block: Select, outputs: Sequence[OutputColumn], is_lateral: bool) -> Iterator[Probe]:
         """A subquery is probed in its place, where it can see the row around it."""
         for probe in self.probes(block, outputs):
             if probe.window:
                 raise UntraceableError("a window in a subquery")
-            hashes = self.filled(f"(SELECT flatten(list({PROBE})) FROM {_HOLE})", probed(block, probe.hashes))
-            several = is_lateral and not block.aggregates and not modifier(block.query or {}, "LIMIT")
+            hashes = self.filled(f"(SELECT flatten(list({PROBE})) FROM {_HOLE})", with_probe(block, probe.hashes))
+            several = is_lateral and not block.aggregates and not find_modifier(block.query or {}, "LIMIT")
             doubt = "Every row that a LATERAL subquery gives for a traced row counts." if several else probe.doubt
             yield probe._replace(hashes=hashes, doubt=doubt)
 
@@ -125,15 +125,17 @@ class Prober:
         return probe._replace(hashes=hashes, window=window, doubt=probe.doubt or doubt)
 
 
-def _reached(block: Block, outputs: Sequence[Output]) -> list[tuple[Relation, tuple[Tree, ...], list[Output]]]:
+def _reached(
+    block: Select, outputs: Sequence[OutputColumn]
+) -> list[tuple[Relation, tuple[Tree, ...], list[OutputColumn]]]:
     """The leaves and subqueries whose values flow into some outputs, through which functions, from which columns."""
-    found: dict[tuple[Relation, tuple[int, ...]], tuple[Relation, tuple[Tree, ...], list[Output]]] = {}
+    found: dict[tuple[Relation, tuple[int, ...]], tuple[Relation, tuple[Tree, ...], list[OutputColumn]]] = {}
 
-    def note(source: Relation, within: tuple[Tree, ...], outputs: Sequence[Output]) -> None:
+    def note(source: Relation, within: tuple[Tree, ...], outputs: Sequence[OutputColumn]) -> None:
         used = found.setdefault((source, tuple(map(id, within))), (source, within, []))[2]
         used += [each for each in outputs if each.name != ROWS and each not in used]
 
-    def visit(uses: Sequence[Use], within: tuple[Tree, ...], seen: set[Output] | None = None) -> bool:
+    def visit(uses: Sequence[Use], within: tuple[Tree, ...], seen: set[OutputColumn] | None = None) -> bool:
         """`seen` is set inside a subquery, which is searched for the columns that it takes from this block."""
         reached = False
         for use in (each for each in uses if each.way == "value" and each.output not in (seen or ())):
@@ -143,7 +145,7 @@ def _reached(block: Block, outputs: Sequence[Output]) -> list[tuple[Relation, tu
                 reached = True
                 for leaf in (each for each in block.leaves if each.node["type"] not in _COMPUTED):
                     note(leaf, path, [])
-            elif isinstance(owner, Leaf) and owner in block.leaves:
+            elif isinstance(owner, FromItem) and owner in block.leaves:
                 if owner.node["type"] in _COMPUTED:
                     reached |= visit(output.uses[0].output.uses, path)
                 else:
@@ -154,7 +156,7 @@ def _reached(block: Block, outputs: Sequence[Output]) -> list[tuple[Relation, tu
                 if seen is not None:
                     seen.add(output)
                 reached |= visit(output.uses, path, seen)
-            elif not isinstance(owner, Leaf):
+            elif not isinstance(owner, FromItem):
                 note(owner, path, [output])
                 visit(output.uses, path, set())
                 reached = True

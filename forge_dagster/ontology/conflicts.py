@@ -3,12 +3,19 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from forge_dagster.datatypes import INSTANT, TEXT
-from forge_dagster.engine.session import Engine, constant, empty
-from forge_dagster.ontology.claims import arrival, precedence
-from forge_dagster.ontology.intervals import END, START, cut, joined, opened, reach
-from forge_dagster.ontology.model import Model, Slot
-from forge_dagster.quoting import literal
+from forge_dagster.core.datatypes import INSTANT, TEXT
+from forge_dagster.core.quoting import literal
+from forge_dagster.ontology.claims import arrival_sql, precedence_terms
+from forge_dagster.ontology.intervals import (
+    END,
+    START,
+    merge_intervals_sql,
+    nullable_bounds_sql,
+    previous_end_sql,
+    split_intervals_sql,
+)
+from forge_dagster.ontology.model import PropertyDef, TypeModel
+from forge_dagster.sql.engine import Engine, empty_table_sql, values_sql
 from forge_dagster.store.records import Decision
 
 #: The references that are not in force for a time, because another one is.
@@ -23,78 +30,80 @@ _DECISION_COLUMNS = {"id": "BIGINT", "object": TEXT, "chosen": TEXT, "seen": f"{
 
 
 @dataclass(frozen=True)
-class Contest:
+class ConflictDetector:
     """`decisions` are those in force about this type's references. `edited` is as in `Resolution`."""
 
     engine: Engine
-    model: Model
+    model: TypeModel
     decisions: Sequence[Decision]
     edited: Mapping[str, str]
 
-    def settle(self, claims: str) -> tuple[str, str]:
+    def detect(self, claims: str) -> tuple[str, str]:
         """The queries for what is held back and for the open conflicts."""
-        held, conflicts = [empty(HELD_COLUMNS)], [empty(CONFLICT_COLUMNS)]
-        for slot in self.model.references:
-            rows = self._references(slot, self._with_edits(slot, claims))
-            if contested := self._contested(rows, "object", "target", per_mapping=slot.resolve is not None):
-                judged = self._judged(slot, contested, "object", "target")
+        held, conflicts = [empty_table_sql(HELD_COLUMNS)], [empty_table_sql(CONFLICT_COLUMNS)]
+        for prop in self.model.references:
+            rows = self._references(prop, self._with_edits(prop, claims))
+            if contested := self._contested(rows, "object", "target", per_mapping=prop.resolve is not None):
+                judged = self._judged(prop, contested, "object", "target")
                 held.append(
-                    f"SELECT object, {literal(slot.name)}, record, target, since, until FROM {judged} WHERE held"
+                    f"SELECT object, {literal(prop.name)}, record, target, since, until FROM {judged} WHERE held"
                 )
-                conflicts.append(self._open(judged, "object", "target", self.model.name, slot.name))
-            if slot.one_to_one and (judged_back := self._judged_backwards(slot, rows)):
-                assert slot.target is not None
-                held.append(self._losers(slot, judged_back, rows))
-                conflicts.append(self._open(judged_back, "target", "object", slot.target.name, slot.one_to_one))
+                conflicts.append(self._open(judged, "object", "target", self.model.name, prop.name))
+            if prop.one_to_one and (judged_back := self._judged_backwards(prop, rows)):
+                assert prop.target is not None
+                held.append(self._losers(prop, judged_back, rows))
+                conflicts.append(self._open(judged_back, "target", "object", prop.target.name, prop.one_to_one))
         group = ["object", "property", "record", "value"]
-        return joined(" UNION ALL ".join(held), group, "since", "until"), " UNION ALL ".join(conflicts)
+        return merge_intervals_sql(" UNION ALL ".join(held), group, "since", "until"), " UNION ALL ".join(conflicts)
 
-    def _with_edits(self, slot: Slot, claims: str) -> str:
+    def _with_edits(self, prop: PropertyDef, claims: str) -> str:
         """An edit ends its object's other references, so it can only be in conflict with another object's."""
-        if (edits := self.edited.get(slot.name)) is None:
+        if (edits := self.edited.get(prop.name)) is None:
             return claims
         first = f"SELECT object AS edited, min(since) AS ends FROM ({edits}) GROUP BY object"
         both = f"FROM ({claims}) c LEFT JOIN ({first}) ON edited = object::TEXT"
         cut_short = f"SELECT c.* REPLACE (least(valid_to, ends) AS valid_to) {both}"
         own = (
-            f"SELECT c.object, mapping, record, since AS valid_from, until AS valid_to, arrived, value AS {slot.value} "
+            f"SELECT c.object, mapping, record, since AS valid_from, until AS valid_to, arrived, value AS {prop.value_column} "
             f"FROM ({edits}) e JOIN (SELECT DISTINCT object FROM ({claims})) c ON c.object::TEXT = e.object"
         )
         return f"FROM ({cut_short}) WHERE {START} < {END} UNION ALL BY NAME {own}"
 
     @staticmethod
-    def _references(slot: Slot, claims: str) -> str:
+    def _references(prop: PropertyDef, claims: str) -> str:
         return (
-            f"SELECT object, {slot.value} AS target, mapping, record, {arrival(slot)} AS arrived, "
-            f"row({', '.join(precedence(slot))}, record) AS rank, {START} AS since, {END} AS until "
-            f"FROM ({claims}) WHERE {slot.value} IS NOT NULL"
+            f"SELECT object, {prop.value_column} AS target, mapping, record, {arrival_sql(prop)} AS arrived, "
+            f"row({', '.join(precedence_terms(prop))}, record) AS rank, {START} AS since, {END} AS until "
+            f"FROM ({claims}) WHERE {prop.value_column} IS NOT NULL"
         )
 
     def _contested(self, rows: str, subject: str, choice: str, per_mapping: bool) -> str | None:
         """The rows of each subject that has several choices, and rows that overlap."""
         group = [subject, "mapping"] if per_mapping else [subject]
         torn = f"SELECT {subject} FROM ({rows}) GROUP BY {', '.join(group)} HAVING min({choice}) <> max({choice})"
-        torn = self.engine.table(torn)
+        torn = self.engine.materialize(torn)
         if not self.engine.exists(f"FROM {torn}"):
             return None
-        rows = self.engine.table(f"FROM ({rows}) SEMI JOIN {torn} USING ({subject})")
-        overlapping = f"SELECT {subject} FROM {rows} QUALIFY {reach(group, 'since', 'until')} > since"
+        rows = self.engine.materialize(f"FROM ({rows}) SEMI JOIN {torn} USING ({subject})")
+        overlapping = f"SELECT {subject} FROM {rows} QUALIFY {previous_end_sql(group, 'since', 'until')} > since"
         return f"FROM {rows} SEMI JOIN ({overlapping}) USING ({subject})"
 
-    def _judged(self, slot: Slot, rows: str, subject: str, choice: str) -> str:
+    def _judged(self, prop: PropertyDef, rows: str, subject: str, choice: str) -> str:
         """A table of the rows in pieces: each `held` back or not, `open` or not, and whether its choice `wins`.
 
         An arena holds the rows that can be in conflict with each other. Between arenas, `resolve` chooses.
         """
-        arena = "mapping" if slot.resolve else "''"
-        pieces = self.engine.table(f"SELECT *, {arena} AS arena FROM ({cut(rows, [subject], 'since', 'until')})")
+        arena = "mapping" if prop.resolve else "''"
+        pieces = self.engine.materialize(
+            f"SELECT *, {arena} AS arena FROM ({split_intervals_sql(rows, [subject], 'since', 'until')})"
+        )
         arenas = (
             f"SELECT {subject}, since, arena, list_sort(list(DISTINCT {choice}::TEXT)) AS choices, "
             f"arg_min({choice}::TEXT, (arrived, record, {choice})) AS first FROM {pieces} GROUP BY ALL"
         )
         # A decision's choice stays in force when a new candidate reopens its conflict.
         applies = "list_contains(choices, chosen) AND len(list_intersect(choices, seen)) > 1"
-        decided = self._decided(slot, backwards=subject == "target")
+        decided = self._decided(prop, backwards=subject == "target")
         rulings = (
             f"SELECT a.*, coalesce(arg_max(chosen, id), first) AS holder, "
             "len(choices) > 1 AND list_has_all(arg_max(seen, id), choices) IS NOT TRUE AS open "
@@ -105,33 +114,33 @@ class Contest:
             f"SELECT *, {choice}::TEXT <> holder AS held FROM {pieces} JOIN ({rulings}) USING ({subject}, since, arena)"
         )
         best = f"first_value({choice}) OVER (PARTITION BY {subject}, since ORDER BY held, rank, {choice})"
-        return self.engine.table(f"SELECT *, NOT held AND {choice} = {best} AS wins FROM ({ruled})")
+        return self.engine.materialize(f"SELECT *, NOT held AND {choice} = {best} AS wins FROM ({ruled})")
 
-    def _judged_backwards(self, slot: Slot, rows: str) -> str | None:
+    def _judged_backwards(self, prop: PropertyDef, rows: str) -> str | None:
         """One to one: the objects whose winning references point to one target contend for it."""
         if (rivals := self._contested(rows, "target", "object", per_mapping=False)) is None:
             return None
-        own = f"FROM {self.engine.table(f'FROM ({rows}) SEMI JOIN ({rivals}) USING (object)')}"
-        forwards = self._judged(slot, own, "object", "target")
+        own = f"FROM {self.engine.materialize(f'FROM ({rows}) SEMI JOIN ({rivals}) USING (object)')}"
+        forwards = self._judged(prop, own, "object", "target")
         winning = f"SELECT object, target, mapping, record, arrived, rank, since, until FROM {forwards} WHERE wins"
-        return self._judged(slot, winning, "target", "object")
+        return self._judged(prop, winning, "target", "object")
 
     @staticmethod
-    def _losers(slot: Slot, judged: str, rows: str) -> str:
+    def _losers(prop: PropertyDef, judged: str, rows: str) -> str:
         """An object that loses its target has none meanwhile. Its next best could be taken as well."""
         lost = f"SELECT object, since, until FROM {judged} GROUP BY object, since, until HAVING NOT bool_or(wins)"
         return (
-            f"SELECT object, {literal(slot.name)}, record, target, l.since, l.until "
+            f"SELECT object, {literal(prop.name)}, record, target, l.since, l.until "
             f"FROM ({rows}) JOIN ({lost}) l USING (object)"
         )
 
-    def _decided(self, slot: Slot, backwards: bool) -> str:
+    def _decided(self, prop: PropertyDef, backwards: bool) -> str:
         rows = (
             [decision.id, *(decision.about[key] for key in ("object", "chosen", "candidates"))]
             for decision in self.decisions
-            if (decision.about["reference"], decision.about["property"] != slot.name) == (slot.name, backwards)
+            if (decision.about["reference"], decision.about["property"] != prop.name) == (prop.name, backwards)
         )
-        return constant(_DECISION_COLUMNS, rows)
+        return values_sql(_DECISION_COLUMNS, rows)
 
     @staticmethod
     def _open(judged: str, subject: str, choice: str, type_: str, about: str) -> str:
@@ -143,7 +152,7 @@ class Contest:
         )
         names = f"{literal(type_)}, subject, {literal(about)}"
         listed = "list(struct_pack(value, mapping, record, arrived_at, in_force) ORDER BY arrived_at, record, value)"
-        bounds = opened("min(since)", "max(until)")
+        bounds = nullable_bounds_sql("min(since)", "max(until)")
         return (
             f"SELECT 'c' || sha256(to_json(list_concat([{names}], choices))::TEXT)[:11], {names}, {listed}, {bounds} "
             f"FROM ({candidates}) GROUP BY subject, choices"

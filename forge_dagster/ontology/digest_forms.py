@@ -7,10 +7,10 @@ affects results is appended only when it differs from its default.
 
 from collections.abc import Mapping
 
-from forge_dagster.ontology.model import Formula, Slot, Target
+from forge_dagster.ontology.model import Formula, PropertyDef, ReferenceTarget
 
 
-def target_form(target: Target | None) -> str:
+def target_form(target: ReferenceTarget | None) -> str:
     if target is None:
         return "None"
     return f"Target(name={target.name!r}, key={target.key!r}, merges={target.merges!r})"
@@ -20,11 +20,11 @@ def formulas_form(formulas: Mapping[str, Formula]) -> dict[str, str]:
     return {name: f"Formula(sql={formula.sql!r}, uses={formula.uses!r})" for name, formula in formulas.items()}
 
 
-def property_form(slot: Slot) -> str:
+def property_form(prop: PropertyDef) -> str:
     return (
-        f"Slot(name={slot.name!r}, kind={slot.kind!r}, type={slot.type!r}, unit={slot.unit!r}, scale={slot.scale!r}, "
-        f"bounds={slot.bounds!r}, pattern={slot.pattern!r}, values={slot.values!r}, markings={slot.markings!r}, "
-        f"unmark={slot.unmark!r}, derived={slot.derived!r}, uses={slot.uses!r}, fed_by={slot.fed_by!r}, "
-        f"resolve={slot.resolve!r}, leading={slot.leading!r}, target={target_form(slot.target)}, "
-        f"by_record={slot.by_record!r}, one_to_one={slot.one_to_one!r})"
+        f"Slot(name={prop.name!r}, kind={prop.kind!r}, type={prop.type!r}, unit={prop.unit!r}, scale={prop.scale!r}, "
+        f"bounds={prop.bounds!r}, pattern={prop.pattern!r}, values={prop.values!r}, markings={prop.markings!r}, "
+        f"unmark={prop.unmark!r}, derived={prop.derived!r}, uses={prop.uses!r}, fed_by={prop.fed_by!r}, "
+        f"resolve={prop.resolve!r}, leading={prop.leading!r}, target={target_form(prop.target)}, "
+        f"by_record={prop.by_record!r}, one_to_one={prop.one_to_one!r})"
     )

@@ -7,23 +7,23 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import shapely
 
-from forge_dagster.datatypes import TEXT
-from forge_dagster.engine.session import Engine
+from forge_dagster.core.datatypes import TEXT
+from forge_dagster.sql.engine import Engine
 
 #: `flaw` says why there is no `wkb`.
 _RESULT = "STRUCT(wkb BLOB, flaw VARCHAR)"
 
 
-def geometry(engine: Engine, value: str, held: str) -> str:
+def parse_geometry_sql(engine: Engine, value: str, held: str) -> str:
     """SQL for the geometry in WKT, GeoJSON or WKB."""
     if held == "BLOB":
-        return f"{engine.define(_from_wkb, [held], _RESULT)}({value})"
+        return f"{engine.register_function(_from_wkb, [held], _RESULT)}({value})"
     text = f"to_json({value})::TEXT" if held.startswith("STRUCT") else f"{value}::TEXT"
-    return f"{engine.define(_from_text, [TEXT], _RESULT)}({text})"
+    return f"{engine.register_function(_from_text, [TEXT], _RESULT)}({text})"
 
 
-def point(engine: Engine, lon: str, lat: str) -> str:
-    return f"{engine.define(_from_degrees, ['DOUBLE', 'DOUBLE'], _RESULT)}({lon}, {lat})"
+def point_sql(engine: Engine, lon: str, lat: str) -> str:
+    return f"{engine.register_function(_from_degrees, ['DOUBLE', 'DOUBLE'], _RESULT)}({lon}, {lat})"
 
 
 def _from_text(texts: pa.ChunkedArray) -> pa.Array:

@@ -5,15 +5,15 @@ PAST, FUTURE = "'-infinity'::TIMESTAMPTZ", "'infinity'::TIMESTAMPTZ"
 START, END = f"coalesce(valid_from, {PAST})", f"coalesce(valid_to, {FUTURE})"
 
 
-def holds(instant: str) -> str:
+def valid_at_sql(instant: str) -> str:
     return f"(valid_from IS NULL OR valid_from <= {instant}) AND (valid_to IS NULL OR {instant} < valid_to)"
 
 
-def opened(start: str, end: str) -> str:
+def nullable_bounds_sql(start: str, end: str) -> str:
     return f"nullif({start}, {PAST}) AS valid_from, nullif({end}, {FUTURE}) AS valid_to"
 
 
-def cut(rows: str, group: list[str], start: str, end: str) -> str:
+def split_intervals_sql(rows: str, group: list[str], start: str, end: str) -> str:
     """The rows in pieces, so that two of one group hold either for the same time or never together."""
     names = ", ".join(group)
     bounds = f"SELECT DISTINCT {names}, unnest([{start}, {end}]) AS bound FROM ({rows})"
@@ -25,15 +25,17 @@ def cut(rows: str, group: list[str], start: str, end: str) -> str:
     )
 
 
-def reach(group: list[str], start: str, end: str) -> str:
+def previous_end_sql(group: list[str], start: str, end: str) -> str:
     """The latest end among the rows of the group that come before this one."""
     earlier = f"ORDER BY {start}, {end} ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING"
     return f"max({end}) OVER (PARTITION BY {', '.join(group)} {earlier})"
 
 
-def joined(rows: str, group: list[str], start: str, end: str) -> str:
+def merge_intervals_sql(rows: str, group: list[str], start: str, end: str) -> str:
     """One row for each unbroken stretch that the rows of a group cover."""
     names = ", ".join(group)
-    marked = f"SELECT *, coalesce({reach(group, start, end)} < {start}, true)::INTEGER AS begins FROM ({rows})"
+    marked = (
+        f"SELECT *, coalesce({previous_end_sql(group, start, end)} < {start}, true)::INTEGER AS begins FROM ({rows})"
+    )
     numbered = f"SELECT *, sum(begins) OVER (PARTITION BY {names} ORDER BY {start}) AS stretch FROM ({marked})"
     return f"SELECT {names}, min({start}) AS {start}, max({end}) AS {end} FROM ({numbered}) GROUP BY {names}, stretch"

@@ -5,10 +5,10 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict
 
-from forge_dagster.datatypes import INSTANT, TEXT
-from forge_dagster.ontology.units import Scaling
-from forge_dagster.quoting import ident, literal
-from forge_dagster.specs.ontology import Feed
+from forge_dagster.core.datatypes import INSTANT, TEXT
+from forge_dagster.core.quoting import ident, literal
+from forge_dagster.ontology.spec import FieldSpec
+from forge_dagster.ontology.units import UnitScaling
 
 #: The columns that every table of records starts with. `arrived` is the latest arrival among the row's values.
 RECORD_COLUMNS = {
@@ -25,7 +25,7 @@ class _Stored(BaseModel):
     model_config = ConfigDict(frozen=True, defer_build=True)
 
 
-class Target(_Stored):
+class ReferenceTarget(_Stored):
     """The type that a reference points to, its key property, and whether that can become an alias."""
 
     name: str
@@ -33,7 +33,7 @@ class Target(_Stored):
     merges: bool = False
 
 
-class Slot(_Stored):
+class PropertyDef(_Stored):
     """A property. `kind` is its declared type and `type` DuckDB's. No mapping feeds a derived one."""
 
     name: str
@@ -53,32 +53,32 @@ class Slot(_Stored):
     fed_by: tuple[str, ...] = ()
     resolve: Literal["latest", "quality", "leading"] | None = None
     leading: tuple[str, ...] = ()
-    target: Target | None = None
+    target: ReferenceTarget | None = None
     #: Whether a mapping names the target by one of its records.
     by_record: bool = False
     #: The link that allows each target one such reference.
     one_to_one: str | None = None
 
     @property
-    def value(self) -> str:
+    def value_column(self) -> str:
         """Its column among the records."""
         return ident(f"v_{self.name}")
 
     @property
-    def own_arrival(self) -> str:
+    def arrival_column(self) -> str:
         """The column for its arrival, where that is before the row's."""
         return ident(f"at_{self.name}")
 
     @property
-    def target_record(self) -> str:
+    def target_record_column(self) -> str:
         return ident(f"of_{self.name}")
 
     @property
-    def given(self) -> tuple[str, ...]:
+    def stated_columns(self) -> tuple[str, ...]:
         """The columns that hold what a record says about it."""
-        return (self.value, self.target_record) if self.by_record else (self.value,)
+        return (self.value_column, self.target_record_column) if self.by_record else (self.value_column,)
 
-    def text(self, value: str) -> str:
+    def as_text_sql(self, value: str) -> str:
         return f"ST_AsText(ST_GeomFromWKB({value}))" if self.kind == "geometry" else f"{value}::TEXT"
 
 
@@ -95,14 +95,14 @@ class Constraint(_Stored):
     uses: tuple[str, ...] = ()
 
 
-class Given(_Stored):
+class CompiledField(_Stored):
     """A feed whose SQL has its parameters filled in, and its change of unit."""
 
-    feed: Feed
-    scaling: Scaling | None = None
+    feed: FieldSpec
+    scaling: UnitScaling | None = None
 
 
-class Origin(_Stored):
+class CompiledMapping(_Stored):
     """A mapping. `supplies` are by property, and `about` holds those of `valid_from`, `valid_to` and `quality`.
 
     `pinned` is the version of the type that it gives, if a migration lies between that and the present one.
@@ -112,13 +112,13 @@ class Origin(_Stored):
     version: str
     dataset: str
     key: tuple[str, ...]
-    supplies: dict[str, Given]
-    about: dict[str, Given]
+    supplies: dict[str, CompiledField]
+    about: dict[str, CompiledField]
     pinned: int | None = None
 
     @property
-    def record(self) -> str:
-        return f"{literal(self.name + ':')} || {joined_key([ident(name) for name in self.key])}"
+    def record_id_sql(self) -> str:
+        return f"{literal(self.name + ':')} || {composite_key_sql([ident(name) for name in self.key])}"
 
     @property
     def ends_with_next_row(self) -> bool:
@@ -132,7 +132,7 @@ class Formula(_Stored):
     uses: tuple[str, ...]
 
 
-class Version(_Stored):
+class TypeVersion(_Stored):
     """One form of a type. `form` is its entry in the lock file.
 
     If it `migrates`, `forward` makes the next version's properties from its own, and `backward` its own from those.
@@ -141,7 +141,7 @@ class Version(_Stored):
     number: int
     form: str
     keys: tuple[str, ...]
-    slots: tuple[Slot, ...]
+    slots: tuple[PropertyDef, ...]
     readable: bool = True
     migrates: bool = False
     forward: dict[str, Formula] = {}
@@ -149,22 +149,22 @@ class Version(_Stored):
 
     @property
     def columns(self) -> dict[str, str]:
-        return {slot.name: slot.type for slot in self.slots}
+        return {prop.name: prop.type for prop in self.slots}
 
     @property
-    def stored(self) -> list[Slot]:
-        return [slot for slot in self.slots if not slot.derived]
+    def stored_properties(self) -> list[PropertyDef]:
+        return [prop for prop in self.slots if not prop.derived]
 
     @property
-    def storage(self) -> dict[str, object]:
+    def storage_signatures(self) -> dict[str, object]:
         """For each stored property, what gives its values their meaning."""
-        return {s.name: (s.kind, s.type, s.unit, s.target and s.target.name) for s in self.stored}
+        return {s.name: (s.kind, s.type, s.unit, s.target and s.target.name) for s in self.stored_properties}
 
-    def slot(self, name: str) -> Slot:
-        return next(slot for slot in self.slots if slot.name == name)
+    def slot(self, name: str) -> PropertyDef:
+        return next(prop for prop in self.slots if prop.name == name)
 
 
-class Model(Version):
+class TypeModel(TypeVersion):
     """The present version. `derivation` holds the aliases and SQL that lead in turn to the derived properties.
 
     `fingerprint` covers all but the mappings, and is blind to how SQL is laid out.
@@ -175,67 +175,69 @@ class Model(Version):
     is_link: bool
     #: Whether records with different keys can be one object.
     merges: bool = False
-    mappings: dict[str, Origin]
+    mappings: dict[str, CompiledMapping]
     derivation: tuple[tuple[str, str], ...] = ()
     constraints: tuple[Constraint, ...] = ()
     #: The properties and the dataset that its identity looks at.
     identifying: tuple[str, ...] = ()
     crosswalk: str | None = None
-    earlier: tuple[Version, ...] = ()
+    earlier: tuple[TypeVersion, ...] = ()
 
     @property
     def table(self) -> str:
         return f"{'links' if self.is_link else 'objects'}.{self.name}"
 
     @property
-    def versions(self) -> tuple[Version, ...]:
+    def versions(self) -> tuple[TypeVersion, ...]:
         return *self.earlier, self
 
-    def as_of(self, number: int) -> "Model":
+    def at_version(self, number: int) -> "TypeModel":
         """An earlier version, as far as its records go."""
         return self.model_copy(update={**vars(self.versions[number - 1]), "earlier": self.earlier[: number - 1]})
 
-    def shared_with(self, other: "Model") -> int:
+    def last_shared_version(self, other: "TypeModel") -> int:
         """The last version up to which both store the same. They part where one was withdrawn or rewritten."""
         pairs = zip(self.versions, other.versions, strict=False)
-        return sum(takewhile(bool, ((a.keys, a.storage) == (b.keys, b.storage) for a, b in pairs)))
+        return sum(
+            takewhile(bool, ((a.keys, a.storage_signatures) == (b.keys, b.storage_signatures) for a, b in pairs))
+        )
 
-    def descends_from(self, other: "Model") -> bool:
-        return self.shared_with(other) == other.number
+    def descends_from(self, other: "TypeModel") -> bool:
+        return self.last_shared_version(other) == other.number
 
     @property
-    def key_slots(self) -> list[Slot]:
+    def key_properties(self) -> list[PropertyDef]:
         return [self.slot(key) for key in self.keys]
 
     @property
-    def references(self) -> list[Slot]:
+    def references(self) -> list[PropertyDef]:
         """Those that can be in conflict. A link's ends cannot, since they are its key."""
-        return [slot for slot in self.stored if slot.target and slot.name not in self.keys]
+        return [prop for prop in self.stored_properties if prop.target and prop.name not in self.keys]
 
     @property
     def record_columns(self) -> dict[str, str]:
         columns = dict(RECORD_COLUMNS)
-        for slot in self.stored:
-            columns |= {f"v_{slot.name}": slot.type, f"at_{slot.name}": INSTANT}
-            columns |= {f"of_{slot.name}": TEXT} if slot.by_record else {}
+        for prop in self.stored_properties:
+            columns |= {f"v_{prop.name}": prop.type, f"at_{prop.name}": INSTANT}
+            columns |= {f"of_{prop.name}": TEXT} if prop.by_record else {}
         return columns
 
-    def states(self, slot: Slot, of: str = "") -> str:
+    def has_value_sql(self, prop: PropertyDef, of: str = "") -> str:
         """The condition that a row states a value. A key that FORGE assigned is no statement of the record's."""
-        if slot.name in self.keys and slot.kind == "text":
-            return f"{of}{slot.value} <> {of}record"
-        return f"{of}{slot.value} IS NOT NULL"
+        if prop.name in self.keys and prop.kind == "text":
+            return f"{of}{prop.value_column} <> {of}record"
+        return f"{of}{prop.value_column} IS NOT NULL"
 
     def side_table(self, what: str) -> str:
         return side_table(what, self.name)
 
     @property
-    def lookups(self) -> list[str]:
+    def lookup_tables(self) -> list[str]:
         """The tables, besides its records, that tell which objects its rows are about and point to."""
         tables = [self.side_table("aliases")] if self.merges else []
-        for slot in self.stored:
-            tables += [records_table(slot.target.name)] if slot.target and slot.by_record else []
-            tables += [side_table("aliases", slot.target.name)] if slot.target and slot.target.merges else []
+        for prop in self.stored_properties:
+            tables += [records_table(prop.target.name)] if prop.target and prop.by_record else []
+            tables += [side_table("aliases", prop.target.name)] if prop.target and prop.target.merges else []
         return list(dict.fromkeys(tables))
 
 
@@ -247,7 +249,7 @@ def records_table(name: str) -> str:
     return f"records.{name}"
 
 
-def joined_key(parts: list[str]) -> str:
+def composite_key_sql(parts: list[str]) -> str:
     """SQL for one text from several values, which no other values give. NULL counts as empty."""
     if len(parts) == 1:
         return f"coalesce({parts[0]}::TEXT, '')"
@@ -255,5 +257,5 @@ def joined_key(parts: list[str]) -> str:
     return " || '|' || ".join(escaped)
 
 
-def is_arrival(column: str) -> bool:
+def is_arrival_column(column: str) -> bool:
     return column == "arrived" or column.startswith("at_")

@@ -9,17 +9,18 @@ from math import lcm
 from pathlib import Path
 from typing import Any
 
-from forge_dagster.errors import InvalidError, Place, suggest
-from forge_dagster.plan.files import read_cache, write_cache
-from forge_dagster.quoting import literal
+from forge_dagster.core.errors import InvalidError, Location
+from forge_dagster.core.project_files import read_cache, write_cache
+from forge_dagster.core.quoting import literal
+from forge_dagster.core.wording import suggest
 
 #: A value keeps nine decimal places on its way to an exact decimal in another unit.
-GIVEN_DECIMAL = "DECIMAL(27,9)"
+INPUT_DECIMAL = "DECIMAL(27,9)"
 _LARGEST_DENOMINATOR = 10**16
 
 
 @dataclass(frozen=True)
-class Scaling:
+class UnitScaling:
     """(value * factor + offset) / divisor. Whole numbers keep 212 °F at exactly 100 °C."""
 
     factor: int
@@ -27,14 +28,14 @@ class Scaling:
     divisor: int
 
     @property
-    def changes(self) -> bool:
+    def changes_value(self) -> bool:
         return (self.factor, self.offset) != (self.divisor, 0)
 
-    def of_double(self, value: str) -> str:
+    def double_sql(self, value: str) -> str:
         factor, offset, divisor = (literal(float(part)) for part in (self.factor, self.offset, self.divisor))
         return f"({value} * {factor} + {offset}) / {divisor}"
 
-    def of_decimal(self, value: str, scale: int) -> str:
+    def decimal_sql(self, value: str, scale: int) -> str:
         """Rounds half away from zero. NULL if the result is too large."""
         ratio = Fraction(10**scale, self.divisor * 10**9)
         digits = f"replace({value}::TEXT, '.', '')::HUGEINT"
@@ -43,7 +44,7 @@ class Scaling:
         return f"try(({rounded})::DECIMAL(38,0) * '1e-{scale}'::DECIMAL({scale + 1},{scale}))"
 
 
-class Units:
+class UnitConverter:
     """Pint takes longer to load than a small build takes to run, so its answers are cached."""
 
     def __init__(self, cached: Path) -> None:
@@ -52,12 +53,12 @@ class Units:
         self._stamp = str(pint and pint.origin and Path(pint.origin).stat().st_mtime_ns)
         self._known: dict[str, list[int]] = (read_cache(cached) or {}).get(self._stamp, {})
 
-    def scaling(self, given: str, wanted: str, place: Place) -> Scaling:
+    def scaling(self, given: str, wanted: str, location: Location) -> UnitScaling:
         question = f"{given}\n{wanted}"
         if question not in self._known:
-            self._known[question] = _ask_pint(given, wanted, place)
+            self._known[question] = _ask_pint(given, wanted, location)
             write_cache(self._path, {self._stamp: self._known})
-        return Scaling(*self._known[question])
+        return UnitScaling(*self._known[question])
 
 
 @cache
@@ -67,7 +68,7 @@ def _registry() -> Any:
     return pint.UnitRegistry(non_int_type=Fraction)
 
 
-def _unit(text: str, place: Place) -> Any:
+def _unit(text: str, location: Location) -> Any:
     import pint
 
     registry = _registry()
@@ -84,18 +85,18 @@ def _unit(text: str, place: Place) -> Any:
     except Exception:  # Its parser lets errors of any kind through.
         hint = ""
     hint = hint if hint.endswith("?") else "Write it as in kg, km/h, degF or EUR."
-    raise InvalidError(f'"{text}" is not a unit.', place, hint)
+    raise InvalidError(f'"{text}" is not a unit.', location, hint)
 
 
-def _ask_pint(given: str, wanted: str, place: Place) -> list[int]:
+def _ask_pint(given: str, wanted: str, location: Location) -> list[int]:
     import pint
 
-    source, target = _unit(given, place), _unit(wanted, place)
+    source, target = _unit(given, location), _unit(wanted, location)
     if source == target:
         return [1, 0, 1]
     if source.dimensionality != target.dimensionality:
-        what = f"{given} cannot be converted to {wanted}: their dimensions are {source.dimensionality} and "
-        raise InvalidError(f"{what}{target.dimensionality}.", place, "Correct the unit, or convert with sql.")
+        message = f"{given} cannot be converted to {wanted}: their dimensions are {source.dimensionality} and "
+        raise InvalidError(f"{message}{target.dimensionality}.", location, "Correct the unit, or convert with sql.")
     try:
         one, two, three = (Fraction(_registry().convert(Fraction(n), source, target)) for n in (1, 2, 3))
         linear = abs((three - two) / (two - one) - 1) < Fraction(1, 10**9)
@@ -103,7 +104,7 @@ def _ask_pint(given: str, wanted: str, place: Place) -> list[int]:
         linear = False
     if not linear:
         raise InvalidError(
-            f"{given} is no multiple of {wanted}, with or without an offset.", place, "Convert with sql."
+            f"{given} is no multiple of {wanted}, with or without an offset.", location, "Convert with sql."
         )
     factor, offset = (_shortened(part) for part in (two - one, 2 * one - two))
     divisor = lcm(factor.denominator, offset.denominator)

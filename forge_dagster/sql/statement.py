@@ -8,14 +8,15 @@ from typing import Any, Self
 
 import duckdb
 
-from forge_dagster.digest import digest
-from forge_dagster.engine.session import TOO_DEEP, Engine, SqlError
-from forge_dagster.errors import Findings, InvalidError, Place, Problem, suggest
-from forge_dagster.quoting import literal
-from forge_dagster.sql import rules
-from forge_dagster.sql.tree import Tree, parse, table_name, table_references, walk, without_places
+from forge_dagster.core.digest import digest
+from forge_dagster.core.errors import Diagnostics, InvalidError, Location, Problem
+from forge_dagster.core.quoting import literal
+from forge_dagster.core.wording import suggest
+from forge_dagster.sql import determinism
+from forge_dagster.sql.engine import TOO_DEEP_MESSAGE, Engine, SqlError
+from forge_dagster.sql.tree import Tree, parse, table_name, table_references, walk, without_locations
 
-PARAMETERS = "transforms/parameters.yaml"
+PARAMETERS_FILE = "transforms/parameters.yaml"
 _ONE_SELECT = "A transform is one SELECT, and FORGE writes its result."
 
 
@@ -24,49 +25,49 @@ class Statement:
     """`place` is where the text starts. `pivots` says that its columns come from the data."""
 
     text: str
-    place: Place
+    location: Location
     tree: Tree
-    pivots: bool
+    has_dynamic_pivot: bool
 
     @classmethod
-    def parse(cls, engine: Engine, text: str, place: Place) -> Self:
+    def parse(cls, engine: Engine, text: str, location: Location) -> Self:
         probe = _probe(text)
         try:
-            with engine.guarded(probe):
+            with engine.translate_errors(probe):
                 kinds = [statement.type.name for statement in engine.connection.extract_statements(probe)]
         except SqlError as error:
-            at = _below(place, error.line or text.rstrip().count("\n") + 1)
-            if error.problems[0].what == TOO_DEEP:
-                raise InvalidError(TOO_DEEP, at, error.problems[0].hint) from None
+            at = _below(location, error.line or text.rstrip().count("\n") + 1)
+            if error.problems[0].message == TOO_DEEP_MESSAGE:
+                raise InvalidError(TOO_DEEP_MESSAGE, at, error.problems[0].hint) from None
             if re.search(r"\{\{\s*(ref|source|config|var)\s*\(", text):
                 raise InvalidError(
                     "FORGE has no templating.", at, "Name inputs as tables, and parameters as $name."
                 ) from None
             raise InvalidError(f"This is not valid SQL: {error}", at, "Check the syntax here.") from None
         if len(kinds) != 1:
-            raise InvalidError(f"This holds {len(kinds) or 'no'} statements.", place, _ONE_SELECT)
-        text = spliced(text, {start: (1, " ") for start, token in tokens(text) if token.startswith(";")})
+            raise InvalidError(f"This holds {len(kinds) or 'no'} statements.", location, _ONE_SELECT)
+        text = splice(text, {start: (1, " ") for start, token in tokens(text) if token.startswith(";")})
         pivots = kinds == ["MULTI"]
         tree = parse(engine, _with_fixed_pivots(probe) if pivots else probe)
         if tree is None:
-            raise InvalidError("This is not a SELECT.", place, _ONE_SELECT)
-        return cls(text, place, tree, pivots)
+            raise InvalidError("This is not a SELECT.", location, _ONE_SELECT)
+        return cls(text, location, tree, pivots)
 
     @classmethod
-    def parse_query(cls, engine: Engine, text: str, place: Place) -> Self:
+    def parse_query(cls, engine: Engine, text: str, location: Location) -> Self:
         """The same for a SELECT that is no transform."""
         try:
-            return cls.parse(engine, text, place)
+            return cls.parse(engine, text, location)
         except InvalidError as error:
             problem = error.problems[0]
             hint = "A query is one SELECT." if problem.hint == _ONE_SELECT else problem.hint
-            raise InvalidError(problem.what, problem.place, hint) from None
+            raise InvalidError(problem.message, problem.location, hint) from None
 
     @cached_property
     def fingerprint(self) -> str:
-        if self.pivots:
+        if self.has_dynamic_pivot:
             return digest([token for _, token in tokens(self.text)])
-        tree = without_places(self.tree)
+        tree = without_locations(self.tree)
         for node in walk(tree):
             if node.get("class") in ("FUNCTION", "WINDOW", "TYPE") or node.get("type") == "BASE_TABLE":
                 node["qualified_name"] = [part.lower() for part in node["qualified_name"]["path"]]
@@ -75,20 +76,20 @@ class Statement:
         return digest(tree)
 
     @property
-    def tables(self) -> dict[str, Place]:
+    def tables(self) -> dict[str, Location]:
         """The tables that it reads, as it spells them, and where it first does."""
         references = [reference for reference, cte in table_references(self.tree) if cte is None]
         references.sort(key=lambda reference: -reference["query_location"])
         first = {table_name(reference): reference for reference in references}
-        return {name: self.place_of(reference) for name, reference in reversed(first.items())}
+        return {name: self.location_of(reference) for name, reference in reversed(first.items())}
 
     @property
-    def parameters(self) -> dict[str, Place]:
+    def parameters(self) -> dict[str, Location]:
         last = {name: start for start, name in _placeholders(self.text)}
-        return {name: place_at(self.place, self.text, start) for name, start in last.items()}
+        return {name: location_at(self.location, self.text, start) for name, start in last.items()}
 
     @cached_property
-    def column_names(self) -> frozenset[str] | None:
+    def referenced_names(self) -> frozenset[str] | None:
         """Every name, in lower case, that may be a column's. None if it also reads columns without naming them."""
         columns: set[str] = set()
         tables: set[str] = set()
@@ -110,50 +111,52 @@ class Statement:
             last_names |= {path[-1].lower()} if path else set()
         return None if last_names & tables else frozenset(columns)
 
-    def judge(self, parameters: Mapping[str, Any], findings: Findings, owner: str = PARAMETERS) -> None:
-        for node, what, hint in rules.refusals(self.tree):
-            findings.error(what, self.place_of(node), hint)
-        for node, what, hint in rules.doubts(self.tree):
-            findings.warn(what, self.place_of(node), hint)
-        self.require(parameters, findings, owner)
+    def validate(self, parameters: Mapping[str, Any], diagnostics: Diagnostics, owner: str = PARAMETERS_FILE) -> None:
+        for node, what, hint in determinism.find_forbidden(self.tree):
+            diagnostics.error(what, self.location_of(node), hint)
+        for node, what, hint in determinism.find_order_dependent(self.tree):
+            diagnostics.warn(what, self.location_of(node), hint)
+        self.require_parameters(parameters, diagnostics, owner)
 
-    def require(self, parameters: Mapping[str, Any], findings: Findings, owner: str = PARAMETERS) -> None:
+    def require_parameters(
+        self, parameters: Mapping[str, Any], diagnostics: Diagnostics, owner: str = PARAMETERS_FILE
+    ) -> None:
         """`owner` is what declares the parameters."""
-        for name, place in self.parameters.items():
+        for name, location in self.parameters.items():
             if name not in parameters:
                 hint = suggest(name, parameters) or "Add it there."
-                findings.error(f'{owner} has no parameter "{name}".', place, hint)
+                diagnostics.error(f'{owner} has no parameter "{name}".', location, hint)
 
     def render(self, parameters: Mapping[str, Any]) -> str:
         """The text to run. Every line stays the line that it was."""
-        return with_parameters(self.text, parameters)
+        return fill_parameters(self.text, parameters)
 
-    def explain(self, error: SqlError, statement: str, inputs: Mapping[str, Mapping[str, str]]) -> Problem:
+    def explain_error(self, error: SqlError, statement: str, inputs: Mapping[str, Mapping[str, str]]) -> Problem:
         """DuckDB's complaint about `statement`, which holds the text from its first line, in the user's terms."""
-        place = _below(self.place, error.line_in(statement) or 1)
+        location = _below(self.location, error.line_in(statement) or 1)
         if column := missing_column(error):
             owners = [table for table, columns in inputs.items() if column.lower() in map(str.lower, columns)]
             known = [name for columns in inputs.values() for name in columns]
             in_scope = re.findall(r'"(?:[^"]*\.)?([^"]*)"', error.message.partition("Candidate bindings")[2])
             if len(inputs) == 1 and not owners:
                 return Problem(
-                    f'{next(iter(inputs))} has no column "{column}".', place, suggest(column, known + in_scope)
+                    f'{next(iter(inputs))} has no column "{column}".', location, suggest(column, known + in_scope)
                 )
             hint = f"{owners[0]} has one, but it is not in reach." if owners else suggest(column, known + in_scope)
-            return Problem(f'There is no column "{column}" here.', place, hint)
+            return Problem(f'There is no column "{column}" here.', location, hint)
         rest = [line.strip() for line in error.message.strip().splitlines()[1:2] if not line.startswith("\t")]
-        return Problem(error.problems[0].what, place, error.problems[0].hint or "".join(rest))
+        return Problem(error.problems[0].message, location, error.problems[0].hint or "".join(rest))
 
     @cached_property
     def _probed(self) -> str:
         return _probe(self.text)
 
-    def place_of(self, node: Tree, rendered: str | None = None) -> Place:
+    def location_of(self, node: Tree, rendered: str | None = None) -> Location:
         """Of a node of its own tree, or of the `rendered` text's."""
         probe = rendered or self._probed
         offsets = (item.get("query_location", -1) for item in walk(node))
         known = (offset for offset in offsets if 0 <= offset <= len(probe.encode()))
-        return self.place if self.pivots else place_at(self.place, probe, next(known, 0))
+        return self.location if self.has_dynamic_pivot else location_at(self.location, probe, next(known, 0))
 
 
 def missing_column(error: SqlError) -> str | None:
@@ -171,10 +174,10 @@ def _placeholders(text: str) -> Iterator[tuple[int, str]]:
 
 
 def _filled(text: str, value: Callable[[str], str]) -> str:
-    return spliced(text, {start: (1 + len(name.encode()), value(name)) for start, name in _placeholders(text)})
+    return splice(text, {start: (1 + len(name.encode()), value(name)) for start, name in _placeholders(text)})
 
 
-def with_parameters(text: str, parameters: Mapping[str, Any]) -> str:
+def fill_parameters(text: str, parameters: Mapping[str, Any]) -> str:
     return _filled(text, lambda name: literal(parameters[name]))
 
 
@@ -183,12 +186,12 @@ def _probe(text: str) -> str:
     return _filled(text, lambda name: f"('${name}')")
 
 
-def place_at(start: Place, text: str, offset: int) -> Place:
+def location_at(start: Location, text: str, offset: int) -> Location:
     return _below(start, text.encode()[:offset].count(b"\n") + 1)
 
 
-def _below(start: Place, line: int) -> Place:
-    return Place(start.file, (start.line or 1) + line - 1)
+def _below(start: Location, line: int) -> Location:
+    return Location(start.file, (start.line or 1) + line - 1)
 
 
 def tokens(text: str) -> list[tuple[int, str]]:
@@ -202,7 +205,7 @@ def tokens(text: str) -> list[tuple[int, str]]:
     return [(start, token.lower() if kind == "keyword" else token) for start, token, kind in found if kind != "comment"]
 
 
-def spliced(text: str, edits: Mapping[int, tuple[int, str]]) -> str:
+def splice(text: str, edits: Mapping[int, tuple[int, str]]) -> str:
     """Each edit replaces some bytes from an offset on."""
     content, pieces, end = text.encode(), [], 0
     for start, (length, replacement) in sorted(edits.items()):

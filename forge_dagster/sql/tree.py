@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from forge_dagster.engine.session import Engine
+from forge_dagster.sql.engine import Engine
 
 Tree = dict[str, Any]
 #: DuckDB nests expressions up to 1,000 deep, as in a sum of that many terms. Python's default limit of 1,000 calls
@@ -76,11 +76,11 @@ def table_references(node: Tree, visible: Mapping[str, Tree] | None = None) -> I
         waiting += [(child, scope) for child in children(current) if child is not current.get("cte_map")]
 
 
-def without_places(value: Any) -> Any:
+def without_locations(value: Any) -> Any:
     """A copy that is blind to comments and layout."""
     if isinstance(value, dict):
-        return {key: without_places(item) for key, item in value.items() if not key.startswith("query_location")}
-    return [without_places(item) for item in value] if isinstance(value, list) else value
+        return {key: without_locations(item) for key, item in value.items() if not key.startswith("query_location")}
+    return [without_locations(item) for item in value] if isinstance(value, list) else value
 
 
 def function_name(node: Tree) -> str:
@@ -91,6 +91,6 @@ def arguments(call: Tree) -> list[Tree]:
     return [argument["expression"] for argument in call["arguments"]]
 
 
-def modifier(query: Tree, kind: str) -> Tree | None:
+def find_modifier(query: Tree, kind: str) -> Tree | None:
     """A query's DISTINCT, ORDER or LIMIT."""
     return next((item for item in query.get("modifiers", ()) if item["type"].startswith(kind)), None)

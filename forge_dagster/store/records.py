@@ -2,23 +2,26 @@
 
 import secrets
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 from typing import Any, Literal, NamedTuple, Self
 from uuid import uuid4
 
-Status = Literal["built", "current", "failed", "blocked", "removed", "restored", "compacted"]
+from forge_dagster.core.errors import Problem
+from forge_dagster.core.reasons import Reason, describe
+
+EntryStatus = Literal["built", "current", "failed", "blocked", "removed", "restored", "compacted"]
 #: In place of a data branch's name.
 PRODUCTION = ""
-#: How many kinds of wrong result this release knows to correct. `run/corrections.py` lists them.
-CORRECTIONS = 4
+#: How many kinds of wrong result this release knows to correct. `build/corrections.py` lists them.
+CORRECTION_COUNT = 4
 
 
 def now() -> datetime:
     return datetime.now(UTC)
 
 
-def microseconds(instant: datetime) -> int:
+def epoch_microseconds(instant: datetime) -> int:
     return (instant - datetime.fromtimestamp(0, UTC)) // timedelta(microseconds=1)
 
 
@@ -38,7 +41,7 @@ class Run:
         return cls(f"run-{started:%Y%m%d-%H%M%S}-{secrets.token_hex(3)}", started, commit, dirty, dagster_run)
 
 
-class Pin(NamedTuple):
+class PinnedInput(NamedTuple):
     """The state of an input that a step read, and its content version."""
 
     state: str
@@ -80,23 +83,33 @@ class Entry:
 
     run: str
     dataset: str
-    status: Status
+    status: EntryStatus
     in_force: bool
-    reason: str
+    reasons: tuple[Reason, ...]
     started_at: datetime
     finished_at: datetime
     mode: str | None = None
     rows: int | None = None
     code: Mapping[str, str] = field(default_factory=dict)
-    inputs: Mapping[str, Pin] = field(default_factory=dict)
+    inputs: Mapping[str, PinnedInput] = field(default_factory=dict)
     checks: tuple[CheckResult, ...] = ()
     warnings: tuple[str, ...] = ()
     error: str | None = None
     attempt: str = ""
     restores: int | None = None
     id: int = 0
-    corrections: int = CORRECTIONS
+    corrections: int = CORRECTION_COUNT
     outdated: str | None = None
+    #: The parts of `error`, with their codes.
+    problems: tuple[Problem, ...] = ()
+
+    @property
+    def reason(self) -> str:
+        return describe(self.reasons)
+
+    def with_problems(self, problems: Sequence[Problem]) -> Self:
+        """Return the entry with these problems, and their text as its error."""
+        return replace(self, problems=tuple(problems), error="\n".join(map(str, problems)) or None)
 
 
 @dataclass(frozen=True)
@@ -142,17 +155,17 @@ class Decision:
     id: int = 0
 
 
-def in_force(decisions: Sequence[Decision]) -> list[Decision]:
+def active_decisions(decisions: Sequence[Decision]) -> list[Decision]:
     undone = {decision.undoes for decision in decisions}
     return [decision for decision in decisions if decision.undoes is None and decision.id not in undone]
 
 
-def next_id(decisions: Sequence[Decision]) -> int:
+def next_decision_id(decisions: Sequence[Decision]) -> int:
     return decisions[-1].id + 1 if decisions else 1
 
 
 @dataclass(frozen=True)
-class Message:
+class OutboxMessage:
     """What a decision has to tell a webhook. Its `id` is the idempotency key. `webhook` holds no secret."""
 
     webhook: Mapping[str, str]
@@ -162,7 +175,7 @@ class Message:
 
 
 @dataclass(frozen=True)
-class Attempt:
+class SendAttempt:
     """One try to send a message. Without an `error`, the receiver took it."""
 
     message: str
@@ -171,7 +184,7 @@ class Attempt:
 
 
 @dataclass(frozen=True)
-class Branch:
+class DataBranch:
     """A data branch. It shares production's history up to this `entry` and this `decision`."""
 
     name: str

@@ -11,26 +11,27 @@ from itertools import filterfalse
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from forge_dagster.digest import digest
-from forge_dagster.errors import ForgeError, InvalidError, OutageError, Place
-from forge_dagster.storage.disk import OwnFolder
-from forge_dagster.storage.s3 import S3
-from forge_dagster.storage.warehouse import Warehouse
-from forge_dagster.store.database import Database
-from forge_dagster.store.ledger import Head, Ledger, Tables
+from forge_dagster.core.digest import digest
+from forge_dagster.core.errors import ForgeError, InvalidError, Location, OutageError
+from forge_dagster.core.table_names import is_private
+from forge_dagster.core.tables import TableState, new_id
+from forge_dagster.store.ledger.database import Database
+from forge_dagster.store.ledger.ledger import Head, Ledger, TableUpdates
+from forge_dagster.store.ledger.sqlite import SqliteDatabase
 from forge_dagster.store.records import PRODUCTION, Delivery, Entry, StoredFile
-from forge_dagster.store.sqlite import SqliteDatabase
-from forge_dagster.tables import TableState, is_private, new_id
+from forge_dagster.store.warehouse.base import Warehouse
+from forge_dagster.store.warehouse.disk import LazyTempFolder
+from forge_dagster.store.warehouse.s3 import S3
 
 if TYPE_CHECKING:
     from pyiceberg.catalog import Catalog
 
-    from forge_dagster.specs.site import Site
-    from forge_dagster.store.iceberg import Mirror
+    from forge_dagster.config.storage_settings import StorageSettings
+    from forge_dagster.store.iceberg.mirror import IcebergMirror
 
 
 #: The data branch on which a release is built. Git allows no such name.
-CANDIDATE = ":release"
+RELEASE_CANDIDATE = ":release"
 #: The ledger notes this after the place of each Iceberg table that is up to date. A table without it was written by an
 #: older FORGE, or its last commit failed. It gets today's properties and file locations, and keeps its snapshots.
 _REVISION = " (revision 2)"
@@ -42,22 +43,22 @@ class Store:
     The candidate of a release is to become production, so it writes where that does, under that one's lock.
     """
 
-    def __init__(self, root: Path, branch: str = PRODUCTION, site: "Site | None" = None) -> None:
-        self.root, self.branch, self.site = root, branch, site
+    def __init__(self, root: Path, branch: str = PRODUCTION, site: "StorageSettings | None" = None) -> None:
+        self.root, self.branch, self.settings = root, branch, site
         #: With a shared store, it holds only what can be made again.
         self.folder = (root / ".forge").resolve()
         label = f"{re.sub('[^A-Za-z0-9_]+', '-', branch)[:40]}-{digest(branch)[:8]}"
         #: Where in the warehouse its files go.
-        self.staging = Path() if branch in (PRODUCTION, CANDIDATE) else Path("branches", label)
-        self.home = self.folder / self.staging
+        self.branch_prefix = Path() if branch in (PRODUCTION, RELEASE_CANDIDATE) else Path("branches", label)
+        self.branch_folder = self.folder / self.branch_prefix
         #: Holds nothing that outlives a build.
-        self.scratch = self.home / "scratch"
-        self.cache = self.folder / "cache"
-        self.own_cache = self.home / "cache"
-        self.downloads = OwnFolder()
-        self.shared = site.store if site else None
+        self.scratch_folder = self.branch_folder / "scratch"
+        self.cache_folder = self.folder / "cache"
+        self.branch_cache_folder = self.branch_folder / "cache"
+        self.downloads = LazyTempFolder()
+        self.shared_settings = site.store if site else None
         self.s3 = S3(site.s3.endpoint, site.s3.region, site.s3.credentials) if site and site.s3 else None
-        self.embedded = SqliteDatabase(self.folder / "ledger.db")
+        self.embedded_database = SqliteDatabase(self.folder / "ledger.db")
         self.database, self.warehouse = self._parts()
         self.ledger = Ledger(self.database, branch)
         #: By table, the id of a state that the catalog did not take under the present lock, and why.
@@ -65,26 +66,26 @@ class Store:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Another process makes connections of its own."""
-        return Store, (self.root, self.branch, self.site)
+        return Store, (self.root, self.branch, self.settings)
 
     def _parts(self) -> tuple[Database, Warehouse]:
-        if not self.shared:
-            return self.embedded, Warehouse(self.folder / "warehouse")
-        from forge_dagster.storage.bucket import Bucket
-        from forge_dagster.store.postgres import PostgresDatabase
+        if not self.shared_settings:
+            return self.embedded_database, Warehouse(self.folder / "warehouse")
+        from forge_dagster.store.ledger.postgres import PostgresDatabase
+        from forge_dagster.store.warehouse.s3_warehouse import S3Warehouse
 
-        place = self.shared.warehouse
-        warehouse = Bucket(self.s3, place) if self.s3 and "://" in place else Warehouse(Path(place))
-        return PostgresDatabase(self.shared.ledger, warehouse.url), warehouse
+        place = self.shared_settings.warehouse
+        warehouse = S3Warehouse(self.s3, place) if self.s3 and "://" in place else Warehouse(Path(place))
+        return PostgresDatabase(self.shared_settings.ledger, warehouse.url), warehouse
 
-    def on(self, branch: str) -> "Store":
-        return Store(self.root, branch, self.site)
+    def on_branch(self, branch: str) -> "Store":
+        return Store(self.root, branch, self.settings)
 
-    def require_moved(self) -> None:
+    def require_history_moved(self) -> None:
         """A shared store that is yet to be made must not pass for the history that this folder holds."""
-        if self.shared and self.embedded.exists() and not self.database.exists():
-            what = f"The project's history is in {self.folder}, and {self.database.label} has none yet."
-            raise InvalidError(what, hint="Run forge store move. To start afresh there, move that folder away.")
+        if self.shared_settings and self.embedded_database.exists() and not self.database.exists():
+            message = f"The project's history is in {self.folder}, and {self.database.label} has none yet."
+            raise InvalidError(message, hint="Run forge store move. To start afresh there, move that folder away.")
 
     def create(self) -> None:
         if not (self.folder / ".gitignore").exists():
@@ -92,62 +93,64 @@ class Store:
             (self.folder / ".gitignore").write_text("*\n")
         if not self.database.exists():
             self.require_readable_warehouse()
-            with self.database.creating() as connection:
-                if connection and any(self.warehouse.listing()):
-                    what = f"{self.warehouse.where('')} has files, but its ledger {self.database.label} is missing."
-                    raise ForgeError(what, hint="Restore it from a backup, or move the files away to start afresh.")
+            with self.database.create() as connection:
+                if connection and any(self.warehouse.list_files()):
+                    message = (
+                        f"{self.warehouse.display_path('')} has files, but its ledger {self.database.label} is missing."
+                    )
+                    raise ForgeError(message, hint="Restore it from a backup, or move the files away to start afresh.")
         self.database.open()
 
     @contextmanager
     def locked(self, waiting: Callable[[], None] = lambda: None) -> Iterator[None]:
         """Be the only writer. It may be entered again."""
         self.create()
-        self.home.mkdir(parents=True, exist_ok=True)
-        name = self.staging.as_posix()
-        if not self.database.acquire(name):
+        self.branch_folder.mkdir(parents=True, exist_ok=True)
+        name = self.branch_prefix.as_posix()
+        if not self.database.try_lock(name):
             waiting()
-            while not self.database.acquire(name):
+            while not self.database.try_lock(name):
                 time.sleep(0.1)
         try:
             self._refused.clear()
-            for folder in (self.scratch, self._drafts):
+            for folder in (self.scratch_folder, self._drafts):
                 shutil.rmtree(folder, ignore_errors=True)
             yield
         finally:
-            self.database.release(name)
+            self.database.unlock(name)
 
-    def busy(self) -> bool:
+    def is_locked(self) -> bool:
         """Whether a build is running."""
-        return self.database.is_locked(self.staging.as_posix())
+        return self.database.is_locked(self.branch_prefix.as_posix())
 
-    def clear(self) -> None:
+    def clear_branch(self) -> None:
         """Remove all that is a branch's own, under its lock. It then sees production as that is now."""
-        if self.branch != CANDIDATE:
-            if self.shared and self.ledger.mirrors():
+        if self.branch != RELEASE_CANDIDATE:
+            if self.shared_settings and self.ledger.mirrored_tables():
                 self.mirror.drop_all()
-            self.ledger.forget()
-            self.warehouse.remove_all(self.staging.as_posix())
-            shutil.rmtree(self.own_cache, ignore_errors=True)
+            self.ledger.delete_branch()
+            self.warehouse.remove_folder(self.branch_prefix.as_posix())
+            shutil.rmtree(self.branch_cache_folder, ignore_errors=True)
             self.catalog_file.unlink(missing_ok=True)
-        elif fork := self.ledger.fork():
+        elif fork := self.ledger.fork_point():
             own, shared = (_paths(self.ledger.head(entry)) for entry in (None, fork.entry))
-            self.ledger.forget()
-            self.discard(own - shared)
+            self.ledger.delete_branch()
+            self.discard_files(own - shared)
 
-    def kept_path(self, sha256: str) -> str:
+    def raw_file_path(self, sha256: str) -> str:
         """Where in the warehouse the raw zone keeps the bytes with this digest."""
-        own = _place(self.staging, sha256)
-        return own if not self.staging.parts or self.warehouse.size(own) is not None else _place(Path(), sha256)
+        own = _place(self.branch_prefix, sha256)
+        return own if not self.branch_prefix.parts or self.warehouse.size(own) is not None else _place(Path(), sha256)
 
-    def kept(self, sha256: str) -> Path:
+    def fetch_raw_file(self, sha256: str) -> Path:
         """Those bytes on this machine."""
-        return self.warehouse.fetch(self.kept_path(sha256))
+        return self.warehouse.fetch(self.raw_file_path(sha256))
 
     @property
     def _drafts(self) -> Path:
-        return self.warehouse.folder / self.staging / "drafts"
+        return self.warehouse.folder / self.branch_prefix / "drafts"
 
-    def keep(self, file: Path, is_whole: Callable[[], bool] = lambda: True) -> str | None:
+    def add_raw_file(self, file: Path, is_whole: Callable[[], bool] = lambda: True) -> str | None:
         """Copy a file into the raw zone. Returns the digest of the copy, which is what FORGE then reads.
 
         If it turns out that the copy is not whole, nothing is kept.
@@ -161,19 +164,19 @@ class Store:
         if not is_whole():
             draft.unlink()
             return None
-        self.warehouse.put(draft, _place(self.staging, hashed.hexdigest()))
+        self.warehouse.publish_as(draft, _place(self.branch_prefix, hashed.hexdigest()))
         return hashed.hexdigest()
 
-    def keep_bytes(self, content: bytes) -> str:
+    def add_raw_bytes(self, content: bytes) -> str:
         """It needs no lock."""
-        path = _place(self.staging, sha256 := hashlib.sha256(content).hexdigest())
+        path = _place(self.branch_prefix, sha256 := hashlib.sha256(content).hexdigest())
         draft = (self.warehouse.folder / path).with_name(new_id())
         draft.parent.mkdir(parents=True, exist_ok=True)
         draft.write_bytes(content)
-        self.warehouse.put(draft, path)
+        self.warehouse.publish_as(draft, path)
         return sha256
 
-    def commit(self, head: Head, entry: Entry, tables: Tables, arrived: Sequence[Delivery] = ()) -> Entry:
+    def commit(self, head: Head, entry: Entry, tables: TableUpdates, arrived: Sequence[Delivery] = ()) -> Entry:
         """Publish the states that differ from the head's. Files are safe before the ledger names them."""
         changed = {table: state for table, state in tables.items() if state != head.states.get(table)}
         known = _paths(head)
@@ -181,32 +184,32 @@ class Store:
         try:
             _require_storable(head, changed)
         except ForgeError:
-            self.discard(new)
+            self.discard_files(new)
             raise
         stored = [StoredFile(new[path], path, *stamp) for path, stamp in self.warehouse.publish(new).items()]
         return self.ledger.commit(head, entry, changed, arrived, stored)
 
-    def discard(self, paths: Iterable[str]) -> None:
+    def discard_files(self, paths: Iterable[str]) -> None:
         """Of files that the ledger does not name. What an outage leaves is for `forge maintain`."""
         with suppress(OutageError):
             self.warehouse.remove(paths)
 
     @property
     def catalog_file(self) -> Path:
-        return self.home / "catalog.db"
+        return self.branch_folder / "catalog.db"
 
     @property
     def _lacks_catalog(self) -> bool:
-        return not self.shared and not self.catalog_file.exists()
+        return not self.shared_settings and not self.catalog_file.exists()
 
     @cached_property
-    def mirror(self) -> "Mirror":
-        from forge_dagster.store.catalogs import catalog_of
-        from forge_dagster.store.iceberg import Mirror
+    def mirror(self) -> "IcebergMirror":
+        from forge_dagster.store.iceberg.catalogs import catalog_config_for
+        from forge_dagster.store.iceberg.mirror import IcebergMirror
 
         if self._lacks_catalog:
-            self.ledger.forget_mirrors()
-        return Mirror(catalog_of(self), self.warehouse)
+            self.ledger.clear_mirrored_tables()
+        return IcebergMirror(catalog_config_for(self), self.warehouse)
 
     def update_catalog(self, head: Head) -> dict[str, ForgeError]:
         """Bring each Iceberg table to the ledger's state: after a commit, a crash, or a move of project or catalog.
@@ -214,7 +217,7 @@ class Store:
         Returns the error of each table that could not be updated. Such a table holds up no other, and is tried again
         under the next lock or with its next state. Raises only if the catalog as a whole cannot be used.
         """
-        assert self.branch != CANDIDATE
+        assert self.branch != RELEASE_CANDIDATE
         errors = {}
         for table, written_for in self.tables_behind(head).items():
             if error := self._update_table(table, head.states.get(table), written_for):
@@ -226,7 +229,7 @@ class Store:
 
         It reads the ledger alone.
         """
-        shown = {} if self._lacks_catalog else self.ledger.mirrors()
+        shown = {} if self._lacks_catalog else self.ledger.mirrored_tables()
         behind = {}
         # Those that have left go first, since a catalog may ignore case.
         for table in filterfalse(is_private, [*(name for name in shown if name not in head.states), *head.states]):
@@ -238,22 +241,24 @@ class Store:
     def catalog_for_readers(self) -> "Catalog":
         """The catalog, brought up to date unless a build is running. It refuses to load a table that is behind."""
         errors = {}
-        if not self.busy():
+        if not self.is_locked():
             with self.locked():
-                self.ledger.begin()
+                self.ledger.create_branch()
                 errors = self.update_catalog(self.ledger.head())
-        return self.mirror.for_readers(errors, self._tables_in_doubt)
+        return self.mirror.catalog_for_readers(errors, self._tables_in_doubt)
 
     def _tables_in_doubt(self) -> dict[str, str]:
         """The tables whose last Iceberg commit is not noted as done, each with the id of the state it should show."""
         return {
-            table: state for table, (state, place) in self.ledger.mirrors().items() if not place.endswith(_REVISION)
+            table: state
+            for table, (state, place) in self.ledger.mirrored_tables().items()
+            if not place.endswith(_REVISION)
         }
 
     @property
     def _catalog_place(self) -> str:
         """The warehouse and catalog that Iceberg tables are written for. When it changes, they are written anew."""
-        rest = self.shared and self.shared.catalog
+        rest = self.shared_settings and self.shared_settings.catalog
         location = self.warehouse.location
         return f"{location} {rest.url} {rest.warehouse} {rest.prefix}" if rest else location
 
@@ -263,45 +268,47 @@ class Store:
         if self._is_cut_off_by_readers:
             hint = "Run forge backup, and move that to a warehouse with another name."
             return [f"Other Iceberg readers cannot read {url}, since they take # for the end of an address. {hint}"]
-        if url != location and any(place.startswith(url) for _, place in self.ledger.mirrors().values()):
+        if url != location and any(place.startswith(url) for _, place in self.ledger.mirrored_tables().values()):
             return [f"The Iceberg tables are written anew with plain paths, since other readers misread {url}."]
         return []
 
     @property
     def _is_cut_off_by_readers(self) -> bool:
         """An address on S3 has no spelling of # that Iceberg's readers agree on."""
-        has_own_locations = self.shared and self.shared.catalog
+        has_own_locations = self.shared_settings and self.shared_settings.catalog
         return self.warehouse.url.startswith("s3://") and "#" in self.warehouse.url and not has_own_locations
 
     def require_readable_warehouse(self) -> None:
         """Refuse to start a store that other engines could not read."""
         if self._is_cut_off_by_readers:
-            what = f"Other Iceberg readers could not read {self.warehouse.url}: they take # for the end of an address."
-            raise InvalidError(what, Place("forge.yaml"), "Name a warehouse without #.")
+            message = (
+                f"Other Iceberg readers could not read {self.warehouse.url}: they take # for the end of an address."
+            )
+            raise InvalidError(message, Location("forge.yaml"), "Name a warehouse without #.")
 
     def _update_table(self, table: str, state: TableState | None, written_for: str) -> ForgeError | None:
         state_id = state.id if state else None
         if table in self._refused and self._refused[table][0] == state_id:
             return self._refused[table][1]
-        mirror, origin = self.mirror, state and self.ledger.origin(state.id)
+        mirror, origin = self.mirror, state and self.ledger.origin_of_state(state.id)
         has_moved = written_for.removesuffix(_REVISION) != self._catalog_place
         try:
             if state is None or has_moved:
                 mirror.drop(table)
             if state and origin:
-                mirror.show(table, state, *origin)
+                mirror.update_table(table, state, *origin)
         except OutageError:
             raise
         except ForgeError as error:
             self._refused[table] = state_id, error
             if state and not has_moved:
                 # The table may exist by now, and has to be dropped if its dataset leaves the project.
-                self.ledger.note_mirror(table, state, self._catalog_place)
+                self.ledger.record_mirrored_table(table, state, self._catalog_place)
             return error
-        self.ledger.note_mirror(table, state, self._catalog_place + _REVISION)
+        self.ledger.record_mirrored_table(table, state, self._catalog_place + _REVISION)
         return None
 
-    def follow(self) -> list[str]:
+    def update_catalog_or_warn(self) -> list[str]:
         """The same where the ledger has moved for good, so that a catalog that cannot follow is only a warning."""
         try:
             return [str(error) for error in self.update_catalog(self.ledger.head()).values()]
@@ -309,12 +316,12 @@ class Store:
             return [str(error)]
 
 
-def _require_storable(head: Head, changed: Tables) -> None:
+def _require_storable(head: Head, changed: TableUpdates) -> None:
     """Refuse new columns that Iceberg cannot hold. Those that a table has already are not looked at again."""
     for table, state in changed.items():
         previous = head.states.get(table)
         if state and not is_private(table) and (previous is None or previous.fields != state.fields):
-            from forge_dagster.store.columns import require_storable
+            from forge_dagster.store.column_limits import require_storable
 
             require_storable(state.columns)
 

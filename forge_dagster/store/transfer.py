@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from forge_dagster.errors import ForgeError
-from forge_dagster.storage.warehouse import Warehouse
-from forge_dagster.store import schema
-from forge_dagster.store.integrity import is_whole
+from forge_dagster.core.errors import ForgeError
+from forge_dagster.core.tables import new_id
+from forge_dagster.store.integrity import is_intact
+from forge_dagster.store.ledger import schema
 from forge_dagster.store.records import StoredFile
-from forge_dagster.tables import new_id
+from forge_dagster.store.warehouse.base import Warehouse
 
 #: Each path with what the ledger knows of a table's file, or None for bytes that are kept under their digest.
 Wanted = Mapping[str, StoredFile | None]
@@ -23,16 +23,16 @@ class Copied(NamedTuple):
     bytes: int
 
 
-def wanted_files(files: Iterable[StoredFile], warehouse: Warehouse, folders: Iterable[str]) -> Wanted:
+def files_to_copy(files: Iterable[StoredFile], warehouse: Warehouse, folders: Iterable[str]) -> Wanted:
     """The files of tables, and the raw zones in these folders."""
-    found = (path for folder in folders for path, _ in warehouse.listing(f"{folder}/deliveries".removeprefix("./")))
+    found = (path for folder in folders for path, _ in warehouse.list_files(f"{folder}/deliveries".removeprefix("./")))
     kept = dict.fromkeys(path for path in found if len(path.rpartition("/")[2]) == 64)
     return {**{file.path: file for file in files}, **kept}
 
 
 def copy_files(source: Warehouse, target: Warehouse, wanted: Wanted, progress: Callable[[str], None]) -> Copied:
     """Files never change, so those that the target has are skipped. A damaged one must not pass for a copy."""
-    present = dict(target.listing())
+    present = dict(target.list_files())
     lacking = [path for path, file in wanted.items() if path not in present or (file and file.size != present[path])]
     size = 0
     for number, path in enumerate(lacking, 1):
@@ -44,15 +44,15 @@ def copy_files(source: Warehouse, target: Warehouse, wanted: Wanted, progress: C
                 shutil.copyfileobj(original, copy, 1 << 20)
                 size += copy.tell()
                 copy.seek(0)
-                if not is_whole(copy, path, wanted[path]):
+                if not is_intact(copy, path, wanted[path]):
                     raise FileNotFoundError
-            target.put(draft, path)
+            target.publish_as(draft, path)
         except FileNotFoundError:
-            what = f"{source.where(path)} is missing or damaged, so the copy is not made."
-            raise ForgeError(what, hint="Run forge verify.") from None
+            message = f"{source.display_path(path)} is missing or damaged, so the copy is not made."
+            raise ForgeError(message, hint="Run forge verify.") from None
         finally:
             draft.unlink(missing_ok=True)
-        target.unburden(path)
+        target.evict_local_copy(path)
     return Copied(len(lacking), size)
 
 

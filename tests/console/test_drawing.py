@@ -3,8 +3,8 @@ from itertools import combinations
 from hypothesis import given
 from hypothesis import strategies as st
 
-from forge_dagster.console.layout import Arrow, Box, Diagram, Line
-from forge_dagster.console.texts import differing
+from forge_dagster.console.diagram import Arrow, Box, Diagram, Line
+from forge_dagster.console.formatting import highlight_differences
 
 
 @given(
@@ -23,6 +23,6 @@ def test_boxes_never_overlap_or_leave_the_picture(sizes, pairs):
 
 
 def test_differences_are_marked_and_escaped():
-    assert differing("Meier <b>", "Meyer <b>") == "Me<mark>i</mark>er &lt;b&gt;"
-    assert differing("Bonn", "Kiel") == "<mark>Bonn</mark>"
-    assert differing("<i>", None) == "&lt;i&gt;"
+    assert highlight_differences("Meier <b>", "Meyer <b>") == "Me<mark>i</mark>er &lt;b&gt;"
+    assert highlight_differences("Bonn", "Kiel") == "<mark>Bonn</mark>"
+    assert highlight_differences("<i>", None) == "&lt;i&gt;"

@@ -1,6 +1,6 @@
 """What a release has stored or digested stays byte for byte the same, whatever the code is called today.
 
-`stored_forms.json` was written by commit 1c22f2b, with `python tests/core/test_stored_forms.py`. It may gain entries.
+`stored_forms.json` was written by commit 1c22f2b, by running this file as a script. It may gain entries.
 If one of them changes, users' tables are rebuilt after an upgrade: mend the code, not that file.
 """
 
@@ -15,7 +15,7 @@ import pytest
 from keep_store import COMPANY
 from projects import Scratch
 
-from forge_dagster.digest import digest
+from forge_dagster.core.digest import digest
 
 PINNED = Path(__file__).with_name("stored_forms.json")
 
@@ -83,7 +83,8 @@ EVERY_KIND_OF_DECLARATION = {
         ---
         {link: claimed, between: [Person, Part], cardinality: many_to_many}
         ---
-        {mapping: claimed, link: claimed, reads: claims, key: [part, owner], properties: {from_key: owner, to_key: part}}
+        {mapping: claimed, link: claimed, reads: claims, key: [part, owner],
+         properties: {from_key: owner, to_key: part}}
         """,
 }
 MIGRATION = "{migration: Part, to: 2, forward: {weight: weight * 1000}, backward: {weight: weight / 1000}}"

@@ -115,9 +115,9 @@ def test_a_lost_cursor_doubles_no_materialization(days, instance, cursor):
 def test_a_cursor_of_an_entry_and_the_first_run_is_understood(days, instance):
     ledger = days.project._workspace.store.ledger
     tick = Ticks(load_definitions(days.root), instance)
-    tick.cursor = f"{ledger.head().latest['s'].id} {ledger.first_run()}"
+    tick.cursor = f"{ledger.head().latest['s'].id} {ledger.first_run_id()}"
     assert names(drain(tick)) == Counter(name for name in EVERYTHING if name[0] == "daily")
-    assert tick.cursor == f"{ledger.last_entry()} {ledger.first_run()}"
+    assert tick.cursor == f"{ledger.last_entry_id()} {ledger.first_run_id()}"
 
 
 def test_new_partitioning_during_a_backlog_is_reported_from_its_start(days, instance):

@@ -278,8 +278,8 @@ def test_assets_show_lineage_and_markings(shop, instance):
 
 
 def test_an_action_is_a_job_and_a_sensor_sends_its_message(shop, instance, monkeypatch):
-    monkeypatch.setattr("forge_dagster.run.outbox.AT_ONCE", (0,))
-    monkeypatch.setattr("forge_dagster.run.outbox.FIRST_WAIT", timedelta())
+    monkeypatch.setattr("forge_dagster.services.outbox.AT_ONCE", (0,))
+    monkeypatch.setattr("forge_dagster.services.outbox.FIRST_WAIT", timedelta())
     shop.write({"ontology/p.yaml": PATIENTS}).build()
     defs = load_definitions(shop.root)
     config = {**QUIET, "ops": {"act": {"config": {"key": 1, "parameters": {"name": "Eve"}, "reason": "Typo"}}}}

@@ -23,7 +23,7 @@ ONTOLOGY = """
 def servers(shop, monkeypatch):
     """Two messages wait for the slow receiver, and then two for the quick one."""
     for name, value in {"AT_ONCE": (0,), "FIRST_WAIT": timedelta(), "TIMEOUT": 2}.items():
-        monkeypatch.setattr(f"forge_dagster.run.outbox.{name}", value)
+        monkeypatch.setattr(f"forge_dagster.services.outbox.{name}", value)
     shop.write({"ontology/p.yaml": ONTOLOGY}).build()
     for action in ("call", "write"):
         for key in (1, 2):

@@ -6,11 +6,11 @@ from decimal import Decimal
 
 import pytest
 
-from forge_dagster.errors import ForgeError, Place
+from forge_dagster.core.errors import ForgeError, Location
+from forge_dagster.core.quoting import literal
+from forge_dagster.expectations.fingerprint import CheckNode
 from forge_dagster.expectations.gx.expectation import GreatExpectation, columns_named
-from forge_dagster.expectations.kinds import Subject
-from forge_dagster.plan.outline import CheckNode
-from forge_dagster.quoting import literal
+from forge_dagster.expectations.kinds import CheckedRows
 
 UUID = "{}0000000-0000-0000-0000-00000000000a"
 #: Values of each type as YAML gives them. Neighbours are those that pandas would confuse.
@@ -46,8 +46,8 @@ TYPES = list(VALUES | ONLY_STORED)
 
 def verdict(engine, rows, type_, /, **arguments):
     node, columns = CheckNode("gx", "", aborts=True), columns_named(arguments)
-    check = GreatExpectation(node, Place("t.yaml"), type_, columns, f"expect_{type_}", arguments)
-    return check.evaluate(Subject(engine, rows, str))
+    check = GreatExpectation(node, Location("t.yaml"), type_, columns, f"expect_{type_}", arguments)
+    return check.evaluate(CheckedRows(engine, rows, str))
 
 
 def typed(value, type_):

@@ -5,8 +5,8 @@ from office import serving
 from projects import Scratch
 
 from forge_dagster import ForgeError
-from forge_dagster.lineage.queries import counts_rows
-from forge_dagster.tables import Shape
+from forge_dagster.core.tables import InferredSchema
+from forge_dagster.sql.column_lineage.queries import may_reveal_row_count
 
 STAFF = {
     "forge.yaml": "name: t\nsources:\n  s: {path: 's/*.csv', key: id, columns: {salary: bigint}}\n",
@@ -209,7 +209,7 @@ def test_the_trace_of_another_property_ends_before_a_masked_count(customers):
     ],
 )
 def test_which_columns_may_be_counts(engine, query, counts):
-    assert counts_rows(engine, query, {"t": Shape({"a": "INTEGER", "b": "INTEGER"})}, ["n"]) == counts
+    assert may_reveal_row_count(engine, query, {"t": InferredSchema({"a": "INTEGER", "b": "INTEGER"})}, ["n"]) == counts
 
 
 def test_an_object_looks_the_same_with_and_without_masked_values(customers):

@@ -1,9 +1,9 @@
 import pytest
 
-from forge_dagster.engine.session import constant
-from forge_dagster.engine.writer import Writer
-from forge_dagster.lineage.leads import Lead
-from forge_dagster.lineage.rows import trace_query
+from forge_dagster.lineage.row_tracing import trace_query
+from forge_dagster.lineage.traced_rows import TracedRows
+from forge_dagster.sql.engine import values_sql
+from forge_dagster.sql.writer import TableWriter
 
 #: Each row's id names it.
 DATA = {
@@ -16,13 +16,13 @@ DATA = {
 
 
 def traced(engine, query, where):
-    inputs = {table: Writer(engine, table).rewrite(constant(*given), None) for table, given in DATA.items()}
+    inputs = {table: TableWriter(engine, table).rewrite(values_sql(*given), None) for table, given in DATA.items()}
     for table, state in inputs.items():
         engine.bind(table, engine.scan(state))
-    result = Writer(engine, "result").rewrite(f"FROM {engine.table(query)}", None)
-    leads = trace_query(engine, query, inputs, result, Lead("result", frozenset(["x"]), where))
+    result = TableWriter(engine, "result").rewrite(f"FROM {engine.table(query)}", None)
+    leads = trace_query(engine, query, inputs, result, TracedRows("result", frozenset(["x"]), where))
     rows = (engine.rows(f"SELECT id FROM ({engine.scan(inputs[each.table])}) WHERE {each.condition}") for each in leads)
-    return {id_ for found in rows for (id_,) in found}, " ".join(each.doubt for each in leads).strip()
+    return {id_ for found in rows for (id_,) in found}, " ".join(each.inexact_reason for each in leads).strip()
 
 
 @pytest.mark.parametrize(

@@ -144,7 +144,7 @@ def compare_statements(scratch, worlds):
     first=st.lists(NEW, min_size=3, max_size=9), rounds=ROUNDS, site_resolves=st.booleans(), one_to_one=st.booleans()
 )
 def test_objects_equal_a_naive_model_at_every_pair_of_instants(first, rounds, site_resolves, one_to_one):
-    with TemporaryDirectory() as folder, patch("forge_dagster.steps.work.SMALL_SHARE", 1000):
+    with TemporaryDirectory() as folder, patch("forge_dagster.pipeline.context.MAX_CHANGE_IN_SMALL_TABLE", 1000):
         sources = "".join(f"  {name}: {{path: {name}.csv, mode: snapshot}}\n" for name in "abc")
         ontology = ONTOLOGY.format(
             resolve=", resolve: latest" * site_resolves,

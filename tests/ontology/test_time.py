@@ -5,8 +5,8 @@ import time_machine
 from things import declare, deliver
 
 from forge_dagster import ForgeError
-from forge_dagster.ontology.actions import typed_parameter
-from forge_dagster.ontology.model import Slot
+from forge_dagster.ontology.actions import convert_parameter
+from forge_dagster.ontology.model import PropertyDef
 
 MACHINES = """
     object: Machine
@@ -166,7 +166,7 @@ def test_a_mapping_refuses_values_and_valid_times_before_the_year_one(scratch, f
 
 
 def test_an_action_refuses_a_parameter_before_the_year_one(engine):
-    day = Slot(name="day", kind="date", type="DATE")
-    assert typed_parameter(engine, day, "1.1.0001") == "0001-01-01"
+    day = PropertyDef(name="day", kind="date", type="DATE")
+    assert convert_parameter(engine, day, "1.1.0001") == "0001-01-01"
     with pytest.raises(ForgeError, match=r'day cannot be "0000-10-17": .* before the year 1'):
-        typed_parameter(engine, day, "0000-10-17")
+        convert_parameter(engine, day, "0000-10-17")

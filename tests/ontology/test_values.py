@@ -232,7 +232,7 @@ def test_a_mapping_that_fails_as_a_whole_fails_its_type_and_keeps_the_objects(pa
 
 
 def test_any_name_may_be_a_propertys_and_a_columns(scratch, monkeypatch):
-    monkeypatch.setattr("forge_dagster.steps.work.SMALL_SHARE", 1000)
+    monkeypatch.setattr("forge_dagster.pipeline.context.MAX_CHANGE_IN_SMALL_TABLE", 1000)
     names = ["object", "record", "mapping", "instant", "valid_from", "faults", "breach", "value", "select", "Größe's"]
     properties = {name: {"type": "reference", "to": "T 1", "required": True} for name in names[1:]}
     documents = [

@@ -11,12 +11,12 @@ from sites import OnServers
 from stand_in import Reply, StandIn
 
 from forge_dagster import ForgeError
-from forge_dagster.store import catalogs, iceberg
+from forge_dagster.store.iceberg import catalogs, mirror
 from forge_dagster.store.store import Store
 
 pytestmark = pytest.mark.shared
 
-READER = BIN.parent / "reader/bin/python", REPOSITORY / "tests/iceberg_reader.py"
+READER = BIN.parent / "reader/bin/python", REPOSITORY / "tests/support/iceberg_reader.py"
 
 
 def refusal(status, message):
@@ -176,7 +176,7 @@ def test_every_file_of_a_table_lies_within_its_location(shop):
 
 @pytest.mark.parametrize("scratch", ["sql", "rest"], indirect=True)
 def test_copies_go_once_no_snapshot_needs_them(scratch, monkeypatch):
-    monkeypatch.setattr(iceberg, "KEPT_SNAPSHOTS", 2)
+    monkeypatch.setattr(mirror, "KEPT_SNAPSHOTS", 2)
     scratch.source("path: data/s.csv", {"data/s.csv": "n\n1\n"}).build()
     first = scratch.project.catalog().load_table("datasets.s")
     [copy], manifests = files_of(first), first.current_snapshot().manifest_list

@@ -40,7 +40,7 @@ def instance(shop, tmp_path, postgres, monkeypatch):
     image = Scratch(tmp_path / "image").write(files).root
     home = shutil.copytree(image, tmp_path / "daemon")
     own = {"IMAGE": image, "RUNS": Scratch(tmp_path / "runs").root, "PROJECT": home, "DAGSTER_HOME": home}
-    own |= {"PYTHONPATH": REPOSITORY / "tests", "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}"}
+    own |= {"PYTHONPATH": REPOSITORY / "tests/support", "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}"}
     with dg.DagsterInstance.from_config(str(home)) as instance, (tmp_path / "daemon.log").open("w") as log:
         environment = os.environ | {name: str(value) for name, value in own.items()}
         daemon = subprocess.Popen(

@@ -9,9 +9,9 @@ from projects import MANY, MORE, SHOP, TOTAL, Scratch, until
 from servers import PgBouncer
 
 from forge_dagster import ForgeError
-from forge_dagster.store import migrations
-from forge_dagster.store.ledger import Ledger
-from forge_dagster.store.postgres import PostgresDatabase, engine_of
+from forge_dagster.store.ledger import migrations
+from forge_dagster.store.ledger.ledger import Ledger
+from forge_dagster.store.ledger.postgres import PostgresDatabase, get_sqlalchemy_engine
 
 pytestmark = pytest.mark.shared
 
@@ -50,7 +50,7 @@ def database(request, postgres, tmp_path, monkeypatch):
         server = postgres if settings is None else stack.enter_context(PgBouncer(postgres, **settings))
         made = Database(postgres, server, tmp_path)
         yield made
-        engine_of(made.url).dispose()
+        get_sqlalchemy_engine(made.url).dispose()
 
 
 @pytest.mark.parametrize("database", POOLERS.values(), ids=POOLERS, indirect=True)
@@ -70,15 +70,15 @@ def test_a_project_is_built_through_a_pooler(database, tmp_path):
 @pytest.mark.parametrize("database", [None, {}, TRANSACTION], ids=["direct", "session", "transaction"], indirect=True)
 def test_a_lock_has_one_holder_and_keeps_no_snapshot(database):
     first, second = (PostgresDatabase(database.url, "") for _ in range(2))
-    assert (first.acquire("a"), first.acquire("a"), first.acquire("b")) == (True, True, True)
+    assert (first.try_lock("a"), first.try_lock("a"), first.try_lock("b")) == (True, True, True)
     held = "SELECT backend_xmin FROM pg_stat_activity JOIN pg_locks USING (pid) WHERE locktype = 'advisory'"
     assert database.sql(held) == [(None,), (None,)]
-    first.release("a")
-    first.release("b")
-    assert (second.acquire("a"), second.is_locked("a"), second.is_locked("b")) == (False, True, False)
-    first.release("a")
-    assert second.acquire("a")
-    second.release("a")
+    first.unlock("a")
+    first.unlock("b")
+    assert (second.try_lock("a"), second.is_locked("a"), second.is_locked("b")) == (False, True, False)
+    first.unlock("a")
+    assert second.try_lock("a")
+    second.unlock("a")
 
 
 @pytest.mark.parametrize("database", [TRANSACTION], indirect=True)
@@ -105,9 +105,9 @@ def test_the_next_holder_waits_for_a_commit_that_is_under_way(database, monkeypa
     require_alive, seen = first._require_alive, []
 
     def take_over():
-        second.acquire("a")
+        second.try_lock("a")
         seen.extend(database.sql("SELECT n FROM public.t"))
-        second.release("a")
+        second.unlock("a")
 
     def lost_after_the_check(lock):
         require_alive(lock)
@@ -120,10 +120,10 @@ def test_the_next_holder_waits_for_a_commit_that_is_under_way(database, monkeypa
 
     successor = threading.Thread(target=take_over)
     monkeypatch.setattr(first, "_require_alive", lost_after_the_check)
-    first.acquire("a")
+    first.try_lock("a")
     with first._connected() as connection:
         connection.exec_driver_sql("INSERT INTO public.t VALUES (1)")
-    first.release("a")
+    first.unlock("a")
     successor.join()
     assert seen == [(1,)]
 
@@ -157,11 +157,11 @@ def test_statement_pooling_is_refused(database):
 @pytest.mark.parametrize("database", [{"query_timeout": 2}], indirect=True)
 def test_a_lock_that_the_poolers_query_timeout_ends_names_that_setting(database):
     holder = PostgresDatabase(database.url, "")
-    holder.acquire("a")
+    holder.try_lock("a")
     until(lambda: not database.sql("SELECT 1 FROM pg_locks WHERE locktype = 'advisory'"))
     with pytest.raises(ForgeError, match=r"lock was lost.*query_timeout"):
         holder.exists()
-    holder.release("a")
+    holder.unlock("a")
 
 
 def test_only_the_owner_of_the_tables_can_upgrade_them(database, monkeypatch):

@@ -9,8 +9,8 @@ from projects import Scratch
 from stand_in import Reply, StandIn
 
 from forge_dagster import ForgeError
-from forge_dagster.storage.client import ATTEMPTS
-from forge_dagster.storage.s3 import S3
+from forge_dagster.store.warehouse.s3 import S3
+from forge_dagster.store.warehouse.s3_client import MAX_ATTEMPTS
 
 pytestmark = pytest.mark.shared
 
@@ -78,9 +78,9 @@ def read(cloud, credentials="keys"):
 @pytest.mark.parametrize("fault", [{"cut_at": 3}, {"cut_at": 3, "headers": {"Content-Length": None}}], ids=str)
 def test_a_body_that_breaks_off_is_fetched_again(cloud, fault):
     cloud.set(**KEYS)
-    cloud.answer.faults = [fault] * (ATTEMPTS - 1)
+    cloud.answer.faults = [fault] * (MAX_ATTEMPTS - 1)
     assert read(cloud) == CONTENT
-    cloud.answer.faults = [fault] * ATTEMPTS
+    cloud.answer.faults = [fault] * MAX_ATTEMPTS
     with pytest.raises(ForgeError, match=r"sent s3://lake/s\.csv incompletely"):
         read(cloud)
 
@@ -88,7 +88,7 @@ def test_a_body_that_breaks_off_is_fetched_again(cloud, fault):
 def test_a_listing_that_breaks_off_is_fetched_again(cloud):
     cloud.set(**KEYS)
     cloud.answer.faults = [{"cut_at": 30}]
-    assert [each.url for each in S3(cloud.url, "eu-west-1").listing("s3://lake/")] == ["s3://lake/s.csv"]
+    assert [each.url for each in S3(cloud.url, "eu-west-1").list_objects("s3://lake/")] == ["s3://lake/s.csv"]
 
 
 @pytest.mark.parametrize("variable", ["AWS_PROFILE", "AWS_DEFAULT_PROFILE"])

@@ -14,11 +14,11 @@ from projects import BIN, MANY, MORE, ORDERS, REPOSITORY, SHOP, TOTAL, Scratch
 from sites import OnServers
 
 from forge_dagster import ForgeError
-from forge_dagster.plan import bucket
-from forge_dagster.storage.s3 import S3
-from forge_dagster.store import migrations
-from forge_dagster.store.ledger import Ledger
+from forge_dagster.ingest.landing import bucket
+from forge_dagster.store.ledger import migrations
+from forge_dagster.store.ledger.ledger import Ledger
 from forge_dagster.store.store import Store
+from forge_dagster.store.warehouse.s3 import S3
 
 pytestmark = pytest.mark.shared
 
@@ -96,7 +96,7 @@ def test_a_builder_that_lost_its_lock_publishes_nothing(shop, monkeypatch, tmp_p
     other, commit = elsewhere(shop.write(MORE), tmp_path / "other"), Ledger.commit
 
     def overtaken(self, *arguments):
-        assert other.project._workspace.store.busy()
+        assert other.project._workspace.store.is_locked()
         shop.site.sql("SELECT pg_terminate_backend(pid, 5000) FROM pg_locks WHERE locktype = 'advisory'")
         assert json.loads(other.forge("maintain", "--json").stdout)["removed_files"] > 0
         return commit(self, *arguments)
@@ -149,7 +149,7 @@ def test_an_embedded_store_takes_files_by_their_address(tmp_path, new_site, monk
     site.deliver("a/1.csv", "id,text\n" + "".join(f"{n},{'x' * 50}\n" for n in range(100_000)))
     laptop.write({"forge.yaml": f"name: t\n{site.s3}", "transforms/t.sql": "SELECT sum(id) FROM s WHERE text <> ''"})
     laptop.forge("source", "add", "s", f"s3://lake/{site.name}/in/a")
-    assert [each.what for each in laptop.project.check()] == ["t has no test."]
+    assert [each.message for each in laptop.project.check()] == ["t has no test."]
     laptop.build()
     assert laptop.value("FROM t") == sum(range(100_000))
     assert "NoSuchBucket" in fails(laptop.edit("forge.yaml", "s3://lake", "s3://lacke"))
@@ -205,7 +205,7 @@ def test_another_iceberg_reader_follows_deletes_and_schema_changes(shop, seaweed
         name: shop.project.catalog().load_table(name) for name in ("raw.orders", "datasets.orders", "datasets.sales")
     }
     assert int(tables["datasets.sales"].current_snapshot().summary["total-position-deletes"]) > 0
-    reader = BIN.parent / "reader/bin/python", REPOSITORY / "tests/iceberg_reader.py", seaweed.endpoint
+    reader = BIN.parent / "reader/bin/python", REPOSITORY / "tests/support/iceberg_reader.py", seaweed.endpoint
     for name, table in tables.items():
         theirs = json.loads(shop.shell(*reader, table.metadata_location).stdout)
         ours = shop.rows(f"SELECT COLUMNS(*)::TEXT FROM {name.removeprefix('datasets.')} ORDER BY ALL")

@@ -15,9 +15,8 @@ from people import crowd, declare_people
 from projects import ORDERS, REPOSITORY, SHOP, Scratch
 from sites import OnServers
 
-from forge_dagster.engine.session import Engine
-from forge_dagster.plan.staleness import UNCHANGED
-from forge_dagster.quoting import idents
+from forge_dagster.core.quoting import idents
+from forge_dagster.sql.engine import Engine
 from forge_dagster.store.records import Run
 
 pytestmark = pytest.mark.shared

@@ -5,7 +5,7 @@ from datetime import timedelta
 import pytest
 
 from forge_dagster import ForgeError
-from forge_dagster.plan import staleness
+from forge_dagster.pipeline import staleness
 
 pytestmark = pytest.mark.shared
 

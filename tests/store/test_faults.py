@@ -15,7 +15,7 @@ from projects import BIN, MORE, ORDERS, REPOSITORY, SHOP, TOTAL, TOWN, Scratch
 
 from forge_dagster import load_definitions
 from forge_dagster.store import store
-from forge_dagster.store.ledger import Ledger
+from forge_dagster.store.ledger.ledger import Ledger
 from forge_dagster.store.records import now
 
 TABLES = ("raw.orders", "orders", "sales", "towns", "objects.Town")
@@ -55,7 +55,10 @@ class Trials:
         self.scratch, self.fault, self.command = scratch, fault, command
         self.saved = shutil.copytree(scratch.root, scratch.root.with_name("saved"))
         self.server = subprocess.Popen(
-            [sys.executable, REPOSITORY / "tests/faults.py"], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+            [sys.executable, REPOSITORY / "tests/support/faults.py"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            text=True,
         )
         self.old = contents(scratch)
         self.points, said = self.strike(-1)
@@ -129,7 +132,10 @@ def test_a_fault_leaves_a_release_whole_or_absent(town, command, fault):
 def test_a_first_build_can_be_killed_at_any_point(scratch):
     scratch.source("path: s.csv", {"s.csv": "v\na\n"})
     with subprocess.Popen(
-        [sys.executable, REPOSITORY / "tests/faults.py"], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+        [sys.executable, REPOSITORY / "tests/support/faults.py"],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        text=True,
     ) as server:
         for point in range(999):
             shutil.rmtree(scratch.root / ".forge", ignore_errors=True)
@@ -171,7 +177,9 @@ def test_files_and_their_folders_are_flushed_before_the_ledger_names_them(shop, 
 
 def test_a_failure_of_the_machine_is_tried_again_by_itself(shop, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(store.Store, "keep", lambda *_: (_ for _ in ()).throw(OSError(28, "No space left on device")))
+        patch.setattr(
+            store.Store, "add_raw_file", lambda *_: (_ for _ in ()).throw(OSError(28, "No space left on device"))
+        )
         assert "No space left" in shop.build(ok=False)["orders"].error
     assert shop.status()["orders"][0] == "failed"
     with time_machine.travel(now() + timedelta(minutes=6)):

@@ -9,11 +9,12 @@ from projects import BIN, MORE, ORDERS, SHOP, Scratch
 from pyiceberg.table import StaticTable
 
 from forge_dagster import ForgeError
-from forge_dagster.engine.writer import MOST_PIECES
-from forge_dagster.storage.warehouse import Warehouse
-from forge_dagster.store import iceberg, store
-from forge_dagster.store.iceberg import KEPT_SNAPSHOTS, Mirror
-from forge_dagster.store.ledger import Ledger
+from forge_dagster.sql.writer import MAX_SMALL_FILES
+from forge_dagster.store import store
+from forge_dagster.store.iceberg import mirror
+from forge_dagster.store.iceberg.mirror import KEPT_SNAPSHOTS, IcebergMirror
+from forge_dagster.store.ledger.ledger import Ledger
+from forge_dagster.store.warehouse.base import Warehouse
 
 
 def assert_iceberg_agrees(scratch, *tables):
@@ -73,15 +74,15 @@ def test_schema_changes_and_empty_results(shop):
 @pytest.mark.slow
 def test_many_small_changes_keep_files_and_snapshots_few(shop):
     many_orders(shop).build("orders")
-    for number in range(2, MOST_PIECES + 6):
+    for number in range(2, MAX_SMALL_FILES + 6):
         shop.write({f"data/orders/{number}.csv": ORDERS + f"{number + 10},2,{number}.00,paid\n"}).build("orders")
-        if number in (2, MOST_PIECES + 2):
+        if number in (2, MAX_SMALL_FILES + 2):
             assert_iceberg_agrees(shop, "orders")
     assert_iceberg_agrees(shop, "orders", "raw.orders")
     table = shop.project.catalog().load_table("datasets.orders")
     summary = table.current_snapshot().summary
-    assert 0 < int(summary["total-delete-files"]) <= MOST_PIECES
-    assert int(summary["total-data-files"]) <= MOST_PIECES
+    assert 0 < int(summary["total-delete-files"]) <= MAX_SMALL_FILES
+    assert int(summary["total-data-files"]) <= MAX_SMALL_FILES
     assert len(table.snapshots()) == KEPT_SNAPSHOTS
     first = shop.value("SELECT arg_min(run, started_at) FROM forge.runs")
     assert shop.value("SELECT count(*) FROM orders WHERE customer = 2", known_at=first) == 2
@@ -90,7 +91,7 @@ def test_many_small_changes_keep_files_and_snapshots_few(shop):
 def test_the_catalog_follows_after_a_crash_behind_the_commit(shop, monkeypatch):
     shop.build()
     with monkeypatch.context() as patch:
-        patch.setattr(Mirror, "show", lambda *_: (_ for _ in ()).throw(KeyboardInterrupt))
+        patch.setattr(IcebergMirror, "update_table", lambda *_: (_ for _ in ()).throw(KeyboardInterrupt))
         with pytest.raises(KeyboardInterrupt):
             shop.edit("transforms/parameters.yaml", "rate: 1", "rate: 2").build()
     assert shop.value("SELECT sum(total) FROM towns") == 48
@@ -134,7 +135,7 @@ def test_other_readers_take_a_branch_with_uri_characters(shop):
 
 def test_a_table_that_the_ledger_never_noted_does_not_keep_its_old_address(shop, tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(Ledger, "note_mirror", lambda *_: None)
+        patch.setattr(Ledger, "record_mirrored_table", lambda *_: None)
         shop.build("people")
     copy = Scratch(shutil.copytree(shop.root, tmp_path / "copy"))
     assert str(copy.root) in copy.project.catalog().load_table("datasets.people").metadata_location
@@ -155,7 +156,7 @@ def test_tables_that_were_written_with_a_misread_address_are_mended(tmp_path, mo
 
 def test_garbage_collection_is_turned_off_also_for_older_tables(shop, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(iceberg, "_NO_GC", {})
+        patch.setattr(mirror, "_NO_GC", {})
         patch.setattr(store, "_REVISION", "")
         shop.build("orders")
     catalog = shop.project._workspace.store.mirror.catalog

@@ -14,12 +14,13 @@ from pyiceberg.catalog.sql import SqlCatalog
 from ticks import Ticks
 
 from forge_dagster import ForgeError, load_definitions
+from forge_dagster.build.publisher import Publisher
 from forge_dagster.dagster import sensor
-from forge_dagster.run.publish import Publisher
-from forge_dagster.steps.sql import SqlStep
-from forge_dagster.store import iceberg, store
-from forge_dagster.store.columns import MAX_NESTING
+from forge_dagster.store import store
+from forge_dagster.store.column_limits import MAX_NESTING
+from forge_dagster.store.iceberg import mirror
 from forge_dagster.store.records import now
+from forge_dagster.transforms.sql_step import SqlStep
 
 CLASH = 'SELECT 1 AS "a.b", {b: 2} AS a'
 PLAIN = {"forge.yaml": "name: t", "transforms/plain.sql": "SELECT 1 AS n"}
@@ -104,7 +105,7 @@ def test_a_source_takes_a_clashing_column_as_text(scratch):
 def test_a_store_that_already_holds_such_a_table_builds_on(scratch, monkeypatch, query):
     with monkeypatch.context() as patch:
         patch.setattr(store, "_require_storable", lambda *_: None)
-        patch.setattr(iceberg, "require_storable", lambda *_: None)
+        patch.setattr(mirror, "require_storable", lambda *_: None)
         scratch.write({"forge.yaml": "name: t", "transforms/odd.sql": query}).project.build()
     assert scratch.write(PLAIN).build("plain").having("built") == {"plain"}
     assert in_iceberg(scratch, "plain") == [{"n": 1}]

@@ -1,4 +1,4 @@
-"""What a released FORGE has stored opens whole. tests/keep_store.py adds the store of a new release."""
+"""What a released FORGE has stored opens whole. tests/support/keep_store.py adds the store of a new release."""
 
 import json
 import tarfile
@@ -6,8 +6,8 @@ import tarfile
 import pytest
 from keep_store import KEPT, texts
 
-from forge_dagster.run import corrections
-from forge_dagster.store.records import CORRECTIONS
+from forge_dagster.build import corrections
+from forge_dagster.store.records import CORRECTION_COUNT
 
 RELEASES = sorted(path.name.removesuffix(".tar.xz") for path in KEPT.glob("*.tar.xz") if "-" not in path.name)
 
@@ -28,7 +28,7 @@ def assert_holds(scratch, tables, **moment):
 
 def test_there_is_a_kept_store_and_every_correction_is_counted():
     assert "1c22f2b" in RELEASES
-    assert len(corrections.ALL) == CORRECTIONS
+    assert len(corrections.ALL) == CORRECTION_COUNT
 
 
 @pytest.mark.parametrize("release", RELEASES)

@@ -9,8 +9,8 @@ from projects import ORDERS, TOTAL, Scratch
 from things import deliver
 
 from forge_dagster import ForgeError
-from forge_dagster.store import migrations
-from forge_dagster.store.iceberg import KEPT_SNAPSHOTS
+from forge_dagster.store.iceberg.mirror import KEPT_SNAPSHOTS
+from forge_dagster.store.ledger import migrations
 
 
 def grown(shop, builds):

@@ -3,9 +3,9 @@
 import re
 from contextlib import suppress
 
-from forge_dagster import datatypes
-from forge_dagster.datatypes import INSTANT, TEXT
-from forge_dagster.errors import ForgeError
+from forge_dagster.core import datatypes
+from forge_dagster.core.datatypes import INSTANT, TEXT
+from forge_dagster.core.errors import ForgeError
 
 _DATETIME = ("datetime64", "datetime64[us]", "datetime64[ns]", "<m8[us]", "<m8[ns]")
 #: What Python, NumPy and pandas call each type, in lower case.
@@ -27,7 +27,7 @@ _OTHER_NAMES = {
 }
 
 
-def is_name_of(name: str, type_: str) -> bool:
+def is_type_name_of(name: str, type_: str) -> bool:
     """Whether a type's name in SQL, Python, NumPy or pandas fits a column that is stored as `type_`."""
     name = name.lower()
     kind = datatypes.nested(type_)[0] or type_.partition("(")[0]

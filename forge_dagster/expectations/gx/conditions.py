@@ -19,16 +19,17 @@ from decimal import Decimal
 from operator import add, mod, mul, neg, sub, truediv
 from typing import Any
 
-from forge_dagster import datatypes
-from forge_dagster.engine.session import Engine
-from forge_dagster.errors import InvalidError, suggest
+from forge_dagster.core import datatypes
+from forge_dagster.core.errors import InvalidError
+from forge_dagster.core.quoting import ident, idents, literal
+from forge_dagster.core.table_names import find_name
+from forge_dagster.core.wording import suggest
 from forge_dagster.expectations.gx import floats, quotients
 from forge_dagster.expectations.gx.floats import UNROUNDED
-from forge_dagster.expectations.gx.operands import USE_HOLDS, Operand, as_double, in_common_type, unfit_value
+from forge_dagster.expectations.gx.operands import USE_HOLDS, Operand, as_double, in_common_type, mark_as_revealing
 from forge_dagster.expectations.gx.quotients import Numbers
 from forge_dagster.expectations.gx.ranks import ROW
-from forge_dagster.quoting import ident, idents, literal
-from forge_dagster.tables import find_name
+from forge_dagster.sql.engine import Engine
 
 _COMPARISONS = {
     ast.Eq: "==",
@@ -110,9 +111,9 @@ class Conditions:
 
         ordered = operator.startswith(("<", ">"))
         left, *others = [quotients.numbers_of(self.engine, self.rows, side, ordered) for side in sides]
-        outcomes = pa.array(quotients.compared(left, operator, others), pa.bool_())
+        outcomes = pa.array(quotients.compare(left, operator, others), pa.bool_())
         numbers = self.engine.arrow(f"SELECT {ROW} FROM ({self.rows}) ORDER BY 1").column(0)
-        table = self.engine.load(pa.table({"number": numbers, "holds": outcomes}))
+        table = self.engine.load_arrow(pa.table({"number": numbers, "holds": outcomes}))
         return f"(SELECT outcome.holds FROM {table} outcome WHERE outcome.number = {ROW})"
 
 
@@ -246,7 +247,7 @@ class _PandasQuery:
             [(_, type_)] = engine.describe(f"SELECT {sql} FROM ({rows})")
             if has_float or type_ not in datatypes.FLOATS:
                 return Operand("the calculated number", sql, datatypes.storable(type_))
-        return quotients.calculated(function, [quotients.numbers_of(engine, rows, term) for term in terms])
+        return quotients.calculate(function, [quotients.numbers_of(engine, rows, term) for term in terms])
 
     def _column(self, name: str) -> Operand:
         return self._conditions.column(self._quoted.get(name, name))
@@ -264,7 +265,7 @@ class _PandasQuery:
             self._require_exact_in_pandas(column)
         self._require_whole_numbers_kept(nodes, list(columns.values()))
         query = f"SELECT {idents([ROW, *(column.name for column in columns.values())])} FROM ({rows}) ORDER BY 1"
-        with engine.guarded(query):
+        with engine.translate_errors(query):
             frame = engine.connection.execute(query).df().set_axis([ROW, *columns], axis="columns")
         try:
             selected = frame.query(ast.unparse(part), local_dict={}, global_dict={})[ROW]
@@ -272,16 +273,16 @@ class _PandasQuery:
             refusal = InvalidError(f"pandas cannot evaluate the row_condition: {error}", hint=USE_HOLDS)
             refusal.redacted = f"pandas cannot evaluate the row_condition: {type(error).__name__}."
             raise refusal from None
-        return f"{ROW} IN (FROM {engine.load(pa.table({ROW: selected}))})"
+        return f"{ROW} IN (FROM {engine.load_arrow(pa.table({ROW: selected}))})"
 
     def _require_exact_in_pandas(self, column: Operand) -> None:
         if datatypes.decimal_digits(column.type):
-            raise column.unfit("used exactly in this row_condition", _KEEP_SIMPLE)
+            raise column.type_error("used exactly in this row_condition", _KEEP_SIMPLE)
         if column.type in (*datatypes.FLOATS, *datatypes.TIMES):
             special = f"{'isnan' if column.type in datatypes.FLOATS else 'isinf'}({column.sql})"
             if self._conditions.engine.exists(f"FROM ({self._conditions.rows}) WHERE {special}"):
-                what = f'"{column.name}" holds NaN or infinity, which pandas would change.'
-                raise unfit_value(InvalidError(what, hint=_KEEP_SIMPLE))
+                message = f'"{column.name}" holds NaN or infinity, which pandas would change.'
+                raise mark_as_revealing(InvalidError(message, hint=_KEEP_SIMPLE))
 
     def _require_whole_numbers_kept(self, nodes: Sequence[ast.AST], columns: Sequence[Operand]) -> None:
         """Where a query has a float or a division, pandas turns the whole numbers that meet it into floats."""
@@ -296,5 +297,5 @@ class _PandasQuery:
             if types and column.type == "BIGINT":
                 is_rounded = f"{column.sql}::DOUBLE::HUGEINT <> {column.sql}"
                 if self._conditions.engine.exists(f"FROM ({self._conditions.rows}) WHERE {is_rounded}"):
-                    what = f'"{column.name}" holds a number that pandas would round to a float.'
-                    raise unfit_value(InvalidError(what, hint=_KEEP_SIMPLE))
+                    message = f'"{column.name}" holds a number that pandas would round to a float.'
+                    raise mark_as_revealing(InvalidError(message, hint=_KEEP_SIMPLE))

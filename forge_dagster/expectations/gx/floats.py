@@ -15,7 +15,7 @@ from ctypes import c_float
 from decimal import MAX_PREC, Context, Decimal
 from fractions import Fraction
 
-from forge_dagster.quoting import literal
+from forge_dagster.core.quoting import literal
 
 #: Decimal arithmetic that never rounds, and reads text that is no number as NaN.
 UNROUNDED = Context(prec=MAX_PREC, traps=[])

@@ -9,18 +9,25 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
-from forge_dagster import datatypes
-from forge_dagster.engine.session import Engine
-from forge_dagster.errors import ForgeError, InvalidError
+from forge_dagster.core import datatypes
+from forge_dagster.core.errors import ForgeError, InvalidError
 from forge_dagster.expectations.gx.floats import UNROUNDED
-from forge_dagster.expectations.gx.operands import USE_HOLDS, Operand, as_double, as_number, in_common_type, unfit_value
-from forge_dagster.expectations.gx.ranks import ROW, array, ranked
+from forge_dagster.expectations.gx.operands import (
+    USE_HOLDS,
+    Operand,
+    as_double,
+    as_number,
+    in_common_type,
+    mark_as_revealing,
+)
+from forge_dagster.expectations.gx.ranks import ROW, fetch_series, rank_values
+from forge_dagster.sql.engine import Engine
 
 BOUNDS = ("min_value", "max_value")
 
 
 @dataclass(frozen=True)
-class Request:
+class InputRequest:
     """An expectation's arguments, the rows that it is about, and its columns by the names that it uses."""
 
     engine: Engine
@@ -34,11 +41,11 @@ class Request:
 
     def each(self, sql: Callable[[Operand], str]) -> dict[str, Any]:
         """An array for each column."""
-        return {name: array(self.engine, self.rows, sql(column)) for name, column in self.columns.items()}
+        return {name: fetch_series(self.engine, self.rows, sql(column)) for name, column in self.columns.items()}
 
 
 @dataclass(frozen=True)
-class Input:
+class GxInput:
     """The columns of the data frame, and the arguments that replace the written ones.
 
     `shown` turns the value that Great Expectations observes back into what the table holds. `type` names
@@ -51,45 +58,47 @@ class Input:
     type: str | None = None
 
 
-def _row_count(request: Request) -> Input:
-    return Input({ROW: range(request.engine.count(request.rows))})
+def _row_count(request: InputRequest) -> GxInput:
+    return GxInput({ROW: range(request.engine.count(request.rows))})
 
 
-def _presence(request: Request) -> Input:
-    return Input(request.each(lambda column: f"if({column.sql} IS NULL, NULL, 1::DOUBLE)"))
+def _presence(request: InputRequest) -> GxInput:
+    return GxInput(request.each(lambda column: f"if({column.sql} IS NULL, NULL, 1::DOUBLE)"))
 
 
-def _texts(request: Request) -> Input:
-    return Input(request.each(lambda column: f"{column.sql}::TEXT"))
+def _texts(request: InputRequest) -> GxInput:
+    return GxInput(request.each(lambda column: f"{column.sql}::TEXT"))
 
 
-def _lengths(request: Request) -> Input:
+def _lengths(request: InputRequest) -> GxInput:
     if request.column.type == "BLOB" or datatypes.nested(request.column.type)[0]:
-        raise request.column.unfit("measured in characters", USE_HOLDS)
+        raise request.column.type_error("measured in characters", USE_HOLDS)
     return _texts(request)
 
 
-def _ranks(request: Request, values: Sequence[Any] = (), ordered: bool = False) -> tuple[Input, list[int | None]]:
+def _ranks(
+    request: InputRequest, values: Sequence[Any] = (), ordered: bool = False
+) -> tuple[GxInput, list[int | None]]:
     """The columns and the values, all ranked together."""
-    arrays, ranks = ranked(request.engine, request.rows, list(request.columns.values()), values, ordered)
-    return Input(dict(zip(request.columns, arrays, strict=True))), ranks
+    arrays, ranks = rank_values(request.engine, request.rows, list(request.columns.values()), values, ordered)
+    return GxInput(dict(zip(request.columns, arrays, strict=True))), ranks
 
 
-def _compared(request: Request) -> Input:
+def _compared(request: InputRequest) -> GxInput:
     return _ranks(request)[0]
 
 
-def _compared_by_family(request: Request) -> Input:
+def _compared_by_family(request: InputRequest) -> GxInput:
     """For columns that need not be comparable. Values of different families get different ranks."""
     arrays: dict[str, Any] = {}
     for number, family in enumerate(dict.fromkeys(column.family for column in request.columns.values())):
         members = {name: column for name, column in request.columns.items() if column.family == family}
         for name, ranks in _compared(replace(request, columns=members)).columns.items():
             arrays[name] = ranks * len(request.columns) + number
-    return Input(arrays)
+    return GxInput(arrays)
 
 
-def _value_at(request: Request, given: Input, observed: Any) -> Any:
+def _value_at(request: InputRequest, given: GxInput, observed: Any) -> Any:
     """The stored value, as text, that has the observed rank."""
     if isinstance(observed, list):
         return [_value_at(request, given, rank) for rank in observed[:20]]
@@ -101,18 +110,18 @@ def _value_at(request: Request, given: Input, observed: Any) -> Any:
     return request.engine.value(f"SELECT {request.column.sql}::TEXT FROM ({row})")
 
 
-def _between(request: Request) -> Input:
+def _between(request: InputRequest) -> GxInput:
     given, bounds = _ranks(request, [request.arguments.get(name) for name in BOUNDS], ordered=True)
-    return Input(given.columns, dict(zip(BOUNDS, bounds, strict=True)), partial(_value_at, request, given))
+    return GxInput(given.columns, dict(zip(BOUNDS, bounds, strict=True)), partial(_value_at, request, given))
 
 
-def _in_set(request: Request) -> Input:
+def _in_set(request: InputRequest) -> GxInput:
     values = request.arguments.get("value_set")
     given, ranks = _ranks(request, values or ())
-    return Input(given.columns, {"value_set": values and ranks}, partial(_value_at, request, given))
+    return GxInput(given.columns, {"value_set": values and ranks}, partial(_value_at, request, given))
 
 
-def _pairs_in_set(request: Request) -> Input:
+def _pairs_in_set(request: InputRequest) -> GxInput:
     if not all(isinstance(pair, list) and len(pair) == 2 for pair in request.arguments["value_pairs_set"]):
         raise InvalidError("value_pairs_set is a list of pairs.", hint="Write it like [[1, a], [2, b]].")
     arrays, sides = {}, []
@@ -121,32 +130,32 @@ def _pairs_in_set(request: Request) -> Input:
     for side, name in enumerate(names):
         # A column that is both A and B needs the same ranks on both sides.
         own = [value if names[index % 2] == name else None for index, value in enumerate(values)]
-        [arrays[name]], ranks = ranked(request.engine, request.rows, [request.columns[name]], own)
+        [arrays[name]], ranks = rank_values(request.engine, request.rows, [request.columns[name]], own)
         sides.append(ranks[side::2])
-    return Input(arrays, {"value_pairs_set": list(zip(*sides, strict=True))})
+    return GxInput(arrays, {"value_pairs_set": list(zip(*sides, strict=True))})
 
 
 def _number(column: Operand) -> str:
     """SQL for the column in a type that leaves room for sums."""
     if column.family != "number":
-        raise column.unfit("used as a number")
+        raise column.type_error("used as a number")
     return f"{column.sql}::DECIMAL(38,{column.digits[1]})" if column.digits else column.sql
 
 
-def _statistic(request: Request, sql: str) -> Input:
+def _statistic(request: InputRequest, sql: str) -> GxInput:
     """A column with just the one value that DuckDB computes, so that its maximum is the statistic."""
-    rows = request.engine.table(f"SELECT {sql} AS statistic, 0 AS {ROW} FROM ({request.rows})")
+    rows = request.engine.materialize(f"SELECT {sql} AS statistic, 0 AS {ROW} FROM ({request.rows})")
     type_ = request.engine.columns(f"FROM {rows}")["statistic"]
     columns = {name: replace(column, sql="statistic", type=type_) for name, column in request.columns.items()}
     given = _between(replace(request, rows=f"FROM {rows}", columns=columns))
     return replace(given, type="expect_column_max_to_be_between")
 
 
-def _sum(request: Request) -> Input:
+def _sum(request: InputRequest) -> GxInput:
     return _statistic(request, f"coalesce(sum({_number(request.column)}), 0)")
 
 
-def _mean(request: Request) -> Input:
+def _mean(request: InputRequest) -> GxInput:
     """The mean of exact numbers is within its bounds if their sum is within the bounds times their count."""
     column = request.column
     if not column.digits:
@@ -161,7 +170,7 @@ def _mean(request: Request) -> Input:
     return replace(given, shown=lambda _: total / count if count else None)
 
 
-def _median(request: Request) -> Input:
+def _median(request: InputRequest) -> GxInput:
     """The mean of the one or two values in the middle."""
     if request.column.type in datatypes.FLOATS:
         return _statistic(request, f"median({request.column.sql})")
@@ -171,48 +180,48 @@ def _median(request: Request) -> Input:
     return _mean(replace(request, rows=middle))
 
 
-def _above_least(request: Request) -> str:
+def _above_least(request: InputRequest) -> str:
     """SQL for the column's distance from its least value. As a float, that keeps the spread of large numbers."""
     number = _number(request.column)
     return f"({number} - (SELECT min({number}) FROM ({request.rows})))" if request.column.digits else number
 
 
-def _deviation(request: Request) -> Input:
+def _deviation(request: InputRequest) -> GxInput:
     return _statistic(request, f"stddev_samp({_above_least(request)})")
 
 
-def _floats(request: Request, sql: str | None = None) -> Input:
+def _floats(request: InputRequest, sql: str | None = None) -> GxInput:
     """For the statistics that Great Expectations defines on floats."""
     column = request.column
     sql = sql or _number(column)
     if not column.digits and request.engine.exists(f"FROM ({request.rows}) WHERE isnan({column.sql})"):
-        raise unfit_value(ForgeError(f'"{column.name}" holds NaN.', hint="Turn NaN into NULL in the transform."))
-    return Input(request.each(lambda _: f"({sql})::DOUBLE"))
+        raise mark_as_revealing(ForgeError(f'"{column.name}" holds NaN.', hint="Turn NaN into NULL in the transform."))
+    return GxInput(request.each(lambda _: f"({sql})::DOUBLE"))
 
 
-def _spread(request: Request) -> Input:
+def _spread(request: InputRequest) -> GxInput:
     """Outliers are the same from any origin and in any unit, so a decimal is counted in its last place."""
     if request.column.family == "instant":
         counted = replace(request.column, sql=f"epoch_us({request.column.sql})", type="BIGINT")
         request = replace(request, columns=dict.fromkeys(request.columns, counted))
     distance = _above_least(request)
     if not request.column.digits and request.engine.exists(f"FROM ({request.rows}) WHERE isinf({distance})"):
-        what = f'"{request.column.name}" holds infinity.'
-        raise unfit_value(ForgeError(what, hint="Turn it into NULL in the transform."))
+        message = f'"{request.column.name}" holds infinity.'
+        raise mark_as_revealing(ForgeError(message, hint="Turn it into NULL in the transform."))
     return _floats(request, f"replace({distance}::TEXT, '.', '')" if request.column.digits else distance)
 
 
-def _distribution(request: Request) -> Input:
+def _distribution(request: InputRequest) -> GxInput:
     partition = request.arguments.get("partition_object")
     if isinstance(partition, dict) and "values" in partition:
         given, ranks = _ranks(request, partition["values"])
-        return Input(given.columns, {"partition_object": {**partition, "values": ranks}})
+        return GxInput(given.columns, {"partition_object": {**partition, "values": ranks}})
     if partition is None and request.column.family != "number":
         return _compared(request)
     return _floats(request)
 
 
-def _row_sums(request: Request) -> Input:
+def _row_sums(request: InputRequest) -> GxInput:
     """Each value that is not NULL becomes 0 where its row has the right sum, and 1 elsewhere."""
     engine, columns = request.engine, [request.columns[str(name)] for name in request.arguments["column_list"]]
     terms = [_number(column) for column in columns]
@@ -223,10 +232,10 @@ def _row_sums(request: Request) -> Input:
     operand = Operand("the sum", total, type_)
     [found], [wanted] = in_common_type(engine, [operand], [request.arguments["sum_total"]], ordered=True)
     marks = request.each(lambda column: f"if({column.sql} IS NULL, NULL, ({found} IS DISTINCT FROM {wanted})::DOUBLE)")
-    return Input(marks, {"sum_total": 0})
+    return GxInput(marks, {"sum_total": 0})
 
 
-_TYPES: dict[Callable[[Request], Input], tuple[str, ...]] = {
+_TYPES: dict[Callable[[InputRequest], GxInput], tuple[str, ...]] = {
     _row_count: ("table_row_count_to_be_between", "table_row_count_to_equal"),
     _presence: (
         "column_values_to_be_null",

@@ -10,7 +10,8 @@ from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from decimal import Decimal
 from typing import Any
 
-from forge_dagster.errors import ForgeError, InvalidError, suggest
+from forge_dagster.core.errors import ForgeError, InvalidError
+from forge_dagster.core.wording import suggest
 
 
 @contextmanager
@@ -38,7 +39,7 @@ def expectation_classes() -> dict[str, Any]:
         return {kind.expectation_type: kind for kind in classes if getattr(kind, "expectation_type", None)}
 
 
-def configured(type_: str, arguments: Mapping[str, Any]) -> Any:
+def create_expectation(type_: str, arguments: Mapping[str, Any]) -> Any:
     """The expectation with these arguments. Raises if Great Expectations does not accept them."""
     known = expectation_classes()
     if type_ not in known:

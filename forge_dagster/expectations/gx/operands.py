@@ -7,16 +7,16 @@ from datetime import date
 from decimal import Decimal
 from typing import Any
 
-from forge_dagster import datatypes
-from forge_dagster.datatypes import INSTANT, TEXT
-from forge_dagster.engine.session import Engine
-from forge_dagster.errors import ForgeError, InvalidError
+from forge_dagster.config.read_settings import ReadSettings
+from forge_dagster.core import datatypes
+from forge_dagster.core.datatypes import INSTANT, TEXT
+from forge_dagster.core.errors import ForgeError, InvalidError
+from forge_dagster.core.quoting import literal
 from forge_dagster.expectations.gx import floats
 from forge_dagster.expectations.gx.floats import UNROUNDED
-from forge_dagster.quoting import literal
-from forge_dagster.readers import dates
-from forge_dagster.readers.values import Conventions, converted
-from forge_dagster.specs.config import ReadSettings
+from forge_dagster.sql.casts import dates
+from forge_dagster.sql.casts.values import Conventions, convert_cell_sql
+from forge_dagster.sql.engine import Engine
 
 USE_HOLDS = "Write the check in SQL, with holds."
 CAST_IT = "Declare the column's type, or cast it in the transform."
@@ -50,11 +50,11 @@ class Operand:
             return "instant"
         return TEXT if self.type == "UUID" else self.type
 
-    def unfit(self, purpose: str, hint: str = CAST_IT) -> InvalidError:
+    def type_error(self, purpose: str, hint: str = CAST_IT) -> InvalidError:
         return InvalidError(f'"{self.name}" is {self.type}, which cannot be {purpose}.', hint=hint)
 
 
-def unfit_value(error: ForgeError) -> ForgeError:
+def mark_as_revealing(error: ForgeError) -> ForgeError:
     """Marks an error that tells what a column holds, so that it is redacted if the table has marked columns."""
     error.redacted = "A column holds a value that this check cannot work with."
     return error
@@ -74,14 +74,14 @@ def in_common_type(
     first = columns[0]
     for other in columns:
         if other.family != first.family:
-            raise first.unfit(f'compared with "{other.name}" of type {other.type}')
+            raise first.type_error(f'compared with "{other.name}" of type {other.type}')
     if first.family == "number":
         numbers = [as_number(first, value, ordered) for value in values]
         if all(column.digits for column in columns):
             return _as_exact_numbers(columns, numbers)
         return _as_floats(columns, numbers)
     if first.type == TEXT and ordered and not all(isinstance(value, str) for value in values):
-        raise first.unfit("compared with a number")
+        raise first.type_error("compared with a number")
     type_ = first.type
     if first.family == "instant":
         type_ = INSTANT
@@ -101,7 +101,7 @@ def as_number(column: Operand, value: Any, required: bool = True) -> Decimal | N
     if not number.is_nan() and number.adjusted() > -_MOST_PLACES:
         return number
     if required:
-        raise column.unfit(f"compared with {value}", "Write a number.")
+        raise column.type_error(f"compared with {value}", "Write a number.")
     return None
 
 
@@ -165,7 +165,7 @@ def _as_exact_numbers(columns: Sequence[Operand], numbers: Sequence[Decimal | No
 def _parsed(engine: Engine, column: Operand, values: Sequence[Any], type_: str, ordered: bool) -> list[str]:
     """The values as literals of a type that is no number."""
     if values and datatypes.nested(type_)[0]:
-        raise column.unfit("compared with a written value", USE_HOLDS)
+        raise column.type_error("compared with a written value", USE_HOLDS)
     texts = [_text(value) for value in values]
     if not texts or type_ == TEXT:
         return [literal(text) for text in texts]
@@ -177,18 +177,18 @@ def _parsed(engine: Engine, column: Operand, values: Sequence[Any], type_: str, 
     parsed = engine.rows(f"SELECT given, ({read})::TEXT FROM (SELECT unnest({literal(texts)}) AS given)")
     for text, result in parsed:
         if result is None and type_ == INSTANT and (ordered or re.search(r"\d", text)):
-            raise column.unfit(f'compared with "{text}"', "Write a date as 2024-12-31.")
+            raise column.type_error(f'compared with "{text}"', "Write a date as 2024-12-31.")
         if result is None and ordered:
-            raise column.unfit(f'compared with "{text}"', "Write a value of that type.")
+            raise column.type_error(f'compared with "{text}"', "Write a value of that type.")
     return [f"CAST({literal(result)} AS {type_})" for _, result in parsed]
 
 
 def _as_instant(text: str) -> str:
     """SQL that reads text as the cell of a file is read. It gives NULL for a bad or ambiguous date."""
     usual, month_first = (
-        converted(text, TEXT, INSTANT, ReadSettings(), Conventions(day_first=order)) for order in (None, False)
+        convert_cell_sql(text, TEXT, INSTANT, ReadSettings(), Conventions(day_first=order)) for order in (None, False)
     )
-    return f"if(NOT {dates.day_first_shown(text)}, {month_first}, {usual})"
+    return f"if(NOT {dates.detect_day_first(text)}, {month_first}, {usual})"
 
 
 def _with_dates(column: Operand) -> Operand:

@@ -13,12 +13,12 @@ from decimal import Decimal
 from fractions import Fraction
 from typing import Any
 
-from forge_dagster import datatypes
-from forge_dagster.engine.session import Engine
-from forge_dagster.errors import InvalidError
+from forge_dagster.core import datatypes
+from forge_dagster.core.errors import InvalidError
 from forge_dagster.expectations.gx import floats
-from forge_dagster.expectations.gx.operands import USE_HOLDS, Operand, as_number, unfit_value
+from forge_dagster.expectations.gx.operands import USE_HOLDS, Operand, as_number, mark_as_revealing
 from forge_dagster.expectations.gx.ranks import ROW
+from forge_dagster.sql.engine import Engine
 
 Number = Fraction | float | None
 _TESTS = {"==": operator.eq, "<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
@@ -41,7 +41,7 @@ def numbers_of(engine: Engine, rows: str, term: Any, required: bool = True) -> N
     if not isinstance(term, Operand):
         return Numbers([_written(as_number(_QUOTIENT, term, required))] * engine.count(rows))
     if term.family != "number":
-        raise term.unfit("compared with a number")
+        raise term.type_error("compared with a number")
     stored = [value for (value,) in engine.rows(f"SELECT {term.sql} FROM ({rows}) ORDER BY {ROW}")]
     if term.type in datatypes.FLOATS:
         return Numbers(stored, term.type)
@@ -54,7 +54,7 @@ def _written(number: Decimal | None) -> Number:
     return float(number) if math.isinf(number) else Fraction(number)
 
 
-def calculated(function: Callable[..., Any], parts: Sequence[Numbers]) -> Numbers:
+def calculate(function: Callable[..., Any], parts: Sequence[Numbers]) -> Numbers:
     """The function's result for each row. It is exact unless one of the parts is a float."""
     has_float = any(part.float_type for part in parts)
     columns = [list(map(_as_double, part.values)) if has_float else part.values for part in parts]
@@ -67,7 +67,7 @@ def _as_double(number: Number) -> Number:
         return number
     size = abs(number)
     if size > sys.float_info.max or (size > floats.LARGEST_WHOLE and float(number) != number):
-        raise unfit_value(InvalidError(f"{floats.TOO_LARGE}.", hint=USE_HOLDS))
+        raise mark_as_revealing(InvalidError(f"{floats.TOO_LARGE}.", hint=USE_HOLDS))
     return float(number)
 
 
@@ -82,7 +82,7 @@ def _result(function: Callable[..., Any], arguments: Sequence[Any]) -> Number:
     return None if _is_nan(result) and not any(map(_is_nan, arguments)) else result
 
 
-def compared(left: Numbers, comparison: str, others: Sequence[Numbers]) -> list[bool | None]:
+def compare(left: Numbers, comparison: str, others: Sequence[Numbers]) -> list[bool | None]:
     """Whether the comparison holds in each row, or None where a number is missing.
 
     There is one other side, except that IN and NOT_IN have one for each item of their list.

@@ -10,15 +10,15 @@ smaller, exactly where DuckDB says so of the values.
 from collections.abc import Sequence
 from typing import Any
 
-from forge_dagster.engine.session import Engine
+from forge_dagster.core.tables import INTERNAL_PREFIX
 from forge_dagster.expectations.gx.operands import Operand, in_common_type
-from forge_dagster.tables import INTERNAL
+from forge_dagster.sql.engine import Engine
 
 #: The column that numbers the rows under check in their stored order.
-ROW = f"{INTERNAL}row"
+ROW = f"{INTERNAL_PREFIX}row"
 
 
-def ranked(
+def rank_values(
     engine: Engine, rows: str, columns: Sequence[Operand], values: Sequence[Any] = (), ordered: bool = False
 ) -> tuple[list[Any], list[int | None]]:
     """An array of ranks for each column, and the rank of each value. None stays None.
@@ -32,10 +32,11 @@ def ranked(
     if given:
         parts.append(f"SELECT v FROM ({arguments})")
     distinct = f"SELECT DISTINCT v FROM ({' UNION ALL '.join(parts)}) WHERE v IS NOT NULL"
-    ranks = engine.table(f"SELECT v, row_number() OVER (ORDER BY v) AS rank FROM ({distinct})")
+    ranks = engine.materialize(f"SELECT v, row_number() OVER (ORDER BY v) AS rank FROM ({distinct})")
     join = f"LEFT JOIN {ranks} known ON own.v IS NOT DISTINCT FROM known.v"
     arrays = [
-        array(engine, f"FROM (SELECT {ROW}, {key} AS v FROM ({rows})) own {join}", "rank::DOUBLE") for key in keys
+        fetch_series(engine, f"FROM (SELECT {ROW}, {key} AS v FROM ({rows})) own {join}", "rank::DOUBLE")
+        for key in keys
     ]
     found = {}
     if given:
@@ -43,6 +44,6 @@ def ranked(
     return arrays, [found.get(index) for index in range(len(values))]
 
 
-def array(engine: Engine, rows: str, sql: str) -> Any:
+def fetch_series(engine: Engine, rows: str, sql: str) -> Any:
     """The value of `sql` for each row, in stored order, as a pandas series."""
     return engine.arrow(f"SELECT {sql} FROM ({rows}) ORDER BY {ROW}").column(0).to_pandas()

@@ -1,0 +1,104 @@
+"""Git: which branch and commit a run builds, and who is at work."""
+
+import getpass
+import os
+import subprocess
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from forge_dagster.core.errors import ForgeError, InvalidError
+from forge_dagster.core.project_files import LOCK_FILE
+
+#: The name of production as a data branch, whatever the mainline is called.
+MAIN = "main"
+#: The data branch of a detached HEAD. Git allows no branch of that name.
+DETACHED = "HEAD"
+
+
+def run(
+    root: Path, *arguments: str, text: str = "", env: Mapping[str, str] | None = None
+) -> subprocess.CompletedProcess[str]:
+    """Bytes pass unchanged, line ends too, since signatures cover them. A replaced object counts as what it was."""
+    environment = {**os.environ, "LC_ALL": "C", "GIT_NO_REPLACE_OBJECTS": "1", **(env or {})}
+    try:
+        done = subprocess.run(["git", *arguments], cwd=root, input=to_bytes(text), capture_output=True, env=environment)
+    except OSError:
+        return subprocess.CompletedProcess(arguments, 127, "", "Git is not installed")
+    out, errors = (each.decode(errors="surrogateescape") for each in (done.stdout, done.stderr))
+    return subprocess.CompletedProcess(arguments, done.returncode, out, errors)
+
+
+def to_bytes(text: str) -> bytes:
+    return text.encode(errors="surrogateescape")
+
+
+def git(root: Path, *arguments: str, text: str = "", env: Mapping[str, str] | None = None) -> str:
+    """What it prints, without the last line end."""
+    done = run(root, *arguments, text=text, env=env)
+    if done.returncode:
+        raise ForgeError(f"Git failed: {' '.join(done.stderr.split()).rstrip('.')}.")
+    return done.stdout.removesuffix("\n")
+
+
+def ask(root: Path, *arguments: str) -> str | None:
+    """The same, or None if it fails or there is no Git."""
+    done = run(root, *arguments)
+    return None if done.returncode else done.stdout.removesuffix("\n")
+
+
+def revision(root: Path, files: Iterable[str]) -> tuple[str | None, bool]:
+    """The commit, if there is one, and whether the project's code differs from it.
+
+    Landing files are not code, and the lock file follows from it.
+    """
+    paths = {"transforms", "ontology", *(file for file in files if not file.startswith(("transforms/", "ontology/")))}
+    command = ["--no-optional-locks", "--literal-pathspecs", "status", "--porcelain=v2", "--branch", "-unormal"]
+    lines = (ask(root, *command, "--", *paths) or "").splitlines()
+    commit = next((line.split()[-1] for line in lines if line.startswith("# branch.oid")), "(initial)")
+    if commit == "(initial)":
+        return None, False
+    return commit, any(not line.startswith("#") and not line.endswith(LOCK_FILE) for line in lines)
+
+
+def user(root: Path) -> str | None:
+    """The address by which Git would credit a commit here."""
+    return ask(root, "config", "user.email") or None
+
+
+def person(root: Path) -> str:
+    if name := user(root):
+        return name
+    with suppress(OSError, KeyError):
+        return getpass.getuser()
+    return "unknown"
+
+
+def commit_of(root: Path, name: str) -> str | None:
+    """A branch, here or else at `origin`, wins over anything else of that name."""
+    names = [name] if name == DETACHED else [f"refs/heads/{name}", f"refs/remotes/origin/{name}", name]
+    if name.startswith("origin/"):
+        names.insert(0, f"refs/remotes/{name}")
+    found = (ask(root, "rev-parse", "--verify", "--quiet", "--end-of-options", f"{each}^{{commit}}") for each in names)
+    return next(filter(None, found), None)
+
+
+def contains(root: Path, commit: str, ancestor: str) -> bool:
+    return ask(root, "merge-base", "--is-ancestor", ancestor, commit) is not None
+
+
+def tip(root: Path, branch: str) -> str | None:
+    """The commit of a branch, here or else at `origin`. A tag of that name does not count."""
+    refs = (f"refs/{home}/{branch}" for home in ("heads", "remotes/origin"))
+    return next(filter(None, (ask(root, "show-ref", "--verify", "--hash", ref) for ref in refs)), None)
+
+
+def current_branch(root: Path) -> str | None:
+    """None without Git. A repository that Git will not read may be on any branch, so that is an error."""
+    done = run(root, "symbolic-ref", "--quiet", "HEAD")
+    if done.returncode in (0, 1):
+        return done.stdout.strip().removeprefix("refs/heads/") or DETACHED
+    if done.returncode == 127 or "not a git repository" in done.stderr:
+        return None
+    message = f"Git cannot tell the branch: {done.stderr.partition(chr(10))[0].removeprefix('fatal: ')}."
+    raise InvalidError(message, hint="Mend that, or name the data branch, as with --branch main.")

@@ -1,0 +1,59 @@
+"""The mainline that `forge init` writes into forge.yaml and the workflows."""
+
+import re
+from pathlib import Path
+
+from forge_dagster.build import git
+from forge_dagster.build.mainline import hosts_default, proposed_default
+from forge_dagster.config.early_settings import read_mainline
+from forge_dagster.config.settings import BRANCH_NAME
+from forge_dagster.core.project_files import CONFIG_FILE
+
+#: The words that some version of YAML does not read as text.
+_YAML_WORDS = ("y", "n", "yes", "no", "on", "off", "true", "false", "null")
+
+
+def nearest_folder(path: Path) -> Path:
+    """Where to ask Git about a project's folder that may not exist yet."""
+    return next(each for each in (path, *path.resolve().parents) if each.is_dir())
+
+
+def repository_mainline(folder: Path) -> str | None:
+    """The likely mainline of the Git repository that a new project goes into, or None if that is still open.
+
+    It is the host's default branch, else `main` or `master`, else the branch that is checked out.
+    """
+    folder = nearest_folder(folder)
+    checked_out = git.ask(folder, "branch", "--show-current")
+    existing = (
+        name for name in (hosts_default(folder), proposed_default(folder, checked_out)) if git.tip(folder, name)
+    )
+    if not (name := next(existing, None)):
+        # The `master` of a new repository is often renamed after the first commit. The default follows that.
+        name = None if checked_out == "master" else checked_out
+    return name if name and re.fullmatch(BRANCH_NAME, name) else None
+
+
+def project_mainline(root: Path) -> str:
+    """The mainline of an existing project, or the one that it should declare because it has no `main` or `master`."""
+    if declared := read_mainline(root):
+        return declared
+    default = _default(root)
+    return default if git.tip(root, default) else repository_mainline(root) or default
+
+
+def _default(root: Path) -> str:
+    return proposed_default(root, git.ask(root, "branch", "--show-current"))
+
+
+def yaml_text(branch: str) -> str:
+    """A mainline's name as a YAML scalar. It is quoted where it would read as a number or a truth value."""
+    return branch if branch[0].isalpha() and branch.lower() not in _YAML_WORDS else f'"{branch}"'
+
+
+def declare_mainline(root: Path, branch: str | None) -> None:
+    """Add the setting below the first line of the example's forge.yaml. Without a branch it is only a comment."""
+    line = f"mainline: {yaml_text(branch)}" if branch else f"# mainline: {_default(root)}"
+    name, _, rest = (root / CONFIG_FILE).read_text(encoding="utf-8").partition("\n")
+    text = f"{name}\n\n# The Git branch that builds production, and that releases come from.\n{line}\n{rest}"
+    (root / CONFIG_FILE).write_text(text, encoding="utf-8", newline="\n")

@@ -1,0 +1,29 @@
+"""`forge init --ci`: the workflow that reviews and releases on a Git host."""
+
+import os
+from pathlib import Path
+
+from forge_dagster.build import git
+from forge_dagster.cli.scaffold.mainline import nearest_folder, yaml_text
+from forge_dagster.core.errors import InvalidError
+
+_FILES = {"github": ".github/workflows/forge.yml", "gitlab": ".gitlab-ci.yml"}
+
+
+def workflow_file(folder: Path, host: str) -> Path:
+    """Hosts look at the repository's top, wherever the project is in it. Refuses one that is taken."""
+    folder = folder.resolve()
+    top = git.ask(nearest_folder(folder), "rev-parse", "--show-toplevel") or folder
+    file = Path(os.path.relpath(top, folder), _FILES[host])
+    if Path(top, _FILES[host]).exists():
+        raise InvalidError(f"There is a {file} already.", hint="Move it away, and merge the two by hand.")
+    return file
+
+
+def write_workflow(folder: Path, host: str, file: Path, mainline: str) -> None:
+    """The templates are written for a mainline called `main`."""
+    text = (Path(__file__).with_name("workflows") / f"{host}.yml").read_text(encoding="utf-8")
+    text = text.replace("origin/main", f"origin/{mainline}").replace('== "main"', f'== "{mainline}"')
+    text = text.replace("branches: [main]", f"branches: [{yaml_text(mainline)}]")
+    (folder / file).parent.mkdir(parents=True, exist_ok=True)
+    (folder / file).write_text(text, encoding="utf-8", newline="\n")

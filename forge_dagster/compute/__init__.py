@@ -1,1 +1,0 @@
-"""Where a build's table-sized work runs: in this process, or in Spark's tasks."""

@@ -1,0 +1,136 @@
+"""DuckDB's types, and which of them an Iceberg table can hold without loss."""
+
+import re
+from functools import cache
+
+import duckdb
+
+from forge_dagster.core.errors import ForgeError
+from forge_dagster.core.quoting import ident
+from forge_dagster.core.wording import suggest
+
+TEXT = "VARCHAR"
+INSTANT = "TIMESTAMP WITH TIME ZONE"
+INTEGERS = ("INTEGER", "BIGINT")
+FLOATS = ("FLOAT", "DOUBLE")
+TIMES = ("DATE", "TIMESTAMP", INSTANT)
+UNTYPED = '"NULL"'
+OFFLINE = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
+
+_STORED = {TEXT, "BOOLEAN", "BLOB", "UUID", "TIME", *INTEGERS, *FLOATS, *TIMES}
+_WIDENED = {
+    **dict.fromkeys(("TINYINT", "SMALLINT", "UTINYINT", "USMALLINT"), "INTEGER"),
+    **dict.fromkeys(("HUGEINT", "UHUGEINT"), "DECIMAL(38,0)"),
+    **dict.fromkeys(("TIMESTAMP_S", "TIMESTAMP_MS", "TIMESTAMP_NS"), "TIMESTAMP"),
+    **dict.fromkeys(("JSON", UNTYPED), TEXT),
+    "TIMESTAMPTZ_NS": INSTANT,
+    "UINTEGER": "BIGINT",
+    "UBIGINT": "DECIMAL(20,0)",
+}
+_INSTEAD = {
+    "INTERVAL": "Store a number instead, such as epoch(...) for seconds or date_diff('day', ...).",
+    "TIME WITH TIME ZONE": "Cast it to TIME or to text.",
+}
+_COMMON = ("text", "bigint", "integer", "double", "decimal(18,2)", "boolean", "date", "timestamp", "timestamptz")
+
+
+@cache
+def _parser() -> duckdb.DuckDBPyConnection:
+    return duckdb.connect(config={**OFFLINE, "threads": 1})
+
+
+def _parse(type_: str) -> duckdb.sqltypes.DuckDBPyType:
+    with _parser().cursor() as cursor:
+        return cursor.sqltype(type_)
+
+
+def decimal_digits(type_: str) -> tuple[int, int] | None:
+    """Precision and scale, if the type is a decimal."""
+    match = re.fullmatch(r"DECIMAL\((\d+), ?(\d+)\)", type_)
+    return (int(match[1]), int(match[2])) if match else None
+
+
+def is_number(type_: str) -> bool:
+    return type_ in INTEGERS or type_ in FLOATS or decimal_digits(type_) is not None
+
+
+@cache
+def nested(type_: str) -> tuple[str, tuple[tuple[str, str], ...]]:
+    """`list`, `map` or `struct` and its parts' names and types, or an empty kind for any other type."""
+    if type_ in _STORED or type_ in _WIDENED or decimal_digits(type_):
+        return "", ()
+    parsed = _parse(type_)
+    if parsed.id in ("list", "array"):
+        return "list", (("element", str(parsed.children[0][1])),)
+    if parsed.id in ("map", "struct"):
+        return parsed.id, tuple((name, str(child)) for name, child in parsed.children)
+    return "", ()
+
+
+def width(type_: str) -> int:
+    """How many field ids a column of this type takes."""
+    return 1 + sum(width(part) for _, part in nested(type_)[1])
+
+
+@cache
+def storable(type_: str) -> str:
+    """The type in which values of this type are stored."""
+    if type_ in _STORED or decimal_digits(type_):
+        return type_
+    if type_ in _WIDENED:
+        return _WIDENED[type_]
+    kind, parts = nested(type_)
+    inner = [storable(part) for _, part in parts]
+    if kind == "list":
+        return f"{inner[0]}[]"
+    if kind == "map":
+        return f"MAP({inner[0]}, {inner[1]})"
+    if kind == "struct" and all(name for name, _ in parts):
+        members = ", ".join(f"{ident(name)} {part}" for (name, _), part in zip(parts, inner, strict=True))
+        return str(_parse(f"STRUCT({members})"))
+    if type_.startswith("ENUM"):
+        return TEXT
+    raise ForgeError(f"Iceberg cannot store the type {type_}.", hint=_INSTEAD.get(type_, "Cast it to another type."))
+
+
+def stored_value(value: str, type_: str) -> str:
+    """SQL for a value in its storable type, which fails rather than lose digits."""
+    target = storable(type_)
+    if target == type_:
+        return value
+    cast = f"CAST({value} AS {target})"
+    if re.search(r"TIMESTAMP(TZ)?_NS", type_):
+        refusal = f"error('Iceberg stores microseconds, so cast this to TIMESTAMP or text: ' || {value}::TEXT)"
+        return f"CASE WHEN CAST({cast} AS {type_}) IS DISTINCT FROM {value} THEN {refusal} ELSE {cast} END"
+    return cast
+
+
+@cache
+def declared(text: str) -> str:
+    """The stored type for a type as a user writes it."""
+    if text.upper() in _STORED:
+        return text.upper()
+    try:
+        return storable(str(_parse(text)))
+    except duckdb.Error:
+        raise ForgeError(f'"{text}" is not a type.', hint=suggest(text, _COMMON)) from None
+
+
+def common_type(one: str, other: str) -> str | None:
+    """The narrowest type that holds the values of both, if there is one. Only large integers can fail to fit."""
+    pair = {one, other}
+    if len(pair) == 1:
+        return one
+    if pair == {"DATE", "TIMESTAMP"}:
+        return "TIMESTAMP"
+    if pair <= set(INTEGERS):
+        return "BIGINT"
+    if pair <= {*INTEGERS, *FLOATS}:
+        return "DOUBLE"
+    whole = {"INTEGER": (10, 0), "BIGINT": (19, 0)}
+    left, right = (whole.get(type_) or decimal_digits(type_) for type_ in (one, other))
+    if left and right:
+        scale = max(left[1], right[1])
+        precision = max(left[0] - left[1], right[0] - right[1]) + scale
+        return f"DECIMAL({precision},{scale})" if precision <= 38 else None
+    return None

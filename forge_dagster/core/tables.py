@@ -1,0 +1,157 @@
+"""The state of a table: its columns and its Parquet files at one moment.
+
+States are stored in the ledger as JSON, so the field names of `TableState` and its parts are part of the store's
+format.
+"""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any, Self
+from uuid import uuid4
+
+from forge_dagster.core.errors import ErrorCode, InvalidError, Location
+from forge_dagster.core.table_names import find_name
+from forge_dagster.core.wording import suggest
+
+#: The columns that FORGE adds while it works start with this. Users' columns may not.
+INTERNAL_PREFIX = "_forge_"
+#: The column of a change that says how many copies of the row were added or, if it is negative, removed.
+WEIGHT = f"{INTERNAL_PREFIX}weight"
+
+# Keys in a state's `notes` that the staleness check reads.
+#: The range of valid time, in microseconds, in which the state's rows are the right ones.
+VALID_RANGE_NOTE = "valid"
+#: The id of the last decision that was applied to the rows.
+LAST_DECISION_NOTE = "decided"
+#: For a raw table with withdrawals: its source's path, since the withdrawals that a rollback makes depend on it.
+LANDING_PATH_NOTE = "landing"
+
+
+def new_id() -> str:
+    return uuid4().hex[:20]
+
+
+@dataclass(frozen=True)
+class InferredSchema:
+    """What is known about a table's columns before it is built. The types are DuckDB's."""
+
+    columns: Mapping[str, str] = field(default_factory=dict)
+    #: False if the table may have more columns.
+    complete: bool = True
+    #: True if the types rest on assumptions about unknown inputs.
+    guessed: bool = False
+
+    def require_column(self, column: str, table: str, location: Location) -> None:
+        """Raise if the table is certain to lack this column."""
+        if self.complete and find_name(column, self.columns) is None:
+            raise InvalidError(
+                f'{table} has no column "{column}".',
+                location,
+                suggest(column, self.columns),
+                code=ErrorCode.UNKNOWN_COLUMN,
+                fields={"table": table, "column": column},
+            )
+
+
+UNKNOWN_SCHEMA = InferredSchema(complete=False)
+
+
+@dataclass(frozen=True)
+class Field:
+    """A stored column with its Iceberg field id. Its nested fields take the ids after its own, depth first."""
+
+    id: int
+    name: str
+    type: str
+
+
+@dataclass(frozen=True)
+class DataFile:
+    """A Parquet file. `path` is relative to the warehouse, and `deleted` counts its rows that delete files remove."""
+
+    path: str
+    rows: int
+    size: int
+    deleted: int = 0
+
+
+@dataclass(frozen=True)
+class DeleteFile:
+    """A file of Iceberg position deletes. It names data files by absolute path, under the warehouse at `base`."""
+
+    path: str
+    rows: int
+    size: int
+    base: str
+
+
+@dataclass(frozen=True)
+class ChangeFile:
+    """A file with the rows that were added and removed since the content version `since`, each with its `WEIGHT`."""
+
+    since: str
+    path: str
+    added: int
+    removed: int
+
+
+@dataclass(frozen=True)
+class TableState:
+    """Everything needed to read a table as it was at one moment. Its files never change."""
+
+    fields: tuple[Field, ...]
+    last_field_id: int
+    files: tuple[DataFile, ...] = ()
+    deletes: tuple[DeleteFile, ...] = ()
+    #: How this state differs from an earlier one, if it was built incrementally.
+    change: ChangeFile | None = None
+    #: What the step that made this state needs to remember, as JSON.
+    notes: Mapping[str, Any] = field(default_factory=dict)
+    #: The content version. Two states with the same one hold the same rows.
+    version: str = field(default_factory=new_id)
+    id: str = field(default_factory=new_id)
+
+    @property
+    def rows(self) -> int:
+        return sum(file.rows - file.deleted for file in self.files)
+
+    @property
+    def columns(self) -> dict[str, str]:
+        return {field.name: field.type for field in self.fields}
+
+    @property
+    def paths(self) -> set[str]:
+        """All files that the state needs."""
+        paths = {file.path for file in self.files} | {file.path for file in self.deletes}
+        if self.change:
+            paths.add(self.change.path)
+        return paths
+
+    def has_columns(self, columns: Mapping[str, str]) -> bool:
+        """Return whether the names, types and order of the columns are exactly these."""
+        return list(self.columns.items()) == list(columns.items())
+
+    def without_rows(self) -> Self:
+        """Return an empty state with the same columns, field ids and notes."""
+        return replace(self, files=(), deletes=(), change=None, version=new_id(), id=new_id())
+
+    def with_notes(self, notes: Mapping[str, Any]) -> Self:
+        """Return a state with the same rows and these notes."""
+        return self if notes == self.notes else replace(self, notes=notes, id=new_id())
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @classmethod
+    def from_dict(cls, stored: Mapping[str, Any]) -> Self:
+        parts: dict[str, Any] = {
+            "fields": tuple(Field(**item) for item in stored["fields"]),
+            "files": tuple(DataFile(**item) for item in stored["files"]),
+            "deletes": tuple(DeleteFile(**item) for item in stored["deletes"]),
+            "change": stored["change"] and ChangeFile(**stored["change"]),
+        }
+        return cls(**{**stored, **parts})
+
+
+#: Table states by the name of their table.
+States = Mapping[str, TableState]

@@ -1,1 +1,0 @@
-"""DuckDB: takes pinned files and returns Parquet files. It commits nothing."""

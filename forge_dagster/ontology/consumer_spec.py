@@ -1,0 +1,100 @@
+"""Queries, actions and roles: what is written against a version of a type."""
+
+import re
+from typing import Annotated, Any, Literal, Self
+from urllib.parse import urlsplit
+
+from pydantic import BeforeValidator, Field, field_validator, model_validator
+
+from forge_dagster.config.spec import Markings, Spec
+from forge_dagster.ontology.spec import TypedValueSpec, YamlText
+
+
+class Query(Spec):
+    query: str = Field(pattern=r"^\w+$")
+    description: str = ""
+    sql: str
+
+
+class Parameter(TypedValueSpec):
+    default: YamlText | None = None
+    required: bool = True
+    """Unless it has a default. One that is not required is NULL when it is left out."""
+
+
+def _parameter(value: Any) -> Any:
+    return {"type": value} if isinstance(value, str) else value
+
+
+def is_web_address(url: str) -> bool:
+    try:
+        parts = urlsplit(url)
+        return parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
+    except ValueError:
+        return False
+
+
+class Webhook(Spec):
+    url: str | None = None
+    url_env: str | None = None
+    """The environment variable that holds the URL, for one that is a secret."""
+    token_env: str | None = None
+    """The environment variable that holds a bearer token."""
+    markings: Markings = ()
+    """What the receiver may see unmasked."""
+
+    @model_validator(mode="after")
+    def _one_address(self) -> Self:
+        if (self.url is None) == (self.url_env is None):
+            raise ValueError("A webhook has one address. Give either url or url_env.")
+        if self.url is not None and not is_web_address(self.url):
+            raise ValueError("This is not a web address. Write it as in https://example.org/hook.")
+        if self.url is not None and urlsplit(self.url).username:
+            raise ValueError("This URL holds a secret. Put it in an environment variable, and name that in url_env.")
+        return self
+
+
+def _webhook(value: Any) -> Any:
+    return {"url": value} if isinstance(value, str) else value
+
+
+class Action(Spec):
+    action: str = Field(pattern=r"^\w+$")
+    object: str
+    """A type and its version, as in Customer@1."""
+    description: str = ""
+    parameters: dict[
+        str, Annotated[Parameter, BeforeValidator(_parameter, json_schema_input_type=str | Parameter)]
+    ] = {}
+    when: YamlText | None = None
+    """A condition over the object and the $parameters."""
+    set: dict[str, YamlText | None] = {}
+    """SQL over the object and the $parameters, for each property to edit."""
+    notify: Annotated[Webhook, BeforeValidator(_webhook, json_schema_input_type=str | Webhook)] | None = None
+
+    @field_validator("parameters")
+    @classmethod
+    def _plain_names(cls, parameters: dict[str, Parameter]) -> dict[str, Parameter]:
+        for name in parameters:
+            if not re.fullmatch(r"[A-Za-z]\w*", name, re.ASCII):
+                raise ValueError(f'"{name}" cannot be a parameter\'s name. Use letters, digits and _.')
+        return parameters
+
+    @model_validator(mode="after")
+    def _does_something(self) -> Self:
+        if not self.set and not self.notify:
+            raise ValueError("This action does nothing. Add set or notify.")
+        return self
+
+
+class Role(Spec):
+    role: str
+    description: str = ""
+    objects: tuple[str, ...] = ()
+    """The types that it may read, each with its version."""
+    markings: Markings = ()
+    """What it may see unmasked."""
+    decides: tuple[Literal["matches", "conflicts"], ...] = ()
+    """What it may decide and undo in the console, for its types."""
+    actions: tuple[str, ...] = ()
+    """The actions that it may run and undo there."""

@@ -1,1 +1,0 @@
-"""What users declare, as frozen values that know their file and line."""

@@ -1,0 +1,216 @@
+"""The ledger's tables. Apart from `mirrors` and two columns of `entries`, production's rows are only ever added."""
+
+import json
+from datetime import UTC, datetime
+from typing import Any
+
+import sqlalchemy as sa
+
+
+class Instant(sa.TypeDecorator[datetime]):
+    """An aware time, stored as UTC."""
+
+    impl = sa.DateTime
+    cache_ok = True
+
+    def process_bind_param(self, value: datetime | None, dialect: sa.Dialect) -> datetime | None:
+        return value and value.astimezone(UTC).replace(tzinfo=None)
+
+    def process_result_value(self, value: datetime | None, dialect: sa.Dialect) -> datetime | None:
+        return value and value.replace(tzinfo=UTC)
+
+
+class Text(sa.TypeDecorator[str]):
+    """PostgreSQL takes no NUL, and neither database half a surrogate pair. A file's bad cell may bring them."""
+
+    impl = sa.Text
+    cache_ok = True
+
+    def process_bind_param(self, value: str | None, dialect: sa.Dialect) -> str | None:
+        return value and value.encode(errors="backslashreplace").decode().replace("\0", "\\0")
+
+
+class Json(sa.TypeDecorator[Any]):
+    """As text, since PostgreSQL's own types refuse NaN or reorder keys."""
+
+    impl = sa.Text
+    cache_ok = True
+
+    def process_bind_param(self, value: Any, dialect: sa.Dialect) -> str | None:
+        return None if value is None else json.dumps(value)
+
+    def process_result_value(self, value: str | None, dialect: sa.Dialect) -> Any:
+        return None if value is None else json.loads(value)
+
+
+def _branch(primary_key: bool = True) -> sa.Column[str]:
+    """Empty for production. A branch numbers its entries and decisions on from those that it shares."""
+    return sa.Column("branch", Text, primary_key=primary_key, nullable=False)
+
+
+metadata = sa.MetaData()
+
+formats = sa.Table("formats", metadata, sa.Column("version", sa.Integer, primary_key=True))
+
+# The one to which a shared ledger belongs.
+warehouses = sa.Table("warehouses", metadata, sa.Column("url", Text, primary_key=True))
+
+runs = sa.Table(
+    "runs",
+    metadata,
+    _branch(primary_key=False),
+    sa.Column("id", Text, primary_key=True),
+    sa.Column("started_at", Instant, nullable=False),
+    sa.Column("commit", Text),
+    sa.Column("dirty", sa.Boolean, nullable=False),
+    sa.Column("dagster_run", Text),
+    sa.Column("after_entry", sa.Integer, nullable=False),
+)
+
+entries = sa.Table(
+    "entries",
+    metadata,
+    _branch(),
+    sa.Column("id", sa.Integer, primary_key=True),
+    sa.Column("run", Text, sa.ForeignKey("runs.id"), nullable=False),
+    sa.Column("dataset", Text, nullable=False),
+    sa.Column("status", Text, nullable=False),
+    sa.Column("in_force", sa.Boolean, nullable=False),
+    sa.Column("reason", Text, nullable=False),
+    sa.Column("started_at", Instant, nullable=False),
+    sa.Column("finished_at", Instant, nullable=False),
+    sa.Column("mode", Text),
+    sa.Column("rows", sa.BigInteger),
+    sa.Column("code", Json, nullable=False),
+    sa.Column("inputs", Json, nullable=False),
+    sa.Column("checks", Json, nullable=False),
+    sa.Column("warnings", Json, nullable=False),
+    sa.Column("error", Text),
+    sa.Column("attempt", Text, nullable=False),
+    sa.Column("restores", sa.Integer),
+    # When it finished, or when the release or rollback that it is part of took effect.
+    sa.Column("known_at", Instant, nullable=False),
+    # An upgrade may set these two on an earlier release's entry.
+    sa.Column("corrections", sa.Integer, nullable=False, server_default="0"),
+    sa.Column("outdated", Text),
+    # `reason` and `error` as data. Both are NULL in the entries of format 1.
+    sa.Column("reasons", Json),
+    sa.Column("problems", Json),
+    sa.Index("entries_by_dataset", "branch", "dataset", "in_force", "id"),
+)
+
+# A state without a body says that the table left the project.
+states = sa.Table(
+    "states",
+    metadata,
+    _branch(),
+    sa.Column("table", Text, primary_key=True),
+    sa.Column("entry", sa.Integer, primary_key=True),
+    sa.Column("id", Text, index=True),
+    sa.Column("body", Json),
+    # The entry that published these rows. Compacting them makes a state, and leaves this as it is.
+    sa.Column("origin", sa.Integer, nullable=False),
+)
+
+files = sa.Table(
+    "files",
+    metadata,
+    _branch(primary_key=False),
+    sa.Column("entry", sa.Integer, nullable=False),
+    sa.Column("table", Text, nullable=False),
+    sa.Column("path", Text, nullable=False),
+    sa.Column("size", sa.BigInteger, nullable=False),
+    sa.Column("crc32", sa.BigInteger, nullable=False),
+)
+
+deliveries = sa.Table(
+    "deliveries",
+    metadata,
+    sa.Column("id", sa.Integer, primary_key=True),
+    _branch(primary_key=False),
+    sa.Column("entry", sa.Integer, nullable=False),
+    sa.Column("source", Text, nullable=False),
+    sa.Column("number", sa.Integer),
+    sa.Column("path", Text, nullable=False),
+    sa.Column("sha256", Text, nullable=False),
+    sa.Column("size", sa.BigInteger, nullable=False),
+    sa.Column("arrived_at", Instant, nullable=False),
+    sa.Column("rows", sa.BigInteger),
+    sa.Column("columns", Json, nullable=False),
+    sa.Column("reading", Json, nullable=False),
+    sa.Column("error", Text),
+    sa.UniqueConstraint("branch", "source", "number"),
+)
+
+decisions = sa.Table(
+    "decisions",
+    metadata,
+    _branch(),
+    sa.Column("id", sa.Integer, primary_key=True),
+    sa.Column("dataset", Text, nullable=False, index=True),
+    sa.Column("kind", Text, nullable=False),
+    sa.Column("about", Json, nullable=False),
+    sa.Column("decided_by", Text, nullable=False),
+    sa.Column("decided_at", Instant, nullable=False),
+    sa.Column("reason", Text, nullable=False),
+    sa.Column("undoes", sa.Integer),
+)
+
+# Only production has messages.
+messages = sa.Table(
+    "messages",
+    metadata,
+    sa.Column("id", Text, primary_key=True),
+    sa.Column("decision", sa.Integer, nullable=False, unique=True),
+    sa.Column("webhook", Json, nullable=False),
+    sa.Column("body", Json, nullable=False),
+)
+
+attempts = sa.Table(
+    "attempts",
+    metadata,
+    sa.Column("message", Text, sa.ForeignKey("messages.id"), nullable=False, index=True),
+    sa.Column("at", Instant, nullable=False),
+    sa.Column("error", Text),
+)
+
+branches = sa.Table(
+    "branches",
+    metadata,
+    sa.Column("name", Text, primary_key=True),
+    sa.Column("entry", sa.Integer, nullable=False),
+    sa.Column("decision", sa.Integer, nullable=False),
+    sa.Column("begun_at", Instant, nullable=False),
+)
+
+releases = sa.Table(
+    "releases",
+    metadata,
+    sa.Column("id", sa.Integer, primary_key=True),
+    sa.Column("commit", Text, nullable=False),
+    sa.Column("archive", Text, nullable=False),
+    sa.Column("made_by", Text, nullable=False),
+    sa.Column("made_at", Instant, nullable=False),
+    sa.Column("reason", Text, nullable=False),
+    sa.Column("run", Text, sa.ForeignKey("runs.id"), nullable=False),
+    sa.Column("after_entry", sa.Integer, nullable=False),
+    sa.Column("restores", sa.Integer, sa.ForeignKey("releases.id")),
+)
+
+# Which state each Iceberg table shows, and for which warehouse and catalog it was written.
+mirrors = sa.Table(
+    "mirrors",
+    metadata,
+    _branch(),
+    sa.Column("table", Text, primary_key=True),
+    sa.Column("state", Text, nullable=False),
+    sa.Column("place", Text, nullable=False),
+)
+
+# What versions of landing files on S3 hold, so that no machine has to read them again to know.
+digests = sa.Table(
+    "digests",
+    metadata,
+    sa.Column("signature", Text, nullable=False),
+    sa.Column("sha256", Text, nullable=False),
+)

@@ -1,0 +1,41 @@
+"""Lets DuckDB read from S3 without its extension, which it would have to download."""
+
+from datetime import datetime
+from typing import Any, BinaryIO
+
+from fsspec import AbstractFileSystem
+
+from forge_dagster.store.warehouse.s3 import S3, S3Object
+
+
+class ImmutableS3FileSystem(AbstractFileSystem):  # type: ignore[misc]
+    """DuckDB asks about a file a dozen times in each query, and the server is asked once. No name has wildcards."""
+
+    protocol = "s3"
+    cachable = False
+
+    def __init__(self, s3: S3) -> None:
+        super().__init__()
+        self._s3 = s3
+        self._known: dict[str, S3Object] = {}
+
+    def _object(self, path: str) -> S3Object:
+        url = f"s3://{self._strip_protocol(path)}"
+        if url not in self._known:
+            self._known[url] = self._s3.require(url)
+        return self._known[url]
+
+    def info(self, path: str, **_: Any) -> dict[str, Any]:
+        return {"name": self._strip_protocol(path), "size": self._object(path).size, "type": "file"}
+
+    def modified(self, path: str) -> datetime:
+        return self._object(path).modified
+
+    def isfile(self, path: str) -> bool:
+        return True
+
+    def glob(self, path: str, *_: Any, **__: Any) -> list[str]:
+        return [self._strip_protocol(path)]
+
+    def _open(self, path: str, *_: Any, **__: Any) -> BinaryIO:
+        return self._s3.open(self._object(path), ahead=1)

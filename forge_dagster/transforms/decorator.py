@@ -1,0 +1,63 @@
+"""The `@transform` decorator."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, TypeVar
+
+from forge_dagster.core.errors import InvalidError
+
+F = TypeVar("F", bound=Callable[..., Any])
+_MARK = "__forge_transform__"
+
+
+@dataclass(frozen=True)
+class TransformDeclaration:
+    """`per` is None, "row" or the columns of a group."""
+
+    reads: tuple[str, ...]
+    lineage: Mapping[str, Sequence[str]]
+    per: Literal["row"] | tuple[str, ...] | None
+    stateful: bool
+
+
+def transform(
+    *misplaced: object,
+    reads: Sequence[str] = (),
+    lineage: Mapping[str, Sequence[str]] | None = None,
+    per: Literal["row"] | Sequence[str] | None = None,
+    stateful: bool = False,
+) -> Callable[[F], F]:
+    """Declare a function as the transform that writes the dataset of its name. It stays a plain function.
+
+    Args:
+        reads: The input datasets. Each arrives as the argument of its name, `objects.Order` as `objects_order`.
+        lineage: For each output column, the `dataset.column`s whose values flow into it.
+        per: A promise that each row of the first input, or each group with these columns' values, gives its own
+            result. The function then receives only the changed ones.
+        stateful: The function receives changed rows with `_change`, +1 or -1, and its last result as `previous`,
+            which is None on a full build. It returns the whole new result.
+    """
+    if misplaced or not _are_names(reads):
+        raise InvalidError("@transform needs a list of inputs.", hint='Write @transform(reads=["orders"]).')
+    if lineage is not None and not (isinstance(lineage, Mapping) and all(map(_are_names, lineage.values()))):
+        raise InvalidError("lineage maps columns to lists.", hint='Write lineage={"total": ["orders.amount"]}.')
+    if per is not None and per != "row" and not (per and _are_names(per)):
+        raise InvalidError(f"per cannot be {per!r}.", hint='Write per="row", or a list as in per=["customer_id"].')
+    if per and (stateful or not reads):
+        raise InvalidError("per needs an input, and does not go with stateful.", hint="Remove one of them.")
+    unit: Literal["row"] | tuple[str, ...] | None = None if per is None else "row" if per == "row" else tuple(per)
+
+    def declare(function: F) -> F:
+        setattr(function, _MARK, TransformDeclaration(tuple(reads), lineage or {}, unit, stateful))
+        return function
+
+    return declare
+
+
+def declaration_of(value: object) -> TransformDeclaration | None:
+    found = getattr(value, _MARK, None) if callable(value) else None
+    return found if isinstance(found, TransformDeclaration) else None
+
+
+def _are_names(value: object) -> bool:
+    return isinstance(value, list | tuple) and all(isinstance(name, str) for name in value)

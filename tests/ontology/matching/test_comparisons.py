@@ -1,0 +1,115 @@
+import pyarrow as pa
+import pytest
+
+from forge_dagster.ontology.matching.features import compared_fields, normalize_sql
+from forge_dagster.ontology.matching.matcher import Matcher, evidence_sql
+from forge_dagster.ontology.matching.spec import Match
+
+#: Each pair of values with the level at which they agree.
+CASES = {
+    "name": [
+        ("Jörg Müller", "JOERG MUELLER", "same"),
+        ("Dr. Weiß", "Weiss", "same"),
+        ("Acme GmbH & Co. KG", "ACME", "same"),
+        ("O'Brien", "obrien", "same"),
+        ("Berg, Ada", "Ada Berg", "rearranged"),
+        ("Meier", "Meyer", "one slip"),
+        ("Martha", "Marhta", "one slip"),
+        ("Ada Berg", "A. Berg", "shortened"),
+        ("Иванов", "Иванова", "one slip"),
+        ("Monika Schulz", "Marie Schulz", "other first word"),
+        ("Ing Bank", "Bank", "shortened"),
+        ("Ada", "Otto", "different"),
+        ("unbekannt", "unbekannt", "missing"),
+        ("Ada", " - ", "missing"),
+    ],
+    "code": [("NN16 9RF", "nn169rf", "same"), ("50667", "50676", "one slip"), ("50667", "81234", "different")],
+    "address": [
+        ("Hauptstraße 5a", "Haupt-Str.5 a", "same"),
+        ("Kölner Strasse 7", "Koelner Str. 07", "same"),
+        ("Goetheplatz 1", "Goethe Pl. 1", "same"),
+        ("12 North Main Street", "12 N. Main St", "same"),
+        ("5 Fifth Avenue", "5 5th Ave.", "same"),
+        ("Bahnhofstr. 3", "Banhofstr. 3", "similar street"),
+        ("Bahnhofstr. 3", "Bahnhofstr.", "number missing"),
+        ("Bahnhofstr. 3", "Bahnhofstr. 31", "other number"),
+        ("10115 Berlin, Hauptstr. 5", "10115 Berlin, Hauptstr. 88", "other number"),
+        ("Hauptstr. 5 e, Berlin", "Hauptstraße 5e, Berlin", "same"),
+        ("Bahnhofstr. 3", "Lindenweg 8", "different"),
+    ],
+    "date 2d": [
+        ("1999-12-31", "19991231", "same"),
+        ("1999-03-04 00:00:00+00", "4.3.1999", "same"),
+        ("31/12/1999", "12/31/1999", "same"),
+        ("1999-12-31", "2000-01-02", "within tolerance"),
+        ("1999-03-04", "1999-04-03", "day and month swapped"),
+        ("1850-01-01", "1850-01-81", "one slip"),
+        ("1999-03-04", "1961-11-25", "different"),
+    ],
+    "text": [
+        ("The Red Fox!", "the red fox", "same"),
+        ("fox red the", "the red fox", "overlap from 90%"),
+        ("Phone KX-500", "phone kx500", "overlap from 50%"),
+        ("red fox", "blue whale", "different"),
+    ],
+    "email": [
+        ("Ada+shop@Example.org", "ada@example.org ", "same"),
+        ("ada.berg@example.org", "adaberg@example.net", "same user"),
+        ("info@example.org", "info@other.example", "different"),
+    ],
+    "phone": [
+        ("+49 (0)221 1234567", "0221/123 45 67", "same"),
+        ("+49 30 123456", "030 123456", "same"),
+        ("310/246-1501", "+1 310-246-1501 ext. 4", "same"),
+        ("246-1501", "310-246-1501", "other prefix"),
+        ("0171 1234567", "Fax 0151 1234567", "other prefix"),
+        ("none", "1", "missing"),
+    ],
+    "number 2%": [
+        ("$1,299.00", "1299", "same"),
+        ("1.299,50 €", "1299.5", "same"),
+        ("1.234.567", "ca. 1234567", "same"),
+        ("-$5", "-5e0 EUR", "same"),
+        ("100", "101", "within tolerance"),
+        ("100", "110", "different"),
+        ("many", "1", "missing"),
+    ],
+    "location 200m": [
+        ("POINT (6.95 50.94)", "50.94, 6.95", "same"),
+        ("POINT (6.95 50.94)", "POINT (6.951 50.941)", "within tolerance"),
+        ("POINT (6.95 50.94)", "POINT (13.4 52.5)", "different"),
+        ("Köln", "POINT (1 2)", "missing"),
+    ],
+    "exact": [("Köln ", "köln", "same"), ("Köln", "Koln", "different"), (" ", " ", "missing")],
+}
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_values_agree_at_the_expected_level(engine, case):
+    match = Match(compare={"p": dict(zip(("kind", "tolerance"), case.split(), strict=False))})
+    values = [value for *pair, _ in CASES[case] for value in pair]
+    given = engine.load(pa.table({"record": [f"{n:03}" for n in range(len(values))], "f0_given": values}))
+    matcher = Matcher(
+        engine, "T", match, normalize_sql(f"SELECT *, 'm' AS mapping FROM {given}", compared_fields(match))
+    )
+    model = matcher.train()
+    pairs = engine.table(f"SELECT n AS join_key_l, n + 1 AS join_key_r FROM range(0, {len(values)}, 2) t(n)")
+    edges = matcher.edges_sql(matcher.scorer(model).score(pairs, model.weights))
+    sides = f"JOIN {matcher.rows} a ON a.record = left_record JOIN {matcher.rows} b ON b.record = right_record"
+    found = engine.rows(
+        f"SELECT {evidence_sql(matcher.fields, 'e', 'a', 'b')} FROM ({edges}) e {sides} ORDER BY a.record"
+    )
+    assert [(each["left_value"], each["right_value"], each["level"]) for ([each],) in found] == CASES[case]
+
+
+def test_every_kind_trains_and_blocks_together(engine):
+    match = Match(compare={case: dict(zip(("kind", "tolerance"), case.split(), strict=False)) for case in CASES})
+    texts = {"date 2d": "(DATE '1950-01-01' + n::INTEGER * 97)::TEXT", "location 200m": "n / 2 || ', ' || n"}
+    given = (f"{texts.get(case, 'hash(n)::TEXT')} AS f{number}_given" for number, case in enumerate(CASES))
+    numbers = "SELECT i, i % 120 AS n FROM range(150) t(i)"
+    rows = f"SELECT i::TEXT AS record, 'm' AS mapping, {', '.join(given)} FROM ({numbers})"
+    matcher = Matcher(engine, "T", match, normalize_sql(rows, compared_fields(match)))
+    model = matcher.train()
+    edges = matcher.score_edges(model, matcher.pairs_to_score(model, None))
+    linked = f"SELECT abs(left_record::INT - right_record::INT) FROM ({edges}) WHERE weight > 3"
+    assert (model.shortfall, engine.rows(linked)) == ("", [(120,)] * 30)

@@ -1,0 +1,54 @@
+import random
+import re
+
+import pytest
+from following import follow
+from generated import CASES
+
+from forge_dagster.sql.determinism import AGGREGATES
+
+
+def history(seed):
+    """Few distinct values, so that duplicates, NULL keys and emptied groups are common."""
+    rng = random.Random(seed)
+
+    def rows(count):
+        return [tuple(rng.choice([None, 0, 1, 2, 3]) for _ in range(3)) for _ in range(count)]
+
+    states = [{"t": rows(12), "u": rows(6)}]
+    for moved in ("t", "u", "tu", "tu", "tu"):
+        kept = {name: [row for row in old if rng.random() < 0.7] for name, old in states[-1].items()}
+        states.append(
+            {name: kept[name] + rows(2) + kept[name][:1] if name in moved else old for name, old in states[-1].items()}
+        )
+    return [*states, {"t": states[-1]["t"], "u": []}, {"t": [], "u": rows(3)}, states[0]]
+
+
+@pytest.mark.parametrize(("title", "cause", "query"), CASES, ids=[case[0] for case in CASES])
+def test_query_follows_its_inputs(title, cause, query):
+    causes = follow(query, history(title))
+    assert bool(causes) == bool(cause), causes
+    assert all(cause in each for each in causes)
+
+
+def test_what_is_not_incremental_does_no_harm_while_its_input_rests():
+    query = "SELECT t.a, top.b FROM t JOIN (FROM u ORDER BY ALL LIMIT 2) top USING (a)"
+    assert follow(query, history(1)[:2]) == []
+    assert follow(query, history(1)[1:3]) == ["LIMIT"]
+
+
+def test_a_tie_below_the_stored_keys_is_not_trusted():
+    """Computed again, the old winner might be the other row, and the stored one would never be removed."""
+    query = "SELECT c FROM (FROM t QUALIFY row_number() OVER (PARTITION BY a ORDER BY b) = 1)"
+    assert follow(query, [{"t": [(1, 1, 5), (1, 1, 6)]}, {"t": [(1, 1, 6)]}]) == ["ties in the order of row_number"]
+    assert follow(query, [{"t": [(1, 1, 5), (1, 1, 5)]}, {"t": [(1, 1, 5)]}]) == []
+
+
+def test_every_aggregate_of_duckdb_is_known_as_one(engine):
+    functions = "FROM duckdb_functions() WHERE function_type"
+    known = {name for (name,) in engine.rows(f"SELECT function_name {functions} = 'aggregate'")}
+    macros = dict(engine.rows(f"SELECT function_name, macro_definition {functions} = 'macro'"))
+    for _ in range(3):
+        calls = re.compile(rf"(?<![\w.])\"?({'|'.join(known)})\"?\(")
+        known |= {name for name, body in macros.items() if calls.search(body) and "SELECT" not in body}
+    assert known == AGGREGATES
