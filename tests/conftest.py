@@ -1,5 +1,6 @@
 import gc
 import os
+from functools import cache
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -32,6 +33,25 @@ def scratch(tmp_path):
 def shop(scratch):
     """orders -> sales -> towns <- people"""
     return scratch.write(SHOP)
+
+
+@pytest.fixture(scope="session")
+def built_once(tmp_path_factory):
+    """Returns the project that a function sets up, calling that function only once. Tests must not change it."""
+
+    @cache
+    def build(set_up):
+        project = Scratch(tmp_path_factory.mktemp(set_up.__name__) / "project")
+        set_up(project)
+        return project
+
+    return build
+
+
+@pytest.fixture
+def built(built_once, tmp_path):
+    """Returns a copy of such a project, which the test may change. With `def towns(scratch)`, call `built(towns)`."""
+    return lambda set_up: built_once(set_up).copy_to(tmp_path / "project")
 
 
 @pytest.fixture

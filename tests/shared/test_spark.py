@@ -16,6 +16,7 @@ from projects import ORDERS, REPOSITORY, SHOP, Scratch
 from sites import OnServers
 
 from forge_dagster.core.quoting import idents
+from forge_dagster.core.reasons import ReasonCode
 from forge_dagster.sql.engine import Engine
 from forge_dagster.store.records import Run
 
@@ -123,7 +124,7 @@ def test_the_reference_pipeline(scratch, twins, monkeypatch):
         orders.deliver_change(project.root, 0.01)
     assert both.build()[0]["last_orders"].mode == "incremental"
     # Now the inputs have position deletes.
-    assert all(each.reason.endswith(UNCHANGED) for each in both.build(full=True)[0].values())
+    assert all(each.reasons[-1].code is ReasonCode.RESULT_UNCHANGED for each in both.build(full=True)[0].values())
 
 
 #: Each gives something else once it is translated for Spark's own engine.

@@ -1,6 +1,7 @@
 """A scratch project, driven as a user would drive it."""
 
 import os
+import shutil
 import subprocess
 import sys
 import textwrap
@@ -76,6 +77,10 @@ class Scratch:
     def main(self):
         """The same folder, on production."""
         return Scratch(self.root, "main")
+
+    def copy_to(self, folder):
+        """The same project with its store and Git repository in another folder."""
+        return type(self)(shutil.copytree(self.root, folder, symlinks=True, dirs_exist_ok=True), self.branch)
 
     def write(self, files):
         for name, content in files.items():
