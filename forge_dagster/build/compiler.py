@@ -28,9 +28,9 @@ from forge_dagster.ontology.compiler.context import OntologyContext
 from forge_dagster.ontology.compiler.ontology_steps import compile_ontology
 from forge_dagster.ontology.compiler.versions import validate_retired_versions
 from forge_dagster.ontology.model import TypeModel
-from forge_dagster.ontology.object_step import ObjectStep
+from forge_dagster.ontology.objects.step import ObjectStep
 from forge_dagster.ontology.published import is_object_state
-from forge_dagster.ontology.units import UnitConverter
+from forge_dagster.ontology.values.units import UnitConverter
 from forge_dagster.ontology.versions.lock import VersionLock
 from forge_dagster.pipeline import graph
 from forge_dagster.pipeline.compile_context import StepFactory

@@ -11,7 +11,7 @@ from forge_dagster.console.formatting import address, clipped
 from forge_dagster.core.table_names import unversioned
 from forge_dagster.lineage.impact import column_impact, column_lineage, find_columns
 from forge_dagster.ontology.model import PropertyDef, TypeModel
-from forge_dagster.ontology.object_step import ObjectStep
+from forge_dagster.ontology.objects.step import ObjectStep
 from forge_dagster.ontology.projection_steps import LinkStep
 
 

@@ -15,7 +15,7 @@ from forge_dagster.ingest.queries import DELIVERY, RAW_COLUMNS
 from forge_dagster.ingest.readers.cells import LINE
 from forge_dagster.ontology.actions import CompiledAction
 from forge_dagster.ontology.model import PropertyDef, TypeModel
-from forge_dagster.ontology.resolution import claims_at_sql
+from forge_dagster.ontology.objects.resolution import claims_at_sql
 from forge_dagster.ontology.spec import LINK_ENDS
 from forge_dagster.ontology.type_decisions import ACTION
 from forge_dagster.ontology.versions.record_migration import RecordMigrator, downgrade_sql
@@ -49,7 +49,7 @@ def _readable(context: RequestContext, model: TypeModel) -> tuple[str, Sequence[
     rows = context.table(model.table)
     number = min(context.access.role.versions[model.name], model.number) if context.access else model.number
     version = model.versions[number - 1]
-    return rows, version.slots, version.slot(version.keys[0])
+    return rows, version.slots, version.get_property(version.keys[0])
 
 
 def _as_text(slots: Sequence[PropertyDef]) -> str:

@@ -27,7 +27,7 @@ def declared_marks(table: str, recipe: Recipe) -> Iterator[tuple[Column, str]]:
         old, later = version_table(table, version.number), recipe.versions[version.number :]
         origins = source_properties(recipe.versions[version.number - 1 :])
         for name, sources in origins.items():
-            yield from ((Column(old, source), each) for source in sources for each in recipe.slot(name).markings)
+            yield from ((Column(old, source), each) for source in sources for each in recipe.get_property(name).markings)
         for prop in (prop for prop in version.slots if prop.name not in later[0].columns):
             heirs = [Column(table, name) for name, sources in origins.items() if prop.name in sources]
             yield from ((column, each) for column in (Column(old, prop.name), *heirs) for each in prop.markings)

@@ -9,8 +9,8 @@ from forge_dagster.core.quoting import literal
 from forge_dagster.core.tables import INTERNAL_PREFIX
 from forge_dagster.core.wording import suggest
 from forge_dagster.ontology.consumer_spec import Action
-from forge_dagster.ontology.conversion import Conversion, limit_faults, with_conversions_sql
 from forge_dagster.ontology.model import Formula, PropertyDef
+from forge_dagster.ontology.values.conversion import Conversion, limit_faults, with_conversions_sql
 from forge_dagster.sql.engine import Engine
 
 

@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict
 from forge_dagster.core.datatypes import INSTANT, TEXT
 from forge_dagster.core.quoting import ident, literal
 from forge_dagster.ontology.spec import FieldSpec
-from forge_dagster.ontology.units import UnitScaling
+from forge_dagster.ontology.values.units import UnitScaling
 
 #: The columns that every table of records starts with. `arrived` is the latest arrival among the row's values.
 RECORD_COLUMNS = {
@@ -160,7 +160,7 @@ class TypeVersion(_Stored):
         """For each stored property, what gives its values their meaning."""
         return {s.name: (s.kind, s.type, s.unit, s.target and s.target.name) for s in self.stored_properties}
 
-    def slot(self, name: str) -> PropertyDef:
+    def get_property(self, name: str) -> PropertyDef:
         return next(prop for prop in self.slots if prop.name == name)
 
 
@@ -207,7 +207,7 @@ class TypeModel(TypeVersion):
 
     @property
     def key_properties(self) -> list[PropertyDef]:
-        return [self.slot(key) for key in self.keys]
+        return [self.get_property(key) for key in self.keys]
 
     @property
     def references(self) -> list[PropertyDef]:

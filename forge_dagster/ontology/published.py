@@ -12,9 +12,9 @@ from forge_dagster.core.datatypes import TEXT
 from forge_dagster.core.errors import ForgeError
 from forge_dagster.core.quoting import literal
 from forge_dagster.core.tables import LAST_DECISION_NOTE, VALID_RANGE_NOTE, TableState
-from forge_dagster.ontology.claims import KeyResolver
 from forge_dagster.ontology.model import TypeModel, records_table
-from forge_dagster.ontology.resolution import ObjectResolver, claims_at_sql
+from forge_dagster.ontology.objects.claims import KeyResolver
+from forge_dagster.ontology.objects.resolution import ObjectResolver, claims_at_sql
 from forge_dagster.ontology.type_decisions import TypeDecisions
 from forge_dagster.ontology.versions.decision_migration import migrate_decisions, next_version_to_migrate
 from forge_dagster.ontology.versions.decision_rollback import migrate_rolled_back_decisions

@@ -22,8 +22,8 @@ from forge_dagster.ontology.intervals import (
     valid_at_sql,
 )
 from forge_dagster.ontology.model import composite_key_sql, records_table
+from forge_dagster.ontology.objects.resolution import OBJECT_COLUMN, claims_at_sql, winner_column
 from forge_dagster.ontology.published import PublishedType, is_object_state
-from forge_dagster.ontology.resolution import OBJECT_COLUMN, claims_at_sql, winner_column
 from forge_dagster.ontology.type_decisions import edit_mapping_and_record, edit_valid_from
 from forge_dagster.sql import changes
 from forge_dagster.sql.engine import Engine, values_sql
@@ -127,7 +127,7 @@ class StatementHistory:
             seen = [published.state.notes[LAST_DECISION_NOTE] for published in era.values()]
             undoing = {each.undoes: each.id for each in last.type_decisions.decisions}
             for edit in (each for each in last.type_decisions.edits if self._only in (None, each.object)):
-                decision, prop = edit.decision, last.model.slot(edit.property)
+                decision, prop = edit.decision, last.model.get_property(edit.property)
                 known, unknown = (
                     min(era) + bisect_left(seen, n) for n in (decision.id, undoing.get(decision.id, seen[-1] + 1))
                 )

@@ -9,10 +9,10 @@ from typing import Any
 from forge_dagster.core.datatypes import INSTANT, TEXT
 from forge_dagster.core.errors import ForgeError, Location
 from forge_dagster.core.quoting import literal
-from forge_dagster.ontology.claims import KeyResolver
-from forge_dagster.ontology.conversion import Conversion, limit_faults
 from forge_dagster.ontology.intervals import FUTURE
 from forge_dagster.ontology.model import ReferenceTarget, TypeModel, side_table
+from forge_dagster.ontology.objects.claims import KeyResolver
+from forge_dagster.ontology.values.conversion import Conversion, limit_faults
 from forge_dagster.sql.engine import Engine, values_sql
 from forge_dagster.store.records import Decision, active_decisions
 
@@ -132,7 +132,7 @@ class TypeDecisions:
                 if e.property == name
             )
             later = "PARTITION BY object ORDER BY decision ROWS BETWEEN 1 FOLLOWING AND UNBOUNDED FOLLOWING"
-            picks = f"* REPLACE (value::{self._model.slot(name).type} AS value)"
+            picks = f"* REPLACE (value::{self._model.get_property(name).type} AS value)"
             picks += f", coalesce(min(since) OVER ({later}), {FUTURE})"
             queries[name] = f"SELECT {picks} AS until FROM ({values_sql(_EDIT_COLUMNS, rows)}) QUALIFY since < until"
         return queries
@@ -148,7 +148,7 @@ class TypeDecisions:
             yield from ((each.id, name, reason) for name, reason in each.about.get("misfits", {}).items())
         for name, edits in self.edit_queries.items():
             check = Conversion.of_value("", "value", TEXT)
-            check.faults += limit_faults(self._model.slot(name), "value")
+            check.faults += limit_faults(self._model.get_property(name), "value")
             reasons = f"SELECT decision, {literal(name)}, {check.reason_sql} AS reason FROM ({edits})"
             yield from self.engine.rows(f"{reasons} WHERE reason IS NOT NULL ORDER BY 1")
 

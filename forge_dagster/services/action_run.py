@@ -8,11 +8,11 @@ from forge_dagster.core.quoting import ident, idents, literal
 from forge_dagster.core.tables import INTERNAL_PREFIX
 from forge_dagster.lineage.markings import Markings
 from forge_dagster.ontology.actions import CompiledAction, parameter_column
-from forge_dagster.ontology.conversion import Conversion, limit_faults, with_conversions_sql
 from forge_dagster.ontology.masking import mask_of_type
+from forge_dagster.ontology.objects.resolution import OBJECT_COLUMN, claims_at_sql
 from forge_dagster.ontology.published import load_decisions
-from forge_dagster.ontology.resolution import OBJECT_COLUMN, claims_at_sql
 from forge_dagster.ontology.type_decisions import Edit, TypeDecisions
+from forge_dagster.ontology.values.conversion import Conversion, limit_faults, with_conversions_sql
 from forge_dagster.ontology.versions.record_migration import RecordMigrator, downgrade_sql
 from forge_dagster.pipeline.masking import mask_if
 from forge_dagster.services.readable_tables import ReadableTables
@@ -116,7 +116,7 @@ class ActionRun:
 
     def _value(self, name: str, row: str) -> tuple[str | None, str | None]:
         """As it is stored, and as it is shown."""
-        prop, columns = self._version.slot(name), self._version.columns | self._action.columns
+        prop, columns = self._version.get_property(name), self._version.columns | self._action.columns
         conversion = Conversion.of_sql(
             self._engine, f"{INTERNAL_PREFIX}set", self._action.values[name].sql, empty_table_sql(columns)
         )
@@ -145,7 +145,7 @@ class ActionRun:
             self._validate_reference(edit, decided)
 
     def _validate_reference(self, edit: Edit, decided: TypeDecisions) -> None:
-        prop, value = self._model.slot(edit.property), literal(edit.value)
+        prop, value = self._model.get_property(edit.property), literal(edit.value)
         if prop.target is None:
             return
         targets = self._tables.object_type(prop.target.name, None).objects_sql(self._instant)

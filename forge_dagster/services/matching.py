@@ -21,7 +21,7 @@ from forge_dagster.ontology.matching.scoring import probability_sql
 from forge_dagster.ontology.matching.spec import Match, Weights
 from forge_dagster.ontology.model import records_table
 from forge_dagster.ontology.published import PublishedType
-from forge_dagster.ontology.record_step import RecordStep
+from forge_dagster.ontology.records.step import RecordStep
 from forge_dagster.pipeline.context import BuildContext
 from forge_dagster.services.point_in_time import PointInTime
 from forge_dagster.services.query import open_read_engine

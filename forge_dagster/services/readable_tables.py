@@ -16,9 +16,9 @@ from forge_dagster.ingest.raw_writer import QUARANTINE_COLUMNS, quarantine_table
 from forge_dagster.ingest.recipes import SourceRecipe
 from forge_dagster.ingest.withdrawal import deliveries_in
 from forge_dagster.lineage.recipes import recipe_of
-from forge_dagster.ontology.conflicts import CONFLICT_COLUMNS
 from forge_dagster.ontology.links import ReferenceLink
 from forge_dagster.ontology.matching.reports import MERGE_COLUMNS, REVIEW_COLUMNS
+from forge_dagster.ontology.objects.conflicts import CONFLICT_COLUMNS
 from forge_dagster.ontology.published import PublishedType, is_object_state
 from forge_dagster.ontology.statements import StatementHistory
 from forge_dagster.ontology.versions.record_migration import downgrade_sql

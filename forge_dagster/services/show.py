@@ -10,8 +10,8 @@ from forge_dagster.core.quoting import ident, literal
 from forge_dagster.ontology.intervals import END, FUTURE, START, merge_intervals_sql, nullable_bounds_sql, valid_at_sql
 from forge_dagster.ontology.links import ReferenceLink
 from forge_dagster.ontology.masking import NOTHING_MASKED
+from forge_dagster.ontology.objects.resolution import INSTANT_COLUMN, winner_column
 from forge_dagster.ontology.published import PublishedType
-from forge_dagster.ontology.resolution import INSTANT_COLUMN, winner_column
 from forge_dagster.ontology.spec import LINK_ENDS
 from forge_dagster.pipeline.masking import mask_if
 from forge_dagster.services.access import AccessPolicy

@@ -26,8 +26,8 @@ from forge_dagster.lineage.row_tracing import trace_query
 from forge_dagster.lineage.traced_rows import TracedRows
 from forge_dagster.ontology.masking import NOTHING_MASKED, mask_of_type
 from forge_dagster.ontology.model import TypeModel
+from forge_dagster.ontology.objects.resolution import claims_at_sql, instant_sql
 from forge_dagster.ontology.published import PublishedType
-from forge_dagster.ontology.resolution import claims_at_sql, instant_sql
 from forge_dagster.pipeline.masking import MASK, mask_if
 from forge_dagster.pipeline.recipe import SqlRecipe
 from forge_dagster.services.access import AccessPolicy
@@ -83,7 +83,7 @@ def trace(
         if not engine.exists(f"FROM {claims}"):
             raise published.unknown_key_error(key)
         resolved = published.resolver.resolve_sql(claims_at_sql(f"FROM {claims}", instant))
-        values = engine.rows(f"SELECT {model.slot(found).as_text_sql(ident(found))} FROM ({resolved})")
+        values = engine.rows(f"SELECT {model.get_property(found).as_text_sql(ident(found))} FROM ({resolved})")
         if not values:
             hint = f"forge show {model.name} {key} has its timeline, and --valid-at reads another time."
             raise ForgeError(f"{model.name} {key} does not exist at that time.", hint=hint)

@@ -9,10 +9,10 @@ from forge_dagster.core.tables import INTERNAL_PREFIX, InferredSchema
 from forge_dagster.lineage.flows import mapped_value_edges, mapped_values_for
 from forge_dagster.lineage.provenance import Provenance
 from forge_dagster.lineage.traced_rows import RowHashes, TracedRows, row_hash_sql
-from forge_dagster.ontology.mapping_queries import MappingQueries
 from forge_dagster.ontology.model import PropertyDef, TypeModel
+from forge_dagster.ontology.objects.resolution import OBJECT_COLUMN, claims_at_sql, winner_column
 from forge_dagster.ontology.published import PublishedType
-from forge_dagster.ontology.resolution import OBJECT_COLUMN, claims_at_sql, winner_column
+from forge_dagster.ontology.records.mapping_queries import MappingQueries
 from forge_dagster.ontology.type_decisions import edit_mapping_and_record
 from forge_dagster.sql.column_lineage.edges import ROWS
 from forge_dagster.sql.engine import Engine
@@ -45,7 +45,7 @@ class WinningRows:
 
     def _stored(self, names: frozenset[str]) -> list[PropertyDef]:
         wanted = set(names)
-        while more := {used for name in wanted for used in self._model.slot(name).uses} - wanted:
+        while more := {used for name in wanted for used in self._model.get_property(name).uses} - wanted:
             wanted |= more
         return [prop for prop in self._model.stored_properties if prop.name in wanted]
 

@@ -15,7 +15,7 @@ from forge_dagster.ontology.compiler.properties import compile_property, validat
 from forge_dagster.ontology.compiler.versions import compile_formula
 from forge_dagster.ontology.consumer_spec import Action, Query, Role
 from forge_dagster.ontology.model import PropertyDef, TypeVersion
-from forge_dagster.ontology.units import UnitConverter
+from forge_dagster.ontology.values.units import UnitConverter
 from forge_dagster.pipeline.table_registry import AlreadyReportedError
 from forge_dagster.sql.engine import Engine, SqlError, empty_table_sql
 from forge_dagster.sql.statement import Statement, fill_parameters
@@ -172,7 +172,7 @@ class ConsumerCompiler:
         if name not in version.columns:
             message = f'{type_}@{version.number} has no property "{name}".'
             raise InvalidError(message, location, suggest(name, version.columns))
-        if name in version.keys or version.slot(name).derived:
+        if name in version.keys or version.get_property(name).derived:
             message = f"{name} is {'the key' if name in version.keys else 'derived'}, so no action can set it."
             raise InvalidError(message, location, "Remove it here.")
         if not self.ontology.successors(f"objects.{type_}", version.number, name):

@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 
 from forge_dagster.core.errors import Diagnostics, InvalidError, Location
 from forge_dagster.core.wording import suggest
-from forge_dagster.ontology.conversion import storage_type
 from forge_dagster.ontology.links import ReferenceLink
 from forge_dagster.ontology.matching.spec import Identity
 from forge_dagster.ontology.model import TypeVersion
 from forge_dagster.ontology.spec import LINK_ENDS, Link, ObjectType, Property, with_link_ends
+from forge_dagster.ontology.values.conversion import storage_type
 from forge_dagster.ontology.versions.record_migration import successor_properties
 from forge_dagster.ontology.versions.spec import TargetKey
 from forge_dagster.pipeline.table_registry import AlreadyReportedError, TableRegistry

@@ -12,9 +12,9 @@ from forge_dagster.ontology.compiler.context import OntologyContext
 from forge_dagster.ontology.compiler.declared_types import DeclaredType
 from forge_dagster.ontology.digest_forms import formulas_form, property_form
 from forge_dagster.ontology.model import PropertyDef, TypeVersion
-from forge_dagster.ontology.parsed_mapping import ParsedField, ParsedMapping
+from forge_dagster.ontology.records.parsed_mapping import ParsedField, ParsedMapping
 from forge_dagster.ontology.spec import FieldSpec, MappingSpec
-from forge_dagster.ontology.units import UnitConverter
+from forge_dagster.ontology.values.units import UnitConverter
 from forge_dagster.ontology.versions.record_migration import source_properties
 from forge_dagster.sql.expression import Expression
 
@@ -74,7 +74,7 @@ class MappingCompiler:
             raise InvalidError(
                 f'{self.spec.target_name} has no property "{name}".', location, suggest(name, version.columns)
             )
-        if (found := version.slot(name)).derived:
+        if (found := version.get_property(name)).derived:
             raise InvalidError(f"{name} is derived, so no mapping can give it.", location, "Remove it here.")
         return found
 
@@ -113,7 +113,7 @@ class MappingCompiler:
 
     def _validate_keys(self) -> None:
         for key in self.versions[0].keys:
-            if self.versions[0].slot(key).kind != "text" and key not in self.spec.properties:
+            if self.versions[0].get_property(key).kind != "text" and key not in self.spec.properties:
                 message = f'Every {self.entity.name} needs "{key}", but this mapping does not give it.'
                 self.context.diagnostics.error(message, self.spec.at("properties"), "Map it.")
 

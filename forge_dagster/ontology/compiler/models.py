@@ -15,12 +15,12 @@ from forge_dagster.ontology.compiler.context import OntologyContext
 from forge_dagster.ontology.compiler.declared_types import DeclaredType, Ontology
 from forge_dagster.ontology.compiler.precedence import warn_of_undated_mappings
 from forge_dagster.ontology.compiler.properties import validate_unit_and_pattern
-from forge_dagster.ontology.conversion import Conversion, limit_faults, try_sql
 from forge_dagster.ontology.model import Constraint, PropertyDef, TypeModel
-from forge_dagster.ontology.parsed_mapping import ParsedMapping
-from forge_dagster.ontology.resolution import winner_column
+from forge_dagster.ontology.objects.resolution import winner_column
+from forge_dagster.ontology.records.parsed_mapping import ParsedMapping
 from forge_dagster.ontology.spec import Property
-from forge_dagster.ontology.units import UnitConverter
+from forge_dagster.ontology.values.conversion import Conversion, limit_faults, try_sql
+from forge_dagster.ontology.values.units import UnitConverter
 from forge_dagster.pipeline import graph
 from forge_dagster.pipeline.table_registry import AlreadyReportedError
 from forge_dagster.sql.column_lineage.queries import columns_used

@@ -13,7 +13,7 @@ from forge_dagster.expectations.kinds import Expectation, NoRowsListed, NoRowsSe
 from forge_dagster.ontology.compiler.declared_types import DeclaredType
 from forge_dagster.ontology.digest_forms import formulas_form, target_form
 from forge_dagster.ontology.model import TypeModel
-from forge_dagster.ontology.parsed_mapping import ParsedMapping
+from forge_dagster.ontology.records.parsed_mapping import ParsedMapping
 from forge_dagster.ontology.versions.record_migration import downgrade_failures_sql
 
 _CANDIDATES = "array_to_string(list_sort(list_distinct([each.value FOR each IN candidates])), ', ') AS candidates"

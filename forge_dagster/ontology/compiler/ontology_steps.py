@@ -17,12 +17,12 @@ from forge_dagster.ontology.compiler.versions import BuiltDefinitions, compile_v
 from forge_dagster.ontology.links import ReferenceLink
 from forge_dagster.ontology.matching.compiler import compile_identity, validate_weight_files
 from forge_dagster.ontology.model import TypeVersion, records_table
-from forge_dagster.ontology.object_step import ObjectStep
-from forge_dagster.ontology.parsed_mapping import ParsedMapping
+from forge_dagster.ontology.objects.step import ObjectStep
 from forge_dagster.ontology.projection_steps import LinkStep, VersionStep
-from forge_dagster.ontology.record_step import RecordStep
+from forge_dagster.ontology.records.parsed_mapping import ParsedMapping
+from forge_dagster.ontology.records.step import RecordStep
 from forge_dagster.ontology.spec import Link, MappingSpec, ObjectType
-from forge_dagster.ontology.units import UnitConverter
+from forge_dagster.ontology.values.units import UnitConverter
 from forge_dagster.ontology.versions.lock import VersionLock
 from forge_dagster.ontology.versions.record_migration import downgrade_sql
 from forge_dagster.pipeline.compile_context import StepFactory

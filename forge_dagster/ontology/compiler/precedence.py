@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from forge_dagster.core.errors import Diagnostics
 from forge_dagster.core.wording import format_list
 from forge_dagster.ontology.compiler.declared_types import DeclaredType
-from forge_dagster.ontology.parsed_mapping import ParsedMapping
+from forge_dagster.ontology.records.parsed_mapping import ParsedMapping
 from forge_dagster.ontology.spec import ResolveRule
 
 

@@ -3,10 +3,10 @@
 from typing import Literal
 
 from forge_dagster.core.quoting import literal
-from forge_dagster.ontology.conversion import storage_type
 from forge_dagster.ontology.model import PropertyDef, ReferenceTarget
 from forge_dagster.ontology.spec import Property, TypedValueSpec
-from forge_dagster.ontology.units import UnitConverter
+from forge_dagster.ontology.values.conversion import storage_type
+from forge_dagster.ontology.values.units import UnitConverter
 from forge_dagster.ontology.versions.spec import TargetKey
 from forge_dagster.sql.engine import Engine
 from forge_dagster.sql.expression import vet_pattern

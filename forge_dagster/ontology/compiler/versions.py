@@ -13,7 +13,7 @@ from forge_dagster.ontology.compiler.context import OntologyContext
 from forge_dagster.ontology.compiler.declared_types import DeclaredType, Ontology, validate_key
 from forge_dagster.ontology.compiler.properties import compile_property
 from forge_dagster.ontology.model import Formula, TypeVersion
-from forge_dagster.ontology.units import UnitConverter
+from forge_dagster.ontology.values.units import UnitConverter
 from forge_dagster.ontology.versions.breaking_changes import draft_migration, find_breaking_changes
 from forge_dagster.ontology.versions.lock import VersionLock, parse_definition
 from forge_dagster.ontology.versions.spec import Migration, TypeDefinition

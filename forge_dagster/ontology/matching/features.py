@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 
 from forge_dagster.core.quoting import literal
-from forge_dagster.ontology.claims import arrival_sql
 from forge_dagster.ontology.intervals import START
 from forge_dagster.ontology.matching.comparisons import RARITY_BITS, ComparedField, compile_comparison, scored_fields
 from forge_dagster.ontology.matching.spec import Comparison, Match
 from forge_dagster.ontology.model import TypeModel
+from forge_dagster.ontology.objects.claims import arrival_sql
 
 
 def compared_fields(match: Match) -> list[ComparedField]:

@@ -9,7 +9,7 @@ from forge_dagster.core.errors import ForgeError, Location
 from forge_dagster.core.quoting import ident, literal
 from forge_dagster.core.wording import format_list
 from forge_dagster.ontology.spec import Property
-from forge_dagster.ontology.units import UnitConverter
+from forge_dagster.ontology.values.units import UnitConverter
 from forge_dagster.ontology.versions.spec import TypeDefinition
 
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from forge_dagster.core.quoting import ident, literal
 from forge_dagster.ontology.model import TypeModel
-from forge_dagster.ontology.resolution import OBJECT_COLUMN, ObjectResolver, claims_at_sql, instant_sql
+from forge_dagster.ontology.objects.resolution import OBJECT_COLUMN, ObjectResolver, claims_at_sql, instant_sql
 from forge_dagster.ontology.type_decisions import ACTION, is_about_referrer, keys_named_by, replace_keys
 from forge_dagster.ontology.versions.record_migration import RecordMigrator, TextRow
 from forge_dagster.store.records import Decision, active_decisions

@@ -8,11 +8,17 @@ from forge_dagster.core.errors import ForgeError, Location, SafeTextError
 from forge_dagster.core.quoting import ident, idents, literal, same
 from forge_dagster.core.tables import INTERNAL_PREFIX
 from forge_dagster.core.wording import pluralize
-from forge_dagster.ontology.claims import KeyResolver
 from forge_dagster.ontology.masking import mask_of_type
 from forge_dagster.ontology.model import PropertyDef, TypeModel
+from forge_dagster.ontology.objects.claims import KeyResolver
+from forge_dagster.ontology.objects.resolution import (
+    OBJECT_COLUMN,
+    ObjectResolver,
+    claims_at_sql,
+    instant_sql,
+    winner_column,
+)
 from forge_dagster.ontology.published import PublishedType, load_decisions
-from forge_dagster.ontology.resolution import OBJECT_COLUMN, ObjectResolver, claims_at_sql, instant_sql, winner_column
 from forge_dagster.ontology.type_decisions import TypeDecisions
 from forge_dagster.ontology.versions.record_migration import MIGRATION_FAULTS, RecordMigrator, downgrade_sql
 from forge_dagster.pipeline.context import BuildContext
@@ -164,7 +170,7 @@ class MigrationCheck:
         )
         joined = f"FROM {now} n JOIN {carried} c ON {same(row, 'n', 'c')} JOIN {before} b ON {same(row, 'n', 'b')}"
         for prop in self._made:
-            origins = [old.model.slot(name) for name in self._carrier.sources.get(prop.name, ())]
+            origins = [old.model.get_property(name) for name in self._carrier.sources.get(prop.name, ())]
             given, migrated = f"n.{prop.value_column}", f"c.{prop.value_column}"
             was = f"TRY_CAST(b.{origins[0].value_column} AS {prop.type})" if len(origins) == 1 else f"NULL::{prop.type}"
             changes = f"{was} IS NOT NULL AND {_differ(prop, was, migrated)}"

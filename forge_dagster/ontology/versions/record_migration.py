@@ -8,7 +8,8 @@ from itertools import pairwise
 from forge_dagster.core.datatypes import TEXT
 from forge_dagster.core.quoting import ident, idents, literal
 from forge_dagster.core.tables import INTERNAL_PREFIX
-from forge_dagster.ontology.conversion import (
+from forge_dagster.ontology.model import TypeModel, TypeVersion
+from forge_dagster.ontology.values.conversion import (
     FAULT_LIST_TYPE,
     Conversion,
     fault_list_sql,
@@ -16,7 +17,6 @@ from forge_dagster.ontology.conversion import (
     try_sql,
     with_conversions_sql,
 )
-from forge_dagster.ontology.model import TypeModel, TypeVersion
 from forge_dagster.sql.engine import Engine, empty_table_sql, values_sql
 
 #: A list of the values in a row that do not fit their new form.
@@ -134,7 +134,7 @@ class RecordMigrator:
                 conversions[name] = Conversion.of_sql(
                     self.engine, f"{INTERNAL_PREFIX}m{number}", formula.sql, empty_table_sql(held)
                 )
-                conversions[name].to_property(self.engine, new.slot(name))
+                conversions[name].to_property(self.engine, new.get_property(name))
             values = {name: ident(name) for name in held} | {name: each.value for name, each in conversions.items()}
             picks = [
                 f"CAST({values.get(s.name, 'NULL')} AS {s.type}) AS {ident(s.name)}" for s in new.stored_properties
@@ -174,7 +174,7 @@ class RecordMigrator:
         picks = {ident(name): f"{row}.{ident(name)}" for name in columns if ident(name) not in own}
         misfits = [f"{row}.faults" if "faults" in columns else "NULL", MIGRATION_FAULTS]
         for prop in model.stored_properties:
-            origins = [old.slot(name) for name in sorted(self.sources.get(prop.name, ()))]
+            origins = [old.get_property(name) for name in sorted(self.sources.get(prop.name, ()))]
             picks[prop.value_column] = ident(prop.name)
             if prop.name in model.keys and prop.kind == "text":
                 picks[prop.value_column] = f"coalesce({ident(prop.name)}, {row}.record)"

@@ -8,13 +8,13 @@ from forge_dagster.core.quoting import ident, literal
 from forge_dagster.core.table_names import version_table
 from forge_dagster.core.tables import LAST_DECISION_NOTE, VALID_RANGE_NOTE, InferredSchema, States, TableState
 from forge_dagster.core.wording import format_list
-from forge_dagster.ontology.claims import KeyResolver
-from forge_dagster.ontology.conflicts import CONFLICT_COLUMNS, HELD_COLUMNS, ConflictDetector
 from forge_dagster.ontology.intervals import valid_at_sql
 from forge_dagster.ontology.model import TypeModel, records_table, side_table
+from forge_dagster.ontology.objects.claims import KeyResolver
+from forge_dagster.ontology.objects.conflicts import CONFLICT_COLUMNS, HELD_COLUMNS, ConflictDetector
+from forge_dagster.ontology.objects.resolution import WITHHELD_COLUMNS, ObjectResolver, claims_at_sql, instant_sql
 from forge_dagster.ontology.published import instant_within, load_decisions, object_state_notes
-from forge_dagster.ontology.record_step import is_aborted
-from forge_dagster.ontology.resolution import WITHHELD_COLUMNS, ObjectResolver, claims_at_sql, instant_sql
+from forge_dagster.ontology.records.step import is_aborted
 from forge_dagster.ontology.type_decisions import TypeDecisions
 from forge_dagster.pipeline.context import BuildContext, StagedResult
 from forge_dagster.pipeline.distribution import (

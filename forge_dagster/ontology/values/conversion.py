@@ -11,7 +11,7 @@ from forge_dagster.core.quoting import literal
 from forge_dagster.core.wording import format_list
 from forge_dagster.ontology.model import PropertyDef
 from forge_dagster.ontology.spec import TypedValueSpec
-from forge_dagster.ontology.units import INPUT_DECIMAL, UnitScaling
+from forge_dagster.ontology.values.units import INPUT_DECIMAL, UnitScaling
 from forge_dagster.sql.casts.dates import is_before_year_one
 from forge_dagster.sql.casts.values import Conventions, convert_cell_sql, trimmed_cell_sql
 from forge_dagster.sql.engine import Engine, SqlError
@@ -160,14 +160,14 @@ class Conversion:
         self._become(scaling.decimal_sql(self.value, scale), f"DECIMAL(38,{scale})", literal("this is too large"))
 
     def to_geometry(self, engine: Engine) -> None:
-        from forge_dagster.ontology.geometry import parse_geometry_sql
+        from forge_dagster.ontology.values.geometry import parse_geometry_sql
 
         self.blank_to_null()
         self._take_geometry(parse_geometry_sql(engine, self.value, self.value_type))
 
     def to_point(self, engine: Engine, latitude: "Conversion") -> None:
         """This is the longitude."""
-        from forge_dagster.ontology.geometry import point_sql
+        from forge_dagster.ontology.values.geometry import point_sql
 
         halves = f"({self.filled}) <> ({latitude.filled})"
         self.input_text = f"concat({self.input_text}, ' ', {latitude.input_text})"

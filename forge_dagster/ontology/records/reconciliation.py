@@ -5,10 +5,10 @@ from datetime import datetime
 
 from forge_dagster.core.datatypes import INSTANT, TEXT, TIMES
 from forge_dagster.core.quoting import ident, idents, literal
-from forge_dagster.ontology.conversion import limit_faults
 from forge_dagster.ontology.intervals import END, FUTURE, PAST, START, merge_intervals_sql
-from forge_dagster.ontology.mapping_changes import MappingChanges
 from forge_dagster.ontology.model import TypeModel, is_arrival_column
+from forge_dagster.ontology.records.mapping_changes import MappingChanges
+from forge_dagster.ontology.values.conversion import limit_faults
 from forge_dagster.sql.casts.dates import is_before_year_one
 from forge_dagster.sql.engine import Engine
 

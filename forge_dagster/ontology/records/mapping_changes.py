@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from forge_dagster.core.digest import digest
 from forge_dagster.core.quoting import ident, literal
 from forge_dagster.ontology.model import PropertyDef, TypeModel
-from forge_dagster.ontology.parsed_mapping import ParsedMapping
+from forge_dagster.ontology.records.parsed_mapping import ParsedMapping
 from forge_dagster.sql.casts.values import exact_cast
 
 #: By mapping: a digest of how each property is made, and under "" of how its rows are keyed and dated.

@@ -6,10 +6,10 @@ from functools import reduce
 
 from forge_dagster.core.quoting import ident, idents, literal
 from forge_dagster.core.tables import INTERNAL_PREFIX
-from forge_dagster.ontology.claims import precedence_terms
 from forge_dagster.ontology.intervals import valid_at_sql
 from forge_dagster.ontology.model import PropertyDef, TypeModel
-from forge_dagster.ontology.reconciliation import FAULT_COLUMNS
+from forge_dagster.ontology.objects.claims import precedence_terms
+from forge_dagster.ontology.records.reconciliation import FAULT_COLUMNS
 from forge_dagster.sql.engine import Engine
 
 OBJECT_COLUMN, INSTANT_COLUMN = f"{INTERNAL_PREFIX}object", f"{INTERNAL_PREFIX}instant"
@@ -157,7 +157,7 @@ class ObjectResolver:
     def _finished(self, resolved: str) -> str:
         for name, edits in self.edit_queries.items():
             value = "e.value"
-            if self.held and self.model.slot(name).one_to_one:
+            if self.held and self.model.get_property(name).one_to_one:
                 held = f"h.record = e.record AND h.since <= {INSTANT_COLUMN} AND {INSTANT_COLUMN} < h.until"
                 value = f"if(EXISTS (FROM ({self.held}) h WHERE {held}), NULL, e.value)"
             resolved = (

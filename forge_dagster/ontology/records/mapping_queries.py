@@ -6,7 +6,6 @@ from forge_dagster.core.datatypes import TEXT
 from forge_dagster.core.quoting import ident, idents, literal
 from forge_dagster.core.table_names import find_name
 from forge_dagster.core.tables import INTERNAL_PREFIX
-from forge_dagster.ontology.conversion import Conversion, fault_list_sql, limit_faults, with_conversions_sql
 from forge_dagster.ontology.model import (
     CompiledField,
     CompiledMapping,
@@ -15,6 +14,7 @@ from forge_dagster.ontology.model import (
     composite_key_sql,
     is_arrival_column,
 )
+from forge_dagster.ontology.values.conversion import Conversion, fault_list_sql, limit_faults, with_conversions_sql
 from forge_dagster.ontology.versions.record_migration import RecordMigrator
 from forge_dagster.sql.engine import Engine, empty_table_sql
 

@@ -7,7 +7,7 @@ from forge_dagster.core.digest import digest
 from forge_dagster.core.errors import Location
 from forge_dagster.ontology.model import CompiledField, CompiledMapping
 from forge_dagster.ontology.spec import FieldSpec, MappingSpec
-from forge_dagster.ontology.units import UnitScaling
+from forge_dagster.ontology.values.units import UnitScaling
 from forge_dagster.sql.expression import Expression
 
 

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 from forge_dagster.core.datatypes import INSTANT, TEXT
 from forge_dagster.core.quoting import literal
-from forge_dagster.ontology.claims import arrival_sql, precedence_terms
 from forge_dagster.ontology.intervals import (
     END,
     START,
@@ -15,6 +14,7 @@ from forge_dagster.ontology.intervals import (
     split_intervals_sql,
 )
 from forge_dagster.ontology.model import PropertyDef, TypeModel
+from forge_dagster.ontology.objects.claims import arrival_sql, precedence_terms
 from forge_dagster.sql.engine import Engine, empty_table_sql, values_sql
 from forge_dagster.store.records import Decision
 

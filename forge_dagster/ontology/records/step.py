@@ -13,13 +13,13 @@ from forge_dagster.core.errors import Diagnostics, Location, NotIncrementalError
 from forge_dagster.core.quoting import idents, literal
 from forge_dagster.core.table_names import find_name
 from forge_dagster.core.tables import LAST_DECISION_NOTE, InferredSchema, States, TableState
-from forge_dagster.ontology.mapping_changes import MappingChanges, cast_to_columns_sql, mapping_digests
-from forge_dagster.ontology.mapping_queries import MappingQueries
 from forge_dagster.ontology.matching.builder import CompiledIdentity, IdentityBuilder
 from forge_dagster.ontology.model import CompiledMapping, TypeModel
-from forge_dagster.ontology.parsed_mapping import ParsedMapping
 from forge_dagster.ontology.published import PublishedType, is_object_state
-from forge_dagster.ontology.reconciliation import FAULT_COLUMNS, RecordReconciler
+from forge_dagster.ontology.records.mapping_changes import MappingChanges, cast_to_columns_sql, mapping_digests
+from forge_dagster.ontology.records.mapping_queries import MappingQueries
+from forge_dagster.ontology.records.parsed_mapping import ParsedMapping
+from forge_dagster.ontology.records.reconciliation import FAULT_COLUMNS, RecordReconciler
 from forge_dagster.ontology.versions.migration_check import MigrationCheck
 from forge_dagster.pipeline.context import BuildContext, StagedResult
 from forge_dagster.pipeline.distribution import (

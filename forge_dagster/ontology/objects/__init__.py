@@ -1,0 +1,1 @@
+"""Resolves records into objects."""

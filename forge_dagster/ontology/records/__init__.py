@@ -1,0 +1,1 @@
+"""Maps the rows of datasets to records."""

@@ -1,0 +1,1 @@
+"""Converts single values to the type and unit of a property."""
