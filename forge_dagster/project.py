@@ -24,22 +24,22 @@ if TYPE_CHECKING:
     from pyiceberg.catalog import Catalog
 
     from forge_dagster.build.compiler import CompiledProject
-    from forge_dagster.lineage.impact import ColumnLineage, Impact
-    from forge_dagster.release.approval import Approval, Merge
-    from forge_dagster.release.listing import BranchRow, ReleaseRow
-    from forge_dagster.release.release import ReleaseReport
+    from forge_dagster.lineage.results import ColumnLineage, Impact
     from forge_dagster.release.report import DiffReport
-    from forge_dagster.release.rollback import RollbackReport
-    from forge_dagster.services.actions import ActionReport
-    from forge_dagster.services.maintain import MaintenanceReport
-    from forge_dagster.services.matching import MatchExplanation, TrainingReport
-    from forge_dagster.services.show import ObjectReport
-    from forge_dagster.services.trace import TraceReport
-    from forge_dagster.services.verify import VerifyReport
+    from forge_dagster.release.results import Approval, BranchRow, Merge, ReleaseReport, ReleaseRow, RollbackReport
+    from forge_dagster.services.results import (
+        ActionReport,
+        MaintenanceReport,
+        MatchExplanation,
+        ObjectReport,
+        TraceReport,
+        TrainingReport,
+        VerifyReport,
+    )
     from forge_dagster.sql.engine import Engine
     from forge_dagster.store.backup import BackupReport
     from forge_dagster.store.move import MoveReport
-    from forge_dagster.transforms.unit_tests.runner import TestReport
+    from forge_dagster.transforms.unit_tests.results import TestReport
 
 
 class Project:
@@ -211,7 +211,7 @@ class Project:
 
         return act(self._workspace, action, str(key), parameters or {}, reason, valid_from, role)
 
-    def outbox(self, *, send: bool = False) -> list[dict[str, Any]]:
+    def outbox(self, *, send: bool = False, role: str | None = None) -> list[dict[str, Any]]:
         """The messages to webhooks that are not sent. With `send`, try each now, and return how that went."""
         from forge_dagster.services import outbox
 
@@ -219,37 +219,39 @@ class Project:
             return [each.to_row() for each in outbox.send(self._workspace, force=True)]
         return [each.to_row() for each in outbox.read_outbox(self._workspace.store.ledger) if each.status != "sent"]
 
-    def resolve_conflict(self, conflict: str, *, choose: object, reason: str) -> int:
+    def resolve_conflict(self, conflict: str, *, choose: object, reason: str, role: str | None = None) -> int:
         """Decide an open conflict for one of its candidates, from the next build on. Returns the decision's id."""
         from forge_dagster.services.decisions import resolve_conflict
 
         return resolve_conflict(self._workspace, conflict, str(choose), reason).id
 
-    def confirm_match(self, type: str, left: str, right: str, *, reason: str = "") -> int:
+    def confirm_match(self, type: str, left: str, right: str, *, reason: str = "", role: str | None = None) -> int:
         """Make two records one object, from the next build on. Returns the decision's id."""
         from forge_dagster.services.decisions import decide_pair
 
         return decide_pair(self._workspace, "confirm", type, left, right, reason).id
 
-    def reject_match(self, type: str, left: str, right: str, *, reason: str = "") -> int:
+    def reject_match(self, type: str, left: str, right: str, *, reason: str = "", role: str | None = None) -> int:
         """Keep two records apart, from the next build on. Returns the decision's id."""
         from forge_dagster.services.decisions import decide_pair
 
         return decide_pair(self._workspace, "reject", type, left, right, reason).id
 
-    def explain_match(self, type: str, left: str, right: str) -> "MatchExplanation":
+    def explain_match(self, type: str, left: str, right: str, *, role: str | None = None) -> "MatchExplanation":
         """What speaks for and against any two records being one object."""
         from forge_dagster.services.matching import explain
 
         return explain(self._workspace, type, left, right)
 
-    def train_match(self, type: str, *, progress: Callable[[str], None] | None = None) -> "TrainingReport":
+    def train_match(
+        self, type: str, *, progress: Callable[[str], None] | None = None, role: str | None = None
+    ) -> "TrainingReport":
         """Train a type's match model anew, and write its weights to a file beside the type."""
         from forge_dagster.services.matching import train
 
         return train(self._workspace, type, progress or _silent)
 
-    def withdraw(self, source: str, delivery: str | int, *, reason: str = "") -> int:
+    def withdraw(self, source: str, delivery: str | int, *, reason: str = "", role: str | None = None) -> int:
         """Take a delivery's rows out of its source, from the next build on. Returns the decision's id.
 
         Args:
@@ -259,7 +261,7 @@ class Project:
 
         return withdraw(self._workspace, source, str(delivery), reason).id
 
-    def undo(self, decision: int, *, reason: str = "") -> None:
+    def undo(self, decision: int, *, reason: str = "", role: str | None = None) -> None:
         """Take a decision back, from the next build on. It stays on record."""
         from forge_dagster.services.decisions import undo
 

@@ -9,8 +9,8 @@ from forge_dagster.cli.output import print_labeled, print_table, print_warnings,
 from forge_dagster.core.wording import pluralize
 
 if TYPE_CHECKING:
-    from forge_dagster.lineage.impact import ColumnLineage, Impact
-    from forge_dagster.services.trace import TraceReport
+    from forge_dagster.lineage.results import ColumnLineage, Impact
+    from forge_dagster.services.results import TraceReport
 
 Edges = Sequence[Mapping[str, Any]]
 _KINDS = {

@@ -1,7 +1,7 @@
 """Match models and scored pairs, for people."""
 
 from forge_dagster.cli.output import print_labeled, print_table, print_warnings, printable
-from forge_dagster.services.matching import MatchExplanation, TrainingReport
+from forge_dagster.services.results import MatchExplanation, TrainingReport
 
 
 def _bar(bits: float) -> str:

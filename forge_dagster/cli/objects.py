@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from forge_dagster.cli.output import print_labeled, print_table
-from forge_dagster.services.show import ObjectReport
+from forge_dagster.services.results import ObjectReport
 
 _STATUS = {"holds": "", "withheld": " is withheld", "absent": " does not exist at that time"}
 _TIMES = ("valid_from", "valid_to", "known_from", "known_to", "arrived_at", "happened_at")

@@ -11,8 +11,8 @@ from forge_dagster.cli.output import print_labeled, print_table, print_warnings,
 from forge_dagster.core.wording import pluralize
 
 if TYPE_CHECKING:
-    from forge_dagster.services.verify import VerifyReport
-    from forge_dagster.transforms.unit_tests.runner import TestResult
+    from forge_dagster.services.results import VerifyReport
+    from forge_dagster.transforms.unit_tests.results import TestResult
 
 _STYLES = {
     "built": "green",

@@ -21,7 +21,7 @@ from forge_dagster.ontology.type_decisions import ACTION
 from forge_dagster.ontology.versions.record_migration import RecordMigrator, downgrade_sql
 from forge_dagster.pipeline.masking import MASK
 from forge_dagster.services.readable_tables import ReadableTables
-from forge_dagster.services.show import ObjectReport
+from forge_dagster.services.results import ObjectReport
 from forge_dagster.sql.engine import SqlError
 
 _LISTED_COLUMNS, _FOUND_OF_EACH = 7, 10

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from itertools import count
 
-from forge_dagster.services.show import ObjectReport
+from forge_dagster.services.results import ObjectReport
 
 LEFT, WIDTH, LANE = 130, 1000, 28
 _MOST_TICKS, _MOST_EARLIER = 8, 30

@@ -2,9 +2,8 @@
 
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import asdict, dataclass, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from forge_dagster.build.git import ask, commit_of, contains, current_branch, git, run, tip, user
 from forge_dagster.build.workspace import Workspace
@@ -12,37 +11,12 @@ from forge_dagster.core.errors import ForgeError
 from forge_dagster.release import commits
 from forge_dagster.release.diff import diff
 from forge_dagster.release.report import DiffReport
+from forge_dagster.release.results import Approval, Merge
 from forge_dagster.release.review_policy import ReviewPolicy, approval_header, quote_approval
 from forge_dagster.release.signatures import SignedObject, require_signing_key, run_git_signed
 from forge_dagster.store.records import PRODUCTION
 
 _TAGS = "approved"
-
-
-@dataclass(frozen=True)
-class Approval:
-    """`tag` is None if nothing was signed. The store keeps a signed report at the path `kept`."""
-
-    commit: str
-    approver: str
-    report: DiffReport
-    tag: str | None = None
-    report_sha256: str | None = None
-    kept: str | None = None
-
-    @property
-    def ok(self) -> bool:
-        return self.tag is not None
-
-    def to_dict(self) -> dict[str, Any]:
-        return {"ok": self.ok, **asdict(self)}
-
-
-@dataclass(frozen=True)
-class Merge:
-    commit: str
-    into: str
-    approver: str
 
 
 def _prepared(workspace: Workspace, branch: str) -> tuple[ReviewPolicy, str, str, str]:

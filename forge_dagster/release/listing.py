@@ -1,7 +1,6 @@
 """The releases so far, and the data branches."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 from forge_dagster.build import git
 from forge_dagster.build.mainline import git_branch_of
@@ -9,35 +8,9 @@ from forge_dagster.build.workspace import Workspace
 from forge_dagster.core.errors import InvalidError
 from forge_dagster.core.table_names import is_private
 from forge_dagster.core.wording import suggest
+from forge_dagster.release.results import BranchRow, ReleaseRow
 from forge_dagster.store.records import PRODUCTION
 from forge_dagster.store.store import RELEASE_CANDIDATE
-
-
-@dataclass(frozen=True)
-class ReleaseRow:
-    """A release, or a rollback that `restores` one. `--known-at` takes its `run`."""
-
-    id: int
-    kind: str
-    commit: str
-    by: str
-    at: str
-    reason: str
-    restores: int | None
-    run: str
-    in_force: bool
-
-
-@dataclass(frozen=True)
-class BranchRow:
-    """`datasets` and `bytes` are what it does not share. It is `behind` once production has built anything since."""
-
-    name: str
-    begun_at: str
-    datasets: list[str]
-    bytes: int
-    behind: bool
-    in_git: bool
 
 
 def list_releases(workspace: Workspace) -> tuple[ReleaseRow, ...]:

@@ -1,15 +1,13 @@
 """`forge release`: tests and builds a commit on the side, and then moves production's pointer to it."""
 
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, Literal
 
 from forge_dagster.build import git, openlineage
 from forge_dagster.build.code_version import archive_code, check_out
 from forge_dagster.build.compiler import CompiledProject
 from forge_dagster.build.mainline import choose_branches, git_branch_of
-from forge_dagster.build.reports import BuildReport
 from forge_dagster.build.runner import Build, BuildHost, BuildRequest
 from forge_dagster.build.workspace import Workspace
 from forge_dagster.config.early_settings import read_mainline
@@ -17,30 +15,12 @@ from forge_dagster.core.errors import ForgeError
 from forge_dagster.core.project_files import CONFIG_FILE, LOCK_FILE
 from forge_dagster.core.wording import format_list
 from forge_dagster.release import commits
+from forge_dagster.release.results import ReleaseReport
 from forge_dagster.release.review_policy import ReviewPolicy
 from forge_dagster.release.signatures import SignedObject
 from forge_dagster.store.records import PRODUCTION, Release, now
 from forge_dagster.store.store import RELEASE_CANDIDATE, Store
-from forge_dagster.transforms.unit_tests.runner import TestResult, run_tests
-
-
-@dataclass(frozen=True)
-class ReleaseReport:
-    """`release` is the one in force afterwards, if there is any. Failing `tests` leave no `build`."""
-
-    status: Literal["released", "current", "refused"]
-    commit: str
-    release: int | None
-    tests: tuple[TestResult, ...] = ()
-    build: BuildReport | None = None
-    warnings: tuple[str, ...] = ()
-
-    @property
-    def ok(self) -> bool:
-        return self.status != "refused"
-
-    def to_dict(self) -> dict[str, Any]:
-        return asdict(self)
+from forge_dagster.transforms.unit_tests.runner import run_tests
 
 
 def release(workspace: Workspace, name: str | None, reason: str, progress: Callable[[str], None]) -> ReleaseReport:

@@ -4,7 +4,7 @@ import json
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
-from forge_dagster.transforms.unit_tests.runner import TestResult
+from forge_dagster.transforms.unit_tests.results import TestResult
 
 #: Values are text, and marked ones are masked.
 SampleRow = dict[str, str | None]

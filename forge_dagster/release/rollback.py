@@ -13,20 +13,9 @@ from forge_dagster.core.tables import TableState, new_id
 from forge_dagster.core.wording import format_list
 from forge_dagster.ingest.landing.zone import path_matches
 from forge_dagster.ingest.withdrawal import UNMATCHED
+from forge_dagster.release.results import RollbackReport
 from forge_dagster.store.ledger.ledger import Head, Ledger, TableUpdates
 from forge_dagster.store.records import PRODUCTION, Decision, Delivery, Entry, Release, Run, next_decision_id, now
-
-
-@dataclass(frozen=True)
-class RollbackReport:
-    """`release` is in force again, in place of `withdrawn`. `datasets` names those whose rows went back."""
-
-    release: int
-    commit: str
-    withdrawn: int
-    run: str
-    datasets: tuple[str, ...]
-    warnings: tuple[str, ...]
 
 
 def roll_back(workspace: Workspace, reason: str, progress: Callable[[str], None]) -> RollbackReport:

@@ -16,10 +16,9 @@ from forge_dagster.ontology.values.conversion import Conversion, limit_faults, w
 from forge_dagster.ontology.versions.record_migration import RecordMigrator, downgrade_sql
 from forge_dagster.pipeline.masking import mask_if
 from forge_dagster.services.readable_tables import ReadableTables
+from forge_dagster.services.results import TextValues
 from forge_dagster.sql.engine import Engine, SqlError, empty_table_sql
 from forge_dagster.store.records import Decision, now
-
-TextValues = dict[str, str | None]
 
 
 class ActionOutcome(NamedTuple):

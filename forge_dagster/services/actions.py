@@ -1,7 +1,7 @@
 """`forge act`: checks an action like any write, and records it as a decision."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from forge_dagster.build.compiler import CompiledProject
@@ -14,24 +14,12 @@ from forge_dagster.ontology.actions import CompiledAction, parameter_column
 from forge_dagster.ontology.type_decisions import ACTION
 from forge_dagster.pipeline.masking import mask_if
 from forge_dagster.services import outbox
-from forge_dagster.services.action_run import ActionOutcome, ActionRun, TextValues
+from forge_dagster.services.action_run import ActionOutcome, ActionRun
 from forge_dagster.services.point_in_time import PointInTime, TimeLike
 from forge_dagster.services.query import access_of, open_read_engine
 from forge_dagster.services.readable_tables import ReadableTables
+from forge_dagster.services.results import ActionReport
 from forge_dagster.store.records import Decision, OutboxMessage, next_decision_id, now
-
-
-@dataclass(frozen=True)
-class ActionReport:
-    """`set` holds the new values as text. `notification` is `sent`, `pending`, `skipped` on a branch, or None."""
-
-    decision: int
-    action: str
-    type: str
-    key: str
-    set: TextValues
-    notification: str | None
-    error: str | None = None
 
 
 def act(

@@ -3,12 +3,13 @@
 import re
 import shutil
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from forge_dagster.build.workspace import Workspace
 from forge_dagster.core.reasons import Reason, ReasonCode
 from forge_dagster.core.tables import TableState, new_id
 from forge_dagster.services.query import open_read_engine
+from forge_dagster.services.results import MaintenanceReport
 from forge_dagster.sql.writer import TableWriter
 from forge_dagster.store.integrity import find_bad_files
 from forge_dagster.store.records import PRODUCTION, Entry, Run, now
@@ -16,16 +17,6 @@ from forge_dagster.store.store import RELEASE_CANDIDATE, Store
 
 #: A table's file, perhaps as the copy that a move of the project called for. Nothing of another name is touched.
 _TABLE_FILE = re.compile(r"[0-9a-f]{20}(-moved)?\.parquet")
-
-
-@dataclass(frozen=True)
-class MaintenanceReport:
-    """`compacted` names the tables that now have fewer files. `skipped` ones have a damaged file."""
-
-    compacted: tuple[str, ...]
-    skipped: tuple[str, ...]
-    removed_files: int
-    removed_bytes: int
 
 
 def maintain(workspace: Workspace, progress: Callable[[str], None]) -> MaintenanceReport:

@@ -2,9 +2,8 @@
 
 import io
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import PurePosixPath
-from typing import Any
 
 from ruamel.yaml import YAML
 from ruamel.yaml.comments import CommentedSeq
@@ -26,6 +25,7 @@ from forge_dagster.pipeline.context import BuildContext
 from forge_dagster.services.point_in_time import PointInTime
 from forge_dagster.services.query import open_read_engine
 from forge_dagster.services.readable_tables import ReadableTables
+from forge_dagster.services.results import MatchExplanation, TrainingReport
 from forge_dagster.sql.engine import Engine
 from forge_dagster.store.records import active_decisions
 
@@ -33,37 +33,6 @@ _HEADER = """\
 # Written by forge match train. A pair starts with the prior, and each property adds the bits of its level.
 # 0 bits is a probability of 0.5, and 3.2 bits is 0.9.
 """
-
-
-@dataclass(frozen=True)
-class TrainingReport:
-    """`file` is relative to the project. `shortfall` says why its weights are defaults, if they are."""
-
-    file: str
-    records: int
-    prior: float
-    levels: dict[str, dict[str, float]]
-    shortfall: str
-
-
-@dataclass(frozen=True)
-class MatchExplanation:
-    """`shared` lists the fixed reasons to merge the pair. `blocked` says whether a build scores it at all."""
-
-    type: str
-    records: list[str]
-    objects: list[str]
-    shared: list[str]
-    decisions: list[dict[str, Any]]
-    model: str | None = None
-    prior: float | None = None
-    weight: float | None = None
-    probability: float | None = None
-    link_above: float | None = None
-    never_below: float | None = None
-    blocked: bool | None = None
-    distinct: bool = False
-    evidence: list[dict[str, Any]] | None = None
 
 
 def train(workspace: Workspace, type_: str, progress: Callable[[str], None]) -> TrainingReport:

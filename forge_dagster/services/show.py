@@ -1,7 +1,6 @@
 """`forge show`: all that is known about one object."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
@@ -18,35 +17,12 @@ from forge_dagster.services.access import AccessPolicy
 from forge_dagster.services.point_in_time import PointInTime, TimeLike
 from forge_dagster.services.query import access_of, open_read_engine
 from forge_dagster.services.readable_tables import ReadableTables
+from forge_dagster.services.results import ObjectReport, Rows
 from forge_dagster.sql.engine import Engine
 
-Rows = list[dict[str, Any]]
 #: Of each link and direction.
 MOST_LINKS = 20
 _ALL = 1 << 31
-
-
-@dataclass(frozen=True)
-class ObjectReport:
-    """Every value is text. `status` says whether it `holds`, is `withheld` or is `absent` at `valid_at`.
-
-    `losers` hold then but do not win. `timeline` is what is known of all valid time, and `superseded` what was
-    known earlier and is no more.
-    """
-
-    type: str
-    key: str
-    valid_at: str
-    known_at: str
-    status: str
-    properties: Rows
-    links: Rows
-    losers: Rows
-    conflicts: Rows
-    rejects: Rows
-    timeline: Rows
-    superseded: Rows
-    merges: Rows
 
 
 def show(

@@ -34,30 +34,11 @@ from forge_dagster.services.access import AccessPolicy
 from forge_dagster.services.point_in_time import PointInTime, TimeLike
 from forge_dagster.services.query import access_of, open_read_engine
 from forge_dagster.services.readable_tables import ReadableTables
+from forge_dagster.services.results import TraceReport
 from forge_dagster.services.winning_rows import WinningRows
 from forge_dagster.sql.column_lineage.queries import may_reveal_row_count
 from forge_dagster.sql.engine import Engine
 from forge_dagster.transforms.python_recipe import PythonRecipe
-
-
-@dataclass(frozen=True)
-class TraceReport:
-    """`origins` has each source's first rows, `deliveries` the number of each one's, and `counts` how many there are.
-
-    `edits` are the actions that set a value on the way. Unless it is `exact`, `notes` say why.
-    """
-
-    type: str
-    key: str
-    property: str
-    value: str | None
-    exact: bool
-    origins: list[dict[str, Any]]
-    deliveries: list[int]
-    counts: dict[str, int]
-    edits: list[dict[str, Any]]
-    path: list[dict[str, Any]]
-    notes: list[str]
 
 
 def trace(

@@ -1,8 +1,7 @@
 """`forge verify`: are the stored files whole, and does a full build give the rows that are published?"""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
-from typing import Literal
+from dataclasses import replace
 
 from forge_dagster.build.redaction import Sample, mask_sample, redact_step_error
 from forge_dagster.build.workspace import Workspace
@@ -16,34 +15,13 @@ from forge_dagster.lineage.markings import Markings
 from forge_dagster.pipeline.context import BuildContext
 from forge_dagster.pipeline.manifest import Node
 from forge_dagster.pipeline.staleness import code_changes
+from forge_dagster.services.results import DatasetVerification, VerifyReport
 from forge_dagster.sql import changes
 from forge_dagster.sql.engine import Engine
 from forge_dagster.sql.value_comparison import added_and_removed_rows
-from forge_dagster.store.integrity import BadFile, find_bad_files
+from forge_dagster.store.integrity import find_bad_files
 
 _SAMPLE_ROWS = 10
-
-
-@dataclass(frozen=True)
-class DatasetVerification:
-    """`missing` counts the rows that only a full build gives, and `unexpected` those that are only published."""
-
-    name: str
-    status: Literal["equal", "differs", "failed", "skipped"]
-    reason: str = ""
-    missing: int = 0
-    unexpected: int = 0
-    sample: list[dict[str, str | None]] = field(default_factory=list)
-
-
-@dataclass(frozen=True)
-class VerifyReport:
-    datasets: tuple[DatasetVerification, ...]
-    files: tuple[BadFile, ...]
-
-    @property
-    def ok(self) -> bool:
-        return not self.files and all(dataset.status in ("equal", "skipped") for dataset in self.datasets)
 
 
 def verify(workspace: Workspace, names: Sequence[str], progress: Callable[[str], None]) -> VerifyReport:

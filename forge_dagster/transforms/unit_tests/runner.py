@@ -25,37 +25,11 @@ from forge_dagster.transforms.sql_step import SqlStep
 from forge_dagster.transforms.unit_tests.compare import Row, row_diff
 from forge_dagster.transforms.unit_tests.guard import forbid_side_effects
 from forge_dagster.transforms.unit_tests.replay import check_incremental_builds
+from forge_dagster.transforms.unit_tests.results import TestReport, TestResult
 from forge_dagster.transforms.unit_tests.rows import given_columns, named_columns, rows_sql
 
 #: Another year, month, weekday, hour and minute.
 _LATER = timedelta(days=403, hours=7, minutes=13)
-
-
-@dataclass(frozen=True)
-class TestResult:
-    """`message` says why it failed."""
-
-    __test__ = False
-
-    dataset: str
-    name: str
-    place: str
-    passed: bool
-    message: str
-
-
-@dataclass(frozen=True)
-class TestReport:
-    """`untested` names the transforms without a test."""
-
-    __test__ = False
-
-    tests: tuple[TestResult, ...]
-    untested: tuple[str, ...]
-
-    @property
-    def ok(self) -> bool:
-        return all(test.passed for test in self.tests)
 
 
 class CompiledProject(Protocol):
