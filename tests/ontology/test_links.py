@@ -55,7 +55,7 @@ def test_a_reference_to_a_missing_object_fails_a_check_until_the_object_comes(st
     assert failing(build, "objects.Employee") == {"references_desk": 1, "keyed_boss": 1}
     assert failing(build, "links.advises") == {"references_to_key": 1, "keyed_from_key": 1}
     assert staff.rows("SELECT boss, desk FROM objects.Employee") == [(None, "D9")]
-    build = deliver(staff, compiled="code D9").build()
+    build = deliver(staff, plan="code D9").build()
     assert (build["objects.Employee"].status, failing(build, "objects.Employee")) == ("current", {"keyed_boss": 1})
 
 

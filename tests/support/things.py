@@ -70,6 +70,6 @@ def declare_staff(scratch):
         STAFF,
         hr=f"{HR} a,1,n,t,,D1 b,2,n,t,a,D2",
         org="site,id,code,lead n,t,Ops,a",
-        compiled="code D1 D2 D3",
+        plan="code D1 D2 D3",
         advice=f"{ADVICE} 1,b,Ops,4,2024-01-01,2024-07-01 1,b,Ops,8,2024-07-01,",
     )
