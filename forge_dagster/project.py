@@ -344,7 +344,7 @@ class Project:
         from forge_dagster.store.move import move_store
 
         return move_store(
-            Store(self.root), Store(self.root, site=read_storage_settings(self.root)), progress or _silent
+            Store(self.root), Store(self.root, settings=read_storage_settings(self.root)), progress or _silent
         )
 
     def catalog(self) -> "Catalog":

@@ -47,7 +47,7 @@ class Workspace:
     @classmethod
     def open(cls, root: Path, branch: str | None = None) -> Self:
         """On the data branch of that name, or else on the one that follows Git's."""
-        production = Store(root, site=read_storage_settings(root))
+        production = Store(root, settings=read_storage_settings(root))
         production.require_history_moved()
         mainline, name = choose_branches(production, branch)
         return cls(root, production if name == PRODUCTION else production.on_branch(name), mainline=mainline)

@@ -56,7 +56,7 @@ def _compact(workspace: Workspace, progress: Callable[[str], None]) -> tuple[dic
             if any(find_bad_files(store, [table])):
                 skipped.append(table)
                 continue
-            compacted[table] = replace(TableWriter(engine, table).compact(state, most_pieces=1), id=new_id())
+            compacted[table] = replace(TableWriter(engine, table).compact(state, max_small_files=1), id=new_id())
     if compacted:
         store.ledger.record_run(run, head)
         entry = Entry(

@@ -1,4 +1,14 @@
-"""Differences between sets of rows. A change is rows with a weight: copies added, or if negative, removed."""
+"""Generates SQL for changes: differences between two sets of rows.
+
+A change is a query whose rows have an extra weight column. A positive weight says how many copies of the row were
+added, and a negative one how many were removed. An update is a removal and an addition:
+
+    id  city    _forge_weight
+    7   Bonn    -1
+    7   Berlin   1
+
+Changes add up, so the change across several builds is the sum of their changes. A *net* change holds each row once.
+"""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -13,58 +23,83 @@ RELATIVE_TOLERANCE, ABSOLUTE_TOLERANCE = 1e-9, 1e-12
 
 
 def weighted_sql(rows: str, weight: int) -> str:
+    """Turn a query into a change in which every row has the same weight."""
     return f"SELECT *, {weight}::BIGINT AS {WEIGHT} FROM ({rows})"
 
 
 def net_sql(changes: Iterable[str], columns: Mapping[str, str]) -> str:
-    """The sum of changes that have these columns, in this order: each row once, and none with weight 0.
+    """Add up changes that have these columns, in this order. The result has each row once, and none with weight 0.
 
-    Only identical rows cancel out. A change from 30 days to the equal 1 month stays a change.
+        FROM (SELECT id, city, sum(weight) AS weight FROM (a UNION ALL b) GROUP BY id, city) WHERE weight <> 0
+
+    Only identical rows cancel out. A change from 30 days to the equal 1 month stays a change: see `lookalikes`.
     """
-    parts = " UNION ALL ".join(f"FROM ({change})" for change in changes)
+    union = " UNION ALL ".join(f"FROM ({change})" for change in changes)
     groups = ", ".join([idents(columns), *discriminators(columns)])
-    total = f"SELECT {idents(columns)}, sum({WEIGHT})::BIGINT AS {WEIGHT} FROM ({parts}) GROUP BY {groups}"
-    return f"FROM ({total}) WHERE {WEIGHT} <> 0"
+    totals = f"SELECT {idents(columns)}, sum({WEIGHT})::BIGINT AS {WEIGHT} FROM ({union}) GROUP BY {groups}"
+    return f"FROM ({totals}) WHERE {WEIGHT} <> 0"
 
 
 def difference_sql(old: str, new: str, columns: Mapping[str, str]) -> str:
+    """Return the net change that turns the rows of the query `old` into those of `new`."""
     return net_sql([weighted_sql(new, 1), weighted_sql(old, -1)], columns)
 
 
 def added_rows_sql(change: str) -> str:
-    return _copies(change, WEIGHT)
+    """Return the rows that a change adds, without the weight column. A row with weight 3 comes three times."""
+    return _repeat_rows_sql(change, WEIGHT)
 
 
 def removed_rows_sql(change: str) -> str:
-    return _copies(change, f"-{WEIGHT}")
+    """Return the rows that a change removes, without the weight column. A row with weight -3 comes three times."""
+    return _repeat_rows_sql(change, f"-{WEIGHT}")
 
 
-def _copies(change: str, number: str) -> str:
-    many = f"SELECT * REPLACE (unnest(range({number})) AS {WEIGHT}) FROM ({change}) WHERE {number} > 1"
-    return f"SELECT * EXCLUDE ({WEIGHT}) FROM (FROM ({change}) WHERE {number} = 1 UNION ALL {many})"
+def _repeat_rows_sql(change: str, copies: str) -> str:
+    repeated = f"SELECT * REPLACE (unnest(range({copies})) AS {WEIGHT}) FROM ({change}) WHERE {copies} > 1"
+    return f"SELECT * EXCLUDE ({WEIGHT}) FROM (FROM ({change}) WHERE {copies} = 1 UNION ALL {repeated})"
 
 
 def between_states(engine: Engine, old: TableState, later: Sequence[TableState | None], new: TableState) -> str:
-    """The net change from one state to another with the same columns. `later` holds the states since the first.
+    """Return a query for the net change from one state of a table to another with the same columns.
 
-    It adds up their recorded changes. If one was rebuilt in full, it compares the files that the two do not share.
+    It adds up the changes that the states in between have recorded. Where those do not lead from `old` to `new`, as
+    after a full build, it compares the rows of the files that the two states do not share.
+
+    Args:
+        later: The table's states since `old`, oldest first.
     """
     version, recorded = old.version, []
     for state in later:
         if version != new.version and state and state.change and state.change.since == version:
             version = state.version
             recorded.append(engine.scan_change(state.change))
-    if version == new.version and recorded:
-        return recorded[0] if len(recorded) == 1 else f"FROM {engine.materialize(net_sql(recorded, new.columns))}"
-    # After a rollback neither state need come from the other, and equal counts of deleted rows then mean nothing.
-    in_line = set(old.deletes) <= set(new.deletes) or set(new.deletes) <= set(old.deletes)
-    shared = {file for file in set(old.files) & set(new.files) if in_line or not file.deleted}
-    before, after = (replace(state, files=tuple(f for f in state.files if f not in shared)) for state in (old, new))
-    return f"FROM {engine.materialize(difference_sql(engine.scan(before), engine.scan(after), new.columns))}"
+    if version != new.version or not recorded:
+        change = _compare_unshared_files_sql(engine, old, new)
+    elif len(recorded) > 1:
+        change = net_sql(recorded, new.columns)
+    else:
+        return recorded[0]
+    return f"FROM {engine.materialize(change)}"
+
+
+def _compare_unshared_files_sql(engine: Engine, old: TableState, new: TableState) -> str:
+    # A file counts as shared if it has the same number of deleted rows in both states. These are the same rows only if
+    # one state descends from the other, which need not be so after a rollback.
+    one_descends = set(old.deletes) <= set(new.deletes) or set(new.deletes) <= set(old.deletes)
+    shared = {file for file in set(old.files) & set(new.files) if one_descends or not file.deleted}
+
+    def scan_unshared(state: TableState) -> str:
+        return engine.scan(replace(state, files=tuple(file for file in state.files if file not in shared)))
+
+    return difference_sql(scan_unshared(old), scan_unshared(new), new.columns)
 
 
 def have_same_rows(engine: Engine, one: TableState, other: TableState) -> bool:
-    """Exact. Checksums only spare the comparison where they differ."""
+    """Return whether two states hold exactly the same rows, in any order.
+
+    Sums of hashes rule out most differences cheaply. If they agree, the rows are compared.
+    """
     if one.rows != other.rows or not one.has_columns(other.columns):
         return False
     scans = engine.scan(one), engine.scan(other)

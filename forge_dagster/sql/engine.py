@@ -1,7 +1,19 @@
-"""A DuckDB connection that can reach FORGE's own files and nothing else."""
+"""The engine: a DuckDB connection that can reach FORGE's own files and nothing else.
+
+It reads table states, runs SQL and stages Parquet files. It commits nothing: only the store does.
+
+Throughout FORGE a set of rows is passed around as the text of a query, and larger queries are built around it:
+
+    orders = engine.scan(state)                                       # SELECT ... FROM read_parquet([...])
+    large = engine.materialize(f"FROM ({orders}) WHERE total > 100")  # forge.t000000001
+    engine.count(f"FROM {large}")
+
+Each statement is logged at DEBUG level before it runs, without the values of its parameters.
+"""
 
 import glob
 import json
+import logging
 import re
 import shutil
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -15,7 +27,7 @@ import duckdb
 import duckdb.func
 
 from forge_dagster.core.datatypes import OFFLINE
-from forge_dagster.core.errors import ForgeError, InvalidError, Location
+from forge_dagster.core.errors import ErrorCode, ForgeError, InvalidError, Location
 from forge_dagster.core.quoting import ident, literal, table_ident
 from forge_dagster.core.tables import INTERNAL_PREFIX, ChangeFile, TableState
 from forge_dagster.store.warehouse.base import Warehouse
@@ -23,70 +35,94 @@ from forge_dagster.store.warehouse.base import Warehouse
 if TYPE_CHECKING:
     import pyarrow as pa
 
-#: Where a scanned row is stored: its file's index in the state, and its position in that file.
+logger = logging.getLogger(__name__)
+
+#: The columns that tell where a scanned row is stored: its file's index in the state, and its position in that file.
 FILE_INDEX, ROW_POSITION = f"{INTERNAL_PREFIX}file", f"{INTERNAL_PREFIX}position"
+#: More rows than any file has. `file index * this + position` identifies a row in one integer.
+_MAX_FILE_ROWS = 1 << 40
 
-
-#: DuckDB raises these before it reads any row, so they quote none.
-_ABOUT_THE_QUERY = ("Parser", "Binder", "Catalog", "Syntax")
 TOO_DEEP_MESSAGE = "The SQL is nested more than 1,000 levels deep, which is DuckDB's limit."
-_RUN_VERIFY = "Run forge verify, which finds missing and damaged files."
-_KINDS = {
+_VERIFY_HINT = "Run forge verify, which finds missing and damaged files."
+#: DuckDB raises errors of these kinds before it reads any row, so they quote none.
+_KINDS_WITHOUT_DATA = ("Parser", "Binder", "Catalog", "Syntax")
+#: What to say in place of DuckDB's message where that might quote a marked value, by kind of error.
+_REDACTED_MESSAGES = {
     "Conversion": "Conversion error: a value does not fit the type that it is converted to.",
     "Out of Range": "Overflow: a value is out of range for its type or its function.",
     "Invalid Input": "Invalid input: a function or a subquery cannot work with a value.",
 }
 #: When FORGE's S3 file system raises, DuckDB passes on only the text of the traceback. Its last line has the error.
-_FROM_STORAGE = re.compile(
+_STORAGE_TRACEBACK = re.compile(
     r"Traceback \(most recent call last\):\n(?:  .*\n)*"
     r"(?:\w+\.)*(?P<kind>OutageError|NoKeysError|FileNotFoundError): (?P<text>.*)"
 )
+_WAREHOUSE_FILE = re.compile(r"warehouse/\S*[0-9a-f]{20}\.parquet")
 
 
 class SqlError(ForgeError):
-    """DuckDB refused a statement. `line` counts within it, where DuckDB says so.
-
-    `from_storage` says that the statement is not at fault: a file in a bucket could not be read.
-    """
+    """DuckDB failed to run a statement."""
 
     def __init__(self, error: duckdb.Error, statement: str = "") -> None:
-        text = str(error)
-        try:
-            self.details: dict[str, str] = json.JSONDecoder().raw_decode(text[text.index("{") :])[0]
-            self.message = self.details["exception_message"]
-        except (ValueError, KeyError):
-            self.details, self.message = {}, text
+        details, message = _parse_duckdb_error(error)
+        #: The fields of DuckDB's JSON error, such as `exception_type`. Empty if the error is plain text.
+        self.details = details
+        #: DuckDB's whole message. The error's own text has only its first line.
+        self.message = message
+        #: The position of the error in the statement, in bytes, if DuckDB tells it.
         self.offset = int(self.details["position"]) if "position" in self.details else None
+        #: The same position as a line of the statement, from 1.
         self.line = self.line_in(statement)
-        # Users' SQL can raise any text too, but never with this type.
-        cause = _FROM_STORAGE.match(self.message) if self.details.get("exception_type") == "Invalid" else None
-        self.from_storage = cause is not None
-        if cause:
-            self.message = cause["text"].removeprefix("[Errno 2] ")
-        self.systemic = self.from_storage or isinstance(error, duckdb.OutOfMemoryException | duckdb.IOException)
-        hint = "Raise engine.memory_limit or lower engine.threads in forge.yaml."
-        first = self.message.strip().partition("\n")[0].rstrip(".!:") + "."
-        if not isinstance(error, duckdb.OutOfMemoryException):
-            is_stored = re.search(r"warehouse/\S*[0-9a-f]{20}\.parquet", self.message) and "write" not in self.message
-            hint = _RUN_VERIFY if is_stored else ""
-        if cause:
-            hint = _RUN_VERIFY if cause["kind"] == "FileNotFoundError" else ""
         kind = self.details.get("exception_type", type(error).__name__.removesuffix("Exception"))
-        if not self.systemic and kind not in _ABOUT_THE_QUERY:
-            self.redacted = _KINDS.get(kind, f"{kind} error.")
-        if first.startswith(("Max expression depth", "Maximum tree depth")):
-            first = TOO_DEEP_MESSAGE
+
+        # Users' SQL can raise any text too, but never with this type.
+        is_from_python = self.details.get("exception_type") == "Invalid"
+        storage_error = _STORAGE_TRACEBACK.match(self.message) if is_from_python else None
+        #: Whether a file on S3 could not be read, so that the statement is not at fault.
+        self.from_storage = storage_error is not None
+        if storage_error:
+            self.message = storage_error["text"].removeprefix("[Errno 2] ")
+        self.systemic = self.from_storage or isinstance(error, duckdb.OutOfMemoryException | duckdb.IOException)
+        if not self.systemic and kind not in _KINDS_WITHOUT_DATA:
+            self.redacted = _REDACTED_MESSAGES.get(kind, f"{kind} error.")
+
+        summary = self.message.strip().partition("\n")[0].rstrip(".!:") + "."
+        hint = ""
+        code = ErrorCode.UNAVAILABLE if self.systemic else ErrorCode.SQL_FAILED
+        if summary.startswith(("Max expression depth", "Maximum tree depth")):
+            summary = TOO_DEEP_MESSAGE
+            code = ErrorCode.LIMIT_EXCEEDED
             hint = "Each term of a sum and each CTE adds one. Group terms in brackets, or split the query."
-        super().__init__(first, hint=hint)
+        elif storage_error:
+            if storage_error["kind"] == "FileNotFoundError":
+                hint, code = _VERIFY_HINT, ErrorCode.DAMAGED_STORE
+        elif isinstance(error, duckdb.OutOfMemoryException):
+            hint = "Raise engine.memory_limit or lower engine.threads in forge.yaml."
+        elif _WAREHOUSE_FILE.search(self.message) and "write" not in self.message:
+            hint, code = _VERIFY_HINT, ErrorCode.DAMAGED_STORE
+        super().__init__(summary, hint=hint, code=code)
 
     def line_in(self, statement: str) -> int | None:
+        """Return the line of a statement on which the error's offset lies, if it lies in it."""
         text = statement.encode()
-        return None if self.offset is None or self.offset > len(text) else text[: self.offset].count(b"\n") + 1
+        if self.offset is None or self.offset > len(text):
+            return None
+        return text[: self.offset].count(b"\n") + 1
+
+
+def _parse_duckdb_error(error: duckdb.Error) -> tuple[dict[str, str], str]:
+    """Return the fields and the message of an error. With `errors_as_json`, most errors hold a JSON object."""
+    text = str(error)
+    try:
+        details, _ = json.JSONDecoder().raw_decode(text[text.index("{") :])
+        return details, details["exception_message"]
+    except (ValueError, KeyError):
+        return {}, text
 
 
 @contextmanager
 def locate_sql_errors(location: Location) -> Iterator[None]:
-    """For SQL that FORGE made from what its user wrote there."""
+    """Report the block's SQL errors at a location in the project: the declaration that the SQL was generated from."""
     try:
         yield
     except SqlError as error:
@@ -94,9 +130,9 @@ def locate_sql_errors(location: Location) -> Iterator[None]:
 
 
 class Engine:
-    """One in-memory database over a warehouse.
+    """One in-memory DuckDB database over a warehouse.
 
-    What it makes for itself lives in the schema `forge`, which no dataset or CTE can shadow.
+    The views and tables that it makes for itself are in the schema `forge`, which no dataset or CTE can shadow.
     """
 
     def __init__(
@@ -108,31 +144,46 @@ class Engine:
         connection: duckdb.DuckDBPyConnection | None = None,
         reach: Sequence[Path] | None = None,
     ) -> None:
-        """`reach` lists the folders that it may use, in place of the warehouse."""
+        """Open a database and lock its configuration.
+
+        Args:
+            options: DuckDB settings, such as `memory_limit`.
+            spill: The parent of its temporary folder, to which DuckDB spills. By default the system's.
+            connection: A connection to take over, in place of a new one.
+            reach: The folders that SQL may access, in place of the warehouse.
+        """
         self.warehouse = warehouse
         self.options = dict(options or {})
-        #: Warehouse files that were staged, for the store to keep or discard.
+        #: The warehouse files that it has written, for the store to publish or discard.
         self.staged_paths: list[str] = []
-        #: Where files are staged. Anywhere but in the warehouse, they can be read but never published.
+        #: Where in the warehouse it writes them. With an absolute path, they are written outside of the warehouse,
+        #: where they can be read but never published.
         self.staging_prefix = Path()
         if spill:
             spill.mkdir(parents=True, exist_ok=True)
-        self._folder = TemporaryDirectory(prefix="forge-", dir=spill, ignore_cleanup_errors=True)
-        self.folder = Path(self._folder.name).resolve()
-        self._reach = [self.folder, *([warehouse.folder] if reach is None else reach)]
+        self._temporary = TemporaryDirectory(prefix="forge-", dir=spill, ignore_cleanup_errors=True)
+        #: Its own temporary folder, which is deleted when it closes.
+        self.folder = Path(self._temporary.name).resolve()
+        self._allowed_folders = [self.folder, *([warehouse.folder] if reach is None else reach)]
         self._reads_warehouse = reach is None
-        self._numbers = count(1)
+        self._name_counter = count(1)
         self._functions: set[str] = set()
-        self._made: list[tuple[str, str] | Path] = []
+        #: What `scratch` has to drop, oldest first: a view or table as its kind and name, or a folder.
+        self._created: list[tuple[str, str] | Path] = []
         self.connection = connection or duckdb.connect(config=dict(OFFLINE))
         try:
-            self._confine()
+            self._configure()
         except SqlError as error:
             self.close()
-            raise InvalidError(f"DuckDB refused a setting: {error}") from None
+            raise InvalidError(f"DuckDB refused a setting: {error}", code=ErrorCode.INVALID_SETTING) from None
 
-    def _confine(self) -> None:
-        remote = self.warehouse.register_with_duckdb(self.connection) if self._reads_warehouse else []
+    def _configure(self) -> None:
+        """Apply the settings, confine SQL to the allowed folders, and lock both against users' SQL."""
+        allowed: list[str | Path] = []
+        if self._reads_warehouse:
+            allowed += self.warehouse.register_with_duckdb(self.connection)
+        for folder in self._allowed_folders:
+            allowed += [folder, _escape_wildcards(folder)]
         settings = {
             **OFFLINE,
             **self.options,
@@ -144,7 +195,7 @@ class Engine:
             "parquet_metadata_cache": True,
             "enable_external_file_cache": False,
             "temp_directory": self.folder / "spill",
-            "allowed_directories": [*remote, *(each for path in self._reach for each in (path, _as_pattern(path)))],
+            "allowed_directories": allowed,
             "enable_external_access": False,
             "lock_configuration": True,
         }
@@ -152,11 +203,12 @@ class Engine:
         self.execute("CREATE SCHEMA forge")
 
     def can_access(self, path: Path) -> bool:
-        return any(map(path.resolve().is_relative_to, self._reach))
+        """Return whether SQL may read a local file."""
+        return any(map(path.resolve().is_relative_to, self._allowed_folders))
 
     def close(self) -> None:
         self.connection.close()
-        self._folder.cleanup()
+        self._temporary.cleanup()
 
     def __enter__(self) -> Self:
         return self
@@ -164,9 +216,16 @@ class Engine:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    # Running SQL
+
     @contextmanager
     def translate_errors(self, statement: str = "") -> Iterator[None]:
-        """Turn what DuckDB raises into FORGE's errors."""
+        """Turn DuckDB's errors into SqlError, and its interruption into KeyboardInterrupt.
+
+        Use it around direct calls on `connection`. It also logs the `statement` that the block is about to run.
+        """
+        if statement:
+            logger.debug("%s", statement)
         try:
             yield
         except duckdb.InterruptException:
@@ -184,11 +243,12 @@ class Engine:
             self.connection.execute(statement).fetchall()
 
     def rows(self, query: str, *parameters: object) -> list[tuple[Any, ...]]:
+        """Run a query and return all of its rows."""
         with self.translate_errors(query):
             return self.connection.execute(query, parameters).fetchall()
 
     def value(self, query: str, *parameters: object) -> Any:
-        """The first value of the first row, or None."""
+        """Return the first value of a query's first row, or None."""
         rows = self.rows(query, *parameters)
         return rows[0][0] if rows else None
 
@@ -196,10 +256,11 @@ class Engine:
         return int(self.value(f"SELECT count(*) FROM ({query})"))
 
     def exists(self, query: str) -> bool:
+        """Return whether a query has any row."""
         return bool(self.rows(f"SELECT 1 FROM ({query}) LIMIT 1"))
 
     def sample(self, query: str, most: int) -> list[dict[str, str | None]]:
-        """Some rows, with every value as text."""
+        """Return at most so many rows of a query, with every value as text."""
         rows = self.rows(f"SELECT CAST(COLUMNS(*) AS TEXT) FROM ({query}) LIMIT {most}")
         names = [column[0] for column in self.connection.description]
         return [dict(zip(names, row, strict=True)) for row in rows]
@@ -209,104 +270,132 @@ class Engine:
             return self.connection.sql(query).to_arrow_table()
 
     def describe(self, query: str) -> list[tuple[str, str]]:
-        """A query's column names, which may repeat, and types."""
+        """Return the name and type of each column of a query, without running it. Names may repeat."""
         return [(name, type_) for name, type_, *_ in self.rows(f"DESCRIBE {query}")]
 
     def columns(self, query: str) -> dict[str, str]:
+        """Return the types of a query's columns by name, without running it."""
         return dict(self.describe(query))
+
+    # Views, tables and functions
 
     @contextmanager
     def scratch(self) -> Iterator[None]:
-        """Drop the views, tables and folders that the block makes."""
-        start = len(self._made)
+        """Drop the views, tables and temporary folders that the block creates, when it ends."""
+        start = len(self._created)
         try:
             yield
         finally:
-            while len(self._made) > start:
-                made = self._made.pop()
-                if isinstance(made, Path):
-                    shutil.rmtree(made, ignore_errors=True)
-                else:
-                    with suppress(duckdb.Error):
-                        self.connection.execute(f"DROP {made[0]} IF EXISTS {made[1]}")
+            while len(self._created) > start:
+                self._drop(self._created.pop())
+
+    def _drop(self, created: tuple[str, str] | Path) -> None:
+        if isinstance(created, Path):
+            shutil.rmtree(created, ignore_errors=True)
+            return
+        kind, name = created
+        statement = f"DROP {kind} IF EXISTS {name}"
+        logger.debug("%s", statement)
+        with suppress(duckdb.Error):
+            self.connection.execute(statement)
 
     def temporary_folder(self) -> Path:
+        """Create a folder that SQL may access."""
         folder = Path(mkdtemp(dir=self.folder))
-        self._made.append(folder)
+        self._created.append(folder)
         return folder
 
     def bind(self, table: str, query: str) -> None:
-        """Give a query the name by which users' SQL reads it."""
+        """Create a view with the name by which users' SQL reads a table, such as `orders` or `raw.orders`."""
         schema, dot, _ = table.partition(".")
-        prefix = f"CREATE SCHEMA IF NOT EXISTS {ident(schema)};" if dot else ""
-        self.execute(f"{prefix}CREATE OR REPLACE VIEW {table_ident(table)} AS {query}")
-        self._made.append(("VIEW", table_ident(table)))
+        create_schema = f"CREATE SCHEMA IF NOT EXISTS {ident(schema)};" if dot else ""
+        self.execute(f"{create_schema}CREATE OR REPLACE VIEW {table_ident(table)} AS {query}")
+        self._created.append(("VIEW", table_ident(table)))
 
     def create_view(self, query: str) -> str:
-        """Name a query. DuckDB refuses a view that writes, even from inside a CTE."""
+        """Create a view of a query, and return its name. DuckDB refuses a view that writes, even from inside a CTE."""
         return self._create("VIEW", query)
 
     def materialize(self, query: str) -> str:
-        """Compute a query once, and name its rows."""
+        """Run a query into a new table, and return the table's name."""
         return self._create("TABLE", query)
 
     def _create(self, kind: str, query: str) -> str:
-        name = f"forge.t{next(self._numbers):09}"
+        name = f"forge.t{next(self._name_counter):09}"
         self.execute(self.create_statement(query, kind, name))
-        self._made.append((kind, name))
+        self._created.append((kind, name))
         return name
 
     @staticmethod
     def create_statement(query: str, kind: str = "VIEW", name: str = "forge.t000000000") -> str:
-        """The statement that names a query. Errors met while reading a view count their offset in it."""
+        """Return the statement that `create_view` or `materialize` runs for a query.
+
+        The offset of an error in a view counts from the start of this statement. The part before the query always has
+        the same length, so the offset can be found without knowing the kind or the name.
+        """
         return f"CREATE {kind:5} {name} AS {query}"
 
     def load_arrow(self, data: Any) -> str:
-        """Copy an Arrow table or stream into the engine, and name its rows."""
+        """Copy an Arrow table or stream into a new table, and return the table's name."""
+        name = f"{INTERNAL_PREFIX}incoming"
         with self.translate_errors():
-            self.connection.register(f"{INTERNAL_PREFIX}incoming", data)
+            self.connection.register(name, data)
         try:
-            return self.materialize(f"FROM {INTERNAL_PREFIX}incoming")
+            return self.materialize(f"FROM {name}")
         finally:
-            self.connection.unregister(f"{INTERNAL_PREFIX}incoming")
+            self.connection.unregister(name)
 
     def register_function(self, function: Callable[..., "pa.Array"], parameters: Sequence[str], result: str) -> str:
-        """Name a function of Arrow arrays for SQL. It sees no NULL, and runs once however often its result is used."""
+        """Make a Python function of Arrow arrays callable from SQL, and return its name there.
+
+        `parameters` and `result` are DuckDB types. The function sees no NULL, and runs once however often its result
+        is used.
+        """
         name = INTERNAL_PREFIX + function.__name__
         if name not in self._functions:
-            given: list[Any] = [self.connection.sqltype(type_) for type_ in parameters]
-            arrow = duckdb.func.PythonUDFType.ARROW
+            parameter_types: list[Any] = [self.connection.sqltype(type_) for type_ in parameters]
+            result_type = self.connection.sqltype(result)
             self.connection.create_function(
-                name, function, given, self.connection.sqltype(result), type=arrow, side_effects=True
+                name, function, parameter_types, result_type, type=duckdb.func.PythonUDFType.ARROW, side_effects=True
             )
             self._functions.add(name)
         return name
 
+    # Reading table states
+
     def scan(self, state: TableState, positions: bool = False) -> str:
-        """The query for a state's rows. Columns are matched by field id, so one that a file lacks is NULL."""
+        """Return the query for the rows of a table state. With `positions`, it adds FILE_INDEX and ROW_POSITION.
+
+        Columns are matched by field id, so one that a file lacks is NULL. Deleted rows are left out:
+
+            SELECT c1 AS "id", c2 AS "city"
+            FROM read_parquet([...], schema = MAP {1: {name: 'c1', type: 'BIGINT', ...}, 2: ...})
+            ANTI JOIN (<position deletes>) gone ON <same file and row>
+        """
         if not state.files:
-            return empty_table_sql(
-                {**state.columns, **({FILE_INDEX: "BIGINT", ROW_POSITION: "BIGINT"} if positions else {})}
-            )
-        picks = [f"c{field.id} AS {ident(field.name)}" for field in state.fields]
+            position_columns = {FILE_INDEX: "BIGINT", ROW_POSITION: "BIGINT"} if positions else {}
+            return empty_table_sql({**state.columns, **position_columns})
+        select_list = [f"c{field.id} AS {ident(field.name)}" for field in state.fields]
         if positions:
-            picks += [f"file_index::BIGINT AS {FILE_INDEX}", f"file_row_number AS {ROW_POSITION}"]
+            select_list += [f"file_index::BIGINT AS {FILE_INDEX}", f"file_row_number AS {ROW_POSITION}"]
         schema = ", ".join(
             f"{field.id}: {{name: 'c{field.id}', type: {literal(field.type)}, default_value: NULL}}"
             for field in state.fields
         )
         files = self.warehouse_paths_sql([file.path for file in state.files])
         reader = f"read_parquet({files}, schema = MAP {{{schema}}}, hive_partitioning = false)"
-        query = f"SELECT {', '.join(picks)} FROM {reader}"
+        query = f"SELECT {', '.join(select_list)} FROM {reader}"
         if not state.deletes:
             return query
-        return (
-            f"{query} ANTI JOIN ({self.scan_deletes(state)}) gone "
-            f"ON gone.{FILE_INDEX} * {1 << 40} + gone.{ROW_POSITION} = file_index::BIGINT * {1 << 40} + file_row_number"
-        )
+        deleted_row = f"gone.{FILE_INDEX} * {_MAX_FILE_ROWS} + gone.{ROW_POSITION}"
+        scanned_row = f"file_index::BIGINT * {_MAX_FILE_ROWS} + file_row_number"
+        return f"{query} ANTI JOIN ({self.scan_deletes(state)}) gone ON {deleted_row} = {scanned_row}"
 
     def scan_deletes(self, state: TableState) -> str:
-        """The query for a state's position deletes. They match files by name, so a warehouse can move."""
+        """Return the query for the FILE_INDEX and ROW_POSITION of a state's deleted rows.
+
+        Delete files hold full paths, but only the file names are compared, so that a warehouse can move.
+        """
         names = ", ".join(f"({literal(Path(file.path).name)}, {index})" for index, file in enumerate(state.files))
         deletes = self.warehouse_paths_sql([file.path for file in state.deletes])
         return (
@@ -316,27 +405,31 @@ class Engine:
         )
 
     def scan_change(self, change: ChangeFile) -> str:
+        """Return the query for the weighted rows of a recorded change."""
         return f"FROM read_parquet({self.warehouse_paths_sql([change.path])}, hive_partitioning = false)"
 
     def warehouse_paths_sql(self, files: Sequence[str]) -> str:
+        """Return a SQL list of warehouse files, as DuckDB's readers take it."""
         return literal([self.warehouse.duckdb_path(file) for file in files])
 
 
 def path_list_sql(files: Sequence[Path]) -> str:
-    return literal([_as_pattern(file) for file in files])
+    """Return a SQL list of local files, as DuckDB's readers take it."""
+    return literal([_escape_wildcards(file) for file in files])
 
 
-def _as_pattern(path: Path) -> str:
-    """DuckDB's readers would take * ? and [ in a path as wildcards."""
+def _escape_wildcards(path: Path) -> str:
+    """Escape * ? and [ in a path, which DuckDB's readers would take as wildcards."""
     return glob.escape(str(path))
 
 
 def empty_table_sql(columns: Mapping[str, str]) -> str:
-    picks = ", ".join(f"CAST(NULL AS {type_}) AS {ident(name)}" for name, type_ in columns.items())
-    return f"SELECT {picks} WHERE false"
+    """Return a query with these columns and no rows: `SELECT CAST(NULL AS BIGINT) AS "id" WHERE false`."""
+    select_list = ", ".join(f"CAST(NULL AS {type_}) AS {ident(name)}" for name, type_ in columns.items())
+    return f"SELECT {select_list} WHERE false"
 
 
 def values_sql(columns: Mapping[str, str], rows: Iterable[Sequence[Any]]) -> str:
-    """A query for a few given rows, which has its columns also where there are none."""
+    """Return a query for a few rows of Python values. It has its columns even if there are no rows."""
     values = ", ".join(f"({', '.join(map(literal, row))})" for row in rows)
     return empty_table_sql(columns) + (f" UNION ALL VALUES {values}" if values else "")

@@ -1,12 +1,19 @@
-"""Stages new states of a table: Parquet files with Iceberg field ids, and position deletes."""
+"""Stages new states of a table, as Parquet files with Iceberg field ids.
+
+Files never change. Rows are added by writing a new data file, and removed by writing a position-delete file, which
+lists the file and position of each removed row. Compaction merges such files once there are many.
+
+A staged state is only a description of files in the warehouse. It counts once the store commits it.
+"""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import duckdb
 
 from forge_dagster.core import datatypes
-from forge_dagster.core.errors import ForgeError, UnsupportedSchemaError
+from forge_dagster.core.errors import ErrorCode, ForgeError, UnsupportedSchemaError
 from forge_dagster.core.quoting import ident, idents, literal, same
 from forge_dagster.core.table_names import folder_of
 from forge_dagster.core.tables import (
@@ -25,10 +32,12 @@ from forge_dagster.sql.lookalikes import identical_sql
 
 #: Compaction starts when a table has more small data files, or more delete files, than this.
 MAX_SMALL_FILES = 16
-SMALL_ROWS = 250_000
-#: A data file is rewritten once this share of its rows is deleted.
-MOST_DELETED = 0.25
+#: A data file with fewer live rows is small.
+SMALL_FILE_ROWS = 250_000
+#: A data file is rewritten once more than this share of its rows is deleted.
+MAX_DELETED_SHARE = 0.25
 
+#: The columns of a position-delete file, with the field ids that the Iceberg spec reserves for them.
 _DELETE_FIELDS = (Field(2147483546, "file_path", "VARCHAR"), Field(2147483545, "pos", "BIGINT"))
 
 
@@ -37,88 +46,112 @@ class DriftError(ForgeError):
 
 
 def stored_columns(columns: Sequence[tuple[str, str]]) -> dict[str, str]:
-    """The columns that a result with these names and types is stored with."""
+    """Return the types in which the columns of a result are stored. Raises for a name or type that cannot be."""
     stored: dict[str, str] = {}
     seen = set()
     for name, type_ in columns:
         if name.lower() in seen:
-            raise ForgeError(f'The result has two columns named "{name}".', hint="Rename or leave out one of them.")
-        if name.lower().startswith(INTERNAL_PREFIX):
             raise ForgeError(
-                f'The column name "{name}" is reserved.', hint=f"Use one that does not start with {INTERNAL_PREFIX}."
+                f'The result has two columns named "{name}".',
+                hint="Rename or leave out one of them.",
+                code=ErrorCode.DUPLICATE_NAME,
+                fields={"column": name},
             )
+        if name.lower().startswith(INTERNAL_PREFIX):
+            hint = f"Use one that does not start with {INTERNAL_PREFIX}."
+            raise ForgeError(f'The column name "{name}" is reserved.', hint=hint, fields={"column": name})
         seen.add(name.lower())
         try:
             stored[name] = datatypes.storable(type_)
         except ForgeError as error:
-            raise UnsupportedSchemaError(f'Column "{name}": {error}') from None
+            raise UnsupportedSchemaError(f'Column "{name}": {error}', fields={"column": name}) from None
         except duckdb.Error:
             # DuckDB can make such structs, but does not accept their types when they are written out.
             message = f'Column "{name}": Iceberg cannot store the type {type_}.'
-            raise UnsupportedSchemaError(
-                message, hint="Give each struct at least one field, and names that differ."
-            ) from None
+            hint = "Give each struct at least one field, and names that differ."
+            raise UnsupportedSchemaError(message, hint=hint, fields={"column": name}) from None
     return stored
 
 
 def cast_to_stored_sql(engine: Engine, query: str) -> str:
-    """The query with each column in its storable type."""
-    picks = [f"{datatypes.stored_value(ident(name), type_)} AS {ident(name)}" for name, type_ in engine.describe(query)]
-    return f"SELECT {', '.join(picks)} FROM ({query})"
+    """Wrap a query so that each column has the type in which it is stored."""
+    casts = [f"{datatypes.stored_value(ident(name), type_)} AS {ident(name)}" for name, type_ in engine.describe(query)]
+    return f"SELECT {', '.join(casts)} FROM ({query})"
 
 
 def empty_state(columns: Mapping[str, str], previous: TableState | None) -> TableState:
-    """A state without rows. A column keeps its field id while its name and type stay; no id is used twice."""
+    """Return a state with these columns and no rows.
+
+    A column keeps its field id from the `previous` state while its name and type stay. No id is ever used twice.
+    """
     known = {(field.name, field.type): field for field in previous.fields} if previous else {}
-    last = previous.last_field_id if previous else 0
+    last_id = previous.last_field_id if previous else 0
     fields = []
     for name, type_ in columns.items():
         if (name, type_) not in known:
-            known[name, type_] = Field(last + 1, name, type_)
-            last += datatypes.width(type_)
+            known[name, type_] = Field(last_id + 1, name, type_)
+            last_id += datatypes.width(type_)
         fields.append(known[name, type_])
-    return TableState(tuple(fields), last)
+    return TableState(tuple(fields), last_id)
+
+
+class _WrittenFile(NamedTuple):
+    path: str
+    rows: int
+    size: int
 
 
 class TableWriter:
-    """Every method returns a state that no ledger entry names yet, or its argument if no row changed."""
+    """Writes the files for new states of one table. Methods return the new state, which is not committed yet."""
 
     def __init__(self, engine: Engine, table: str, keeps_order: bool = True) -> None:
-        """To keep the order of its rows, DuckDB holds those that it has read faster than it can write."""
-        self._engine, self._order = engine, "" if keeps_order else ", PRESERVE_ORDER false"
+        """Without `keeps_order`, rows are written in any order, which saves the memory that DuckDB needs to keep it."""
+        self._engine = engine
+        self._order_option = "" if keeps_order else ", PRESERVE_ORDER false"
         self._folder = folder_of(table)
 
     def rewrite(self, query: str, previous: TableState | None) -> TableState:
-        """The table with exactly the query's rows."""
+        """Write a state with exactly the query's rows. Returns `previous` if that holds the same rows."""
         columns = stored_columns(self._engine.describe(query))
-        return self.reuse_if_unchanged(
-            self.append(empty_state(columns, previous), cast_to_stored_sql(self._engine, query)), previous
-        )
+        state = self.append(empty_state(columns, previous), cast_to_stored_sql(self._engine, query))
+        return self.reuse_if_unchanged(state, previous)
 
     def reuse_if_unchanged(self, state: TableState, previous: TableState | None) -> TableState:
-        """Keep the previous state if it holds the same rows, so that dependents stay current."""
+        """Return `previous` in place of a new state with the same rows, so that dependents stay current.
+
+        If only the field ids differ, the new state is kept and takes the previous content version.
+        """
         if previous is None or not changes.have_same_rows(self._engine, state, previous):
             return state
         return previous if previous.fields == state.fields else replace(state, version=previous.version)
 
     def append(self, state: TableState, query: str, only: Collection[str] | None = None) -> TableState:
-        """Add rows that have the state's columns, or `only` some with the rest NULL, and record no change."""
-        files = state.files + self._data_files(query, [f for f in state.fields if only is None or f.name in only])
+        """Add a query's rows to a state, without recording them as its change.
+
+        The query has the state's columns, or `only` some of them. The others are then NULL.
+        """
+        fields = [field for field in state.fields if only is None or field.name in only]
+        files = state.files + self._write_data_files(query, fields)
         return replace(state, files=files, change=None, version=new_id(), id=new_id())
 
     def replace_keys(self, previous: TableState, keys: str, columns: Sequence[str], query: str) -> TableState:
-        """Put the query's rows in place of those whose values in `columns` are among `keys`."""
+        """Replace the rows whose values in `columns` are in the table `keys` with the rows of a query."""
         engine = self._engine
         scan = engine.scan(previous, positions=True)
-        old = engine.materialize(f"SELECT s.* FROM ({scan}) s SEMI JOIN {keys} k ON {same(columns, 's', 'k')}")
-        names = idents(previous.columns)
-        change = changes.difference_sql(
-            f"SELECT {names} FROM {old}", f"SELECT {names} FROM ({query})", previous.columns
-        )
-        return self.apply_change(previous, change, among=f"FROM {old}")
+        old_rows = engine.materialize(f"SELECT s.* FROM ({scan}) s SEMI JOIN {keys} k ON {same(columns, 's', 'k')}")
+        select = f"SELECT {idents(previous.columns)}"
+        change = changes.difference_sql(f"{select} FROM {old_rows}", f"{select} FROM ({query})", previous.columns)
+        return self.apply_change(previous, change, among=f"FROM {old_rows}")
 
     def apply_change(self, previous: TableState, change: str, among: str | None = None) -> TableState:
-        """Apply a net change as position deletes and a new file. `among` holds every row that it may remove."""
+        """Apply a net change to a state, and record it for incremental dependents. Returns `previous` if it is empty.
+
+        Args:
+            among: A query with positions that holds every row that the change may remove. It spares a full scan.
+
+        Raises:
+            DriftError: The change removes a row that the table does not hold.
+        """
         engine = self._engine
         change = f"FROM {engine.materialize(change)}"
         sums = f"coalesce(sum(greatest({WEIGHT}, 0)), 0), coalesce(sum(greatest(-{WEIGHT}, 0)), 0)"
@@ -127,87 +160,108 @@ class TableWriter:
             return previous
         state = previous
         if removed:
-            state = self._delete(state, change, among or engine.scan(previous, positions=True), removed)
+            state = self._delete_rows(state, change, among or engine.scan(previous, positions=True), removed)
         state = self.append(state, changes.added_rows_sql(change))
-        path, _, _ = self._copy(change, "changes")
-        return self.compact(replace(state, change=ChangeFile(previous.version, path, added, removed)))
+        change_file = ChangeFile(previous.version, self._copy(change, "changes").path, added, removed)
+        return self.compact(replace(state, change=change_file))
 
     @staticmethod
     def can_compact(state: TableState) -> bool:
-        return bool(_to_merge(state, 1)) or len(state.deletes) > 1
+        """Return whether `compact` with a limit of one file would change anything."""
+        return bool(_files_to_merge(state, 1)) or len(state.deletes) > 1
 
-    def compact(self, state: TableState, most_pieces: int = MAX_SMALL_FILES) -> TableState:
-        """Bound the number of files and of deleted rows that a reader has to deal with."""
-        merged = _to_merge(state, most_pieces)
-        if not merged and len(state.deletes) <= most_pieces:
-            return state
-        kept = replace(state, files=tuple(file for file in state.files if file not in merged))
-        deletes = (
-            (self._delete_file(kept, self._engine.scan_deletes(kept)),) if any(f.deleted for f in kept.files) else ()
-        )
-        files = self._data_files(self._engine.scan(replace(state, files=merged)), state.fields) if merged else ()
-        return replace(state, files=kept.files + files, deletes=deletes)
-
-    def _delete(self, state: TableState, change: str, among: str, expected: int) -> TableState:
+    def compact(self, state: TableState, max_small_files: int = MAX_SMALL_FILES) -> TableState:
+        """Merge small data files, those with many deleted rows, and the delete files. The rows stay the same."""
         engine = self._engine
-        gone = f"SELECT *, row_number() OVER () AS {INTERNAL_PREFIX}row FROM ({change}) WHERE {WEIGHT} < 0"
-        found = engine.materialize(
-            f"SELECT {FILE_INDEX}, {ROW_POSITION}, {INTERNAL_PREFIX}row, {WEIGHT} FROM ({among}) s JOIN ({gone}) g "
+        to_merge = _files_to_merge(state, max_small_files)
+        if not to_merge and len(state.deletes) <= max_small_files:
+            return state
+        kept = replace(state, files=tuple(file for file in state.files if file not in to_merge))
+        deletes: tuple[DeleteFile, ...] = ()
+        if any(file.deleted for file in kept.files):
+            deletes = (self._write_delete_file(kept, engine.scan_deletes(kept)),)
+        merged = self._write_data_files(engine.scan(replace(state, files=to_merge)), state.fields) if to_merge else ()
+        return replace(state, files=kept.files + merged, deletes=deletes)
+
+    def _delete_rows(self, state: TableState, change: str, among: str, expected: int) -> TableState:
+        """Add a delete file for the rows that a change removes. For a weight of -n, the first n stored copies go."""
+        engine = self._engine
+        position, removal_id = f"{FILE_INDEX}, {ROW_POSITION}", f"{INTERNAL_PREFIX}row"
+        removals = f"SELECT *, row_number() OVER () AS {removal_id} FROM ({change}) WHERE {WEIGHT} < 0"
+        copies = engine.materialize(
+            f"SELECT {position}, {removal_id}, {WEIGHT} FROM ({among}) s JOIN ({removals}) g "
             f"ON {identical_sql(state.columns, 's', 'g')}"
         )
         positions = engine.materialize(
-            f"SELECT {FILE_INDEX}, {ROW_POSITION} FROM {found} QUALIFY "
-            f"row_number() OVER (PARTITION BY {INTERNAL_PREFIX}row ORDER BY {FILE_INDEX}, {ROW_POSITION}) <= -{WEIGHT}"
+            f"SELECT {position} FROM {copies} QUALIFY "
+            f"row_number() OVER (PARTITION BY {removal_id} ORDER BY {position}) <= -{WEIGHT}"
         )
         counts = dict(engine.rows(f"SELECT {FILE_INDEX}, count(*) FROM {positions} GROUP BY ALL"))
         if sum(counts.values()) != expected:
             raise DriftError("old rows that came out differently when computed again")
         files = tuple(replace(file, deleted=file.deleted + counts.get(i, 0)) for i, file in enumerate(state.files))
-        return replace(state, files=files, deletes=(*state.deletes, self._delete_file(state, f"FROM {positions}")))
+        delete_file = self._write_delete_file(state, f"FROM {positions}")
+        return replace(state, files=files, deletes=(*state.deletes, delete_file))
 
-    def _delete_file(self, state: TableState, positions: str) -> DeleteFile:
+    def _write_delete_file(self, state: TableState, positions: str) -> DeleteFile:
         base = self._engine.warehouse.location
         locations = literal([f"{base}/{file.path}" for file in state.files])
-        query = (
-            f"SELECT {locations}[{FILE_INDEX} + 1] AS file_path, {ROW_POSITION} AS pos FROM ({positions}) ORDER BY ALL"
-        )
+        select_list = f"{locations}[{FILE_INDEX} + 1] AS file_path, {ROW_POSITION} AS pos"
         # pyiceberg reads the paths as a dictionary, which pyarrow cannot fill from the encodings of version 2.
-        return DeleteFile(*self._copy(query, "data", _DELETE_FIELDS, version=1), base)
+        file = self._copy(f"SELECT {select_list} FROM ({positions}) ORDER BY ALL", "data", _DELETE_FIELDS, version=1)
+        return DeleteFile(file.path, file.rows, file.size, base)
 
-    def _data_files(self, query: str, fields: Sequence[Field]) -> tuple[DataFile, ...]:
-        picks = ", ".join(f"CAST({ident(f.name)} AS {f.type}) AS {ident(f.name)}" for f in fields)
-        file = DataFile(*self._copy(f"SELECT {picks} FROM ({query})", "data", fields))
-        return (file,) if file.rows else ()
+    def _write_data_files(self, query: str, fields: Sequence[Field]) -> tuple[DataFile, ...]:
+        """Write a query's rows to one data file. Returns no file if there are no rows."""
+        casts = ", ".join(f"CAST({ident(field.name)} AS {field.type}) AS {ident(field.name)}" for field in fields)
+        file = self._copy(f"SELECT {casts} FROM ({query})", "data", fields)
+        return (DataFile(file.path, file.rows, file.size),) if file.rows else ()
 
-    def _copy(self, query: str, folder: str, fields: Sequence[Field] = (), version: int = 2) -> tuple[str, int, int]:
-        path = (self._engine.staging_prefix / self._folder / folder / f"{new_id()}.parquet").as_posix()
-        target = self._engine.warehouse.folder / path
+    def _copy(self, query: str, folder: str, fields: Sequence[Field] = (), version: int = 2) -> _WrittenFile:
+        """Run `COPY (query) TO` a new Parquet file in a folder of the table, with the field ids of `fields`."""
+        engine = self._engine
+        path = (engine.staging_prefix / self._folder / folder / f"{new_id()}.parquet").as_posix()
+        target = engine.warehouse.folder / path
         target.parent.mkdir(parents=True, exist_ok=True)
-        self._engine.staged_paths.append(path)
-        ids = f", FIELD_IDS {literal({f.name: _field_ids(f.id, f.type) for f in fields})}" if fields else ""
-        copy = f"COPY ({query}) TO {literal(target)} (FORMAT parquet{ids}{self._order}, PARQUET_VERSION"
-        rows = self._engine.value(f"{copy} v{version})")
+        engine.staged_paths.append(path)
+        options = "FORMAT parquet"
+        if fields:
+            options += f", FIELD_IDS {literal({field.name: _field_ids(field.id, field.type) for field in fields})}"
+        options += self._order_option
+
+        def write(parquet_version: int) -> int:
+            statement = f"COPY ({query}) TO {literal(target)} ({options}, PARQUET_VERSION v{parquet_version})"
+            return int(engine.value(statement))
+
+        rows = write(version)
         if fields and self._has_wide_deltas(path):
-            rows = self._engine.value(f"{copy} v1)")
-        return path, rows, target.stat().st_size
+            rows = write(1)
+        return _WrittenFile(path, rows, target.stat().st_size)
 
     def _has_wide_deltas(self, path: str) -> bool:
-        """DuckDB may pack the differences of large 32-bit values in 33 bits, which no other reader takes."""
-        large = r"regexp_matches(concat(stats_min_value, ' ', stats_max_value), 'infinity|\d{7}-|\d{10}')"
+        """Return whether a file has delta-encoded 32-bit columns with very large values.
+
+        DuckDB may pack their differences in 33 bits, which no other reader takes.
+        """
+        is_large = r"regexp_matches(concat(stats_min_value, ' ', stats_max_value), 'infinity|\d{7}-|\d{10}')"
         columns = f"FROM parquet_metadata({self._engine.warehouse_paths_sql([path])}) WHERE type = 'INT32'"
-        return self._engine.exists(f"{columns} AND contains(encodings, 'DELTA') AND {large}")
+        return self._engine.exists(f"{columns} AND contains(encodings, 'DELTA') AND {is_large}")
 
 
-def _to_merge(state: TableState, most_pieces: int) -> tuple[DataFile, ...]:
-    small = [file for file in state.files if file.rows - file.deleted < SMALL_ROWS]
-    worn = [file for file in state.files if file.deleted > file.rows * MOST_DELETED]
-    return tuple(dict.fromkeys(worn + (small if len(small) > most_pieces else [])))
+def _files_to_merge(state: TableState, max_small_files: int) -> tuple[DataFile, ...]:
+    files = [file for file in state.files if file.deleted > file.rows * MAX_DELETED_SHARE]
+    small = [file for file in state.files if file.rows - file.deleted < SMALL_FILE_ROWS]
+    if len(small) > max_small_files:
+        files += small
+    return tuple(dict.fromkeys(files))
 
 
-def _field_ids(own: int, type_: str) -> object:
-    ids: dict[str, object] = {"__duckdb_field_id": own}
-    following = own + 1
-    for name, part in datatypes.nested(type_)[1]:
-        ids[name] = _field_ids(following, part)
-        following += datatypes.width(part)
-    return ids if len(ids) > 1 else own
+def _field_ids(field_id: int, type_: str) -> object:
+    """Return a column's value in DuckDB's FIELD_IDS option. Nested fields take the ids after its own, depth first."""
+    _, children = datatypes.nested(type_)
+    ids: dict[str, object] = {"__duckdb_field_id": field_id}
+    next_id = field_id + 1
+    for name, child_type in children:
+        ids[name] = _field_ids(next_id, child_type)
+        next_id += datatypes.width(child_type)
+    return ids if len(ids) > 1 else field_id

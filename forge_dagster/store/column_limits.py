@@ -1,4 +1,4 @@
-"""Which columns can stand together in one Iceberg table. `datatypes` decides on each type by itself."""
+"""Checks that a set of columns fits into one Iceberg table. `datatypes` checks each type by itself."""
 
 from collections.abc import Iterator, Mapping
 
@@ -9,7 +9,7 @@ from forge_dagster.core.quoting import ident
 #: Arrow reads Parquet schemas up to 100 levels deep, and a list or map takes two of them.
 MAX_NESTING = 48
 #: DuckDB's Parquet writer takes a field of this name for an instruction, and then leaves out the field ids.
-_RESERVED = "__duckdb_field_id"
+_RESERVED_NAME = "__duckdb_field_id"
 
 
 def require_storable(columns: Mapping[str, str]) -> None:
@@ -20,28 +20,33 @@ def require_storable(columns: Mapping[str, str]) -> None:
     """
     seen: dict[str, tuple[str, ...]] = {}
     for column, type_ in columns.items():
-        for path in _paths((column,), type_):
+        for path in _field_paths((column,), type_):
             if len(path) - 1 > MAX_NESTING:
-                message = (
-                    f'Column "{column}" is nested more than {MAX_NESTING} levels deep, too deep for Iceberg readers.'
+                raise UnsupportedSchemaError(
+                    f'Column "{column}" is nested more than {MAX_NESTING} levels deep, too deep for Iceberg readers.',
+                    hint="Flatten it, or store it as JSON text.",
+                    fields={"column": column},
                 )
-                raise UnsupportedSchemaError(message, hint="Flatten it, or store it as JSON text.")
-            if path[-1] == _RESERVED:
-                raise UnsupportedSchemaError(f"The name of {_describe(path)} is reserved.", hint="Rename it.")
+            if path[-1] == _RESERVED_NAME:
+                raise UnsupportedSchemaError(
+                    f"The name of {_describe(path)} is reserved.", hint="Rename it.", fields={"column": column}
+                )
             name = ".".join(path)
             if name in seen:
-                message = (
-                    f'Iceberg cannot store both {_describe(seen[name])} and {_describe(path)}: it calls each "{name}".'
+                raise UnsupportedSchemaError(
+                    f'Iceberg cannot store both {_describe(seen[name])} and {_describe(path)}: it calls each "{name}".',
+                    hint="Rename one of them, or store the nested column as text.",
+                    fields={"column": column},
                 )
-                raise UnsupportedSchemaError(message, hint="Rename one of them, or store the nested column as text.")
             seen[name] = path
 
 
-def _paths(path: tuple[str, ...], type_: str) -> Iterator[tuple[str, ...]]:
-    """The path of a field, followed by the paths of all fields inside it."""
+def _field_paths(path: tuple[str, ...], type_: str) -> Iterator[tuple[str, ...]]:
+    """Yield the path of a field, followed by the paths of all fields inside it."""
     yield path
-    for name, part in datatypes.nested(type_)[1]:
-        yield from _paths((*path, name), part)
+    _, children = datatypes.nested(type_)
+    for name, child_type in children:
+        yield from _field_paths((*path, name), child_type)
 
 
 def _describe(path: tuple[str, ...]) -> str:

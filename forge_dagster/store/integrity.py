@@ -1,4 +1,4 @@
-"""Whether the files that the ledger names are there, and as they were written."""
+"""Checks that the files which the ledger names exist and still have the content that was written."""
 
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
@@ -14,22 +14,48 @@ Fault = Literal["missing", "damaged"]
 
 @dataclass(frozen=True)
 class BadFile:
-    """`path` is relative to the warehouse. If it is not `current`, only earlier states need it."""
+    """A file of the warehouse that is missing or damaged."""
 
+    #: Relative to the warehouse.
     path: str
     fault: Fault
+    #: The table that it belongs to, or a description of the raw-zone file.
     holds: str
+    #: False if only earlier states of the table need it.
     current: bool
 
 
+def find_bad_files(store: Store, tables: Collection[str] | None) -> Iterator[BadFile]:
+    """Read the store's files in full, and yield those that are missing or damaged.
+
+    Args:
+        tables: Check only the current states of these tables. With None, check every state and the raw zone.
+    """
+    states = store.ledger.head().states
+    current = {path for table, state in states.items() if tables is None or table in tables for path in state.paths}
+    for file in store.ledger.files():
+        if tables is not None and file.path not in current:
+            continue
+        if fault := _find_fault(store, file.path, file):
+            yield BadFile(file.path, fault, file.table, file.path in current)
+    if tables is None:
+        for sha256, description in _describe_raw_files(store).items():
+            path = store.raw_file_path(sha256)
+            if fault := _find_fault(store, path, None):
+                yield BadFile(path, fault, description, current=True)
+
+
 def is_intact(content: BinaryIO, path: str, file: StoredFile | None) -> bool:
-    """A table's `file` has its checksum in the ledger, and kept bytes are named after their digest."""
+    """Return whether a file's content is what was written.
+
+    A table's `file` has its checksum in the ledger. For a raw-zone file pass None: its name is its SHA-256.
+    """
     if file is None:
         return content_digest(content) == path.rpartition("/")[2]
     return file_crc32(content) == file.crc32 and content.tell() == file.size
 
 
-def _fault_of(store: Store, path: str, file: StoredFile | None) -> Fault | None:
+def _find_fault(store: Store, path: str, file: StoredFile | None) -> Fault | None:
     try:
         with store.warehouse.open(path) as content:
             return None if is_intact(content, path, file) else "damaged"
@@ -39,25 +65,14 @@ def _fault_of(store: Store, path: str, file: StoredFile | None) -> Fault | None:
         return "damaged"
 
 
-def kept_by_digest(store: Store) -> dict[str, str]:
-    """The kept files that the ledger names, each with what it holds."""
+def _describe_raw_files(store: Store) -> dict[str, str]:
+    """Return a description of each raw-zone file that the ledger names, by its SHA-256."""
     ledger = store.ledger
-    found = {each.sha256: f"the delivery {each.path}" for each in ledger.deliveries()}
-    found |= {each.archive: f"the code of commit {each.commit[:8]}" for each in ledger.releases()}
-    for table, entry in ledger.last_entry_per_code_version():
-        state = ledger.state_at(table, entry)
-        if state and (recipe := state.notes.get("recipe", {})).get("kind") == "lookup":
-            found[recipe["sha256"]] = f"the lookup table {recipe['file']}"
-    return found
-
-
-def find_bad_files(store: Store, tables: Collection[str] | None) -> Iterator[BadFile]:
-    """Of the present states of these tables, or with None of everything that the store keeps. It reads each whole."""
-    states = store.ledger.head().states
-    current = {path for table, state in states.items() if tables is None or table in tables for path in state.paths}
-    for file in store.ledger.files():
-        if (tables is None or file.path in current) and (fault := _fault_of(store, file.path, file)):
-            yield BadFile(file.path, fault, file.table, file.path in current)
-    for sha256, holds in kept_by_digest(store).items() if tables is None else ():
-        if fault := _fault_of(store, path := store.raw_file_path(sha256), None):
-            yield BadFile(path, fault, holds, current=True)
+    descriptions = {delivery.sha256: f"the delivery {delivery.path}" for delivery in ledger.deliveries()}
+    descriptions |= {release.archive: f"the code of commit {release.commit[:8]}" for release in ledger.releases()}
+    for table, entry_id in ledger.last_entry_per_code_version():
+        state = ledger.state_at(table, entry_id)
+        recipe = state.notes.get("recipe", {}) if state else {}
+        if recipe.get("kind") == "lookup":
+            descriptions[recipe["sha256"]] = f"the lookup table {recipe['file']}"
+    return descriptions

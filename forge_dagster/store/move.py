@@ -1,4 +1,7 @@
-"""`forge store move`: takes an embedded store's whole history to a shared one."""
+"""`forge store move`: copies an embedded store's whole history to a shared store, and retires the embedded one.
+
+The shared ledger is created last, in one transaction. So a move that was interrupted can simply be run again.
+"""
 
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -6,12 +9,15 @@ from dataclasses import dataclass
 
 from forge_dagster.core.errors import ForgeError, InvalidError, Location
 from forge_dagster.store.store import RELEASE_CANDIDATE, Store
-from forge_dagster.store.transfer import copy_files, copy_ledger, files_to_copy
+from forge_dagster.store.transfer import FilesToCopy, copy_files, copy_ledger, files_to_copy
+from forge_dagster.store.warehouse.base import Warehouse
 from forge_dagster.store.warehouse.disk import fsync_paths
 
 
 @dataclass(frozen=True)
 class MoveReport:
+    """The result of a move: the addresses of the shared store, and how many files it holds."""
+
     ledger: str
     warehouse: str
     files: int
@@ -19,54 +25,63 @@ class MoveReport:
 
 
 def move_store(source: Store, target: Store, progress: Callable[[str], None]) -> MoveReport:
-    """The shared ledger comes to exist last and at once, so a move that is cut short can be run again."""
-    _validate(source, target)
-    with ExitStack() as stack:
-        stack.enter_context(source.locked(lambda: progress("waiting for a build")))
+    """Move production and all data branches from an embedded store to a shared one that is still empty."""
+    _validate_move(source, target)
+    with ExitStack() as locks:
+        locks.enter_context(source.locked(lambda: progress("waiting for a build")))
         source.on_branch(RELEASE_CANDIDATE).clear_branch()
-        branches = [source.on_branch(each.name) for each in source.ledger.branches()]
+        branches = [source.on_branch(branch.name) for branch in source.ledger.branches()]
         for branch in branches:
-            stack.enter_context(branch.locked(lambda: progress("waiting for a build of a branch")))
+            locks.enter_context(branch.locked(lambda: progress("waiting for a build of a branch")))
+
         stores = [source, *branches]
-        files = (file for store in stores for file in store.ledger.files())
-        wanted = files_to_copy(files, source.warehouse, (store.branch_prefix.as_posix() for store in stores))
-        # A move that was cut short may have left half a copy, which has the name of a table's file.
-        others = (
-            path for path, _ in target.warehouse.list_files() if path not in wanted and not path.endswith(".parquet")
-        )
-        if stray := next(others, None):
-            message = f"{target.warehouse.display_path(stray)} is not of this store."
-            raise InvalidError(message, Location("forge.yaml"), "Name an empty folder as the warehouse.")
-        copy_files(source.warehouse, target.warehouse, wanted, progress)
+        table_files = (file for store in stores for file in store.ledger.files())
+        files = files_to_copy(table_files, source.warehouse, (store.branch_prefix.as_posix() for store in stores))
+        _require_no_foreign_files(target.warehouse, files)
+        copy_files(source.warehouse, target.warehouse, files, progress)
         progress("copying the ledger")
-        with source.embedded_database.block_writers(), source.database.snapshot() as rows:
-            with target.database.create() as connection:
-                if connection is None:
-                    raise _taken(target)
-                copy_ledger(rows, connection)
-            source.embedded_database.moved_marker.write_text(f"{target.database.label}\n")
-            fsync_paths([source.embedded_database.moved_marker, source.folder])
+        _move_ledger(source, target)
+
     progress("making the Iceberg tables")
     with target.locked():
         warnings = target.update_catalog_or_warn()
-    return MoveReport(target.database.label, target.warehouse.url, len(wanted), tuple(warnings))
+    return MoveReport(target.database.label, target.warehouse.url, len(files), tuple(warnings))
 
 
-def _validate(source: Store, target: Store) -> None:
+def _move_ledger(source: Store, target: Store) -> None:
+    """Copy the ledger and mark the source as moved, with no write to the source in between."""
+    embedded = source.embedded_database
+    with embedded.block_writers(), source.database.snapshot() as snapshot:
+        with target.database.create() as connection:
+            if connection is None:
+                raise _already_in_use(target)
+            copy_ledger(snapshot, connection)
+        embedded.moved_marker.write_text(f"{target.database.label}\n")
+        fsync_paths([embedded.moved_marker, source.folder])
+
+
+def _require_no_foreign_files(warehouse: Warehouse, expected: FilesToCopy) -> None:
+    for path, _ in warehouse.list_files():
+        # An interrupted move may have left a temporary file, which is named like a table's file.
+        if path not in expected and not path.endswith(".parquet"):
+            message = f"{warehouse.display_path(path)} is not of this store."
+            raise InvalidError(message, Location("forge.yaml"), "Name an empty folder as the warehouse.")
+
+
+def _validate_move(source: Store, target: Store) -> None:
     if not target.shared_settings:
         hint = "Add store: {ledger: postgresql://..., warehouse: s3://...}."
         raise InvalidError("There is no shared store to move to.", Location("forge.yaml"), hint)
     if not source.database.exists():
         raise ForgeError(f"{source.folder} holds no history, so there is nothing to move.", hint="Run forge build.")
     if target.database.exists():
-        raise _taken(target)
+        raise _already_in_use(target)
     target.require_readable_warehouse()
-    if source.embedded_database.moved_marker.exists():
-        message = f"This store has moved to {source.embedded_database.moved_marker.read_text().strip()}, and lacks all that came after."
-        raise ForgeError(
-            message, hint=f"Move a backup of that, or delete {source.embedded_database.moved_marker} to move this one."
-        )
+    marker = source.embedded_database.moved_marker
+    if marker.exists():
+        message = f"This store has moved to {marker.read_text().strip()}, and lacks all that came after."
+        raise ForgeError(message, hint=f"Move a backup of that, or delete {marker} to move this one.")
 
 
-def _taken(target: Store) -> ForgeError:
+def _already_in_use(target: Store) -> ForgeError:
     return ForgeError(f"{target.database.label} holds a store already.", hint="Use that, or name an empty database.")

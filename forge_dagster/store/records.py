@@ -1,4 +1,7 @@
-"""What the ledger records."""
+"""The rows of the ledger as Python values.
+
+Their fields are stored under these names, so renaming or adding one needs a step in `ledger/migrations.py`.
+"""
 
 import secrets
 from collections.abc import Mapping, Sequence
@@ -11,7 +14,7 @@ from forge_dagster.core.errors import Problem
 from forge_dagster.core.reasons import Reason, describe
 
 EntryStatus = Literal["built", "current", "failed", "blocked", "removed", "restored", "compacted"]
-#: In place of a data branch's name.
+#: Stands for production wherever the name of a data branch is expected.
 PRODUCTION = ""
 #: How many kinds of wrong result this release knows to correct. `build/corrections.py` lists them.
 CORRECTION_COUNT = 4
@@ -22,17 +25,21 @@ def now() -> datetime:
 
 
 def epoch_microseconds(instant: datetime) -> int:
+    """Return the microseconds since 1970, exactly. `timestamp()` would round them to a float."""
     return (instant - datetime.fromtimestamp(0, UTC)) // timedelta(microseconds=1)
 
 
 @dataclass(frozen=True)
 class Run:
-    """`dagster_run` is the id of the Dagster run that reported this one's results itself."""
+    """One invocation of a command that adds entries, such as a build."""
 
     id: str
     started_at: datetime
+    #: The Git commit of the code, if the project has one.
     commit: str | None
+    #: Whether the code had changes that were not committed.
     dirty: bool
+    #: The Dagster run that has reported this run's results itself.
     dagster_run: str | None = None
 
     @classmethod
@@ -71,40 +78,41 @@ class CheckResult:
 
 @dataclass(frozen=True)
 class Entry:
-    """What one run did with one dataset.
-
-    `code`, `inputs` and `checks` describe the published tables if `in_force`, and otherwise an attempt that was
-    rejected. `attempt` covers everything that went in, so that a sensor can tell whether trying again may help.
-    A rollback `restores` an earlier entry, which tells how the tables were made.
-
-    The tables have been checked against the first `corrections` of FORGE's corrections, or were built with them.
-    If one of those applies, `outdated` says why the tables must be built again.
-    """
+    """What one run did with one dataset. Committing an entry is what publishes its tables."""
 
     run: str
     dataset: str
     status: EntryStatus
+    #: Whether `code`, `inputs` and `checks` describe the published tables. If not, they describe a rejected attempt.
     in_force: bool
     reasons: tuple[Reason, ...]
     started_at: datetime
     finished_at: datetime
+    #: How the rows were computed, such as "full" or "incremental". None if this entry computed none.
     mode: str | None = None
     rows: int | None = None
+    #: A digest of each part of the step's code.
     code: Mapping[str, str] = field(default_factory=dict)
     inputs: Mapping[str, PinnedInput] = field(default_factory=dict)
     checks: tuple[CheckResult, ...] = ()
     warnings: tuple[str, ...] = ()
     error: str | None = None
+    #: A digest of everything that went in, so that a sensor can tell whether trying again may help.
     attempt: str = ""
+    #: In a rollback, the id of the earlier entry that made these tables.
     restores: int | None = None
+    #: Its position in the ledger, from 1. It is set by the commit.
     id: int = 0
+    #: How many of FORGE's corrections the tables were built with, or have been checked against.
     corrections: int = CORRECTION_COUNT
+    #: If one of those corrections applies, why the tables must be built again.
     outdated: str | None = None
     #: The parts of `error`, with their codes.
     problems: tuple[Problem, ...] = ()
 
     @property
     def reason(self) -> str:
+        """The reasons as one sentence."""
         return describe(self.reasons)
 
     def with_problems(self, problems: Sequence[Problem]) -> Self:
@@ -114,9 +122,11 @@ class Entry:
 
 @dataclass(frozen=True)
 class StoredFile:
-    """A file that a state of `table` first named. `path` is relative to the warehouse."""
+    """A published file of a table, with the size and checksum that `forge verify` compares."""
 
+    #: The first table whose state named it.
     table: str
+    #: Relative to the warehouse.
     path: str
     size: int
     crc32: int
@@ -124,38 +134,42 @@ class StoredFile:
 
 @dataclass(frozen=True)
 class Delivery:
-    """New content under a landing path. Accepted ones are numbered per source from 1; refused ones have an `error`.
-
-    `reading` holds what FORGE worked out about the file, so that it is read the same way again.
-    """
+    """One version of a landing file that a source has accepted or refused."""
 
     source: str
     path: str
+    #: The name of its bytes in the raw zone.
     sha256: str
     size: int
     arrived_at: datetime
+    #: Counts a source's accepted deliveries from 1. None if it was refused.
     number: int | None = None
     rows: int | None = None
     columns: list[str] = field(default_factory=list)
+    #: What FORGE detected about the file, such as its encoding, so that it is read the same way again.
     reading: Mapping[str, Any] = field(default_factory=dict)
+    #: Why it was refused.
     error: str | None = None
 
 
 @dataclass(frozen=True)
 class Decision:
-    """What a person decided about a dataset, or that the decision with the id `undoes` no longer counts."""
+    """What a person decided about a dataset, such as settling a conflict or withdrawing a delivery."""
 
     dataset: str
     kind: str
+    #: The details, which depend on the kind.
     about: Mapping[str, Any]
     decided_by: str
     decided_at: datetime
     reason: str
+    #: If set, this decision only cancels the one with that id.
     undoes: int | None = None
     id: int = 0
 
 
 def active_decisions(decisions: Sequence[Decision]) -> list[Decision]:
+    """Return the decisions that count: those that are not undone, and are not themselves an undo."""
     undone = {decision.undoes for decision in decisions}
     return [decision for decision in decisions if decision.undoes is None and decision.id not in undone]
 
@@ -166,46 +180,57 @@ def next_decision_id(decisions: Sequence[Decision]) -> int:
 
 @dataclass(frozen=True)
 class OutboxMessage:
-    """What a decision has to tell a webhook. Its `id` is the idempotency key. `webhook` holds no secret."""
+    """A message that a decision sends to a webhook."""
 
+    #: The webhook's declaration. It holds no secret.
     webhook: Mapping[str, str]
     body: Mapping[str, Any]
+    #: Also the idempotency key that the receiver gets.
     id: str = field(default_factory=lambda: str(uuid4()))
     decision: int = 0
 
 
 @dataclass(frozen=True)
 class SendAttempt:
-    """One try to send a message. Without an `error`, the receiver took it."""
+    """One attempt to send an outbox message."""
 
+    #: The message's id.
     message: str
     at: datetime
+    #: None if the receiver took it.
     error: str | None
 
 
 @dataclass(frozen=True)
 class DataBranch:
-    """A data branch. It shares production's history up to this `entry` and this `decision`."""
+    """A data branch and the point at which it left production."""
 
     name: str
+    #: The id of the last entry that it shares with production.
     entry: int
+    #: The id of the last decision that it shares with production.
     decision: int
     begun_at: datetime
 
 
 @dataclass(frozen=True)
 class Release:
-    """A move of production's pointer, after the entry `after_entry`. The last one names the code in force.
-
-    `archive` is the digest under which the commit's files are kept. A rollback `restores` an earlier release.
-    """
+    """A release or a rollback. The last one names the code that production runs."""
 
     commit: str
+    #: The SHA-256 under which the raw zone keeps the commit's files.
     archive: str
     made_by: str
     made_at: datetime
     reason: str
     run: str
+    #: The id of production's last entry before it.
     after_entry: int
+    #: In a rollback, the id of the earlier release that is in force again.
     restores: int | None = None
     id: int = 0
+
+    @property
+    def effective_id(self) -> int:
+        """The id of the release whose code this puts in force: its own, or in a rollback the one that it restores."""
+        return self.restores or self.id

@@ -1,4 +1,9 @@
-"""The only place where anything is committed: the folder .forge/, or the servers that forge.yaml names."""
+"""The store: the only place where anything is committed. It is the folder .forge/, or the servers in forge.yaml.
+
+A build takes the lock, writes its files into the warehouse, and calls `Store.commit`. That makes the files durable and
+then appends one ledger entry. `Store.update_catalog` afterwards brings the Iceberg catalog up to the ledger. A crash
+before the entry leaves only unused files, and a crash after it leaves a catalog that the next build updates.
+"""
 
 import hashlib
 import re
@@ -7,21 +12,22 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cached_property
-from itertools import filterfalse
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from forge_dagster.core.digest import digest
-from forge_dagster.core.errors import ForgeError, InvalidError, Location, OutageError
+from forge_dagster.core.errors import ErrorCode, ForgeError, InvalidError, Location, OutageError
 from forge_dagster.core.table_names import is_private
 from forge_dagster.core.tables import TableState, new_id
 from forge_dagster.store.ledger.database import Database
 from forge_dagster.store.ledger.ledger import Head, Ledger, TableUpdates
+from forge_dagster.store.ledger.postgres import PostgresDatabase
 from forge_dagster.store.ledger.sqlite import SqliteDatabase
 from forge_dagster.store.records import PRODUCTION, Delivery, Entry, StoredFile
 from forge_dagster.store.warehouse.base import Warehouse
 from forge_dagster.store.warehouse.disk import LazyTempFolder
 from forge_dagster.store.warehouse.s3 import S3
+from forge_dagster.store.warehouse.s3_warehouse import S3Warehouse
 
 if TYPE_CHECKING:
     from pyiceberg.catalog import Catalog
@@ -32,62 +38,73 @@ if TYPE_CHECKING:
 
 #: The data branch on which a release is built. Git allows no such name.
 RELEASE_CANDIDATE = ":release"
-#: The ledger notes this after the place of each Iceberg table that is up to date. A table without it was written by an
-#: older FORGE, or its last commit failed. It gets today's properties and file locations, and keeps its snapshots.
+#: The ledger records this after the catalog address of each Iceberg table that is up to date. A table without it was
+#: written by an older FORGE, or its last commit failed. It gets today's properties and file locations, and keeps its
+#: snapshots.
 _REVISION = " (revision 2)"
 
 
 class Store:
-    """Production's, or a data branch's. A branch has its own lock, and writes only to its own folders.
+    """The ledger, the warehouse and the Iceberg catalog, as production or one data branch sees them.
 
-    The candidate of a release is to become production, so it writes where that does, under that one's lock.
+    A data branch has its own lock, and writes only to its own folders. The release candidate is the exception: it is
+    to become production, so it uses production's folders and lock.
     """
 
-    def __init__(self, root: Path, branch: str = PRODUCTION, site: "StorageSettings | None" = None) -> None:
-        self.root, self.branch, self.settings = root, branch, site
-        #: With a shared store, it holds only what can be made again.
+    def __init__(self, root: Path, branch: str = PRODUCTION, settings: "StorageSettings | None" = None) -> None:
+        self.root = root
+        self.branch = branch
+        self.settings = settings
+        #: The project's .forge/. With a shared store, it holds only what can be made again.
         self.folder = (root / ".forge").resolve()
-        label = f"{re.sub('[^A-Za-z0-9_]+', '-', branch)[:40]}-{digest(branch)[:8]}"
-        #: Where in the warehouse its files go.
-        self.branch_prefix = Path() if branch in (PRODUCTION, RELEASE_CANDIDATE) else Path("branches", label)
+        #: The branch's folder, relative to the warehouse and to `folder`. Production's is empty.
+        self.branch_prefix = _branch_prefix(branch)
         self.branch_folder = self.folder / self.branch_prefix
-        #: Holds nothing that outlives a build.
+        #: For files that do not outlive a build.
         self.scratch_folder = self.branch_folder / "scratch"
         self.cache_folder = self.folder / "cache"
         self.branch_cache_folder = self.branch_folder / "cache"
+        self.catalog_file = self.branch_folder / "catalog.db"
+        #: For local copies of landing files on S3.
         self.downloads = LazyTempFolder()
-        self.shared_settings = site.store if site else None
-        self.s3 = S3(site.s3.endpoint, site.s3.region, site.s3.credentials) if site and site.s3 else None
+
+        #: The setting `store` in forge.yaml, or None for an embedded store.
+        self.shared_settings = settings.store if settings else None
+        self.s3 = (
+            S3(settings.s3.endpoint, settings.s3.region, settings.s3.credentials) if settings and settings.s3 else None
+        )
+        #: The SQLite ledger in `folder`. It is the same as `database` unless the store is shared.
         self.embedded_database = SqliteDatabase(self.folder / "ledger.db")
-        self.database, self.warehouse = self._parts()
+        self.database, self.warehouse = self._database_and_warehouse()
         self.ledger = Ledger(self.database, branch)
-        #: By table, the id of a state that the catalog did not take under the present lock, and why.
-        self._refused: dict[str, tuple[str | None, ForgeError]] = {}
+        #: By table: the id of a state that the catalog did not take since the lock was taken, and the error.
+        self._catalog_failures: dict[str, tuple[str | None, ForgeError]] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Another process makes connections of its own."""
+        """Pickle only the arguments, so that another process makes connections of its own."""
         return Store, (self.root, self.branch, self.settings)
 
-    def _parts(self) -> tuple[Database, Warehouse]:
+    def _database_and_warehouse(self) -> tuple[Database, Warehouse]:
         if not self.shared_settings:
             return self.embedded_database, Warehouse(self.folder / "warehouse")
-        from forge_dagster.store.ledger.postgres import PostgresDatabase
-        from forge_dagster.store.warehouse.s3_warehouse import S3Warehouse
-
-        place = self.shared_settings.warehouse
-        warehouse = S3Warehouse(self.s3, place) if self.s3 and "://" in place else Warehouse(Path(place))
+        address = self.shared_settings.warehouse
+        warehouse = S3Warehouse(self.s3, address) if self.s3 and "://" in address else Warehouse(Path(address))
         return PostgresDatabase(self.shared_settings.ledger, warehouse.url), warehouse
 
     def on_branch(self, branch: str) -> "Store":
+        """Return the same store as another data branch, or production, sees it."""
         return Store(self.root, branch, self.settings)
 
+    # Creating, locking and committing
+
     def require_history_moved(self) -> None:
-        """A shared store that is yet to be made must not pass for the history that this folder holds."""
+        """Raise if forge.yaml names a shared store that does not exist yet, while .forge/ holds a history."""
         if self.shared_settings and self.embedded_database.exists() and not self.database.exists():
             message = f"The project's history is in {self.folder}, and {self.database.label} has none yet."
             raise InvalidError(message, hint="Run forge store move. To start afresh there, move that folder away.")
 
     def create(self) -> None:
+        """Create the store unless it exists, and open its ledger."""
         if not (self.folder / ".gitignore").exists():
             self.folder.mkdir(exist_ok=True)
             (self.folder / ".gitignore").write_text("*\n")
@@ -95,121 +112,145 @@ class Store:
             self.require_readable_warehouse()
             with self.database.create() as connection:
                 if connection and any(self.warehouse.list_files()):
-                    message = (
-                        f"{self.warehouse.display_path('')} has files, but its ledger {self.database.label} is missing."
+                    warehouse = self.warehouse.display_path("")
+                    raise ForgeError(
+                        f"{warehouse} has files, but its ledger {self.database.label} is missing.",
+                        hint="Restore it from a backup, or move the files away to start afresh.",
+                        code=ErrorCode.DAMAGED_STORE,
                     )
-                    raise ForgeError(message, hint="Restore it from a backup, or move the files away to start afresh.")
         self.database.open()
 
     @contextmanager
     def locked(self, waiting: Callable[[], None] = lambda: None) -> Iterator[None]:
-        """Be the only writer. It may be entered again."""
+        """Hold the branch's build lock for the block. The holder may enter it again.
+
+        Args:
+            waiting: Called once if another process holds the lock, before this one waits for it.
+        """
         self.create()
         self.branch_folder.mkdir(parents=True, exist_ok=True)
-        name = self.branch_prefix.as_posix()
-        if not self.database.try_lock(name):
+        if not self.database.try_lock(self._lock_name):
             waiting()
-            while not self.database.try_lock(name):
+            while not self.database.try_lock(self._lock_name):
                 time.sleep(0.1)
         try:
-            self._refused.clear()
-            for folder in (self.scratch_folder, self._drafts):
+            self._catalog_failures.clear()
+            for folder in (self.scratch_folder, self._incoming_folder):
                 shutil.rmtree(folder, ignore_errors=True)
             yield
         finally:
-            self.database.unlock(name)
+            self.database.unlock(self._lock_name)
 
     def is_locked(self) -> bool:
-        """Whether a build is running."""
-        return self.database.is_locked(self.branch_prefix.as_posix())
-
-    def clear_branch(self) -> None:
-        """Remove all that is a branch's own, under its lock. It then sees production as that is now."""
-        if self.branch != RELEASE_CANDIDATE:
-            if self.shared_settings and self.ledger.mirrored_tables():
-                self.mirror.drop_all()
-            self.ledger.delete_branch()
-            self.warehouse.remove_folder(self.branch_prefix.as_posix())
-            shutil.rmtree(self.branch_cache_folder, ignore_errors=True)
-            self.catalog_file.unlink(missing_ok=True)
-        elif fork := self.ledger.fork_point():
-            own, shared = (_paths(self.ledger.head(entry)) for entry in (None, fork.entry))
-            self.ledger.delete_branch()
-            self.discard_files(own - shared)
-
-    def raw_file_path(self, sha256: str) -> str:
-        """Where in the warehouse the raw zone keeps the bytes with this digest."""
-        own = _place(self.branch_prefix, sha256)
-        return own if not self.branch_prefix.parts or self.warehouse.size(own) is not None else _place(Path(), sha256)
-
-    def fetch_raw_file(self, sha256: str) -> Path:
-        """Those bytes on this machine."""
-        return self.warehouse.fetch(self.raw_file_path(sha256))
+        """Return whether a build is running on this branch."""
+        return self.database.is_locked(self._lock_name)
 
     @property
-    def _drafts(self) -> Path:
-        return self.warehouse.folder / self.branch_prefix / "drafts"
-
-    def add_raw_file(self, file: Path, is_whole: Callable[[], bool] = lambda: True) -> str | None:
-        """Copy a file into the raw zone. Returns the digest of the copy, which is what FORGE then reads.
-
-        If it turns out that the copy is not whole, nothing is kept.
-        """
-        self._drafts.mkdir(parents=True, exist_ok=True)
-        draft, hashed = self._drafts / new_id(), hashlib.sha256()
-        with file.open("rb") as source, draft.open("wb") as copy:
-            while block := source.read(1 << 20):
-                hashed.update(block)
-                copy.write(block)
-        if not is_whole():
-            draft.unlink()
-            return None
-        self.warehouse.publish_as(draft, _place(self.branch_prefix, hashed.hexdigest()))
-        return hashed.hexdigest()
-
-    def add_raw_bytes(self, content: bytes) -> str:
-        """It needs no lock."""
-        path = _place(self.branch_prefix, sha256 := hashlib.sha256(content).hexdigest())
-        draft = (self.warehouse.folder / path).with_name(new_id())
-        draft.parent.mkdir(parents=True, exist_ok=True)
-        draft.write_bytes(content)
-        self.warehouse.publish_as(draft, path)
-        return sha256
+    def _lock_name(self) -> str:
+        return self.branch_prefix.as_posix()
 
     def commit(self, head: Head, entry: Entry, tables: TableUpdates, arrived: Sequence[Delivery] = ()) -> Entry:
-        """Publish the states that differ from the head's. Files are safe before the ledger names them."""
+        """Publish an entry with those of its table states that differ from the head's, and advance the head.
+
+        New files are made durable before the ledger names them. Returns the entry with its id.
+        """
         changed = {table: state for table, state in tables.items() if state != head.states.get(table)}
-        known = _paths(head)
-        new = {path: table for table, state in changed.items() if state for path in state.paths - known}
+        known_paths = _file_paths(head)
+        table_by_path = {path: table for table, state in changed.items() if state for path in state.paths - known_paths}
         try:
             _require_storable(head, changed)
         except ForgeError:
-            self.discard_files(new)
+            self.discard_files(table_by_path)
             raise
-        stored = [StoredFile(new[path], path, *stamp) for path, stamp in self.warehouse.publish(new).items()]
-        return self.ledger.commit(head, entry, changed, arrived, stored)
+        checksums = self.warehouse.publish(table_by_path)
+        files = [StoredFile(table_by_path[path], path, size, crc32) for path, (size, crc32) in checksums.items()]
+        return self.ledger.commit(head, entry, changed, arrived, files)
 
     def discard_files(self, paths: Iterable[str]) -> None:
-        """Of files that the ledger does not name. What an outage leaves is for `forge maintain`."""
+        """Delete staged files that the ledger does not name. In an outage they are left for `forge maintain`."""
         with suppress(OutageError):
             self.warehouse.remove(paths)
 
-    @property
-    def catalog_file(self) -> Path:
-        return self.branch_folder / "catalog.db"
+    def clear_branch(self) -> None:
+        """Delete this branch's own entries and files, so that it sees production as it is now. Needs the lock."""
+        if self.branch == RELEASE_CANDIDATE:
+            self._clear_release_candidate()
+            return
+        if self.shared_settings and self.ledger.mirrored_tables():
+            self.mirror.drop_all()
+        self.ledger.delete_branch()
+        self.warehouse.remove_folder(self.branch_prefix.as_posix())
+        shutil.rmtree(self.branch_cache_folder, ignore_errors=True)
+        self.catalog_file.unlink(missing_ok=True)
+
+    def _clear_release_candidate(self) -> None:
+        """Delete the candidate's files one by one, since they lie among production's."""
+        if fork := self.ledger.fork_point():
+            own_paths = _file_paths(self.ledger.head()) - _file_paths(self.ledger.head(fork.entry))
+            self.ledger.delete_branch()
+            self.discard_files(own_paths)
+
+    # The raw zone: deliveries and other bytes, each stored under its SHA-256
+
+    def raw_file_path(self, sha256: str) -> str:
+        """Return the warehouse path of a raw-zone file: the branch's own if it has one, and else production's."""
+        own_path = _raw_zone_path(self.branch_prefix, sha256)
+        if not self.branch_prefix.parts or self.warehouse.size(own_path) is not None:
+            return own_path
+        return _raw_zone_path(Path(), sha256)
+
+    def fetch_raw_file(self, sha256: str) -> Path:
+        """Return the local path of a raw-zone file, after downloading it if needed."""
+        return self.warehouse.fetch(self.raw_file_path(sha256))
+
+    def add_raw_file(self, file: Path, is_whole: Callable[[], bool] = lambda: True) -> str | None:
+        """Copy a file into the raw zone, and return the SHA-256 of the copy, which is what FORGE then reads.
+
+        Args:
+            is_whole: Called after copying, to ask whether the file has stayed unchanged meanwhile. If not, nothing is
+                added and None is returned.
+        """
+        self._incoming_folder.mkdir(parents=True, exist_ok=True)
+        temporary, sha256 = self._incoming_folder / new_id(), hashlib.sha256()
+        with file.open("rb") as source, temporary.open("wb") as copy:
+            while block := source.read(1 << 20):
+                sha256.update(block)
+                copy.write(block)
+        if not is_whole():
+            temporary.unlink()
+            return None
+        self.warehouse.publish_as(temporary, _raw_zone_path(self.branch_prefix, sha256.hexdigest()))
+        return sha256.hexdigest()
+
+    def add_raw_bytes(self, content: bytes) -> str:
+        """Store bytes in the raw zone, and return their SHA-256. Unlike `add_raw_file`, this needs no lock."""
+        sha256 = hashlib.sha256(content).hexdigest()
+        path = _raw_zone_path(self.branch_prefix, sha256)
+        temporary = (self.warehouse.folder / path).with_name(new_id())
+        temporary.parent.mkdir(parents=True, exist_ok=True)
+        temporary.write_bytes(content)
+        self.warehouse.publish_as(temporary, path)
+        return sha256
 
     @property
-    def _lacks_catalog(self) -> bool:
-        return not self.shared_settings and not self.catalog_file.exists()
+    def _incoming_folder(self) -> Path:
+        """Where a file lies while it is copied into the raw zone. It is emptied whenever the lock is taken."""
+        return self.warehouse.folder / self.branch_prefix / "drafts"
+
+    # Keeping the Iceberg catalog up to date
 
     @cached_property
     def mirror(self) -> "IcebergMirror":
+        # Imported on use, so that a build with nothing to do does not import pyiceberg.
         from forge_dagster.store.iceberg.catalogs import catalog_config_for
         from forge_dagster.store.iceberg.mirror import IcebergMirror
 
-        if self._lacks_catalog:
+        if self._is_catalog_file_missing:
             self.ledger.clear_mirrored_tables()
-        return IcebergMirror(catalog_config_for(self), self.warehouse)
+        config = catalog_config_for(
+            self.warehouse, self.branch_prefix, self.catalog_file, self.shared_settings, self.s3
+        )
+        return IcebergMirror(config, self.warehouse)
 
     def update_catalog(self, head: Head) -> dict[str, ForgeError]:
         """Bring each Iceberg table to the ledger's state: after a commit, a crash, or a move of project or catalog.
@@ -220,78 +261,76 @@ class Store:
         assert self.branch != RELEASE_CANDIDATE
         errors = {}
         for table, written_for in self.tables_behind(head).items():
-            if error := self._update_table(table, head.states.get(table), written_for):
+            if error := self._update_iceberg_table(table, head.states.get(table), written_for):
                 errors[table] = error
         return errors
 
-    def tables_behind(self, head: Head) -> dict[str, str]:
-        """The tables that the catalog has yet to update or drop, each with the place that it was last written for.
+    def update_catalog_or_warn(self) -> list[str]:
+        """Update the catalog and return every error as a warning. For commands that have already taken effect."""
+        try:
+            return [str(error) for error in self.update_catalog(self.ledger.head()).values()]
+        except ForgeError as error:
+            return [str(error)]
 
-        It reads the ledger alone.
+    def tables_behind(self, head: Head) -> dict[str, str]:
+        """Return the tables that the catalog has yet to update or drop. This reads the ledger alone.
+
+        Each comes with the catalog address that it was last written for.
         """
-        shown = {} if self._lacks_catalog else self.ledger.mirrored_tables()
+        mirrored = {} if self._is_catalog_file_missing else self.ledger.mirrored_tables()
+        # Removed tables go first, since a catalog may ignore case.
+        removed = [table for table in mirrored if table not in head.states]
         behind = {}
-        # Those that have left go first, since a catalog may ignore case.
-        for table in filterfalse(is_private, [*(name for name in shown if name not in head.states), *head.states]):
+        for table in [*removed, *head.states]:
+            if is_private(table):
+                continue
             state = head.states.get(table)
-            if state is None or shown.get(table) != (state.id, self._catalog_place + _REVISION):
-                behind[table] = shown.get(table, (None, self._catalog_place))[1]
+            mirrored_id, written_for = mirrored.get(table, (None, self._catalog_address))
+            if state is None or (mirrored_id, written_for) != (state.id, self._catalog_address + _REVISION):
+                behind[table] = written_for
         return behind
 
     def catalog_for_readers(self) -> "Catalog":
-        """The catalog, brought up to date unless a build is running. It refuses to load a table that is behind."""
+        """Return the catalog, updated unless a build is running. It refuses to load a table that is behind."""
         errors = {}
         if not self.is_locked():
             with self.locked():
                 self.ledger.create_branch()
                 errors = self.update_catalog(self.ledger.head())
-        return self.mirror.catalog_for_readers(errors, self._tables_in_doubt)
-
-    def _tables_in_doubt(self) -> dict[str, str]:
-        """The tables whose last Iceberg commit is not noted as done, each with the id of the state it should show."""
-        return {
-            table: state
-            for table, (state, place) in self.ledger.mirrored_tables().items()
-            if not place.endswith(_REVISION)
-        }
-
-    @property
-    def _catalog_place(self) -> str:
-        """The warehouse and catalog that Iceberg tables are written for. When it changes, they are written anew."""
-        rest = self.shared_settings and self.shared_settings.catalog
-        location = self.warehouse.location
-        return f"{location} {rest.url} {rest.warehouse} {rest.prefix}" if rest else location
+        return self.mirror.catalog_for_readers(errors, self._unconfirmed_tables)
 
     def catalog_warnings(self) -> list[str]:
-        """What to say, before the catalog is updated, about a warehouse whose path Iceberg readers misread."""
-        url, location = self.warehouse.url, self.warehouse.location
-        if self._is_cut_off_by_readers:
+        """Return warnings about a warehouse whose address Iceberg readers misread. Call it before `update_catalog`."""
+        url = self.warehouse.url
+        if self._has_unreadable_url:
             hint = "Run forge backup, and move that to a warehouse with another name."
             return [f"Other Iceberg readers cannot read {url}, since they take # for the end of an address. {hint}"]
-        if url != location and any(place.startswith(url) for _, place in self.ledger.mirrored_tables().values()):
-            return [f"The Iceberg tables are written anew with plain paths, since other readers misread {url}."]
+        if url != self.warehouse.location:
+            addresses = (address for _, address in self.ledger.mirrored_tables().values())
+            if any(address.startswith(url) for address in addresses):
+                return [f"The Iceberg tables are written anew with plain paths, since other readers misread {url}."]
         return []
-
-    @property
-    def _is_cut_off_by_readers(self) -> bool:
-        """An address on S3 has no spelling of # that Iceberg's readers agree on."""
-        has_own_locations = self.shared_settings and self.shared_settings.catalog
-        return self.warehouse.url.startswith("s3://") and "#" in self.warehouse.url and not has_own_locations
 
     def require_readable_warehouse(self) -> None:
         """Refuse to start a store that other engines could not read."""
-        if self._is_cut_off_by_readers:
-            message = (
-                f"Other Iceberg readers could not read {self.warehouse.url}: they take # for the end of an address."
+        if self._has_unreadable_url:
+            raise InvalidError(
+                f"Other Iceberg readers could not read {self.warehouse.url}: they take # for the end of an address.",
+                Location("forge.yaml"),
+                "Name a warehouse without #.",
+                code=ErrorCode.INVALID_SETTING,
             )
-            raise InvalidError(message, Location("forge.yaml"), "Name a warehouse without #.")
 
-    def _update_table(self, table: str, state: TableState | None, written_for: str) -> ForgeError | None:
+    def _update_iceberg_table(self, table: str, state: TableState | None, written_for: str) -> ForgeError | None:
+        """Update one Iceberg table, or drop it if `state` is None. Returns the error if only this table is at fault."""
         state_id = state.id if state else None
-        if table in self._refused and self._refused[table][0] == state_id:
-            return self._refused[table][1]
-        mirror, origin = self.mirror, state and self.ledger.origin_of_state(state.id)
-        has_moved = written_for.removesuffix(_REVISION) != self._catalog_place
+        if table in self._catalog_failures:
+            failed_id, earlier_error = self._catalog_failures[table]
+            if failed_id == state_id:
+                return earlier_error
+        mirror = self.mirror
+        origin = self.ledger.origin_of_state(state.id) if state else None
+        has_moved = written_for.removesuffix(_REVISION) != self._catalog_address
         try:
             if state is None or has_moved:
                 mirror.drop(table)
@@ -300,35 +339,58 @@ class Store:
         except OutageError:
             raise
         except ForgeError as error:
-            self._refused[table] = state_id, error
+            self._catalog_failures[table] = state_id, error
             if state and not has_moved:
                 # The table may exist by now, and has to be dropped if its dataset leaves the project.
-                self.ledger.record_mirrored_table(table, state, self._catalog_place)
+                self.ledger.record_mirrored_table(table, state, self._catalog_address)
             return error
-        self.ledger.record_mirrored_table(table, state, self._catalog_place + _REVISION)
+        self.ledger.record_mirrored_table(table, state, self._catalog_address + _REVISION)
         return None
 
-    def update_catalog_or_warn(self) -> list[str]:
-        """The same where the ledger has moved for good, so that a catalog that cannot follow is only a warning."""
-        try:
-            return [str(error) for error in self.update_catalog(self.ledger.head()).values()]
-        except ForgeError as error:
-            return [str(error)]
+    def _unconfirmed_tables(self) -> dict[str, str]:
+        """Return the tables whose last Iceberg commit may have failed, each with the id of the state it should show."""
+        mirrored = self.ledger.mirrored_tables()
+        return {table: state_id for table, (state_id, address) in mirrored.items() if not address.endswith(_REVISION)}
+
+    @property
+    def _catalog_address(self) -> str:
+        """The warehouse and catalog that Iceberg tables are written for. When it changes, they are written again."""
+        rest = self.shared_settings and self.shared_settings.catalog
+        location = self.warehouse.location
+        return f"{location} {rest.url} {rest.warehouse} {rest.prefix}" if rest else location
+
+    @property
+    def _is_catalog_file_missing(self) -> bool:
+        return not self.shared_settings and not self.catalog_file.exists()
+
+    @property
+    def _has_unreadable_url(self) -> bool:
+        """Whether the metadata would hold S3 URLs with a #, which has no spelling that all readers agree on."""
+        has_rest_catalog = self.shared_settings and self.shared_settings.catalog
+        return self.warehouse.url.startswith("s3://") and "#" in self.warehouse.url and not has_rest_catalog
+
+
+def _branch_prefix(branch: str) -> Path:
+    if branch in (PRODUCTION, RELEASE_CANDIDATE):
+        return Path()
+    readable_name = re.sub("[^A-Za-z0-9_]+", "-", branch)[:40]
+    return Path("branches", f"{readable_name}-{digest(branch)[:8]}")
+
+
+def _raw_zone_path(branch_prefix: Path, sha256: str) -> str:
+    return (branch_prefix / "deliveries" / sha256[:2] / sha256).as_posix()
+
+
+def _file_paths(head: Head) -> set[str]:
+    return {path for state in head.states.values() for path in state.paths}
 
 
 def _require_storable(head: Head, changed: TableUpdates) -> None:
-    """Refuse new columns that Iceberg cannot hold. Those that a table has already are not looked at again."""
+    """Refuse new columns that Iceberg cannot hold. A table whose columns stay the same is not checked again."""
     for table, state in changed.items():
         previous = head.states.get(table)
         if state and not is_private(table) and (previous is None or previous.fields != state.fields):
+            # Imported on use, so that a build with nothing to do does not import DuckDB.
             from forge_dagster.store.column_limits import require_storable
 
             require_storable(state.columns)
-
-
-def _place(folder: Path, sha256: str) -> str:
-    return (folder / "deliveries" / sha256[:2] / sha256).as_posix()
-
-
-def _paths(head: Head) -> set[str]:
-    return {path for state in head.states.values() for path in state.paths}

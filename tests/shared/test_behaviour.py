@@ -85,7 +85,7 @@ def test_upkeep_and_a_backup_that_is_an_embedded_store(shop, tmp_path):
     shop.write(MORE).build()
     warehouse, orphan = shop.project._workspace.store.warehouse, f"datasets/sales/data/{'0' * 20}.parquet"
     (warehouse.folder / "draft").write_text("x")
-    warehouse.put(warehouse.folder / "draft", orphan)
+    warehouse.publish_as(warehouse.folder / "draft", orphan)
     assert "sales" in shop.project.maintain().compacted
     assert warehouse.size(orphan) is None
     assert_iceberg_agrees(shop, "datasets.sales")

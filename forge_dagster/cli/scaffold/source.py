@@ -47,7 +47,7 @@ def add_source(root: Path, name: str, pattern: str) -> NewSource:
         if (path.lower().endswith(".sql") or is_data(path)) and dataset_name(path).lower() == name.lower():
             names.register(name, Location(path))
     names.register(name, Location(CONFIG_FILE))
-    store = Store(root, site=read_storage_settings(root))
+    store = Store(root, settings=read_storage_settings(root))
     landing = LandingZone(store, {})
     files = landing.files(pattern)
     source = NewSource([each.path for each in files])

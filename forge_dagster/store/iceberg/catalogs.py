@@ -1,78 +1,91 @@
-"""The kinds of Iceberg catalog: SQL in a file or beside the ledger, and REST."""
+"""Chooses and configures the Iceberg catalog: SQL in a SQLite file, SQL beside a PostgreSQL ledger, or REST."""
 
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from pathlib import Path
+from typing import Any
 
 import sqlalchemy as sa
 from pyiceberg.catalog import Catalog
 from pyiceberg.catalog.sql import SqlCatalog
 
+from forge_dagster.config.storage_settings import RestCatalog, SharedStore
 from forge_dagster.core.errors import InvalidError
 from forge_dagster.core.table_names import folder_of, iceberg_identifier
 from forge_dagster.store.iceberg.fileio import WarehouseFileIO, file_io_properties
-
-if TYPE_CHECKING:
-    from forge_dagster.config.storage_settings import RestCatalog
-    from forge_dagster.store.store import Store
+from forge_dagster.store.ledger.postgres import get_sqlalchemy_engine
+from forge_dagster.store.warehouse.base import Warehouse
+from forge_dagster.store.warehouse.s3 import S3
 
 #: In seconds, for each request to a REST catalog.
 TIMEOUT = 60
-_REST_SPELLING = str.maketrans({"@": "__v", "#": "_x23", "?": "_x3f"})
+_REST_NAME_ESCAPES = str.maketrans({"@": "__v", "#": "_x23", "?": "_x3f"})
 
 
 @dataclass(frozen=True)
 class CatalogConfig:
-    """How to open a catalog, and where its tables and their files go.
-
-    Attributes:
-        way_out: What to do if the catalog cannot be used.
-        folder: Where the tables' locations lie. None for a REST catalog, which chooses them itself.
-        self_contained: Whether every file of a table has to lie within that table's location.
-        secrets: What no message may show.
-    """
+    """How to open a catalog, and where its tables and their files go."""
 
     open: Callable[[], Catalog]
     files: WarehouseFileIO
+    #: What the user can do if the catalog cannot be used.
     recovery_hint: str
+    #: The folder that holds the tables' locations. None for a REST catalog, which chooses them itself.
     folder: str | None
+    #: Whether every file of a table has to lie within that table's location.
     self_contained: bool = False
-    secrets: tuple[str, ...] = ()
+    #: Tokens and client secrets, which no message may show.
+    credentials: tuple[str, ...] = ()
+
+    @property
+    def is_rest(self) -> bool:
+        return self.folder is None
 
     def identifier(self, table: str) -> tuple[str, str]:
-        """Many REST catalogs take only small letters, digits and _, and they put the name into the table's location."""
+        """Return the namespace and name of a FORGE table in this catalog."""
         namespace, name = iceberg_identifier(table)
-        return namespace, name if self.folder else name.lower().translate(_REST_SPELLING)
+        if self.is_rest:
+            # Many REST catalogs take only small letters, digits and _, and put the name into the table's location.
+            name = name.lower().translate(_REST_NAME_ESCAPES)
+        return namespace, name
 
     def location(self, table: str) -> str | None:
-        return self.folder and f"{self.folder}/{folder_of(table)}"
+        """Return the Iceberg location of a FORGE table, or None if the catalog chooses it."""
+        return None if self.is_rest else f"{self.folder}/{folder_of(table)}"
 
 
-def catalog_config_for(store: "Store") -> CatalogConfig:
-    """A data branch's is always SQL, so that nothing of it shows in a catalog that others use."""
-    files, shared = file_io_properties(store.s3), store.shared_settings
-    is_production = not store.branch_prefix.parts
+def catalog_config_for(
+    warehouse: Warehouse, branch_prefix: Path, catalog_file: Path, shared: SharedStore | None, s3: S3 | None
+) -> CatalogConfig:
+    """Choose the catalog of a store. The arguments are the `Store` attributes of the same meaning.
+
+    A data branch always gets a SQL catalog, so that nothing of it shows in a REST catalog that others use.
+    """
+    io_properties = file_io_properties(s3)
+    is_production = not branch_prefix.parts
     if shared and shared.catalog and is_production:
-        return _rest(shared.catalog, files)
-    folder = "/".join([store.warehouse.location, *store.branch_prefix.parts])
-    if not shared:
-        engine = sa.create_engine(sa.URL.create("sqlite", database=str(store.catalog_file)))
-        way_out = f"If {store.catalog_file} is damaged, delete it: it is made from the ledger."
-        opening = partial(_SqlCatalog, "forge", engine, warehouse=folder, **files)
-        return CatalogConfig(opening, WarehouseFileIO(files), way_out, folder)
-    from forge_dagster.store.ledger.postgres import get_sqlalchemy_engine
+        return _rest_config(shared.catalog, io_properties)
 
-    engine, name = get_sqlalchemy_engine(shared.ledger), store.branch_prefix.name or "forge"
-    opening = partial(_SqlCatalog, name, engine, warehouse=folder, **files)
+    folder = "/".join([warehouse.location, *branch_prefix.parts])
+    if shared:
+        name, engine = branch_prefix.name or "forge", get_sqlalchemy_engine(shared.ledger)
+        hint = ""
+    else:
+        name, engine = "forge", sa.create_engine(sa.URL.create("sqlite", database=str(catalog_file)))
+        hint = f"If {catalog_file} is damaged, delete it: it is made from the ledger."
     return CatalogConfig(
-        opening, WarehouseFileIO(files), "", folder, self_contained=is_production and folder.startswith("s3://")
+        open=partial(_SqlCatalog, name, engine, warehouse=folder, **io_properties),
+        files=WarehouseFileIO(io_properties),
+        recovery_hint=hint,
+        folder=folder,
+        self_contained=is_production and folder.startswith("s3://"),
     )
 
 
 class _SqlCatalog(SqlCatalog):
-    """An SQL catalog that uses a given engine, where pyiceberg would make its own from an address."""
+    """A SQL catalog that uses a given SQLAlchemy engine, where pyiceberg would make its own from a URL."""
 
     def __init__(self, name: str, engine: sa.Engine, **properties: str) -> None:
         self._given_engine = engine
@@ -83,21 +96,37 @@ class _SqlCatalog(SqlCatalog):
         super()._init_catalog()
 
 
-def _rest(settings: "RestCatalog", files: dict[str, str]) -> CatalogConfig:
+def _rest_config(settings: RestCatalog, io_properties: dict[str, str]) -> CatalogConfig:
+    # Imported on use, since pyiceberg's REST client is slow to import.
     from forge_dagster.store.iceberg import rest_catalog
 
-    variables = {"token": settings.token_env, "credential": settings.credential_env}
-    for variable in (each for each in variables.values() if each and not os.environ.get(each)):
-        raise InvalidError(f"The catalog needs the environment variable {variable}.", settings.at(), "Set it.")
-    secrets = {name: os.environ[variable].strip() for name, variable in variables.items() if variable}
-    given: dict[str, Any] = settings.model_dump(include={"warehouse", "prefix", "scope"}, exclude_none=True)
+    credentials = _read_credentials(settings)
+    properties: dict[str, Any] = settings.model_dump(include={"warehouse", "prefix", "scope"}, exclude_none=True)
+    properties |= {"uri": settings.url, **credentials, **io_properties}
     if settings.token_url:
-        given["oauth2-server-uri"] = settings.token_url
-    if not secrets:
+        properties["oauth2-server-uri"] = settings.token_url
+    if not credentials:
         # pyiceberg would otherwise send the token "None".
-        given["auth"] = {"type": "noop"}
-    opening = partial(rest_catalog.RestCatalog, "forge", TIMEOUT, uri=settings.url, **given, **secrets, **files)
-    # An OAuth client's secret follows the first colon.
-    hidden = tuple(each.partition(":")[2] or each for each in secrets.values())
-    way_out = f"Check the catalog {settings.url}" + (" and its token_url." if settings.token_url else ".")
-    return CatalogConfig(opening, WarehouseFileIO(files), way_out, folder=None, self_contained=True, secrets=hidden)
+        properties["auth"] = {"type": "noop"}
+    return CatalogConfig(
+        open=partial(rest_catalog.RestCatalog, "forge", TIMEOUT, **properties),
+        files=WarehouseFileIO(io_properties),
+        recovery_hint=f"Check the catalog {settings.url}" + (" and its token_url." if settings.token_url else "."),
+        folder=None,
+        self_contained=True,
+        # An OAuth client's secret follows the first colon.
+        credentials=tuple(value.partition(":")[2] or value for value in credentials.values()),
+    )
+
+
+def _read_credentials(settings: RestCatalog) -> dict[str, str]:
+    """Read pyiceberg's `token` and `credential` properties from the environment variables that forge.yaml names."""
+    credentials = {}
+    for name, variable in (("token", settings.token_env), ("credential", settings.credential_env)):
+        if not variable:
+            continue
+        if not os.environ.get(variable):
+            message = f"The catalog needs the environment variable {variable}."
+            raise InvalidError(message, settings.at(), "Set it.", fields={"variable": variable})
+        credentials[name] = os.environ[variable].strip()
+    return credentials

@@ -1,7 +1,7 @@
-"""Files for pyiceberg, in a folder or on S3.
+"""Gives pyiceberg access to the warehouse's files, in a folder or on S3.
 
-Its own FileIO imports Arrow's dataset and compute modules, which costs more than a small build, and never flushes.
-On S3 it would be a second client, which needs the keys among the catalog's properties.
+pyiceberg's own FileIO classes do not fit. They never fsync, and importing either costs a large part of a small build.
+On S3 they would also be a second client, which needs the keys among the catalog's properties.
 """
 
 import io
@@ -10,7 +10,7 @@ import re
 import shutil
 from pathlib import Path
 
-from pyiceberg.io import FileIO, InputFile, InputStream, OutputFile, OutputStream
+from pyiceberg.io import PY_IO_IMPL, FileIO, InputFile, InputStream, OutputFile, OutputStream
 
 from forge_dagster.core.errors import ForgeError
 from forge_dagster.core.tables import new_id
@@ -21,17 +21,54 @@ _ENDPOINT, _REGION, _CREDENTIALS = "forge.s3.endpoint", "forge.s3.region", "forg
 
 
 def file_io_properties(s3: S3 | None) -> dict[str, str]:
-    server = {_ENDPOINT: s3.endpoint, _REGION: s3.region, _CREDENTIALS: s3.credentials} if s3 else {}
-    return {"py-io-impl": f"{__name__}.{WarehouseFileIO.__name__}", **server}
+    """Return the catalog properties that make pyiceberg use `WarehouseFileIO`, with this S3 server."""
+    properties = {PY_IO_IMPL: f"{__name__}.{WarehouseFileIO.__name__}"}
+    if s3:
+        properties |= {_ENDPOINT: s3.endpoint, _REGION: s3.region, _CREDENTIALS: s3.credentials}
+    return properties
 
 
-class _FlushedWriter(io.BufferedWriter):
-    def close(self) -> None:
-        if not self.closed:
-            self.flush()
-            os.fsync(self.fileno())
-            fsync_paths([Path(self.name).parent])
-        super().close()
+class WarehouseFileIO(FileIO):
+    """Reads and writes files by their Iceberg location: a path, a file: URL or an S3 URL."""
+
+    def new_input(self, location: str) -> InputFile:
+        return self._file(location)
+
+    def new_output(self, location: str) -> OutputFile:
+        return self._file(location)
+
+    def delete(self, location: str | InputFile | OutputFile) -> None:
+        self._file(location if isinstance(location, str) else location.location).delete()
+
+    def copy(self, source: str, target: str) -> None:
+        """Copy a file. The target is replaced atomically, since a reader may be using an earlier copy."""
+        original, copy = self._file(source), self._file(target)
+        if isinstance(copy, _LocalFile):
+            temporary = _LocalFile(str(copy.path.with_name(f"{new_id()}.parquet")))
+            with original.open() as content, temporary.create() as output:
+                shutil.copyfileobj(content, output)
+            temporary.path.replace(copy.path)
+            fsync_paths([copy.path.parent])
+        elif isinstance(original, _LocalFile):
+            copy.s3.upload(original.path, target)
+        else:
+            copy.s3.copy(source, target)
+
+    def list_files(self, folder: str) -> dict[str, int]:
+        """Return the size of each file below a folder, by location."""
+        top = self._file(folder)
+        if isinstance(top, _S3File):
+            return {item.url: item.size for item in top.s3.list_objects(f"{folder}/")}
+        return {str(path): path.stat().st_size for path in top.path.rglob("*") if path.is_file()}
+
+    def _file(self, location: str) -> "_LocalFile | _S3File":
+        if "://" not in location.removeprefix("file://"):
+            return _LocalFile(location)
+        if not location.startswith(("s3://", "s3a://", "s3n://")) or _ENDPOINT not in self.properties:
+            message = f"{location} is neither in a folder nor on the s3 of forge.yaml."
+            raise ForgeError(message, hint="Have the catalog keep its tables on that S3 server.")
+        s3 = S3(self.properties[_ENDPOINT], self.properties[_REGION], self.properties[_CREDENTIALS])
+        return _S3File(s3, location)
 
 
 class _LocalFile(InputFile, OutputFile):
@@ -51,7 +88,7 @@ class _LocalFile(InputFile, OutputFile):
 
     def create(self, overwrite: bool = False) -> OutputStream:
         self.path.parent.mkdir(parents=True, exist_ok=True)
-        return _FlushedWriter(io.FileIO(self.path, "w" if overwrite else "x"))
+        return _FsyncOnClose(io.FileIO(self.path, "w" if overwrite else "x"))
 
     def to_input_file(self) -> InputFile:
         return self
@@ -60,16 +97,13 @@ class _LocalFile(InputFile, OutputFile):
         self.path.unlink()
 
 
-class _Upload(io.BytesIO):
-    def __init__(self, s3: S3, url: str) -> None:
-        super().__init__()
-        self._s3, self._url = s3, url
-
+class _FsyncOnClose(io.BufferedWriter):
     def close(self) -> None:
         if not self.closed:
-            content = self.getvalue()
-            super().close()
-            self._s3.write(self._url, content)
+            self.flush()
+            os.fsync(self.fileno())
+            fsync_paths([Path(self.name).parent])
+        super().close()
 
 
 class _S3File(InputFile, OutputFile):
@@ -84,10 +118,10 @@ class _S3File(InputFile, OutputFile):
         return self.s3.find(self.location) is not None
 
     def open(self, seekable: bool = True) -> InputStream:
-        return self.s3.open(self.s3.require(self.location), ahead=1 << 16)
+        return self.s3.open(self.s3.require(self.location))
 
     def create(self, overwrite: bool = False) -> OutputStream:
-        return _Upload(self.s3, self.location)
+        return _UploadOnClose(self.s3, self.location)
 
     def to_input_file(self) -> InputFile:
         return self
@@ -96,41 +130,13 @@ class _S3File(InputFile, OutputFile):
         self.s3.remove([self.location])
 
 
-class WarehouseFileIO(FileIO):
-    def _file(self, location: str) -> _LocalFile | _S3File:
-        if "://" not in location.removeprefix("file://"):
-            return _LocalFile(location)
-        if not location.startswith(("s3://", "s3a://", "s3n://")) or _ENDPOINT not in self.properties:
-            message = f"{location} is neither in a folder nor on the s3 of forge.yaml."
-            raise ForgeError(message, hint="Have the catalog keep its tables on that S3 server.")
-        return _S3File(S3(*(self.properties[name] for name in (_ENDPOINT, _REGION, _CREDENTIALS))), location)
+class _UploadOnClose(io.BytesIO):
+    def __init__(self, s3: S3, url: str) -> None:
+        super().__init__()
+        self._s3, self._url = s3, url
 
-    def new_input(self, location: str) -> InputFile:
-        return self._file(location)
-
-    def new_output(self, location: str) -> OutputFile:
-        return self._file(location)
-
-    def delete(self, location: str | InputFile | OutputFile) -> None:
-        self._file(location if isinstance(location, str) else location.location).delete()
-
-    def copy(self, source: str, target: str) -> None:
-        """Replace the target in one step, since a reader may be using an earlier copy."""
-        original, copy = self._file(source), self._file(target)
-        if isinstance(copy, _LocalFile):
-            draft = _LocalFile(str(copy.path.with_name(f"{new_id()}.parquet")))
-            with original.open() as content, draft.create() as output:
-                shutil.copyfileobj(content, output)
-            draft.path.replace(copy.path)
-            fsync_paths([copy.path.parent])
-        elif isinstance(original, _LocalFile):
-            copy.s3.upload(original.path, target)
-        else:
-            copy.s3.copy(source, target)
-
-    def list_files(self, folder: str) -> dict[str, int]:
-        """The size of each file below a folder, by location."""
-        found = self._file(folder)
-        if isinstance(found, _S3File):
-            return {each.url: each.size for each in found.s3.list_objects(f"{folder}/")}
-        return {str(each): each.stat().st_size for each in found.path.rglob("*") if each.is_file()}
+    def close(self) -> None:
+        if not self.closed:
+            content = self.getvalue()
+            super().close()
+            self._s3.write(self._url, content)

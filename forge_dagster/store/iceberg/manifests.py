@@ -1,9 +1,8 @@
-"""Writes the manifests of a snapshot, position deletes included.
+"""Writes the manifests of an Iceberg snapshot, position deletes included.
 
-pyiceberg has no call for delete manifests, so this is the one module that relies on its private interface.
+pyiceberg has no call for delete manifests, so this module relies on its private interface.
 """
 
-from collections import Counter
 from uuid import uuid4
 
 from pyiceberg.manifest import (
@@ -19,7 +18,7 @@ from pyiceberg.manifest import (
 )
 from pyiceberg.schema import Schema
 from pyiceberg.table import Table
-from pyiceberg.table.snapshots import Operation, Snapshot, Summary
+from pyiceberg.table.snapshots import Operation, Snapshot, Summary, UpdateMetrics, update_snapshot_summaries
 from pyiceberg.typedef import Record
 
 from forge_dagster.store.iceberg.placement import PlacedFile
@@ -34,8 +33,12 @@ class _DeleteManifestWriter(ManifestWriterV2):
         return {**super()._meta, "content": "deletes"}
 
 
+#: A snapshot has one manifest for its data files, and one for its delete files.
+_MANIFEST_WRITERS = {DataFileContent.DATA: ManifestWriterV2, DataFileContent.POSITION_DELETES: _DeleteManifestWriter}
+
+
 def current_entries(table: Table) -> list[ManifestEntry]:
-    """An entry for each data file and delete file of the table's current snapshot."""
+    """Return a manifest entry for each data file and delete file of the table's current snapshot."""
     snapshot = table.current_snapshot()
     manifests = snapshot.manifests(table.io) if snapshot else []
     return [entry for manifest in manifests for entry in manifest.fetch_manifest_entry(table.io)]
@@ -44,78 +47,82 @@ def current_entries(table: Table) -> list[ManifestEntry]:
 def write_snapshot(
     table: Table,
     schema: Schema,
-    entries: list[ManifestEntry],
+    parent_entries: list[ManifestEntry],
     data: list[PlacedFile],
     deletes: list[PlacedFile],
-    summary: dict[str, str],
+    properties: dict[str, str],
 ) -> Snapshot:
-    """A snapshot of exactly these files. Those among its parent's `entries` keep their sequence numbers."""
-    wanted = [_file(DataFileContent.DATA, *file) for file in data]
-    wanted += [_file(DataFileContent.POSITION_DELETES, *file) for file in deletes]
-    parent = table.current_snapshot()
-    before = {entry.data_file.file_path: entry for entry in entries}
-    paths = {file.file_path for file in wanted}
-    added = [file for file in wanted if file.file_path not in before]
+    """Write the manifests for a snapshot of exactly these files, and return the snapshot for the caller to commit.
+
+    Files among the `parent_entries` keep their sequence numbers. `properties` go into the snapshot's summary.
+    """
+    files = [_iceberg_file(DataFileContent.DATA, file) for file in data]
+    files += [_iceberg_file(DataFileContent.POSITION_DELETES, file) for file in deletes]
+    paths = {file.file_path for file in files}
+    before = {entry.data_file.file_path: entry for entry in parent_entries}
+    added = [file for file in files if file.file_path not in before]
     removed = [entry.data_file for path, entry in before.items() if path not in paths]
 
     snapshot_id, sequence = table.metadata.new_snapshot_id(), table.metadata.next_sequence_number()
-    manifests: list[ManifestFile] = []
     # A catalog that looks after its bucket may refuse files that are not named as Iceberg's own writers do.
     folder, commit = f"{table.location()}/metadata", uuid4()
-    for content, kind in (
-        (DataFileContent.DATA, ManifestWriterV2),
-        (DataFileContent.POSITION_DELETES, _DeleteManifestWriter),
-    ):
-        new = [file for file in added if file.content == content]
-        old = [entry for entry in before.values() if entry.data_file.content == content]
-        if not new and not old:
+    manifests: list[ManifestFile] = []
+    for content, writer_class in _MANIFEST_WRITERS.items():
+        new_files = [file for file in added if file.content == content]
+        old_entries = [entry for entry in before.values() if entry.data_file.content == content]
+        if not new_files and not old_entries:
             continue
         output = table.io.new_output(f"{folder}/{commit}-m{len(manifests)}.avro")
-        with kind(table.spec(), schema, output, snapshot_id, "deflate") as writer:
-            for file in new:
+        with writer_class(table.spec(), schema, output, snapshot_id, "deflate") as writer:
+            for file in new_files:
                 writer.add(ManifestEntry.from_args(status=ManifestEntryStatus.ADDED, data_file=file))
-            for entry in old:
-                (writer.existing if entry.data_file.file_path in paths else writer.delete)(entry)
+            for entry in old_entries:
+                if entry.data_file.file_path in paths:
+                    writer.existing(entry)
+                else:
+                    writer.delete(entry)
         manifests.append(writer.to_manifest_file())
 
+    parent = table.current_snapshot()
     parent_id = parent.snapshot_id if parent else None
-    listing = table.io.new_output(f"{folder}/snap-{snapshot_id}-0-{commit}.avro")
-    with write_manifest_list(2, listing, snapshot_id, parent_id, sequence, "deflate") as list_writer:
+    manifest_list = table.io.new_output(f"{folder}/snap-{snapshot_id}-0-{commit}.avro")
+    with write_manifest_list(2, manifest_list, snapshot_id, parent_id, sequence, "deflate") as list_writer:
         list_writer.add_manifests(manifests)
-    appends = not removed and all(file.content == DataFileContent.DATA for file in added)
-    counts = {**_counts(added, "added"), **_counts(removed, "removed"), **_counts(wanted, "total")}
+
+    only_appends = not removed and all(file.content == DataFileContent.DATA for file in added)
+    operation = Operation.APPEND if only_appends else Operation.OVERWRITE
     return Snapshot(
         snapshot_id=snapshot_id,
         parent_snapshot_id=parent_id,
         sequence_number=sequence,
-        manifest_list=listing.location,
+        manifest_list=manifest_list.location,
         schema_id=schema.schema_id,
-        summary=Summary(Operation.APPEND if appends else Operation.OVERWRITE, **counts, **summary),
+        summary=Summary(operation, **_change_counts(added, removed), **_total_counts(files), **properties),
     )
 
 
-def _file(content: DataFileContent, location: str, rows: int, size: int) -> DataFile:
+def _iceberg_file(content: DataFileContent, file: PlacedFile) -> DataFile:
     return DataFile.from_args(
         content=content,
-        file_path=location,
+        file_path=file.location,
         file_format=FileFormat.PARQUET,
         partition=Record(),
-        record_count=rows,
-        file_size_in_bytes=size,
+        record_count=file.rows,
+        file_size_in_bytes=file.size,
     )
 
 
-def _counts(files: list[DataFile], prefix: str) -> dict[str, str]:
-    """The summary fields of the Iceberg spec, which says "deleted" of data and "removed" of the rest."""
-    of_data = "deleted" if prefix == "removed" else prefix
-    data, deletes = (
-        (f"{of_data}-data-files", f"{of_data}-records"),
-        (f"{prefix}-delete-files", f"{prefix}-position-deletes"),
-    )
-    counts = Counter(
-        dict.fromkeys([*data, *deletes, "total-files-size", "total-equality-deletes"], 0) if prefix == "total" else {}
-    )
-    for file in files:
-        number, rows = data if file.content == DataFileContent.DATA else deletes
-        counts.update({number: 1, rows: file.record_count, f"{prefix}-files-size": file.file_size_in_bytes})
-    return {name: str(value) for name, value in counts.items()}
+def _change_counts(added: list[DataFile], removed: list[DataFile]) -> dict[str, str]:
+    """Return the summary fields that count a change, such as `added-records`."""
+    metrics = UpdateMetrics()
+    for file in added:
+        metrics.add_file(file)
+    for file in removed:
+        metrics.remove_file(file)
+    return metrics.to_dict()
+
+
+def _total_counts(files: list[DataFile]) -> dict[str, str]:
+    """Return the summary fields such as `total-records`, from the files themselves and not from the parent's totals."""
+    summary = update_snapshot_summaries(Summary(Operation.APPEND, **_change_counts(files, [])))
+    return {name: value for name, value in summary.additional_properties.items() if name.startswith("total-")}

@@ -1,10 +1,16 @@
-"""Shows the ledger's states as Iceberg tables: one snapshot for each, over the same files."""
+"""Mirrors the ledger's table states into an Iceberg catalog, so that other engines can read them.
+
+Each state becomes one snapshot over the same Parquet files. FORGE itself never reads rows through Iceberg. So the
+catalog may lag behind the ledger, and a damaged table is simply dropped and made again.
+"""
 
 import json
+import logging
 import re
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 
 from pyiceberg import exceptions, types
 from pyiceberg.catalog import Catalog
@@ -23,18 +29,23 @@ from forge_dagster.store.iceberg.placement import COPY_SUFFIX, FilePlacement
 from forge_dagster.store.records import Entry, Run
 from forge_dagster.store.warehouse.base import Warehouse
 
+logger = logging.getLogger(__name__)
+
 #: Commits slow down with a table's history, and FORGE reads old states through the ledger anyway.
 KEPT_SNAPSHOTS = 10
 
-_OWNER = "forge.warehouse"
+#: The table property that tells this project's tables from other people's in a REST catalog.
+_OWNER_PROPERTY = "forge.warehouse"
 #: With garbage collection off, other engines refuse to expire snapshots and remove orphans, and keep the data files
 #: of a table that they purge. They would delete files that only the ledger's history still names.
 _NO_GC = {"gc.enabled": "false"}
-#: The files that only snapshots need. FORGE reads earlier states without them.
-_EXPIRING = re.compile(rf"/metadata/[^/]+\.(avro|metadata\.json)$|/data/[0-9a-f]{{20}}{re.escape(COPY_SUFFIX)}$")
-_ABSENT = (exceptions.NoSuchTableError, exceptions.NoSuchNamespaceError)
+#: Matches the files that only Iceberg needs: metadata, and copies of data files. FORGE reads states without them.
+_ICEBERG_ONLY_FILE = re.compile(
+    rf"/metadata/[^/]+\.(avro|metadata\.json)$|/data/[0-9a-f]{{20}}{re.escape(COPY_SUFFIX)}$"
+)
+_NO_SUCH_TABLE = (exceptions.NoSuchTableError, exceptions.NoSuchNamespaceError)
 #: What reading a table raises if one of its metadata files is missing or damaged.
-_DAMAGED = (FileNotFoundError, EOFError, ValueError, zlib.error, exceptions.ValidationError)
+_DAMAGED_METADATA = (FileNotFoundError, EOFError, ValueError, zlib.error, exceptions.ValidationError)
 
 _PRIMITIVES: dict[str, type[types.PrimitiveType]] = {
     "BOOLEAN": types.BooleanType,
@@ -53,112 +64,64 @@ _PRIMITIVES: dict[str, type[types.PrimitiveType]] = {
 
 
 class IcebergMirror:
-    def __init__(self, place: CatalogConfig, warehouse: Warehouse) -> None:
-        self._place, self._warehouse = place, warehouse
-        with self._guarded("The Iceberg catalog cannot be opened"):
-            self.catalog = place.open()
+    """Creates, updates and drops FORGE's tables in one Iceberg catalog.
 
-    @contextmanager
-    def _guarded(self, what: str) -> Iterator[None]:
-        """For work on the whole catalog. pyiceberg's errors have no common root, so this takes any."""
-        try:
-            yield
-        except ForgeError:
-            raise
-        except Exception as error:
-            raise self._outage(what, error) from None
+    Methods raise OutageError if the catalog as a whole cannot be used, and ForgeError if only one table is at fault.
+    """
 
-    @contextmanager
-    def _for_one_table(self, what: str) -> Iterator[None]:
-        """Raise an OutageError if the catalog has stopped answering, and otherwise an error about this table alone."""
-        try:
-            yield
-        except Exception as error:
-            if not self._answers():
-                raise self._outage(what, error) from None
-            if isinstance(error, ForgeError):
-                [problem] = error.problems
-                raise ForgeError(f"{what}. {problem.message}", hint=problem.hint) from None
-            hint = "The catalog itself answers, so look at this table's name, rights and files."
-            raise ForgeError(f"{what}: {self._cause(error)}.", hint=f"{hint} The next build tries again.") from None
-
-    def _answers(self) -> bool:
-        try:
-            self.catalog.list_namespaces()
-        except Exception as error:
-            return isinstance(error, exceptions.ForbiddenError | NotImplementedError)
-        return True
-
-    def _outage(self, what: str, error: Exception) -> OutageError:
-        return OutageError(
-            f"{what}: {self._cause(error)}.", hint=f"The next build tries again. {self._place.recovery_hint}"
-        )
-
-    def _cause(self, error: Exception) -> str:
-        """The first line of an error, without the secrets that a server may have repeated."""
-        text = str(getattr(error, "orig", error))
-        for secret in self._place.secrets:
-            text = text.replace(secret, "***")
-        text = re.sub(r"Bearer \S+", "Bearer ***", text)
-        return text.strip().partition("\n")[0].rstrip(".") or type(error).__name__
-
-    def drop(self, table: str) -> None:
-        """Forget a table. Its files stay, since earlier states name them."""
-        with self._for_one_table(f"The Iceberg table of {table} could not be dropped"):
-            self._drop(table)
-
-    def _drop(self, table: str) -> None:
-        with suppress(*_ABSENT):
-            location = None if self._place.folder else self._load(table).location().rstrip("/")
-            self.catalog.drop_table(self._place.identifier(table))
-            # Once a REST catalog has forgotten the location, forge maintain cannot find the copies there.
-            for file in self._place.files.list_files(f"{location}/data") if location else ():
-                if file.endswith(COPY_SUFFIX):
-                    self._place.files.delete(file)
-
-    def drop_all(self) -> None:
-        """Of a data branch's catalog."""
-        with self._guarded("The Iceberg catalog cannot be emptied"):
-            for space in self.catalog.list_namespaces():
-                for name in self.catalog.list_tables(space):
-                    self.catalog.drop_table(name)
-                self.catalog.drop_namespace(space)
+    def __init__(self, config: CatalogConfig, warehouse: Warehouse) -> None:
+        self._config, self._warehouse = config, warehouse
+        with self._catalog_errors("The Iceberg catalog cannot be opened"):
+            self.catalog = config.open()
 
     def update_table(self, name: str, state: TableState, run: Run, entry: Entry) -> None:
-        """Set schema and main branch in one commit. Doing it twice changes nothing."""
-        with self._for_one_table(f"{name} is published, but its Iceberg table could not follow"):
-            table, entries = self._read(name)
+        """Make an Iceberg table show a state, and create the table if needed. Doing it twice changes nothing."""
+        with self._table_errors(f"{name} is published, but its Iceberg table could not follow"):
+            table, entries = self._load_or_discard(name)
             if table and not _NO_GC.items() <= table.properties.items():
                 table.transaction().set_properties(_NO_GC).commit_transaction()
             require_storable(state.columns)
-            self._show(table or self._create(name), entries, state, _summary(state, run, entry))
+            self._commit_snapshot(table or self._create(name), entries, state, _snapshot_summary(state, run, entry))
+
+    def drop(self, table: str) -> None:
+        """Remove a table from the catalog. Its data files stay, since earlier states name them."""
+        with self._table_errors(f"The Iceberg table of {table} could not be dropped"):
+            self._drop(table)
+
+    def drop_all(self) -> None:
+        """Remove every table and namespace. This is only for the catalog of a data branch."""
+        with self._catalog_errors("The Iceberg catalog cannot be emptied"):
+            for namespace in self.catalog.list_namespaces():
+                for name in self.catalog.list_tables(namespace):
+                    self.catalog.drop_table(name)
+                self.catalog.drop_namespace(namespace)
 
     def catalog_for_readers(
-        self, errors: Mapping[str, ForgeError], in_doubt: Callable[[], Mapping[str, str]]
+        self, errors: Mapping[str, ForgeError], unconfirmed: Callable[[], Mapping[str, str]]
     ) -> Catalog:
-        """The catalog, except that loading a table that is behind the ledger raises an error.
+        """Open the catalog so that loading a table that is behind the ledger raises an error.
 
         Args:
             errors: Why each table that is known to be behind could not be updated.
-            in_doubt: Tells the tables whose last update may have failed, each with the id of the state it should show.
-                It is asked at each load, since a build may fail while the reader holds the catalog.
+            unconfirmed: Returns the tables whose last update may have failed, each with the id of the state that it
+                should show. It is called at each load, since a build may fail while the reader holds the catalog.
         """
-        with self._guarded("The Iceberg catalog cannot be opened"):
-            catalog = self._place.open()
+        with self._catalog_errors("The Iceberg catalog cannot be opened"):
+            catalog = self._config.open()
         load = catalog.load_table
 
         def load_if_current(identifier: str | tuple[str, ...]) -> Table:
             wanted = Catalog.identifier_to_tuple(identifier)
             for name, error in errors.items():
-                if self._place.identifier(name) == wanted:
+                if self._config.identifier(name) == wanted:
                     raise error
-            expected = {name: state for name, state in in_doubt().items() if self._place.identifier(name) == wanted}
+            expected = {name: state for name, state in unconfirmed().items() if self._config.identifier(name) == wanted}
             table = load(identifier)
-            for name, state in expected.items():
-                if _state_shown(table) != state:
-                    message = f"The Iceberg table of {name} is behind its published rows."
+            for name, state_id in expected.items():
+                if _mirrored_state_id(table) != state_id:
                     raise ForgeError(
-                        message, hint="Run forge build, which tries to update it. forge query is not affected."
+                        f"The Iceberg table of {name} is behind its published rows.",
+                        hint="Run forge build, which tries to update it. forge query is not affected.",
                     )
             return table
 
@@ -170,79 +133,83 @@ class IcebergMirror:
 
         Args:
             tables: FORGE's tables. In a REST catalog, their locations are searched.
-            in_warehouse: The size of each of production's files, by path. With an SQL catalog, these are searched.
+            in_warehouse: The size of each of production's files, by path. With a SQL catalog, these are searched.
         """
-        files, found = self._place.files, {}
-        with self._guarded("The Iceberg catalog cannot be read"):
-            if self._place.folder:
-                spaces = self.catalog.list_namespaces()
-                tables = [".".join(name) for space in spaces for name in self.catalog.list_tables(space)]
-                found = {f"{self._place.folder}/{path}": size for path, size in in_warehouse.items()}
-            needed: set[str] = set()
+        sizes: dict[str, int] = {}
+        needed_names: set[str] = set()
+        with self._catalog_errors("The Iceberg catalog cannot be read"):
+            if not self._config.is_rest:
+                namespaces = self.catalog.list_namespaces()
+                tables = [".".join(name) for namespace in namespaces for name in self.catalog.list_tables(namespace)]
+                sizes = {f"{self._config.folder}/{path}": size for path, size in in_warehouse.items()}
             for name in tables:
                 try:
-                    with self._for_one_table(f"The Iceberg table of {name} cannot be read"):
+                    with self._table_errors(f"The Iceberg table of {name} cannot be read"):
                         table = self._load(name)
-                        needed |= _names_of_files(table)
-                        if self._place.folder is None:
-                            listed = files.list_files(table.location().rstrip("/"))
-                            # The catalog itself writes and removes the metadata.json files.
-                            found |= {file: size for file, size in listed.items() if not file.endswith(".json")}
+                        needed_names |= _referenced_file_names(table)
+                        if self._config.is_rest:
+                            sizes |= self._files_in_rest_location(table)
                 except OutageError:
                     raise
                 except ForgeError:
                     # Nothing tells which of its files this table needs, so all of them stay.
-                    needed |= {_name(file) for file in found if file.startswith(f"{self._place.location(name)}/")}
-            expired = [file for file in found if _EXPIRING.search(file) and _name(file) not in needed]
+                    prefix = f"{self._config.location(name)}/"
+                    needed_names |= {_file_name(file) for file in sizes if file.startswith(prefix)}
+            expired = [f for f in sizes if _ICEBERG_ONLY_FILE.search(f) and _file_name(f) not in needed_names]
             for file in expired:
-                files.delete(file)
-        return [found[file] for file in expired]
+                self._config.files.delete(file)
+        return [sizes[file] for file in expired]
+
+    def _files_in_rest_location(self, table: Table) -> dict[str, int]:
+        """List a table's files, except for metadata.json files, which a REST catalog writes and removes itself."""
+        sizes = self._config.files.list_files(table.location().rstrip("/"))
+        return {file: size for file, size in sizes.items() if not file.endswith(".json")}
 
     def _load(self, name: str) -> Table:
-        """A REST catalog may hold other people's tables."""
+        """Load a table. In a REST catalog, which may hold other people's tables, refuse one that is not FORGE's."""
         try:
-            table = self.catalog.load_table(self._place.identifier(name))
-        except _DAMAGED:
-            if self._place.folder:
+            table = self.catalog.load_table(self._config.identifier(name))
+        except _DAMAGED_METADATA:
+            if not self._config.is_rest:
                 raise
             # A REST catalog reads the metadata file itself. So the reply is at fault, and the table may well be sound.
-            message = "The catalog's reply does not describe a table, so the table stays as it is."
             raise ForgeError(
-                message, hint="Check the catalog and any proxy before it. The next build tries again."
+                "The catalog's reply does not describe a table, so the table stays as it is.",
+                hint="Check the catalog and any proxy before it. The next build tries again.",
             ) from None
-        if self._place.folder is None and table.properties.get(_OWNER) != self._warehouse.url:
-            message = (
-                f"The catalog has a table {'.'.join(table.name())} that is not this project's, so it stays as it is."
+        if self._config.is_rest and table.properties.get(_OWNER_PROPERTY) != self._warehouse.url:
+            raise ForgeError(
+                f"The catalog has a table {'.'.join(table.name())} that is not this project's, so it stays as it is.",
+                hint="Drop or rename it there, or give the project a warehouse of its own.",
             )
-            raise ForgeError(message, hint="Drop or rename it there, or give the project a warehouse of its own.")
         return table
 
-    def _read(self, name: str) -> tuple[Table | None, list[ManifestEntry]]:
-        """A table, if it exists, and the files of its current snapshot.
+    def _load_or_discard(self, name: str) -> tuple[Table | None, list[ManifestEntry]]:
+        """Return a table, or None if it has to be created, and the files of its current snapshot.
 
-        One that is damaged, or was made for another address of the warehouse, is dropped so that it is made anew.
+        A table that is damaged, or was made for another address of the warehouse, is dropped.
         """
         try:
             table = self._load(name)
-            if self._place.location(name) in (None, table.location()):
+            if self._config.location(name) in (None, table.location()):
                 return table, current_entries(table)
-        except _ABSENT:
+        except _NO_SUCH_TABLE:
             return None, []
-        except _DAMAGED:
+        except _DAMAGED_METADATA:
             pass
         self._drop(name)
         return None, []
 
     def _create(self, name: str) -> Table:
-        identifier = self._place.identifier(name)
+        identifier = self._config.identifier(name)
         self.catalog.create_namespace_if_not_exists(identifier[0])
         # The real schema follows in a commit, because creating a table would renumber its fields.
         return self.catalog.create_table(
             identifier,
             Schema(),
-            location=self._place.location(name),
+            location=self._config.location(name),
             properties={
-                _OWNER: self._warehouse.url,
+                _OWNER_PROPERTY: self._warehouse.url,
                 **_NO_GC,
                 "write.metadata.previous-versions-max": str(KEPT_SNAPSHOTS),
                 "write.metadata.delete-after-commit.enabled": "true",
@@ -251,14 +218,29 @@ class IcebergMirror:
             },
         )
 
-    def _show(self, table: Table, entries: list[ManifestEntry], state: TableState, summary: dict[str, str]) -> None:
+    def _drop(self, table: str) -> None:
+        with suppress(*_NO_SUCH_TABLE):
+            location = self._load(table).location().rstrip("/") if self._config.is_rest else None
+            self.catalog.drop_table(self._config.identifier(table))
+            logger.debug("Dropped the Iceberg table of %s", table)
+            if location:
+                # Once a REST catalog has forgotten the location, forge maintain cannot find the copies there.
+                for file in self._config.files.list_files(f"{location}/data"):
+                    if file.endswith(COPY_SUFFIX):
+                        self._config.files.delete(file)
+
+    def _commit_snapshot(
+        self, table: Table, entries: list[ManifestEntry], state: TableState, summary: dict[str, str]
+    ) -> None:
+        """Set the table's schema and add a snapshot of the state's files, in one Iceberg commit."""
         parent = table.current_snapshot()
-        present = {entry.data_file.file_path: entry.data_file.file_size_in_bytes for entry in entries}
-        within = table.location().rstrip("/") if self._place.self_contained else None
-        placement = FilePlacement(self._warehouse, self._place.files, within, present)
+        current_files = {entry.data_file.file_path: entry.data_file.file_size_in_bytes for entry in entries}
+        table_location = table.location().rstrip("/") if self._config.self_contained else None
+        placement = FilePlacement(self._warehouse, self._config.files, table_location, current_files)
         data, deletes = placement.data_files(state), placement.delete_files(state)
-        if _state_shown(table) == state.id and present.keys() == {file.location for file in data + deletes}:
+        if _mirrored_state_id(table) == state.id and current_files.keys() == {file.location for file in data + deletes}:
             return
+
         updates: list[update.TableUpdate] = []
         columns = [types.NestedField(f.id, f.name, _iceberg_type(f.id, f.type)) for f in state.fields]
         schema = next((known for known in table.metadata.schemas if list(known.fields) == columns), None)
@@ -271,55 +253,110 @@ class IcebergMirror:
             update.AddSnapshotUpdate(snapshot=snapshot),
             update.SetSnapshotRefUpdate(ref_name="main", type=SnapshotRefType.BRANCH, snapshot_id=snapshot.snapshot_id),  # type: ignore[call-arg]
         ]
-        named = {ref.snapshot_id for ref in table.refs().values()}
-        if old := [s.snapshot_id for s in table.snapshots()[: 1 - KEPT_SNAPSHOTS] if s.snapshot_id not in named]:
-            updates.append(update.RemoveSnapshotsUpdate(snapshot_ids=old))
+        if expired := _snapshots_to_expire(table):
+            updates.append(update.RemoveSnapshotsUpdate(snapshot_ids=expired))
         unchanged = update.AssertRefSnapshotId(ref="main", snapshot_id=parent.snapshot_id if parent else None)
         self.catalog.commit_table(table, (unchanged,), tuple(updates))
+        logger.debug("Committed Iceberg snapshot %d to %s for state %s", snapshot.snapshot_id, table.name(), state.id)
+
+    @contextmanager
+    def _catalog_errors(self, message: str) -> Iterator[None]:
+        """Turn any error of work on the whole catalog into an OutageError. pyiceberg's errors have no common root."""
+        try:
+            yield
+        except ForgeError:
+            raise
+        except Exception as error:
+            raise self._outage(message, error) from None
+
+    @contextmanager
+    def _table_errors(self, message: str) -> Iterator[None]:
+        """Turn any error of work on one table into a ForgeError, or an OutageError if the catalog no longer answers."""
+        try:
+            yield
+        except Exception as error:
+            if not self._is_reachable():
+                raise self._outage(message, error) from None
+            if isinstance(error, ForgeError):
+                [problem] = error.problems
+                raise ForgeError.of(replace(problem, message=f"{message}. {problem.message}", location=None)) from None
+            raise ForgeError(
+                f"{message}: {self._redacted_cause(error)}.",
+                hint="The catalog itself answers, so look at this table's name, rights and files. "
+                "The next build tries again.",
+            ) from None
+
+    def _is_reachable(self) -> bool:
+        try:
+            self.catalog.list_namespaces()
+        except Exception as error:
+            return isinstance(error, exceptions.ForbiddenError | NotImplementedError)
+        return True
+
+    def _outage(self, message: str, error: Exception) -> OutageError:
+        hint = f"The next build tries again. {self._config.recovery_hint}"
+        return OutageError(f"{message}: {self._redacted_cause(error)}.", hint=hint)
+
+    def _redacted_cause(self, error: Exception) -> str:
+        """Return the first line of an error, without the credentials that a server may have repeated."""
+        text = str(getattr(error, "orig", error))
+        for credential in self._config.credentials:
+            text = text.replace(credential, "***")
+        text = re.sub(r"Bearer \S+", "Bearer ***", text)
+        return text.strip().partition("\n")[0].rstrip(".") or type(error).__name__
 
 
-def _state_shown(table: Table) -> str | None:
-    """The id of the ledger's state that the table's current snapshot holds."""
+def _mirrored_state_id(table: Table) -> str | None:
+    """Return the id of the ledger's state that the table's current snapshot holds."""
     snapshot = table.current_snapshot()
     return snapshot.summary["forge.state"] if snapshot and snapshot.summary else None
 
 
-def _name(location: str) -> str:
+def _snapshots_to_expire(table: Table) -> list[int]:
+    """Return the ids of the old snapshots that go when one is added. Those that a tag or branch names stay."""
+    named = {ref.snapshot_id for ref in table.refs().values()}
+    oldest = table.snapshots()[: 1 - KEPT_SNAPSHOTS]
+    return [snapshot.snapshot_id for snapshot in oldest if snapshot.snapshot_id not in named]
+
+
+def _file_name(location: str) -> str:
     return location.rpartition("/")[2]
 
 
-def _names_of_files(table: Table) -> set[str]:
-    """The names of all files that a table's metadata and snapshots refer to."""
-    locations = {table.metadata_location or "", *(each.metadata_file for each in table.metadata.metadata_log)}
+def _referenced_file_names(table: Table) -> set[str]:
+    """Return the names of all files that a table's metadata and snapshots refer to."""
+    locations = {table.metadata_location or "", *(logged.metadata_file for logged in table.metadata.metadata_log)}
     for snapshot in table.snapshots():
         locations.add(snapshot.manifest_list)
         for manifest in snapshot.manifests(table.io):
             locations.add(manifest.manifest_path)
             locations.update(entry.data_file.file_path for entry in manifest.fetch_manifest_entry(table.io))
-    return set(map(_name, locations))
+    return set(map(_file_name, locations))
 
 
-def _summary(state: TableState, run: Run, entry: Entry) -> dict[str, str]:
+def _snapshot_summary(state: TableState, run: Run, entry: Entry) -> dict[str, str]:
+    """Return the snapshot properties that tell other readers how a state was built."""
     return {
         "forge.state": state.id,
         "forge.version": state.version,
         "forge.run": run.id,
         **({"forge.commit": run.commit, "forge.dirty": json.dumps(run.dirty)} if run.commit else {}),
-        "forge.inputs": json.dumps({table: pin._asdict() for table, pin in entry.inputs.items()}),
+        "forge.inputs": json.dumps({table: pinned._asdict() for table, pinned in entry.inputs.items()}),
         "forge.checks": json.dumps([check.summary() for check in entry.checks]),
         "forge.started-at": entry.started_at.isoformat(),
         "forge.finished-at": entry.finished_at.isoformat(),
     }
 
 
-def _iceberg_type(own: int, type_: str) -> types.IcebergType:
+def _iceberg_type(field_id: int, type_: str) -> types.IcebergType:
+    """Convert a DuckDB type to Iceberg's. Nested fields take the ids after `field_id`, depth first."""
     if digits := datatypes.decimal_digits(type_):
         return types.DecimalType(*digits)
-    kind, parts = datatypes.nested(type_)
-    fields, following = [], own + 1
-    for name, part in parts:
-        fields.append(types.NestedField(following, name, _iceberg_type(following, part)))
-        following += datatypes.width(part)
+    kind, children = datatypes.nested(type_)
+    fields, next_id = [], field_id + 1
+    for name, child_type in children:
+        fields.append(types.NestedField(next_id, name, _iceberg_type(next_id, child_type)))
+        next_id += datatypes.width(child_type)
     match kind, fields:
         case "list", [element]:
             return types.ListType(element.field_id, element.field_type, element_required=False)

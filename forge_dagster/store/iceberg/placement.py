@@ -22,6 +22,8 @@ COPY_SUFFIX = "-copy.parquet"
 
 
 class PlacedFile(NamedTuple):
+    """A file as an Iceberg manifest lists it."""
+
     location: str
     rows: int
     size: int
@@ -29,63 +31,64 @@ class PlacedFile(NamedTuple):
 
 @dataclass(frozen=True)
 class FilePlacement:
-    """Places the files of one table.
-
-    Attributes:
-        within: The table's location, if all of its files have to lie there.
-        present: The size of each file of the current snapshot, by location. These need not be copied again.
-    """
+    """Finds the snapshot locations of one table's files, and copies those files that are not there yet."""
 
     warehouse: Warehouse
     files: WarehouseFileIO
+    #: The table's location, if all of its files have to lie there.
     within: str | None
-    present: Mapping[str, int]
+    #: The size of each file of the current snapshot, by location. These need not be copied again.
+    current_files: Mapping[str, int]
 
     def data_files(self, state: TableState) -> list[PlacedFile]:
-        return [self._data_file(file) for file in state.files]
+        return [self._place_data_file(file) for file in state.files]
 
     def delete_files(self, state: TableState) -> list[PlacedFile]:
-        return [self._delete_file(file, state) for file in state.deletes]
+        return [self._place_delete_file(file, state) for file in state.deletes]
 
-    def _original(self, path: str) -> str:
+    def _original_location(self, path: str) -> str:
         return f"{self.warehouse.location}/{path}"
 
-    def _copy(self, path: str) -> str:
+    def _copy_location(self, path: str) -> str:
         return f"{self.within}/data/{PurePosixPath(path).stem}{COPY_SUFFIX}"
 
-    def _location(self, path: str) -> str:
-        if self.within is None or self._original(path).startswith(f"{self.within}/"):
-            return self._original(path)
-        return self._copy(path)
+    def _snapshot_location(self, path: str) -> str:
+        """Return the location under which the snapshot names a warehouse file."""
+        if self.within is None or self._original_location(path).startswith(f"{self.within}/"):
+            return self._original_location(path)
+        return self._copy_location(path)
 
-    def _data_file(self, file: DataFile) -> PlacedFile:
-        location = self._location(file.path)
-        if location != self._original(file.path) and location not in self.present:
-            self.files.copy(self._original(file.path), location)
+    def _place_data_file(self, file: DataFile) -> PlacedFile:
+        location = self._snapshot_location(file.path)
+        if location != self._original_location(file.path) and location not in self.current_files:
+            self.files.copy(self._original_location(file.path), location)
         return PlacedFile(location, file.rows, file.size)
 
-    def _delete_file(self, file: DeleteFile, state: TableState) -> PlacedFile:
-        paths = [file.path, *(each.path for each in state.files)]
-        if all(self._location(path) == f"{file.base}/{path}" for path in paths):
-            return PlacedFile(self._original(file.path), file.rows, file.size)
+    def _place_delete_file(self, file: DeleteFile, state: TableState) -> PlacedFile:
+        paths = [file.path, *(data_file.path for data_file in state.files)]
+        is_still_accurate = all(self._snapshot_location(path) == f"{file.base}/{path}" for path in paths)
+        if is_still_accurate:
+            return PlacedFile(self._original_location(file.path), file.rows, file.size)
         if self.within:
-            location = self._copy(file.path)
+            location = self._copy_location(file.path)
         else:
-            location = self._original(f"{file.path.removesuffix('.parquet')}-moved.parquet")
-        return PlacedFile(location, file.rows, self.present.get(location) or self._rewrite(file, location))
+            location = self._original_location(f"{file.path.removesuffix('.parquet')}-moved.parquet")
+        size = self.current_files.get(location) or self._rewrite_delete_file(file, location)
+        return PlacedFile(location, file.rows, size)
 
-    def _rewrite(self, file: DeleteFile, location: str) -> int:
+    def _rewrite_delete_file(self, file: DeleteFile, location: str) -> int:
         """Write a copy of a delete file that names the data files as the snapshot does. Returns its size."""
+        # Imported on use, since few builds need it and it is slow to import.
         import pyarrow as pa
         import pyarrow.parquet as pq
 
         deletes = pq.ParquetFile(self.warehouse.fetch(file.path)).read()
         old = deletes["file_path"].combine_chunks().dictionary_encode()
-        new = [self._location(each.removeprefix(f"{file.base}/")) for each in old.dictionary.to_pylist()]
+        new = [self._snapshot_location(url.removeprefix(f"{file.base}/")) for url in old.dictionary.to_pylist()]
         deletes = deletes.set_column(0, deletes.schema.field(0), pa.array(new, pa.string()).take(old.indices))
         with TemporaryDirectory(prefix="forge-") as folder:
-            draft = Path(folder, "deletes.parquet")
+            temporary = Path(folder, "deletes.parquet")
             # The Iceberg spec requires this order.
-            pq.write_table(deletes.sort_by([("file_path", "ascending"), ("pos", "ascending")]), draft)
-            self.files.copy(str(draft), location)
-            return draft.stat().st_size
+            pq.write_table(deletes.sort_by([("file_path", "ascending"), ("pos", "ascending")]), temporary)
+            self.files.copy(str(temporary), location)
+            return temporary.stat().st_size

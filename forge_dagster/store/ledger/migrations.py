@@ -1,4 +1,8 @@
-"""The store's format, and the way from each earlier one to it."""
+"""Upgrades a ledger from an older format to the current one.
+
+To change the format, change the tables in `schema.py` and append a function to `STEPS` that does the same to an
+existing ledger. A step changes the ledger alone, since warehouse files never change.
+"""
 
 from collections.abc import Callable
 
@@ -13,20 +17,22 @@ def _add_corrections_and_codes(connection: sa.Connection) -> None:
         connection.exec_driver_sql(f"ALTER TABLE entries ADD COLUMN {column} TEXT")
 
 
-#: Each leads from one format to the next, starting from 1. It changes the ledger alone, since files never change.
+#: The first step leads from format 1 to format 2, and so on.
 STEPS: list[Callable[[sa.Connection], None]] = [_add_corrections_and_codes]
 
 
 def current_format() -> int:
+    """Return the format that this version of FORGE writes."""
     return len(STEPS) + 1
 
 
 def stored_format(connection: sa.Connection) -> int:
+    """Return the format that a ledger has."""
     return int(connection.scalar(sa.select(sa.func.max(formats.c.version))) or 0)
 
 
 def migrate(connection: sa.Connection) -> None:
-    """Within one transaction, in which no other process writes."""
+    """Run the steps that a ledger lacks. The caller provides a transaction in which no other process writes."""
     for version in range(stored_format(connection), current_format()):
         STEPS[version - 1](connection)
         connection.execute(formats.insert().values(version=version + 1))

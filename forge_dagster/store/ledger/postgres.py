@@ -18,7 +18,7 @@ from functools import cache
 import sqlalchemy as sa
 
 from forge_dagster.core.digest import digest
-from forge_dagster.core.errors import InvalidError, Location, OutageError, require_extra
+from forge_dagster.core.errors import ErrorCode, InvalidError, Location, OutageError, require_extra
 from forge_dagster.store.ledger import schema
 from forge_dagster.store.ledger.database import Database
 
@@ -29,22 +29,22 @@ _INSUFFICIENT_PRIVILEGE = "42501"
 _KEEPALIVES = {"keepalives_idle": "60", "keepalives_interval": "10", "keepalives_count": "6"}
 _SETTINGS = {"search_path": SCHEMA, **{f"tcp_{name}": value for name, value in _KEEPALIVES.items()}}
 #: A lock's transaction is idle for as long as a step takes. Not every version of PostgreSQL has both settings.
-_NO_TIMEOUTS = """
+_DISABLE_TIMEOUTS_SQL = """
     SELECT set_config(name, '0', true) FROM pg_settings
     WHERE name IN ('idle_in_transaction_session_timeout', 'transaction_timeout')"""
-_LOCKED = """
+_IS_LOCKED_SQL = """
     SELECT count(*) > 0 FROM pg_locks JOIN pg_database d ON d.oid = database
     WHERE locktype = 'advisory' AND datname = current_database() AND (classid::bigint << 32 | objid::bigint) = :key"""
 
 
 @cache
 def get_sqlalchemy_engine(url: str) -> sa.Engine:
-    """The driver finds the password by itself, so no URL or message holds it."""
-    given = sa.make_url(url)
-    query = {"connect_timeout": "10", "application_name": "forge", **_KEEPALIVES, **given.query}
+    """Return this process's connection pool for a database. The driver finds the password, so no URL holds it."""
+    parsed = sa.make_url(url)
+    query = {"connect_timeout": "10", "application_name": "forge", **_KEEPALIVES, **parsed.query}
     with require_extra("postgres", "PostgreSQL"):
         engine = sa.create_engine(
-            given.set(drivername="postgresql+psycopg", query=query),
+            parsed.set(drivername="postgresql+psycopg", query=query),
             connect_args={"prepare_threshold": None},
             # At a stricter level, a lock's open transaction would keep VACUUM from removing old rows.
             isolation_level="READ COMMITTED",
@@ -61,23 +61,28 @@ def _apply_settings(connection: sa.Connection) -> None:
     connection.exec_driver_sql("; ".join(f"SET LOCAL {name} = {value}" for name, value in _SETTINGS.items()))
 
 
-def _key(name: str) -> int:
+def _lock_key(name: str) -> int:
+    """Return the number of the advisory lock with this name."""
     return int(digest("forge", name)[:15], 16)
 
 
-def _fence(name: str) -> int:
-    return _key(f":fence {name}")
+def _fence_key(name: str) -> int:
+    return _lock_key(f":fence {name}")
 
 
 @dataclass
 class _Lock:
-    """`depth` counts how often it has been taken and not yet released."""
+    """A lock that this process holds."""
 
+    #: Its open transaction holds the advisory lock.
     connection: sa.Connection
+    #: How often it has been taken and not yet released.
     depth: int = 1
 
 
 class PostgresDatabase(Database):
+    """The shared ledger, in the schema `forge` of a PostgreSQL database. It belongs to one warehouse."""
+
     recovery_hint = "Check the server and PGPASSWORD, and try again."
 
     def __init__(self, url: str, warehouse: str) -> None:
@@ -89,36 +94,41 @@ class PostgresDatabase(Database):
     def exists(self) -> bool:
         if not self._exists:
             with self._connected() as connection:
-                self._exists = self._is_made(connection)
+                self._exists = self._has_tables(connection)
                 if not self._exists:
-                    self._refuse_misplaced(connection)
+                    self._refuse_misplaced_tables(connection)
         return self._exists
 
     @staticmethod
-    def _is_made(connection: sa.Connection) -> bool:
+    def _has_tables(connection: sa.Connection) -> bool:
         return sa.inspect(connection).has_table(schema.formats.name, SCHEMA)
 
-    def _refuse_misplaced(self, connection: sa.Connection) -> None:
-        """An older FORGE made its tables in the default schema if a pooler ignored its startup options."""
+    def _refuse_misplaced_tables(self, connection: sa.Connection) -> None:
+        """Raise if the ledger's tables are in the default schema.
+
+        An older FORGE made them there if a pooler ignored its startup options.
+        """
         inspector = sa.inspect(connection)
-        found = inspector.default_schema_name or SCHEMA
-        names = sorted(schema.metadata.tables.keys() & set(inspector.get_table_names(found)))
+        default = inspector.default_schema_name or SCHEMA
+        names = sorted(schema.metadata.tables.keys() & set(inspector.get_table_names(default)))
         if {schema.formats.name, schema.warehouses.name, schema.mirrors.name} <= set(names):
-            quoted = connection.dialect.identifier_preparer.quote(found)
+            quoted = connection.dialect.identifier_preparer.quote(default)
             moves = " ".join(f"ALTER TABLE {quoted}.{name} SET SCHEMA {SCHEMA};" for name in names)
-            message = f"The ledger {self.label} has its tables in the schema {found}, not in {SCHEMA}."
+            message = f"The ledger {self.label} has its tables in the schema {default}, not in {SCHEMA}."
             statements = f"CREATE SCHEMA IF NOT EXISTS {SCHEMA}; {moves} DELETE FROM {SCHEMA}.{schema.mirrors.name};"
             raise InvalidError(message, hint=f"To move them with all their history, run this SQL there: {statements}")
 
     @contextmanager
     def _begin(self) -> Iterator[sa.Connection]:
+        """Begin a transaction that commits only while this process still holds its locks."""
         with get_sqlalchemy_engine(self.label).begin() as connection:
             yield connection
             for name, lock in list(self._locks.items()):
-                connection.execute(sa.select(sa.func.pg_advisory_xact_lock_shared(_fence(name))))
+                connection.execute(sa.select(sa.func.pg_advisory_xact_lock_shared(_fence_key(name))))
                 self._require_alive(lock)
 
     def _require_alive(self, lock: _Lock) -> None:
+        """Raise if the connection that holds a lock has been lost."""
         if not lock.connection.invalidated:
             with suppress(sa.exc.DBAPIError):
                 lock.connection.exec_driver_sql("SELECT 1")
@@ -131,23 +141,28 @@ class PostgresDatabase(Database):
         raise OutageError(message, hint=hint)
 
     def _validate(self, connection: sa.Connection) -> None:
-        if (known := connection.scalar(sa.select(schema.warehouses.c.url))) != self._warehouse:
+        """Raise if the ledger belongs to another warehouse than forge.yaml names."""
+        known = connection.scalar(sa.select(schema.warehouses.c.url))
+        if known != self._warehouse:
             message = f"The ledger {self.label} belongs to the warehouse {known}, not to {self._warehouse}."
             raise InvalidError(
-                message, Location("forge.yaml"), "Mend one of them. Each project needs a database of its own."
+                message,
+                Location("forge.yaml"),
+                "Correct one of them. Each project needs a database of its own.",
+                code=ErrorCode.INVALID_SETTING,
             )
 
     @contextmanager
     def create(self) -> Iterator[sa.Connection | None]:
         with self._connected() as connection:
-            self._be_alone(connection)
-            if self._is_made(connection):
+            self._lock_format(connection)
+            if self._has_tables(connection):
                 yield None
                 return
-            # Creating one takes a right that the owner of a prepared schema may lack.
+            # Creating a schema takes a right that the owner of a prepared schema may lack.
             if not sa.inspect(connection).has_schema(SCHEMA):
                 connection.execute(sa.schema.CreateSchema(SCHEMA))
-            self._make_tables(connection)
+            self._create_tables(connection)
             connection.execute(schema.warehouses.insert().values(url=self._warehouse))
             yield connection
 
@@ -158,20 +173,22 @@ class PostgresDatabase(Database):
             yield connection
 
     @staticmethod
-    def _be_alone(connection: sa.Connection) -> None:
-        connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_key(":format"))))
+    def _lock_format(connection: sa.Connection) -> None:
+        """Wait until no other process creates or upgrades the tables, and keep them out until the transaction ends."""
+        connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_lock_key(":format"))))
 
-    def _before_migrating(self, connection: sa.Connection, found: int) -> None:
-        self._be_alone(connection)
+    def _prepare_migration(self, connection: sa.Connection, stored_format: int) -> None:
+        self._lock_format(connection)
 
-    def _migrate(self, connection: sa.Connection, found: int) -> None:
+    def _migrate(self, connection: sa.Connection, stored_format: int) -> None:
         try:
-            super()._migrate(connection, found)
+            super()._migrate(connection, stored_format)
         except sa.exc.DBAPIError as error:
             if getattr(error.orig, "sqlstate", None) != _INSUFFICIENT_PRIVILEGE:
                 raise
             message = (
-                f"The ledger {self.label} has format {found}, and only the role that owns its tables can upgrade it."
+                f"The ledger {self.label} has format {stored_format}, "
+                "and only the role that owns its tables can upgrade it."
             )
             hint = "The owner must run this version of FORGE once, as with forge status. Nothing was changed."
             raise InvalidError(message, hint=hint) from None
@@ -180,13 +197,13 @@ class PostgresDatabase(Database):
         if name in self._locks:
             self._locks[name].depth += 1
             return True
-        with self._guarded(), ExitStack() as stack:
+        with self._translate_errors(), ExitStack() as stack:
             holder = stack.enter_context(get_sqlalchemy_engine(self.label).connect())
-            if not holder.exec_driver_sql(f"SELECT pg_try_advisory_xact_lock({_key(name)})").scalar():
+            if not holder.exec_driver_sql(f"SELECT pg_try_advisory_xact_lock({_lock_key(name)})").scalar():
                 return False
-            holder.exec_driver_sql(_NO_TIMEOUTS)
+            holder.exec_driver_sql(_DISABLE_TIMEOUTS_SQL)
             # The savepoint gives the fence back at once, and leaves the lock.
-            holder.exec_driver_sql(f"SAVEPOINT s; SELECT pg_advisory_xact_lock({_fence(name)}); ROLLBACK TO s")
+            holder.exec_driver_sql(f"SAVEPOINT s; SELECT pg_advisory_xact_lock({_fence_key(name)}); ROLLBACK TO s")
             stack.pop_all()
         self._locks[name] = _Lock(holder)
         return True
@@ -200,4 +217,4 @@ class PostgresDatabase(Database):
 
     def is_locked(self, name: str) -> bool:
         with self._connected() as connection:
-            return bool(connection.scalar(sa.text(_LOCKED), {"key": _key(name)}))
+            return bool(connection.scalar(sa.text(_IS_LOCKED_SQL), {"key": _lock_key(name)}))

@@ -1,4 +1,8 @@
-"""The ledger's tables. Apart from `mirrors` and two columns of `entries`, production's rows are only ever added."""
+"""The ledger's SQL tables. The classes in `store/records.py` explain most of their columns.
+
+Apart from `mirrors` and two columns of `entries`, production's rows are only ever added. A change to these tables needs
+a step in `migrations.py`.
+"""
 
 import json
 from datetime import UTC, datetime
@@ -8,7 +12,7 @@ import sqlalchemy as sa
 
 
 class Instant(sa.TypeDecorator[datetime]):
-    """An aware time, stored as UTC."""
+    """A datetime with a time zone, stored as UTC."""
 
     impl = sa.DateTime
     cache_ok = True
@@ -21,7 +25,10 @@ class Instant(sa.TypeDecorator[datetime]):
 
 
 class Text(sa.TypeDecorator[str]):
-    """PostgreSQL takes no NUL, and neither database half a surrogate pair. A file's bad cell may bring them."""
+    """Text in which NUL and lone surrogates are escaped.
+
+    PostgreSQL refuses the first and both databases the second, and an error that quotes a bad cell may hold either.
+    """
 
     impl = sa.Text
     cache_ok = True
@@ -31,7 +38,7 @@ class Text(sa.TypeDecorator[str]):
 
 
 class Json(sa.TypeDecorator[Any]):
-    """As text, since PostgreSQL's own types refuse NaN or reorder keys."""
+    """JSON stored as text, since PostgreSQL's own types refuse NaN or reorder keys."""
 
     impl = sa.Text
     cache_ok = True
@@ -44,15 +51,16 @@ class Json(sa.TypeDecorator[Any]):
 
 
 def _branch(primary_key: bool = True) -> sa.Column[str]:
-    """Empty for production. A branch numbers its entries and decisions on from those that it shares."""
+    """Return the column that names the data branch of a row. It is empty for production."""
     return sa.Column("branch", Text, primary_key=primary_key, nullable=False)
 
 
 metadata = sa.MetaData()
 
+# One row for each format that the ledger has had. The greatest is its present one.
 formats = sa.Table("formats", metadata, sa.Column("version", sa.Integer, primary_key=True))
 
-# The one to which a shared ledger belongs.
+# The one warehouse to which a shared ledger belongs.
 warehouses = sa.Table("warehouses", metadata, sa.Column("url", Text, primary_key=True))
 
 runs = sa.Table(
@@ -99,7 +107,7 @@ entries = sa.Table(
     sa.Index("entries_by_dataset", "branch", "dataset", "in_force", "id"),
 )
 
-# A state without a body says that the table left the project.
+# Each `body` is a TableState. A row without one says that the table left the project.
 states = sa.Table(
     "states",
     metadata,
@@ -108,7 +116,7 @@ states = sa.Table(
     sa.Column("entry", sa.Integer, primary_key=True),
     sa.Column("id", Text, index=True),
     sa.Column("body", Json),
-    # The entry that published these rows. Compacting them makes a state, and leaves this as it is.
+    # The entry that published these rows. Compaction makes a new state with the same origin.
     sa.Column("origin", sa.Integer, nullable=False),
 )
 
@@ -156,7 +164,7 @@ decisions = sa.Table(
     sa.Column("undoes", sa.Integer),
 )
 
-# Only production has messages.
+# The outbox. Only production has messages.
 messages = sa.Table(
     "messages",
     metadata,
@@ -197,7 +205,7 @@ releases = sa.Table(
     sa.Column("restores", sa.Integer, sa.ForeignKey("releases.id")),
 )
 
-# Which state each Iceberg table shows, and for which warehouse and catalog it was written.
+# Which state each Iceberg table shows, and in `place`, for which warehouse and catalog it was written.
 mirrors = sa.Table(
     "mirrors",
     metadata,
@@ -207,7 +215,7 @@ mirrors = sa.Table(
     sa.Column("place", Text, nullable=False),
 )
 
-# What versions of landing files on S3 hold, so that no machine has to read them again to know.
+# The SHA-256 of each version of a landing file on S3, so that no machine has to read it a second time.
 digests = sa.Table(
     "digests",
     metadata,

@@ -15,14 +15,14 @@ from forge_dagster.store.warehouse.disk import fsync_paths
 
 
 class SqliteDatabase(Database):
-    """A lock is named after its folder, relative to the file's."""
+    """The ledger in a SQLite file. The lock named `x` is the file `x/lock` in the same folder."""
 
     recovery_hint = "Check the disk and the file's permissions, or restore the folder from a backup."
 
     def __init__(self, path: Path) -> None:
         super().__init__(str(path))
         self._path = path
-        #: Once its history has gone to a shared store, this file holds that one's address.
+        #: `forge store move` writes the shared ledger's address into this file. From then on, every use fails.
         self.moved_marker = path.with_name("MOVED")
         url = sa.URL.create("sqlite", database=str(path))
         self._engine = sa.create_engine(url, poolclass=sa.NullPool, connect_args={"timeout": 60})
@@ -35,7 +35,7 @@ class SqliteDatabase(Database):
     def _begin(self) -> Iterator[sa.Connection]:
         with self._engine.begin() as connection:
             yield connection
-            # At the end, for a writer that has waited for the move.
+            # This is checked last, to catch a writer that was waiting while the store moved.
             if self.moved_marker.exists():
                 message = f"This store has moved to {self.moved_marker.read_text().strip()}, but forge.yaml names none."
                 raise InvalidError(
@@ -44,32 +44,34 @@ class SqliteDatabase(Database):
 
     @contextmanager
     def create(self) -> Iterator[sa.Connection | None]:
+        """Build the database under another name and then rename it, so that it never exists half made."""
         with FileLock(self._path.with_name("creation.lock")):
             if self.exists():
                 yield None
                 return
-            draft = self._path.with_suffix(".new")
-            for leftover in (draft, Path(f"{draft}-journal")):
+            temporary = self._path.with_suffix(".new")
+            for leftover in (temporary, Path(f"{temporary}-journal")):
                 leftover.unlink(missing_ok=True)
-            with SqliteDatabase(draft)._connected() as connection:
-                self._make_tables(connection)
+            with SqliteDatabase(temporary)._connected() as connection:
+                self._create_tables(connection)
                 yield connection
-            draft.replace(self._path)
+            temporary.replace(self._path)
             fsync_paths([self._path.parent, self._path.parent.parent])
 
     @contextmanager
     def snapshot(self) -> Iterator[sa.Connection]:
-        """Of a copy, since a long read would hold up the writers."""
+        """Yield a connection to a temporary copy, since a long read of the file itself would hold up writers."""
         self.open()
         with TemporaryDirectory(prefix="forge-") as folder:
-            self._copy_to(copy := Path(folder, "ledger.db"))
+            copy = Path(folder, "ledger.db")
+            self._copy_to(copy)
             with SqliteDatabase(copy)._connected() as connection:
                 yield connection
 
     @contextmanager
     def block_writers(self) -> Iterator[None]:
-        """Keep every other writer waiting, also those who decide without a lock."""
-        with self._guarded(), self._engine.begin() as connection:
+        """Keep every other writer waiting, also those who record a decision, which takes no lock."""
+        with self._translate_errors(), self._engine.begin() as connection:
             connection.exec_driver_sql("BEGIN IMMEDIATE")
             yield
 
@@ -78,19 +80,19 @@ class SqliteDatabase(Database):
         with self._connected() as connection:
             connection.exec_driver_sql("VACUUM INTO ?", (str(target),))
 
-    def _before_migrating(self, connection: sa.Connection, found: int) -> None:
-        """It also leaves a copy of the file as it was."""
-        # The driver would begin no transaction for a change to a table's form.
+    def _prepare_migration(self, connection: sa.Connection, stored_format: int) -> None:
+        """Keep other writers out, and leave a copy of the file in its old format."""
+        # The driver would begin no transaction for ALTER TABLE.
         connection.exec_driver_sql("BEGIN IMMEDIATE")
-        if migrations.stored_format(connection) == found:
-            self._copy_to(self._path.with_suffix(f".format-{found}.db"))
+        if migrations.stored_format(connection) == stored_format:
+            self._copy_to(self._path.with_suffix(f".format-{stored_format}.db"))
 
-    def _lock(self, name: str) -> FileLock:
+    def _file_lock(self, name: str) -> FileLock:
         return FileLock(self._path.parent / name / "lock", thread_local=False, blocking=False)
 
     def try_lock(self, name: str) -> bool:
         try:
-            self._locks.setdefault(name, self._lock(name)).acquire()
+            self._locks.setdefault(name, self._file_lock(name)).acquire()
         except Timeout:
             return False
         return True
@@ -102,7 +104,7 @@ class SqliteDatabase(Database):
         if not (self._path.parent / name).exists():
             return False
         try:
-            with self._lock(name):
+            with self._file_lock(name):
                 return False
         except Timeout:
             return True

@@ -1,4 +1,7 @@
-"""The files of a store, by their paths relative to it. Once published, a file never changes."""
+"""The warehouse: the files of a store, named by paths that are relative to it.
+
+A file is first written below `Warehouse.folder`, and then published. Once published, it never changes.
+"""
 
 import glob
 import re
@@ -19,15 +22,16 @@ class FileChecksum(NamedTuple):
 
 
 class Warehouse:
-    """One that is a folder. A file is written below `folder`, and then published."""
+    """A warehouse in a folder. `S3Warehouse` overrides what differs for a bucket."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        #: Of the files that this process, or one that works for it, has published.
+        #: By path, for the files that this process or one of its workers has published.
         self.checksums: dict[str, FileChecksum] = {}
 
     @property
     def folder(self) -> Path:
+        """The local folder in which new files are written."""
         return self._folder
 
     @property
@@ -37,7 +41,7 @@ class Warehouse:
 
     @property
     def location(self) -> str:
-        """What the locations in Iceberg's metadata begin with.
+        """The prefix of the file locations in Iceberg's metadata.
 
         Readers disagree on a file:// address with a character that means something in a URI: some cut it off at # or
         ?, some decode %, and others take it literally, so no escaping suits all. They agree on a plain path.
@@ -46,58 +50,63 @@ class Warehouse:
         return path if re.search(r"[#?%\t\r\n]", path) else self.url
 
     def display_path(self, path: str) -> str:
-        """For people."""
+        """Return a file's full path or URL, for messages."""
         return str(self.folder / path)
 
     def register_with_duckdb(self, connection: "duckdb.DuckDBPyConnection") -> list[str]:
-        """Let DuckDB read it. Returns what it must be allowed to reach besides `folder`."""
+        """Prepare a connection to read the warehouse. Returns the URLs that it must be allowed besides `folder`."""
         return []
 
     def duckdb_path(self, path: str) -> str:
-        """For DuckDB's readers, which would take * ? and [ as wildcards."""
+        """Return what to pass to DuckDB's readers for a file. They would take * ? and [ as wildcards."""
         return glob.escape(str(self.folder / path))
 
     def publish(self, paths: Iterable[str]) -> dict[str, FileChecksum]:
-        """Make files last, and visible to all who use the warehouse."""
+        """Make files below `folder` durable and visible to all users of the warehouse, and return their checksums."""
         paths = list(paths)
-        new = [path for path in paths if path not in self.checksums]
-        self._secure(new)
-        for path in new:
-            with (self.folder / path).open("rb") as file:
-                self.checksums[path] = FileChecksum((self.folder / path).stat().st_size, file_crc32(file))
+        new_paths = [path for path in paths if path not in self.checksums]
+        self._make_durable(new_paths)
+        for path in new_paths:
+            file = self.folder / path
+            with file.open("rb") as content:
+                self.checksums[path] = FileChecksum(file.stat().st_size, file_crc32(content))
         return {path: self.checksums[path] for path in paths}
 
-    def publish_as(self, draft: Path, path: str) -> None:
-        """Publish a file from below `folder` under a path that others may be reading."""
+    def publish_as(self, temporary: Path, path: str) -> None:
+        """Rename a temporary file below `folder` to `path`, and publish it. Readers never see it half written."""
         target = self.folder / path
         target.parent.mkdir(parents=True, exist_ok=True)
-        fsync_paths([draft])
-        draft.replace(target)
-        self._secure([path])
+        fsync_paths([temporary])
+        temporary.replace(target)
+        self._make_durable([path])
 
-    def _secure(self, paths: list[str]) -> None:
+    def _make_durable(self, paths: list[str]) -> None:
         files = [self.folder / path for path in paths]
         fsync_paths([*files, *parent_folders(files, self.folder.parent)])
 
     def size(self, path: str) -> int | None:
-        return (self.folder / path).stat().st_size if (self.folder / path).is_file() else None
+        """Return a published file's size, or None if there is no such file."""
+        file = self.folder / path
+        return file.stat().st_size if file.is_file() else None
 
     def open(self, path: str) -> BinaryIO:
-        """The published file."""
+        """Open a published file for reading."""
         return (self.folder / path).open("rb")
 
     def fetch(self, path: str) -> Path:
-        """The file on this machine. If it is missing, there is none at that path."""
+        """Return a file's local path, after downloading it if needed. For a missing file, the path does not exist."""
         return self.folder / path
 
     def evict_local_copy(self, path: str) -> None:
-        """Free what a published file takes up on this machine, where that is only a copy."""
+        """Delete the local copy of a published file, if the warehouse keeps the original elsewhere."""
         return
 
     def list_files(self, below: str = "") -> Iterator[tuple[str, int]]:
-        """Each file's path and size."""
+        """Yield the path and size of each file below a folder of the warehouse."""
         for file in (self.folder / below).rglob("*"):
-            if (size := self.size(path := file.relative_to(self.folder).as_posix())) is not None:
+            path = file.relative_to(self.folder).as_posix()
+            size = self.size(path)
+            if size is not None:
                 yield path, size
 
     def remove(self, paths: Iterable[str]) -> None:

@@ -1,4 +1,4 @@
-"""Getting files onto the disk for good, and telling later whether they are still the same."""
+"""Helpers for local files: making them survive a crash, checksums, and a temporary folder."""
 
 import os
 import shutil
@@ -12,9 +12,11 @@ from typing import BinaryIO
 
 
 def fsync_paths(paths: Iterable[Path]) -> None:
+    """Wait until these files and folders are on the disk. Windows cannot do that for a folder, so it is skipped."""
+    is_posix = os.name == "posix"
     for path in paths:
-        if os.name == "posix" or path.is_file():
-            descriptor = os.open(path, os.O_RDONLY if os.name == "posix" else os.O_RDWR)
+        if is_posix or path.is_file():
+            descriptor = os.open(path, os.O_RDONLY if is_posix else os.O_RDWR)
             try:
                 os.fsync(descriptor)
             finally:
@@ -22,12 +24,12 @@ def fsync_paths(paths: Iterable[Path]) -> None:
 
 
 def parent_folders(files: Iterable[Path], top: Path) -> set[Path]:
-    """Those that must be flushed for new files to be found, since any folder on the way may be new too."""
+    """Return every folder on the way from `top` to these files. Any of them may be new, and then needs an fsync."""
     return {folder for file in files for folder in file.parents if folder.is_relative_to(top)}
 
 
 def file_crc32(file: BinaryIO) -> int:
-    """CRC-32, which finds damage at a fraction of a digest's cost."""
+    """Return the CRC-32 of an open file. It finds damage at a fraction of the cost of SHA-256."""
     value = 0
     while block := file.read(1 << 20):
         value = zlib.crc32(block, value)
@@ -35,7 +37,7 @@ def file_crc32(file: BinaryIO) -> int:
 
 
 class LazyTempFolder:
-    """A temporary folder that is made when it is first needed, and goes with this object."""
+    """A temporary folder that is created on first use, and deleted with this object."""
 
     @cached_property
     def path(self) -> Path:
@@ -44,4 +46,5 @@ class LazyTempFolder:
         return folder
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
+        """Pickle without the path, so that another process gets a folder of its own."""
         return LazyTempFolder, ()
