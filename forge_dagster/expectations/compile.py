@@ -15,7 +15,7 @@ from forge_dagster.expectations.fingerprint import CheckNode
 from forge_dagster.expectations.gx.expectation import GreatExpectation, columns_named
 from forge_dagster.expectations.spec import KINDS, Expect
 from forge_dagster.sql.engine import Engine
-from forge_dagster.sql.expression import Expression, vet_pattern
+from forge_dagster.sql.expression import Expression, validate_pattern
 
 #: Finds a table by the name that a user wrote at a place, or raises.
 Resolve = Callable[[str, Location], str]
@@ -99,7 +99,7 @@ class _Compiler:
             violation = f"{ident(choice.column)} NOT IN ({', '.join(map(literal, texts)) or 'NULL'})"
             return condition(choice.column, f"to be one of {format_list(texts, 9)}", violation)
         if matches := expect.matches:
-            vet_pattern(self.engine, matches.pattern, location)
+            validate_pattern(self.engine, matches.pattern, location)
             violation = f"NOT regexp_full_match({ident(matches.column)}::TEXT, {literal(matches.pattern)})"
             return condition(matches.column, f"to match {matches.pattern}", violation)
         if references := expect.references:

@@ -1,6 +1,13 @@
-"""From some rows of a query's result to the rows of its inputs whose values flow into them.
+"""Traces some rows of a query's result back to the input rows whose values flow into them.
 
-Each SELECT is run again with a probe. Where that cannot be done, the trace takes in every row and says so.
+**Idea.** Nothing is recorded during a build. The trace runs each SELECT again with a probe (see `probes`), keeps the
+traced rows, and reads from their probes which rows of the relation below went into them:
+
+    SELECT DISTINCT unnest(_forge_probe) FROM (<the SELECT with a probe>) t(c0, c1) WHERE hash(c0, c1) IN (FROM traced)
+
+It repeats this with that relation until it reaches the inputs. Rows are known only by the hash of their values.
+
+**Invariant.** The trace misses no row. Where it cannot be exact, it takes in more rows and says why.
 """
 
 from collections import defaultdict
@@ -10,7 +17,7 @@ from functools import partial
 
 from forge_dagster.core.quoting import ident, table_ident
 from forge_dagster.core.tables import INTERNAL_PREFIX, InferredSchema, TableState
-from forge_dagster.lineage.probes import PROBE, Prober, UntraceableError, with_probe
+from forge_dagster.lineage.probes import PROBE_COLUMN, Prober, UntraceableError, with_probe
 from forge_dagster.lineage.traced_rows import RowHashes, TracedRows, row_hash_sql
 from forge_dagster.sql import nodes
 from forge_dagster.sql.column_lineage.analysis import standalone_sql
@@ -27,65 +34,76 @@ from forge_dagster.sql.column_lineage.relations import (
     edges_of,
     uses_of,
 )
-from forge_dagster.sql.determinism import AGGREGATES
 from forge_dagster.sql.engine import Engine, SqlError
+from forge_dagster.sql.functions import AGGREGATES
 from forge_dagster.sql.tree import Tree, function_name, walk
 
-#: Makes the condition that picks rows, from SQL for each of their columns.
-Test = Callable[[Sequence[str]], str]
-_EXACT = {"count", "count_star", "min", "max"}
-_PARTITION = f"{INTERNAL_PREFIX}partition"
+#: Takes SQL for each column of a relation, and returns the condition that holds for the traced rows.
+RowFilter = Callable[[Sequence[str]], str]
+#: Aggregates that give the same result in each run, even over floats.
+_EXACT_AGGREGATES = {"count", "count_star", "min", "max"}
+_PARTITION_COLUMN = f"{INTERNAL_PREFIX}partition"
 
 
 def trace_query(
-    engine: Engine, query: str, inputs: Mapping[str, TableState], result: TableState, lead: TracedRows
+    engine: Engine, query: str, inputs: Mapping[str, TableState], result: TableState, traced: TracedRows
 ) -> list[TracedRows]:
-    """`lead` is about the rows that the query gave as `result`."""
+    """Return the rows of the inputs behind the `traced` rows of `result`, which the query made from these inputs."""
 
-    def bind() -> None:
+    def bind_rows() -> None:
         for table, state in inputs.items():
             engine.bind(table, engine.scan(state))
 
-    bind()
-    relation = analyse_query(
-        engine, query, {table: InferredSchema(state.columns) for table, state in inputs.items()}, bind
-    )
-    called = {function_name(node) for node in walk(relation.query or {})}
-    prober = Prober(engine, inputs, sums=bool(called & (AGGREGATES - _EXACT)))
-    names, tracer = list(result.columns), _Tracer(engine, prober)
-    outputs = [next(iter(relation.named(name)), None) for name in names]
-    places = [relation.outputs.index(each) for each in outputs if each] if all(outputs) else list(range(len(names)))
-    if relation.rest or (not all(outputs) and len(names) != len(relation.outputs)):
-        return list(_every_row([*relation.everything(), Use(relation.rows)], "columns that only the data tells"))
-    wanted = [relation.outputs[place] for place, name in zip(places, names, strict=True) if name in lead.columns]
-    types = prober.comparable(result.columns.values())
-    stored = f"SELECT {row_hash_sql(map(ident, names), types)} FROM ({engine.scan(result)}) WHERE {lead.condition}"
-    chosen = RowHashes(engine.materialize(stored), types)
+    bind_rows()
+    schemas = {table: InferredSchema(state.columns) for table, state in inputs.items()}
+    relation, names = analyse_query(engine, query, schemas, bind_rows), list(result.columns)
+    positions = _output_positions(relation, names)
+    if positions is None:
+        return _every_row([*relation.all_columns(), Use(relation.rows)], "columns that only the data tells")
+    outputs = [relation.outputs[at] for at, name in zip(positions, names, strict=True) if name in traced.columns]
 
-    def test(values: Sequence[str]) -> str:
-        return chosen([values[place] for place in places])
+    functions = {function_name(node) for node in walk(relation.query or {})}
+    prober = Prober(engine, inputs, sums_floats=bool(functions & (AGGREGATES - _EXACT_AGGREGATES)))
+    types = prober.repeatable_types(result.columns.values())
+    hashes = f"SELECT {row_hash_sql(map(ident, names), types)} FROM ({engine.scan(result)}) WHERE {traced.condition}"
+    row_filter = partial(_filter_reordered, RowHashes(engine.materialize(hashes), types), positions)
 
-    leads = tracer.follow(relation, wanted, test)
-    if not leads and not engine.exists(tracer.rows(relation, test)):
-        cause = "a result that differs when it is computed again"
-        return list(_every_row(uses_of(wanted) or [Use(relation.rows)], cause))
-    return leads
+    tracer = _Tracer(engine, prober)
+    found = tracer.trace(relation, outputs, row_filter)
+    if not found and not engine.exists(tracer.rows_sql(relation, row_filter)):
+        return _every_row(uses_of(outputs) or [Use(relation.rows)], "a result that differs when it is computed again")
+    return found
 
 
-def _every_row(uses: Sequence[Use], cause: str) -> Iterator[TracedRows]:
+def _output_positions(relation: Relation, names: Sequence[str]) -> list[int] | None:
+    """Return the position among a relation's outputs of each stored column, or None if they cannot be matched."""
+    if relation.unknown_columns:
+        return None
+    matches = [relation.outputs_named(name) for name in names]
+    if all(matches):
+        return [relation.outputs.index(outputs[0]) for outputs in matches]
+    return list(range(len(names))) if len(names) == len(relation.outputs) else None
+
+
+def _every_row(uses: Sequence[Use], cause: str) -> list[TracedRows]:
+    """The fallback: returns all rows of each input whose values flow into these uses."""
     columns = defaultdict(set)
-    for edge in (each for each in edges_of(uses) if each.way == "value"):
-        columns[edge.source.table].add(edge.source.name)
-    for table, names in columns.items():
-        yield TracedRows(table, frozenset(names - {ROWS}), "true", f"Because of {cause}, every row of {table} counts.")
+    for edge in edges_of(uses):
+        if edge.way == "value":
+            columns[edge.source.table].add(edge.source.name)
+    return [
+        TracedRows(table, frozenset(names - {ROWS}), "true", f"Because of {cause}, every row of {table} counts.")
+        for table, names in columns.items()
+    ]
 
 
-def _rearranged(test: Test, places: Sequence[int | None], values: Sequence[str]) -> str:
-    return test(["NULL" if place is None else values[place] for place in places])
+def _filter_reordered(row_filter: RowFilter, positions: Sequence[int | None], values: Sequence[str]) -> str:
+    """Apply a filter to a relation that has the filter's columns at these positions, or lacks them."""
+    return row_filter(["NULL" if position is None else values[position] for position in positions])
 
 
-def _places(relation: Relation) -> list[str]:
-    return [f"c{number}" for number in range(len(relation.outputs))]
+def _positional_names(relation: Relation) -> list[str]:
+    return [f"c{position}" for position in range(len(relation.outputs))]
 
 
 @dataclass(frozen=True)
@@ -93,22 +111,20 @@ class _Tracer:
     engine: Engine
     prober: Prober
 
-    def follow(self, relation: Relation, outputs: Sequence[OutputColumn], test: Test) -> list[TracedRows]:
-        """Without `outputs`, what counts is that the rows exist."""
+    def trace(self, relation: Relation, outputs: Sequence[OutputColumn], row_filter: RowFilter) -> list[TracedRows]:
+        """Return the input rows behind some outputs of some rows. Without outputs, it traces why the rows exist."""
         try:
             match relation:
                 case InputTable():
-                    names = frozenset(output.name for output in outputs if output.name)
-                    condition = test([ident(each.name or "") for each in relation.outputs])
-                    found = self.engine.exists(f"FROM {table_ident(relation.name)} WHERE {condition}")
-                    return [TracedRows(relation.name, names, condition)] if found else []
+                    return self._trace_input(relation, outputs, row_filter)
                 case SetOperation():
-                    return list(self._combination(relation, outputs, test))
+                    return list(self._trace_set_operation(relation, outputs, row_filter))
                 case Pivot():
-                    return list(self._turn(relation, outputs, test))
+                    return list(self._trace_pivot(relation, outputs, row_filter))
                 case Select():
-                    # A value that no row gives, as beside an outer join, comes from the rows that there are.
-                    return list(self._block(relation, outputs, test)) or list(self._block(relation, [], test))
+                    found = list(self._trace_select(relation, outputs, row_filter))
+                    # A value that no row gives, such as the NULL of an outer join, comes from the rows that exist.
+                    return found or list(self._trace_select(relation, [], row_filter))
             cause = "a recursive CTE"
         except UntraceableError as error:
             cause = str(error)
@@ -118,78 +134,105 @@ class _Tracer:
             if error.systemic:
                 raise
             cause = "a part of the query that cannot be run alone"
-        uses = uses_of(outputs)
-        return list(_every_row(uses, cause)) or list(_every_row([Use(relation.rows)], cause))
+        return _every_row(uses_of(outputs), cause) or _every_row([Use(relation.rows)], cause)
 
-    def rows(self, relation: Relation, test: Test, query: Tree | None = None) -> str:
-        """Its rows that pass the test, with their columns named by position, and the probe if `query` has one."""
-        sql = standalone_sql(self.engine, query or relation.query or {}, relation.ctes)
-        return f"FROM ({sql}) t({', '.join(_places(relation))}) WHERE {test(_places(relation))}"
+    def rows_sql(self, relation: Relation, row_filter: RowFilter, query: Tree | None = None) -> str:
+        """Return a relation's traced rows, with the columns c0, c1 and so on. `query` may stand in for its own."""
+        sql, names = (
+            standalone_sql(self.engine, query or relation.query or {}, relation.ctes),
+            _positional_names(relation),
+        )
+        return f"FROM ({sql}) t({', '.join(names)}) WHERE {row_filter(names)}"
 
-    def _onwards(
-        self, relation: Relation, outputs: Sequence[OutputColumn], hashes: str, doubt: str = ""
+    def _trace_hashes(
+        self, relation: Relation, outputs: Sequence[OutputColumn], hashes: str, inexact_reason: str = ""
     ) -> Iterator[TracedRows]:
+        """Go on with those rows of a relation whose hashes a query returns."""
         table = self.engine.materialize(hashes)
         if self.engine.exists(f"FROM {table}"):
-            leads = self.follow(relation, outputs, RowHashes(table, self.prober.types(relation)))
-            yield from (replace(lead, inexact_reason=lead.inexact_reason or doubt) for lead in leads)
+            for rows in self.trace(relation, outputs, RowHashes(table, self.prober.hash_types(relation))):
+                yield replace(rows, inexact_reason=rows.inexact_reason or inexact_reason)
 
-    def _combination(self, relation: SetOperation, outputs: Sequence[OutputColumn], test: Test) -> Iterator[TracedRows]:
-        for part, known in relation.places.items():
+    def _trace_input(
+        self, table: InputTable, outputs: Sequence[OutputColumn], row_filter: RowFilter
+    ) -> list[TracedRows]:
+        condition = row_filter([ident(output.name or "") for output in table.outputs])
+        if not self.engine.exists(f"FROM {table_ident(table.name)} WHERE {condition}"):
+            return []
+        return [TracedRows(table.name, frozenset(output.name for output in outputs if output.name), condition)]
+
+    def _trace_set_operation(
+        self, operation: SetOperation, outputs: Sequence[OutputColumn], row_filter: RowFilter
+    ) -> Iterator[TracedRows]:
+        """A traced row comes from the equal rows of each operand."""
+        for operand, known in operation.positions.items():
             if not known:
                 raise UntraceableError("a set operation whose columns are not known")
-            places = [*known, *[None] * (len(relation.outputs) - len(known))]
-            own = [part.outputs[p] for each in outputs if (p := places[relation.outputs.index(each)]) is not None]
-            columns = _places(part)
-            rows = self.rows(part, partial(_rearranged, test, places))
-            yield from self._onwards(
-                part, own, f"SELECT DISTINCT {row_hash_sql(columns, self.prober.types(part))} {rows}"
-            )
+            # With BY NAME, later operands may have added columns that this one lacks.
+            positions = known + [None] * (len(operation.outputs) - len(known))
+            wanted = [positions[operation.outputs.index(output)] for output in outputs]
+            operand_outputs = [operand.outputs[position] for position in wanted if position is not None]
+            rows = self.rows_sql(operand, partial(_filter_reordered, row_filter, positions))
+            row_hash = row_hash_sql(_positional_names(operand), self.prober.hash_types(operand))
+            yield from self._trace_hashes(operand, operand_outputs, f"SELECT DISTINCT {row_hash} {rows}")
 
-    def _turn(self, turn: Pivot, outputs: Sequence[OutputColumn], test: Test) -> Iterator[TracedRows]:
-        """A source row has the kept columns of a traced row, and the pivoted value or the unpivoted one."""
-        source, kept = turn.source, list(range(len(turn.kept)))
-        types, columns = self.prober.types(source), _places(source)
-        turned_types, turned = self.prober.types(turn), _places(turn)
-        places = [source.outputs.index(output) for output in turn.kept]
+    def _trace_pivot(
+        self, pivot: Pivot, outputs: Sequence[OutputColumn], row_filter: RowFilter
+    ) -> Iterator[TracedRows]:
+        """A traced row comes from the source rows that have its kept columns, and its pivoted or unpivoted value."""
+        source = pivot.source
+        source_names, source_types = _positional_names(source), self.prober.hash_types(source)
+        pivot_names, pivot_types = _positional_names(pivot), self.prober.hash_types(pivot)
+        kept = [(position, source.outputs.index(output)) for position, output in enumerate(pivot.kept)]
 
-        def sharing(own: Sequence[int], theirs: Sequence[int]) -> str:
-            wanted = [turned_types[place] for place in own]
-            hashes = self.engine.materialize(
-                f"SELECT {row_hash_sql((turned[p] for p in own), wanted)} {self.rows(turn, test)}"
-            )
-            return RowHashes(hashes, wanted)([columns[place] for place in theirs])
+        def agrees_with_traced_row(pairs: Sequence[tuple[int, int]]) -> str:
+            """Return a condition on source rows. Each pair has a position in the pivot and one in the source."""
+            types = [pivot_types[position] for position, _ in pairs]
+            row_hash = row_hash_sql((pivot_names[position] for position, _ in pairs), types)
+            hashes = self.engine.materialize(f"SELECT {row_hash} {self.rows_sql(pivot, row_filter)}")
+            return RowHashes(hashes, types)([source_names[position] for _, position in pairs])
 
-        for output in outputs or [turn.rows]:
-            used = {use.output for use in output.uses if use.way == "value"}
-            own = [each for each in source.outputs if each in used or any(use.output in used for use in each.uses)]
-            query = {**(source.query or {}), "where_clause": nodes.conjunction(turn.cells.get(output, []))}
-            rows = self.rows(source, lambda _: "true", query)
-            is_unpivoted = not turn.cells and output in turn.outputs[len(kept) :] and bool(own)
-            exact = (sharing([*kept, turn.outputs.index(output)], [*places, source.outputs.index(e)]) for e in own)
-            chosen = f"{rows} AND ({' OR '.join(exact)})" if is_unpivoted else ""
-            doubt = "Every row that UNPIVOT keeps the same columns of counts." if is_unpivoted else ""
-            if chosen and self.engine.exists(chosen):
-                doubt = ""
-            else:
-                chosen = f"{rows} AND {sharing(kept, places)}"
-            yield from self._onwards(source, own, f"SELECT DISTINCT {row_hash_sql(columns, types)} {chosen}", doubt)
+        for output in outputs or [pivot.rows]:
+            sources = _value_sources(output, source)
+            query = {**(source.query or {}), "where_clause": nodes.conjunction(pivot.cell_conditions.get(output, []))}
+            rows, condition, reason = self.rows_sql(source, lambda _: "true", query), "", ""
+            is_unpivoted_value = not pivot.cell_conditions and output in pivot.outputs[len(kept) :] and bool(sources)
+            if is_unpivoted_value:
+                values = [(pivot.outputs.index(output), source.outputs.index(column)) for column in sources]
+                has_value = f"({' OR '.join(agrees_with_traced_row([*kept, pair]) for pair in values)})"
+                if self.engine.exists(f"{rows} AND {has_value}"):
+                    condition = has_value
+                else:
+                    reason = "Every row that UNPIVOT keeps the same columns of counts."
+            condition = condition or agrees_with_traced_row(kept)
+            hashes = f"SELECT DISTINCT {row_hash_sql(source_names, source_types)} {rows} AND {condition}"
+            yield from self._trace_hashes(source, sources, hashes, reason)
 
-    def _block(self, block: Select, outputs: Sequence[OutputColumn], test: Test) -> Iterator[TracedRows]:
-        for probe in self.prober.probes(block, outputs):
-            query, chosen = with_probe(block, probe.hashes), test
+    def _trace_select(
+        self, select: Select, outputs: Sequence[OutputColumn], row_filter: RowFilter
+    ) -> Iterator[TracedRows]:
+        for probe in self.prober.probes(select, outputs):
+            query = with_probe(select, probe.hashes)
             if probe.window:
-                query, chosen = self._in_partitions(block, query, probe.window["partitions"], test)
-            hashes = f"SELECT DISTINCT unnest({PROBE}) {self.rows(block, chosen, query)}"
-            yield from self._onwards(probe.relation, probe.outputs, hashes, probe.doubt)
+                rows = self._partition_rows_sql(select, query, probe.window["partitions"], row_filter)
+            else:
+                rows = self.rows_sql(select, row_filter, query)
+            hashes = f"SELECT DISTINCT unnest({PROBE_COLUMN}) {rows}"
+            yield from self._trace_hashes(probe.relation, probe.outputs, hashes, probe.inexact_reason)
 
-    def _in_partitions(self, block: Select, query: Tree, keys: Sequence[Tree], test: Test) -> tuple[Tree, Test]:
-        """A query and a test for all rows that share a window's partition with one that passes."""
-        partition = self.prober.filled("hash(1)")
+    def _partition_rows_sql(self, select: Select, query: Tree, keys: Sequence[Tree], row_filter: RowFilter) -> str:
+        """Return all rows of a probed query that share a window's partition with a traced row, before QUALIFY."""
+        # The 1 keeps the call valid for a window without PARTITION BY.
+        partition = self.prober.expression("hash(1)")
         partition["arguments"] += [{"name": "", "expression": key} for key in keys]
-        wanted = self.engine.materialize(
-            f"SELECT DISTINCT {PROBE} {self.rows(block, test, with_probe(block, partition))}"
-        )
-        items = [*query["select_list"], nodes.named(partition, _PARTITION)]
-        everyone = {**query, "select_list": items, "qualify": None, "modifiers": []}
-        return everyone, lambda _: f"{_PARTITION} IN (FROM {wanted})"
+        traced_rows = self.rows_sql(select, row_filter, with_probe(select, partition))
+        partitions = self.engine.materialize(f"SELECT DISTINCT {PROBE_COLUMN} {traced_rows}")
+        items = [*query["select_list"], nodes.with_alias(partition, _PARTITION_COLUMN)]
+        all_rows = {**query, "select_list": items, "qualify": None, "modifiers": []}
+        return self.rows_sql(select, lambda _: f"{_PARTITION_COLUMN} IN (FROM {partitions})", all_rows)
+
+
+def _value_sources(output: OutputColumn, source: Select) -> list[OutputColumn]:
+    """Return the columns of a pivot's source whose values flow into one of the pivot's outputs."""
+    used = {use.output for use in output.uses if use.way == "value"}
+    return [column for column in source.outputs if column in used or any(use.output in used for use in column.uses)]

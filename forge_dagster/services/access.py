@@ -18,8 +18,8 @@ from forge_dagster.ontology.model import TypeModel
 from forge_dagster.services.readable_tables import ReadableTables
 from forge_dagster.services.stored_markings import markings_at
 from forge_dagster.sql.column_lineage.edges import ROWS, Column
-from forge_dagster.sql.determinism import PURE_TABLE_FUNCTIONS
 from forge_dagster.sql.engine import Engine
+from forge_dagster.sql.functions import PURE_TABLE_FUNCTIONS
 from forge_dagster.sql.statement import Statement
 from forge_dagster.sql.tree import function_name, walk
 from forge_dagster.store.ledger.ledger import Ledger

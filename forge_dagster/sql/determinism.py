@@ -1,92 +1,120 @@
-"""The same inputs and code give the same result: what a query may not do, and what it should not."""
+"""Finds what would let a query give different results from the same inputs.
+
+FORGE rebuilds a table only when its code or its inputs change, so nothing else may affect the result. What certainly
+does, such as `now()`, is an error. What may, such as LIMIT without ORDER BY, is a warning.
+"""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
-from forge_dagster.sql.tree import Tree, arguments, find_modifier, function_name, walk
+from forge_dagster.core.table_names import Namespace
+from forge_dagster.sql.binding import bare_name
+from forge_dagster.sql.functions import (
+    ORDER_SENSITIVE_AGGREGATES,
+    ORDER_SENSITIVE_WINDOWS,
+    PURE_TABLE_FUNCTIONS,
+    name_set,
+)
+from forge_dagster.sql.tree import Tree, arguments, find_modifier, function_name, is_query, is_window, walk
 
+ONE_SELECT_HINT = "A transform is one SELECT, and FORGE writes its result."
 
-def name_set(text: str) -> frozenset[str]:
-    return frozenset(text.split())
-
-
+#: Functions that read the clock.
 CLOCK = name_set(
     """ago current_date current_localtime current_localtimestamp current_time current_timestamp get_current_time
     get_current_timestamp localtime localtimestamp now pg_conf_load_time pg_postmaster_start_time today
     transaction_timestamp"""
 )
+#: Functions that draw random numbers.
 CHANCE = name_set("gen_random_uuid random reservoir_quantile setseed uuid uuidv4 uuidv7")
+#: Functions that read or change the session or the machine.
 SESSION = name_set(
     """current_catalog current_connection_id current_database current_query current_query_id current_role
     current_schema current_schemas current_setting current_transaction_id current_user currval getenv getvariable
     in_search_path nextval pg_sleep session_user setval sleep_ms stats txid_current vector_type version write_log"""
 )
-#: These also work without brackets.
-_BARE = name_set("current_date current_time current_timestamp localtime localtimestamp")
-#: Table functions that only compute.
-PURE_TABLE_FUNCTIONS = name_set("generate_series json_each json_tree range repeat repeat_row unnest")
-_QUERIES = ("SELECT_NODE", "SET_OPERATION_NODE", "RECURSIVE_CTE_NODE")
-#: DuckDB's parser does not tell these from other functions. A test holds the list to its catalog.
-AGGREGATES = name_set(
-    """any_value approx_count_distinct approx_quantile approx_top_k arbitrary arg_max arg_max_null arg_max_nulls_last
-    arg_min arg_min_null arg_min_nulls_last argmax argmin array_agg avg bit_and bit_or bit_xor bitstring_agg bool_and
-    bool_or combine_aggr corr count count_if count_star countif covar_pop covar_samp decimal_average entropy favg first
-    fsum geomean geometric_mean group_concat histogram histogram_exact json_group_array json_group_object
-    json_group_structure kahan_sum kurtosis kurtosis_pop last list listagg lttb mad max max_by mean median min min_by
-    mode product quantile quantile_cont quantile_disc regr_avgx regr_avgy regr_count regr_intercept regr_r2 regr_slope
-    regr_sxx regr_sxy regr_syy reservoir_quantile sem skewness stddev stddev_pop stddev_samp string_agg sum
-    sum_no_overflow sumkahan var_pop var_samp variance variant_group_array variant_group_object wavg weighted_avg"""
-)
-#: Aggregates whose result depends on the order of their rows.
-ORDER_SENSITIVE_AGGREGATES = name_set(
-    "any_value arbitrary array_agg first group_concat json_group_array last list listagg string_agg"
-)
-#: Window functions whose result depends on the order of tied rows.
-ORDER_SENSITIVE_WINDOWS = name_set("fill first_value lag last_value lead nth_value ntile row_number")
-
-Breach = tuple[Tree, str, str]
+#: Clock functions that also work without brackets, and then parse as columns.
+_CLOCK_KEYWORDS = name_set("current_date current_time current_timestamp localtime localtimestamp")
+_READING_QUERIES = ("SELECT_NODE", "SET_OPERATION_NODE", "RECURSIVE_CTE_NODE")
 
 
-def find_forbidden(tree: Tree) -> Iterator[Breach]:
-    """Each node that is not allowed, with what is wrong and what to do."""
+class Violation(NamedTuple):
+    """A node of a query, what is wrong with it, and what to do about that."""
+
+    node: Tree
+    message: str
+    hint: str
+
+
+def find_forbidden(tree: Tree) -> Iterator[Violation]:
+    """Yield each part of a query that depends on more than its declared inputs, or that writes."""
     for node in walk(tree):
-        kind, name = node.get("type"), function_name(node)
-        if kind == "COLUMN_REF" and len(node["column_names"]) == 1 and node["column_names"][0].lower() in _BARE:
-            name = node["column_names"][0].lower()
-        if name in CLOCK or (name == "age" and len(arguments(node)) + bool(node.get("schema")) == 1):
-            yield node, f"{name} depends on the clock.", "Use a parameter or a column, or the expectation fresh."
-        elif name in CHANCE:
-            yield node, f"{name} depends on chance.", "Derive the value from the row, as with sha256 of its key."
-        elif name in SESSION:
-            yield node, f"{name} depends on where the query runs.", "Use a parameter."
-        elif kind == "TABLE_FUNCTION" and node["function"].get("schema", "").lower() in ("objects", "links"):
-            hint = "Remove the brackets. Other times are for forge query."
-            yield node["function"], "A transform reads objects and links as they hold now.", hint
-        elif kind == "TABLE_FUNCTION" and (called := function_name(node["function"])) not in PURE_TABLE_FUNCTIONS:
-            hint = "Declare the files as a source in forge.yaml, and read that by its name."
-            yield node["function"], f"{called} reads something that is not a declared input.", hint
-        elif kind == "SHOW_REF":
-            yield node, "DESCRIBE, SHOW and SUMMARIZE are not repeatable.", "Write a SELECT."
-        elif isinstance(kind, str) and kind.endswith("_NODE") and kind not in _QUERIES:
-            yield node, f"{kind.partition('_')[0]} writes.", "A transform is one SELECT, and FORGE writes its result."
+        if violation := _forbidden_call(node) or _forbidden_source(node):
+            yield violation
         if node.get("sample"):
-            yield node, "A sample depends on chance.", "Filter by a hash of the key instead."
+            yield Violation(node, "A sample depends on chance.", "Filter by a hash of the key instead.")
 
 
-def find_order_dependent(tree: Tree) -> Iterator[Breach]:
-    """Each node whose result depends on an order that the query leaves open."""
+def _forbidden_call(node: Tree) -> Violation | None:
+    keyword = bare_name(node)
+    name = keyword if keyword in _CLOCK_KEYWORDS else function_name(node)
+    # With one argument, age() measures up to today. In born.age(), that argument is parsed as the schema.
+    is_age_today = name == "age" and len(arguments(node)) + bool(node.get("schema")) == 1
+    if name in CLOCK or is_age_today:
+        hint = "Use a parameter or a column, or the expectation fresh."
+        return Violation(node, f"{name} depends on the clock.", hint)
+    if name in CHANCE:
+        hint = "Derive the value from the row, as with sha256 of its key."
+        return Violation(node, f"{name} depends on chance.", hint)
+    if name in SESSION:
+        return Violation(node, f"{name} depends on where the query runs.", "Use a parameter.")
+    return None
+
+
+def _forbidden_source(node: Tree) -> Violation | None:
+    kind = node.get("type")
+    if kind == "TABLE_FUNCTION":
+        call = node["function"]
+        if call.get("schema", "").lower() in (Namespace.OBJECTS, Namespace.LINKS):
+            hint = "Remove the brackets. Other times are for forge query."
+            return Violation(call, "A transform reads objects and links as they hold now.", hint)
+        if function_name(call) not in PURE_TABLE_FUNCTIONS:
+            hint = "Declare the files as a source in forge.yaml, and read that by its name."
+            return Violation(call, f"{function_name(call)} reads something that is not a declared input.", hint)
+    if kind == "SHOW_REF":
+        return Violation(node, "DESCRIBE, SHOW and SUMMARIZE are not repeatable.", "Write a SELECT.")
+    if is_query(node) and kind not in _READING_QUERIES:
+        verb = node["type"].partition("_")[0]
+        return Violation(node, f"{verb} writes.", ONE_SELECT_HINT)
+    return None
+
+
+def find_order_dependent(tree: Tree) -> Iterator[Violation]:
+    """Yield each part of a query whose result depends on an order of rows that the query does not fix."""
     for node in walk(tree):
-        name, window = function_name(node), node.get("class") == "WINDOW"
-        if (
-            window
-            and name in ORDER_SENSITIVE_WINDOWS | ORDER_SENSITIVE_AGGREGATES
-            and not (node["orders"] or node["arg_orders"])
-        ):
-            yield node, f"{name} without ORDER BY may differ from run to run.", "Order it by a unique key."
-        elif not window and name in ORDER_SENSITIVE_AGGREGATES and not node["order_bys"]["orders"]:
-            yield node, f"{name} without ORDER BY may differ from run to run.", f"Write {name}(... ORDER BY ...)."
-        elif "modifiers" in node and not find_modifier(node, "ORDER"):
-            if (limit := find_modifier(node, "LIMIT")) and (bound := limit["limit"] or limit["offset"]):
-                yield bound, "LIMIT without ORDER BY may keep other rows in each run.", "Order by a unique key."
-            elif (distinct := find_modifier(node, "DISTINCT")) and distinct["distinct_on_targets"]:
-                message = "DISTINCT ON without ORDER BY may keep other rows in each run."
-                yield distinct["distinct_on_targets"][0], message, "Order by a unique key."
+        if violation := _unordered_call(node) or _unordered_query(node):
+            yield violation
+
+
+def _unordered_call(node: Tree) -> Violation | None:
+    name = function_name(node)
+    if is_window(node):
+        is_sensitive = name in ORDER_SENSITIVE_WINDOWS or name in ORDER_SENSITIVE_AGGREGATES
+        is_unordered = is_sensitive and not (node["orders"] or node["arg_orders"])
+        hint = "Order it by a unique key."
+    else:
+        is_unordered = name in ORDER_SENSITIVE_AGGREGATES and not node["order_bys"]["orders"]
+        hint = f"Write {name}(... ORDER BY ...)."
+    return Violation(node, f"{name} without ORDER BY may differ from run to run.", hint) if is_unordered else None
+
+
+def _unordered_query(node: Tree) -> Violation | None:
+    if "modifiers" not in node or find_modifier(node, "ORDER"):
+        return None
+    hint = "Order by a unique key."
+    limit, distinct = find_modifier(node, "LIMIT"), find_modifier(node, "DISTINCT")
+    if limit and (bound := limit["limit"] or limit["offset"]):
+        return Violation(bound, "LIMIT without ORDER BY may keep other rows in each run.", hint)
+    if distinct and (targets := distinct["distinct_on_targets"]):
+        return Violation(targets[0], "DISTINCT ON without ORDER BY may keep other rows in each run.", hint)
+    return None

@@ -1,16 +1,19 @@
-"""Builds syntax trees in the form of DuckDB's parser."""
+"""Builds syntax tree nodes in the form of DuckDB's parser, for `tree.render` to turn into SQL.
 
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+For example, `select([column("o", "id")], table("forge.t1", "o"))` is `SELECT o.id FROM forge.t1 AS o`.
+"""
 
-from forge_dagster.sql.tree import Tree, walk
+from collections.abc import Iterable, Sequence
 
-
-def column(*names: str) -> Tree:
-    return {"class": "COLUMN_REF", "type": "COLUMN_REF", "alias": "", "column_names": list(names)}
+from forge_dagster.sql.tree import Tree
 
 
-def named(expression: Tree, alias: str) -> Tree:
+def column(*path: str) -> Tree:
+    return {"class": "COLUMN_REF", "type": "COLUMN_REF", "alias": "", "column_names": list(path)}
+
+
+def with_alias(expression: Tree, alias: str) -> Tree:
+    """`expression AS alias`. An empty alias removes the one that it has."""
     return {**expression, "alias": alias}
 
 
@@ -19,57 +22,59 @@ def star() -> Tree:
     return {"class": "STAR", "type": "STAR", "alias": "", "relation_name": "", "columns": False, "expr": None, **edits}
 
 
-def one() -> Tree:
-    return {"class": "CONSTANT", "type": "VALUE_CONSTANT", "alias": "", "literal": {"kind": "INTEGER", "text": "1"}}
+def constant(kind: str, text: str) -> Tree:
+    """A literal. `kind` is "INTEGER", "BOOLEAN" or "STRING"."""
+    return {"class": "CONSTANT", "type": "VALUE_CONSTANT", "alias": "", "literal": {"kind": kind, "text": text}}
 
 
 def not_distinct(left: Tree, right: Tree) -> Tree:
-    return {"class": "COMPARISON", "type": "COMPARE_NOT_DISTINCT_FROM", "left": named(left, ""), "right": right}
+    """`left IS NOT DISTINCT FROM right`"""
+    return {"class": "COMPARISON", "type": "COMPARE_NOT_DISTINCT_FROM", "left": with_alias(left, ""), "right": right}
 
 
-def unknown_or_true(condition: Tree) -> Tree:
-    return {"class": "OPERATOR", "type": "OPERATOR_COALESCE", "children": [condition, {**one(), "literal": _TRUE}]}
-
-
-_TRUE = {"kind": "BOOLEAN", "text": "true"}
+def null_or_true(condition: Tree) -> Tree:
+    """`coalesce(condition, true)`"""
+    return {"class": "OPERATOR", "type": "OPERATOR_COALESCE", "children": [condition, constant("BOOLEAN", "true")]}
 
 
 def conjunction(conditions: Sequence[Tree]) -> Tree | None:
+    """Join conditions with AND. Return None if there are none."""
     if len(conditions) < 2:
         return next(iter(conditions), None)
     return {"class": "CONJUNCTION", "type": "CONJUNCTION_AND", "children": list(conditions)}
 
 
-def conjuncts(condition: Tree | None) -> list[Tree]:
-    if condition and condition["type"] == "CONJUNCTION_AND":
-        return [part for child in condition["children"] for part in conjuncts(child)]
-    return [condition] if condition else []
-
-
-def exists(query: Tree) -> Tree:
+def exists(source: Tree, where: Tree | None) -> Tree:
+    """`EXISTS (SELECT 1 FROM source WHERE where)`"""
     return {
         "class": "SUBQUERY",
         "type": "SUBQUERY",
         "subquery_type": "EXISTS",
-        "subquery": {"node": query},
+        "subquery": {"node": select([constant("INTEGER", "1")], source, where)},
         "comparison_type": "INVALID",
     }
 
 
-def select(items: Iterable[Tree], source: Tree, where: Tree | None = None) -> Tree:
+def select(items: Iterable[Tree], source: Tree | None = None, where: Tree | None = None) -> Tree:
+    """`SELECT items FROM source WHERE where`"""
     return {
         "type": "SELECT_NODE",
         "modifiers": [],
         "cte_map": {"map": []},
         "select_list": list(items),
-        "from_table": source,
+        "from_table": source or {"type": "EMPTY"},
         "where_clause": where,
         "aggregate_handling": "STANDARD_HANDLING",
     }
 
 
+def select_all(source: Tree) -> Tree:
+    """`SELECT * FROM source`"""
+    return select([star()], source)
+
+
 def table(name: str, alias: str, column_aliases: Sequence[str] = ()) -> Tree:
-    """`name` is one of the engine's, such as forge.t1."""
+    """`name AS alias(column_aliases)`, where `name` is one that the engine made, such as forge.t1."""
     path = name.split(".")
     return {
         "type": "BASE_TABLE",
@@ -82,6 +87,7 @@ def table(name: str, alias: str, column_aliases: Sequence[str] = ()) -> Tree:
 
 
 def subquery(query: Tree) -> Tree:
+    """`(query)` as a member of a FROM clause."""
     return {"type": "SUBQUERY", "alias": "", "subquery": {"node": query}, "column_name_alias": []}
 
 
@@ -94,24 +100,3 @@ def semi_join(left: Tree, right: Tree, condition: Tree | None) -> Tree:
         "join_type": "SEMI",
         "ref_type": "REGULAR",
     }
-
-
-def own_nodes(expressions: Iterable[Tree | None]) -> Iterator[Tree]:
-    """The nodes of expressions, without those of the queries nested in them."""
-    for expression in filter(None, expressions):
-        yield from walk(expression, lambda node: not str(node.get("type")).endswith("_NODE"))
-
-
-def rewritten(value: Any, rule: Any) -> Any:
-    """A copy in which each node is what `rule` returns for it, or where that is None, a copy of itself."""
-    if isinstance(value, list):
-        return [rewritten(item, rule) for item in value]
-    if not isinstance(value, dict):
-        return value
-    return rule(value) or {key: rewritten(item, rule) for key, item in value.items()}
-
-
-def column_names(expressions: Iterable[Tree | None]) -> set[str]:
-    """Every part of every column name in expressions and their subqueries, in lower case."""
-    found = (node for expression in filter(None, expressions) for node in walk(expression))
-    return {name.lower() for node in found for name in node.get("column_names", ())}

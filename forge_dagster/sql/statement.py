@@ -1,71 +1,76 @@
-"""One SELECT as the user wrote it. DuckDB binds this very text, with only its parameters filled in."""
+"""One SELECT as the user wrote it: its inputs, its parameters, its fingerprint, and its errors with their lines.
+
+The syntax tree is only for analysis. What DuckDB runs is the user's own text, with the parameters filled in.
+"""
 
 import re
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
-import duckdb
-
 from forge_dagster.core.digest import digest
-from forge_dagster.core.errors import Diagnostics, InvalidError, Location, Problem
-from forge_dagster.core.quoting import literal
+from forge_dagster.core.errors import Diagnostics, ErrorCode, InvalidError, Location, Problem
+from forge_dagster.core.table_names import find_name
 from forge_dagster.core.wording import suggest
-from forge_dagster.sql import determinism
+from forge_dagster.sql import binding, determinism
 from forge_dagster.sql.engine import TOO_DEEP_MESSAGE, Engine, SqlError
-from forge_dagster.sql.tree import Tree, parse, table_name, table_references, walk, without_locations
+from forge_dagster.sql.text import (
+    fill_parameters,
+    find_parameters,
+    location_at,
+    location_of_line,
+    replace_parameters,
+    splice,
+    tokens,
+)
+from forge_dagster.sql.tree import Tree, parse, table_name, walk, without_locations
 
 PARAMETERS_FILE = "transforms/parameters.yaml"
-_ONE_SELECT = "A transform is one SELECT, and FORGE writes its result."
+_DBT_TEMPLATE = re.compile(r"\{\{\s*(ref|source|config|var)\s*\(")
 
 
 @dataclass(frozen=True)
 class Statement:
-    """`place` is where the text starts. `pivots` says that its columns come from the data."""
+    """A SELECT that has been parsed."""
 
+    #: The user's text, without semicolons.
     text: str
+    #: Where the text starts.
     location: Location
     tree: Tree
+    #: Whether it has a PIVOT without a list of values, whose columns come from the data.
     has_dynamic_pivot: bool
 
     @classmethod
-    def parse(cls, engine: Engine, text: str, location: Location) -> Self:
-        probe = _probe(text)
+    def parse(cls, engine: Engine, text: str, location: Location, hint: str = determinism.ONE_SELECT_HINT) -> Self:
+        """Parse the SQL of a transform. Raise InvalidError, with `hint`, unless it is exactly one SELECT."""
+        parsable = _with_placeholders(text)
         try:
-            with engine.translate_errors(probe):
-                kinds = [statement.type.name for statement in engine.connection.extract_statements(probe)]
+            with engine.translate_errors(parsable):
+                kinds = [statement.type.name for statement in engine.connection.extract_statements(parsable)]
         except SqlError as error:
-            at = _below(location, error.line or text.rstrip().count("\n") + 1)
-            if error.problems[0].message == TOO_DEEP_MESSAGE:
-                raise InvalidError(TOO_DEEP_MESSAGE, at, error.problems[0].hint) from None
-            if re.search(r"\{\{\s*(ref|source|config|var)\s*\(", text):
-                raise InvalidError(
-                    "FORGE has no templating.", at, "Name inputs as tables, and parameters as $name."
-                ) from None
-            raise InvalidError(f"This is not valid SQL: {error}", at, "Check the syntax here.") from None
+            raise InvalidError.of(_syntax_problem(error, text, location)) from None
         if len(kinds) != 1:
-            raise InvalidError(f"This holds {len(kinds) or 'no'} statements.", location, _ONE_SELECT)
-        text = splice(text, {start: (1, " ") for start, token in tokens(text) if token.startswith(";")})
-        pivots = kinds == ["MULTI"]
-        tree = parse(engine, _with_fixed_pivots(probe) if pivots else probe)
+            raise InvalidError(f"This holds {len(kinds) or 'no'} statements.", location, hint, code=ErrorCode.SYNTAX)
+        # DuckDB runs a dynamic PIVOT as several statements.
+        has_dynamic_pivot = kinds == ["MULTI"]
+        tree = parse(engine, _with_static_pivots(parsable) if has_dynamic_pivot else parsable)
         if tree is None:
-            raise InvalidError("This is not a SELECT.", location, _ONE_SELECT)
-        return cls(text, location, tree, pivots)
+            raise InvalidError("This is not a SELECT.", location, hint, code=ErrorCode.SYNTAX)
+        semicolons = {start: (1, " ") for start, token in tokens(text) if token.startswith(";")}
+        return cls(splice(text, semicolons), location, tree, has_dynamic_pivot)
 
     @classmethod
     def parse_query(cls, engine: Engine, text: str, location: Location) -> Self:
-        """The same for a SELECT that is no transform."""
-        try:
-            return cls.parse(engine, text, location)
-        except InvalidError as error:
-            problem = error.problems[0]
-            hint = "A query is one SELECT." if problem.hint == _ONE_SELECT else problem.hint
-            raise InvalidError(problem.message, problem.location, hint) from None
+        """Parse a SELECT that is no transform, such as one given to `forge query`."""
+        return cls.parse(engine, text, location, hint="A query is one SELECT.")
 
     @cached_property
     def fingerprint(self) -> str:
+        """A digest that ignores layout, comments, and the case of keywords, functions, types and tables."""
         if self.has_dynamic_pivot:
+            # The tree is that of a rewritten query, so it cannot stand for this one.
             return digest([token for _, token in tokens(self.text)])
         tree = without_locations(self.tree)
         for node in walk(tree):
@@ -77,145 +82,126 @@ class Statement:
 
     @property
     def tables(self) -> dict[str, Location]:
-        """The tables that it reads, as it spells them, and where it first does."""
-        references = [reference for reference, cte in table_references(self.tree) if cte is None]
+        """The tables that it reads, as it spells them, each with the location of its first use."""
+        references = [reference for reference, cte in binding.table_references(self.tree) if cte is None]
+        # Going from the end of the text to its start leaves the first reference to each table in the dict.
         references.sort(key=lambda reference: -reference["query_location"])
         first = {table_name(reference): reference for reference in references}
         return {name: self.location_of(reference) for name, reference in reversed(first.items())}
 
     @property
     def parameters(self) -> dict[str, Location]:
-        last = {name: start for start, name in _placeholders(self.text)}
-        return {name: location_at(self.location, self.text, start) for name, start in last.items()}
+        """The parameters that it uses, each with the location of its last use."""
+        offsets = {name: offset for offset, name in find_parameters(self.text)}
+        return {name: location_at(self.location, self.text, offset) for name, offset in offsets.items()}
 
     @cached_property
     def referenced_names(self) -> frozenset[str] | None:
-        """Every name, in lower case, that may be a column's. None if it also reads columns without naming them."""
-        columns: set[str] = set()
-        tables: set[str] = set()
-        # A table's name in the place of a column stands for its whole row.
-        last_names: set[str] = set()
-        for node in walk(self.tree):
-            if node.get("type") == "BASE_TABLE":
-                tables |= {node["table_name"].lower(), node["alias"].lower()}
-            takes_all = (
-                node.get("type") in ("STAR", "POSITIONAL_REFERENCE", "PIVOT") or node.get("ref_type") == "NATURAL"
-            )
-            if takes_all or (node.get("type") == "BASE_TABLE" and node["column_name_alias"]):
-                return None
-            # A function's qualifier may be its first argument, as in name.upper().
-            path = (
-                node["qualified_name"]["path"][:-1] if node.get("class") == "FUNCTION" else node.get("column_names", [])
-            )
-            columns |= {name.lower() for name in (*path, *node.get("using_columns", ()))}
-            last_names |= {path[-1].lower()} if path else set()
-        return None if last_names & tables else frozenset(columns)
+        """Every name, in lower case, that may be a column's. None if it can also read columns without naming them."""
+        return binding.referenced_names(self.tree)
 
     def validate(self, parameters: Mapping[str, Any], diagnostics: Diagnostics, owner: str = PARAMETERS_FILE) -> None:
-        for node, what, hint in determinism.find_forbidden(self.tree):
-            diagnostics.error(what, self.location_of(node), hint)
-        for node, what, hint in determinism.find_order_dependent(self.tree):
-            diagnostics.warn(what, self.location_of(node), hint)
+        """Report what makes the query unrepeatable, and the parameters that `owner` does not declare."""
+        for node, message, hint in determinism.find_forbidden(self.tree):
+            diagnostics.error(message, self.location_of(node), hint, code=ErrorCode.NOT_REPEATABLE)
+        for node, message, hint in determinism.find_order_dependent(self.tree):
+            diagnostics.warn(message, self.location_of(node), hint, code=ErrorCode.NOT_REPEATABLE)
         self.require_parameters(parameters, diagnostics, owner)
 
     def require_parameters(
         self, parameters: Mapping[str, Any], diagnostics: Diagnostics, owner: str = PARAMETERS_FILE
     ) -> None:
-        """`owner` is what declares the parameters."""
+        """Report each parameter that the query uses and `parameters` lacks. `owner` is what declares them."""
         for name, location in self.parameters.items():
             if name not in parameters:
-                hint = suggest(name, parameters) or "Add it there."
-                diagnostics.error(f'{owner} has no parameter "{name}".', location, hint)
+                message, hint = f'{owner} has no parameter "{name}".', suggest(name, parameters) or "Add it there."
+                diagnostics.error(message, location, hint, code=ErrorCode.UNKNOWN_NAME, fields={"parameter": name})
 
     def render(self, parameters: Mapping[str, Any]) -> str:
-        """The text to run. Every line stays the line that it was."""
+        """Return the SQL to run, with the parameters filled in. Every line keeps its number."""
         return fill_parameters(self.text, parameters)
 
     def explain_error(self, error: SqlError, statement: str, inputs: Mapping[str, Mapping[str, str]]) -> Problem:
-        """DuckDB's complaint about `statement`, which holds the text from its first line, in the user's terms."""
-        location = _below(self.location, error.line_in(statement) or 1)
+        """Restate DuckDB's error with the user's file, line and table names.
+
+        `statement` is the SQL that failed, in which the user's text starts on the first line. `inputs` has the columns
+        of each table that it reads.
+        """
+        location = location_of_line(self.location, error.line_in(statement) or 1)
         if column := missing_column(error):
-            owners = [table for table, columns in inputs.items() if column.lower() in map(str.lower, columns)]
-            known = [name for columns in inputs.values() for name in columns]
-            in_scope = re.findall(r'"(?:[^"]*\.)?([^"]*)"', error.message.partition("Candidate bindings")[2])
-            if len(inputs) == 1 and not owners:
-                return Problem(
-                    f'{next(iter(inputs))} has no column "{column}".', location, suggest(column, known + in_scope)
-                )
-            hint = f"{owners[0]} has one, but it is not in reach." if owners else suggest(column, known + in_scope)
-            return Problem(f'There is no column "{column}" here.', location, hint)
-        rest = [line.strip() for line in error.message.strip().splitlines()[1:2] if not line.startswith("\t")]
-        return Problem(error.problems[0].message, location, error.problems[0].hint or "".join(rest))
+            return _missing_column_problem(error, column, location, inputs)
+        problem = error.problems[0]
+        return replace(problem, location=location, hint=problem.hint or _duckdb_hint(error))
 
     @cached_property
-    def _probed(self) -> str:
-        return _probe(self.text)
+    def _parsed_text(self) -> str:
+        """The text to which the offsets in the tree refer."""
+        return _with_placeholders(self.text)
 
     def location_of(self, node: Tree, rendered: str | None = None) -> Location:
-        """Of a node of its own tree, or of the `rendered` text's."""
-        probe = rendered or self._probed
-        offsets = (item.get("query_location", -1) for item in walk(node))
-        known = (offset for offset in offsets if 0 <= offset <= len(probe.encode()))
-        return self.location if self.has_dynamic_pivot else location_at(self.location, probe, next(known, 0))
+        """Return the file and line of a node of its tree, or of the tree of the text `rendered` if that is given."""
+        if self.has_dynamic_pivot:
+            return self.location
+        text = rendered or self._parsed_text
+        size = len(text.encode())
+        offsets = (each.get("query_location", -1) for each in walk(node))
+        return location_at(self.location, text, next((offset for offset in offsets if 0 <= offset <= size), 0))
 
 
 def missing_column(error: SqlError) -> str | None:
-    found = re.search(r'(?:Referenced column|column named|^Column) "?([^"]+?)(?:"| not found)', error.message)
-    return found[1] if found and re.search("not found|does not (have|exist)", error.message) else None
+    """Return the name of the column that DuckDB could not find, or None for any other error."""
+    match = re.search(r'(?:Referenced column|column named|^Column) "?([^"]+?)(?:"| not found)', error.message)
+    return match[1] if match and re.search("not found|does not (have|exist)", error.message) else None
 
 
-def _placeholders(text: str) -> Iterator[tuple[int, str]]:
-    content = text.encode()
-    for start, token in tokens(text) if "$" in text else ():
-        # The tokenizer may part the name from its $, and a name is short.
-        following = content[start : start + 1000].decode(errors="ignore") if token.startswith("$") else ""
-        if name := re.match(r"\$(\w+)(?![\w$])", following):
-            yield start, name[1]
+def _missing_column_problem(
+    error: SqlError, column: str, location: Location, inputs: Mapping[str, Mapping[str, str]]
+) -> Problem:
+    input_columns = [name for columns in inputs.values() for name in columns]
+    duckdb_candidates = re.findall(r'"(?:[^"]*\.)?([^"]*)"', error.message.partition("Candidate bindings")[2])
+    message = f'There is no column "{column}" here.'
+    hint = suggest(column, input_columns + duckdb_candidates)
+    fields = {"column": column}
+    if owner := next((table for table, columns in inputs.items() if find_name(column, columns)), None):
+        hint = f"{owner} has one, but it is not in reach."
+    elif len(inputs) == 1:
+        [table] = inputs
+        message = f'{table} has no column "{column}".'
+        fields["table"] = table
+    return Problem(message, location, hint, ErrorCode.UNKNOWN_COLUMN, fields)
 
 
-def _filled(text: str, value: Callable[[str], str]) -> str:
-    return splice(text, {start: (1 + len(name.encode()), value(name)) for start, name in _placeholders(text)})
+def _duckdb_hint(error: SqlError) -> str:
+    """Return the second line of DuckDB's message, unless it starts an indented list of candidates."""
+    lines = error.message.strip().splitlines()
+    return lines[1].strip() if len(lines) > 1 and not lines[1].startswith("\t") else ""
 
 
-def fill_parameters(text: str, parameters: Mapping[str, Any]) -> str:
-    return _filled(text, lambda name: literal(parameters[name]))
+def _syntax_problem(error: SqlError, text: str, start: Location) -> Problem:
+    last_line = text.rstrip().count("\n") + 1
+    location = location_of_line(start, error.line or last_line)
+    if error.problems[0].message == TOO_DEEP_MESSAGE:
+        return replace(error.problems[0], location=location)
+    if _DBT_TEMPLATE.search(text):
+        hint = "Name inputs as tables, and parameters as $name."
+        return Problem("FORGE has no templating.", location, hint, ErrorCode.SYNTAX)
+    return Problem(f"This is not valid SQL: {error}", location, "Check the syntax here.", ErrorCode.SYNTAX)
 
 
-def _probe(text: str) -> str:
-    """The text to parse. Literals may stand in more places than DuckDB's own parameters."""
-    return _filled(text, lambda name: f"('${name}')")
+def _with_placeholders(text: str) -> str:
+    """Turn each `$name` into the literal `('$name')`, since DuckDB parses literals in more places than parameters."""
+    return replace_parameters(text, lambda name: f"('${name}')")
 
 
-def location_at(start: Location, text: str, offset: int) -> Location:
-    return _below(start, text.encode()[:offset].count(b"\n") + 1)
+def _with_static_pivots(text: str) -> str:
+    """Give each dynamic PIVOT a placeholder value, since DuckDB has no syntax tree for it otherwise.
 
+        before:  PIVOT sales ON year USING sum(amount)
+        after:   PIVOT sales ON (year) IN ('') USING sum(amount)
 
-def _below(start: Location, line: int) -> Location:
-    return Location(start.file, (start.line or 1) + line - 1)
-
-
-def tokens(text: str) -> list[tuple[int, str]]:
-    """Each token's byte offset and text, without comments and with keywords in lower case."""
-    content, starts = text.encode(), duckdb.tokenize(text)
-    ends = [start for start, _ in starts[1:]] + [len(content)]
-    found = [
-        (start, content[start:end].decode().strip(), kind.name)
-        for (start, kind), end in zip(starts, ends, strict=False)
-    ]
-    return [(start, token.lower() if kind == "keyword" else token) for start, token, kind in found if kind != "comment"]
-
-
-def splice(text: str, edits: Mapping[int, tuple[int, str]]) -> str:
-    """Each edit replaces some bytes from an offset on."""
-    content, pieces, end = text.encode(), [], 0
-    for start, (length, replacement) in sorted(edits.items()):
-        pieces += [content[end:start], replacement.encode()]
-        end = start + length
-    return b"".join([*pieces, content[end:]]).decode()
-
-
-def _with_fixed_pivots(text: str) -> str:
-    """DuckDB has no tree for a PIVOT that takes its columns from the data, so give each a column to analyse."""
+    The subquery of `ON year IN (SELECT ...)` is joined to the whole query, so that its tables still count as inputs.
+    """
+    # Only dynamic pivots need sqlglot, which is slow to import.
     import sqlglot
     from sqlglot import exp
 
@@ -224,7 +210,9 @@ def _with_fixed_pivots(text: str) -> str:
     except sqlglot.errors.SqlglotError:
         return text
     for pivot in query.find_all(exp.Pivot):
-        for column in [] if pivot.args.get("fields") or pivot.args.get("unpivot") else list(pivot.expressions):
+        if pivot.args.get("fields") or pivot.args.get("unpivot"):
+            continue
+        for column in list(pivot.expressions):
             if not isinstance(column, exp.In):
                 column.replace(exp.In(this=exp.paren(column), expressions=[exp.Literal.string("")]))
             elif column.args.get("query"):

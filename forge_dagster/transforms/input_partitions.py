@@ -1,4 +1,7 @@
-"""Chooses how the inputs of a query are dealt out to tasks."""
+"""Chooses how the inputs of a query are partitioned among the tasks of a distributed build.
+
+`DistributionPlanner` finds the valid choices from the query alone. This module picks one with the help of the data.
+"""
 
 from collections.abc import Mapping, Sequence
 from functools import cache, partial
@@ -6,68 +9,73 @@ from functools import cache, partial
 from forge_dagster.core.quoting import ident
 from forge_dagster.pipeline.context import BuildContext
 from forge_dagster.pipeline.distribution import PartitionSpec
+from forge_dagster.sql.binding import referenced_names
 from forge_dagster.sql.engine import Engine
-from forge_dagster.sql.tree import parse, walk
-from forge_dagster.transforms.incremental.distribution import DistributionPlanner
+from forge_dagster.sql.tree import parse
+from forge_dagster.transforms.incremental.distribution import ARBITRARY_SPLIT, DistributionPlanner
 
-#: A task must have less than this share of the work, or one might as well do all.
-WORTHWHILE = 0.9
-#: So many rows tell which of several columns deals a table out most evenly.
-_SAMPLE = 200_000
+#: If each task would have more than this share of the whole work, one task might as well do all of it.
+_MAX_SHARE_PER_TASK = 0.9
+#: Costs are estimated for at least this many tasks. With fewer, no shuffle would save time, but it still limits how
+#: much one task has to hold.
+_MIN_TASKS_FOR_COSTS = 16
+#: How many rows are read to tell which of several keys splits a table most evenly.
+_SAMPLE_ROWS = 200_000
 
 
 def choose_partition_specs(
     context: BuildContext, query: str, inputs: Sequence[str], tasks: int
 ) -> dict[str, PartitionSpec]:
-    """None if dividing would not pay."""
-    engine, states = context.engine, {name: context.states[name] for name in inputs}
-    rows = {name: state.rows for name, state in states.items()}
-    # With few tasks no shuffle would pay in time, but it still bounds what one task holds.
-    dealing = DistributionPlanner(
-        engine, query, {name: state.columns for name, state in states.items()}, rows, max(tasks, 16)
-    )
-    if not dealing.distributions or (least := dealing.cost(dealing.distributions[0])) > WORTHWHILE * sum(rows.values()):
+    """Return how to partition each input that is not broadcast. Return nothing if distributing would not pay."""
+    columns = {name: context.states[name].columns for name in inputs}
+    rows = {name: context.states[name].rows for name in inputs}
+    planner = DistributionPlanner(context.engine, query, columns, rows, max(tasks, _MIN_TASKS_FOR_COSTS))
+    if not planner.distributions:
         return {}
+    lowest_cost = planner.cost(planner.distributions[0])
+    if lowest_cost > _MAX_SHARE_PER_TASK * sum(rows.values()):
+        return {}
+    cheapest = [distribution for distribution in planner.distributions if planner.cost(distribution) == lowest_cost]
+    chosen = _most_even(context, cheapest)
+    unread = unread_columns(context.engine, query, {table: columns[table] for table in chosen})
+    specs = {}
+    for table, key in chosen.items():
+        if key != ARBITRARY_SPLIT and unread[table]:
+            specs[table] = PartitionSpec(context.states[table], key, partial(_with_nulls, unread[table]))
+        else:
+            specs[table] = PartitionSpec(context.states[table], key)
+    return specs
+
+
+def _most_even(context: BuildContext, distributions: Sequence[Mapping[str, str]]) -> Mapping[str, str]:
+    """Return the distribution whose worst key has the most distinct values."""
+    if len(distributions) == 1:
+        return distributions[0]
 
     @cache
-    def distinct(table: str, by: str) -> int:
-        sample = f"FROM ({context.rows_sql(table)}) LIMIT {_SAMPLE}"
-        return int(engine.value(f"SELECT approx_count_distinct({by}) FROM ({sample})")) if by else _SAMPLE
+    def distinct_values(table: str, key: str) -> int:
+        if key == ARBITRARY_SPLIT:
+            return _SAMPLE_ROWS
+        sample = f"FROM ({context.rows_sql(table)}) LIMIT {_SAMPLE_ROWS}"
+        return int(context.engine.value(f"SELECT approx_count_distinct({key}) FROM ({sample})"))
 
-    ways = [way for way in dealing.distributions if dealing.cost(way) == least]
-    way = max(ways, key=lambda way: min(distinct(*each) for each in way.items())) if ways[1:] else ways[0]
-    idle = unread_columns(engine, query, {table: states[table].columns for table in way})
-    return {
-        table: PartitionSpec(states[table], by, partial(_without, idle[table]))
-        if by and idle[table]
-        else PartitionSpec(states[table], by)
-        for table, by in way.items()
-    }
+    return max(distributions, key=lambda keys: min(distinct_values(table, key) for table, key in keys.items()))
 
 
 def unread_columns(engine: Engine, query: str, columns: Mapping[str, Mapping[str, str]]) -> dict[str, dict[str, str]]:
-    """The columns that the query neither names nor can reach without their names. Their values need not travel."""
+    """Return the columns of each table that a query cannot read, so that a shuffle need not send their values."""
     tree = parse(engine, query)
     assert tree is not None
-    tables = [node for node in walk(tree) if node.get("type") == "BASE_TABLE"]
-    # A call that is chained to a column has that as its schema.
-    chained = [node["qualified_name"]["path"][:-1] for node in walk(tree) if node.get("class") == "FUNCTION"]
-    references = [*filter(None, chained), *(n["column_names"] for n in walk(tree) if n.get("class") == "COLUMN_REF")]
-    named = {part.lower() for each in (*references, *(n.get("using_columns", ()) for n in walk(tree))) for part in each}
-    whole_rows = {(table["alias"] or table["table_name"]).lower() for table in tables}
-    whole_rows &= {each[-1].lower() for each in references}
-    is_open = any(
-        node.get("class") in ("STAR", "POSITIONAL_REFERENCE")
-        or node.get("ref_type") == "NATURAL"
-        or (node.get("type") == "BASE_TABLE" and node["column_name_alias"])
-        for node in walk(tree)
-    )
+    names = referenced_names(tree)
+    if names is None:
+        return {table: {} for table in columns}
     return {
-        table: {} if is_open or whole_rows else {name: it for name, it in own.items() if name.lower() not in named}
-        for table, own in columns.items()
+        table: {name: type_ for name, type_ in types.items() if name.lower() not in names}
+        for table, types in columns.items()
     }
 
 
-def _without(columns: Mapping[str, str], _: BuildContext, rows: str) -> str:
-    blanks = ", ".join(f"CAST(NULL AS {type_}) AS {ident(name)}" for name, type_ in columns.items())
-    return f"SELECT * REPLACE ({blanks}) FROM ({rows})"
+def _with_nulls(columns: Mapping[str, str], _: BuildContext, rows: str) -> str:
+    """Set some columns of a query to NULL: `SELECT * REPLACE (CAST(NULL AS TEXT) AS note) FROM (rows)`."""
+    nulls = ", ".join(f"CAST(NULL AS {type_}) AS {ident(name)}" for name, type_ in columns.items())
+    return f"SELECT * REPLACE ({nulls}) FROM ({rows})"

@@ -19,7 +19,7 @@ def traced(engine, query, where):
     inputs = {table: TableWriter(engine, table).rewrite(values_sql(*given), None) for table, given in DATA.items()}
     for table, state in inputs.items():
         engine.bind(table, engine.scan(state))
-    result = TableWriter(engine, "result").rewrite(f"FROM {engine.table(query)}", None)
+    result = TableWriter(engine, "result").rewrite(f"FROM {engine.materialize(query)}", None)
     leads = trace_query(engine, query, inputs, result, TracedRows("result", frozenset(["x"]), where))
     rows = (engine.rows(f"SELECT id FROM ({engine.scan(inputs[each.table])}) WHERE {each.condition}") for each in leads)
     return {id_ for found in rows for (id_,) in found}, " ".join(each.inexact_reason for each in leads).strip()

@@ -18,7 +18,8 @@ from forge_dagster.ontology.model import PropertyDef, TypeVersion
 from forge_dagster.ontology.values.units import UnitConverter
 from forge_dagster.pipeline.table_registry import AlreadyReportedError
 from forge_dagster.sql.engine import Engine, SqlError, empty_table_sql
-from forge_dagster.sql.statement import Statement, fill_parameters
+from forge_dagster.sql.statement import Statement
+from forge_dagster.sql.text import fill_parameters
 from forge_dagster.sql.time_travel import replace_time_travel_calls
 
 

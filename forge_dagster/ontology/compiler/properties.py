@@ -9,7 +9,7 @@ from forge_dagster.ontology.values.conversion import storage_type
 from forge_dagster.ontology.values.units import UnitConverter
 from forge_dagster.ontology.versions.spec import TargetKey
 from forge_dagster.sql.engine import Engine
-from forge_dagster.sql.expression import vet_pattern
+from forge_dagster.sql.expression import validate_pattern
 
 
 def compile_property(name: str, spec: TypedValueSpec, target: TargetKey | None) -> PropertyDef:
@@ -44,4 +44,4 @@ def validate_unit_and_pattern(engine: Engine, units: UnitConverter, spec: TypedV
     if spec.unit is not None:
         units.scaling(spec.unit, spec.unit, spec.at("unit"))
     if spec.pattern is not None:
-        vet_pattern(engine, spec.pattern, spec.at("pattern"))
+        validate_pattern(engine, spec.pattern, spec.at("pattern"))

@@ -1,11 +1,20 @@
-"""From a query's syntax tree to its relations. Where a name or a position is in doubt, every candidate counts."""
+"""Turns the syntax tree of a query into the graph of `relations`, from which column lineage is read.
+
+**Idea.** Each SELECT is taken in the order in which DuckDB binds it. FROM fills a `Scope` with columns, the select
+list adds the outputs, and the other clauses add uses to the relation's `rows`. No data is read. DuckDB is asked only
+for the column names that it makes up itself.
+
+**Invariant.** If changing an input column can change a result column, the graph has a path to it from that column or
+from `rows`. Where a name or a position is in doubt, every candidate counts as an uncertain use.
+"""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 
-from forge_dagster.sql import nodes
-from forge_dagster.sql.column_lineage import pivots, select_items
+from forge_dagster.sql import binding, nodes
+from forge_dagster.sql.column_lineage import pivots
 from forge_dagster.sql.column_lineage.edges import UNKNOWN_COLUMNS
 from forge_dagster.sql.column_lineage.relations import (
     FromItem,
@@ -13,258 +22,333 @@ from forge_dagster.sql.column_lineage.relations import (
     Relation,
     Select,
     SetOperation,
+    UnknownColumns,
     Use,
+    any_unknown,
     as_uncertain,
+    ask_unknown,
     used_for,
     uses_of,
 )
-from forge_dagster.sql.column_lineage.scope import Scope, Visible, is_aggregate
+from forge_dagster.sql.column_lineage.scope import NamedUses, Scope, visible_columns
+from forge_dagster.sql.column_lineage.select_items import item_columns, may_expand_struct, modifier_uses, position_uses
 from forge_dagster.sql.engine import Engine, SqlError
-from forge_dagster.sql.tree import Tree, arguments, function_name, render, table_name
+from forge_dagster.sql.functions import is_aggregate
+from forge_dagster.sql.tree import (
+    Tree,
+    arguments,
+    function_name,
+    is_group_by_all,
+    is_window,
+    render,
+    walk_outside_subqueries,
+)
+
+#: Table functions that return one column, which has the function's name.
+_ONE_COLUMN_FUNCTIONS = ("range", "generate_series", "unnest")
 
 
 def standalone_sql(engine: Engine, query: Tree, ctes: Sequence[Tree]) -> str:
-    """A part of a query as SQL, with the CTEs that it can see."""
-    for entries in reversed(ctes):
-        query = {**nodes.select([nodes.star()], nodes.subquery(query)), "cte_map": entries}
+    """Return SQL that runs a part of a query alone: `WITH <the CTEs that it can see> SELECT * FROM (<the part>)`."""
+    for with_clause in reversed(ctes):
+        query = {**nodes.select_all(nodes.subquery(query)), "cte_map": with_clause}
     return render(engine, query)
 
 
 @dataclass(frozen=True)
 class QueryAnalyser:
-    """`tables` has the relation for each name in lower case. `bind` makes the inputs known to the engine.
-
-    With `has_rows`, they are bound to their data, which tells the columns of a PIVOT without a list of values.
-    """
+    """Analyses the queries that can see one set of tables and CTEs. A WITH clause makes a new analyser."""
 
     engine: Engine
+    #: The relation of each input and CTE, by its name in lower case.
     tables: Mapping[str, Relation]
-    bind: Callable[[], None]
+    #: Makes the inputs known to the engine. It is called before DuckDB is asked for column names.
+    bind_inputs: Callable[[], None]
+    #: Whether `bind_inputs` gives the inputs' real rows, which tell the columns of a PIVOT without a list of values.
     has_rows: bool = False
+    #: The WITH clauses that are in sight, the outermost first.
     ctes: tuple[Tree, ...] = ()
-    _renamed: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    #: The column names that `WITH name(a, b)` gives each CTE.
+    _cte_columns: Mapping[str, Sequence[str]] = field(default_factory=dict)
 
-    def query(self, tree: Tree, outer: Scope | None = None) -> Relation:
+    def analyse(self, tree: Tree, outer: Scope | None = None) -> Relation:
+        """Return the relation of a query. `outer` is the scope around a subquery."""
         inner = self._with_ctes(tree, outer)
         if tree["type"] == "SELECT_NODE":
             return inner._select(tree, outer, self.ctes)
-        relation = inner._recursion(tree, outer) if "cte_name" in tree else inner._combination(tree, outer, self.ctes)
-        scope = self.scope(outer)
-        scope.visible = [(output.name, [Use(output)]) for output in relation.outputs]
-        scope.leaves.append(FromItem(relation, {}, "", ()))
-        relation.rows.uses += select_items.modifier_uses(tree, relation, scope)
+        if "cte_name" in tree:
+            relation = inner._recursive_cte(tree, outer)
+        else:
+            relation = inner._set_operation(tree, outer, self.ctes)
+        # The ORDER BY of a set operation sees the result's columns.
+        scope = self._new_scope(outer)
+        scope.visible = visible_columns(relation)
+        scope.from_items.append(FromItem(relation, {}, "", ()))
+        relation.rows.uses += modifier_uses(tree, relation, scope)
         return relation
 
-    def scope(self, outer: Scope | None) -> Scope:
-        return Scope(self.engine, self.query, outer)
+    def _new_scope(self, outer: Scope | None) -> Scope:
+        return Scope(self.engine, self.analyse, outer)
 
-    def names(self, relation: Relation) -> list[str] | None:
-        """What DuckDB calls a relation's columns, if it binds."""
+    def _describe(self, relation: Relation) -> list[str] | None:
+        """Ask DuckDB for the names of a relation's columns. Return None if it cannot bind the relation alone."""
         if relation.query is not None:
             with suppress(SqlError):
-                self.bind()
-                return [
-                    name for name, _ in self.engine.describe(standalone_sql(self.engine, relation.query, relation.ctes))
-                ]
+                self.bind_inputs()
+                query = standalone_sql(self.engine, relation.query, relation.ctes)
+                return [name for name, _ in self.engine.describe(query)]
         return None
 
+    # CTEs and set operations
+
     def _with_ctes(self, tree: Tree, outer: Scope | None) -> "QueryAnalyser":
-        inner, entries = self, tree.get("cte_map", {}).get("map", [])
-        for number, entry in enumerate(entries, 1):
-            relation = inner.query(entry["value"]["query_node"], outer)
-            inner = replace(
-                inner._naming(entry["key"], relation, entry["value"]["aliases"]),
-                ctes=(*self.ctes, {"map": entries[:number]}),
-            )
-        return inner
+        """Return an analyser that also sees a query's own CTEs. Each of them sees those before it."""
+        analyser, entries = self, tree.get("cte_map", {}).get("map", [])
+        for count, entry in enumerate(entries, 1):
+            relation = analyser.analyse(entry["value"]["query_node"], outer)
+            analyser = analyser._with_table(entry["key"], relation, entry["value"]["aliases"])
+            analyser = replace(analyser, ctes=(*self.ctes, {"map": entries[:count]}))
+        return analyser
 
-    def _naming(self, name: str, relation: Relation, columns: Sequence[str]) -> "QueryAnalyser":
+    def _with_table(self, name: str, relation: Relation, columns: Sequence[str]) -> "QueryAnalyser":
         key = name.lower()
-        return replace(self, tables={**self.tables, key: relation}, _renamed={**self._renamed, key: columns})
+        return replace(self, tables={**self.tables, key: relation}, _cte_columns={**self._cte_columns, key: columns})
 
-    def _recursion(self, tree: Tree, outer: Scope | None) -> Relation:
-        relation, first = Relation(), self.query(tree["left"], outer)
-        _merge(relation, first)
-        later = self._naming(tree["cte_name"], relation, tree["aliases"]).query(tree["right"], outer)
-        _merge(relation, later)
+    def _recursive_cte(self, tree: Tree, outer: Scope | None) -> Relation:
+        """The recursive part reads the relation that it feeds, so the graph gets a cycle."""
+        relation = Relation()
+        _add_operand(relation, self.analyse(tree["left"], outer))
+        recursing = self._with_table(tree["cte_name"], relation, tree["aliases"])
+        _add_operand(relation, recursing.analyse(tree["right"], outer))
         if not tree["union_all"] or tree["key_targets"]:
-            relation.rows.uses += used_for("group", relation.everything())
+            relation.rows.uses += used_for("group", relation.all_columns())
         return relation
 
-    def _combination(self, tree: Tree, outer: Scope | None, ctes: Sequence[Tree]) -> Relation:
+    def _set_operation(self, tree: Tree, outer: Scope | None, ctes: Sequence[Tree]) -> Relation:
         relation, kind = SetOperation(tree, ctes), tree["setop_type"]
         for number, child in enumerate(tree["children"]):
-            part = self.query(child, outer)
-            if number and kind == "EXCEPT":
-                relation.rows.uses += [Use(part.rows), *used_for("filter", part.everything())]
+            operand = self.analyse(child, outer)
+            if kind == "EXCEPT" and number > 0:
+                relation.rows.uses += [Use(operand.rows), *used_for("filter", operand.all_columns())]
             else:
-                relation.places[part] = _merge(relation, part, by_name=kind == "UNION_BY_NAME")
-        if not (tree["setop_all"] and kind.startswith("UNION")):
-            relation.rows.uses += used_for("group" if kind.startswith("UNION") else "filter", relation.everything())
+                relation.positions[operand] = _add_operand(relation, operand, by_name=kind == "UNION_BY_NAME")
+        if not kind.startswith("UNION"):
+            relation.rows.uses += used_for("filter", relation.all_columns())
+        elif not tree["setop_all"]:
+            relation.rows.uses += used_for("group", relation.all_columns())
         return relation
 
-    def _select(self, tree: Tree, outer: Scope | None, ctes: Sequence[Tree]) -> Select:
-        block, scope = Select(tree, ctes), self.scope(outer)
-        scope.visible = self._from(tree["from_table"], scope, block.rows)
-        block.leaves, scope.counted = scope.leaves, block.counted
-        grouping = self._select_list(block, scope, tree["select_list"])
-        own = nodes.own_nodes([*tree["select_list"], tree.get("having"), tree.get("qualify"), *tree["modifiers"]])
-        block.aggregates = bool(tree.get("group_expressions")) or any(map(is_aggregate, own))
-        conditions = block.rows.uses
-        conditions += used_for("filter", scope.requiring("filter").uses(tree["where_clause"]))
-        for clause in ("having", "qualify"):
-            conditions += used_for("filter", scope.requiring("filter").uses_or_aliases(tree.get(clause)))
-        for expression in tree.get("group_expressions", ()):
-            conditions += used_for("group", select_items.at_position(expression, block) or scope.uses(expression))
-        if tree["aggregate_handling"] == "FORCE_AGGREGATES":
-            block.aggregates = True
-            conditions += used_for("group", grouping)
-        conditions += select_items.modifier_uses(tree, block, scope)
-        return block
+    # SELECT
 
-    def _select_list(self, block: Select, scope: Scope, listed: Sequence[Tree]) -> list[Use]:
-        """Adds the outputs, and returns what GROUP BY ALL would group by."""
-        rests: list[select_items.Rest] = []
-        spreading: list[OutputColumn] = []
-        gathered: list[OutputColumn] = []
-        grouping: list[Use] = []
-        for item in listed:
-            columns, rest = select_items.columns_of(item, scope)
-            added = [block.add(name, uses) for name, uses in columns]
-            if select_items.spreads(item, scope):
-                spreading += added or [block.add(None, rest(UNKNOWN_COLUMNS) if rest else ())]
-                block.rows.uses += used_for("join", uses_of(added))
-            else:
-                rests += [rest] if rest else []
+    def _select(self, tree: Tree, outer: Scope | None, ctes: Sequence[Tree]) -> Select:
+        select, scope = Select(tree, ctes), self._new_scope(outer)
+        scope.visible = self._from_clause(tree["from_table"], scope, select.rows)
+        select.from_items, scope.source_rows = scope.from_items, select.source_rows
+        group_by_all = self._select_list(select, scope, tree["select_list"])
+        select.is_grouped = _is_grouped(tree)
+        row_uses = select.rows.uses
+        row_uses += used_for("filter", scope.in_condition("filter").uses(tree["where_clause"]))
+        for clause in ("having", "qualify"):
+            row_uses += used_for("filter", scope.in_condition("filter").uses_with_aliases(tree.get(clause)))
+        for entry in tree.get("group_expressions", ()):
+            row_uses += used_for("group", position_uses(entry, select) or scope.uses(entry))
+        if is_group_by_all(tree):
+            row_uses += used_for("group", group_by_all)
+        row_uses += modifier_uses(tree, select, scope)
+        return select
+
+    def _select_list(self, select: Select, scope: Scope, items: Sequence[Tree]) -> list[Use]:
+        """Add the outputs of a SELECT, and returns what GROUP BY ALL would group by."""
+        unknown_sources: list[UnknownColumns] = []
+        # Outputs that each stand for all fields of a struct, however many it has.
+        structs: list[OutputColumn] = []
+        # Outputs that come from an aggregate or a window, directly or through an alias.
+        aggregated: list[OutputColumn] = []
+        group_by_all: list[Use] = []
+        for item in items:
+            columns, unknown = item_columns(item, scope)
+            added = [select.add_output(name, uses) for name, uses in columns]
+            if may_expand_struct(item, scope):
+                structs += added or [select.add_output(None, ask_unknown(unknown))]
+                # If it unnests a list instead, it multiplies the rows as a join does.
+                select.rows.uses += used_for("join", uses_of(added))
+            elif unknown:
+                unknown_sources.append(unknown)
             if item["alias"] and len(added) == 1:
                 scope.aliases[item["alias"].lower()] = added[0]
-            gathers = any(is_aggregate(node) or node.get("class") == "WINDOW" for node in nodes.own_nodes([item]))
-            if gathers or any(use.output in gathered for output in added for use in output.uses):
-                gathered += added
+            combines_rows = any(is_aggregate(node) or is_window(node) for node in walk_outside_subqueries([item]))
+            if combines_rows or any(use.output in aggregated for output in added for use in output.uses):
+                aggregated += added
             else:
-                grouping += uses_of(added) + (rest(UNKNOWN_COLUMNS) if rest else [])
-        nameless = any(output.name is None for output in block.outputs)
-        names = self.names(block) if (spreading or nameless) and not rests else None
-        if names and len(spreading) == 1:
-            place, extra = block.outputs.index(spreading[0]), len(names) - len(block.outputs)
-            block.outputs[place:place] = [OutputColumn(block, None, spreading[0].uses) for _ in range(extra)]
-        if names and len(names) == len(block.outputs):
-            for output, name in zip(block.outputs, names, strict=True):
-                output.name = name
-        elif spreading:
-            rests.append(lambda _: as_uncertain(uses_of(spreading)))
-        if rests:
-            block.rest = lambda name: [use for rest in rests for use in rest(name)]
-        return grouping
+                group_by_all += uses_of(added) + ask_unknown(unknown)
+        is_named = not unknown_sources and self._name_outputs(select, structs)
+        if structs and not is_named:
+            unknown_sources.append(lambda _: as_uncertain(uses_of(structs)))
+        select.unknown_columns = any_unknown(unknown_sources)
+        return group_by_all
 
-    def _from(self, node: Tree, scope: Scope, rows: OutputColumn) -> list[Visible]:
-        """Adds the leaves to the scope and the conditions to `rows`, and returns the columns that a star gives."""
+    def _name_outputs(self, select: Select, structs: Sequence[OutputColumn]) -> bool:
+        """Ask DuckDB for the names of nameless outputs and of struct fields. Return whether all now have names."""
+        if not structs and all(output.name is not None for output in select.outputs):
+            return True
+        names = self._describe(select)
+        if names and len(structs) == 1:
+            # All columns that DuckDB has beyond ours are fields of the one struct.
+            position, extra = select.outputs.index(structs[0]), len(names) - len(select.outputs)
+            select.outputs[position:position] = [OutputColumn(select, None, structs[0].uses) for _ in range(extra)]
+        return select.name_outputs(names)
+
+    # FROM
+
+    def _from_clause(self, node: Tree, scope: Scope, rows: OutputColumn) -> list[NamedUses]:
+        """Add the members of a FROM clause to the scope and its conditions to `rows`. Return the columns of `*`."""
         if node["type"] == "EMPTY":
             return []
         if node["type"] == "JOIN":
             return self._join(node, scope, rows)
-        name = table_name(node).lower().removeprefix("recurring.") if node["type"] == "BASE_TABLE" else ""
-        given, inherited = node.get("column_name_alias", []), self._renamed.get(name, ())
-        alias = node.get("alias") or node.get("table_name") or function_name(node.get("function", {}))
-        inner = self.tables[name] if name else self._source(node, scope)
-        leaf = FromItem(inner, node, alias, [*given, *inherited[len(given) :]])
-        scope.leaves.append(leaf)
-        rows.uses.append(Use(leaf.rows))
-        return [(output.name, [Use(output)]) for output in leaf.outputs]
+        column_aliases = node.get("column_name_alias", [])
+        if node["type"] == "BASE_TABLE":
+            name = binding.table_key(node)
+            inner = self.tables[name]
+            column_aliases = binding.apply_column_aliases(column_aliases, self._cte_columns.get(name, ()))
+        else:
+            inner = self._derived_table(node, scope)
+        item = FromItem(inner, node, binding.table_alias(node), column_aliases)
+        scope.from_items.append(item)
+        rows.uses.append(Use(item.rows))
+        return visible_columns(item)
 
-    def _source(self, node: Tree, scope: Scope) -> Relation:
+    def _derived_table(self, node: Tree, scope: Scope) -> Relation:
+        """Return the relation of a subquery, a PIVOT, a VALUES list or a table function."""
         if node["type"] == "SUBQUERY":
-            return self.query(node["subquery"]["node"], replace(scope, leaves=list(scope.leaves), condition="join"))
+            # Any subquery may be lateral, and then sees the members of the FROM clause before it.
+            lateral = replace(scope, from_items=list(scope.from_items), condition="join")
+            return self.analyse(node["subquery"]["node"], lateral)
         if node["type"] == "PIVOT":
-            source, own = Select(nodes.select([nodes.star()], node["source"]), self.ctes), self.scope(scope.outer)
-            own.visible = self._from(node["source"], own, source.rows)
-            source.leaves = own.leaves
-            self._select_list(source, own, source.query["select_list"] if source.query else [])
-            if self.has_rows:
-                pivots.list_values(self.engine, node, lambda query: standalone_sql(self.engine, query, self.ctes))
-            return pivots.turned(node, source, own, self.names)
+            return self._pivot(node, scope.outer)
         relation = Relation()
         if node["type"] == "EXPRESSION_LIST":
-            for place, cells in enumerate(zip(*node["values"], strict=True)):
-                relation.add(f"col{place}", (use for cell in cells for use in scope.uses(cell)))
+            for position, cells in enumerate(zip(*node["values"], strict=True)):
+                relation.add_output(f"col{position}", (use for cell in cells for use in scope.uses(cell)))
             return relation
-        call = node.get("function", {})
-        uses = [use for each in (arguments(call) if call else ()) for use in scope.uses(each)]
+        call_arguments = arguments(node["function"]) if node.get("function") else []
+        uses = [use for argument in call_arguments for use in scope.uses(argument)]
         relation.rows.uses += used_for("join", uses)
-        for name in _generated(node):
-            relation.add(name, uses)
+        for name in _table_function_columns(node):
+            relation.add_output(name, uses)
         return relation
 
-    def _join(self, node: Tree, scope: Scope, rows: OutputColumn) -> list[Visible]:
-        before, count = scope.visible, len(scope.leaves)
-        left = self._from(node["left"], scope, rows)
-        scope.visible, middle = before + left, len(scope.leaves)
-        right = self._from(node["right"], scope, rows)
-        scope.visible = before + left + right
-        is_anti = node["join_type"] == "ANTI"
-        rows.uses += used_for("join", (scope if is_anti else scope.requiring("join")).uses(node["condition"]))
-        sides = [
-            replace(scope, outer=None, leaves=leaves, visible=visible)
-            for leaves, visible in ((scope.leaves[count:middle], left), (scope.leaves[middle:], right))
-        ]
-        shared = [name.lower() for name in node["using_columns"]]
-        if node["ref_type"] == "NATURAL":
-            shared = [name for name in _lowered(left) if name in _lowered(right)]
-            if any(leaf.rest for leaf in scope.leaves[count:]):
-                rows.uses += used_for("join", as_uncertain(use for side in sides for use in side.everything()))
-        merged = {}
-        for name in shared:
-            one, other = (side.resolve([name]) for side in sides)
-            rows.uses += used_for("join", one + other)
-            # The last column of an ASOF join is matched with the nearest value, and not with an equal one.
-            is_equal = not is_anti and not (node["ref_type"] == "ASOF" and name == shared[-1])
-            if is_equal:
-                scope.requiring("join").equate(one, other)
-            is_either = node["join_type"] == "FULL" or (node["join_type"] == "INNER" and is_equal)
-            merged[name] = one + other if is_either else {"RIGHT": other}.get(node["join_type"], one)
-        scope.visible = before
-        if node["join_type"] in ("SEMI", "ANTI"):
-            del scope.leaves[middle:]
+    def _pivot(self, node: Tree, outer: Scope | None) -> Relation:
+        query = nodes.select_all(node["source"])
+        source, scope = Select(query, self.ctes), self._new_scope(outer)
+        scope.visible = self._from_clause(node["source"], scope, source.rows)
+        source.from_items = scope.from_items
+        self._select_list(source, scope, query["select_list"])
+        if self.has_rows:
+            pivots.list_dynamic_values(self.engine, node, partial(standalone_sql, self.engine, ctes=self.ctes))
+        return pivots.pivot_relation(node, source, scope, self._describe)
+
+    def _join(self, node: Tree, scope: Scope, rows: OutputColumn) -> list[NamedUses]:
+        earlier, left_start = scope.visible, len(scope.from_items)
+        left = self._from_clause(node["left"], scope, rows)
+        # The right side may be lateral, and the condition sees both sides.
+        scope.visible, right_start = earlier + left, len(scope.from_items)
+        right = self._from_clause(node["right"], scope, rows)
+        scope.visible = earlier + left + right
+        # The rows of an anti join are those that do not meet its condition, so its equalities do not count.
+        condition_scope = scope if node["join_type"] == "ANTI" else scope.in_condition("join")
+        rows.uses += used_for("join", condition_scope.uses(node["condition"]))
+        left_scope = replace(scope, outer=None, from_items=scope.from_items[left_start:right_start], visible=left)
+        right_scope = replace(scope, outer=None, from_items=scope.from_items[right_start:], visible=right)
+        merged = _merge_using_columns(node, scope, left_scope, right_scope, rows)
+        scope.visible = earlier
+        if binding.hides_right_side(node):
+            del scope.from_items[right_start:]
             return left
-        unseen: list[Visible] = [(name, uses) for name, uses in merged.items() if name not in _lowered(left)]
-        kept = [(name, merged.get((name or "").lower(), uses)) for name, uses in left]
-        return kept + unseen + [(name, uses) for name, uses in right if (name or "").lower() not in merged]
+        columns = [NamedUses(name, merged.get((name or "").lower(), uses)) for name, uses in left]
+        # USING may name a column of the left side that is not known yet.
+        columns += [NamedUses(name, uses) for name, uses in merged.items() if name not in _lower_names(left)]
+        return columns + [column for column in right if (column.name or "").lower() not in merged]
 
 
-def _lowered(columns: Sequence[Visible]) -> list[str]:
+def _merge_using_columns(
+    join: Tree, scope: Scope, left: Scope, right: Scope, rows: OutputColumn
+) -> dict[str, list[Use]]:
+    """Add the conditions of USING or NATURAL to `rows`, and returns the uses of each column that they merge."""
+    names = [name.lower() for name in join["using_columns"]]
+    if join["ref_type"] == "NATURAL":
+        names = [name for name in _lower_names(left.visible) if name in _lower_names(right.visible)]
+        if any(item.unknown_columns for item in left.from_items + right.from_items):
+            rows.uses += used_for("join", as_uncertain(left.all_columns() + right.all_columns()))
+    merged = {}
+    for name in names:
+        uses = {"left": left.resolve([name]), "right": right.resolve([name])}
+        rows.uses += used_for("join", uses["left"] + uses["right"])
+        # The last column of an ASOF join is matched with the nearest value, and not with an equal one.
+        is_equal = join["join_type"] != "ANTI" and not (join["ref_type"] == "ASOF" and name == names[-1])
+        if is_equal:
+            scope.in_condition("join").equate(uses["left"], uses["right"])
+        # After an inner join on equality, the merged column shows the values of both sides.
+        sides = ("left", "right") if join["join_type"] == "INNER" and is_equal else binding.using_sides(join)
+        merged[name] = [use for side in sides for use in uses[side]]
+    return merged
+
+
+def _lower_names(columns: Sequence[NamedUses]) -> list[str]:
     return [name.lower() for name, _ in columns if name]
 
 
-def _generated(node: Tree) -> Iterator[str | None]:
-    """The columns of a table function. One without a name stands for any number of them."""
-    name, given = function_name(node.get("function", {})), node.get("column_name_alias", [])
-    yield from given or [name if name in ("range", "generate_series", "unnest") else None]
-    if name not in ("range", "generate_series", "unnest") and given:
-        yield None
-    if node.get("with_ordinality") == "WITH_ORDINALITY" and len(given) < 2:
+def _is_grouped(select: Tree) -> bool:
+    clauses = [*select["select_list"], select.get("having"), select.get("qualify"), *select["modifiers"]]
+    has_group_by = bool(select.get("group_expressions")) or is_group_by_all(select)
+    return has_group_by or any(map(is_aggregate, walk_outside_subqueries(clauses)))
+
+
+def _table_function_columns(node: Tree) -> Iterator[str | None]:
+    """Yield the column names of a table function. None stands for any number of columns with unknown names."""
+    name, aliases = function_name(node.get("function", {})), node.get("column_name_alias", [])
+    if name in _ONE_COLUMN_FUNCTIONS:
+        yield from aliases or [name]
+    else:
+        yield from [*aliases, None]
+    if node.get("with_ordinality") == "WITH_ORDINALITY" and len(aliases) < 2:
         yield "ordinality"
 
 
-def _merge(relation: Relation, part: Relation, by_name: bool = False) -> list[int | None]:
-    """Let a part's rows flow into a set operation. Returns the position in the part of each output so far."""
-    is_first, earlier = not relation.rows.uses, relation.rest
-    relation.rows.uses.append(Use(part.rows))
+def _add_operand(relation: Relation, operand: Relation, by_name: bool = False) -> list[int | None]:
+    """Let the rows of an operand flow into a set operation. Return its entry for `SetOperation.positions`."""
+    is_first = not relation.rows.uses
+    relation.rows.uses.append(Use(operand.rows))
     if is_first or by_name:
-        for output in relation.outputs:
-            output.uses += part.column(output.name) if output.name else as_uncertain(part.everything())
-        places = [next((part.outputs.index(o) for o in part.named(each.name or "")), None) for each in relation.outputs]
-        for place, output in enumerate(part.outputs):
-            if place not in places:
-                relation.add(output.name, [Use(output), *(earlier(output.name or UNKNOWN_COLUMNS) if earlier else ())])
-                places.append(place)
-        if rests := [rest for rest in (earlier, part.rest) if rest]:
-            relation.rest = lambda name: [use for rest in rests for use in rest(name)]
-        return places
-    if earlier or part.rest or len(part.outputs) != len(relation.outputs):
-        for output in relation.outputs:
-            output.uses += as_uncertain(part.everything())
-        relation.rest = earlier and (lambda name: earlier(name) + as_uncertain(part.everything()))
-        return []
-    for output, other in zip(relation.outputs, part.outputs, strict=True):
-        output.uses.append(Use(other))
-    return list(range(len(part.outputs)))
+        return _align_by_name(relation, operand)
+    return _align_by_position(relation, operand)
+
+
+def _align_by_name(relation: Relation, operand: Relation) -> list[int | None]:
+    positions: list[int | None] = []
+    for output in relation.outputs:
+        output.uses += operand.column(output.name) if output.name else as_uncertain(operand.all_columns())
+        matches = operand.outputs_named(output.name or "")
+        positions.append(operand.outputs.index(matches[0]) if matches else None)
+    for position, output in enumerate(operand.outputs):
+        if position not in positions:
+            # An earlier operand may have this column among its unknown ones.
+            earlier = ask_unknown(relation.unknown_columns, output.name or UNKNOWN_COLUMNS)
+            relation.add_output(output.name, [Use(output), *earlier])
+            positions.append(position)
+    relation.unknown_columns = any_unknown([relation.unknown_columns, operand.unknown_columns])
+    return positions
+
+
+def _align_by_position(relation: Relation, operand: Relation) -> list[int | None]:
+    unknown = relation.unknown_columns
+    if not unknown and not operand.unknown_columns and len(operand.outputs) == len(relation.outputs):
+        for output, source in zip(relation.outputs, operand.outputs, strict=True):
+            output.uses.append(Use(source))
+        return list(range(len(operand.outputs)))
+    # The positions are in doubt, so any column of the operand may feed any column of the result.
+    for output in relation.outputs:
+        output.uses += as_uncertain(operand.all_columns())
+    if unknown:
+        relation.unknown_columns = lambda name: unknown(name) + as_uncertain(operand.all_columns())
+    return []

@@ -1,4 +1,13 @@
-"""A query as a graph of relations, in which each output column knows the columns that it uses."""
+"""The model of a query that lineage works on: a graph of relations, in which each column knows the columns it uses.
+
+    SELECT o.amount * 2 AS x FROM orders o WHERE o.paid
+
+    Select.x     uses  FromItem(o).amount  as a value    which uses  InputTable(orders).amount
+    Select.rows  uses  FromItem(o).paid    as a filter   which uses  InputTable(orders).paid
+
+Every relation has the extra column `rows`, which stands for which rows it has. A table's columns may not all be known,
+as before a Python transform's first build. Then `unknown_columns` answers for any name that is asked for.
+"""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -9,119 +18,138 @@ from forge_dagster.sql.tree import Tree
 
 @dataclass(frozen=True)
 class Use:
-    """`within` holds the aggregates and windows that the use is an argument of."""
+    """An edge to a column that another column depends on."""
 
     output: "OutputColumn"
     way: Way = "value"
+    #: False if the dependency is only possible, because a name could not be resolved for certain.
     sure: bool = True
+    #: The calls of aggregates and windows that the column is an argument of, the outermost first.
     within: tuple[Tree, ...] = ()
+
+
+#: Gives the uses for a column that a relation may have, by its name. UNKNOWN_COLUMNS asks for all such columns.
+UnknownColumns = Callable[[str], list[Use]]
 
 
 @dataclass(eq=False)
 class OutputColumn:
-    """`name` is None where only DuckDB could tell it."""
+    """A column of a relation, and the columns that it depends on."""
 
     owner: "Relation"
+    #: None where only DuckDB could tell the name.
     name: str | None
     uses: list[Use] = field(default_factory=list)
-    #: The inputs' columns that it takes its values from, once an equality has asked for them.
+    #: The input columns whose values flow into it. `equalities` fills this in when it first needs them.
     origins: set["OutputColumn"] | None = None
 
 
 class Relation:
-    """`query` gives its rows, where there is one.
-
-    `rest` is set if it may have further columns. It gives the uses of one by its name, or of any by OTHERS.
-    """
+    """Anything in a query that has rows and columns."""
 
     def __init__(self, query: Tree | None = None, ctes: Sequence[Tree] = ()) -> None:
+        #: The query for its rows, if it has one of its own.
         self.query = query
-        #: The lists of CTEs that the query can see, from the outermost.
+        #: The WITH clauses that the query can see, the outermost first.
         self.ctes = ctes
         self.outputs: list[OutputColumn] = []
         self.rows = OutputColumn(self, ROWS)
-        self.rest: Callable[[str], list[Use]] | None = None
+        #: Set if it may have more columns than `outputs`.
+        self.unknown_columns: UnknownColumns | None = None
 
-    def add(self, name: str | None, uses: Iterable[Use] = ()) -> OutputColumn:
+    def add_output(self, name: str | None, uses: Iterable[Use] = ()) -> OutputColumn:
         self.outputs.append(OutputColumn(self, name, list(uses)))
         return self.outputs[-1]
 
-    def named(self, name: str) -> list[OutputColumn]:
+    def outputs_named(self, name: str) -> list[OutputColumn]:
         return [output for output in self.outputs if output.name and output.name.lower() == name.lower()]
 
     def column(self, name: str) -> list[Use]:
-        """The uses that a name stands for. It may be that of any column whose name is not known."""
-        if found := self.named(name):
+        """Return the uses that a column name stands for. A name that no output has may be any unknown column's."""
+        if found := self.outputs_named(name):
             return uses_of(found)
         nameless = uses_of(output for output in self.outputs if output.name is None)
-        return as_uncertain(nameless) + (self.rest(name) if self.rest else [])
+        return as_uncertain(nameless) + ask_unknown(self.unknown_columns, name)
 
-    def everything(self) -> list[Use]:
-        return uses_of(self.outputs) + (self.rest(UNKNOWN_COLUMNS) if self.rest else [])
+    def all_columns(self) -> list[Use]:
+        """Return uses of all its columns, known or not."""
+        return uses_of(self.outputs) + ask_unknown(self.unknown_columns)
+
+    def name_outputs(self, names: Sequence[str] | None) -> bool:
+        """Give the outputs the names that DuckDB reported, if there is one for each. Return whether it did."""
+        if not names or len(names) != len(self.outputs):
+            return False
+        for output, name in zip(self.outputs, names, strict=True):
+            output.name = name
+        return True
 
 
 class InputTable(Relation):
-    """An input of the query."""
+    """A table that the query reads. `complete` says that it has no other columns than these."""
 
     def __init__(self, name: str, columns: Iterable[str], complete: bool) -> None:
         super().__init__()
         self.name = name
         for column in columns:
-            self.add(column)
+            self.add_output(column)
         if not complete:
-            self.rest = lambda column: [Use(OutputColumn(self, column))]
+            self.unknown_columns = lambda column: [Use(OutputColumn(self, column))]
 
 
 class FromItem(Relation):
-    """One member of a FROM clause. `node` is its place in the tree."""
+    """One member of a FROM clause: the relation `inner`, under an alias and with perhaps other column names."""
 
-    def __init__(self, inner: Relation, node: Tree, alias: str, renamed: Sequence[str]) -> None:
+    def __init__(self, inner: Relation, node: Tree, alias: str, column_aliases: Sequence[str]) -> None:
         super().__init__()
         self.inner, self.node, self.alias = inner, node, alias
         self.rows.uses.append(Use(inner.rows))
-        # Beside columns that are not known, no position is certain.
-        blurred = as_uncertain(inner.everything()) if inner.rest and renamed else []
-        for place, output in enumerate(inner.outputs):
-            name = renamed[place] if place < len(renamed) else output.name
-            self.add(name and self._unused(name), [Use(output), *blurred])
-        for name in renamed[len(inner.outputs) :]:
-            self.add(name, blurred)
-        self.rest = inner.rest
+        # Aliases go by position. If some columns are not known, an alias may be that of any column.
+        any_column = as_uncertain(inner.all_columns()) if inner.unknown_columns and column_aliases else []
+        for position, output in enumerate(inner.outputs):
+            name = column_aliases[position] if position < len(column_aliases) else output.name
+            self.add_output(name and self._unique_name(name), [Use(output), *any_column])
+        for name in column_aliases[len(inner.outputs) :]:
+            self.add_output(name, any_column)
+        self.unknown_columns = inner.unknown_columns
 
-    def _unused(self, name: str) -> str:
+    def _unique_name(self, name: str) -> str:
+        """DuckDB calls a subquery's second column `a` by the name `a_1`."""
         candidates = (f"{name}_{number}" if number else name for number in range(len(self.outputs) + 1))
-        return next(candidate for candidate in candidates if not self.named(candidate))
+        return next(candidate for candidate in candidates if not self.outputs_named(candidate))
 
 
 class Select(Relation):
-    """One SELECT. `aggregates` says that it makes one row of each group. `counted` stands for its rows as such."""
+    """One SELECT."""
 
     def __init__(self, query: Tree, ctes: Sequence[Tree]) -> None:
         super().__init__(query, ctes)
-        self.leaves: list[FromItem] = []
-        self.aggregates = False
-        self.counted = OutputColumn(self, ROWS)
+        self.from_items: list[FromItem] = []
+        #: Whether it returns one row for each group, or one row for all rows.
+        self.is_grouped = False
+        #: Stands for the rows of its FROM clause as such. It is what `count(*)` and `row_number()` use.
+        self.source_rows = OutputColumn(self, ROWS)
 
 
 class SetOperation(Relation):
-    """A set operation. For each part that gives rows, `places` has the position there of each of its own outputs."""
+    """A UNION, INTERSECT or EXCEPT."""
 
     def __init__(self, query: Tree, ctes: Sequence[Tree]) -> None:
         super().__init__(query, ctes)
-        self.places: dict[Relation, list[int | None]] = {}
+        #: For each operand that gives rows: the position there of each output, or None if the operand lacks it.
+        #: The list is empty if the positions are not known.
+        self.positions: dict[Relation, list[int | None]] = {}
 
 
 class Pivot(Relation):
-    """A PIVOT or UNPIVOT. Its first outputs are the `kept` ones of `source`.
-
-    `cells` has, for each output that a PIVOT adds, the conditions that its rows meet.
-    """
+    """A PIVOT or UNPIVOT of the relation `source`."""
 
     def __init__(self, query: Tree, ctes: Sequence[Tree], source: Select) -> None:
         super().__init__(query, ctes)
         self.source = source
+        #: The columns of `source` that it passes on. They are its first outputs.
         self.kept: list[OutputColumn] = []
-        self.cells: dict[OutputColumn, list[Tree]] = {}
+        #: For each output that a PIVOT adds, the conditions on the source rows that go into it.
+        self.cell_conditions: dict[OutputColumn, list[Tree]] = {}
 
 
 def uses_of(outputs: Iterable[OutputColumn]) -> list[Use]:
@@ -133,11 +161,25 @@ def as_uncertain(uses: Iterable[Use]) -> list[Use]:
 
 
 def used_for(way: Way, uses: Iterable[Use]) -> list[Use]:
+    """Turn uses of values into uses in another way, such as "filter" for those of a WHERE clause."""
     return [replace(use, way=combine_ways(use.way, way)) for use in uses]
 
 
+def ask_unknown(unknown: UnknownColumns | None, name: str = UNKNOWN_COLUMNS) -> list[Use]:
+    """Return the uses for one unknown column, or by default for all. There are none if all columns are known."""
+    return unknown(name) if unknown else []
+
+
+def any_unknown(sources: Iterable[UnknownColumns | None]) -> UnknownColumns | None:
+    """Combine several sources of unknown columns, any of which may have a column. None if there are none."""
+    present = [source for source in sources if source]
+    if not present:
+        return None
+    return lambda name: [use for source in present for use in source(name)]
+
+
 def edges_of(uses: Iterable[Use]) -> Iterator[Edge]:
-    """Follow uses down to the query's inputs."""
+    """Follow uses down to the columns of the query's inputs, and yields an edge for each way to reach one."""
     waiting, seen = [(use.output, use.way, use.sure) for use in uses], set()
     while waiting:
         output, way, sure = reached = waiting.pop()

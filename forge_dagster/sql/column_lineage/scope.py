@@ -1,248 +1,310 @@
-"""What the names and stars in the expressions of one SELECT stand for."""
+"""Finds the columns that an expression in one SELECT uses, and the way in which it uses each.
+
+    sum(o.amount) FILTER (o.paid) OVER (PARTITION BY region ORDER BY day)
+
+uses `amount` as a value, `paid` to filter, `region` to group and `day` to order.
+
+Names are resolved by the rules of `sql.binding`. Markings depend on the result, so it must never miss a column: where
+a name is in doubt, because a table's columns are not all known, every candidate counts as an uncertain use.
+"""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import chain, pairwise
-from typing import Optional
+from itertools import chain
+from typing import NamedTuple
 
 from forge_dagster.core.quoting import ident
-from forge_dagster.sql import nodes
-from forge_dagster.sql.column_lineage.edges import UNKNOWN_COLUMNS, Way
-from forge_dagster.sql.column_lineage.equalities import equal_sides, equate
+from forge_dagster.sql import binding, nodes
+from forge_dagster.sql.binding import Meaning
+from forge_dagster.sql.column_lineage.edges import Way
+from forge_dagster.sql.column_lineage.equalities import equal_operands, equate
 from forge_dagster.sql.column_lineage.relations import (
     FromItem,
     OutputColumn,
     Relation,
+    UnknownColumns,
     Use,
+    any_unknown,
     as_uncertain,
+    ask_unknown,
     used_for,
     uses_of,
 )
-from forge_dagster.sql.determinism import AGGREGATES
 from forge_dagster.sql.engine import Engine, SqlError
-from forge_dagster.sql.tree import Tree, arguments, children, function_name, render
+from forge_dagster.sql.functions import is_aggregate
+from forge_dagster.sql.tree import (
+    Tree,
+    arguments,
+    children,
+    function_name,
+    is_window,
+    render,
+    rewrite,
+    walk_outside_subqueries,
+)
 
-#: A column of a FROM clause. Under USING it is made from several.
-Visible = tuple[str | None, list[Use]]
-_WAYS: dict[str, Way] = {
+#: The way in which a call uses its parts, by their key in the tree. Any other part is used as a value.
+_WAY_OF_PART: dict[str, Way] = {
     **dict.fromkeys(("filter", "filter_expr"), "filter"),
     "partitions": "group",
     **dict.fromkeys(("orders", "order_bys", "arg_orders", "start_expr", "end_expr"), "order"),
 }
 #: These take their values from WITHIN GROUP (ORDER BY ...).
 _WITHIN_GROUP = ("mode", "percentile_cont", "percentile_disc", "quantile_cont", "quantile_disc")
-_SCHEMAS = ("main", "system", "pg_catalog")
+_BUILT_IN_SCHEMAS = ("main", "system", "pg_catalog")
 
 
-def is_aggregate(node: Tree) -> bool:
-    return node.get("class") == "FUNCTION" and (
-        function_name(node) in AGGREGATES or function_name(node) in _WITHIN_GROUP
-    )
+class NamedUses(NamedTuple):
+    """A column as a star or a select item gives it. One that USING merges has several uses."""
+
+    name: str | None
+    uses: list[Use]
+
+
+def visible_columns(relation: Relation) -> list[NamedUses]:
+    return [NamedUses(output.name, [Use(output)]) for output in relation.outputs]
 
 
 @dataclass
 class Scope:
-    """`subquery` analyses a query inside an expression. `aliases` holds the outputs that have a name of their own.
-
-    `counted` is what a function uses that takes no values, but counts or ranks the rows. `condition` is set while
-    a condition is analysed that this scope's rows must meet, and `is_negated` while that is under a NOT.
-    """
+    """The columns and aliases that the expressions of one SELECT can refer to."""
 
     engine: Engine
-    subquery: Callable[[Tree, "Scope"], Relation]
-    outer: Optional["Scope"] = None
-    leaves: list[FromItem] = field(default_factory=list)
-    visible: list[Visible] = field(default_factory=list)
+    #: Analyses a subquery of an expression, with this scope as the one around it.
+    analyse_subquery: Callable[[Tree, "Scope"], Relation]
+    #: The scope of the query around this one.
+    outer: "Scope | None" = None
+    from_items: list[FromItem] = field(default_factory=list)
+    #: The columns of the FROM clause, as `*` lists them.
+    visible: list[NamedUses] = field(default_factory=list)
+    #: The outputs so far that have an alias, by that alias in lower case.
     aliases: dict[str, OutputColumn] = field(default_factory=dict)
-    counted: OutputColumn | None = None
+    #: What a call such as `count(*)` uses, which takes no values. See `Select.source_rows`.
+    source_rows: OutputColumn | None = None
+    #: "filter" or "join" while a condition is analysed that the rows must meet. Its equalities then count.
     condition: Way | None = None
+    #: Whether that part of the condition is under a NOT.
     is_negated: bool = False
+    #: The parameters of the lambdas around the expression. They hide columns of the same names.
+    lambda_parameters: frozenset[str] = frozenset()
+    #: The one column that `COLUMNS(...)` stands for, while an expression is analysed for each of its columns.
+    current_column: Sequence[Use] | None = None
 
-    def uses(
-        self, node: Tree | None, bound: frozenset[str] = frozenset(), star: Sequence[Use] | None = None
-    ) -> list[Use]:
-        """`bound` holds the parameters of lambdas, and `star` what COLUMNS() stands for this time."""
+    # Expressions
+
+    def uses(self, node: Tree | None) -> list[Use]:
+        """Return the columns that an expression uses."""
         if not node:
             return []
         match node.get("class"):
             case "COLUMN_REF":
-                return [] if node["column_names"][0].lower() in bound else self.resolve(node["column_names"])
+                path = binding.column_path(node)
+                return [] if path[0].lower() in self.lambda_parameters else self.resolve(path)
             case "POSITIONAL_REFERENCE":
-                return as_uncertain(self.everything()) if self._open else self.visible[node["index"] - 1][1]
-            case "STAR" if star is not None and node["columns"]:
-                return list(star)
+                if self._open_items:
+                    return as_uncertain(self.all_columns())
+                position: int = node["index"]
+                return self.visible[position - 1].uses
+            case "STAR" if self.current_column is not None and node["columns"]:
+                return list(self.current_column)
             case "STAR":
-                columns, rest = self.expand(node)
-                return [use for _, uses in columns for use in uses] + (rest(UNKNOWN_COLUMNS) if rest else [])
+                columns, unknown = self._outside_expression().expand_star(node)
+                return [use for column in columns for use in column.uses] + ask_unknown(unknown)
             case "OPERATOR" if node["type"] == "OPERATOR_UNPACK":
-                return self.uses(node["children"][0], bound)
+                return replace(self, current_column=None).uses(node["children"][0])
             case "OPERATOR" if node["type"] == "OPERATOR_NOT":
-                return replace(self, is_negated=not self.is_negated).uses(node["children"][0], bound, star)
+                return replace(self, is_negated=not self.is_negated).uses(node["children"][0])
             case "LAMBDA" if node["syntax_type"] != "SINGLE_ARROW":
-                return self.uses(node["expr"], bound | nodes.column_names([node["lhs"]]), star)
+                # `x -> y` may also be the JSON operator, so its names count as columns.
+                parameters = self.lambda_parameters | binding.name_parts([node["lhs"]])
+                return replace(self, lambda_parameters=parameters).uses(node["expr"])
             case "SUBQUERY":
-                inner = self.subquery(node["subquery"]["node"], self)
-                values = [] if node["subquery_type"] == "EXISTS" else inner.everything()
-                compared = self.uses(node.get("child"), bound, star)
-                if self.condition and node["comparison_type"] == "COMPARE_EQUAL" and not self.is_negated:
-                    self.equate(compared, values)
-                return [*values, Use(inner.rows), *compared]
-        if self.condition and _qualifier(node) in ([], ["main"]) and (sides := equal_sides(node, self.is_negated)):
-            first, *others = (self.uses(side, bound, star) for side in sides)
+                return self._subquery_uses(node)
+        if self.condition and (operands := equal_operands(node, self.is_negated)):
+            first, *others = map(self.uses, operands)
             self.equate(first, list(chain(*others)))
             return list(chain(first, *others))
-        found = [use for way, part in _parts(node) for use in used_for(way, self.uses(part, bound, star))]
-        if (path := _qualifier(node)) and path[0].lower() not in bound:
-            # As in name.upper().
-            found += self.resolve(path, strict=path[0].lower() in _SCHEMAS)
-        if not is_aggregate(node) and node.get("class") != "WINDOW":
-            return found
-        # The offset and default of lag and lead are those of the row itself.
-        own = (
-            [use for each in arguments(node)[1:] for use in self.uses(each, bound, star)]
-            if function_name(node) in ("lag", "lead")
-            else []
-        )
-        if own:
-            found = self.uses({**node, "arguments": node["arguments"][:1]}, bound, star)
-            return found + own
-        if self.counted and not any(use.way == "value" for use in found):
-            found.append(Use(self.counted))
-        return [replace(use, within=(node, *use.within)) for use in found]
+        uses = [use for way, part in _parts(node) for use in used_for(way, self.uses(part))]
+        qualifier = binding.function_qualifier(node)
+        if qualifier and qualifier[0].lower() not in self.lambda_parameters:
+            uses += self.resolve(qualifier, known_only=qualifier[0].lower() in _BUILT_IN_SCHEMAS)
+        if is_aggregate(node) or is_window(node):
+            return self._uses_across_rows(node, uses)
+        return uses
 
-    def requiring(self, way: Way) -> "Scope":
-        """This scope, for analysing a condition that its rows must meet."""
+    def _outside_expression(self) -> "Scope":
+        return replace(self, lambda_parameters=frozenset(), current_column=None)
+
+    def _subquery_uses(self, node: Tree) -> list[Use]:
+        inner = self.analyse_subquery(node["subquery"]["node"], self)
+        values = [] if node["subquery_type"] == "EXISTS" else inner.all_columns()
+        # The child is the x of `x IN (...)`.
+        compared = self.uses(node.get("child"))
+        if self.condition and node["comparison_type"] == "COMPARE_EQUAL" and not self.is_negated:
+            self.equate(compared, values)
+        return [*values, Use(inner.rows), *compared]
+
+    def _uses_across_rows(self, call: Tree, uses: list[Use]) -> list[Use]:
+        """Mark the uses of an aggregate or a window as being within that call."""
+        if function_name(call) in ("lag", "lead"):
+            # Their offset and default are taken from the current row, so they are not within the window.
+            of_current_row = [use for argument in arguments(call)[1:] for use in self.uses(argument)]
+            if of_current_row:
+                return self.uses({**call, "arguments": call["arguments"][:1]}) + of_current_row
+        if self.source_rows and not any(use.way == "value" for use in uses):
+            uses = [*uses, Use(self.source_rows)]
+        return [replace(use, within=(call, *use.within)) for use in uses]
+
+    def uses_with_aliases(self, node: Tree | None) -> list[Use]:
+        """Like `uses`, for HAVING, QUALIFY and ORDER BY. There a name that is a column and an alias counts as both."""
+        names = map(binding.bare_name, walk_outside_subqueries([node]))
+        return self.uses(node) + uses_of(self.aliases[name] for name in names if name in self.aliases)
+
+    def in_condition(self, way: Way) -> "Scope":
+        """Return this scope for analysing a condition that its rows must meet."""
         return replace(self, condition=way)
 
     def equate(self, one: Sequence[Use], other: Sequence[Use]) -> None:
-        """Note that the present condition makes two values equal. In EXISTS or LATERAL, that holds outside too."""
+        """Note that the current condition makes two values equal. In EXISTS or LATERAL, that holds outside too."""
         assert self.condition is not None
-        leaves, scope = list(self.leaves), self
+        from_items, scope = list(self.from_items), self
         while scope.outer and scope.outer.condition and not scope.outer.is_negated:
             scope = scope.outer
-            leaves += scope.leaves
-        equate(one, other, leaves, self.condition)
+            from_items += scope.from_items
+        equate(one, other, from_items, self.condition)
 
-    def uses_or_aliases(self, node: Tree | None) -> list[Use]:
-        """Behind the select list, a name that is both a column and an alias may be either."""
-        names = (each["column_names"] for each in nodes.own_nodes([node]) if "column_names" in each)
-        both = [name[0].lower() for name in names if len(name) == 1 and name[0].lower() in self.aliases]
-        return self.uses(node) + uses_of(self.aliases[name] for name in both)
+    # Names
 
-    @property
-    def _open(self) -> list[FromItem]:
-        return [leaf for leaf in self.leaves if leaf.rest or any(each.name is None for each in leaf.outputs)]
+    def resolve(self, path: Sequence[str], known_only: bool = False) -> list[Use]:
+        """Return the uses that a dotted name stands for, searching from this scope outwards.
 
-    def everything(self) -> list[Use]:
-        return [use for leaf in self.leaves for use in leaf.everything()]
-
-    def resolve(self, names: Sequence[str], strict: bool = False) -> list[Use]:
-        """A name that nothing is known to have may be in any relation whose columns are not all known."""
+        A name that no known column has may belong to any table whose columns are not all known. With `known_only`,
+        such a name stands for nothing.
+        """
         candidates: list[list[Use]] = []
         for scope in self._outwards():
-            if found := scope._known(names):
-                return found + [use for uses in candidates for use in as_uncertain(uses)]
-            candidates += [leaf.column(names[0]) for leaf in scope._open]
-        if strict:
+            if found := binding.resolve(path, scope._look_up):
+                return found.target + as_uncertain(chain(*candidates))
+            candidates += [item.column(path[0]) for item in scope._open_items]
+        if known_only:
             return []
         if len(candidates) == 1:
             return candidates[0]
-        return as_uncertain(
-            use for uses in candidates or [each.everything() for each in self._outwards()] for use in uses
-        )
+        return as_uncertain(chain(*(candidates or [scope.all_columns() for scope in self._outwards()])))
+
+    def _look_up(self, meaning: Meaning) -> list[Use]:
+        """Return the uses for one meaning of a name, or none if it does not exist in this scope."""
+        name = meaning.name.lower()
+        if meaning.kind == "row":
+            return [use for item in self.items_named(name) for use in item.all_columns()]
+        if meaning.kind == "alias":
+            if name not in self.aliases:
+                return []
+            # An unknown column of this name would come before the alias.
+            unknown = [use for item in self._open_items for use in item.column(meaning.name)]
+            return [Use(self.aliases[name]), *as_uncertain(unknown)]
+        if meaning.table:
+            return [use for item in self.items_named(meaning.table) for use in item.column(meaning.name)]
+        matches = [column.uses for column in self.visible if column.name and column.name.lower() == name]
+        return matches[0] if len(matches) == 1 else as_uncertain(chain(*matches))
 
     def _outwards(self) -> Iterator["Scope"]:
-        yield self
-        yield from self.outer._outwards() if self.outer else ()
+        scope: Scope | None = self
+        while scope:
+            yield scope
+            scope = scope.outer
 
-    def _known(self, names: Sequence[str]) -> list[Use]:
-        first = names[0].lower()
-        for alias, column in pairwise(names[:4]):
-            if found := [use for leaf in self._aliased(alias) for use in leaf.column(column)]:
-                return found
-        if matches := [uses for name, uses in self.visible if name and name.lower() == first]:
-            return matches[0] if len(matches) == 1 else as_uncertain(use for uses in matches for use in uses)
-        rivals = [use for leaf in self._open for use in as_uncertain(leaf.column(names[0]))]
-        if first in self.aliases:
-            return [Use(self.aliases[first]), *rivals]
-        return [use for leaf in self._aliased(first) for use in leaf.everything()]
+    @property
+    def _open_items(self) -> list[FromItem]:
+        """The members of the FROM clause that have columns whose names are not known."""
+        return [
+            item
+            for item in self.from_items
+            if item.unknown_columns or any(output.name is None for output in item.outputs)
+        ]
 
-    def _aliased(self, alias: str) -> list[FromItem]:
-        return [leaf for leaf in self.leaves if leaf.alias.lower() == alias.lower()]
+    def items_named(self, alias: str) -> list[FromItem]:
+        return [item for item in self.from_items if item.alias.lower() == alias.lower()]
 
-    def expand(
-        self, star: Tree, pattern: Tree | None = None
-    ) -> tuple[list[Visible], Callable[[str], list[Use]] | None]:
-        """The columns of a star, and the `rest` that it may have besides. `pattern` is `* LIKE ...` around it."""
-        qualifier = star["relation_name"]
-        leaves = self._aliased(qualifier) if qualifier else self.leaves
-        if qualifier and not leaves:
-            fields = self.resolve([qualifier])
-            return [], lambda _: fields
-        given = [(out.name, [Use(out)]) for leaf in leaves for out in leaf.outputs] if qualifier else self.visible
-        columns = list(self._edited(star, given))
+    def all_columns(self) -> list[Use]:
+        return [use for item in self.from_items for use in item.all_columns()]
+
+    # Stars
+
+    def expand_star(self, star: Tree, pattern: Tree | None = None) -> tuple[list[NamedUses], UnknownColumns | None]:
+        """Return the known columns of a star, and its unknown ones. `pattern` is a `* LIKE ...` around the star."""
+        items, columns = self.from_items, self.visible
+        if qualifier := star["relation_name"]:
+            items = self.items_named(qualifier)
+            if not items:
+                # It expands a struct, whose fields are not known.
+                struct = self.resolve([qualifier])
+                return [], lambda _: struct
+            columns = [column for item in items for column in visible_columns(item)]
+        columns = list(self._edit_columns(star, columns))
         if star["expr"] or pattern:
-            columns = self._selected(pattern or {**nodes.star(), "columns": True, "expr": star["expr"]}, columns)
-        rests = [leaf.rest for leaf in leaves if leaf.rest]
-        if not rests:
-            return columns, None
-        return columns, lambda name: [replace(u, sure=u.sure and not rests[1:]) for rest in rests for u in rest(name)]
+            columns = self._match_columns(pattern or {**nodes.star(), "columns": True, "expr": star["expr"]}, columns)
+        sources = [item.unknown_columns for item in items if item.unknown_columns]
+        unknown = any_unknown(sources)
+        if len(sources) > 1:
+            return columns, lambda name: as_uncertain(ask_unknown(unknown, name))
+        return columns, unknown
 
-    def _edited(self, star: Tree, columns: Iterable[Visible]) -> Iterator[Visible]:
-        replaced = {each["key"].lower(): each["value"] for each in star["replace_list"]}
-        unseen = dict(replaced)
+    def _edit_columns(self, star: Tree, columns: Iterable[NamedUses]) -> Iterator[NamedUses]:
+        """Apply a star's EXCLUDE, REPLACE and RENAME."""
+        replacements = binding.star_replacements(star)
+        unmatched = dict(replacements)
         for name, uses in columns:
             owner = uses[0].output.owner if uses else None
-            own = {(table.lower(), (name or "").lower()) for table in ("", getattr(owner, "alias", ""))}
-            excluded = [{"table": "", "column": each} for each in star["exclude_list"]] + star["qualified_exclude_list"]
-            if any(_key(each) in own for each in excluded):
+            table, column = owner.alias if isinstance(owner, FromItem) else "", (name or "").lower()
+            if binding.star_excludes(star, table, column):
                 continue
-            renamed = next((each["value"] for each in star["rename_list"] if _key(each["key"]) in own), name)
-            unseen.pop((name or "").lower(), None)
-            yield renamed, self.uses(replaced[name.lower()]) if name and name.lower() in replaced else uses
-        # These name columns that are not known yet.
-        yield from ((name, self.uses(value)) for name, value in unseen.items())
-        for each in star["rename_list"] if self._open else ():
-            if not self._known([each["key"]["column"]]):
-                yield each["value"], self.resolve([each["key"]["column"]])
+            unmatched.pop(column, None)
+            new_uses = self.uses(replacements[column]) if column in replacements else uses
+            yield NamedUses(binding.star_new_name(star, table, column) or name, new_uses)
+        # Any other entries of REPLACE and RENAME are about columns that are not known yet.
+        for name, replacement in unmatched.items():
+            yield NamedUses(name, self.uses(replacement))
+        if self._open_items:
+            for entry in star["rename_list"]:
+                path = [entry["key"]["column"]]
+                if not binding.resolve(path, self._look_up):
+                    yield NamedUses(entry["value"], self.resolve(path))
 
-    def _selected(self, selector: Tree, columns: list[Visible]) -> list[Visible]:
-        """DuckDB applies the pattern, list or lambda to a row whose values are their columns' positions."""
+    def _match_columns(self, selector: Tree, columns: list[NamedUses]) -> list[NamedUses]:
+        """Return the columns that a pattern, list or lambda selects.
+
+        DuckDB does the matching, on one row in which each column's value is its position:
+
+            SELECT COLUMNS('^a') FROM (SELECT 0 AS amount, 1 AS day, 2 AS area)      gives 0, 2
+        """
         names = list(dict.fromkeys(name for name, _ in columns if name))
-        nameless = [(name, as_uncertain(uses)) for name, uses in columns if name is None]
-        plain = nodes.rewritten(
-            nodes.named(selector, ""), lambda node: nodes.star() if node is not None and _is_bare_star(node) else None
-        )
+        positions = ", ".join(f"{position} AS {ident(name)}" for position, name in enumerate(names))
+        item = rewrite(nodes.with_alias(selector, ""), _without_star_edits)
         try:
             with self.engine.scratch():
-                row = self.engine.create_view(
-                    f"SELECT {', '.join(f'{n} AS {ident(name)}' for n, name in enumerate(names))}"
-                )
-                [chosen] = self.engine.rows(render(self.engine, nodes.select([plain], nodes.table(row, ""))))
+                row = self.engine.create_view(f"SELECT {positions}")
+                [matched] = self.engine.rows(render(self.engine, nodes.select([item], nodes.table(row, ""))))
         except SqlError:
-            return [(name, as_uncertain(uses)) for name, uses in columns]
-        return [column for place in chosen for column in columns if column[0] == names[place]] + nameless
+            return [NamedUses(name, as_uncertain(uses)) for name, uses in columns]
+        nameless = [NamedUses(None, as_uncertain(uses)) for name, uses in columns if name is None]
+        return [column for position in matched for column in columns if column.name == names[position]] + nameless
 
 
-def _qualifier(node: Tree) -> list[str]:
-    """What stands before the name of a function: a schema, or its first argument."""
-    return node["qualified_name"]["path"][:-1] if node.get("class") == "FUNCTION" and "qualified_name" in node else []
-
-
-def _is_bare_star(node: Tree) -> bool:
-    return node.get("class") == "STAR" and not node.get("expr")
-
-
-def _key(column: Tree) -> tuple[str, str]:
-    return column["table"].lower(), column["column"].lower()
+def _without_star_edits(node: Tree) -> Tree | None:
+    """Replace a star by a plain `*`, since its qualifier and edits have been applied already."""
+    return nodes.star() if node.get("class") == "STAR" and not node.get("expr") else None
 
 
 def _parts(node: Tree) -> Iterator[tuple[Way, Tree]]:
-    ranked = function_name(node).replace("_", "").startswith(("argmin", "argmax", "minby", "maxby"))
+    """Yield the children of an expression, each with the way in which the expression uses it."""
+    name = function_name(node)
+    # arg_max(a, b) returns a value of a, and only orders by b.
+    is_arg_min_max = name.replace("_", "").startswith(("argmin", "argmax", "minby", "maxby"))
     for key, value in node.items():
-        if key == "order_bys" and function_name(node) in _WITHIN_GROUP:
-            yield from (("value", each["expression"]) for each in value["orders"])
-        elif key == "arguments" and ranked:
-            yield from (("order" if place else "value", each) for place, each in enumerate(arguments(node)))
+        if key == "order_bys" and name in _WITHIN_GROUP:
+            yield from (("value", entry["expression"]) for entry in value["orders"])
+        elif key == "arguments" and is_arg_min_max:
+            yield from (("order" if position else "value", each) for position, each in enumerate(arguments(node)))
         elif isinstance(value, dict | list):
-            yield from ((_WAYS.get(key, "value"), child) for child in children({key: value}))
+            yield from ((_WAY_OF_PART.get(key, "value"), child) for child in children({key: value}))

@@ -1,195 +1,265 @@
-"""The change of a SELECT's FROM and WHERE, as a signed sum of the same clauses over few rows.
+"""Computes the change of a SELECT's FROM and WHERE clauses, as a signed sum of the same clauses over few rows.
 
-Slots change one at a time, those before it being new and those after it old. Where the clauses are linear in a
-slot, its added and removed rows take its place. Elsewhere, as on the optional side of an outer join or in a
-subquery, the rows that might notice are found first, and computed before and after.
+**Idea.** Let the slots change one at a time, from the first to the last. While one changes, those before it are
+already new and those after it are still old. The effects of these steps add up to the whole change.
+
+Where the clauses are linear in the slot (see `joins`), its added and its removed rows take its place:
+
+    before:  FROM orders JOIN customers USING (customer)
+    after:   + <added orders> JOIN <old customers>   - <removed orders> JOIN <old customers>
+             + <new orders> JOIN <added customers>   - <new orders> JOIN <removed customers>
+
+Elsewhere, as on the optional side of an outer join or in a subquery, the rows that may be *affected* are found first,
+and the clauses are run on these before and after:
+
+    before:  FROM orders LEFT JOIN customers USING (customer)           when customers change
+    keys:    SELECT customer FROM <new orders> JOIN <added or removed customers> USING (customer)
+    after:   + <new orders with these keys> LEFT JOIN <new customers>
+             - <new orders with these keys> LEFT JOIN <old customers>
+
+**Invariant.** The sum of the terms is exactly the change. The affected rows may include too many, because a row that
+is not really affected gives the same result in both terms and cancels out. They must never miss one.
 """
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from forge_dagster.core.errors import NotIncrementalError
 from forge_dagster.core.quoting import ident
 from forge_dagster.sql import changes, nodes
-from forge_dagster.sql.tree import Tree, walk
+from forge_dagster.sql.binding import name_parts
+from forge_dagster.sql.tree import Tree, conjuncts, walk, walk_outside_subqueries
 from forge_dagster.transforms.incremental import joins
-from forge_dagster.transforms.incremental.relation import InputRelation, KeySet, Side
-from forge_dagster.transforms.incremental.scope import Scope
-from forge_dagster.transforms.incremental.template import Filling, TemplateRelation, slots_in
+from forge_dagster.transforms.incremental.relation import InputRelation, KeySet, Relation, Version
+from forge_dagster.transforms.incremental.scope import SlotScope
+from forge_dagster.transforms.incremental.template import (
+    SlotRows,
+    TemplateRelation,
+    as_version,
+    is_whole_slot,
+    slots_in,
+)
 
-Term = tuple[int, dict[int, str]]
-_SIDES: tuple[tuple[int, Side], ...] = ((1, "new"), (-1, "old"))
+_NEW_MINUS_OLD: tuple[tuple[int, Version], ...] = ((1, "new"), (-1, "old"))
 
 
-def _is_few(rows: str) -> bool:
-    return rows not in ("old", "new")
+class Term(NamedTuple):
+    """The rows that FROM and WHERE give with these rows in their slots count as added (1) or removed (-1)."""
+
+    sign: int
+    slot_rows: SlotRows
+
+
+class _Search(NamedTuple):
+    """`FROM source WHERE where`, with these rows in its slots. It finds affected rows."""
+
+    source: Tree
+    where: Tree | None
+    slot_rows: SlotRows
 
 
 @dataclass(frozen=True)
 class ChangeTerms:
-    """`row_wise` holds the expressions that are evaluated for each row of the FROM clause."""
+    """The terms of one SELECT's change. Iterating over it runs queries."""
 
-    block: TemplateRelation
-    scope: Scope
-    row_wise: Sequence[Tree]
+    select: TemplateRelation
+    scope: SlotScope
+    #: The expressions that are evaluated for each row of the FROM clause. Only subqueries in these may change.
+    row_expressions: Sequence[Tree]
 
     @property
     def _source(self) -> Tree:
-        source: Tree = self.block.tree["from_table"]
+        source: Tree = self.select.tree["from_table"]
         return source
 
+    def _relation(self, index: int) -> Relation:
+        return self.select.slots[index].relation
+
     def obstacles(self) -> Iterator[str]:
-        for index, slot in enumerate(self.block.slots):
-            if slot.relation.has_changed and not self._is_constant(index):
-                if index not in joins.leaf_slots(self._source):
-                    if self._subquery_with(index, self.row_wise) is None:
-                        yield "a LATERAL subquery, or a subquery in a join condition or over groups"
-                    elif not joins.linear_slots(self._source):
-                        yield "a subquery beside a FULL JOIN"
-                yield from slot.relation.obstacles()
+        """Yield the constructs that keep it from finding the terms, whatever the data."""
+        for index, slot in enumerate(self.select.slots):
+            if not slot.relation.has_changed or self._constant_subquery(index):
+                continue
+            if index not in joins.leaf_slots(self._source):
+                if _subquery_reading(index, self.row_expressions) is None:
+                    yield "a LATERAL subquery, or a subquery in a join condition or over groups"
+                elif not joins.linear_slots(self._source):
+                    yield "a subquery beside a FULL JOIN"
+            yield from slot.relation.obstacles()
 
     def __iter__(self) -> Iterator[Term]:
-        """Each sign and filling of all slots."""
-        for index, slot in enumerate(self.block.slots):
+        for index, slot in enumerate(self.select.slots):
             if not slot.relation.has_changed:
                 continue
-            base = {other: "new" if other < index else "old" for other in range(len(self.block.slots))}
-            if self._is_constant(index):
-                self._require_unchanged(index)
-                continue
-            if not self.block.engine.exists(slot.relation.change):
-                continue
-            if index in joins.leaf_slots(self._source):
-                terms = self._of_source(self._source, index, base)
-            else:
-                subquery = self._subquery_with(index, self.row_wise)
-                assert subquery is not None
-                noticing = [(self._source, condition, base) for condition in self._noticing(subquery, index, base)]
-                terms = self._before_and_after(self._source, index, base, noticing, nodes.column_names([subquery]))
-            yield from ((sign, self.spread(filling)) for sign, filling in terms)
+            if constant := self._constant_subquery(index):
+                self._require_same_value(constant, index)
+            elif self.select.engine.exists(slot.relation.change):
+                for sign, slot_rows in self._terms_of_slot(index):
+                    yield Term(sign, self.restrict_join_partners(slot_rows))
 
-    def _of_source(self, source: Tree, index: int, base: Filling) -> list[Term]:
+    def _terms_of_slot(self, index: int) -> list[Term]:
+        """Return the terms of the step in which this slot changes."""
+        base = {other: "new" if other < index else "old" for other in range(len(self.select.slots))}
+        if index in joins.leaf_slots(self._source):
+            return self._terms_of_source(self._source, index, base)
+        subquery = _subquery_reading(index, self.row_expressions)
+        assert subquery is not None
+        searches = [_Search(self._source, where, base) for where in self._affected_conditions(subquery, index, base)]
+        return self._new_minus_old(self._source, index, base, searches, name_parts([subquery]))
+
+    def _terms_of_source(self, source: Tree, index: int, base: SlotRows) -> list[Term]:
+        """Return the terms for a part of a FROM clause that joins the slot. `base` has the other slots' versions."""
         if source["type"] == "SLOT":
-            change = self.block.slots[index].relation.change
+            change = self._relation(index).change
             parts = ((1, changes.added_rows_sql(change)), (-1, changes.removed_rows_sql(change)))
-            return [(sign, {**base, index: rows}) for sign, rows in parts if self.block.engine.exists(rows)]
+            return [Term(sign, {**base, index: rows}) for sign, rows in parts if self.select.engine.exists(rows)]
         side = "left" if index in joins.leaf_slots(source["left"]) else "right"
-        terms = self._of_source(source[side], index, base)
+        terms = self._terms_of_source(source[side], index, base)
         if side in joins.linear_sides(source):
             return terms
-        matching = [({**source, "join_type": "INNER"}, None, filling) for _, filling in terms]
-        other = source[joins.OTHER[side]]
-        terms = self._before_and_after(other, index, base, matching, joins.names_in_conditions(source))
-        return self._without_bystanders(source, side, terms) if source["join_type"] == "FULL" else terms
+        # The affected rows of the other side are those that match a changed row.
+        searches = [_Search({**source, "join_type": "INNER"}, None, term.slot_rows) for term in terms]
+        other_side = source[joins.OTHER_SIDE[side]]
+        terms = self._new_minus_old(other_side, index, base, searches, joins.names_in_conditions(source))
+        if source["join_type"] == "FULL":
+            return self._restrict_full_join(source, side, terms)
+        return terms
 
-    def _before_and_after(
-        self,
-        source: Tree,
-        index: int,
-        base: Filling,
-        noticing: Sequence[tuple[Tree, Tree | None, Filling]],
-        names: set[str],
+    def _new_minus_old(
+        self, source: Tree, index: int, base: SlotRows, searches: Sequence[_Search], condition_names: set[str]
     ) -> list[Term]:
-        """Both sides of a slot, with `source` cut down to cover the rows that these clauses find."""
-        driver = next(iter(joins.linear_slots(source)), None)
-        if driver is None or not noticing:
-            return [(sign, {**base, index: side}) for sign, side in _SIDES if noticing]
-        keys = self._keys_of(driver, names, noticing)
-        rows = self.block.slots[driver].relation.rows_with_keys("new" if base[driver] == "new" else "old", keys)
-        few = f"FROM {self.block.engine.materialize(rows)}"
-        return [(sign, {**base, driver: few, index: side}) for sign, side in _SIDES]
+        """Return a term with the slot's new rows and one with its old rows, over the affected rows of `source`.
 
-    def _keys_of(self, index: int, names: set[str], clauses: Sequence[tuple[Tree, Tree | None, Filling]]) -> KeySet:
-        """Any columns would cover the rows. Those that the conditions name cover the fewest others."""
-        slot = self.block.slots[index]
-        seen = [name for name in slot.columns if name in names] or list(slot.columns)
-        picks = [nodes.column(slot.alias, name) for name in seen]
+        It restricts `source` through its first linear slot. If there is none, the terms cover all rows.
+        """
+        if not searches:
+            return []
+        if linear_slots := joins.linear_slots(source):
+            driver = linear_slots[0]
+            keys = self._affected_keys(driver, condition_names, searches)
+            affected = self._relation(driver).rows_with_keys(as_version(base[driver]) or "old", keys)
+            base = {**base, driver: f"FROM {self.select.engine.materialize(affected)}"}
+        return [Term(sign, {**base, index: version}) for sign, version in _NEW_MINUS_OLD]
+
+    def _affected_keys(self, index: int, condition_names: set[str], searches: Sequence[_Search]) -> KeySet:
+        """Return keys that cover the rows of a slot which the searches find.
+
+        Any of the slot's columns would do as keys. Those that the conditions name let the fewest other rows in.
+        """
+        slot = self.select.slots[index]
+        names = [name for name in slot.columns if name in condition_names] or list(slot.columns)
+        items = [nodes.column(slot.alias, name) for name in names]
         queries = [
-            self.block.sql(nodes.select(picks, source, where), self.spread(filling, source))
-            for source, where, filling in clauses
+            self.select.sql(nodes.select(items, source, where), self.restrict_join_partners(slot_rows, source))
+            for source, where, slot_rows in searches
         ]
-        return KeySet.from_queries(self.block.engine, [slot.columns[name] for name in seen], queries)
+        return KeySet.from_queries(self.select.engine, [slot.columns[name] for name in names], queries)
 
-    def _without_bystanders(self, join: Tree, side: str, terms: list[Term]) -> list[Term]:
-        """A FULL JOIN keeps the changed side's other rows too, before and after alike. They need not be computed."""
+    def _restrict_full_join(self, join: Tree, side: str, terms: list[Term]) -> list[Term]:
+        """Restrict the changed side of a FULL JOIN to the rows that changed or that match an affected row.
+
+        This only saves work: the side's other rows would be in both terms, and cancel out.
+        """
         if join[side]["type"] != "SLOT" or not terms:
             return terms
-        index, inner = join[side]["slot"], {**join, "join_type": "INNER"}
-        relation = self.block.slots[index].relation
-        needed = [(inner, None, filling) for _, filling in terms] + [(join[side], None, {index: relation.changed_rows})]
-        keys = self._keys_of(index, joins.names_in_conditions(join), needed)
+        index = join[side]["slot"]
+        relation = self._relation(index)
+        searches = [_Search({**join, "join_type": "INNER"}, None, term.slot_rows) for term in terms]
+        searches.append(_Search(join[side], None, {index: relation.changed_rows}))
+        keys = self._affected_keys(index, joins.names_in_conditions(join), searches)
         return [
-            (sign, {**filling, index: relation.narrowed(when, keys)})
-            for (sign, filling), (_, when) in zip(terms, _SIDES, strict=True)
+            Term(term.sign, {**term.slot_rows, index: relation.rows_with_keys(version, keys)})
+            for term, (_, version) in zip(terms, _NEW_MINUS_OLD, strict=True)
         ]
 
-    def _noticing(self, subquery: Tree, index: int, base: Filling) -> list[Tree]:
-        """Conditions of which one holds for each row whose value of the subquery may change with the slot."""
-        inner = subquery["subquery"]["node"]
-        if inner.get("whole") == index:
-            changed = self.block.fill(inner, {index: self.block.slots[index].relation.changed_rows})
-            among = {**subquery, "alias": "", "subquery": {"node": changed}}
-            is_filter = any(subquery is part for part in nodes.conjuncts(self.block.tree["where_clause"]))
-            # Elsewhere it matters whether IN gives false or NULL.
-            return [among if is_filter else nodes.unknown_or_true(among)]
-        if inner["type"] != "SELECT_NODE" or joins.obstacle(inner["from_table"]) or self._filters_by_alias(inner):
+    def _affected_conditions(self, subquery: Tree, index: int, base: SlotRows) -> list[Tree]:
+        """Return conditions, of which at least one holds for each row whose subquery may change its value.
+
+        subquery:    (SELECT max(amount) FROM payments p WHERE p.invoice = i.id)
+        conditions:  EXISTS (SELECT 1 FROM <added payments> p WHERE p.invoice = i.id)
+                     EXISTS (SELECT 1 FROM <removed payments> p WHERE p.invoice = i.id)
+        """
+        if is_whole_slot(subquery, index):
+            return [self._in_changed_rows(subquery, index)]
+        query = subquery["subquery"]["node"]
+        if query["type"] != "SELECT_NODE" or joins.find_obstacle(query["from_table"]) or self._filters_by_alias(query):
             raise NotIncrementalError("a correlated subquery that is not a plain SELECT")
-        source, filters = inner["from_table"], nodes.conjuncts(inner["where_clause"])
+        source, where = query["from_table"], query["where_clause"]
         if index in joins.leaf_slots(source):
-            fillings = [filling for _, filling in self._of_source(source, index, base)]
-            return [
-                self.block.fill(nodes.exists(nodes.select([nodes.one()], source, inner["where_clause"])), f)
-                for f in fillings
-            ]
-        if (nested := self._subquery_with(index, filters)) is None or self._is_constant(index):
+            terms = self._terms_of_source(source, index, base)
+            return [self.select.fill(nodes.exists(source, where), term.slot_rows) for term in terms]
+        # The slot is in a subquery of the subquery.
+        nested = _subquery_reading(index, conjuncts(where))
+        if nested is None or self._constant_subquery(index):
             raise NotIncrementalError("a subquery in the columns of a correlated subquery")
-        others = [part for part in filters if index not in slots_in(part)]
-        conditions = (nodes.conjunction([*others, each]) for each in self._noticing(nested, index, base))
-        return [nodes.exists(nodes.select([nodes.one()], source, condition)) for condition in conditions]
+        unchanged_filters = [part for part in conjuncts(where) if index not in slots_in(part)]
+        return [
+            nodes.exists(source, nodes.conjunction([*unchanged_filters, condition]))
+            for condition in self._affected_conditions(nested, index, base)
+        ]
 
-    def _filters_by_alias(self, inner: Tree) -> bool:
-        columns = {name for index in joins.leaf_slots(inner["from_table"]) for name in self.block.slots[index].columns}
-        aliases = {item["alias"].lower() for item in inner["select_list"]} - columns
-        return bool(aliases & nodes.column_names([inner["where_clause"]]))
+    def _in_changed_rows(self, subquery: Tree, index: int) -> Tree:
+        """Turn `x IN (<slot>)` into `x IN (<the slot's added and removed rows>)`."""
+        changed = self.select.fill(subquery["subquery"]["node"], {index: self._relation(index).changed_rows})
+        condition = {**subquery, "alias": "", "subquery": {"node": changed}}
+        if any(subquery is part for part in conjuncts(self.select.tree["where_clause"])):
+            return condition
+        # Anywhere but directly in WHERE, it also matters whether IN gives false or NULL.
+        return nodes.null_or_true(condition)
 
-    @staticmethod
-    def _subquery_with(index: int, expressions: Sequence[Tree]) -> Tree | None:
-        subqueries = (node for node in nodes.own_nodes(expressions) if node.get("class") == "SUBQUERY")
-        return next((node for node in subqueries if index in slots_in(node["subquery"])), None)
+    def _filters_by_alias(self, query: Tree) -> bool:
+        """Return whether the WHERE of a subquery may use an alias of its select list, and so cannot run without it."""
+        columns = {name for index in joins.leaf_slots(query["from_table"]) for name in self.select.slots[index].columns}
+        aliases = {item["alias"].lower() for item in query["select_list"]} - columns
+        return bool(aliases & name_parts([query["where_clause"]]))
 
-    def _is_constant(self, index: int) -> bool:
-        """Whether the slot is a whole scalar or EXISTS subquery, which has one value for all rows."""
-        return self._constant(index) is not None
+    def _constant_subquery(self, index: int) -> Tree | None:
+        """Return the uncorrelated scalar or EXISTS subquery that this slot is, which has one value for all rows."""
+        for node in walk(self.select.tree):
+            if node.get("class") == "SUBQUERY" and is_whole_slot(node, index) and node["subquery_type"] != "ANY":
+                return node
+        return None
 
-    def _constant(self, index: int) -> Tree | None:
-        subqueries = (node for node in walk(self.block.tree) if node.get("class") == "SUBQUERY")
-        return next(
-            (s for s in subqueries if s["subquery"]["node"].get("whole") == index and s["subquery_type"] != "ANY"), None
-        )
-
-    def _require_unchanged(self, index: int) -> None:
-        value = nodes.select([nodes.named(self._constant(index) or {}, "value")], {"type": "EMPTY"})
-        old, new = (self.block.sql(value, {index: side}) for side in ("old", "new"))
-        if self.block.engine.exists(changes.difference_sql(old, new, self.block.engine.columns(new))):
+    def _require_same_value(self, subquery: Tree, index: int) -> None:
+        engine, value = self.select.engine, nodes.select([nodes.with_alias(subquery, "value")])
+        old, new = self.select.sql(value, {index: "old"}), self.select.sql(value, {index: "new"})
+        if engine.exists(changes.difference_sql(old, new, engine.columns(new))):
             raise NotIncrementalError("a subquery whose new value concerns every row")
 
-    def spread(self, filling: Filling, source: Tree | None = None) -> dict[int, str]:
-        """Cut a subquery in FROM down to the keys that the few rows on the other side of its join can match."""
-        spread = dict(filling)
-        for join in reversed(list(joins.joins(source or self._source))):
-            for side in joins.OTHER:
-                index = join[side].get("slot")
-                if index is None or _is_few(spread[index]) or join["join_type"] in ("FULL", side.upper()):
-                    continue
-                relation = self.block.slots[index].relation
-                if isinstance(relation, InputRelation) or (side == "left" and join["join_type"] == "ANTI"):
-                    continue
-                for (_, own), (partner, column) in joins.equalities(join, side, self.scope.column_of):
-                    types = relation.columns[own], self.block.slots[partner].relation.columns[column]
-                    if _is_few(spread[partner]) and types[0] == types[1]:
-                        keys = KeySet.from_queries(
-                            self.block.engine, [own], [f"SELECT {ident(column)} FROM ({spread[partner]})"]
-                        )
-                        spread[index] = relation.narrowed("new" if spread[index] == "new" else "old", keys)
-                        break
-        return spread
+    def restrict_join_partners(self, slot_rows: SlotRows, source: Tree | None = None) -> dict[int, str]:
+        """Restrict each subquery that is joined to few rows to the keys that those rows can match.
+
+        This only saves work. In `<added orders> JOIN (SELECT ... GROUP BY customer) USING (customer)`, the subquery
+        is computed only for the customers of the added orders.
+        """
+        restricted = dict(slot_rows)
+        for join in reversed(list(joins.walk_joins(source or self._source))):
+            for side in ("left", "right"):
+                if rows := self._matching_rows(join, side, restricted):
+                    restricted[join[side]["slot"]] = rows
+        return restricted
+
+    def _matching_rows(self, join: Tree, side: str, slot_rows: SlotRows) -> str | None:
+        """Return a query for the rows of one side of a join that can match, or None to leave the side as it is."""
+        index = join[side].get("slot")
+        if index is None or (version := as_version(slot_rows[index])) is None:
+            return None
+        relation, join_type = self._relation(index), join["join_type"]
+        keeps_unmatched_rows = join_type in ("FULL", side.upper()) or (side == "left" and join_type == "ANTI")
+        if keeps_unmatched_rows or isinstance(relation, InputRelation):
+            return None
+        for (_, column), (partner, partner_column) in joins.equal_columns(join, side, self.scope.column_of):
+            has_few_rows = as_version(slot_rows[partner]) is None
+            if has_few_rows and relation.columns[column] == self._relation(partner).columns[partner_column]:
+                values = f"SELECT {ident(partner_column)} FROM ({slot_rows[partner]})"
+                return relation.rows_with_keys(version, KeySet.from_queries(self.select.engine, [column], [values]))
+        return None
+
+
+def _subquery_reading(index: int, expressions: Sequence[Tree]) -> Tree | None:
+    """Return the outermost subquery in some expressions that holds a slot, if any."""
+    for node in walk_outside_subqueries(expressions):
+        if node.get("class") == "SUBQUERY" and index in slots_in(node["subquery"]):
+            return node
+    return None

@@ -1,245 +1,347 @@
-"""How a query's inputs can be dealt out to tasks, so that the tasks' results together are the query's.
+"""Finds the ways to split a query's inputs among tasks, so that each task can run the unchanged query on its part.
 
-Each part of the query is either whole in every task, or dealt out too. Of a part that is dealt out, some columns may
-be known to place its rows: all rows that agree in one of them are in the task that its hash names.
+**Idea.** Each input is either broadcast whole to every task, split arbitrarily, or split by the hash of a column or
+an expression. Going up the query's relations, the planner keeps the combinations that each relation allows, and
+tracks by which columns its rows are *partitioned*: all rows that agree in such a column are in the task that its hash
+names. A GROUP BY needs its rows partitioned by one of its keys. A join of two split sides needs them partitioned by
+columns that it compares.
+
+    SELECT c.id, sum(o.amount) FROM orders o JOIN customers c ON o.customer = c.id GROUP BY c.id
+
+    {"orders": '"customer"', "customers": '"id"'}   both are split by the join key
+    {"orders": '"customer"'}                        customers is broadcast
+    {"customers": '"id"'}                           orders is broadcast
+
+**Invariant.** For every distribution that it returns, the UNION ALL of the tasks' results is the query's result.
 """
 
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import reduce
+from functools import partial
 from itertools import product
+from typing import NamedTuple
 
 from forge_dagster.core.errors import NotIncrementalError
 from forge_dagster.core.quoting import ident
 from forge_dagster.sql import nodes
+from forge_dagster.sql.binding import name_parts
 from forge_dagster.sql.engine import Engine, SqlError, empty_table_sql
-from forge_dagster.sql.tree import Tree, parse, render, walk
+from forge_dagster.sql.tree import Tree, parse, render, rewrite, walk
 from forge_dagster.transforms.incremental import joins
 from forge_dagster.transforms.incremental.analysis import build_relation, sql_errors_as_obstacles
+from forge_dagster.transforms.incremental.joins import SlotColumn
 from forge_dagster.transforms.incremental.relation import InputRelation, Relation, RelationContext
 from forge_dagster.transforms.incremental.select import SelectRelation
 from forge_dagster.transforms.incremental.set_operations import SetOperation
 from forge_dagster.transforms.incremental.template import TemplateRelation, slots_in
 
-#: In place of an expression: the table is dealt out as its rows lie, which moves none.
-ANYHOW = ""
-#: What it costs to send a row to the task of its hash, in rows read.
+#: Stands in place of an expression to hash: the table is split as its rows are stored, which needs no shuffle.
+ARBITRARY_SPLIT = ""
+#: What it costs to send one row to the task of its hash, in rows read.
 SHUFFLE_COST = 4
-_MOST_WAYS = 300
+#: How many candidates are kept for each relation.
+_MAX_CANDIDATES = 300
+#: An input's first few columns are always tried as keys, since a star may use them without naming them.
+_ALWAYS_TRIED_COLUMNS = 3
 
 
 def hash_key(sql: str, type_: str) -> tuple[str, str]:
-    """An expression and its type, such that equal values of one type have one hash."""
-    return (f"({sql})::BIGINT", "BIGINT") if type_ == "INTEGER" else (sql, type_)
+    """Return the SQL to hash for a value, and its type. An INTEGER is widened, to hash like an equal BIGINT."""
+    if type_ == "INTEGER":
+        return f"({sql})::BIGINT", "BIGINT"
+    return sql, type_
+
+
+class Obstacle(NamedTuple):
+    """The construct that keeps a query in one task, and its node for the line number."""
+
+    construct: str
+    node: Tree
+
+
+class _Expression(NamedTuple):
+    """Stands for a computed key of an input, where otherwise a column's name would."""
+
+    sql: str
 
 
 @dataclass(frozen=True)
-class _Way:
-    """`tables` says of each input what it is dealt out by, or None. `placing` is None for a part that is whole.
+class _Candidate:
+    """One way to distribute the inputs below a relation, and what it does to that relation's rows."""
 
-    It holds the type of each column that places rows, or of an expression over an input.
-    """
+    #: For each input: the SQL to hash, ARBITRARY_SPLIT, or None to broadcast it.
+    inputs: Mapping[str, str | None] = field(default_factory=dict)
+    #: Whether the tasks each have a part of the relation's rows. If not, each has all of them.
+    is_split: bool = False
+    #: What the split rows are partitioned by, each with the type that is hashed. An entry is a column's name or an
+    #: `_Expression`. Within a FROM clause it is a pair of a slot's index and one of these.
+    partitioned_by: Mapping[Hashable, str] = field(default_factory=dict)
 
-    tables: Mapping[str, str | None] = field(default_factory=dict)
-    placing: Mapping[Hashable, str] | None = None
+    def with_inputs_of(self, other: "_Candidate") -> "_Candidate | None":
+        """Add the inputs of another candidate. Return None if the two distribute an input differently."""
+        if any(self.inputs.get(table, key) != key for table, key in other.inputs.items()):
+            return None
+        return replace(self, inputs={**self.inputs, **other.inputs})
 
-    def with_(self, other: "_Way") -> "_Way | None":
-        agree = all(self.tables.get(table, by) == by for table, by in other.tables.items())
-        return replace(self, tables={**self.tables, **other.tables}) if agree else None
+    def with_outputs(self, outputs: Mapping[str, Hashable]) -> "_Candidate":
+        """Restate the partitioning in terms of output columns. `outputs` says what each of them is made from."""
+        known = self.partitioned_by
+        return replace(self, partitioned_by={name: known[key] for name, key in outputs.items() if key in known})
+
+
+def _any_split(candidates: Iterable[_Candidate]) -> bool:
+    return any(candidate.is_split for candidate in candidates)
 
 
 class DistributionPlanner:
-    """`columns` and `rows` are those of each input. It needs no data."""
+    """Finds the distributions of one query from its inputs' `columns` and numbers of `rows`. It reads no data."""
 
     def __init__(
         self, engine: Engine, query: str, columns: Mapping[str, Mapping[str, str]], rows: Mapping[str, int], tasks: int
     ) -> None:
         self._engine, self._rows, self._tasks = engine, rows, tasks
-        #: What keeps the query in one task, and the node that has it.
-        self.obstacle: tuple[str, Tree] = ("its form", {})
-        #: Each way as what the inputs that are dealt out go by, the cheapest first.
+        #: The valid distributions, the cheapest first. Each maps the inputs that it splits to the SQL to hash, or to
+        #: ARBITRARY_SPLIT. The other inputs are broadcast.
         self.distributions: list[dict[str, str]] = []
-        self._known: dict[Relation, list[_Way]] = {}
+        #: Why there are no distributions, if there are none.
+        self.obstacle = Obstacle("its form", {})
+        self._candidates_by_relation: dict[Relation, list[_Candidate]] = {}
+        #: For each input, the SQL and type of the expressions over it that the query groups by.
+        self._computed_keys: dict[Relation, dict[str, str]] = {}
         context = RelationContext(engine)
         inputs = {
-            name: InputRelation(context, empty_table_sql(own), empty_table_sql(own), None)
-            for name, own in columns.items()
+            name: InputRelation(context, empty_table_sql(types), empty_table_sql(types), None)
+            for name, types in columns.items()
         }
-        self._names = {relation: name for name, relation in inputs.items()}
-        self._expressions: dict[Relation, dict[str, str]] = {}
+        self._table_names: dict[Relation, str] = {relation: name for name, relation in inputs.items()}
         try:
             root = build_relation(context, query, inputs)
-            self._named = nodes.column_names([parse(engine, query)]) | self._joined_by(root)
+            self._names_in_query = name_parts([parse(engine, query)]) | _names_in_join_conditions(root)
             with sql_errors_as_obstacles():
-                self._find_expressions(root)
-                found = [way.tables for way in self._of(root) if way.placing is not None]
-        except NotIncrementalError as obstacle:
-            self.obstacle, found = (str(obstacle), {}), []
-        self.distributions = [{table: by for table, by in tables.items() if by is not None} for tables in found]
+                self._collect_computed_keys(root)
+                candidates = self._candidates(root)
+        except NotIncrementalError as error:
+            self.obstacle = Obstacle(str(error), {})
+            return
+        self.distributions = [
+            {table: key for table, key in candidate.inputs.items() if key is not None}
+            for candidate in candidates
+            if candidate.is_split
+        ]
 
-    def cost(self, way: Mapping[str, str | None]) -> float:
-        """How many rows' work one task has."""
-        shares = {None: 1, ANYHOW: 1 / self._tasks}
-        return sum(rows * shares.get(way.get(table), SHUFFLE_COST / self._tasks) for table, rows in self._rows.items())
+    def cost(self, distribution: Mapping[str, str | None]) -> float:
+        """Estimate the work of one task, in rows read."""
+        cost_per_row = {None: 1, ARBITRARY_SPLIT: 1 / self._tasks}
+        shuffled = SHUFFLE_COST / self._tasks
+        return sum(rows * cost_per_row.get(distribution.get(table), shuffled) for table, rows in self._rows.items())
 
-    def _joined_by(self, relation: Relation) -> set[str]:
-        own = joins.names_in_conditions(relation.tree["from_table"]) if isinstance(relation, SelectRelation) else set()
-        return own.union(*map(self._joined_by, relation.children))
-
-    def _find_expressions(self, relation: Relation) -> None:
-        for block in [relation] if isinstance(relation, SelectRelation) and not relation.grouping.is_row_wise else []:
-            for slot, sql in filter(None, (self._over_one_input(block, key) for key in block.grouping.keys)):
-                source = block.slots[slot].relation
+    def _collect_computed_keys(self, relation: Relation) -> None:
+        """Note keys such as `year(day)` in a relation and below it, since an input can be split by those too."""
+        if isinstance(relation, SelectRelation) and not relation.grouping.is_row_wise:
+            for index, sql in filter(None, (self._computed_key(relation, key) for key in relation.grouping.keys)):
+                source = relation.slots[index].relation
                 try:
                     [(_, type_)] = self._engine.describe(f"SELECT {sql} FROM {source.view('new')}")
                 except SqlError:
                     continue
-                self._expressions.setdefault(source, {})[sql] = type_
-        for part in relation.children:
-            self._find_expressions(part)
+                self._computed_keys.setdefault(source, {})[sql] = type_
+        for child in relation.children:
+            self._collect_computed_keys(child)
 
-    def _over_one_input(self, block: SelectRelation, key: Tree) -> tuple[int, str] | None:
-        """The slot and SQL of a key that is computed from one table. It may fail for a row that WHERE leaves out."""
-        found = {block.scope.column_of(node) for node in walk(key) if node.get("class") == "COLUMN_REF"}
-        slots = {column[0] if column else None for column in found}
+    def _computed_key(self, select: SelectRelation, key: Tree) -> tuple[int, str] | None:
+        """Return the slot and the SQL of an expression that is computed from one input alone, or else None.
+
+        `year(o.day)` becomes `TRY(year(day))`, since it will also be evaluated for rows that WHERE leaves out.
+        """
+        column_of = select.scope.column_of
+        columns = {column_of(node) for node in walk(key) if node.get("class") == "COLUMN_REF"}
+        indexes = {column[0] if column else None for column in columns}
         # Without its table's alias, a name may come to mean a lambda's parameter or a function's schema.
-        is_fragile = any(
+        needs_aliases = any(
             node.get("class") == "LAMBDA" or node.get("schema", "") not in ("", "main") for node in walk(key)
         )
-        if block.scope.column_of(key) or is_fragile or len(slots) != 1 or (slot := slots.pop()) is None:
+        if column_of(key) or needs_aliases or len(indexes) != 1 or (index := indexes.pop()) is None:
             return None
-        if slots_in(key) or not isinstance(block.slots[slot].relation, InputRelation):
+        if slots_in(key) or not isinstance(select.slots[index].relation, InputRelation):
             return None
 
-        def own(node: Tree) -> Tree | None:
-            return nodes.column(column[1]) if (column := block.scope.column_of(node)) else None
+        def unqualify(node: Tree) -> Tree | None:
+            column = column_of(node)
+            return nodes.column(column[1]) if column else None
 
-        item = nodes.named(nodes.rewritten(key, own), "")
-        return slot, f"TRY({render(self._engine, nodes.select([item], {'type': 'EMPTY'})).removeprefix('SELECT ')})"
+        query = render(self._engine, nodes.select([nodes.with_alias(rewrite(key, unqualify), "")]))
+        return index, f"TRY({query.removeprefix('SELECT ')})"
 
-    def _of(self, relation: Relation) -> list[_Way]:
-        if relation not in self._known:
-            self._known[relation] = self._best(self._ways_of(relation))
-        return self._known[relation]
+    def _candidates(self, relation: Relation) -> list[_Candidate]:
+        """Return the candidates that a relation allows, the cheapest first."""
+        if relation not in self._candidates_by_relation:
+            self._candidates_by_relation[relation] = self._cheapest(self._find_candidates(relation))
+        return self._candidates_by_relation[relation]
 
-    def _best(self, ways: Iterable[_Way | None]) -> list[_Way]:
-        """The one in which all is whole is always kept, since a part above may need it."""
-        ranked = sorted(filter(None, ways), key=lambda way: self.cost(way.tables))
-        return ranked[:_MOST_WAYS] + [way for way in ranked[_MOST_WAYS:] if way.placing is None]
+    def _cheapest(self, candidates: Iterable[_Candidate]) -> list[_Candidate]:
+        """Keep the cheapest candidates, and the one that broadcasts everything, which a parent may need."""
+        ranked = sorted(candidates, key=lambda candidate: self.cost(candidate.inputs))
+        return ranked[:_MAX_CANDIDATES] + [each for each in ranked[_MAX_CANDIDATES:] if not each.is_split]
 
-    def _ways_of(self, relation: Relation) -> Iterable[_Way | None]:
+    def _find_candidates(self, relation: Relation) -> Iterable[_Candidate]:
         if isinstance(relation, InputRelation):
-            return self._of_input(relation)
+            return self._input_candidates(relation)
         if isinstance(relation, SetOperation):
-            return self._of_set(relation)
+            return self._set_operation_candidates(relation)
         if isinstance(relation, SelectRelation):
-            return self._of_block(relation)
+            return self._select_candidates(relation)
         assert isinstance(relation, TemplateRelation)
-        whole = self._whole(relation.children)
-        self._blame(next(relation.obstacles()), relation.tree, map(self._of, relation.children), [whole])
-        return [whole]
+        candidates = [self._broadcast(relation.children)]
+        obstacle = Obstacle(next(relation.obstacles()), relation.tree)
+        self._note_obstacle(obstacle, map(self._candidates, relation.children), candidates)
+        return candidates
 
-    def _blame(self, what: str, tree: Tree, given: Iterable[list[_Way]], left: Iterable[_Way | None]) -> None:
-        was_dealt = any(way.placing is not None for ways in given for way in ways)
-        if was_dealt and not any(way and way.placing is not None for way in left):
-            self.obstacle = what, tree
+    def _note_obstacle(self, obstacle: Obstacle, before: Iterable[list[_Candidate]], after: list[_Candidate]) -> None:
+        """Blame a construct if its rows could be split before it, and cannot be after it."""
+        if any(map(_any_split, before)) and not _any_split(after):
+            self.obstacle = obstacle
 
-    def _whole(self, relations: Iterable[Relation]) -> _Way:
-        return _Way(
-            {t: None for each in relations for way in self._of(each) if way.placing is None for t in way.tables}
-        )
+    def _broadcast(self, relations: Iterable[Relation]) -> _Candidate:
+        """Return the candidate in which every task has all rows of these relations."""
+        unsplit = (each for relation in relations for each in self._candidates(relation) if not each.is_split)
+        return _Candidate({table: None for candidate in unsplit for table in candidate.inputs})
 
-    def _of_input(self, relation: InputRelation) -> Iterator[_Way]:
-        table = self._names[relation]
-        yield from (_Way({table: None}), _Way({table: ANYHOW}, {}))
-        for number, (name, type_) in enumerate(relation.columns.items()):
-            # A star may stand for the first few.
-            if name.lower() in self._named or number < 3:
-                by, type_ = hash_key(ident(name), type_)
-                yield _Way({table: by}, {name: type_})
-        for sql, type_ in self._expressions.get(relation, {}).items():
-            by, type_ = hash_key(sql, type_)
-            yield _Way({table: by}, {("expression", sql): type_})
+    def _combine(
+        self,
+        lefts: list[_Candidate],
+        rights: list[_Candidate],
+        rule: Callable[[_Candidate, _Candidate], _Candidate | None],
+    ) -> list[_Candidate]:
+        """Apply a rule to each compatible pair. The rule's first argument has the inputs of both."""
+        pairs = ((left.with_inputs_of(right), right) for left, right in product(lefts, rights))
+        return self._cheapest(filter(None, (rule(left, right) for left, right in pairs if left)))
 
-    def _combined(self, left: list[_Way], right: list[_Way], rule: Callable[[_Way, _Way], _Way | None]) -> list[_Way]:
-        return self._best(rule(both, other) for one, other in product(left, right) if (both := one.with_(other)))
+    def _input_candidates(self, relation: InputRelation) -> Iterator[_Candidate]:
+        table = self._table_names[relation]
+        yield _Candidate({table: None})
+        yield _Candidate({table: ARBITRARY_SPLIT}, is_split=True)
+        for position, (name, type_) in enumerate(relation.columns.items()):
+            if name.lower() in self._names_in_query or position < _ALWAYS_TRIED_COLUMNS:
+                key, key_type = hash_key(ident(name), type_)
+                yield _Candidate({table: key}, is_split=True, partitioned_by={name: key_type})
+        for sql, type_ in self._computed_keys.get(relation, {}).items():
+            key, key_type = hash_key(sql, type_)
+            yield _Candidate({table: key}, is_split=True, partitioned_by={_Expression(sql): key_type})
 
-    def _of_set(self, relation: SetOperation) -> list[_Way]:
-        def aligned(part: Relation, way: _Way) -> _Way:
-            own = relation.counterparts(part).items()
-            kept = {name: it for name, it in own if it in (way.placing or ()) and part.columns[it or ""] == types[name]}
-            return way if way.placing is None else replace(way, placing={n: way.placing[it] for n, it in kept.items()})
+    def _set_operation_candidates(self, operation: SetOperation) -> list[_Candidate]:
+        """All children are split or none is. Except in UNION ALL, equal rows must also be in the same task."""
+        by_child = []
+        for child in operation.children:
+            # A cast would change the hash.
+            uncast = {
+                name: column
+                for name, column in operation.child_columns(child).items()
+                if column and child.columns[column] == operation.columns[name]
+            }
+            by_child.append([candidate.with_outputs(uncast) for candidate in self._candidates(child)])
+        candidates = by_child[0]
+        for others in by_child[1:]:
+            candidates = self._combine(candidates, others, _union_candidate)
+        if not operation.is_union_all:
+            candidates = [each for each in candidates if not each.is_split or each.partitioned_by]
+        obstacle = Obstacle("a set operation or DISTINCT over parts that are not dealt out alike", {})
+        self._note_obstacle(obstacle, by_child, candidates)
+        return candidates
 
-        def together(one: _Way, other: _Way) -> _Way | None:
-            if one.placing is None or other.placing is None:
-                return one if one.placing is other.placing else None
-            return replace(
-                one, placing={name: type_ for name, type_ in one.placing.items() if other.placing.get(name) == type_}
-            )
-
-        types = relation.columns
-        parts = [[aligned(part, way) for way in self._of(part)] for part in relation.children]
-        ways = reduce(lambda left, right: self._combined(left, right, together), parts)
-        ways = [way for way in ways if way.placing != {} or relation.only_appends]
-        self._blame("a set operation or DISTINCT over parts that are not dealt out alike", {}, parts, ways)
-        return ways
-
-    def _of_block(self, block: SelectRelation) -> list[_Way]:
-        source = block.tree["from_table"]
-        subqueries = [index for index in range(len(block.slots)) if index not in joins.leaf_slots(source)]
-        whole = self._whole(block.slots[index].relation for index in subqueries)
-        ways = [both for way in self._of_source(block, source) if (both := way.with_(whole))]
-        first = next((node for node in walk(block.tree) if node.get("class") == "SUBQUERY" and slots_in(node)), source)
-        message = "a subquery that reads all of a table" if subqueries else "a join that no equal columns divide"
-        self._blame(message, first, map(self._of, block.children), ways)
-        grouping = block.grouping
-        keys = set() if grouping.is_row_wise else {self._placed_as(block, key) for key in grouping.keys}
+    def _select_candidates(self, select: SelectRelation) -> list[_Candidate]:
+        """A SELECT that combines rows needs them partitioned by one of its keys."""
+        candidates, grouping = self._from_where_candidates(select), select.grouping
+        keys: set[Hashable] = set()
         if not grouping.is_row_wise:
-            given, ways = ways, [way for way in ways if way.placing is None or not keys.isdisjoint(way.placing)]
-            message = grouping.obstacle or "groups that no column of an input keeps together"
-            self._blame(message, next(iter([*grouping.windows, *grouping.aggregates]), block.tree), [given], ways)
-        outputs = {name: self._placed_as(block, origin) for name, origin in block.origins.items()}
-        # A grouping set that lacks a column has NULL for it.
-        shown = {name: it for name, it in outputs.items() if len(block.tree["group_sets"]) < 2 or it in keys}
-        return [
-            way
-            if way.placing is None
-            else replace(way, placing={name: way.placing[it] for name, it in shown.items() if it in way.placing})
-            for way in ways
-        ]
+            keys = {self._partition_key(select, key) for key in grouping.keys}
+            before = candidates
+            candidates = [each for each in before if not each.is_split or not keys.isdisjoint(each.partitioned_by)]
+            construct = grouping.obstacle or "groups that no column of an input keeps together"
+            node = next(iter([*grouping.windows, *grouping.aggregates]), select.tree)
+            self._note_obstacle(Obstacle(construct, node), [before], candidates)
+        outputs = {name: self._partition_key(select, each) for name, each in select.output_expressions.items()}
+        if grouping.has_grouping_sets:
+            # A grouping set that lacks a column has NULL for it in every task.
+            outputs = {name: key for name, key in outputs.items() if key in keys}
+        return [candidate.with_outputs(outputs) for candidate in candidates]
 
-    def _placed_as(self, block: SelectRelation, expression: Tree) -> Hashable:
-        """What stands for an expression in the `placing` of a FROM clause."""
-        if column := block.scope.column_of(expression):
+    def _partition_key(self, select: SelectRelation, expression: Tree) -> Hashable:
+        """Return what stands for an expression in the `partitioned_by` of a FROM clause, or None."""
+        if column := select.scope.column_of(expression):
             return column
-        found = self._over_one_input(block, expression)
-        return found and (found[0], ("expression", found[1]))
+        if computed := self._computed_key(select, expression):
+            index, sql = computed
+            return index, _Expression(sql)
+        return None
 
-    def _of_source(self, block: SelectRelation, source: Tree) -> list[_Way]:
+    def _from_where_candidates(self, select: SelectRelation) -> list[_Candidate]:
+        """Return the candidates of a SELECT's FROM clause in which its subqueries see all rows of their tables."""
+        joined_slots = joins.leaf_slots(select.source)
+        in_subqueries = [slot.relation for index, slot in enumerate(select.slots) if index not in joined_slots]
+        broadcast = self._broadcast(in_subqueries)
+        combined = (each.with_inputs_of(broadcast) for each in self._source_candidates(select, select.source))
+        candidates = list(filter(None, combined))
+        subqueries = (node for node in walk(select.tree) if node.get("class") == "SUBQUERY" and slots_in(node))
+        construct = "a subquery that reads all of a table" if in_subqueries else "a join that no equal columns divide"
+        obstacle = Obstacle(construct, next(subqueries, select.source))
+        self._note_obstacle(obstacle, map(self._candidates, select.children), candidates)
+        return candidates
+
+    def _source_candidates(self, select: SelectRelation, source: Tree) -> list[_Candidate]:
+        """Return the candidates of a part of a FROM clause."""
         if source["type"] == "SLOT":
+            index = source["slot"]
             return [
-                replace(way, placing=way.placing and {(source["slot"], it): t for it, t in way.placing.items()})
-                for way in self._of(block.slots[source["slot"]].relation)
+                replace(each, partitioned_by={(index, key): type_ for key, type_ in each.partitioned_by.items()})
+                for each in self._candidates(select.slots[index].relation)
             ]
         if source["type"] != "JOIN":
-            return [_Way()]
-        pairs = list(joins.equalities(source, "left", block.scope.column_of))
-        linear = joins.linear_sides(source)
+            return [_Candidate()]
+        equalities = list(joins.equal_columns(source, "left", select.scope.column_of))
+        lefts = self._source_candidates(select, source["left"])
+        rights = self._source_candidates(select, source["right"])
+        return self._combine(lefts, rights, partial(_join_candidate, select, source, equalities))
 
-        def joined(left: _Way, right: _Way) -> _Way | None:
-            sides = {side: way.placing for side, way in (("left", left), ("right", right)) if way.placing is not None}
-            if len(sides) == 2:
-                meet = any(one in sides["left"] and sides["left"][one] == sides["right"].get(two) for one, two in pairs)
-                kept = {it: type_ for side in linear for it, type_ in sides[side].items()}
-                return replace(left, placing=kept) if meet else None
-            if not sides:
-                return left
-            [(side, placing)] = sides.items()
-            placing = dict(placing)
-            for one, two in pairs if source["join_type"] == "INNER" else ():
-                own, other = (one, two) if side == "left" else (two, one)
-                if placing.get(own) == hash_key("", block.slots[other[0]].relation.columns[other[1]])[1]:
-                    placing[other] = placing[own]
-            return replace(left, placing=placing) if side in linear else None
 
-        return self._combined(self._of_source(block, source["left"]), self._of_source(block, source["right"]), joined)
+def _union_candidate(left: _Candidate, right: _Candidate) -> _Candidate | None:
+    """Two children of a set operation together are partitioned by the columns that partition both."""
+    if left.is_split != right.is_split:
+        return None
+    shared = {name: type_ for name, type_ in left.partitioned_by.items() if right.partitioned_by.get(name) == type_}
+    return replace(left, partitioned_by=shared)
+
+
+def _join_candidate(
+    select: SelectRelation,
+    join: Tree,
+    equalities: Sequence[tuple[SlotColumn, SlotColumn]],
+    left: _Candidate,
+    right: _Candidate,
+) -> _Candidate | None:
+    """Return the candidate for a join of two sides, or None if the tasks would miss matches or repeat rows."""
+    if not left.is_split and not right.is_split:
+        return left
+    keys = {"left": left.partitioned_by, "right": right.partitioned_by}
+    linear_sides = joins.linear_sides(join)
+    if left.is_split and right.is_split:
+        # Matching rows must be in the same task. A side that may be padded with NULL loses its partitioning.
+        if not any(one in keys["left"] and keys["left"][one] == keys["right"].get(other) for one, other in equalities):
+            return None
+        return replace(left, partitioned_by={key: type_ for side in linear_sides for key, type_ in keys[side].items()})
+    split_side = "left" if left.is_split else "right"
+    if split_side not in linear_sides:
+        return None
+    partitioned_by = dict(keys[split_side])
+    if join["join_type"] == "INNER":
+        # A column of the broadcast side that equals a partition key is one too.
+        for pair in equalities:
+            column, (index, name) = pair if split_side == "left" else pair[::-1]
+            _, partner_type = hash_key(name, select.slots[index].relation.columns[name])
+            if partitioned_by.get(column) == partner_type:
+                partitioned_by[index, name] = partner_type
+    return replace(left, is_split=True, partitioned_by=partitioned_by)
+
+
+def _names_in_join_conditions(relation: Relation) -> set[str]:
+    names = joins.names_in_conditions(relation.source) if isinstance(relation, SelectRelation) else set()
+    return names.union(*map(_names_in_join_conditions, relation.children))

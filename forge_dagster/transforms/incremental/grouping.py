@@ -1,68 +1,92 @@
-"""Which rows of a SELECT's FROM clause meet in one result row: through GROUP BY, windows or DISTINCT ON."""
+"""Finds the keys by which a SELECT combines rows, through GROUP BY, windows or DISTINCT ON.
+
+**Idea.** If rows that differ in some expression never affect the same result row, that expression is a *key*. When a
+row changes, only the result rows of its key have to be computed again.
+
+    SELECT region, day, sum(amount), rank() OVER (PARTITION BY region ORDER BY sum(amount))
+    FROM orders GROUP BY region, day
+
+Here `region` is a key. `day` is not, because the window combines the days of a region.
+
+**Invariant.** Every key is shared by all constructs of the SELECT that combine rows. Missing a key costs only time.
+
+Computing old rows again must also give what it gave last time. `TieBreak` and `Pick` describe the places where
+DuckDB is free to choose, for `SelectRelation` to check on the data.
+"""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 from forge_dagster.sql import nodes
-from forge_dagster.sql.determinism import AGGREGATES, ORDER_SENSITIVE_AGGREGATES, ORDER_SENSITIVE_WINDOWS, name_set
-from forge_dagster.sql.tree import Tree, arguments, find_modifier, function_name
-from forge_dagster.transforms.incremental.scope import Scope, has_star
+from forge_dagster.sql.binding import may_expand, name_parts
+from forge_dagster.sql.functions import ORDER_SENSITIVE_AGGREGATES, ORDER_SENSITIVE_WINDOWS, is_aggregate, name_set
+from forge_dagster.sql.tree import (
+    Tree,
+    arguments,
+    find_modifier,
+    function_name,
+    is_group_by_all,
+    is_window,
+    walk_outside_subqueries,
+)
+from forge_dagster.transforms.incremental.scope import SlotScope
 
-#: These pick the first argument of the row that has the least or greatest second one.
-_PICKING = name_set(
+#: Aggregates that return their first argument from the row with the least or greatest second argument.
+_ARG_MIN_MAX = name_set(
     "arg_max arg_max_null arg_max_nulls_last arg_min arg_min_null arg_min_nulls_last argmax argmin max_by min_by"
 )
+#: Further aggregates whose result may depend on the order in which DuckDB meets the rows.
 _ARBITRARY = name_set(
     "approx_quantile approx_top_k json_group_object lttb mode variant_group_array variant_group_object"
 )
-#: These return one of their values, or a number that depends on which of two equal ones they took.
-_CHOOSING = name_set("histogram mad max median min quantile quantile_cont quantile_disc")
+#: Aggregates that return one of their values, or a number that depends on which of two equal values they took.
+_VALUE_PICKING = name_set("histogram mad max median min quantile quantile_cont quantile_disc")
 
 
 @dataclass(frozen=True)
-class Tie:
-    """The result is repeatable if rows that agree in `rank` also agree in `values`. None stands for the whole row."""
+class TieBreak:
+    """A construct that orders rows. It is repeatable if rows that agree in `rank` also agree in `values`."""
 
+    #: Its name for messages, such as "row_number".
     construct: str
+    #: The group or partition, followed by the ORDER BY.
     rank: Sequence[Tree]
+    #: What it takes from a row. None stands for the whole row.
     values: Sequence[Tree] | None
 
 
 @dataclass(frozen=True)
-class Choice:
-    """Of rows that are equal in `values`, the construct keeps any one. That matters if they are not identical.
+class Pick:
+    """A construct that keeps any one of several equal values, as `max` does with 0.0 and -0.0.
 
-    `is_over_groups` says that the values belong to the groups, and not to the rows of the FROM clause.
+    It is repeatable if the rows that are equal in `values` are also identical in them.
     """
 
     construct: str
     values: Sequence[Tree]
+    #: Whether the values belong to the groups of GROUP BY, and not to the rows of the FROM clause.
     is_over_groups: bool = False
 
 
-def is_aggregate(node: Tree) -> bool:
-    return node.get("class") == "FUNCTION" and function_name(node) in AGGREGATES
-
-
-def _spans_rows(expression: Tree) -> bool:
-    return any(is_aggregate(node) or node.get("class") == "WINDOW" for node in nodes.own_nodes([expression]))
+def _combines_rows(expression: Tree) -> bool:
+    return any(is_aggregate(node) or is_window(node) for node in walk_outside_subqueries([expression]))
 
 
 @dataclass(frozen=True)
 class Grouping:
-    scope: Scope
+    """How one SELECT combines the rows of its FROM clause."""
+
+    scope: SlotScope
 
     @property
     def _tree(self) -> Tree:
         return self.scope.tree
 
     @cached_property
-    def _upper(self) -> list[Tree]:
-        """The expressions that are evaluated after FROM and WHERE."""
-        tree, order = self._tree, find_modifier(self._tree, "ORDER")
-        orders = [entry["expression"] for entry in order["orders"]] if order else []
-        return [*tree["select_list"], *filter(None, [tree["having"], tree["qualify"]]), *orders, *self._distinct_on]
+    def _order_by(self) -> list[Tree]:
+        order = find_modifier(self._tree, "ORDER")
+        return [entry["expression"] for entry in order["orders"]] if order else []
 
     @cached_property
     def _distinct_on(self) -> list[Tree]:
@@ -70,137 +94,168 @@ class Grouping:
         return distinct["distinct_on_targets"] if distinct else []
 
     @cached_property
+    def _after_where(self) -> list[Tree]:
+        """The expressions that are evaluated after FROM and WHERE."""
+        conditions = filter(None, [self._tree["having"], self._tree["qualify"]])
+        return [*self._tree["select_list"], *conditions, *self._order_by, *self._distinct_on]
+
+    @cached_property
     def aggregates(self) -> list[Tree]:
-        return [node for node in nodes.own_nodes(self._upper) if is_aggregate(node)]
+        return [node for node in walk_outside_subqueries(self._after_where) if is_aggregate(node)]
 
     @cached_property
     def windows(self) -> list[Tree]:
-        return [node for node in nodes.own_nodes(self._upper) if node.get("class") == "WINDOW"]
+        return [node for node in walk_outside_subqueries(self._after_where) if is_window(node)]
 
     @cached_property
-    def groups(self) -> bool:
-        by_all = self._tree["aggregate_handling"] == "FORCE_AGGREGATES"
-        return bool(self.aggregates or self._tree["group_sets"] or self._tree["having"] or by_all)
+    def is_grouped(self) -> bool:
+        """Whether it returns one row for each group, or one row for all rows."""
+        return bool(self.aggregates or self._tree["group_sets"] or self._tree["having"] or is_group_by_all(self._tree))
+
+    @property
+    def has_grouping_sets(self) -> bool:
+        """Whether it groups in several ways, through ROLLUP, CUBE or GROUPING SETS."""
+        return len(self._tree["group_sets"]) > 1
 
     @property
     def is_row_wise(self) -> bool:
-        return not (self.groups or self.windows or self._distinct_on)
+        """Whether it treats each row of the FROM clause on its own."""
+        return not (self.is_grouped or self.windows or self._distinct_on)
 
     @property
     def is_plain_group_by(self) -> bool:
-        plain = len(self._tree["group_sets"]) <= 1 and not self._tree["having"]
-        return self.groups and plain and not self.windows and not self._distinct_on
+        """Whether it groups in one way, and does nothing more with the groups."""
+        does_more = self.has_grouping_sets or self._tree["having"] or self.windows or self._distinct_on
+        return self.is_grouped and not does_more
 
     @cached_property
-    def row_wise(self) -> list[Tree]:
-        """The expressions that are evaluated on the FROM clause's rows, and so change only with the rows' keys."""
-        tree = self._tree
-        lower = [*filter(None, [tree["where_clause"]])]
-        if not self.groups:
-            return [*lower, *tree["select_list"]] if self.is_row_wise else [*lower, *filter(self._is_key, self._upper)]
-        return [*lower, *self.aggregates]
-
-    def _is_key(self, expression: Tree) -> bool:
-        return not _spans_rows(expression)
+    def row_expressions(self) -> list[Tree]:
+        """The expressions that are evaluated for each row of the FROM clause, and not for groups or partitions."""
+        where = [self._tree["where_clause"]] if self._tree["where_clause"] else []
+        if self.is_grouped:
+            return [*where, *self.aggregates]
+        if self.is_row_wise:
+            return [*where, *self._tree["select_list"]]
+        return [*where, *(expression for expression in self._after_where if not _combines_rows(expression))]
 
     @cached_property
     def group_by(self) -> list[Tree | None]:
-        """The expressions that every grouping set has. None stands for some that a star hides."""
+        """The GROUP BY expressions that every grouping set has. None stands for those that a star hides."""
         tree = self._tree
-        if tree["aggregate_handling"] == "FORCE_AGGREGATES":
-            items = [None if has_star(item) else self.scope.resolved(item) for item in tree["select_list"]]
-            return [item for item in items if item is None or not _spans_rows(item)]
-        shared = set.intersection(*map(set, tree["group_sets"])) if tree["group_sets"] else set()
-        return [self.scope.item(tree["group_expressions"][index]) for index in sorted(shared)]
+        if is_group_by_all(tree):
+            items = [None if may_expand(item) else self.scope.inline_aliases(item) for item in tree["select_list"]]
+            return [item for item in items if item is None or not _combines_rows(item)]
+        if not tree["group_sets"]:
+            return []
+        shared = set.intersection(*map(set, tree["group_sets"]))
+        return [self.scope.resolve_entry(tree["group_expressions"][index]) for index in sorted(shared)]
+
+    @property
+    def _known_group_by(self) -> list[Tree]:
+        return [expression for expression in self.group_by if expression]
 
     @cached_property
     def keys(self) -> list[Tree]:
-        """Expressions over the FROM clause. Rows that differ in one of them never meet."""
-        if self._distinct_on:
-            lists = [[self.scope.item(target, alias_first=True) for target in self._distinct_on]]
-            lists += [self.group_by] if self.groups else []
-        else:
-            lists = [] if self.windows and len(self._tree["group_sets"]) <= 1 else [self.group_by]
-        lists += [[self.scope.resolved(each) for each in window["partitions"]] for window in self.windows]
-        usable = [{self.scope.identity(key): key for key in keys if key and self._is_usable(key)} for keys in lists]
-        return [key for identity, key in usable[0].items() if all(identity in others for others in usable)]
+        """Expressions over the FROM clause, such that rows that differ in one never affect the same result row."""
+        first, *others = (
+            {self.scope.canonical_form(key): key for key in candidates if key and self._can_be_key(key)}
+            for candidates in self._key_candidates()
+        )
+        return [key for form, key in first.items() if all(form in keys for keys in others)]
 
-    def _is_usable(self, key: Tree) -> bool:
-        own = list(nodes.own_nodes([key]))
-        if _spans_rows(key) or has_star(key) or any(node.get("class") == "SUBQUERY" for node in own):
+    def _key_candidates(self) -> Iterator[Sequence[Tree | None]]:
+        """Yield, for each construct that combines rows, the expressions by which it keeps rows apart."""
+        if self._distinct_on:
+            yield [self.scope.resolve_entry(target, aliases_first=True) for target in self._distinct_on]
+            if self.is_grouped:
+                yield self.group_by
+        elif not self.windows or self.has_grouping_sets:
+            # A window over a single GROUP BY can only partition by what is grouped, so its list is enough.
+            yield self.group_by
+        for window in self.windows:
+            yield self._inline_aliases(window["partitions"])
+
+    def _can_be_key(self, expression: Tree) -> bool:
+        """Return whether an expression can be evaluated on one row of the FROM clause, and depends on that row."""
+        classes = {node.get("class") for node in walk_outside_subqueries([expression])}
+        if _combines_rows(expression) or may_expand(expression) or "SUBQUERY" in classes:
             return False
-        # Above GROUP BY, a name that is not grouped by means the alias even where a column has it too.
-        shadowed = {
-            name
-            for name, item in self.scope.aliases.items()
-            if self.scope.identity(item) != self.scope.identity(nodes.column(name))
-        }
-        grouped = {self.scope.identity(each) for each in self.group_by if each}
-        ambiguous = self.groups and self.scope.identity(key) not in grouped and shadowed & nodes.column_names([key])
-        return not ambiguous and any(node.get("class") == "COLUMN_REF" for node in own)
+        return not self._is_ambiguous(expression) and "COLUMN_REF" in classes
+
+    def _is_ambiguous(self, expression: Tree) -> bool:
+        """After GROUP BY, a name that is not grouped by means an alias, even if a column has that name too."""
+        form = self.scope.canonical_form
+        if not self.is_grouped or form(expression) in map(form, self._known_group_by):
+            return False
+        shadowing = {name for name, item in self.scope.aliases.items() if form(item) != form(nodes.column(name))}
+        return bool(shadowing & name_parts([expression]))
 
     @property
-    def obstacle(self) -> str:
+    def obstacle(self) -> str | None:
+        """Names the construct through which one changed row can affect every result row, if there is one."""
         if self.is_row_wise or self.keys:
-            return ""
+            return None
         if any(not window["partitions"] for window in self.windows):
             return "a window without PARTITION BY"
         if self.windows:
             return "windows that share no PARTITION BY column"
-        if len(self._tree["group_sets"]) > 1:
+        if self.has_grouping_sets:
             return "ROLLUP, CUBE or GROUPING SETS"
-        return (
-            "an aggregate over all rows" if self.groups and not self.group_by else "keys that are no plain expressions"
-        )
+        if self.is_grouped and not self.group_by:
+            return "an aggregate over all rows"
+        return "keys that are no plain expressions"
 
     @cached_property
-    def ties(self) -> list[Tie]:
-        return [*self._aggregate_ties(), *self._window_ties(), *self._distinct_ties()]
+    def tie_breaks(self) -> list[TieBreak]:
+        return [*self._aggregate_tie_breaks(), *self._window_tie_breaks(), *self._distinct_on_tie_breaks()]
+
+    def _aggregate_tie_breaks(self) -> Iterator[TieBreak]:
+        group = self._known_group_by
+        for call in self.aggregates:
+            name, values = function_name(call), self._inline_aliases(arguments(call))
+            if name in ORDER_SENSITIVE_AGGREGATES | _ARBITRARY:
+                yield TieBreak(name, group + self._sort_expressions(call["order_bys"]["orders"]), values)
+            elif name in _ARG_MIN_MAX:
+                yield TieBreak(name, group + values[1:2], values[:1])
+
+    def _window_tie_breaks(self) -> Iterator[TieBreak]:
+        for window in self.windows:
+            name, partition = function_name(window), self._inline_aliases(window["partitions"])
+            has_rows_frame = window["start"].endswith("ROWS") or window["end"].endswith("ROWS")
+            frame_splits_ties = has_rows_frame or window["exclude_clause"] != "NO_OTHER"
+            if name in _ARG_MIN_MAX | _ARBITRARY or window["arg_orders"]:
+                yield TieBreak(name, partition, None)
+            elif name in ORDER_SENSITIVE_WINDOWS | ORDER_SENSITIVE_AGGREGATES or frame_splits_ties:
+                yield TieBreak(name, partition + self._sort_expressions(window["orders"]), None)
+
+    def _distinct_on_tie_breaks(self) -> Iterator[TieBreak]:
+        if self._distinct_on:
+            entries = [*self._distinct_on, *self._order_by]
+            rank = [self.scope.resolve_entry(entry, aliases_first=True) for entry in entries]
+            yield TieBreak("DISTINCT ON", [expression for expression in rank if expression], None)
 
     @cached_property
-    def choices(self) -> list[Choice]:
-        group, found = [key for key in self.group_by if key], []
-        keys = [self.scope.item(each) for each in self._tree["group_expressions"]]
-        if self._tree["aggregate_handling"] == "FORCE_AGGREGATES" or None in keys:
-            keys = [item for item in self._resolved(self._tree["select_list"]) if not _spans_rows(item)]
-        if self.groups and keys:
-            found.append(Choice("GROUP BY", [key for key in keys if key]))
+    def picks(self) -> list[Pick]:
+        found = []
+        if self.is_grouped and (grouped_by := self._all_group_expressions()):
+            found.append(Pick("GROUP BY", grouped_by))
         for call in (*self.aggregates, *self.windows):
-            if function_name(call) in _CHOOSING or (call["distinct"] and function_name(call) != "count"):
-                is_window = call["class"] == "WINDOW"
-                values = [*(self._resolved(call["partitions"]) if is_window else group)]
-                values += self._resolved(arguments(call)[:1])
-                found.append(Choice(function_name(call), values, is_over_groups=is_window and self.groups))
+            name = function_name(call)
+            if name in _VALUE_PICKING or (call["distinct"] and name != "count"):
+                group = self._inline_aliases(call["partitions"]) if is_window(call) else self._known_group_by
+                values = group + self._inline_aliases(arguments(call)[:1])
+                found.append(Pick(name, values, is_over_groups=is_window(call) and self.is_grouped))
         return found
 
-    def _aggregate_ties(self) -> Iterator[Tie]:
-        group = [key for key in self.group_by if key]
-        for call in self.aggregates:
-            name, values = function_name(call), self._resolved(arguments(call))
-            if name in ORDER_SENSITIVE_AGGREGATES | _ARBITRARY:
-                yield Tie(name, group + self._ranks(call["order_bys"]["orders"]), values)
-            elif name in _PICKING:
-                yield Tie(name, group + values[1:2], values[:1])
+    def _all_group_expressions(self) -> list[Tree]:
+        """Return what any grouping set groups by. If a star hides some of it, the select list stands in."""
+        entries = [self.scope.resolve_entry(entry) for entry in self._tree["group_expressions"]]
+        if is_group_by_all(self._tree) or None in entries:
+            return [item for item in self._inline_aliases(self._tree["select_list"]) if not _combines_rows(item)]
+        return [entry for entry in entries if entry]
 
-    def _window_ties(self) -> Iterator[Tie]:
-        for window in self.windows:
-            name, partition = function_name(window), self._resolved(window["partitions"])
-            counts_rows = (
-                any(window[end].endswith("ROWS") for end in ("start", "end")) or window["exclude_clause"] != "NO_OTHER"
-            )
-            if name in _PICKING | _ARBITRARY or window["arg_orders"]:
-                yield Tie(name, partition, None)
-            elif name in ORDER_SENSITIVE_WINDOWS | ORDER_SENSITIVE_AGGREGATES or counts_rows:
-                yield Tie(name, partition + self._ranks(window["orders"]), None)
+    def _sort_expressions(self, orders: Iterable[Tree]) -> list[Tree]:
+        return self._inline_aliases(entry["expression"] for entry in orders)
 
-    def _distinct_ties(self) -> Iterator[Tie]:
-        if self._distinct_on:
-            order = find_modifier(self._tree, "ORDER")
-            entries = [*self._distinct_on, *(entry["expression"] for entry in (order["orders"] if order else ()))]
-            yield Tie("DISTINCT ON", [*filter(None, (self.scope.item(e, alias_first=True) for e in entries))], None)
-
-    def _ranks(self, orders: Iterable[Tree]) -> list[Tree]:
-        return self._resolved(entry["expression"] for entry in orders)
-
-    def _resolved(self, expressions: Iterable[Tree]) -> list[Tree]:
-        return [self.scope.resolved(expression) for expression in expressions]
+    def _inline_aliases(self, expressions: Iterable[Tree]) -> list[Tree]:
+        return [self.scope.inline_aliases(expression) for expression in expressions]

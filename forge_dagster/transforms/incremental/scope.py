@@ -1,129 +1,169 @@
-"""What the names in one SELECT refer to."""
+"""Resolves the names in one SELECT template to its slots' columns and its aliases, by the rules of `sql.binding`.
+
+A wrong answer would make an incremental build wrong, while no answer only makes it slower or full. So every method
+returns None, or leaves a column out, unless it is certain.
+"""
 
 import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from forge_dagster.sql import nodes
-from forge_dagster.sql.tree import Tree, without_locations
+from forge_dagster.sql import binding, nodes
+from forge_dagster.sql.binding import Meaning, may_expand
+from forge_dagster.sql.tree import Tree, is_query, rewrite, without_locations
 from forge_dagster.transforms.incremental import joins
+from forge_dagster.transforms.incremental.joins import SlotColumn
 from forge_dagster.transforms.incremental.template import TableSlot
 
 
-def has_star(item: Tree) -> bool:
-    """Whether a select item may stand for several columns."""
-    return any(
-        node.get("class") == "STAR" or node.get("function_name") in ("unnest", "unlist")
-        for node in nodes.own_nodes([item])
-    )
-
-
 @dataclass(frozen=True)
-class Scope:
-    """`describe` gives the column names of a FROM clause."""
+class SlotScope:
+    """The slots and aliases that the names in one SELECT can refer to."""
 
     tree: Tree
     slots: Sequence[TableSlot]
-    describe: Callable[[Tree], list[str]]
+    #: Asks DuckDB for the column names of the FROM clause, which include those of table functions.
+    describe_source: Callable[[], list[str]]
 
     @cached_property
-    def source_names(self) -> list[str]:
-        return [name.lower() for name in self.describe(self.tree["from_table"])]
+    def _source_names(self) -> list[str]:
+        return [name.lower() for name in self.describe_source()]
 
     @cached_property
     def aliases(self) -> dict[str, Tree]:
+        """The select items that have an alias, by that alias in lower case."""
         return {item["alias"].lower(): item for item in self.tree["select_list"] if item.get("alias")}
 
-    def resolved(self, expression: Tree, hidden: frozenset[str] = frozenset()) -> Tree:
-        """The expression over the FROM clause alone. As in DuckDB, a column goes before an alias of its name."""
+    def _alias_meant_by(self, node: Tree, aliases_first: bool = False) -> str | None:
+        """Return the alias of the select list that a node refers to, if it does."""
+        name = binding.bare_name(node)
+        if name is None or name not in self.aliases:
+            return None
 
-        def rule(node: Tree) -> Tree | None:
-            if str(node.get("type")).endswith("_NODE"):
+        def exists(meaning: Meaning) -> bool:
+            return meaning.kind == "alias" or (meaning.kind == "column" and name in self._source_names)
+
+        found = binding.resolve([name], exists, aliases_first)
+        return name if found and found.meaning.kind == "alias" else None
+
+    def inline_aliases(self, expression: Tree, inlining: frozenset[str] = frozenset()) -> Tree:
+        """Rewrite an expression so that it needs only the FROM clause, and not the select list.
+
+        In `SELECT price * 2 AS gross FROM t WHERE gross > 9`, the condition becomes `price * 2 > 9`. `inlining` holds
+        the aliases whose own expression this is, and which it therefore cannot mean.
+        """
+
+        def inline(node: Tree) -> Tree | None:
+            if is_query(node):
                 return node
-            names = [name.lower() for name in node.get("column_names", ())]
-            if len(names) == 1 and names[0] in self.aliases and names[0] not in (*hidden, *self.source_names):
-                return nodes.named(self.resolved(self.aliases[names[0]], hidden | {names[0]}), node["alias"])
+            alias = self._alias_meant_by(node)
+            if alias is None or alias in inlining:
+                return None
+            return nodes.with_alias(self.inline_aliases(self.aliases[alias], inlining | {alias}), node["alias"])
+
+        inlined: Tree = rewrite(expression, inline)
+        return inlined
+
+    def resolve_entry(self, entry: Tree, aliases_first: bool = False) -> Tree | None:
+        """Return the expression that an entry of GROUP BY, ORDER BY or DISTINCT ON means. None if a star hides it."""
+        if (position := binding.select_position(entry)) is not None:
+            items = self.tree["select_list"][:position]
+            return None if any(map(may_expand, items)) else self.inline_aliases(items[-1])
+        if entry["class"] == "POSITIONAL_REFERENCE" or may_expand(entry):
             return None
+        if aliases_first and (alias := self._alias_meant_by(entry, aliases_first=True)):
+            entry = self.aliases[alias]
+        return self.inline_aliases(entry)
 
-        result: Tree = nodes.rewritten(expression, rule)
-        return result
+    def column_of(self, expression: Tree, source: Tree | None = None) -> SlotColumn | None:
+        """Return the slot and column that an expression names, if it is certainly just that column.
 
-    def item(self, expression: Tree, alias_first: bool = False) -> Tree | None:
-        """What an entry of GROUP BY, ORDER BY or DISTINCT ON stands for, or None if a star hides it."""
-        if expression["class"] == "CONSTANT" and expression["literal"]["kind"] == "INTEGER":
-            items = self.tree["select_list"][: int(expression["literal"]["text"])]
-            return None if any(map(has_star, items)) else self.resolved(items[-1])
-        if expression["class"] == "POSITIONAL_REFERENCE" or has_star(expression):
+        `source` is the part of the FROM clause to look in. By default that is all of it.
+        """
+        path = binding.column_path(expression)
+        if len(path) not in (1, 2):
             return None
-        names = expression.get("column_names", ())
-        if alias_first and len(names) == 1 and names[0].lower() in self.aliases:
-            expression = self.aliases[names[0].lower()]
-        return self.resolved(expression)
-
-    def column_of(self, expression: Tree, source: Tree | None = None) -> tuple[int, str] | None:
-        """The slot and its column, if the expression is just that."""
         source = source or self.tree["from_table"]
-        names = [name.lower() for name in expression.get("column_names", ())]
-        if len(names) not in (1, 2):
+        visible_slots = joins.leaf_slots(source, visible_only=True)
+        found = binding.resolve(path, lambda meaning: self._slot_columns(meaning, visible_slots))
+        if found is None:
             return None
-        owners = [
-            index
-            for index in joins.leaf_slots(source, visible_only=True)
-            if names[-1] in self.slots[index].columns and names[:-1] in ([], [self.slots[index].alias.lower()])
-        ]
-        # Several have it under USING, where the name means the left one unless an outer join says otherwise.
-        if not owners or (len(owners) > 1 and any(j["join_type"] in ("RIGHT", "FULL") for j in joins.joins(source))):
+        # Several slots have the column if USING merges it. It is the first one's unless a join takes it from the right.
+        if len(found.target) > 1 and any("right" in binding.using_sides(join) for join in joins.walk_joins(source)):
             return None
-        if (
-            len(names) == 1
-            and any(leaf["type"] != "SLOT" for leaf in joins.leaves(source))
-            and any(join["using_columns"] or join["ref_type"] == "NATURAL" for join in joins.joins(source))
-        ):
+        if not found.meaning.table and _merges_unknown_columns(source):
             return None
-        return owners[0], self.slots[owners[0]].columns[names[-1]]
+        return found.target[0]
 
-    def identity(self, expression: Tree) -> str:
-        """Equal for expressions that are certainly the same."""
-
-        def rule(node: Tree) -> Tree | None:
-            if str(node.get("type")).endswith("_NODE") or node.get("class") == "LAMBDA":
-                return node
-            return {"column": found} if (found := self.column_of(node)) else None
-
-        return json.dumps(without_locations(nodes.rewritten(nodes.named(expression, ""), rule)), sort_keys=True)
-
-    def origins(self, names: Sequence[str]) -> dict[str, Tree]:
-        """The expression behind each output column whose origin is certain."""
-        items = self.tree["select_list"]
-        if not any(map(has_star, items)):
-            return {name: self.resolved(item) for name, item in zip(names, items, strict=True)}
-        stars = [item for item in items if has_star(item)]
-        if any(
-            s["class"] != "STAR" or s["columns"] or s["expr"] or s["rename_list"] or s["qualified_exclude_list"]
-            for s in stars
-        ):
-            return {}
-        origins = {}
-        for name in names:
-            found = [self.resolved(item) for item in items if _output_name(item) == name.lower()]
-            found += [expression for star in stars for expression in self._from_star(star, name.lower())]
-            if len(found) == 1:
-                origins[name] = found[0]
-        return origins
-
-    def _from_star(self, star: Tree, name: str) -> list[Tree]:
-        if name in map(str.lower, star["exclude_list"]):
+    def _slot_columns(self, meaning: Meaning, indexes: Sequence[int]) -> list[SlotColumn]:
+        """Return the columns of these slots that fit a meaning. A field of a column is not that column."""
+        if meaning.kind != "column" or meaning.fields:
             return []
-        if replaced := [entry["value"] for entry in star["replace_list"] if entry["key"].lower() == name]:
-            return replaced
-        if not (alias := star["relation_name"]):
-            return [nodes.column(name)] * self.source_names.count(name)
+        name, table = meaning.name.lower(), meaning.table.lower()
+        return [
+            (index, self.slots[index].columns[name])
+            for index in indexes
+            if name in self.slots[index].columns and table in ("", self.slots[index].alias.lower())
+        ]
+
+    def canonical_form(self, expression: Tree) -> str:
+        """Return a text that two expressions share only if they are the same, such as `o.id + 1` and `ID+1`."""
+
+        def name_by_slot(node: Tree) -> Tree | None:
+            if is_query(node) or node.get("class") == "LAMBDA":
+                return node
+            column = self.column_of(node)
+            return {"column": column} if column else None
+
+        return json.dumps(without_locations(rewrite(nodes.with_alias(expression, ""), name_by_slot)), sort_keys=True)
+
+    def output_expressions(self, names: Sequence[str]) -> dict[str, Tree]:
+        """Return the expression behind each of the SELECT's output columns, leaving out those in doubt."""
+        items = self.tree["select_list"]
+        stars = [item for item in items if may_expand(item)]
+        if not stars:
+            return {name: self.inline_aliases(item) for name, item in zip(names, items, strict=True)}
+        if not all(map(_is_simple_star, stars)):
+            return {}
+        expressions = {}
+        for name in names:
+            key = name.lower()
+            candidates = [
+                self.inline_aliases(item) for item in items if (binding.output_name(item) or "").lower() == key
+            ]
+            candidates += [candidate for star in stars for candidate in self._star_candidates(star, key)]
+            if len(candidates) == 1:
+                expressions[name] = candidates[0]
+        return expressions
+
+    def _star_candidates(self, star: Tree, name: str) -> list[Tree]:
+        """Return an expression for each column of this name that a star may give."""
+        alias = star["relation_name"]
+        if binding.star_excludes(star, alias, name):
+            return []
+        if replacement := binding.star_replacements(star).get(name):
+            return [replacement]
+        if not alias:
+            return [nodes.column(name)] * self._source_names.count(name)
         slots = [self.slots[index] for index in joins.leaf_slots(self.tree["from_table"])]
-        owner = next((slot for slot in slots if slot.alias.lower() == alias.lower()), None)
-        # The fields of a struct or the columns of a table function are not known here, so they count as a rival.
-        return [nodes.column(alias, name)] * (2 if owner is None else name in owner.columns)
+        slot = next((slot for slot in slots if slot.alias.lower() == alias.lower()), None)
+        if slot is None:
+            # The star expands a struct or a table function, whose columns are not known. Two candidates mean doubt.
+            return [nodes.column(alias, name)] * 2
+        return [nodes.column(alias, name)] if name in slot.columns else []
 
 
-def _output_name(item: Tree) -> str:
-    return str(item.get("alias") or item.get("column_names", [""])[-1]).lower()
+def _is_simple_star(item: Tree) -> bool:
+    """Return whether a select item is `*` or `t.*`, with at most REPLACE and an EXCLUDE of unqualified names."""
+    if item["class"] != "STAR":
+        return False
+    return not (item["columns"] or item["expr"] or item["rename_list"] or item["qualified_exclude_list"])
+
+
+def _merges_unknown_columns(source: Tree) -> bool:
+    """Return whether USING or NATURAL may merge a slot's column with one of a table function or VALUES."""
+    has_other_members = any(leaf["type"] != "SLOT" for leaf in joins.leaves(source))
+    return has_other_members and any(
+        join["using_columns"] or join["ref_type"] == "NATURAL" for join in joins.walk_joins(source)
+    )

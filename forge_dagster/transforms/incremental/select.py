@@ -1,4 +1,22 @@
-"""One SELECT. If it treats each row alone, its change is that of its FROM and WHERE; else it recomputes keys."""
+"""Computes the change of one SELECT.
+
+**Idea.** `change_terms` finds the change of the FROM and WHERE clauses. There are two cases from there.
+
+A SELECT that treats each row on its own is run on the added rows and on the removed rows:
+
+    before:  SELECT id, price * 2 FROM orders
+    after:   + (SELECT id, price * 2 FROM <added orders>)  - (SELECT id, price * 2 FROM <removed orders>)
+
+A SELECT that combines rows is run twice, restricted to the keys (see `grouping`) that the changed rows have:
+
+    before:  SELECT region, max(price) FROM orders GROUP BY region
+    keys:    SELECT region FROM <added orders>  UNION  SELECT region FROM <removed orders>
+    after:   + (SELECT region, max(price) FROM <new orders with these keys> GROUP BY region)
+             - (SELECT region, max(price) FROM <old orders with these keys> GROUP BY region)
+
+**Invariant.** Old rows that are computed again are identical to those of the last build. The `_refuse_ties` method
+checks this on the data wherever DuckDB is free to choose among rows.
+"""
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property
@@ -12,163 +30,211 @@ from forge_dagster.sql.lookalikes import discriminators, has_lookalike_rows, has
 from forge_dagster.sql.tree import Tree
 from forge_dagster.transforms.incremental import joins
 from forge_dagster.transforms.incremental.change_terms import ChangeTerms, Term
-from forge_dagster.transforms.incremental.grouping import Choice, Grouping, Tie
-from forge_dagster.transforms.incremental.relation import KeySet, RelationContext, Side, key_column
-from forge_dagster.transforms.incremental.scope import Scope
-from forge_dagster.transforms.incremental.template import Filling, TableSlot, TemplateRelation
+from forge_dagster.transforms.incremental.grouping import Grouping, Pick, TieBreak
+from forge_dagster.transforms.incremental.relation import (
+    KeySet,
+    RelationContext,
+    Version,
+    key_column,
+    key_columns,
+)
+from forge_dagster.transforms.incremental.scope import SlotScope
+from forge_dagster.transforms.incremental.template import SlotRows, TableSlot, TemplateRelation
 
-_KEYS = f"{INTERNAL_PREFIX}keys"
+_KEYS_ALIAS = f"{INTERNAL_PREFIX}keys"
 
 
 class SelectRelation(TemplateRelation):
+    """One SELECT that can compute its change. Its DISTINCT, if any, is a `SetOperation` around it."""
+
     def __init__(self, context: RelationContext, tree: Tree, slots: Sequence[TableSlot]) -> None:
         super().__init__(context, tree, slots)
-        self.scope = Scope(tree, slots, self._describe)
+        #: The FROM clause.
+        self.source: Tree = tree["from_table"]
+        self.scope = SlotScope(tree, slots, self._describe_source)
         self.grouping = Grouping(self.scope)
-        self._tie_free: set[Side] = set()
+        self._tie_free: set[Version] = set()
 
-    def _describe(self, source: Tree) -> list[str]:
-        query = self.sql(nodes.select([nodes.star()], source), self.at("new"), check=False)
-        return [] if source["type"] == "EMPTY" else [name for name, _ in self.engine.describe(query)]
-
-    @cached_property
-    def clauses(self) -> ChangeTerms:
-        return ChangeTerms(self, self.scope, self.grouping.row_wise)
+    def _describe_source(self) -> list[str]:
+        if self.source["type"] == "EMPTY":
+            return []
+        query = self.sql(nodes.select_all(self.source), self.all_slots("new"), check_ties=False)
+        return [name for name, _ in self.engine.describe(query)]
 
     @cached_property
-    def terms(self) -> list[Term]:
-        return list(self.clauses)
+    def change_terms(self) -> ChangeTerms:
+        return ChangeTerms(self, self.scope, self.grouping.row_expressions)
 
     @cached_property
-    def origins(self) -> dict[str, Tree]:
-        return self.scope.origins(list(self.columns))
+    def _terms(self) -> list[Term]:
+        return list(self.change_terms)
+
+    @cached_property
+    def output_expressions(self) -> dict[str, Tree]:
+        """The expression behind each column, leaving out those in doubt."""
+        return self.scope.output_expressions(list(self.columns))
+
+    def column_for(self, expression: Tree) -> str | None:
+        """Return the first of its columns that is exactly this expression, if any."""
+        wanted = self.scope.canonical_form(expression)
+        for name, candidate in self.output_expressions.items():
+            if self.scope.canonical_form(candidate) == wanted:
+                return name
+        return None
 
     def obstacles(self) -> Iterator[str]:
-        yield from filter(None, [self.grouping.obstacle])
-        yield from self.clauses.obstacles()
+        if obstacle := self.grouping.obstacle:
+            yield obstacle
+        yield from self.change_terms.obstacles()
 
-    def _change(self) -> str:
+    def weighted_terms(self) -> list[str]:
+        """Return the whole SELECT over each term of its change, with the term's sign as the weight."""
+        return [
+            changes.weighted_sql(self.with_column_names(self.sql(self.tree, term.slot_rows)), term.sign)
+            for term in self._terms
+        ]
+
+    def _change_sql(self) -> str:
         if self.grouping.is_row_wise:
-            terms = [
-                changes.weighted_sql(self.with_column_names(self.sql(self.tree, filling)), sign)
-                for sign, filling in self.terms
-            ]
-            return (
-                changes.net_sql(terms, self.columns) if terms else empty_table_sql({**self.columns, WEIGHT: "BIGINT"})
-            )
-        keys = list(zip(self.grouping.keys, map(key_column, range(len(self.grouping.keys))), strict=True))
-        old, new = self._within("old", self._changed_keys, keys), self._within("new", self._changed_keys, keys)
+            if terms := self.weighted_terms():
+                return changes.net_sql(terms, self.columns)
+            return empty_table_sql({**self.columns, WEIGHT: "BIGINT"})
+        keys = [(key, key_column(index)) for index, key in enumerate(self.grouping.keys)]
+        old = self._restricted_sql("old", self._changed_keys_table, keys)
+        new = self._restricted_sql("new", self._changed_keys_table, keys)
         return changes.difference_sql(old, new, self.columns)
 
     @cached_property
-    def _changed_keys(self) -> str:
-        rows = self._core(self.grouping.keys)
-        queries = [self.sql(rows, filling) for _, filling in self.terms]
-        nothing = f"FROM ({self.sql(rows, self.at('new'), check=False)}) WHERE false"
-        return KeySet.from_queries(
-            self.engine, [str(index) for index, _ in enumerate(self.grouping.keys)], queries or [nothing]
-        ).table
+    def _changed_keys_table(self) -> str:
+        """A table of the values that the changed rows of the FROM clause have for `grouping.keys`."""
+        keys = self._per_row_query(self.grouping.keys, self.source)
+        queries = [self.sql(keys, term.slot_rows) for term in self._terms]
+        no_keys = f"FROM ({self.sql(keys, self.all_slots('new'), check_ties=False)}) WHERE false"
+        return KeySet.from_queries(self.engine, key_columns(len(self.grouping.keys)), queries or [no_keys]).table
 
-    def _core(self, items: Sequence[Tree], source: Tree | None = None) -> Tree:
-        """These expressions for each row that passes FROM and WHERE."""
+    def _per_row_query(self, expressions: Sequence[Tree], source: Tree) -> Tree:
+        """Return `SELECT expressions FROM source WHERE ...`, with this SELECT's WHERE and key columns as names."""
         where = self.tree["where_clause"]
-        picks = [nodes.named(item, key_column(index)) for index, item in enumerate(items)]
-        return nodes.select(picks, source or self.tree["from_table"], where and self.scope.resolved(where))
+        items = [nodes.with_alias(expression, key_column(index)) for index, expression in enumerate(expressions)]
+        return nodes.select(items, source, where and self.scope.inline_aliases(where))
 
-    def output_of(self, expression: Tree) -> str | None:
-        wanted = self.scope.identity(expression)
-        return next((name for name, origin in self.origins.items() if self.scope.identity(origin) == wanted), None)
+    def _per_group_query(self, expressions: Sequence[Tree], source: Tree) -> Tree:
+        """Return this SELECT before QUALIFY and DISTINCT ON, with some expressions as key columns after its own."""
+        extra = [nodes.with_alias(expression, key_column(index)) for index, expression in enumerate(expressions)]
+        items = [*self.tree["select_list"], *extra]
+        return {**self.tree, "from_table": source, "select_list": items, "qualify": None, "modifiers": []}
 
     def changed_keys(self) -> KeySet | None:
-        if not self.grouping.is_row_wise:
-            names = [self.output_of(key) for key in self.grouping.keys]
-            if None in names:
-                return None
-            return KeySet(self._changed_keys, {name: key_column(index) for index, name in enumerate(names) if name})
-        moved = [index for index, slot in enumerate(self.slots) if slot.relation.has_changed]
-        if len(moved) > 1 or moved[0] not in joins.linear_slots(self.tree["from_table"]):
-            return None
-        outputs = {self.scope.column_of(origin): name for name, origin in self.origins.items()}
-        keys = self.slots[moved[0]].relation.changed_keys()
-        if keys is None or any((moved[0], name) not in outputs for name in keys.columns):
-            return None
-        return KeySet(keys.table, {outputs[moved[0], name]: own for name, own in keys.columns.items()})
-
-    def rows_with_keys(self, side: Side, keys: KeySet) -> str:
-        known = [(self.origins[name], own) for name, own in keys.columns.items() if name in self.origins]
         if self.grouping.is_row_wise:
-            early = [(origin, own) for origin, own in known if self.scope.column_of(origin)]
-        else:
-            allowed = set(map(self.scope.identity, self.grouping.keys))
-            early = [(origin, own) for origin, own in known if self.scope.identity(origin) in allowed]
-        rows = self._within(side, keys.table, early)
-        return rows if len(early) == len(keys.columns) else keys.filter(rows)
+            return self._changed_keys_of_child()
+        names = [self.column_for(key) for key in self.grouping.keys]
+        if None in names:
+            return None
+        return KeySet(self._changed_keys_table, {name: key_column(index) for index, name in enumerate(names) if name})
 
-    def _within(self, side: Side, table: str, keys: Sequence[tuple[Tree, str]]) -> str:
-        """The result for the rows of the FROM clause whose values of these expressions are in a table."""
+    def _changed_keys_of_child(self) -> KeySet | None:
+        """If only one linear slot changed and the SELECT passes its key columns on, those keys cover the change."""
+        index, *others = (index for index, slot in enumerate(self.slots) if slot.relation.has_changed)
+        if others or index not in joins.linear_slots(self.source):
+            return None
+        passed_on = {self.scope.column_of(expression): name for name, expression in self.output_expressions.items()}
+        keys = self.slots[index].relation.changed_keys()
+        if keys is None or any((index, name) not in passed_on for name in keys.columns):
+            return None
+        return KeySet(keys.table, {passed_on[index, name]: stored for name, stored in keys.columns.items()})
+
+    def rows_with_keys(self, version: Version, keys: KeySet) -> str:
+        expressions = self.output_expressions
+        early_keys = [
+            (expressions[name], stored)
+            for name, stored in keys.columns.items()
+            if name in expressions and self._can_filter_early(expressions[name])
+        ]
+        rows = self._restricted_sql(version, keys.table, early_keys)
+        return rows if len(early_keys) == len(keys.columns) else keys.filter(rows)
+
+    def _can_filter_early(self, expression: Tree) -> bool:
+        """Return whether a filter on an output's expression can be moved from the result to the FROM clause."""
+        if self.grouping.is_row_wise:
+            return self.scope.column_of(expression) is not None
+        return self.scope.canonical_form(expression) in map(self.scope.canonical_form, self.grouping.keys)
+
+    def _restricted_sql(self, version: Version, table: str, keys: Sequence[tuple[Tree, str]]) -> str:
+        """Return the SELECT over those rows of its FROM clause whose keys are in a table.
+
+        `keys` pairs each key's expression with its column in the table. Keys that are columns of a linear slot are
+        pushed down into that slot. Unless one slot takes them all, the FROM clause also gets a semi join:
+
+            SELECT ... FROM orders SEMI JOIN forge.t5 k ON year(day) IS NOT DISTINCT FROM k.key0 GROUP BY year(day)
+        """
         if not keys:
-            return self.rows(side)
-        filling, source = self.at(side), self.tree["from_table"]
-        found = [(self.scope.column_of(expression), own) for expression, own in keys]
-        pushed = 0
+            return self.rows(version)
+        slot_rows, source = self.all_slots(version), self.source
+        key_slots = [(self.scope.column_of(expression), stored) for expression, stored in keys]
+        most_pushed = 0
         for index in joins.linear_slots(source):
-            if columns := {column[1]: own for column, own in found if column and column[0] == index}:
-                filling[index] = self.slots[index].relation.rows_with_keys(side, KeySet(table, columns))
-                pushed = max(pushed, len(columns))
-        if pushed < len(keys):
-            match = [nodes.not_distinct(expression, nodes.column(_KEYS, own)) for expression, own in keys]
-            source = nodes.semi_join(source, nodes.table(table, _KEYS), nodes.conjunction(match))
-        filling = self.clauses.spread(filling)
-        self._refuse_ties(source, filling)
-        return self.with_column_names(self.sql({**self.tree, "from_table": source}, filling))
+            if columns := {column[1]: stored for column, stored in key_slots if column and column[0] == index}:
+                slot_rows[index] = self.slots[index].relation.rows_with_keys(version, KeySet(table, columns))
+                most_pushed = max(most_pushed, len(columns))
+        if most_pushed < len(keys):
+            matches = [nodes.not_distinct(expression, nodes.column(_KEYS_ALIAS, stored)) for expression, stored in keys]
+            source = nodes.semi_join(source, nodes.table(table, _KEYS_ALIAS), nodes.conjunction(matches))
+        slot_rows = self.change_terms.restrict_join_partners(slot_rows)
+        self._refuse_ties(source, slot_rows)
+        return self.with_column_names(self.sql({**self.tree, "from_table": source}, slot_rows))
 
-    def check_ties(self, side: Side) -> None:
-        side = side if self.has_changed else "new"
-        if self.context.checks_ties and side not in self._tie_free:
-            super().check_ties(side)
-            self._refuse_ties(self.tree["from_table"], self.at(side))
-            self._tie_free.add(side)
+    def check_ties(self, version: Version) -> None:
+        if not self.has_changed:
+            version = "new"
+        if self.context.checks_ties and version not in self._tie_free:
+            super().check_ties(version)
+            self._refuse_ties(self.source, self.all_slots(version))
+            self._tie_free.add(version)
 
-    def _refuse_ties(self, source: Tree, filling: Filling) -> None:
+    def _refuse_ties(self, source: Tree, slot_rows: SlotRows) -> None:
+        """Raise NotIncrementalError if running the SELECT on these rows twice could give two results."""
         if not self.context.checks_ties:
             return
-        for tie in self.grouping.ties:
-            ranks = idents(map(key_column, range(len(tie.rank))))
-            rows = f"FROM ({self.sql(self._rivals(tie, source), filling)})"
-            rivals = f"SELECT DISTINCT {', '.join(['*', *discriminators(self.engine.columns(rows))])} {rows}"
-            if self.engine.exists(f"SELECT 1 FROM ({rivals}) GROUP BY ({ranks}) HAVING count(*) > 1"):
-                raise NotIncrementalError(f"ties in the order of {tie.construct}")
-        for choice, columns in self._loose_choices:
-            if has_lookalike_rows(self.engine, self._chosen_from(choice, source, filling), columns):
-                raise NotIncrementalError(f"equal but different values in {choice.construct}")
+        for tie_break in self.grouping.tie_breaks:
+            if self._has_ties(tie_break, source, slot_rows):
+                raise NotIncrementalError(f"ties in the order of {tie_break.construct}")
+        for pick, columns in self._picks_among_lookalikes:
+            if has_lookalike_rows(self.engine, self._picked_values_sql(pick, source, slot_rows), columns):
+                raise NotIncrementalError(f"equal but different values in {pick.construct}")
+
+    def _has_ties(self, tie_break: TieBreak, source: Tree, slot_rows: SlotRows) -> bool:
+        """Return whether two rows have the same rank, and differ in what the construct takes from them."""
+        rows = f"FROM ({self.sql(self._ranked_rows(tie_break, source), slot_rows)})"
+        different_rows = f"SELECT DISTINCT {', '.join(['*', *discriminators(self.engine.columns(rows))])} {rows}"
+        rank = idents(key_columns(len(tie_break.rank)))
+        return self.engine.exists(f"SELECT 1 FROM ({different_rows}) GROUP BY ({rank}) HAVING count(*) > 1")
+
+    def _ranked_rows(self, tie_break: TieBreak, source: Tree) -> Tree:
+        """Return a query for the rank of each row, as key columns, and for what the construct takes from the row."""
+        if tie_break.values is not None:
+            return self._per_row_query([*tie_break.rank, *tie_break.values], source)
+        if self.grouping.is_grouped:
+            return self._per_group_query(tie_break.rank, source)
+        ranks = self._per_row_query(tie_break.rank, source)
+        return {**ranks, "select_list": [*ranks["select_list"], nodes.star()]}
 
     @cached_property
-    def _loose_choices(self) -> list[tuple[Choice, dict[str, str]]]:
-        """Those among values whose type has lookalikes, each with the columns of its rows."""
+    def _picks_among_lookalikes(self) -> list[tuple[Pick, dict[str, str]]]:
+        """The picks among values whose type has lookalikes, each with the columns of `_picked_values_sql`."""
         found = []
-        for choice in self.grouping.choices:
-            columns = self.engine.columns(self._chosen_from(choice, self.tree["from_table"], self.at("new"), False))
+        for pick in self.grouping.picks:
+            values = self._picked_values_sql(pick, self.source, self.all_slots("new"), check_ties=False)
+            columns = self.engine.columns(values)
             if any(map(has_lookalikes, columns.values())):
-                found.append((choice, columns))
+                found.append((pick, columns))
         return found
 
-    def _chosen_from(self, choice: Choice, source: Tree, filling: Filling, check: bool = True) -> str:
-        if not choice.is_over_groups:
-            rows = {**self._core([], source), "select_list": [nodes.named(value, "") for value in choice.values]}
-            return f"FROM ({self.sql(rows, filling, check)})"
-        rows = self._beside_groups(self._core(choice.values, source), source)
-        return f"SELECT {idents(map(key_column, range(len(choice.values))))} FROM ({self.sql(rows, filling, check)})"
-
-    def _rivals(self, tie: Tie, source: Tree) -> Tree:
-        """The rank of each row that takes part in a tie-break, followed by what tells it from the others."""
-        if tie.values is not None:
-            return self._core([*tie.rank, *tie.values], source)
-        ranked = self._core(tie.rank, source)
-        if not self.grouping.groups:
-            return {**ranked, "select_list": [*ranked["select_list"], nodes.star()]}
-        return self._beside_groups(ranked, source)
-
-    def _beside_groups(self, core: Tree, source: Tree) -> Tree:
-        """The query's own groups, with the columns of `core` after their own."""
-        items = [*self.tree["select_list"], *core["select_list"]]
-        return {**self.tree, "from_table": source, "select_list": items, "qualify": None, "modifiers": []}
+    def _picked_values_sql(self, pick: Pick, source: Tree, slot_rows: SlotRows, check_ties: bool = True) -> str:
+        """Return a query for the values that a construct picks among."""
+        if pick.is_over_groups:
+            groups = self.sql(self._per_group_query(pick.values, source), slot_rows, check_ties)
+            return f"SELECT {idents(key_columns(len(pick.values)))} FROM ({groups})"
+        # These get no aliases, since one of them may be a star.
+        items = [nodes.with_alias(value, "") for value in pick.values]
+        rows = {**self._per_row_query([], source), "select_list": items}
+        return f"FROM ({self.sql(rows, slot_rows, check_ties)})"

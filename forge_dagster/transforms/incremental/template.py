@@ -1,4 +1,12 @@
-"""A query in which each table or self-contained subquery is a slot that can be filled with other rows."""
+"""A query as a template: each table or uncorrelated subquery in it is a slot, which can be filled with other rows.
+
+    the user's SQL:  SELECT o.id, c.name FROM orders o JOIN customers c USING (customer)
+    its template:    SELECT o.id, c.name FROM <slot 0> JOIN <slot 1> USING (customer)
+    filled with {0: <query for the added orders>, 1: "old"}:
+                     SELECT o.id, c.name FROM forge.t7 AS o JOIN forge.t4 AS c USING (customer)
+
+In the tree, a slot is a node of the type "SLOT", which DuckDB never sees.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -6,77 +14,110 @@ from functools import cached_property
 
 from forge_dagster.core.errors import NotIncrementalError
 from forge_dagster.sql import nodes
-from forge_dagster.sql.tree import Tree, render, walk
-from forge_dagster.transforms.incremental.relation import Relation, RelationContext, Side
+from forge_dagster.sql.binding import apply_column_aliases
+from forge_dagster.sql.tree import Tree, render, rewrite, walk
+from forge_dagster.transforms.incremental.relation import Relation, RelationContext, Version
 
-#: For some slots: a query for the rows to fill it with, or the side whose rows they all are.
-Filling = Mapping[int, str]
+#: What to put into each slot, by its index: "old" or "new" for all rows of its relation, or a query for some rows.
+SlotRows = Mapping[int, str]
+
+
+def as_version(rows: str) -> Version | None:
+    """Return the version that a value of `SlotRows` names, or None if it is a query."""
+    if rows == "old":
+        return "old"
+    return "new" if rows == "new" else None
 
 
 @dataclass(frozen=True)
 class TableSlot:
+    """The place in a query where it reads a relation, and the names that it gives the relation there."""
+
     relation: Relation
     alias: str
     column_aliases: Sequence[str] = ()
 
     @cached_property
     def columns(self) -> dict[str, str]:
-        """The relation's column for each name that the query sees, in lower case."""
-        own = list(self.relation.columns)
-        seen = [*self.column_aliases, *own[len(self.column_aliases) :]]
-        return {name.lower(): column for name, column in zip(seen, own, strict=False)}
+        """Maps each column name that the query sees, in lower case, to the relation's own name for that column."""
+        own_names = list(self.relation.columns)
+        seen_names = apply_column_aliases(self.column_aliases, own_names)
+        return {seen.lower(): own for seen, own in zip(seen_names, own_names, strict=False)}
 
 
-def placeholder(index: int) -> Tree:
+def slot_node(index: int) -> Tree:
     return {"type": "SLOT", "slot": index}
 
 
-def slots_in(tree: Tree | None) -> list[int]:
-    return [node["slot"] for node in walk(tree) if node.get("type") == "SLOT"] if tree else []
+def slots_in(tree: Tree) -> list[int]:
+    """Return the indexes of the slots anywhere in a tree."""
+    return [node["slot"] for node in walk(tree) if node.get("type") == "SLOT"]
+
+
+def select_from_slot(index: int) -> Tree:
+    """Return `SELECT * FROM <slot>`, which takes the place of an uncorrelated subquery in an expression."""
+    return {**nodes.select_all(slot_node(index)), "whole_slot": index}
+
+
+def is_whole_slot(subquery: Tree, index: int) -> bool:
+    """Return whether a subquery in an expression is nothing but this slot, as `select_from_slot` made it."""
+    return bool(subquery["subquery"]["node"].get("whole_slot") == index)
 
 
 class TemplateRelation(Relation):
-    """A relation with a tree of its own. Unless a subclass knows better, `obstacle` says why it has no change."""
+    """A relation whose rows come from a template.
+
+    By itself it can give rows but no change, and `obstacle` names the construct to blame, such as LIMIT. That does no
+    harm as long as its inputs do not change. The subclass `SelectRelation` can also give its change.
+    """
 
     def __init__(self, context: RelationContext, tree: Tree, slots: Sequence[TableSlot], obstacle: str = "") -> None:
         super().__init__(context, [slot.relation for slot in slots])
         self.tree = tree
         self.slots = slots
         self._obstacle = obstacle
-        self._names: dict[str, str] = {}
+        self._views_by_query: dict[str, str] = {}
 
-    def at(self, side: Side) -> dict[int, str]:
-        return dict.fromkeys(range(len(self.slots)), side)
+    def all_slots(self, version: Version) -> dict[int, str]:
+        """Return the `SlotRows` in which every slot has all rows of one version."""
+        return dict.fromkeys(range(len(self.slots)), version)
 
-    def fill(self, tree: Tree, filling: Filling, check: bool = True) -> Tree:
-        """The tree with those of its slots filled that the filling names."""
+    def fill(self, tree: Tree, slot_rows: SlotRows, check_ties: bool = True) -> Tree:
+        """Fill the slots that `slot_rows` names, in the template or in a tree made from parts of it.
 
-        def filled(node: Tree) -> Tree | None:
-            if node.get("type") != "SLOT" or node["slot"] not in filling:
+        Turn `check_ties` off for a query that is only described or named, and not read.
+        """
+
+        def fill_slot(node: Tree) -> Tree | None:
+            if node.get("type") != "SLOT" or node["slot"] not in slot_rows:
                 return None
-            slot, rows = self.slots[node["slot"]], filling[node["slot"]]
-            if rows in ("old", "new"):
-                side: Side = "old" if rows == "old" else "new"
-                if check:
-                    slot.relation.check_ties(side)
-                name = slot.relation.view(side)
-            else:
-                name = self._names.get(rows) or self._names.setdefault(rows, self.engine.create_view(rows))
-            return nodes.table(name, slot.alias, slot.column_aliases)
+            slot = self.slots[node["slot"]]
+            view = self._view_of(slot.relation, slot_rows[node["slot"]], check_ties)
+            return nodes.table(view, slot.alias, slot.column_aliases)
 
-        result: Tree = nodes.rewritten(tree, filled)
-        return result
+        filled: Tree = rewrite(tree, fill_slot)
+        return filled
 
-    def sql(self, tree: Tree, filling: Filling, check: bool = True) -> str:
-        return render(self.engine, self.fill(tree, filling, check))
+    def _view_of(self, relation: Relation, rows: str, check_ties: bool) -> str:
+        if version := as_version(rows):
+            if check_ties:
+                relation.check_ties(version)
+            return relation.view(version)
+        if rows not in self._views_by_query:
+            self._views_by_query[rows] = self.engine.create_view(rows)
+        return self._views_by_query[rows]
 
-    def _query(self, side: Side) -> str:
-        return self.sql(self.tree, self.at(side), check=False)
+    def sql(self, tree: Tree, slot_rows: SlotRows, check_ties: bool = True) -> str:
+        """Fill all slots of a query, and returns it as SQL."""
+        return render(self.engine, self.fill(tree, slot_rows, check_ties))
+
+    def _rows_sql(self, version: Version) -> str:
+        return self.sql(self.tree, self.all_slots(version), check_ties=False)
 
     def obstacles(self) -> Iterator[str]:
         if self._obstacle:
             yield self._obstacle
         yield from super().obstacles()
 
-    def _change(self) -> str:
+    def _change_sql(self) -> str:
         raise NotIncrementalError(self._obstacle)

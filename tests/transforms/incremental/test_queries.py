@@ -5,7 +5,7 @@ import pytest
 from following import follow
 from generated import CASES
 
-from forge_dagster.sql.determinism import AGGREGATES
+from forge_dagster.sql.functions import AGGREGATES
 
 
 def history(seed):
