@@ -1,10 +1,10 @@
 """Finds the tables that an earlier release of FORGE may have built wrongly, so that the next build mends them.
 
-Each correction is a reason and a test on what the store holds. An entry of an earlier release is put to the tests
-once, when it is first found in force, and the ledger keeps the answer. A test may err towards a needless build, but
-should pass over the tables of ordinary projects.
+Each correction is a reason and a test on what the store holds. Each published table of an earlier release is tested
+once, and the ledger keeps the answer. A test may err towards a needless build, but should leave the tables of ordinary
+projects alone.
 
-To add a correction, append it to `ALL` and raise `CORRECTIONS` in `store/records.py`.
+To add a correction, append it to `ALL` and raise `CORRECTION_COUNT` in `store/records.py`.
 """
 
 import re
@@ -16,13 +16,14 @@ from typing import NamedTuple
 from forge_dagster.core.datatypes import FLOATS, TIMES
 from forge_dagster.core.errors import ForgeError, NotIncrementalError, OutageError
 from forge_dagster.core.quoting import ident
+from forge_dagster.core.table_names import Namespace, TableName
 from forge_dagster.core.tables import TableState
-from forge_dagster.ingest.recipes import SourceRecipe
+from forge_dagster.ingest.recipes import LookupRecipe, SourceRecipe
 from forge_dagster.ingest.rereading import needs_rereading
 from forge_dagster.ingest.withdrawal import WITHDRAWN, deliveries_in, without_withdrawn
 from forge_dagster.lineage.provenance import Provenance
 from forge_dagster.lineage.recipes import recipe_of
-from forge_dagster.pipeline.recipe import SqlRecipe
+from forge_dagster.pipeline.recipe import DatasetRecipe, SqlRecipe
 from forge_dagster.sql.casts.dates import is_before_year_one
 from forge_dagster.sql.engine import Engine, empty_table_sql
 from forge_dagster.sql.lookalikes import has_lookalikes
@@ -33,46 +34,48 @@ from forge_dagster.transforms.incremental.analysis import build_relation
 from forge_dagster.transforms.incremental.relation import InputRelation, RelationContext
 
 
-class Subject(NamedTuple):
-    """A table under test, as its last build up to `head` made it."""
+class SuspectTable(NamedTuple):
+    """A table that an earlier release built. `build` tells how its last build made it."""
 
     engine: Engine
     store: Store
     head: Head
-    made: Provenance
+    build: Provenance
 
 
-def _keeps_a_withdrawn_effect(subject: Subject) -> bool:
-    """A withdrawn delivery kept its columns and types, or revived an unreadable one, or doubled another."""
-    engine, store, head, made = subject
-    name = made.table.removeprefix("raw.")
-    own, raw = head.states.get(name), head.states.get(f"raw.{name}")
-    recipe = recipe_of(own) if own and raw else None
-    if own is None or raw is None or not isinstance(recipe, SourceRecipe) or WITHDRAWN not in own.notes:
+def _keeps_a_withdrawn_effect(suspect: SuspectTable) -> bool:
+    """Return whether a withdrawal left columns or types behind, revived an unreadable delivery, or doubled one."""
+    engine, store, head, build = suspect
+    table = TableName.parse(build.table)
+    if not (table.is_raw or table.is_dataset):
         return False
-    if made.table != name:
-        return needs_rereading(engine, store, name, recipe.source, raw, own.notes[WITHDRAWN])
-    counted = deliveries_in(store.ledger, name, raw, own)
+    source, raw = head.states.get(table.name), head.states.get(table.in_namespace(Namespace.RAW))
+    if source is None or raw is None or WITHDRAWN not in source.notes:
+        return False
+    recipe = recipe_of(source)
+    if not isinstance(recipe, SourceRecipe):
+        return False
+    if table.is_raw:
+        return needs_rereading(engine, store, table.name, recipe.source, raw, source.notes[WITHDRAWN])
+    counted = deliveries_in(store.ledger, table.name, raw, source)
     return without_withdrawn(counted, ()) != counted
 
 
-def _may_have_lost_a_change(subject: Subject) -> bool:
-    """A change between values that compare equal was taken for none."""
-    made = subject.made
-    if made.table.startswith("raw.") or made.ledger.last_build(made.table, made.entry.id - 1) is None:
+def _may_have_lost_a_change(suspect: SuspectTable) -> bool:
+    """Return whether the table involves values that compare equal although they differ, such as 0.0 and -0.0."""
+    build = suspect.build
+    if TableName.parse(build.table).is_raw or build.ledger.last_build(build.table, build.entry.id - 1) is None:
         return False
-    inputs = {table: made.ledger.state(pin.state) for table, pin in made.entry.inputs.items()}
-    if any(_has_negative_zero(subject.engine, state) for state in (made.state, *inputs.values())):
+    inputs = {table: build.ledger.state(pin.state) for table, pin in build.entry.inputs.items()}
+    if any(_has_negative_zero(suspect.engine, state) for state in (build.state, *inputs.values())):
         return True
-    if made.entry.mode != "incremental" or not isinstance(made.recipe, SqlRecipe):
+    if build.entry.mode != "incremental" or not isinstance(build.recipe, SqlRecipe):
         return False
-    context, rows = (
-        RelationContext(subject.engine),
-        {table: empty_table_sql(state.columns) for table, state in inputs.items()},
-    )
+    context = RelationContext(suspect.engine)
+    rows = {table: empty_table_sql(state.columns) for table, state in inputs.items()}
     try:
         root = build_relation(
-            context, made.recipe.query, {t: InputRelation(context, each, each, None) for t, each in rows.items()}
+            context, build.recipe.query, {t: InputRelation(context, each, each, None) for t, each in rows.items()}
         )
     except NotIncrementalError:
         return False
@@ -92,14 +95,13 @@ def _has_negative_zero(engine: Engine, state: TableState) -> bool:
     return _has_row(engine, state, conditions)
 
 
-def _has_a_misread_date(subject: Subject) -> bool:
-    """Text became a date before Christ, a date with a short year, an endless one, or the time 24:00."""
-    made, conditions = subject.made, []
-    kind = made.state.notes.get("recipe", {}).get("kind")
-    is_from_files = made.table.startswith("raw.") or kind == "lookup"
-    if kind and not is_from_files:
+def _has_a_misread_date(suspect: SuspectTable) -> bool:
+    """Return whether text was read as a date before Christ, with a short year or infinite, or as the time 24:00."""
+    build, conditions = suspect.build, []
+    is_from_files = TableName.parse(build.table).is_raw or isinstance(build.recipe, LookupRecipe)
+    if isinstance(build.recipe, DatasetRecipe) and not is_from_files:
         return False
-    for name, type_ in made.state.columns.items():
+    for name, type_ in build.state.columns.items():
         value = ident(name)
         if type_ in TIMES:
             conditions.append(is_before_year_one(value))
@@ -108,12 +110,13 @@ def _has_a_misread_date(subject: Subject) -> bool:
             conditions.append(f"isinf({value}) OR year({value}) BETWEEN 2 AND 999")
         if type_ == "TIME" and is_from_files:
             conditions.append(f"{value} = TIME '24:00:00'")
-    return _has_row(subject.engine, made.state, conditions)
+    return _has_row(suspect.engine, build.state, conditions)
 
 
-def _quotes_an_error(subject: Subject) -> bool:
-    """A check on marked columns failed with an error, from which only the values that could be found were cut."""
-    checks = subject.head.in_force[subject.made.table].checks
+def _quotes_an_error(suspect: SuspectTable) -> bool:
+    """Return whether a check on marked columns stored the text of an error, which may quote their values."""
+    checks = suspect.head.in_force[suspect.build.table].checks
+    # The first release stored no code with a result, so this one test has to go by its text.
     return any(each.basis["masks"] and each.detail.startswith("This could not be checked: ") for each in checks)
 
 
@@ -123,24 +126,24 @@ def _has_row(engine: Engine, state: TableState, conditions: Iterable[str]) -> bo
 
 
 #: Each reason completes "an earlier release of FORGE ...". The list only grows at its end.
-ALL: list[tuple[str, Callable[[Subject], bool]]] = [
+ALL: list[tuple[str, Callable[[SuspectTable], bool]]] = [
     ("left the effect of a withdrawn delivery", _keeps_a_withdrawn_effect),
     ("may have missed a change between equal values, such as 30 days and 1 month", _may_have_lost_a_change),
     ("may have misread a date, such as one of the year 0000", _has_a_misread_date),
-    ("may have quoted marked values in the verdict of a check", _quotes_an_error),
+    ("may have quoted marked values in the result of a check", _quotes_an_error),
 ]
 
 
-def examine(store: Store, head: Head, entries: Iterable[Entry]) -> None:
-    """Put these entries to the tests that they have not had, and note the answers in the ledger and the head."""
+def apply_corrections(store: Store, head: Head, entries: Iterable[Entry]) -> None:
+    """Run the tests that these entries have not had yet, and record the answers in the ledger and in `head`."""
     with Engine(store.warehouse) as engine:
         for entry in entries:
-            made = Provenance.at(store.ledger, entry.dataset, head.entry)
-            assert made is not None
+            build = Provenance.at(store.ledger, entry.dataset, head.entry)
+            assert build is not None
             try:
                 with engine.scratch():
-                    subject = Subject(engine, store, head, made)
-                    reason = next((why for why, applies in ALL[entry.corrections :] if applies(subject)), None)
+                    suspect = SuspectTable(engine, store, head, build)
+                    reason = next((why for why, applies in ALL[entry.corrections :] if applies(suspect)), None)
             except OutageError:
                 raise
             except ForgeError:

@@ -22,6 +22,7 @@ class CrashLog:
 
     @contextmanager
     def watching(self, step: str) -> Iterator[None]:
+        """List the step as unfinished until the block ends. If the process dies, it stays listed."""
         self.steps = [name for name in self.steps if name != step]
         write_cache(self._file, [*self.steps, step])
         try:

@@ -1,4 +1,4 @@
-"""Git: which branch and commit a run builds, and who is at work."""
+"""Runs Git, to learn which branch and commit a run builds and who the user is."""
 
 import getpass
 import os
@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from forge_dagster.core.errors import ForgeError, InvalidError
+from forge_dagster.core.errors import ErrorCode, ForgeError, InvalidError
 from forge_dagster.core.project_files import LOCK_FILE
 
 #: The name of production as a data branch, whatever the mainline is called.
@@ -19,7 +19,11 @@ DETACHED = "HEAD"
 def run(
     root: Path, *arguments: str, text: str = "", env: Mapping[str, str] | None = None
 ) -> subprocess.CompletedProcess[str]:
-    """Bytes pass unchanged, line ends too, since signatures cover them. A replaced object counts as what it was."""
+    """Run Git and return its result, whether or not it succeeds.
+
+    Bytes pass unchanged, line ends included, because signatures cover them. `git replace` is ignored, so that it
+    cannot swap the content of a reviewed commit.
+    """
     environment = {**os.environ, "LC_ALL": "C", "GIT_NO_REPLACE_OBJECTS": "1", **(env or {})}
     try:
         done = subprocess.run(["git", *arguments], cwd=root, input=to_bytes(text), capture_output=True, env=environment)
@@ -34,23 +38,23 @@ def to_bytes(text: str) -> bytes:
 
 
 def git(root: Path, *arguments: str, text: str = "", env: Mapping[str, str] | None = None) -> str:
-    """What it prints, without the last line end."""
+    """Run Git and return its output without the last line end. Raise if it fails."""
     done = run(root, *arguments, text=text, env=env)
     if done.returncode:
-        raise ForgeError(f"Git failed: {' '.join(done.stderr.split()).rstrip('.')}.")
+        raise ForgeError(f"Git failed: {' '.join(done.stderr.split()).rstrip('.')}.", code=ErrorCode.GIT_FAILED)
     return done.stdout.removesuffix("\n")
 
 
 def ask(root: Path, *arguments: str) -> str | None:
-    """The same, or None if it fails or there is no Git."""
+    """Run Git and return its output, or None if it fails or is not installed."""
     done = run(root, *arguments)
     return None if done.returncode else done.stdout.removesuffix("\n")
 
 
 def revision(root: Path, files: Iterable[str]) -> tuple[str | None, bool]:
-    """The commit, if there is one, and whether the project's code differs from it.
+    """Return the current commit, if there is one, and whether the project's code differs from it.
 
-    Landing files are not code, and the lock file follows from it.
+    Landing files are not code. Neither is the lock file, which follows from the code.
     """
     paths = {"transforms", "ontology", *(file for file in files if not file.startswith(("transforms/", "ontology/")))}
     command = ["--no-optional-locks", "--literal-pathspecs", "status", "--porcelain=v2", "--branch", "-unormal"]
@@ -62,11 +66,12 @@ def revision(root: Path, files: Iterable[str]) -> tuple[str | None, bool]:
 
 
 def user(root: Path) -> str | None:
-    """The address by which Git would credit a commit here."""
+    """Return the e-mail address with which Git would credit a commit here."""
     return ask(root, "config", "user.email") or None
 
 
 def person(root: Path) -> str:
+    """Return Git's user or, failing that, the name of the system's."""
     if name := user(root):
         return name
     with suppress(OSError, KeyError):
@@ -75,7 +80,7 @@ def person(root: Path) -> str:
 
 
 def commit_of(root: Path, name: str) -> str | None:
-    """A branch, here or else at `origin`, wins over anything else of that name."""
+    """Return the commit that a name stands for. A branch, here or else at `origin`, wins over a tag of that name."""
     names = [name] if name == DETACHED else [f"refs/heads/{name}", f"refs/remotes/origin/{name}", name]
     if name.startswith("origin/"):
         names.insert(0, f"refs/remotes/{name}")
@@ -84,21 +89,27 @@ def commit_of(root: Path, name: str) -> str | None:
 
 
 def contains(root: Path, commit: str, ancestor: str) -> bool:
+    """Return whether `ancestor` is in the history of `commit`."""
     return ask(root, "merge-base", "--is-ancestor", ancestor, commit) is not None
 
 
 def tip(root: Path, branch: str) -> str | None:
-    """The commit of a branch, here or else at `origin`. A tag of that name does not count."""
+    """Return the commit of a branch, here or else at `origin`. A tag of that name does not count."""
     refs = (f"refs/{home}/{branch}" for home in ("heads", "remotes/origin"))
     return next(filter(None, (ask(root, "show-ref", "--verify", "--hash", ref) for ref in refs)), None)
 
 
 def current_branch(root: Path) -> str | None:
-    """None without Git. A repository that Git will not read may be on any branch, so that is an error."""
+    """Return the branch that is checked out, or None without Git.
+
+    A repository that Git refuses to read may be on any branch, so that is an error.
+    """
     done = run(root, "symbolic-ref", "--quiet", "HEAD")
     if done.returncode in (0, 1):
         return done.stdout.strip().removeprefix("refs/heads/") or DETACHED
+    # Git has no exit status of its own for this case. `run` keeps its messages in English.
     if done.returncode == 127 or "not a git repository" in done.stderr:
         return None
-    message = f"Git cannot tell the branch: {done.stderr.partition(chr(10))[0].removeprefix('fatal: ')}."
-    raise InvalidError(message, hint="Mend that, or name the data branch, as with --branch main.")
+    cause = done.stderr.partition("\n")[0].removeprefix("fatal: ")
+    hint = "Mend that, or name the data branch, as with --branch main."
+    raise InvalidError(f"Git cannot tell the branch: {cause}.", hint=hint, code=ErrorCode.GIT_FAILED)

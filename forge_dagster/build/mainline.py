@@ -29,7 +29,7 @@ _OTHER_MAIN = f"heads/{git.MAIN}"
 
 
 def choose_branches(store: Store, named: str | None) -> tuple[str, str]:
-    """The mainline and the data branch. That is the one named here or in FORGE_BRANCH, or else follows Git's."""
+    """Return the mainline and the data branch. That is the one `named` here or in FORGE_BRANCH, or follows Git's."""
     if named is not None and (not named.strip() or ":" in named):
         raise InvalidError(f'"{named}" is no name for a branch.', hint="Production's is main.")
     store = store.on_branch(PRODUCTION) if store.branch != PRODUCTION else store
@@ -49,7 +49,7 @@ def choose_branches(store: Store, named: str | None) -> tuple[str, str]:
 
 
 def find_mainline(store: Store, checked_out: str | None) -> str:
-    """The name of the Git branch that builds production. `checked_out` is Git's current branch."""
+    """Return the name of the Git branch that builds production. `checked_out` is Git's current branch."""
     # A rollback does not change Git, so it does not change the mainline either.
     releases = [each for each in store.ledger.releases() if not each.restores]
     if releases:
@@ -58,7 +58,7 @@ def find_mainline(store: Store, checked_out: str | None) -> str:
 
 
 def _declared_in_release(store: Store, releases: list[Release]) -> str | None:
-    """The setting of the latest release whose forge.yaml can be found, in its archive or else in Git.
+    """Return the setting of the latest release whose forge.yaml can be found, in its archive or else in Git.
 
     A lost archive must not stop the rollback that leads away from it.
     """
@@ -78,7 +78,7 @@ def _declared_in_release(store: Store, releases: list[Release]) -> str | None:
 
 
 def _declared_before_release(root: Path, checked_out: str | None) -> str | None:
-    """The working tree's setting. An older branch, whose forge.yaml does not have it yet, goes by the marked one."""
+    """Return the working tree's setting. An older branch, whose forge.yaml lacks it, goes by the marked branch."""
     declared, project = read_mainline(root), str(root)
     marked = _marked(root, _DECLARED_MARK, project)
     if declared and declared == checked_out:
@@ -91,7 +91,7 @@ def _declared_before_release(root: Path, checked_out: str | None) -> str | None:
 
 
 def _default_mainline(store: Store, checked_out: str | None) -> str:
-    """`main` or `master`. The first call that can tell which marks it, and later calls keep to that."""
+    """Return `main` or `master`. The first call that can tell which marks it, and later calls keep to that."""
     root = store.root
     if kept := _marked_default(root):
         return kept
@@ -114,7 +114,7 @@ def _default_mainline(store: Store, checked_out: str | None) -> str:
 
 
 def _candidates(store: Store) -> set[str]:
-    """The names that the evidence points to. None or both mean that the choice is open.
+    """Return the names that the evidence points to. If that is none or both, the choice is open.
 
     Which branch is checked out is no evidence, since any branch may be.
     """
@@ -142,7 +142,7 @@ def _candidates(store: Store) -> set[str]:
 
 
 def _having_productions_commit(store: Store) -> set[str]:
-    """Which of `main` and `master` contain the commit that production was last built from."""
+    """Return which of `main` and `master` contain the commit that production was last built from."""
     last = store.ledger.last_entry_id()
     commits = [run.commit for run, _ in store.ledger.history(last - 1, last) if run.commit]
     refs = {f"{home}/{name}": name for home in (_LOCAL, _ORIGIN) for name in _USUAL_NAMES}
@@ -150,19 +150,19 @@ def _having_productions_commit(store: Store) -> set[str]:
 
 
 def _usual_branches(root: Path, *homes: str) -> set[str]:
-    """Which of `main` and `master` exist below these prefixes of Git's refs."""
+    """Return which of `main` and `master` exist below these prefixes of Git's refs."""
     refs = {f"{home}/{name}": name for home in homes for name in _USUAL_NAMES}
     existing = (git.ask(root, "for-each-ref", "--format=%(refname)", *refs) or "").splitlines()
     return {name for ref, name in refs.items() if ref in existing}
 
 
 def hosts_default(root: Path) -> str:
-    """The branch that origin/HEAD names. It is empty if there is none."""
+    """Return the branch that origin/HEAD names, or "" if there is none."""
     return (git.ask(root, "symbolic-ref", "--quiet", f"{_ORIGIN}/HEAD") or "").removeprefix(f"{_ORIGIN}/")
 
 
 def proposed_default(root: Path, checked_out: str | None) -> str:
-    """`main` or `master`, for `forge init` to propose as the setting. It marks nothing."""
+    """Return `main` or `master`, for `forge init` to propose as the setting. This marks nothing."""
     existing = _usual_branches(root, _LOCAL, _ORIGIN)
     likeliest_first = (_marked_default(root), hosts_default(root), checked_out, *sorted(existing))
     return next((name for name in likeliest_first if name and name in _USUAL_NAMES), git.MAIN)
@@ -174,7 +174,7 @@ def _marked_default(root: Path) -> str | None:
 
 
 def _marked(root: Path, mark: str, value: str) -> list[str]:
-    """The branches that have this mark with this value."""
+    """Return the branches that have this mark with this value."""
     suffix = f".{mark.lower()}"
     found = git.ask(root, "config", "--local", "--null", "--get-regexp", rf"^branch\..*\{suffix}$") or ""
     settings = (setting.partition("\n") for setting in found.split("\0"))
@@ -190,12 +190,12 @@ def _move_mark(root: Path, mark: str, value: str, marked: list[str], branch: str
 
 
 def data_branch_of(git_branch: str, mainline: str) -> str:
-    """The data branch that a Git branch builds."""
+    """Return the data branch that a Git branch builds."""
     if git_branch == mainline:
         return PRODUCTION
     return _OTHER_MAIN if git_branch == git.MAIN else git_branch
 
 
 def git_branch_of(data_branch: str) -> str:
-    """The Git branch that a data branch other than production follows."""
+    """Return the Git branch that a data branch other than production follows."""
     return git.MAIN if data_branch == _OTHER_MAIN else data_branch

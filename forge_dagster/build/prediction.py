@@ -12,29 +12,29 @@ from forge_dagster.store.ledger.ledger import Head
 
 
 def predict_full_builds(workspace: Workspace, head: Head, statuses: Mapping[str, NodeStatus]) -> dict[str, str]:
-    """Changed code needs no further cause. The size of a change, or a tie in the data, only shows in the build."""
-    compiled, causes = workspace.compile(), {}
-    stale = [node_status.node for node_status in statuses.values() if node_status.status == "stale"]
-    moving = {table for node in stale for table in node.tables}
+    """Return the cause for each stale step that cannot be built incrementally although its code is unchanged.
+
+    Causes that lie in the data, such as the size of a change, show only in the build.
+    """
+    compiled = workspace.compile()
+    stale = [status.node for status in statuses.values() if status.status == "stale"]
+    will_change = {table for node in stale for table in node.tables}
+    causes = {}
     with Engine(workspace.store.warehouse) as engine:
         for node in stale:
-            if (
-                node.name not in compiled.steps
-                or code_changes(node, head)
-                or not head.states.keys() >= set(node.inputs)
-            ):
+            has_inputs = all(table in head.states for table in node.inputs)
+            if node.name not in compiled.steps or code_changes(node, head) or not has_inputs:
                 continue
-            pins = head.in_force[node.name].inputs
-            since = {
-                t: replace(head.states[t], version="" if t in moving else pin.version)
-                for t, pin in pins.items()
-                if t in node.inputs
+            # Only versions are compared, so an impossible one makes an input count as changed.
+            previous_inputs = {
+                table: replace(head.states[table], version="" if table in will_change else pin.version)
+                for table, pin in head.in_force[node.name].inputs.items()
+                if table in node.inputs
             }
+            context = BuildContext(engine, workspace.store, head.states, previous_inputs)
             try:
                 with engine.scratch():
-                    compiled.steps[node.name].require_incremental(
-                        BuildContext(engine, workspace.store, head.states, since)
-                    )
+                    compiled.steps[node.name].require_incremental(context)
             except NotIncrementalError as obstacle:
                 causes[node.name] = str(obstacle)
     return causes

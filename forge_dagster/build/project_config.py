@@ -10,16 +10,19 @@ from forge_dagster.config.storage_settings import StorageSettings
 from forge_dagster.ingest.spec import Source
 
 
-def _named(value: Any) -> Any:
+def _expand_engine_name(value: Any) -> Any:
+    """Read `engine: spark` as `engine: {name: spark}`."""
     return {"name": value} if isinstance(value, str) else value
 
 
 class Config(StorageSettings, MainlineSetting):
+    """The settings of a project."""
+
     name: str
     sources: dict[str, Source] = {}
-    engine: Annotated[EngineSettings, BeforeValidator(_named, json_schema_input_type=EngineName | EngineSettings)] = (
-        Field(default_factory=EngineSettings)
-    )
+    engine: Annotated[
+        EngineSettings, BeforeValidator(_expand_engine_name, json_schema_input_type=EngineName | EngineSettings)
+    ] = Field(default_factory=EngineSettings)
     spark: SparkSettings = Field(default_factory=SparkSettings)
     urls: Addresses = Field(default_factory=Addresses)
     review: Review | None = None
@@ -32,5 +35,5 @@ class Config(StorageSettings, MainlineSetting):
 
     @field_validator("sources", mode="before")
     @classmethod
-    def _none_yet(cls, value: Any) -> Any:
+    def _allow_empty_key(cls, value: Any) -> Any:
         return {} if value is None else value

@@ -1,4 +1,4 @@
-"""A project's working folder, together with one data branch of its store and the code that builds that."""
+"""The workspace, which is the starting point of every command."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
@@ -9,7 +9,7 @@ from forge_dagster.build import git
 from forge_dagster.build.code_version import CodeVersion, unpack_release
 from forge_dagster.build.mainline import choose_branches
 from forge_dagster.config.early_settings import read_storage_settings
-from forge_dagster.core.errors import InvalidError, Location
+from forge_dagster.core.errors import ErrorCode, InvalidError, Location
 from forge_dagster.core.project_files import LOCK_FILE
 from forge_dagster.core.tables import new_id
 from forge_dagster.core.wording import format_list, suggest
@@ -27,26 +27,28 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Workspace:
-    """Every call looks at the files, and at the release in force, as they are then.
+    """The project's folder, one data branch of its store, and the code that builds that branch.
 
-    `given` is code to use in place of the branch's. `closed` is as for the `LandingZone`. What the code
-    `reviewed_against` keeps secret stays so, whatever this code declares. With a `memory`, a plan is
-    compiled again only once the code or the data has changed.
+    It holds no state of its own: every call looks at the files and the current release as they are then.
     """
 
     root: Path
     store: Store
+    #: Code to use instead of the branch's own.
     code_override: CodeVersion | None = None
+    #: For each source, a path whose landing files are not taken.
     ignored_paths: Mapping[str, str] = field(default_factory=dict)
+    #: During a review: production's code. What that masks stays masked, whatever this code declares.
     reviewed_against: "CompiledProject | None" = None
     user: str | None = None
+    #: If given, `compiled` keeps its result here until the code or the data changes.
     compile_cache: "dict[object, CompiledProject] | None" = None
     #: The Git branch that builds production.
     mainline: str = git.MAIN
 
     @classmethod
     def open(cls, root: Path, branch: str | None = None) -> Self:
-        """On the data branch of that name, or else on the one that follows Git's."""
+        """Open the data branch of that name or, without a name, the one that follows Git's current branch."""
         production = Store(root, settings=read_storage_settings(root))
         production.require_history_moved()
         mainline, name = choose_branches(production, branch)
@@ -57,7 +59,7 @@ class Workspace:
 
     @property
     def with_working_tree(self) -> Self:
-        """With the working tree's code, for the commands that look at code rather than run it."""
+        """The same workspace with the code of the working tree, for commands that inspect code and do not run it."""
         return replace(self, code_override=CodeVersion(self.root))
 
     @property
@@ -66,48 +68,49 @@ class Workspace:
 
     @property
     def user_name(self) -> str:
-        """Who is on record for a decision or a release."""
+        """The name that is recorded with a decision or a release."""
         return self.user or git.person(self.root)
 
     def require_branch(self) -> None:
-        """A misspelt name must not pass for a branch on which nothing differs."""
-        name = self.store.branch
-        if (
-            name not in (PRODUCTION, RELEASE_CANDIDATE)
-            and not self.store.ledger.fork_point()
-            and not git.commit_of(self.root, name)
-        ):
-            known = [git.MAIN, *(each.name for each in self.store.ledger.branches())]
-            if choose_branches(self.store, None)[1] != name:
-                raise InvalidError(f'There is no branch "{name}".', hint=suggest(name, known))
+        """Raise if the data branch does not exist. A misspelt name must not pass for a branch without changes."""
+        name, ledger = self.store.branch, self.store.ledger
+        if name in (PRODUCTION, RELEASE_CANDIDATE) or ledger.fork_point() or git.commit_of(self.root, name):
+            return
+        # A Git branch that is checked out may not have a commit yet.
+        _, followed_branch = choose_branches(self.store, None)
+        if name != followed_branch:
+            hint = suggest(name, [git.MAIN, *(branch.name for branch in ledger.branches())])
+            message = f'There is no branch "{name}".'
+            raise InvalidError(message, hint=hint, code=ErrorCode.UNKNOWN_NAME, fields={"branch": name})
 
     def code(self) -> CodeVersion:
+        """Return the code that builds this branch: the current release for production, or else the working tree."""
         if self.code_override:
             return self.code_override
         release = self.store.ledger.current_release() if self.is_production else None
         return unpack_release(self.store, release) if release else CodeVersion(self.root)
 
     def compile(self, thorough: bool = False, retraining: str = "") -> "CompiledProject":
-        """No outline is cached while the lock file is behind, so that the next build still writes that."""
+        """Compile the branch's code, and cache its manifest. The arguments are those of `compile_project`."""
         from forge_dagster.build.compiler import compile_project
 
         code = self.code()
-        other, behind = self.reviewed_against, not code.commit and self._lacks_release()
         compiled = compile_project(
             code.folder,
             self.store,
             self.landing(),
             thorough=thorough,
             retraining=retraining,
-            also_mask=other,
-            lacks_release=behind,
+            also_mask=self.reviewed_against,
+            lacks_release=not code.commit and self._lacks_release(),
         )
+        # While the lock file is out of date, no manifest is cached, so that the next build still writes that file.
         if not retraining and (code.commit or not compiled.lock.changed_types):
-            self._cache(compiled.manifest, code)
+            self._save_manifest(compiled.manifest, code)
         return compiled
 
     def compiled(self) -> "CompiledProject":
-        """For those who read or decide, and build nothing."""
+        """Return the compiled project for reading or deciding, from `compile_cache` if that is still valid."""
         if self.compile_cache is None:
             return self.compile()
         manifest = self.cached_manifest()
@@ -119,40 +122,44 @@ class Workspace:
         return compiled
 
     def _lacks_release(self) -> bool:
+        """Return whether this is a data branch whose Git branch does not contain production's release."""
         release = None if self.is_production else self.store.ledger.current_release()
         return release is not None and not git.contains(self.root, git.DETACHED, release.commit)
 
     def write_lock(self, compiled: "CompiledProject", progress: Callable[[str], None]) -> None:
-        """A commit's code is never written to."""
-        if (changed := compiled.lock.changed_types) and not (code := self.code()).commit:
-            draft = self.root / f"{LOCK_FILE}.{new_id()}"
-            try:
-                draft.write_text(compiled.lock.text, encoding="utf-8", newline="\n")
-                draft.replace(self.root / LOCK_FILE)
-            except OSError as error:
-                hint = "Run forge check where it can be written, and commit the file."
-                raise InvalidError(
-                    f"The file is out of date and cannot be written: {error.strerror}.", Location(LOCK_FILE), hint
-                ) from None
-            progress(f"wrote {LOCK_FILE} for {format_list(changed, 9)}")
-            self._cache(
-                replace(compiled.manifest, files={**compiled.manifest.files, **file_digests(self.root, [LOCK_FILE])}),
-                code,
-            )
+        """Bring ontology/versions.lock up to date, unless the code is that of a commit."""
+        changed = compiled.lock.changed_types
+        if not changed or (code := self.code()).commit:
+            return
+        draft = self.root / f"{LOCK_FILE}.{new_id()}"
+        try:
+            draft.write_text(compiled.lock.text, encoding="utf-8", newline="\n")
+            draft.replace(self.root / LOCK_FILE)
+        except OSError as error:
+            raise InvalidError(
+                f"The file is out of date and cannot be written: {error.strerror}.",
+                Location(LOCK_FILE),
+                "Run forge check where it can be written, and commit the file.",
+                code=ErrorCode.LOCK_OUTDATED,
+            ) from None
+        progress(f"wrote {LOCK_FILE} for {format_list(changed, 9)}")
+        files = {**compiled.manifest.files, **file_digests(self.root, [LOCK_FILE])}
+        self._save_manifest(replace(compiled.manifest, files=files), code)
 
-    def _cache_of(self, code: CodeVersion) -> Path | None:
-        """Code that is checked out for one command has none."""
+    def _cache_path(self, code: CodeVersion) -> Path | None:
+        """Return where this code's manifest is cached. Code that is checked out for one command has no cache."""
         if code.release:
-            return self.store.branch_cache_folder / f"outline-{code.release}.json"
-        return None if code.commit else self.store.branch_cache_folder / "outline.json"
+            return self.store.branch_cache_folder / f"manifest-{code.release}.json"
+        return None if code.commit else self.store.branch_cache_folder / "manifest.json"
 
-    def _cache(self, manifest: Manifest, code: CodeVersion) -> None:
-        if path := self._cache_of(code):
+    def _save_manifest(self, manifest: Manifest, code: CodeVersion) -> None:
+        if path := self._cache_path(code):
             manifest.save(path)
 
     def cached_manifest(self) -> Manifest | None:
+        """Return the manifest without compiling, or None if no valid one is cached."""
         code = self.code()
-        return Manifest.load(path, code.folder) if (path := self._cache_of(code)) else None
+        return Manifest.load(path, code.folder) if (path := self._cache_path(code)) else None
 
     def manifest(self) -> Manifest:
         return self.cached_manifest() or self.compile().manifest
@@ -161,16 +168,17 @@ class Workspace:
         return LandingZone(self.store, self.ignored_paths)
 
     def pending_files(self, manifest: Manifest) -> dict[str, list[LandingFile]]:
+        """Return the new landing files of each node that takes deliveries."""
         return self.landing().pending_by_node(manifest, self.store.ledger.deliveries)
 
     def head(self) -> Head:
-        """The ledger's head for deciding what to build: it tells which tables of an earlier release are outdated."""
+        """Return the ledger's head, in which the tables that an earlier release built wrongly are marked outdated."""
         head = self.store.ledger.head()
         in_force = (entry for entry in head.in_force.values() if entry.dataset in head.states)
         if earlier := [entry for entry in in_force if entry.corrections < CORRECTION_COUNT]:
-            from forge_dagster.build.corrections import examine
+            from forge_dagster.build.corrections import apply_corrections
 
-            examine(self.store, head, earlier)
+            apply_corrections(self.store, head, earlier)
         return head
 
     def statuses(self, manifest: Manifest, head: Head) -> dict[str, NodeStatus]:

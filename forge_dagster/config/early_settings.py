@@ -27,7 +27,7 @@ _PLAIN_MAINLINE = re.compile(
 
 
 def read_storage_settings(root: Path) -> "StorageSettings | None":
-    """None where all is in the project's folder."""
+    """Return where the store and landing files are, or None if everything is in the project's folder."""
     if not _count_keys(_config_text(root), "store|landing|s3"):
         return None
     from forge_dagster.config.storage_settings import StorageSettings
@@ -36,7 +36,7 @@ def read_storage_settings(root: Path) -> "StorageSettings | None":
 
 
 def read_mainline(root: Path) -> str | None:
-    """The setting `mainline`, or None if forge.yaml has none."""
+    """Return the setting `mainline`, or None if forge.yaml has none."""
     text = _config_text(root)
     count = _count_keys(text, "mainline")
     if count == 0:
@@ -56,7 +56,7 @@ def _config_text(root: Path) -> str:
 
 
 def _count_keys(text: str, pattern: str) -> int:
-    """How often something that looks like such a key occurs, at any depth."""
+    """Count what looks like a key that matches the pattern, at any depth."""
     return len(re.findall(rf"""(?m)(^|[{{,])\s*["']?({pattern})["']?\s*:""", text))
 
 

@@ -1,4 +1,4 @@
-"""forge.yaml"""
+"""The settings in forge.yaml for the engine, Spark, web addresses, reviews and the mainline."""
 
 import re
 from typing import Annotated, Any, Literal, Self
@@ -11,11 +11,13 @@ EngineName = Literal["duckdb", "spark"]
 
 
 class EngineSettings(Spec):
+    """Where builds run, and what DuckDB may use."""
+
     name: EngineName = "duckdb"
     memory_limit: str | None = None
-    """Such as 2GB. Work beyond it spills to disk. On Spark it is that of each task."""
+    """A size such as 2GB. Work that needs more spills to disk. On Spark it applies to each task."""
     threads: int | None = Field(default=None, ge=1)
-    """On Spark, a task has as many as spark.task.cpus says."""
+    """How many threads DuckDB may use. On Spark, spark.task.cpus decides instead."""
 
     @field_validator("memory_limit")
     @classmethod
@@ -26,16 +28,19 @@ class EngineSettings(Spec):
 
     @property
     def options(self) -> dict[str, Any]:
+        """The settings to pass to DuckDB."""
         return self.model_dump(exclude={"name"}, exclude_none=True)
 
 
 class SparkSettings(Spec):
+    """The cluster for `engine: spark`."""
+
     master: str = "local[*]"
     """Spark's address for the cluster, such as spark://host:7077."""
     conf: dict[str, str | int | float | bool] = {}
     """Spark's own settings."""
     rows_per_task: int = Field(default=5_000_000, ge=1)
-    """A full build of a larger table is divided."""
+    """The full build of a table with more rows than this is split among several tasks."""
 
     @property
     def is_local(self) -> bool:
@@ -49,28 +54,29 @@ def _web_address(url: str) -> str:
 
 
 class Addresses(Spec):
-    """Where people's browsers find the two, which link to each other."""
+    """Where browsers find the console and Dagster, which link to each other."""
 
     console: Annotated[str, AfterValidator(_web_address)] = "http://127.0.0.1:3001"
     dagster: Annotated[str, AfterValidator(_web_address)] = "http://127.0.0.1:3000"
 
 
 class Review(Spec):
-    """Who lets a change into production. What counts is this block as the released commit has it."""
+    """Who may let a change into production. These settings count as the released commit has them."""
 
     signers: str | None = None
     """A file in the project, in the format of Git's SSH allowed signers."""
     approvers: Names = ()
-    """The addresses of those who may approve another's change."""
+    """The e-mail addresses of those who may approve somebody else's change."""
     mergers: Names = ()
-    """The addresses of those who may merge an approved change."""
+    """The e-mail addresses of those who may merge an approved change."""
     protected_branch: str | None = Field(default=None, pattern=r"^[^/\s]+/\S+$")
-    """In place of the three above: a branch such as origin/main, whose host enforces the review."""
+    """Instead of signers, approvers and mergers: a branch such as origin/main, whose host enforces the review."""
 
     @model_validator(mode="after")
     def _one_way(self) -> Self:
-        own = [bool(self.signers), bool(self.approvers), bool(self.mergers)]
-        if any(own) if self.protected_branch else not all(own):
+        signing = (self.signers, self.approvers, self.mergers)
+        is_consistent = not any(signing) if self.protected_branch else all(signing)
+        if not is_consistent:
             raise ValueError("review takes signers, approvers and mergers, or else protected_branch alone.")
         return self
 

@@ -1,4 +1,4 @@
-"""The base of every spec: strict about keys, and able to say where each value was written."""
+"""The base class of specs. A spec is a frozen Pydantic model of something that users declare in YAML."""
 
 import re
 from collections.abc import Callable, Iterable
@@ -18,12 +18,12 @@ from pydantic import (
 )
 
 from forge_dagster.core import datatypes
-from forge_dagster.core.errors import Diagnostics, ForgeError, Location
+from forge_dagster.core.errors import Diagnostics, ErrorCode, ForgeError, Location
 from forge_dagster.core.wording import closest_match, suggest
 
 
 class Located:
-    """A mapping or list that was read from a file, with the place of itself and of each entry."""
+    """A mapping or list that was read from a file. It knows its own location and that of each entry."""
 
     location: Location
     locations: dict[str | int, Location]
@@ -38,7 +38,7 @@ class LocatedList(list[Any], Located):
 
 
 def location_of(value: Any, path: Iterable[str | int]) -> Location:
-    """The place of the deepest part of `path` that exists."""
+    """Return the location of the deepest part of `path` that exists in a located value."""
     location: Location = value.location
     for key in path:
         if isinstance(value, Located) and key in value.locations:
@@ -47,6 +47,11 @@ def location_of(value: Any, path: Iterable[str | int]) -> Location:
 
 
 class Spec(BaseModel):
+    """Something that users declare. It reports unknown keys, and can tell where each value was written.
+
+    The docstrings of its fields become the descriptions in `forge schemas`.
+    """
+
     model_config = ConfigDict(
         frozen=True, extra="forbid", defer_build=True, use_attribute_docstrings=True, coerce_numbers_to_str=True
     )
@@ -54,38 +59,53 @@ class Spec(BaseModel):
     _written: LocatedDict | None = PrivateAttr(None)
 
     def at(self, *path: str | int) -> Location:
-        """Where this spec, or the value at a path inside it, was written."""
+        """Return where this spec, or the value at a path inside it, was written."""
         return Location("forge.yaml") if self._written is None else location_of(self._written, path)
 
     @property
     def written(self) -> dict[str, Any]:
-        """The spec in the user's own words."""
+        """The spec exactly as the user wrote it, without defaults."""
         return self._written or {}
 
     @classmethod
     def parse(cls, document: Any, location: Location, diagnostics: Diagnostics) -> Self | None:
-        """The spec that a YAML document declares, or None after noting what is wrong with it."""
+        """Return the spec that a YAML document declares. If it is invalid, report why and return None."""
         if not isinstance(document, LocatedDict):
-            diagnostics.error("Expected keys with values here.", location, suggest("", cls.model_fields))
+            diagnostics.error(
+                "Expected keys with values here.",
+                location,
+                suggest("", cls.model_fields),
+                code=ErrorCode.INVALID_SETTING,
+            )
             return None
+        # A required key that was misspelt is reported once, as unknown, and not again as missing.
         misspelt: set[tuple[int, str]] = set()
         try:
             return cls.model_validate(document, context=(diagnostics, misspelt))
         except ValidationError as invalid:
             for error in invalid.errors():
                 if error["type"] != "missing" or (id(error["input"]), error["loc"][-1]) not in misspelt:
-                    diagnostics.error(_explain(error), location_of(document, error["loc"]))
+                    diagnostics.error(
+                        _explain(error), location_of(document, error["loc"]), code=ErrorCode.INVALID_SETTING
+                    )
             return None
 
     @model_validator(mode="wrap")
     @classmethod
-    def _remember_place(cls, value: Any, handler: Callable[[Any], Self], info: ValidationInfo) -> Self:
+    def _remember_location(cls, value: Any, handler: Callable[[Any], Self], info: ValidationInfo) -> Self:
+        """Report unknown keys, validate the others, and keep the located document for `at`."""
         if not isinstance(value, LocatedDict) or info.context is None:
             return handler(value)
-        findings, misspelt = info.context
+        diagnostics, misspelt = info.context
         known = {key: item for key, item in value.items() if key in cls.model_fields}
         for key in value.keys() - known.keys():
-            findings.error(f'Unknown key "{key}".', value.locations[key], suggest(key, cls.model_fields))
+            diagnostics.error(
+                f'Unknown key "{key}".',
+                value.locations[key],
+                suggest(key, cls.model_fields),
+                code=ErrorCode.UNKNOWN_NAME,
+                fields={"setting": key},
+            )
             if (meant := closest_match(key, cls.model_fields)) and meant not in value:
                 misspelt.add((id(known), meant))
         spec = handler(known)
@@ -94,6 +114,7 @@ class Spec(BaseModel):
 
 
 def _explain(error: Any) -> str:
+    """Turn one of Pydantic's errors into a sentence about YAML."""
     key = next((part for part in reversed(error["loc"]) if isinstance(part, str) and "[" not in part), "")
     given = error["input"]
     if error["type"] == "missing":
@@ -109,8 +130,10 @@ def _explain(error: Any) -> str:
         "tuple_type": "expected a list, as in [a, b]",
         "too_short": "expected at least one entry",
     }.get(error["type"], error["msg"].replace("Input should be", "expected"))
-    found = "nothing" if given is None else f'"{given}"' if not isinstance(given, dict | list) else ""
-    return f"{key}: {expected}" + (f", but found {found}." if found else ".")
+    if isinstance(given, dict | list):
+        return f"{key}: {expected}."
+    found = "nothing" if given is None else f'"{given}"'
+    return f"{key}: {expected}, but found {found}."
 
 
 def _column_type(text: str) -> str:
@@ -125,6 +148,7 @@ _UNITS = {"s": "seconds", "m": "minutes", "min": "minutes", "h": "hours", "d": "
 
 
 def parse_duration(text: str) -> timedelta:
+    """Parse a duration such as 36h."""
     match = re.fullmatch(r"(\d{1,6}(?:\.\d+)?) ?([a-z]+)", text)
     if not match or match[2] not in _UNITS:
         raise ValueError(f'"{text}" is not a duration. Write a number and s, m, h, d or w, as in 36h.')
@@ -146,6 +170,7 @@ def _marking(name: str) -> str:
     return name
 
 
+# Types for the fields of specs. Where a list is expected, one name alone is fine too.
 Markings = Annotated[
     tuple[Annotated[str, AfterValidator(_marking)], ...],
     BeforeValidator(_one_or_many, json_schema_input_type=str | list[str]),

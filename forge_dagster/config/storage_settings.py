@@ -1,4 +1,7 @@
-"""The part of forge.yaml that says where things lie. The working folder's counts, since it leads to the release."""
+"""The settings in forge.yaml that say where the store and the landing files are.
+
+They are always read from the working folder, even once there is a release, because the release is in the store.
+"""
 
 import re
 from pathlib import PurePath
@@ -11,21 +14,24 @@ from forge_dagster.config.spec import Spec
 
 
 def _server(schemes: tuple[str, ...], example: str, secret: str, is_base: bool = True) -> AfterValidator:
-    """No message repeats the address, which may hold a password. One that paths are added to loses a final slash."""
+    """Return a validator for a server's URL. No message repeats the URL, since it may contain a password.
 
-    def vet(url: str) -> str:
+    `secret` says where a password belongs instead. If `is_base`, paths get appended, so a final slash is dropped.
+    """
+
+    def validate(url: str) -> str:
         try:
             parts = urlsplit(url)
             is_sound = parts.scheme in schemes and bool(parts.hostname) and parts.port != 0
         except ValueError:
             is_sound = False
         if not is_sound:
-            raise ValueError(f"This is no such address as {example}.")
+            raise ValueError(f"This is not an address such as {example}.")
         if parts.password is not None or any("password" in name for name in parse_qs(parts.query)):
             raise ValueError(f"This address holds a secret. Take it out, and {secret}.")
         return url.rstrip("/") if is_base else url
 
-    return AfterValidator(vet)
+    return AfterValidator(validate)
 
 
 _TOKEN_SERVER = _server(("http", "https"), "https://login.example.org/token", "use credential_env", is_base=False)
@@ -33,19 +39,21 @@ _TOKEN_SERVER = _server(("http", "https"), "https://login.example.org/token", "u
 
 def _in_bucket(url: str) -> str:
     if not re.fullmatch(r"s3://[a-z0-9][a-z0-9.-]+(/[^/*?\[]+)*/?", url):
-        raise ValueError("This is no such address as s3://bucket/folder.")
+        raise ValueError("This is not an address such as s3://bucket/folder.")
     return url.rstrip("/")
 
 
-def _shared_folder(place: str) -> str:
-    if "://" in place:
-        return _in_bucket(place)
-    if not PurePath(place).is_absolute():
+def _shared_folder(folder: str) -> str:
+    if "://" in folder:
+        return _in_bucket(folder)
+    if not PurePath(folder).is_absolute():
         raise ValueError("A shared warehouse is s3://bucket/folder, or the absolute path of a folder.")
-    return str(PurePath(place))
+    return str(PurePath(folder))
 
 
 class S3Settings(Spec):
+    """How to reach the S3 server."""
+
     endpoint: Annotated[str, _server(("http", "https"), "https://s3.eu-west-1.amazonaws.com", "set the AWS_ variables")]
     region: str
     credentials: Literal["keys", "chain"] = "keys"
@@ -55,6 +63,8 @@ class S3Settings(Spec):
 
 
 class RestCatalog(Spec):
+    """An Iceberg REST catalog."""
+
     url: Annotated[str, _server(("http", "https"), "https://catalog.example.org/iceberg", "use credential_env")]
     warehouse: str | None = None
     """The name by which the catalog knows the warehouse."""
@@ -77,7 +87,7 @@ class RestCatalog(Spec):
 
 
 class SharedStore(Spec):
-    """In place of the folder .forge/."""
+    """A store on servers, used instead of the folder .forge/."""
 
     ledger: Annotated[str, _server(("postgresql", "postgres"), "postgresql://user@host/database", "set PGPASSWORD")]
     """A PostgreSQL database, in which FORGE keeps to the schema forge."""
@@ -88,6 +98,8 @@ class SharedStore(Spec):
 
 
 class StorageSettings(Spec):
+    """The keys of forge.yaml that every command needs in order to open the store."""
+
     store: SharedStore | None = None
     landing: Annotated[str, AfterValidator(_in_bucket)] | None = None
     """s3://bucket/folder, to which the sources' paths are then relative."""
@@ -95,7 +107,7 @@ class StorageSettings(Spec):
 
     @property
     def places(self) -> list[str]:
-        """Each that may be in a bucket."""
+        """All paths that may be S3 addresses."""
         return [self.landing or "", self.store.warehouse if self.store else ""]
 
     @model_validator(mode="after")

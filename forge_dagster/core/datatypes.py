@@ -14,10 +14,13 @@ INSTANT = "TIMESTAMP WITH TIME ZONE"
 INTEGERS = ("INTEGER", "BIGINT")
 FLOATS = ("FLOAT", "DOUBLE")
 TIMES = ("DATE", "TIMESTAMP", INSTANT)
+#: The type of a bare NULL.
 UNTYPED = '"NULL"'
+#: The settings that keep DuckDB from downloading extensions.
 OFFLINE = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
 
 _STORED = {TEXT, "BOOLEAN", "BLOB", "UUID", "TIME", *INTEGERS, *FLOATS, *TIMES}
+#: Types that Iceberg lacks, with the one in which their values are stored.
 _WIDENED = {
     **dict.fromkeys(("TINYINT", "SMALLINT", "UTINYINT", "USMALLINT"), "INTEGER"),
     **dict.fromkeys(("HUGEINT", "UHUGEINT"), "DECIMAL(38,0)"),
@@ -27,6 +30,7 @@ _WIDENED = {
     "UINTEGER": "BIGINT",
     "UBIGINT": "DECIMAL(20,0)",
 }
+#: Hints for the types that cannot be stored.
 _INSTEAD = {
     "INTERVAL": "Store a number instead, such as epoch(...) for seconds or date_diff('day', ...).",
     "TIME WITH TIME ZONE": "Cast it to TIME or to text.",
@@ -45,7 +49,7 @@ def _parse(type_: str) -> duckdb.sqltypes.DuckDBPyType:
 
 
 def decimal_digits(type_: str) -> tuple[int, int] | None:
-    """Precision and scale, if the type is a decimal."""
+    """Return the precision and scale of a decimal type, or None for any other."""
     match = re.fullmatch(r"DECIMAL\((\d+), ?(\d+)\)", type_)
     return (int(match[1]), int(match[2])) if match else None
 
@@ -56,7 +60,7 @@ def is_number(type_: str) -> bool:
 
 @cache
 def nested(type_: str) -> tuple[str, tuple[tuple[str, str], ...]]:
-    """`list`, `map` or `struct` and its parts' names and types, or an empty kind for any other type."""
+    """Return "list", "map" or "struct" with the names and types of its parts. Any other type has the kind ""."""
     if type_ in _STORED or type_ in _WIDENED or decimal_digits(type_):
         return "", ()
     parsed = _parse(type_)
@@ -68,13 +72,13 @@ def nested(type_: str) -> tuple[str, tuple[tuple[str, str], ...]]:
 
 
 def width(type_: str) -> int:
-    """How many field ids a column of this type takes."""
+    """Return how many Iceberg field ids a column of this type takes."""
     return 1 + sum(width(part) for _, part in nested(type_)[1])
 
 
 @cache
 def storable(type_: str) -> str:
-    """The type in which values of this type are stored."""
+    """Return the type in which values of this type are stored, or raise if Iceberg has none that fits."""
     if type_ in _STORED or decimal_digits(type_):
         return type_
     if type_ in _WIDENED:
@@ -94,7 +98,7 @@ def storable(type_: str) -> str:
 
 
 def stored_value(value: str, type_: str) -> str:
-    """SQL for a value in its storable type, which fails rather than lose digits."""
+    """Return SQL that casts a value to its storable type. It fails where it would lose nanoseconds."""
     target = storable(type_)
     if target == type_:
         return value
@@ -107,7 +111,7 @@ def stored_value(value: str, type_: str) -> str:
 
 @cache
 def declared(text: str) -> str:
-    """The stored type for a type as a user writes it."""
+    """Return the stored type for a type as a user writes it, such as VARCHAR for `text`."""
     if text.upper() in _STORED:
         return text.upper()
     try:
@@ -117,7 +121,7 @@ def declared(text: str) -> str:
 
 
 def common_type(one: str, other: str) -> str | None:
-    """The narrowest type that holds the values of both, if there is one. Only large integers can fail to fit."""
+    """Return the narrowest type that holds the values of both, or None. Only large integers can fail to fit it."""
     pair = {one, other}
     if len(pair) == 1:
         return one

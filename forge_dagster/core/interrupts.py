@@ -2,9 +2,9 @@
 
 
 def is_interrupt(error: BaseException) -> bool:
-    """Whether it is Ctrl-C, or what Dagster raises in its place when a run is cancelled.
+    """Return whether an exception is Ctrl-C, or what Dagster raises in its place when a run is cancelled.
 
-    Dagster's class is known by its name, since this layer must not import Dagster.
+    Dagster's class is recognised by its name, since this layer must not import Dagster.
     """
     if isinstance(error, BaseExceptionGroup):
         return any(map(is_interrupt, error.exceptions))

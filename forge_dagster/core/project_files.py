@@ -1,4 +1,4 @@
-"""Which files make up a project, and small caches beside its store."""
+"""Finds the files that make up a project, and reads and writes the small caches beside its store."""
 
 import json
 import os
@@ -14,27 +14,28 @@ _DATA = (".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".parquet", ".pq", ".xlsx
 
 
 def is_hidden(name: str) -> bool:
-    """Hidden files, and what editors, Excel and Python leave behind."""
+    """Return whether a file is hidden, or is one that editors, Excel or Python leave behind."""
     return name.startswith((".", "~$", "#")) or name == "__pycache__"
 
 
 def is_code(path: str) -> bool:
-    """Whether a path in the project's folder may decide what is built."""
+    """Return whether a file in the project's folder can affect what is built."""
     return path == CONFIG_FILE or path.endswith(".py") or path.partition("/")[0] in ("transforms", "ontology")
 
 
 def is_data(path: str) -> bool:
-    """Whether the name is that of a format which FORGE reads, gzipped or not."""
+    """Return whether a file's extension is that of a data format that FORGE reads, gzipped or not."""
     return path.lower().removesuffix(".gz").endswith(_DATA)
 
 
 def dataset_name(path: str) -> str:
-    """The name of the dataset that a file under transforms/ makes."""
+    """Return the name of the dataset that a file under transforms/ defines."""
     file = PurePosixPath(path)
     return (file.with_suffix("") if file.suffix.lower() == ".gz" else file).stem
 
 
 def project_files(root: Path) -> list[str]:
+    """Return forge.yaml, the lock file, and the relevant files under transforms/ and ontology/."""
     found = []
     for top in ("transforms", "ontology"):
         for folder, subfolders, names in os.walk(root / top, followlinks=True):
@@ -46,7 +47,7 @@ def project_files(root: Path) -> list[str]:
 
 
 def read_cache(path: Path) -> Any:
-    """What was cached, or None. Losing a cache costs time and nothing else."""
+    """Return the cached JSON value, or None. Losing a cache costs time and nothing else."""
     try:
         return json.loads(path.read_bytes())
     except (OSError, ValueError):
@@ -54,7 +55,7 @@ def read_cache(path: Path) -> Any:
 
 
 def write_cache(path: Path, value: object) -> None:
-    """Does nothing in a project without a store, so that only a build creates one."""
+    """Replace a cache file. In a project without a store this does nothing, so that only a build creates one."""
     draft = path.with_suffix(f".{new_id()}")
     with suppress(OSError):
         path.parent.mkdir(exist_ok=True)

@@ -1,4 +1,4 @@
-"""The one place where names and values become SQL text."""
+"""Turns names and values into SQL text. All quoting happens here, so that users' text always stays text."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -8,36 +8,38 @@ from pathlib import PurePath
 
 #: Each `||` nests an expression deeper, and DuckDB allows 1,000 levels. Shorter texts keep that form all the same,
 #: since it is part of stored fingerprints.
-_MOST_JOINED_LINES = 100
+_MAX_JOINED_LINES = 100
 
 
 @dataclass(frozen=True)
 class Sql:
-    """Stands where a value would, and is written as it is."""
+    """SQL to put where `literal` expects a value. It is written out unchanged."""
 
     text: str
 
 
 def ident(name: str) -> str:
+    """Return a quoted name."""
     return '"' + name.replace('"', '""') + '"'
 
 
 def idents(names: Iterable[str], of: str = "") -> str:
+    """Return quoted names with commas between them, each prefixed with the table alias `of` if that is given."""
     return ", ".join(f"{of}.{ident(name)}" if of else ident(name) for name in names)
 
 
 def table_ident(table: str) -> str:
-    """`orders` or `raw.orders`. Dataset names hold no dot."""
+    """Return a quoted table name, such as `"raw"."orders"`. The names of datasets contain no dot."""
     return ".".join(map(ident, table.split(".", 1)))
 
 
 def same(names: Iterable[str], left: str, right: str) -> str:
-    """The condition that two rows agree in these columns, where NULL equals NULL."""
+    """Return the condition that the rows `left` and `right` agree in these columns, where NULL equals NULL."""
     return " AND ".join(f"{left}.{ident(name)} IS NOT DISTINCT FROM {right}.{ident(name)}" for name in names) or "true"
 
 
 def literal(value: object) -> str:
-    """A typed literal that fits on one line and stands alone in any expression."""
+    """Return a value as a typed SQL literal. It fits on one line, and needs no brackets in any expression."""
     match value:
         case None:
             return "NULL"
@@ -57,13 +59,18 @@ def literal(value: object) -> str:
         case date():
             return f"CAST('{value.isoformat()}' AS DATE)"
         case str() | PurePath():
-            text = "'" + str(value).replace("'", "''") + "'"
-            if text.count("\n") + text.count("\0") > _MOST_JOINED_LINES:
-                return "concat(" + text.replace("\n", "', chr(10), '").replace("\0", "', chr(0), '") + ")"
-            joined = text.replace("\n", "' || chr(10) || '").replace("\0", "' || chr(0) || '")
-            return text if joined == text else f"({joined})"
+            return _text_literal(str(value))
         case Mapping():
             return "{" + ", ".join(f"{ident(str(key))}: {literal(item)}" for key, item in value.items()) + "}"
         case list() | tuple():
             return "[" + ", ".join(map(literal, value)) + "]"
     raise TypeError(f"{type(value).__name__} has no SQL literal")
+
+
+def _text_literal(value: str) -> str:
+    """Quote text. Line ends become `chr(10)`, so that a parameter does not shift the line numbers of a user's query."""
+    quoted = "'" + value.replace("'", "''") + "'"
+    if quoted.count("\n") + quoted.count("\0") > _MAX_JOINED_LINES:
+        return "concat(" + quoted.replace("\n", "', chr(10), '").replace("\0", "', chr(0), '") + ")"
+    joined = quoted.replace("\n", "' || chr(10) || '").replace("\0", "' || chr(0) || '")
+    return quoted if joined == quoted else f"({joined})"

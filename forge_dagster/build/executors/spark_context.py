@@ -1,4 +1,4 @@
-"""The connection to Spark. Only its core is used: it carries functions and bytes, and computes no value itself."""
+"""Starts Spark, or finds the context that is running. Only Spark's core is used, and none of its SQL."""
 
 import json
 import os
@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from forge_dagster.config.settings import SparkSettings
-from forge_dagster.core.errors import SafeTextError, require_extra
+from forge_dagster.core.errors import ErrorCode, SafeTextError, require_extra
 
 _LOOPBACK = {"spark.driver.host": "127.0.0.1", "spark.driver.bindAddress": "127.0.0.1"}
 _LOGGING = Path(__file__).with_name("log.properties")
@@ -27,22 +27,27 @@ _MADE_FROM = "spark.forge.settings"
 
 
 class SparkError(SafeTextError):
-    """Spark could not run a task. What a task's own work raises is no such error."""
+    """Spark itself could not run a task. An error in the task's own work is reported as that error instead."""
 
+    default_code = ErrorCode.UNAVAILABLE
     systemic = True
 
 
 def pyspark() -> Any:
+    """Import PySpark, or raise with a hint on how to install it."""
     with require_extra("spark", "engine: spark"):
         import pyspark.cloudpickle
 
-    # That concerns only parts of it that are not used.
+    # The warning is about parts of PySpark that FORGE does not use.
     warnings.filterwarnings("ignore", "PySpark does not yet fully support pandas", FutureWarning)
     return pyspark
 
 
 def context_for(settings: SparkSettings) -> Any:
-    """It lasts as long as the process, since starting one takes seconds. One that others have started is used."""
+    """Return a SparkContext for these settings. One that the user's program has started is used as it is.
+
+    The context lasts as long as the process, since starting one takes seconds.
+    """
     wanted = json.dumps([settings.master, settings.conf], sort_keys=True)
     if active := pyspark().SparkContext._active_spark_context:
         if active.getConf().get(_MADE_FROM, wanted) == wanted and not active._jsc.sc().isStopped():
@@ -51,14 +56,17 @@ def context_for(settings: SparkSettings) -> Any:
     if not (shutil.which("java") or os.environ.get("JAVA_HOME")):
         raise SparkError("Spark needs Java 17 or newer, and there is none.", hint="Install it, or set JAVA_HOME.")
     conf = {**_DEFAULTS, **(_LOOPBACK if settings.is_local else {}), **settings.conf, _MADE_FROM: wanted}
-    own = {"PYSPARK_PYTHON": str(conf.get("spark.pyspark.python", sys.executable))}
-    with _unless_set(own | ({"SPARK_LOCAL_IP": "127.0.0.1"} if settings.is_local else {})), spark_errors(settings):
+    environment = {"PYSPARK_PYTHON": str(conf.get("spark.pyspark.python", sys.executable))}
+    if settings.is_local:
+        environment["SPARK_LOCAL_IP"] = "127.0.0.1"
+    with _default_environment(environment), spark_errors(settings):
         texts = [(name, str(value).lower() if isinstance(value, bool) else str(value)) for name, value in conf.items()]
         return pyspark().SparkContext(conf=pyspark().SparkConf().setMaster(settings.master).setAll(texts))
 
 
 @contextmanager
-def _unless_set(variables: dict[str, str]) -> Iterator[None]:
+def _default_environment(variables: dict[str, str]) -> Iterator[None]:
+    """Set those of the variables that are not set yet, for the length of the block."""
     missing = {name: value for name, value in variables.items() if name not in os.environ}
     os.environ.update(missing)
     try:
@@ -70,7 +78,7 @@ def _unless_set(variables: dict[str, str]) -> Iterator[None]:
 
 @contextmanager
 def spark_errors(settings: SparkSettings) -> Iterator[None]:
-    """Only the first line is told. The rest is a stack trace, and may quote values."""
+    """Turn Spark's errors into a SparkError with their first line. The rest is a stack trace, and may quote values."""
     from py4j.protocol import Py4JError
     from pyspark.errors import PySparkException
 
@@ -78,10 +86,13 @@ def spark_errors(settings: SparkSettings) -> Iterator[None]:
         yield
     except (Py4JError, PySparkException) as error:
         text = str(error)
-        said = str(error.java_exception.getMessage()) if hasattr(error, "java_exception") else text
-        what, hint = said.strip().partition("\n")[0].rstrip(".:"), "Check the cluster and its log, and build again."
+        full_message = str(error.java_exception.getMessage()) if hasattr(error, "java_exception") else text
+        cause, hint = (
+            full_message.strip().partition("\n")[0].rstrip(".:"),
+            "Check the cluster and its log, and build again.",
+        )
         if missing := re.search(r"^ModuleNotFoundError: (.*)", text, re.MULTILINE):
-            what, hint = missing[1], "Install FORGE on the executors, and name that Python in spark.pyspark.python."
+            cause, hint = missing[1], "Install FORGE on the executors, and name that Python in spark.pyspark.python."
         elif re.search("exited unexpectedly|ExecutorLostFailure|OutOfMemoryError", text):
             hint = "If memory ran out, lower spark.rows_per_task or engine.memory_limit, or give the executors more."
-        raise SparkError(f"Spark at {settings.master} failed: {what}.", hint=hint) from None
+        raise SparkError(f"Spark at {settings.master} failed: {cause}.", hint=hint) from None
