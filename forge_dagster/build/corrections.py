@@ -13,6 +13,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
+from forge_dagster.core.check_codes import CheckCode
 from forge_dagster.core.datatypes import FLOATS, TIMES
 from forge_dagster.core.errors import ForgeError, NotIncrementalError, OutageError
 from forge_dagster.core.quoting import ident
@@ -117,7 +118,7 @@ def _quotes_an_error(suspect: SuspectTable) -> bool:
     """Return whether a check on marked columns stored the text of an error, which may quote their values."""
     checks = suspect.head.in_force[suspect.build.table].checks
     # The first release stored no code with a result, so this one test has to go by its text.
-    return any(each.basis["masks"] and each.detail.startswith("This could not be checked: ") for each in checks)
+    return any(each.basis["masks"] and each.code is CheckCode.ERROR for each in checks)
 
 
 def _has_row(engine: Engine, state: TableState, conditions: Iterable[str]) -> bool:

@@ -213,8 +213,8 @@ class Publisher:
         # This function may be sent to another process, so it must not refer to `self`.
         def run_checks(engine: Engine) -> tuple[CheckResult, ...]:
             added = changes.added_rows_sql(engine.scan_change(change)) if change else None
-            results = evaluate(engine, step.name, step.expectations, states, earlier, added, redactor.error)
-            return redactor.verdicts(results)
+            results = evaluate(engine, step.name, step.expectations, states, earlier, added, redactor.describe_error)
+            return redactor.redact_results(results)
 
         return executor.run(run_checks)
 

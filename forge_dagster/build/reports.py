@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
+from forge_dagster.core.check_codes import CheckCode
 from forge_dagster.core.errors import Problem
 from forge_dagster.core.reasons import Reason, ReasonCode, describe
 from forge_dagster.core.table_names import Namespace, TableName
@@ -23,6 +24,9 @@ class CheckReport:
     failing_rows: int
     detail: str
     sample: list[dict[str, str | None]]
+    #: What `detail` says, for programs. `CheckCode` tells which `fields` go with each code.
+    code: CheckCode
+    fields: dict[str, str | int]
 
 
 @dataclass(frozen=True)
@@ -123,7 +127,16 @@ def _report(entry: Entry, head: Head) -> DatasetReport:
 
 
 def _check_report(result: CheckResult) -> CheckReport:
-    return CheckReport(result.name, result.severity, result.passed, result.failing_rows, result.detail, result.sample)
+    return CheckReport(
+        result.name,
+        result.severity,
+        result.passed,
+        result.failing_rows,
+        result.detail,
+        result.sample,
+        result.code,
+        dict(result.fields),
+    )
 
 
 def _with_reasons_of_helper(report: DatasetReport, helper: DatasetReport) -> DatasetReport:

@@ -1,265 +1,198 @@
-"""The built-in expectations, each as SQL for its failing rows. Only not_null and key object to NULL."""
+"""Each kind of expectation that users can write under `expect`: its YAML, and the function that compiles it.
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
-from datetime import UTC, datetime, timedelta
+To add a kind, edit only this file:
 
-from forge_dagster.core import datatypes
-from forge_dagster.core.errors import InvalidError, Location
-from forge_dagster.core.quoting import ident, idents, literal, same
-from forge_dagster.core.table_names import find_name
-from forge_dagster.core.tables import InferredSchema
-from forge_dagster.core.wording import pluralize
-from forge_dagster.expectations.fingerprint import CheckNode
-from forge_dagster.sql.engine import Engine, SqlError, empty_table_sql
-from forge_dagster.sql.expression import Expression
-from forge_dagster.store.records import now
+1. If it has several settings, describe them in a `Spec`.
+2. Write a function that takes the settings and a `CheckBuilder`. If each row can be judged by itself, return
+   `builder.row_condition(...)`, as `compile_matches` does. Otherwise return your own subclass of `Expectation`.
+3. Give `Expect` a field for it, which names that function.
 
-SAMPLE_ROWS = 5
+By convention NULL passes every kind except `not_null`, so that users ask for values separately.
+"""
 
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Annotated, Any, Self
 
-@dataclass(frozen=True)
-class CheckedRows:
-    """The rows under check, as a query, and a way to those of other tables."""
+from pydantic import Field, model_validator
 
-    engine: Engine
-    rows: str
-    rows_of: Callable[[str], str]
+from forge_dagster.config.spec import Duration, Names, Spec, parse_duration
+from forge_dagster.core.errors import ErrorCode, InvalidError
+from forge_dagster.core.quoting import ident, literal
+from forge_dagster.core.wording import format_list
+from forge_dagster.expectations.base import Expectation
+from forge_dagster.expectations.builder import CheckBuilder, Severity
+from forge_dagster.expectations.checks import Fresh, References, RowCondition, Unique
+from forge_dagster.expectations.gx.expectation import GreatExpectation, columns_named
+from forge_dagster.sql.expression import Expression, validate_pattern
 
-
-@dataclass(frozen=True)
-class CheckOutcome:
-    passed: bool
-    failing_rows: int = 0
-    detail: str = ""
-    sample: list[dict[str, str | None]] = field(default_factory=list)
-    expires_at: str | None = None
+#: How many columns or values a requirement lists. Requirements go into digests, so this must not change.
+MOST_LISTED = 9
 
 
-PASSED = CheckOutcome(passed=True)
+def compile_unique(columns: tuple[str, ...], builder: CheckBuilder) -> Expectation:
+    requirement = f"unique {format_list(columns, MOST_LISTED)}"
+    return Unique(builder.node(columns, requirement), builder.location, requirement, columns, includes_nulls=False)
 
 
-@dataclass(frozen=True)
-class Expectation:
-    """`says` completes the sentence "Expected ..." and `columns` are those that must exist."""
-
-    node: CheckNode
-    location: Location
-    requirement: str
-    columns: tuple[str, ...]
-
-    @property
-    def related_columns(self) -> tuple[str, ...]:
-        """The columns that it is about."""
-        return self.columns
-
-    @property
-    def partition_columns(self) -> tuple[str, ...] | None:
-        """It holds if it does for each share of the rows, where those that agree in these columns are in one.
-
-        None if shares do not tell.
-        """
-        return None
-
-    def bind(self, engine: Engine, table: str, schemas: Mapping[str, InferredSchema]) -> None:
-        """Refuse an expectation that cannot be evaluated on these columns, as far as they are known."""
-        for column in self.columns:
-            schemas[table].require_column(column, table, self.location)
-        known = not schemas[table].guessed and all(find_name(column, schemas[table].columns) for column in self.columns)
-        if (
-            known
-            and schemas[table].columns
-            and (self.node.referenced_table is None or schemas[self.node.referenced_table].complete)
-        ):
-            try:
-                self._try(
-                    CheckedRows(
-                        engine,
-                        empty_table_sql(schemas[table].columns),
-                        lambda other: empty_table_sql(schemas[other].columns),
-                    )
-                )
-            except SqlError as error:
-                hint = "Declare the column's type, or cast it in the transform."
-                raise InvalidError(f"{self.node.name} cannot be checked: {error}", self.location, hint) from None
-
-    def _try(self, subject: CheckedRows) -> None:
-        subject.engine.describe(self.failing_rows_sql(subject))
-
-    def validate(self) -> None:
-        """What `forge check` verifies beyond `bind`, because it is too slow for every build."""
-
-    def failing_rows_sql(self, subject: CheckedRows) -> str:
-        raise NotImplementedError
-
-    def new_failures_sql(self, subject: CheckedRows, added: str) -> str | None:
-        """If it held before a change that added these rows: a query that is empty only if it still holds."""
-        return None
-
-    def count_failing(self, subject: CheckedRows) -> int:
-        return subject.engine.count(self.failing_rows_sql(subject))
-
-    def evaluate(self, subject: CheckedRows, count: int | None = None) -> CheckOutcome:
-        count = self.count_failing(subject) if count is None else count
-        if not count:
-            return PASSED
-        checked = idents(self.columns)
-        picks = f"{checked}, * EXCLUDE ({checked})" if checked else "*"
-        sample = subject.engine.sample(
-            f"SELECT {picks} FROM ({self.failing_rows_sql(subject)}) ORDER BY ALL", SAMPLE_ROWS
-        )
-        return CheckOutcome(False, count, f"Expected {self.requirement}, but {self._counted(count)} failed.", sample)
-
-    def _counted(self, count: int) -> str:
-        return pluralize(count, "row")
+def compile_not_null(columns: tuple[str, ...], builder: CheckBuilder) -> Expectation:
+    requirement = f"a value in {format_list(columns, MOST_LISTED)}"
+    violation = " OR ".join(f"{ident(column)} IS NULL" for column in columns)
+    # `builder.row_condition` would give another digest than the one that is stored for this kind.
+    return RowCondition(builder.node(columns, requirement), builder.location, requirement, columns, violation)
 
 
-@dataclass(frozen=True)
-class RowCondition(Expectation):
-    """`violation` is true of a failing row."""
+class RangeSpec(Spec):
+    """The values of a column lie between two bounds, which count as inside. A bound may be a $parameter."""
 
-    violation: str
-    expression: Expression | None = None
+    column: str
+    min: Any = None
+    max: Any = None
+
+    @model_validator(mode="after")
+    def _require_a_bound(self) -> Self:
+        if self.min is None and self.max is None:
+            raise ValueError("A range needs min, max or both.")
+        return self
+
+
+def compile_range(spec: RangeSpec, builder: CheckBuilder) -> Expectation:
+    bounds, violations = [], []
+    if (lowest := builder.resolve_value(spec.min)) is not None:
+        bounds.append(f"at least {lowest}")
+        violations.append(f"{ident(spec.column)} < {literal(lowest)}")
+    if (highest := builder.resolve_value(spec.max)) is not None:
+        bounds.append(f"at most {highest}")
+        violations.append(f"{ident(spec.column)} > {literal(highest)}")
+    return builder.row_condition((spec.column,), f"{spec.column} {' and '.join(bounds)}", " OR ".join(violations))
+
+
+class ReferencesSpec(Spec):
+    """The values of one or more columns occur in another dataset."""
+
+    column: Names
+    to: Names
+    """DATASET.COLUMN, once for each column."""
+
+    @model_validator(mode="after")
+    def _require_one_dataset(self) -> Self:
+        tables = {name.rpartition(".")[0] for name in self.to}
+        if len(self.column) != len(self.to) or len(tables) > 1 or not self.table:
+            raise ValueError("Write to: as DATASET.COLUMN, of one dataset, once for each column.")
+        return self
 
     @property
-    def partition_columns(self) -> tuple[str, ...]:
-        return ()
-
-    def bind(self, engine: Engine, table: str, schemas: Mapping[str, InferredSchema]) -> None:
-        if self.expression:
-            self.expression.validate_against(engine, table, schemas[table], condition=True)
-        else:
-            super().bind(engine, table, schemas)
-
-    def failing_rows_sql(self, subject: CheckedRows) -> str:
-        return f"FROM ({subject.rows}) WHERE {self.violation}"
-
-    def new_failures_sql(self, subject: CheckedRows, added: str) -> str:
-        return f"FROM ({added}) WHERE {self.violation}"
-
-
-@dataclass(frozen=True)
-class Unique(Expectation):
-    """Every row of a group of duplicates fails."""
-
-    nulls_count: bool
+    def table(self) -> str:
+        return self.to[0].rpartition(".")[0]
 
     @property
-    def partition_columns(self) -> tuple[str, ...]:
-        return self.columns
-
-    def _duplicates(self, rows: str) -> str:
-        filled = "true" if self.nulls_count else " OR ".join(f"{ident(name)} IS NOT NULL" for name in self.columns)
-        names = idents(self.columns)
-        groups = f"SELECT {names}, count(*) AS _forge_copies FROM ({rows}) WHERE {filled} GROUP BY {names}"
-        return f"{groups} HAVING count(*) > 1"
-
-    def _among(self, rows: str, keys: str) -> str:
-        return f"SELECT r.* FROM ({rows}) r SEMI JOIN ({keys}) k ON {same(self.columns, 'r', 'k')}"
-
-    def failing_rows_sql(self, subject: CheckedRows) -> str:
-        return self._among(subject.rows, self._duplicates(subject.rows))
-
-    def new_failures_sql(self, subject: CheckedRows, added: str) -> str:
-        return self._duplicates(self._among(subject.rows, added))
-
-    def count_failing(self, subject: CheckedRows) -> int:
-        return int(subject.engine.value(f"SELECT sum(_forge_copies) FROM ({self._duplicates(subject.rows)})") or 0)
+    def targets(self) -> tuple[str, ...]:
+        return tuple(name.rpartition(".")[2] for name in self.to)
 
 
-@dataclass(frozen=True)
-class References(Expectation):
-    table: str
-    targets: tuple[str, ...]
-
-    @property
-    def partition_columns(self) -> tuple[str, ...]:
-        return ()
-
-    def bind(self, engine: Engine, table: str, schemas: Mapping[str, InferredSchema]) -> None:
-        for target in self.targets:
-            schemas[self.table].require_column(target, self.table, self.location)
-        super().bind(engine, table, schemas)
-
-    def failing_rows_sql(self, subject: CheckedRows) -> str:
-        return self.new_failures_sql(subject, subject.rows)
-
-    def new_failures_sql(self, subject: CheckedRows, added: str) -> str:
-        own = [f"r.{ident(column)}" for column in self.columns]
-        other = [f"t.{ident(target)}" for target in self.targets]
-        both = f"SELECT {', '.join(own + other)} FROM ({added}) r, ({subject.rows_of(self.table)}) t"
-        is_text = [type_ == datatypes.TEXT for _, type_ in subject.engine.describe(both)]
-        # DuckDB would cast the text instead, and round '1.4' to 1.
-        casts = ["::TEXT" * (one != two) for one, two in zip(is_text, is_text[len(own) :], strict=False)]
-        match = " AND ".join(f"{one}{cast} = {two}{cast}" for one, two, cast in zip(own, other, casts, strict=True))
-        filled = " AND ".join(f"r.{ident(column)} IS NOT NULL" for column in self.columns)
-        return f"SELECT r.* FROM ({added}) r ANTI JOIN ({subject.rows_of(self.table)}) t ON {match} WHERE {filled}"
+def compile_references(spec: ReferencesSpec, builder: CheckBuilder) -> Expectation:
+    table = builder.resolve_table(spec.table, builder.location)
+    requirement = f"each {format_list(spec.column, MOST_LISTED)} in {format_list(spec.to, MOST_LISTED)}"
+    node = builder.node(spec.column, requirement, referenced_table=table)
+    return References(node, builder.location, requirement, spec.column, table, spec.targets)
 
 
-@dataclass(frozen=True)
-class Fresh(Expectation):
-    within: timedelta
+class FreshSpec(Spec):
+    """The newest date or timestamp in a column is no older than a duration."""
 
-    def _try(self, subject: CheckedRows) -> None:
-        [(_, type_)] = subject.engine.describe(f"SELECT {idents(self.columns)} FROM ({subject.rows})")
-        if type_ not in datatypes.TIMES:
-            message = f'fresh needs a date or timestamp, but "{self.columns[0]}" is {type_}.'
-            raise InvalidError(message, self.location, "Declare the column's type, or cast it in the transform.")
+    column: str
+    within: Duration
 
-    def evaluate(self, subject: CheckedRows, count: int | None = None) -> CheckOutcome:
-        column = idents(self.columns)
-        # A placeholder such as 9999-12-31 must not keep a dataset fresh.
-        dated = f"FROM ({subject.rows}) WHERE {column}::TIMESTAMPTZ < {literal(now() + timedelta(days=1))}"
-        latest = f"SELECT max({column}::TIMESTAMPTZ) {dated}"
-        seconds = subject.engine.value(f"SELECT epoch(({latest}))")
-        if seconds is None:
-            return CheckOutcome(False, 0, f"Expected {self.requirement}, but no row has a time up to today.")
-        newest = datetime.fromtimestamp(0, UTC) + timedelta(seconds=seconds)
-        if now() - newest <= self.within:
-            return CheckOutcome(True, expires_at=(newest + self.within).isoformat())
-        sample = subject.engine.sample(f"{dated} ORDER BY {column} DESC", 1)
-        return CheckOutcome(
-            False, 1, f"Expected {self.requirement}, but the newest is from {newest:%Y-%m-%d %H:%M} UTC.", sample
-        )
+
+def compile_fresh(spec: FreshSpec, builder: CheckBuilder) -> Expectation:
+    columns = (spec.column,)
+    requirement = f"a row with {spec.column} within {spec.within}"
+    node = builder.node(columns, requirement)
+    return Fresh(node, builder.location, requirement, columns, parse_duration(spec.within))
+
+
+class OneOfSpec(Spec):
+    """A column has only the listed values."""
+
+    column: str
+    values: tuple[Any, ...] = Field(min_length=1)
+
+
+def compile_one_of(spec: OneOfSpec, builder: CheckBuilder) -> Expectation:
+    values = [value for value in spec.values if value is not None]
+    # As text, each value takes the column's type instead of forcing its own on the column.
+    texts = [str(value).lower() if isinstance(value, bool) else str(value) for value in values]
+    violation = f"{ident(spec.column)} NOT IN ({', '.join(map(literal, texts)) or 'NULL'})"
+    requirement = f"{spec.column} to be one of {format_list(texts, MOST_LISTED)}"
+    return builder.row_condition((spec.column,), requirement, violation)
+
+
+class MatchesSpec(Spec):
+    """The values of a column, as text, match a pattern."""
+
+    column: str
+    pattern: str
+    """A regular expression for the whole value."""
+
+
+def compile_matches(spec: MatchesSpec, builder: CheckBuilder) -> Expectation:
+    validate_pattern(builder.engine, spec.pattern, builder.location)
+    violation = f"NOT regexp_full_match({ident(spec.column)}::TEXT, {literal(spec.pattern)})"
+    return builder.row_condition((spec.column,), f"{spec.column} to match {spec.pattern}", violation)
+
+
+def compile_holds(condition: str, builder: CheckBuilder) -> Expectation:
+    expression = Expression.parse(builder.engine, condition, builder.location, builder.parameters)
+    requirement = " ".join(condition.split())
+    node = builder.node((), [expression.fingerprint])
+    return RowCondition(node, builder.location, requirement, (), f"NOT {expression.sql}", expression)
+
+
+def compile_gx(written: dict[str, Any], builder: CheckBuilder) -> Expectation:
+    arguments = {name: builder.resolve_value(value) for name, value in written.items()}
+    type_ = arguments.pop("type", None)
+    if not isinstance(type_, str):
+        hint = "Add one, such as type: expect_column_mean_to_be_between."
+        raise InvalidError("gx needs a type.", builder.location, hint, code=ErrorCode.INVALID_SETTING)
+    settings = ", ".join(f"{name} {value}" for name, value in arguments.items())
+    requirement = f"{type_.removeprefix('expect_').replace('_', ' ')} ({settings})"
+    columns = columns_named(arguments)
+    # The first release let pandas round the values, so its results must not be reused.
+    node = replace(builder.node(columns, requirement), method="exact")
+    return GreatExpectation(node, builder.location, requirement, columns, type_, arguments)
 
 
 @dataclass(frozen=True)
-class NoRowsListed(Expectation):
-    """Fails with the rows of `query`, which reads the table that its node refers to as `listed`."""
+class CompiledBy:
+    """Marks a field of `Expect` as a kind of expectation, and names the function that compiles its value."""
 
-    query: str
-    noun: str
-    properties: tuple[str, ...]
-
-    @property
-    def related_columns(self) -> tuple[str, ...]:
-        return self.properties
-
-    def bind(self, engine: Engine, table: str, schemas: Mapping[str, InferredSchema]) -> None:
-        return
-
-    def failing_rows_sql(self, subject: CheckedRows) -> str:
-        return f"WITH listed AS ({subject.rows_of(self.node.referenced_table or '')}) {self.query}"
-
-    def _counted(self, count: int) -> str:
-        return pluralize(count, self.noun)
+    function: Callable[[Any, CheckBuilder], Expectation]
 
 
-@dataclass(frozen=True)
-class NoRowsSelected(Expectation):
-    """Fails with the rows that a function picks, each by itself, from the dataset's."""
+class Expect(Spec):
+    """One condition on a dataset's rows."""
 
-    pick: Callable[[Engine, str], str]
+    unique: Annotated[Names | None, CompiledBy(compile_unique)] = None
+    not_null: Annotated[Names | None, CompiledBy(compile_not_null)] = None
+    range: Annotated[RangeSpec | None, CompiledBy(compile_range)] = None
+    references: Annotated[ReferencesSpec | None, CompiledBy(compile_references)] = None
+    fresh: Annotated[FreshSpec | None, CompiledBy(compile_fresh)] = None
+    one_of: Annotated[OneOfSpec | None, CompiledBy(compile_one_of)] = None
+    matches: Annotated[MatchesSpec | None, CompiledBy(compile_matches)] = None
+    holds: Annotated[str | None, CompiledBy(compile_holds)] = None
+    """An SQL condition that no row may make false."""
+    gx: Annotated[dict[str, Any] | None, CompiledBy(compile_gx)] = None
+    """A Great Expectations expectation: its type and its arguments."""
 
-    @property
-    def partition_columns(self) -> tuple[str, ...]:
-        return ()
+    severity: Severity = "abort"
+    name: str | None = Field(None, pattern=r"^[A-Za-z0-9_]+$")
+    """The check's name in reports and in Dagster."""
 
-    def _try(self, subject: CheckedRows) -> None:
-        """The code that makes it has bound it."""
 
-    def failing_rows_sql(self, subject: CheckedRows) -> str:
-        return self.pick(subject.engine, subject.rows)
-
-    def new_failures_sql(self, subject: CheckedRows, added: str) -> str:
-        return self.pick(subject.engine, added)
+#: The function that compiles each kind, by its key in YAML.
+COMPILERS = {
+    key: marker.function
+    for key, field in Expect.model_fields.items()
+    for marker in field.metadata
+    if isinstance(marker, CompiledBy)
+}

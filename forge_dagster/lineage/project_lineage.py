@@ -10,7 +10,8 @@ from forge_dagster.core.errors import Diagnostics
 from forge_dagster.core.table_names import version_table
 from forge_dagster.core.tables import UNKNOWN_SCHEMA, InferredSchema
 from forge_dagster.core.wording import suggest
-from forge_dagster.expectations.kinds import Expectation, NoRowsListed, References, RowCondition
+from forge_dagster.expectations.base import Expectation
+from forge_dagster.expectations.checks import NoRowsListed, References, RowCondition
 from forge_dagster.lineage.graph import ColumnGraph, project_flows
 from forge_dagster.lineage.markings import Markings, declared_marks, declared_unmarks, reference_key_pairs
 from forge_dagster.lineage.recipes import Recipe

@@ -8,7 +8,7 @@ from pydantic import field_validator
 from forge_dagster.config.read_settings import ReadSettings
 from forge_dagster.config.settings import EngineName
 from forge_dagster.config.spec import ColumnType, Markings, Names, Spec
-from forge_dagster.expectations.spec import Expect
+from forge_dagster.expectations.kinds import Expect
 
 
 class UnitTest(Spec):

@@ -13,7 +13,7 @@ from forge_dagster.core.errors import Diagnostics, ErrorCode, ForgeError, Locati
 from forge_dagster.core.table_names import find_name
 from forge_dagster.core.tables import InferredSchema
 from forge_dagster.core.wording import suggest
-from forge_dagster.expectations.kinds import Expectation
+from forge_dagster.expectations.base import Expectation
 from forge_dagster.pipeline.context import BuildContext, StagedResult
 from forge_dagster.pipeline.dataset_spec import DatasetSpec
 from forge_dagster.pipeline.distribution import DistributedJob

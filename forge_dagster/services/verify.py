@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from forge_dagster.build.redaction import Sample, mask_sample, redact_step_error
+from forge_dagster.build.redaction import mask_sample, redact_step_error
 from forge_dagster.build.workspace import Workspace
 from forge_dagster.core.datatypes import TEXT
 from forge_dagster.core.errors import ForgeError
@@ -11,6 +11,7 @@ from forge_dagster.core.quoting import idents
 from forge_dagster.core.reasons import describe
 from forge_dagster.core.table_names import is_private
 from forge_dagster.core.tables import TableState
+from forge_dagster.expectations.base import Sample
 from forge_dagster.lineage.markings import Markings
 from forge_dagster.pipeline.context import BuildContext
 from forge_dagster.pipeline.manifest import Node

@@ -10,7 +10,8 @@ from datetime import UTC, datetime, timedelta
 from typing import Any, Literal, NamedTuple, Self
 from uuid import uuid4
 
-from forge_dagster.core.errors import Problem
+from forge_dagster.core.check_codes import CheckCode, code_of_first_release
+from forge_dagster.core.errors import Fields, Problem
 from forge_dagster.core.reasons import Reason, describe
 
 EntryStatus = Literal["built", "current", "failed", "blocked", "removed", "restored", "compacted"]
@@ -57,16 +58,29 @@ class PinnedInput(NamedTuple):
 
 @dataclass(frozen=True)
 class CheckResult:
-    """One expectation's verdict. It stands while its `basis` is unchanged, and until `expires_at`."""
+    """The result of checking one expectation. The names of its fields are stored."""
 
     name: str
+    #: `abort` or `warn`.
     severity: str
     passed: bool
     failing_rows: int = 0
+    #: Why it failed, as a sentence for people.
     detail: str = ""
+    #: Some of the failing rows as text, with marked values masked.
     sample: list[dict[str, str | None]] = field(default_factory=list)
+    #: What the result depends on besides the rows. It is valid while that stays the same, and until `expires_at`.
     basis: Mapping[str, str | None] = field(default_factory=dict)
     expires_at: str | None = None
+    #: Why it failed, for programs. `CheckCode` says which `fields` go with each code.
+    code: CheckCode = field(kw_only=True)
+    fields: Fields = field(default_factory=dict)
+
+    @classmethod
+    def from_dict(cls, stored: Mapping[str, Any]) -> Self:
+        """Load a result from the ledger. Those of the first release have no code, and stay without `fields`."""
+        code = stored.get("code") or code_of_first_release(stored["passed"], stored["failing_rows"], stored["detail"])
+        return cls(**{**stored, "code": CheckCode(code)})
 
     @property
     def aborts(self) -> bool:

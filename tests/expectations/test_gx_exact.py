@@ -8,9 +8,9 @@ import pytest
 
 from forge_dagster.core.errors import ForgeError, Location
 from forge_dagster.core.quoting import literal
+from forge_dagster.expectations.base import CheckedRows
 from forge_dagster.expectations.fingerprint import CheckNode
 from forge_dagster.expectations.gx.expectation import GreatExpectation, columns_named
-from forge_dagster.expectations.kinds import CheckedRows
 
 UUID = "{}0000000-0000-0000-0000-00000000000a"
 #: Values of each type as YAML gives them. Neighbours are those that pandas would confuse.

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from forge_dagster.core.tables import States
-from forge_dagster.expectations.kinds import Expectation
+from forge_dagster.expectations.base import Expectation
 from forge_dagster.pipeline.context import BuildContext, StagedResult
 from forge_dagster.pipeline.step import Step
 from forge_dagster.sql.engine import Engine

@@ -19,8 +19,8 @@ from forge_dagster.config.settings import SparkSettings
 from forge_dagster.core.quoting import idents
 from forge_dagster.core.tables import States
 from forge_dagster.core.wording import pluralize
+from forge_dagster.expectations.base import Expectation
 from forge_dagster.expectations.evaluate import check_partition, passed_result
-from forge_dagster.expectations.kinds import Expectation
 from forge_dagster.pipeline.context import BuildContext, StagedResult
 from forge_dagster.pipeline.distribution import DistributedJob, PartitionSpec, task_count
 from forge_dagster.pipeline.step import Step

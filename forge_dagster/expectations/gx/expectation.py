@@ -10,14 +10,13 @@ from forge_dagster.core.errors import ForgeError, InvalidError
 from forge_dagster.core.quoting import idents, literal
 from forge_dagster.core.table_names import find_name
 from forge_dagster.core.tables import InferredSchema
-from forge_dagster.core.wording import pluralize
+from forge_dagster.expectations.base import PASSED, SAMPLE_ROWS, CheckedRows, CheckOutcome, Expectation
 from forge_dagster.expectations.gx import library
 from forge_dagster.expectations.gx.column_types import is_type_name_of
 from forge_dagster.expectations.gx.conditions import Conditions
 from forge_dagster.expectations.gx.inputs import BOUNDS, INPUTS, GxInput, InputRequest
 from forge_dagster.expectations.gx.operands import USE_HOLDS
 from forge_dagster.expectations.gx.ranks import ROW
-from forge_dagster.expectations.kinds import PASSED, SAMPLE_ROWS, CheckedRows, CheckOutcome, Expectation
 from forge_dagster.sql.engine import Engine, empty_table_sql
 from forge_dagster.store.warehouse.base import Warehouse
 
@@ -106,14 +105,14 @@ class GreatExpectation(Expectation):
         written = {name: value for name, value in self.arguments.items() if name not in _NOT_PASSED_ON}
         return library.create_expectation(given.type or self.type, {**written, **given.arguments})
 
-    def evaluate(self, subject: CheckedRows, count: int | None = None) -> CheckOutcome:
-        engine, condition = subject.engine, self._row_condition()
+    def evaluate(self, checked: CheckedRows, count: int | None = None) -> CheckOutcome:
+        engine, condition = checked.engine, self._row_condition()
         if self.type in _ABOUT_NAMES:
-            return self._verdict_on_names(list(engine.columns(subject.rows)))
+            return self._verdict_on_names(list(engine.columns(checked.rows)))
         if self.type in _ABOUT_TYPES:
-            return self._verdict_on_type(engine, subject.rows)
+            return self._verdict_on_type(engine, checked.rows)
         with engine.scratch():
-            request = self._request(engine, subject.rows, condition)
+            request = self._request(engine, checked.rows, condition)
             given = INPUTS[self.type](request)
             success, result = library.run(self._configured(given), given.columns)
             if success:
@@ -156,9 +155,7 @@ class GreatExpectation(Expectation):
         first = literal([int(position) + 1 for position in positions[:SAMPLE_ROWS]])
         rows = f"{request.rows} QUALIFY row_number() OVER (ORDER BY {ROW}) IN {first} ORDER BY {ROW}"
         sample = request.engine.sample(f"SELECT * EXCLUDE ({ROW}) {rows}", SAMPLE_ROWS)
-        return CheckOutcome(
-            False, int(count), f"Expected {self.requirement}, but {pluralize(count, 'row')} failed.", sample
-        )
+        return self.failure(f"{self.format_count(count)} failed", int(count), sample)
 
     def _failed(self, finding: str) -> CheckOutcome:
-        return CheckOutcome(False, 0, f"Expected {self.requirement}, but {finding}.")
+        return self.failure(finding)

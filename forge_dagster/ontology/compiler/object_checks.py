@@ -7,9 +7,10 @@ from forge_dagster.core.digest import digest
 from forge_dagster.core.errors import Location
 from forge_dagster.core.quoting import literal
 from forge_dagster.core.wording import format_list
-from forge_dagster.expectations.compile import CheckNames
+from forge_dagster.expectations.base import Expectation
+from forge_dagster.expectations.builder import CheckNames
+from forge_dagster.expectations.checks import NoRowsListed, NoRowsSelected, References
 from forge_dagster.expectations.fingerprint import CheckNode
-from forge_dagster.expectations.kinds import Expectation, NoRowsListed, NoRowsSelected, References
 from forge_dagster.ontology.compiler.declared_types import DeclaredType
 from forge_dagster.ontology.digest_forms import formulas_form, target_form
 from forge_dagster.ontology.model import TypeModel

@@ -460,7 +460,7 @@ def _entry_to_row(entry: Entry) -> dict[str, object]:
 def _entry_from_row(row: sa.RowMapping) -> Entry:
     values = {item.name: row[item.name] for item in fields(Entry)}
     values["inputs"] = {table: PinnedInput(*pinned) for table, pinned in row["inputs"].items()}
-    values["checks"] = tuple(CheckResult(**check) for check in row["checks"])
+    values["checks"] = tuple(CheckResult.from_dict(check) for check in row["checks"])
     values["warnings"] = tuple(row["warnings"])
     if row["reasons"] is None:
         # Format 1 stored only the texts.
