@@ -35,6 +35,16 @@ def shop(scratch):
     return scratch.write(SHOP)
 
 
+def _build_shop(scratch):
+    scratch.write(SHOP).build()
+
+
+@pytest.fixture
+def built_shop(built):
+    """The shop after its first build."""
+    return built(_build_shop)
+
+
 @pytest.fixture(scope="session")
 def built_once(tmp_path_factory):
     """Returns the project that a function sets up, calling that function only once. Tests must not change it."""

@@ -6,6 +6,8 @@ import pytest
 from projects import ORDERS
 
 from forge_dagster import ForgeError
+from forge_dagster.core.errors import ErrorCode
+from forge_dagster.core.reasons import Reason, ReasonCode
 
 TOWNS = "FROM towns ORDER BY town"
 
@@ -30,30 +32,27 @@ def test_each_stale_dataset_has_its_reason_in_status_and_build(shop):
     assert shop.rows(TOWNS) == [("Bonn", 21), ("Kiel", 4)]
 
 
-def test_comments_descriptions_moves_and_unused_parameters_rebuild_nothing(shop):
-    shop.build()
-    shop.edit("transforms/sales.sql", "\nFROM", " -- why\n  from").edit("transforms/parameters.yaml", "5", "6")
-    shop.edit("transforms/sales.yaml", "key:", "description: New.\nkey:")
-    (shop.root / "transforms/marts").mkdir()
-    (shop.root / "transforms/towns.sql").rename(shop.root / "transforms/marts/towns.sql")
-    assert shop.build().having("built") == set()
+def test_comments_descriptions_moves_and_unused_parameters_rebuild_nothing(built_shop):
+    built_shop.edit("transforms/sales.sql", "\nFROM", " -- why\n  from").edit("transforms/parameters.yaml", "5", "6")
+    built_shop.edit("transforms/sales.yaml", "key:", "description: New.\nkey:")
+    (built_shop.root / "transforms/marts").mkdir()
+    (built_shop.root / "transforms/towns.sql").rename(built_shop.root / "transforms/marts/towns.sql")
+    assert built_shop.build().having("built") == set()
     assert (
-        shop.edit("transforms/parameters.yaml", "rate: 1", "rate: 2").build()["towns"].reason
+        built_shop.edit("transforms/parameters.yaml", "rate: 1", "rate: 2").build()["towns"].reason
         == "parameter rate changed"
     )
 
 
-def test_an_unchanged_result_stops_there(shop):
-    shop.build()
-    build = shop.edit("transforms/sales.sql", "= 'paid'", "<> 'open'").build()
+def test_an_unchanged_result_stops_there(built_shop):
+    build = built_shop.edit("transforms/sales.sql", "= 'paid'", "<> 'open'").build()
     assert build.having("built") == {"sales"}
     assert build["sales"].reason == "code changed; the result is unchanged"
 
 
-def test_a_change_that_keeps_the_row_count_is_still_a_change(shop):
-    shop.build()
-    shop.edit("transforms/sales.sql", "id, customer,", "id, 3 - customer AS customer,").build()
-    assert shop.rows(TOWNS) == [("Bonn", 4), ("Kiel", 20)]
+def test_a_change_that_keeps_the_row_count_is_still_a_change(built_shop):
+    built_shop.edit("transforms/sales.sql", "id, customer,", "id, 3 - customer AS customer,").build()
+    assert built_shop.rows(TOWNS) == [("Bonn", 4), ("Kiel", 20)]
 
 
 def test_names_select_a_dataset_and_what_it_needs(shop):
@@ -62,27 +61,27 @@ def test_names_select_a_dataset_and_what_it_needs(shop):
         shop.build("sale")
 
 
-def test_an_abort_leaves_the_previous_version_and_no_staged_file(shop):
-    shop.build()
-    files = set((shop.root / ".forge/warehouse/datasets/sales").rglob("*.parquet"))
-    shop.write({"data/orders/2.csv": ORDERS + "4,1,-1.00,paid\n", "data/people/2.csv": "id,name,town\n1,Ada,Ulm\n"})
-    build = shop.build(ok=False)
+def test_an_abort_leaves_the_previous_version_and_no_staged_file(built_shop):
+    files = set((built_shop.root / ".forge/warehouse/datasets/sales").rglob("*.parquet"))
+    built_shop.write(
+        {"data/orders/2.csv": ORDERS + "4,1,-1.00,paid\n", "data/people/2.csv": "id,name,town\n1,Ada,Ulm\n"}
+    )
+    build = built_shop.build(ok=False)
     assert (build["sales"].status, build["sales"].rows, build["towns"].status) == ("failed", 2, "built")
     assert build.check("sales", "range_amount").sample == [{"amount": "-1.00", "id": "4", "customer": "1"}]
-    assert shop.rows(TOWNS) == [("Ulm", 20)]
-    assert set((shop.root / ".forge/warehouse/datasets/sales").rglob("*.parquet")) == files
-    assert shop.status()["sales"][0] == "failed"
-    assert not shop.project.expect().ok
-    shop.build(ok=False)
-    shop.edit("transforms/sales.yaml", "min: 0", "min: -5").build()
-    assert shop.rows(TOWNS) == [("Ulm", 19)]
+    assert built_shop.rows(TOWNS) == [("Ulm", 20)]
+    assert set((built_shop.root / ".forge/warehouse/datasets/sales").rglob("*.parquet")) == files
+    assert built_shop.status()["sales"][0] == "failed"
+    assert not built_shop.project.expect().ok
+    built_shop.build(ok=False)
+    built_shop.edit("transforms/sales.yaml", "min: 0", "min: -5").build()
+    assert built_shop.rows(TOWNS) == [("Ulm", 19)]
 
 
-def test_reverting_rejected_code_makes_the_dataset_current_again(shop):
-    shop.build()
-    shop.edit("transforms/sales.sql", ", amount", ", -amount AS amount").build(ok=False)
-    assert shop.edit("transforms/sales.sql", "-amount AS amount", "amount").build().having("built") == set()
-    assert shop.status() == {}
+def test_reverting_rejected_code_makes_the_dataset_current_again(built_shop):
+    built_shop.edit("transforms/sales.sql", ", amount", ", -amount AS amount").build(ok=False)
+    assert built_shop.edit("transforms/sales.sql", "-amount AS amount", "amount").build().having("built") == set()
+    assert built_shop.status() == {}
 
 
 def test_an_error_in_the_data_names_the_line_of_the_query(shop):
@@ -91,23 +90,21 @@ def test_an_error_in_the_data_names_the_line_of_the_query(shop):
     assert build["towns"].status == "blocked"
 
 
-def test_everything_can_be_rebuilt_from_the_raw_zone(shop):
-    shop.build()
-    shutil.rmtree(shop.root / "data")
-    assert shop.build(full=True).having("built") == {"orders", "people", "sales", "towns"}
-    assert shop.rows(TOWNS) == [("Bonn", 20), ("Kiel", 4)]
+def test_everything_can_be_rebuilt_from_the_raw_zone(built_shop):
+    shutil.rmtree(built_shop.root / "data")
+    assert built_shop.build(full=True).having("built") == {"orders", "people", "sales", "towns"}
+    assert built_shop.rows(TOWNS) == [("Bonn", 20), ("Kiel", 4)]
 
 
-def test_earlier_states_are_read_by_run_or_time_under_their_own_schema(shop):
-    shop.build()
-    idle, between = shop.build().report.run, datetime.now(UTC)
-    shop.write({"transforms/towns.sql": "SELECT name AS total FROM people"}).build()
+def test_earlier_states_are_read_by_run_or_time_under_their_own_schema(built_shop):
+    idle, between = built_shop.build().report.run, datetime.now(UTC)
+    built_shop.write({"transforms/towns.sql": "SELECT name AS total FROM people"}).build()
     for moment in (idle, between, between.isoformat()):
-        assert shop.rows(TOWNS, known_at=moment) == [("Bonn", 20), ("Kiel", 4)]
+        assert built_shop.rows(TOWNS, known_at=moment) == [("Bonn", 20), ("Kiel", 4)]
     with pytest.raises(ForgeError, match='no table "towns" at 2020-01-01'):
-        shop.rows(TOWNS, known_at="2020-01-01")
+        built_shop.rows(TOWNS, known_at="2020-01-01")
     with pytest.raises(ForgeError, match="neither a time nor a known run"):
-        shop.rows(TOWNS, known_at="yesterday")
+        built_shop.rows(TOWNS, known_at="yesterday")
 
 
 def test_a_dataset_that_leaves_the_project_leaves_the_present(shop):
@@ -141,15 +138,13 @@ def test_a_run_records_commit_inputs_times_and_verdicts_in_ledger_and_snapshot(s
 @pytest.mark.parametrize(
     "sql", ["DELETE FROM sales", "FROM read_text('/etc/hostname')", "WITH w AS (COPY sales TO 'x') FROM w"]
 )
-def test_a_query_reads_the_tables_and_does_nothing_else(shop, sql):
-    shop.build()
+def test_a_query_reads_the_tables_and_does_nothing_else(built_shop, sql):
     with pytest.raises(ForgeError):
-        shop.rows(sql)
+        built_shop.rows(sql)
 
 
-def test_published_data_stays_readable_while_the_project_is_broken(shop):
-    shop.build()
-    assert shop.write({"forge.yaml": "{"}).value("SELECT count(*) FROM sales") == 2
+def test_published_data_stays_readable_while_the_project_is_broken(built_shop):
+    assert built_shop.write({"forge.yaml": "{"}).value("SELECT count(*) FROM sales") == 2
 
 
 def test_a_lookup_table_is_code(shop):
@@ -179,3 +174,19 @@ def test_a_build_with_nothing_to_do_imports_nothing_heavy(shop):
     imported = shop.forge("build", "--json", env={"PYTHONPROFILEIMPORTTIME": "1"}).stderr.split()
     assert "sqlalchemy" in imported
     assert not {"duckdb", "pyarrow", "pyiceberg", "sqlglot", "dagster"} & set(imported)
+
+
+def test_reasons_and_errors_carry_codes_through_the_ledger(built_shop):
+    built_shop.write({"data/orders/a; b.csv": ORDERS + "4,1,-1.00,paid\n"})
+    new_file = Reason(ReasonCode.NEW_FILES, ("data/orders/a; b.csv",))
+    assert {each.name: each.reasons for each in built_shop.project.status()}["orders"] == (new_file,)
+    build = built_shop.build(ok=False)
+    assert build["orders"].reasons == (new_file,)
+    assert [(each.code, each.fields) for each in build["sales"].problems] == [
+        (ErrorCode.CHECK_FAILED, {"dataset": "sales"})
+    ]
+    stored = built_shop.project._workspace.store.ledger.head().latest["sales"]
+    assert (stored.reasons, stored.problems) == (build["sales"].reasons, build["sales"].problems)
+    as_json = json.loads(json.dumps(build["sales"].to_dict()))
+    assert as_json["reasons"] == [{"code": "inputs_changed", "names": ["orders"], "detail": ""}]
+    assert as_json["problems"][0]["code"] == "check_failed"

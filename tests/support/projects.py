@@ -10,6 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import pytest
+from forked import run_forge
 
 from forge_dagster import ForgeError, Project
 
@@ -126,13 +127,16 @@ class Scratch:
         return [str(problem) for problem in raised.value.problems]
 
     def shell(self, *command, status=0, env=None):
-        environment = {**os.environ, "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}", **(env or {})}
+        environment = _environment(env or {})
         done = subprocess.run(command, cwd=self.root, env=environment, capture_output=True, text=True, timeout=500)
-        assert done.returncode == status, f"{command}\n{done.stdout[-3000:]}\n{done.stderr[-3000:]}"
-        return done
+        return _require_status(done, status)
 
     def forge(self, *arguments, status=0, env=None):
-        done = self.shell("forge", *arguments, status=status, env=env)
+        """Run a command. With `env`, even an empty one, it starts a new interpreter as the installed script does."""
+        if env is None:
+            done = _require_status(run_forge(arguments, self.root, _environment({})), status)
+        else:
+            done = self.shell("forge", *arguments, status=status, env=env)
         assert "Traceback" not in done.stderr
         return done
 
@@ -161,6 +165,15 @@ class Scratch:
         report = self.project.release()
         assert report.status == "released", report
         return self
+
+
+def _environment(variables):
+    return {**os.environ, "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}", **variables}
+
+
+def _require_status(done, status):
+    assert done.returncode == status, f"{done.args}\n{done.stdout[-3000:]}\n{done.stderr[-3000:]}"
+    return done
 
 
 def until(condition):
