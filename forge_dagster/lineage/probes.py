@@ -13,7 +13,7 @@ value: through the same aggregate with the same FILTER, through the same window,
 """
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from forge_dagster.core.datatypes import FLOATS
@@ -73,6 +73,7 @@ class Prober:
     inputs: Mapping[str, TableState]
     #: Whether the query may add up floats, whose last digits can differ from run to run.
     sums_floats: bool
+    _hash_types: dict[Relation, list[str]] = field(default_factory=dict)
 
     def repeatable_types(self, types: Iterable[str]) -> list[str]:
         """Return the types to which computed values are cast for hashing. Sums of floats lose their last digits."""
@@ -84,8 +85,10 @@ class Prober:
             return list(self.inputs[relation.name].columns.values())
         if relation.query is None:
             raise UntraceableError("a recursive CTE")
-        query = standalone_sql(self.engine, relation.query, relation.ctes)
-        return self.repeatable_types(type_ for _, type_ in self.engine.describe(query))
+        if relation not in self._hash_types:
+            columns = self.engine.describe(standalone_sql(self.engine, relation.query, relation.ctes))
+            self._hash_types[relation] = self.repeatable_types(type_ for _, type_ in columns)
+        return self._hash_types[relation]
 
     def _is_uncorrelated(self, relation: Relation) -> bool:
         try:

@@ -203,7 +203,7 @@ class _Tracer:
                 if self.engine.exists(f"{rows} AND {has_value}"):
                     condition = has_value
                 else:
-                    reason = "Every row that UNPIVOT keeps the same columns of counts."
+                    reason = "Every row with the same values in the columns that UNPIVOT keeps counts."
             condition = condition or agrees_with_traced_row(kept)
             hashes = f"SELECT DISTINCT {row_hash_sql(source_names, source_types)} {rows} AND {condition}"
             yield from self._trace_hashes(source, sources, hashes, reason)

@@ -11,6 +11,8 @@ here, and a test compares them with DuckDB. They are:
    (`table_alias` to `hides_right_side`).
 5. A star stands for columns, which EXCLUDE, REPLACE and RENAME can edit (the `star_` functions).
 
+One difference is known: if a name is both an alias and a table, DuckDB takes the table's row, and FORGE the alias.
+
 This module knows no tables. `resolve` lists what a name could mean, and its caller says which of these exist:
 
     SELECT a + 1 AS b, b * 2 FROM t

@@ -14,7 +14,7 @@ from forge_dagster.core.errors import Diagnostics, ErrorCode, InvalidError, Loca
 from forge_dagster.core.table_names import find_name
 from forge_dagster.core.wording import suggest
 from forge_dagster.sql import binding, determinism
-from forge_dagster.sql.engine import TOO_DEEP_MESSAGE, Engine, SqlError
+from forge_dagster.sql.engine import Engine, SqlError
 from forge_dagster.sql.text import (
     fill_parameters,
     find_parameters,
@@ -163,7 +163,7 @@ def _missing_column_problem(
     hint = suggest(column, input_columns + duckdb_candidates)
     fields = {"column": column}
     if owner := next((table for table, columns in inputs.items() if find_name(column, columns)), None):
-        hint = f"{owner} has one, but it is not in reach."
+        hint = f"{owner} has one, but this part of the query cannot see it."
     elif len(inputs) == 1:
         [table] = inputs
         message = f'{table} has no column "{column}".'
@@ -180,7 +180,7 @@ def _duckdb_hint(error: SqlError) -> str:
 def _syntax_problem(error: SqlError, text: str, start: Location) -> Problem:
     last_line = text.rstrip().count("\n") + 1
     location = location_of_line(start, error.line or last_line)
-    if error.problems[0].message == TOO_DEEP_MESSAGE:
+    if error.code is ErrorCode.LIMIT_EXCEEDED:
         return replace(error.problems[0], location=location)
     if _DBT_TEMPLATE.search(text):
         hint = "Name inputs as tables, and parameters as $name."

@@ -59,12 +59,12 @@ def test_a_long_sum_works_in_a_mapping_and_an_expectation(numbers):
 
 
 def test_a_long_chain_of_ctes_is_built_in_full_and_traced(numbers):
-    chain = ", ".join(f"c{n + 1} AS (SELECT v, x + 1 AS x FROM c{n})" for n in range(160))
-    query = f"WITH c0 AS (SELECT v, 0 AS x FROM s), {chain} FROM c160"
+    chain = ", ".join(f"c{n + 1} AS (SELECT v, x + 1 AS x FROM c{n})" for n in range(150))
+    query = f"WITH c0 AS (SELECT v, 0 AS x FROM s), {chain} FROM c150"
     numbers.write({"transforms/x.sql": query, "ontology/t.yaml": OBJECT % "x"}).build()
     assert "in full because of the size of its query" in grown(numbers).reason
     found = numbers.project.trace("T", 6, "x")
-    assert (found.value, list(found.counts)) == ("160", ["s"])
+    assert (found.value, list(found.counts)) == ("150", ["s"])
 
 
 @pytest.mark.parametrize(

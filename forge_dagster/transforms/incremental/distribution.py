@@ -244,7 +244,7 @@ class DistributionPlanner:
             candidates = self._combine(candidates, others, _union_candidate)
         if not operation.is_union_all:
             candidates = [each for each in candidates if not each.is_split or each.partitioned_by]
-        obstacle = Obstacle("a set operation or DISTINCT over parts that are not dealt out alike", {})
+        obstacle = Obstacle("a set operation or DISTINCT whose inputs cannot be partitioned alike", {})
         self._note_obstacle(obstacle, by_child, candidates)
         return candidates
 
@@ -256,7 +256,7 @@ class DistributionPlanner:
             keys = {self._partition_key(select, key) for key in grouping.keys}
             before = candidates
             candidates = [each for each in before if not each.is_split or not keys.isdisjoint(each.partitioned_by)]
-            construct = grouping.obstacle or "groups that no column of an input keeps together"
+            construct = grouping.obstacle or "groups by whose keys no input can be partitioned"
             node = next(iter([*grouping.windows, *grouping.aggregates]), select.tree)
             self._note_obstacle(Obstacle(construct, node), [before], candidates)
         outputs = {name: self._partition_key(select, each) for name, each in select.output_expressions.items()}
@@ -282,7 +282,11 @@ class DistributionPlanner:
         combined = (each.with_inputs_of(broadcast) for each in self._source_candidates(select, select.source))
         candidates = list(filter(None, combined))
         subqueries = (node for node in walk(select.tree) if node.get("class") == "SUBQUERY" and slots_in(node))
-        construct = "a subquery that reads all of a table" if in_subqueries else "a join that no equal columns divide"
+        construct = (
+            "a subquery that reads all of a table"
+            if in_subqueries
+            else "a join whose sides cannot be partitioned by its key"
+        )
         obstacle = Obstacle(construct, next(subqueries, select.source))
         self._note_obstacle(obstacle, map(self._candidates, select.children), candidates)
         return candidates

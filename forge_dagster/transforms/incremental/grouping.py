@@ -203,7 +203,7 @@ class Grouping:
             return "ROLLUP, CUBE or GROUPING SETS"
         if self.is_grouped and not self.group_by:
             return "an aggregate over all rows"
-        return "keys that are no plain expressions"
+        return "keys that are not plain expressions"
 
     @cached_property
     def tie_breaks(self) -> list[TieBreak]:

@@ -1,18 +1,19 @@
-"""Increments through whole projects."""
+"""Incremental builds of whole projects."""
 
 import json
 
 import pytest
-from projects import ORDERS
+from projects import ORDERS, SHOP
 
 HEAD = "import duckdb, pyarrow as pa\nfrom forge_dagster import transform\n"
 
 
 @pytest.fixture
-def big(shop):
+def big(scratch):
+    """The shop with enough rows for a few more to be a small change."""
     rows = "".join(f"{i},{i % 50 + 1},{i % 9}.00,paid\n" for i in range(1, 500))
     people = "".join(f"{i},P{i},T{i % 20}\n" for i in range(1, 51))
-    return shop.write({"data/orders/1.csv": ORDERS + rows, "data/people/1.csv": "id,name,town\n" + people})
+    return scratch.write({**SHOP, "data/orders/1.csv": ORDERS + rows, "data/people/1.csv": "id,name,town\n" + people})
 
 
 def deliver(shop, number, *rows):
@@ -27,19 +28,24 @@ def verified(shop):
     return {each.name: each.status for each in shop.project.verify().datasets if each.status != "equal"} == {}
 
 
-def test_a_small_change_flows_down_as_position_deletes_and_new_files(big):
-    big.build()
+def test_a_small_change_reaches_all_readers_as_position_deletes_and_new_files(big):
+    ontology = """
+        {object: Sale, key: id, properties: {id: {type: integer}, amount: {type: number, scale: 1, required: true}}}
+        ---
+        {mapping: shop, object: Sale, reads: sales, key: [id], properties: {id: id, amount: amount}}
+        """
+    raw_reader = "SELECT _file, count(*) AS n FROM raw.orders GROUP BY 1"
+    big.write({"ontology/sale.yaml": ontology, "transforms/files.sql": raw_reader}).build()
     before = {task.file.file_path for task in big.project.catalog().load_table("datasets.sales").scan().plan_files()}
-    build = deliver(big, 2, "7,9,1.50,paid", "8,9,1.00,open", "900,1,2.00,paid").build()
-    assert modes(build) == dict.fromkeys(("orders", "sales", "towns"), "incremental")
+    # The first two rows are rejected as objects, for their scale and for a missing value.
+    build = deliver(big, 2, "7,9,1.55,paid", "900,1,,paid", "8,9,1.00,open", "3,1,9.00,paid").build()
+    assert modes(build) == dict.fromkeys(("orders", "sales", "towns", "files", "objects.Sale"), "incremental")
+    assert big.value("SELECT count(*) FROM forge.rejects") == 2
     table = big.project.catalog().load_table("datasets.sales")
     assert before < {task.file.file_path for task in table.scan().plan_files()}
     summary = table.current_snapshot().summary
-    assert (summary["added-records"], summary["added-position-deletes"], len(table.scan().to_arrow())) == (
-        "2",
-        "2",
-        499,
-    )
+    assert (summary["added-records"], summary["added-position-deletes"]) == ("3", "3")
+    assert len(table.scan().to_arrow()) == 499
     assert verified(big)
 
 
@@ -67,57 +73,39 @@ def test_build_and_status_name_the_cause_of_a_full_build(big):
     assert modes(big.edit("transforms/parameters.yaml", "rate: 1", "rate: 2").build()) == {"towns": "full"}
 
 
-@pytest.mark.parametrize(
-    ("expectation", "row"),
-    [
-        ("unique: amount", "900,1,0.07,paid"),
-        ("range: {column: amount, max: 100}", "7,1,101,paid"),
-        ("references: {column: customer, to: people.id}", "7,77,0.07,paid"),
-    ],
-)
-def test_checks_on_the_change_give_the_verdicts_of_a_full_check(big, expectation, row):
+def test_checks_on_the_change_give_the_results_of_a_full_check(big):
+    expectations = [
+        "unique: amount",
+        "range: {column: amount, max: 100}",
+        "references: {column: customer, to: people.id}",
+    ]
+    one_breach_of_each = ["900,1,0.07,paid", "8,1,101,paid", "9,77,0.09,paid"]
     deliver(big, 1, *(f"{i},1,{i / 100:.2f},paid" for i in range(500)))
-    big.write({"transforms/sales.yaml": f"expect:\n- {expectation}\n  severity: warn"}).build()
-    for number, (rows, passes) in enumerate([(["901,1,50,paid"], True), ([row], False), (["902,1,51,paid"], False)], 2):
-        build = deliver(big, number, *rows).build()
-        assert (build["sales"].mode, build["sales"].checks[0].passed) == ("incremental", passes)
-        assert build["sales"].checks == big.project.expect("sales").datasets[0].checks
-
-
-def test_objects_and_raw_readers_are_incremental_too(big):
-    ontology = """
-        {object: Sale, key: id, properties: {id: {type: integer}, amount: {type: number, scale: 1, required: true}}}
-        ---
-        {mapping: shop, object: Sale, reads: sales, key: [id], properties: {id: id, amount: amount}}
-        """
-    big.write(
-        {
-            "ontology/sale.yaml": ontology,
-            "transforms/files.sql": "SELECT _file, count(*) AS n FROM raw.orders GROUP BY 1",
-        }
-    ).build()
-    build = deliver(big, 2, "1,1,1.55,paid", "2,1,,paid", "3,1,9.00,paid").build()
-    assert (build["objects.Sale"].mode, build["files"].mode) == ("incremental", "incremental")
-    assert big.value("SELECT count(*) FROM forge.rejects") == 2
-    assert verified(big)
+    big.write({"transforms/sales.yaml": "expect:" + "".join(f"\n- {each}\n  severity: warn" for each in expectations)})
+    big.build("sales", "people")
+    deliveries = [(["901,1,50,paid"], True), (one_breach_of_each, False), (["902,1,51,paid"], False)]
+    for number, (rows, passes) in enumerate(deliveries, 2):
+        sales = deliver(big, number, *rows).build("sales")["sales"]
+        assert (sales.mode, [check.passed for check in sales.checks]) == ("incremental", [passes] * 3)
+        assert sales.checks == big.project.expect("sales").datasets[0].checks
 
 
 PER_ROW = """
 @transform(reads=["sales", "people"], per="row")
 def f(sales: pa.Table, people: pa.Table):
-    print("got", len(sales))
+    print("row", len(sales))
     return sales.join(people, "customer", "id").select(["id", "town", "amount"])
 """
 PER_GROUP = """
 @transform(reads=["sales"], per=["customer"])
 def f(sales: pa.Table):
-    print("got", len(sales))
+    print("group", len(sales))
     return sales.group_by("customer").aggregate([("amount", "max")])
 """
 STATEFUL = """
 @transform(reads=["sales"], stateful=True)
 def f(sales: pa.Table, previous: pa.Table | None):
-    print("got", len(sales))
+    print("stateful", len(sales))
     counts = {row["customer"]: row["n"] for row in previous.to_pylist()} if previous else {}
     for row in sales.to_pylist():
         counts[row["customer"]] = counts.get(row["customer"], 0) + row["_change"]
@@ -129,22 +117,21 @@ TEST = (
 )
 
 
-@pytest.mark.parametrize(
-    ("code", "sizes"), [(PER_ROW, [1, 1]), (PER_GROUP, [20, 20]), (STATEFUL, [2])], ids=["row", "group", "stateful"]
-)
-def test_a_python_function_receives_only_what_changed(big, capsys, code, sizes):
-    big.write({"transforms/f.py": HEAD + code}).build()
+def test_a_python_function_receives_only_what_changed_unless_it_reads_that_input_whole(big, capsys):
+    functions = {"per_row": PER_ROW, "per_group": PER_GROUP, "stateful": STATEFUL}
+    big.write(
+        {f"transforms/{name}.py": HEAD + code.replace("def f(", f"def {name}(") for name, code in functions.items()}
+    )
+    big.remove("transforms/towns.sql").build()
     capsys.readouterr()
-    assert deliver(big, 2, "7,9,99.00,paid").build()["f"].mode == "incremental"
-    assert [int(line[4:]) for line in capsys.readouterr().err.splitlines()] == sizes
+    build = deliver(big, 2, "7,9,99.00,paid").build()
+    assert [build[name].mode for name in functions] == ["incremental"] * 3
+    assert sorted(capsys.readouterr().err.splitlines()) == ["group 20", "group 20", "row 1", "row 1", "stateful 2"]
     assert verified(big)
 
-
-def test_a_python_function_is_rebuilt_for_an_input_that_it_reads_whole(big):
-    big.write({"transforms/f.py": HEAD + PER_ROW}).build()
     big.edit("data/people/1.csv", "P7,T7", "P7,Ulm")
-    assert "a change in people, which the function reads whole" in big.status()["f"][1]
-    assert big.build()["f"].mode == "full"
+    assert "a change in people, which the function reads whole" in big.status()["per_row"][1]
+    assert big.build()["per_row"].mode == "full"
 
 
 @pytest.mark.parametrize(
@@ -185,11 +172,11 @@ def test_verify_shows_the_rows_that_differ_and_changes_nothing(big):
     assert files() == before
 
 
-@pytest.mark.parametrize(("noise", "status"), [(1e-13, "equal"), (1e-6, "differs")])
-def test_verify_allows_floats_their_last_digits(shop, monkeypatch, noise, status):
+def test_verify_allows_floats_their_last_digits(shop, monkeypatch):
     code = "import os\n@transform(reads=[])\ndef f():\n"
     code += "    return pa.table({'k': [1, 1], 'x': [5.0, 1 + float(os.environ['NOISE'])]})"
     monkeypatch.setenv("NOISE", "0")
     shop.write({"transforms/f.py": HEAD + code}).build("f")
-    monkeypatch.setenv("NOISE", str(noise))
-    assert shop.project.verify("f").datasets[0].status == status
+    for noise, status in (("1e-13", "equal"), ("1e-6", "differs")):
+        monkeypatch.setenv("NOISE", noise)
+        assert shop.project.verify("f").datasets[0].status == status

@@ -2,8 +2,9 @@ import pytest
 
 from forge_dagster.lineage.row_tracing import trace_query
 from forge_dagster.lineage.traced_rows import TracedRows
-from forge_dagster.sql.engine import values_sql
+from forge_dagster.sql.engine import Engine, values_sql
 from forge_dagster.sql.writer import TableWriter
+from forge_dagster.store.warehouse.base import Warehouse
 
 #: Each row's id names it.
 DATA = {
@@ -15,14 +16,22 @@ DATA = {
 }
 
 
-def traced(engine, query, where):
-    inputs = {table: TableWriter(engine, table).rewrite(values_sql(*given), None) for table, given in DATA.items()}
-    for table, state in inputs.items():
-        engine.bind(table, engine.scan(state))
-    result = TableWriter(engine, "result").rewrite(f"FROM {engine.materialize(query)}", None)
-    leads = trace_query(engine, query, inputs, result, TracedRows("result", frozenset(["x"]), where))
-    rows = (engine.rows(f"SELECT id FROM ({engine.scan(inputs[each.table])}) WHERE {each.condition}") for each in leads)
-    return {id_ for found in rows for (id_,) in found}, " ".join(each.inexact_reason for each in leads).strip()
+@pytest.fixture(scope="module")
+def trace(tmp_path_factory):
+    """Traces the column x of some result rows. Returns the ids of the input rows, and why they may be too many."""
+    with Engine(Warehouse(tmp_path_factory.mktemp("warehouse"))) as engine:
+        inputs = {table: TableWriter(engine, table).rewrite(values_sql(*given), None) for table, given in DATA.items()}
+
+        def trace(query, where):
+            for table, state in inputs.items():
+                engine.bind(table, engine.scan(state))
+            result = TableWriter(engine, "result").rewrite(f"FROM {engine.materialize(query)}", None)
+            traced = trace_query(engine, query, inputs, result, TracedRows("result", frozenset(["x"]), where))
+            queries = [f"SELECT id FROM ({engine.scan(inputs[rows.table])}) WHERE {rows.condition}" for rows in traced]
+            ids = {id_ for query in queries for (id_,) in engine.rows(query)}
+            return ids, " ".join(rows.inexact_reason for rows in traced).strip()
+
+        yield trace
 
 
 @pytest.mark.parametrize(
@@ -66,12 +75,12 @@ def traced(engine, query, where):
         ("SELECT k, 1 AS x FROM t", "k = 'c'", {5}),
     ],
 )
-def test_a_value_leads_to_exactly_the_rows_that_flow_into_it(engine, query, where, ids):
-    assert traced(engine, query, where) == (ids, "")
+def test_a_value_leads_to_exactly_the_rows_that_flow_into_it(trace, query, where, ids):
+    assert trace(query, where) == (ids, "")
 
 
 @pytest.mark.parametrize(
-    ("query", "where", "ids", "doubt"),
+    ("query", "where", "ids", "reason"),
     [
         ("SELECT id, sum(v) OVER (PARTITION BY k ORDER BY id) AS x FROM t", "id = 3", {3, 4}, "outside its frame"),
         (
@@ -82,7 +91,7 @@ def test_a_value_leads_to_exactly_the_rows_that_flow_into_it(engine, query, wher
         ),
     ],
 )
-def test_a_trace_that_takes_in_more_says_so(engine, query, where, ids, doubt):
-    found, said = traced(engine, query, where)
+def test_a_trace_that_takes_in_more_says_so(trace, query, where, ids, reason):
+    found, said = trace(query, where)
     assert found == ids
-    assert doubt in said
+    assert reason in said
