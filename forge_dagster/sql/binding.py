@@ -11,7 +11,8 @@ here, and a test compares them with DuckDB. They are:
    (`table_alias` to `hides_right_side`).
 5. A star stands for columns, which EXCLUDE, REPLACE and RENAME can edit (the `star_` functions).
 
-One difference is known: if a name is both an alias and a table, DuckDB takes the table's row, and FORGE the alias.
+One difference is known. If a name is both an alias and a table, FORGE always takes the alias. DuckDB takes the table's
+whole row in the select list, WHERE, GROUP BY and PARTITION BY, and the alias in HAVING and DISTINCT ON.
 
 This module knows no tables. `resolve` lists what a name could mean, and its caller says which of these exist:
 
