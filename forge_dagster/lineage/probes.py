@@ -125,7 +125,7 @@ class Prober:
                 yield self._through_window(self._through_aggregate(probe, select, within), within)
 
     def _hash_of_row(self, item: FromItem) -> Tree:
-        """Return `[hash(t.a, t.b, ...)]` for a member of a FROM clause, and gives the member an alias if needed."""
+        """Return `[hash(t.a, t.b, ...)]` for a member of a FROM clause, and give the member an alias if needed."""
         item.alias = item.node["alias"] = item.alias or f"{INTERNAL_PREFIX}item{id(item)}"
         values = [f"{ident(item.alias)}.{ident(output.name or '')}" for output in item.outputs]
         return self.expression(f"[{row_hash_sql(values, self.hash_types(item.inner))}]")
@@ -143,7 +143,7 @@ class Prober:
             yield probe._replace(hashes=hashes, inexact_reason=reason)
 
     def _through_aggregate(self, probe: Probe, select: Select, within: Sequence[Tree]) -> Probe:
-        """In a SELECT that groups, turns a probe into `flatten(list(probe) FILTER (<the aggregate's filter>))`."""
+        """In a SELECT that groups, turn a probe into `flatten(list(probe) FILTER (<the aggregate's filter>))`."""
         if not select.is_grouped:
             return probe
         lists = self.expression(f"list({_HOLE})", probe.hashes)
@@ -197,7 +197,7 @@ class _SourceFinder:
                 self._add(item, within, [])
 
     def _visit(self, uses: Sequence[Use], within: tuple[Tree, ...], seen: set[OutputColumn] | None = None) -> bool:
-        """Add the sources of some uses, and returns whether it found any.
+        """Add the sources of some uses, and return whether it found any.
 
         `seen` is set while it searches inside a source, for the columns that a correlated one takes from this SELECT.
         """

@@ -158,7 +158,7 @@ class QueryAnalyser:
         return select
 
     def _select_list(self, select: Select, scope: Scope, items: Sequence[Tree]) -> list[Use]:
-        """Add the outputs of a SELECT, and returns what GROUP BY ALL would group by."""
+        """Add the outputs of a SELECT, and return what GROUP BY ALL would group by."""
         unknown_sources: list[UnknownColumns] = []
         # Outputs that each stand for all fields of a struct, however many it has.
         structs: list[OutputColumn] = []
@@ -274,7 +274,7 @@ class QueryAnalyser:
 def _merge_using_columns(
     join: Tree, scope: Scope, left: Scope, right: Scope, rows: OutputColumn
 ) -> dict[str, list[Use]]:
-    """Add the conditions of USING or NATURAL to `rows`, and returns the uses of each column that they merge."""
+    """Add the conditions of USING or NATURAL to `rows`, and return the uses of each column that they merge."""
     names = [name.lower() for name in join["using_columns"]]
     if join["ref_type"] == "NATURAL":
         names = [name for name in _lower_names(left.visible) if name in _lower_names(right.visible)]

@@ -36,7 +36,7 @@ def _is_dynamic(clause: Tree) -> bool:
 
 
 def list_dynamic_values(engine: Engine, node: Tree, to_sql: Callable[[Tree], str]) -> None:
-    """Look up the values that a PIVOT takes from the data, and writes them into its tree.
+    """Look up the values that a PIVOT takes from the data, and write them into its tree.
 
     before:  PIVOT sales ON year IN ('') USING sum(amount)
     after:   PIVOT sales ON year IN ('2023', '2024') USING sum(amount)

@@ -179,7 +179,7 @@ def any_unknown(sources: Iterable[UnknownColumns | None]) -> UnknownColumns | No
 
 
 def edges_of(uses: Iterable[Use]) -> Iterator[Edge]:
-    """Follow uses down to the columns of the query's inputs, and yields an edge for each way to reach one."""
+    """Follow uses down to the columns of the query's inputs, and yield an edge for each way to reach one."""
     waiting, seen = [(use.output, use.way, use.sure) for use in uses], set()
     while waiting:
         output, way, sure = reached = waiting.pop()

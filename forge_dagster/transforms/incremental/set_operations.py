@@ -75,7 +75,7 @@ class SetOperation(Relation):
         return _combine(queries, self._operator.removesuffix(" BY NAME"))
 
     def _child_rows_with_keys(self, child: Relation, version: Version, keys: KeySet) -> str:
-        """Push down the keys whose columns the child has in the same type, and applies the rest after the cast."""
+        """Push down the keys whose columns the child has in the same type, and apply the rest after the cast."""
         child_columns, pushed = self.child_columns(child), {}
         for name, stored in keys.columns.items():
             if (column := child_columns[name]) and child.columns[column] == self.columns[name]:

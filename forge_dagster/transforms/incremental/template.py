@@ -108,7 +108,7 @@ class TemplateRelation(Relation):
         return self._views_by_query[rows]
 
     def sql(self, tree: Tree, slot_rows: SlotRows, check_ties: bool = True) -> str:
-        """Fill all slots of a query, and returns it as SQL."""
+        """Fill all slots of a query, and return it as SQL."""
         return render(self.engine, self.fill(tree, slot_rows, check_ties))
 
     def _rows_sql(self, version: Version) -> str:
