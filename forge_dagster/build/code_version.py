@@ -11,7 +11,7 @@ from forge_dagster.build.git import git
 from forge_dagster.core.errors import Diagnostics, ErrorCode, ForgeError, InvalidError, Location
 from forge_dagster.core.project_files import CONFIG_FILE, is_code
 from forge_dagster.core.tables import new_id
-from forge_dagster.ingest.landing.zone import matching_files
+from forge_dagster.ingest.landing.patterns import matching_files
 from forge_dagster.store.records import Release
 from forge_dagster.store.store import Store
 

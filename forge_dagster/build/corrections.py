@@ -19,9 +19,10 @@ from forge_dagster.core.errors import ForgeError, NotIncrementalError, OutageErr
 from forge_dagster.core.quoting import ident
 from forge_dagster.core.table_names import Namespace, TableName
 from forge_dagster.core.tables import TableState
+from forge_dagster.ingest.notes import WITHDRAWN_NOTE
 from forge_dagster.ingest.recipes import LookupRecipe, SourceRecipe
 from forge_dagster.ingest.rereading import needs_rereading
-from forge_dagster.ingest.withdrawal import WITHDRAWN, deliveries_in, without_withdrawn
+from forge_dagster.ingest.withdrawal import deliveries_in, without_withdrawn
 from forge_dagster.lineage.provenance import Provenance
 from forge_dagster.lineage.recipes import recipe_of
 from forge_dagster.pipeline.recipe import DatasetRecipe, SqlRecipe
@@ -51,13 +52,13 @@ def _keeps_a_withdrawn_effect(suspect: SuspectTable) -> bool:
     if not (table.is_raw or table.is_dataset):
         return False
     source, raw = head.states.get(table.name), head.states.get(table.in_namespace(Namespace.RAW))
-    if source is None or raw is None or WITHDRAWN not in source.notes:
+    if source is None or raw is None or WITHDRAWN_NOTE not in source.notes:
         return False
     recipe = recipe_of(source)
     if not isinstance(recipe, SourceRecipe):
         return False
     if table.is_raw:
-        return needs_rereading(engine, store, table.name, recipe.source, raw, source.notes[WITHDRAWN])
+        return needs_rereading(engine, store, table.name, recipe.source, raw, source.notes[WITHDRAWN_NOTE])
     counted = deliveries_in(store.ledger, table.name, raw, source)
     return without_withdrawn(counted, ()) != counted
 

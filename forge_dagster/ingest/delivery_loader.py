@@ -19,14 +19,16 @@ from forge_dagster.core.errors import (
 from forge_dagster.core.table_names import find_name
 from forge_dagster.core.tables import LANDING_PATH_NOTE, LAST_DECISION_NOTE, new_id
 from forge_dagster.core.wording import closest_match, format_list, pluralize, suggest
-from forge_dagster.ingest.landing.zone import LandingZone, natural_sort_key
+from forge_dagster.ingest.landing.patterns import natural_sort_key
+from forge_dagster.ingest.landing.zone import LandingZone
+from forge_dagster.ingest.notes import WITHDRAWN_NOTE
 from forge_dagster.ingest.ordering import active_deliveries, date_in_name, in_source_order
 from forge_dagster.ingest.queries import READ_ID
 from forge_dagster.ingest.raw_writer import RawTableWriter
 from forge_dagster.ingest.readers.cells import LINE
 from forge_dagster.ingest.readers.data_file import DataFile
 from forge_dagster.ingest.rereading import ArchivedFiles
-from forge_dagster.ingest.withdrawal import WITHDRAWN, withdrawn_numbers, without_replaced, without_withdrawn
+from forge_dagster.ingest.withdrawal import withdrawn_numbers, without_replaced, without_withdrawn
 from forge_dagster.pipeline.context import BuildContext, StagedResult
 from forge_dagster.pipeline.landing_file import LandingFile
 from forge_dagster.store.records import Delivery, now
@@ -65,7 +67,7 @@ class DeliveryLoader:
         )
         #: The columns of the last delivery that is not withdrawn, which the next one is expected to have.
         self._usual_columns = next((d.columns for d in reversed(self._accepted) if d.number not in withdrawn), [])
-        if not self._rereads and (notes := context.states[step.name].notes).get(WITHDRAWN) == withdrawn:
+        if not self._rereads and (notes := context.states[step.name].notes).get(WITHDRAWN_NOTE) == withdrawn:
             self._usual_columns = notes.get(_USUAL, self._usual_columns)
         self._arrived: list[Delivery] = []
         self._warnings: list[str] = []
@@ -89,7 +91,7 @@ class DeliveryLoader:
                     raise
                 errors.append(str(error))
                 left.append(file)
-        self._landing.save()
+        self._landing.save_digests()
         self._validate_unreadable(unreadable, errors)
         tables = self._intake.finish(self._notes())
         if not tables and not errors:
@@ -116,7 +118,7 @@ class DeliveryLoader:
         if self._decisions:
             notes |= {
                 LAST_DECISION_NOTE: self._decisions[-1].id,
-                WITHDRAWN: self._withdrawn,
+                WITHDRAWN_NOTE: self._withdrawn,
                 LANDING_PATH_NOTE: self._step.source.path,
             }
             notes[_USUAL] = self._usual_columns
@@ -196,7 +198,7 @@ class DeliveryLoader:
         sha256 = store.add_raw_file(path, partial(self._landing.is_unchanged, file))
         if sha256 is None:
             return False
-        self._landing.remember(file, sha256)
+        self._landing.remember_digest(file, sha256)
         # History needs an order among the files of one build, even on a coarse clock.
         arrived_at = max([now(), *(d.arrived_at + timedelta(microseconds=1) for d in self._accepted[-1:])])
         delivery = Delivery(

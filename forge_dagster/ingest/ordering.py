@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import PurePosixPath
 
-from forge_dagster.ingest.landing.zone import natural_sort_key
+from forge_dagster.ingest.landing.patterns import natural_sort_key
 from forge_dagster.ingest.spec import Source
 from forge_dagster.store.records import Delivery
 

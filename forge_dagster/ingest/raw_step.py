@@ -114,7 +114,7 @@ class RawStep(Step):
                         file = kept.open(each, header_only=True)
                     else:
                         file = self.open_file(
-                            context.engine, self.landing.local_path(each, True), each.path, header_only=True
+                            context.engine, self.landing.local_path(each, header_only=True), each.path, header_only=True
                         )
                         doubtful |= bool(file.missing_columns) and not file.parsed.sparse
                     layout = layout.with_file(file.columns, {}, each.path, is_withdrawn)

@@ -5,10 +5,10 @@ from collections.abc import Collection
 from forge_dagster.core.errors import ForgeError
 from forge_dagster.core.tables import LAST_DECISION_NOTE, TableState
 from forge_dagster.ingest.columns import ColumnTypes, has_narrower_source, widen_columns
+from forge_dagster.ingest.notes import WITHDRAWN_NOTE
 from forge_dagster.ingest.readers.data_file import DataFile
 from forge_dagster.ingest.spec import Source
 from forge_dagster.ingest.withdrawal import (
-    WITHDRAWN,
     deliveries_in,
     missing_from_raw,
     without_replaced,
@@ -69,7 +69,7 @@ def needs_rereading(
 
     Most withdrawals only take rows away, and the header of one other file is enough to show that.
     """
-    before = set(raw.notes.get(WITHDRAWN, ()))
+    before = set(raw.notes.get(WITHDRAWN_NOTE, ()))
     # A raw table of format 1 does not tell which withdrawals it was made under.
     is_known = LAST_DECISION_NOTE in raw.notes or not store.ledger.decisions(name)
     if is_known and before == set(withdrawn):

@@ -13,12 +13,12 @@ from forge_dagster.core.tables import LAST_DECISION_NOTE, InferredSchema, TableS
 from forge_dagster.core.wording import pluralize
 from forge_dagster.ingest import ordering
 from forge_dagster.ingest.columns import scan_as_source, source_fields
+from forge_dagster.ingest.notes import WITHDRAWN_NOTE
 from forge_dagster.ingest.queries import HISTORY_COLUMNS, READ_ID, delivery_rows_sql
 from forge_dagster.ingest.readers.cells import LINE
 from forge_dagster.ingest.recipes import SourceRecipe
 from forge_dagster.ingest.spec import Source
 from forge_dagster.ingest.withdrawal import (
-    WITHDRAWN,
     deliveries_in,
     missing_from_raw,
     withdrawn_numbers,
@@ -114,7 +114,7 @@ class _Update:
         # An undone withdrawal counts once the raw table has made room for the delivery's columns again.
         self._withdrawn = {
             *withdrawn_numbers(self._decisions, context.store.root, step.source.path),
-            *self._raw.notes.get(WITHDRAWN, ()),
+            *self._raw.notes.get(WITHDRAWN_NOTE, ()),
         }
         self._taken = deliveries_in(context.store.ledger, step.name, self._raw)
         self._deliveries = without_withdrawn(self._taken, self._withdrawn)
@@ -127,12 +127,14 @@ class _Update:
         previous = self._previous
         old_raw = context.previous_inputs and context.previous_inputs[step.inputs[0]]
         seen = [d for d in self._deliveries if old_raw and (d.number or 0) <= old_raw.notes["deliveries"]]
-        is_alike = previous and previous.fields == self._fields and previous.notes.get(WITHDRAWN, []) == self._left_out
+        is_alike = (
+            previous and previous.fields == self._fields and previous.notes.get(WITHDRAWN_NOTE, []) == self._left_out
+        )
         tables = self._patched(previous, old_raw, seen) if previous and old_raw and is_alike else None
         incremental = tables is not None
         tables = tables or self._rebuilt(previous)
         if self._decisions:
-            decided = {WITHDRAWN: self._left_out, LAST_DECISION_NOTE: self._decisions[-1].id}
+            decided = {WITHDRAWN_NOTE: self._left_out, LAST_DECISION_NOTE: self._decisions[-1].id}
             tables[step.name] = tables[step.name].with_notes({**tables[step.name].notes, **decided})
         return StagedResult(
             tables, incremental, warnings=[*self._outranked(seen), *self._copies(seen), *self._revived(seen)]
@@ -221,7 +223,7 @@ class _Update:
 
     def _revived(self, seen: Sequence[Delivery]) -> Iterator[str]:
         """Of old deliveries that count again, because what stood in their place has gone."""
-        left_out = self._previous.notes.get(WITHDRAWN, ()) if self._previous else ()
+        left_out = self._previous.notes.get(WITHDRAWN_NOTE, ()) if self._previous else ()
         old = {d.number for d in seen} | self._withdrawn.difference(left_out)
         before = ordering.active_deliveries(self._source, [d for d in self._taken if d.number in old])
         for delivery in _beyond(self._counting, before):

@@ -4,7 +4,8 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from forge_dagster.core.tables import TableState
-from forge_dagster.ingest.landing.zone import path_matches
+from forge_dagster.ingest.landing.patterns import path_matches
+from forge_dagster.ingest.notes import WITHDRAWN_NOTE
 from forge_dagster.ingest.queries import DELIVERY
 from forge_dagster.ingest.spec import Source
 from forge_dagster.sql.engine import Engine
@@ -13,8 +14,6 @@ from forge_dagster.store.records import Decision, Delivery, active_decisions
 
 #: The kinds of decision: a person's, and a rollback's about a file that only the withdrawn release's path named.
 WITHDRAW, UNMATCHED = "withdraw", "unmatched"
-#: In the notes of a source's state and of its raw table's: the numbers of the deliveries that the source leaves out.
-WITHDRAWN = "withdrawn"
 
 
 def withdrawn_numbers(decisions: Sequence[Decision], root: Path, pattern: str) -> list[int]:
@@ -59,6 +58,6 @@ def missing_from_raw(engine: Engine, raw: TableState, deliveries: Sequence[Deliv
 
 def deliveries_in(ledger: Ledger, source: str, raw: TableState, own: TableState | None = None) -> list[Delivery]:
     """Those of a raw state, or of them those that the source's `own` state was made from."""
-    left_out = own.notes.get(WITHDRAWN, ()) if own else ()
+    left_out = own.notes.get(WITHDRAWN_NOTE, ()) if own else ()
     taken = (d for d in ledger.deliveries(source) if d.number and d.number <= raw.notes["deliveries"])
     return [delivery for delivery in taken if delivery.number not in left_out]

@@ -1,35 +1,21 @@
-"""What counts as a landing file, in a folder or a bucket."""
+"""A file that waits to be loaded into a source."""
 
-import re
 from dataclasses import dataclass
-
-from forge_dagster.core.project_files import is_hidden
-from forge_dagster.store.warehouse.s3 import S3Object
-
-#: Downloads under way, and the bookkeeping of Spark and Hadoop.
-_UNFINISHED = re.compile(
-    r"\.(tmp|part|partial|filepart|crdownload)$|(^|/)_(temporary/|SUCCESS$|(common_)?metadata$|started_|committed_)"
-)
 
 
 @dataclass(frozen=True)
 class LandingFile:
-    """`signature` changes whenever the content may have, once the file is `settled`."""
+    """One version of a file in a source's landing zone, as a connector has listed it."""
 
+    #: Its name in messages and deliveries: relative to the project or its landing, or else a full address.
     path: str
+    #: A value that is cheap to get, and changes whenever the content may have changed.
     signature: str
+    #: False for a file that was written so recently that another write could still leave the same signature.
     signature_is_reliable: bool
+    #: When its content was last modified. Whoever copies a file can set this.
     modified_ns: int
+    #: When anything about it last changed here, including its arrival.
     changed_ns: int
-    remote: S3Object | None = None
-
-
-def is_deliverable(path: str) -> bool:
-    return not is_hidden(path.rpartition("/")[2]) and not _UNFINISHED.search(path)
-
-
-def ignore_extension_case(pattern: str) -> str:
-    """A glob whose extension matches in any case."""
-    return re.sub(
-        r"(\.[A-Za-z]+)+$", lambda end: re.sub("[A-Za-z]", lambda c: f"[{c[0].lower()}{c[0].upper()}]", end[0]), pattern
-    )
+    #: What its connector needs to fetch this version. None for a file on this machine.
+    remote: object | None = None

@@ -11,7 +11,7 @@ from forge_dagster.core.reasons import Reason, ReasonCode
 from forge_dagster.core.table_names import is_private
 from forge_dagster.core.tables import TableState, new_id
 from forge_dagster.core.wording import format_list
-from forge_dagster.ingest.landing.zone import path_matches
+from forge_dagster.ingest.landing.patterns import path_matches
 from forge_dagster.ingest.withdrawal import UNMATCHED
 from forge_dagster.release.results import RollbackReport
 from forge_dagster.store.ledger.ledger import Head, Ledger, TableUpdates

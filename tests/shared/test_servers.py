@@ -145,7 +145,7 @@ def test_more_than_a_thousand_landing_files_are_read_once(scratch, tmp_path, mon
 
 def test_an_embedded_store_takes_files_by_their_address(tmp_path, new_site, monkeypatch):
     site, laptop = new_site(), Scratch(tmp_path / "laptop")
-    monkeypatch.setattr(bucket, "_ENDS", 1 << 21)
+    monkeypatch.setattr(bucket, "_BYTES_AT_EACH_END", 1 << 21)
     site.deliver("a/1.csv", "id,text\n" + "".join(f"{n},{'x' * 50}\n" for n in range(100_000)))
     laptop.write({"forge.yaml": f"name: t\n{site.s3}", "transforms/t.sql": "SELECT sum(id) FROM s WHERE text <> ''"})
     laptop.forge("source", "add", "s", f"s3://lake/{site.name}/in/a")
