@@ -118,7 +118,6 @@ def _has_a_misread_date(suspect: SuspectTable) -> bool:
 def _quotes_an_error(suspect: SuspectTable) -> bool:
     """Return whether a check on marked columns stored the text of an error, which may quote their values."""
     checks = suspect.head.in_force[suspect.build.table].checks
-    # The first release stored no code with a result, so this one test has to go by its text.
     return any(each.basis["masks"] and each.code is CheckCode.ERROR for each in checks)
 
 
