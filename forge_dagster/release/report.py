@@ -1,4 +1,7 @@
-"""What a change does. It holds no time and no run's id, so the same change on the same data gives the same report."""
+"""The report of `forge diff`: what a change does to production's data.
+
+It holds no time and no run id, so the same change on the same data gives the same report, with the same digest.
+"""
 
 import json
 from dataclasses import asdict, dataclass, field
@@ -6,12 +9,14 @@ from typing import Any, Literal
 
 from forge_dagster.transforms.unit_tests.results import TestResult
 
-#: Values are text, and marked ones are masked.
+#: A row by column name. Values are text, and marked ones are masked.
 SampleRow = dict[str, str | None]
 
 
 @dataclass(frozen=True)
 class ValueChange:
+    """The old and the new value of a column, in the row with this key."""
+
     key: SampleRow
     before: str | None
     after: str | None
@@ -19,16 +24,17 @@ class ValueChange:
 
 @dataclass(frozen=True)
 class ColumnDiff:
-    """Of the rows that both sides have. A column that only one side has counts its values."""
+    """How one column differs in the rows that both sides have."""
 
     name: str
+    #: The rows in which it differs. For a column that only one side has, those in which it is not NULL.
     changed: int
     samples: list[ValueChange]
 
 
 @dataclass(frozen=True)
 class SettingChange:
-    """Something that was declared otherwise. None stands for its absence."""
+    """A parameter, access setting or column type that differs. It is None on a side that does not have it."""
 
     name: str
     before: str | None
@@ -37,13 +43,13 @@ class SettingChange:
 
 @dataclass(frozen=True)
 class ObjectEffects:
-    """`merged` counts the objects that hold records of several former ones, and `split` the reverse.
+    """What a change does to an object type besides its rows."""
 
-    `records_changed` covers all valid times, also those at which no object differs now.
-    """
-
+    #: The records that differ at any valid time, even if no object differs now.
     records_changed: int = 0
+    #: The objects that hold the records of several former ones.
     merged: int = 0
+    #: The former objects whose records are now in several.
     split: int = 0
     new_conflicts: int = 0
     settled_conflicts: int = 0
@@ -56,7 +62,7 @@ class ObjectEffects:
 
 @dataclass(frozen=True)
 class DatasetDiff:
-    """Without a `key`, a changed row counts as one removed and one added. `schema` holds the columns' types."""
+    """How one dataset differs."""
 
     name: str
     status: Literal["changed", "new", "removed"]
@@ -65,8 +71,10 @@ class DatasetDiff:
     added: int = 0
     removed: int = 0
     changed: int = 0
+    #: The columns by which rows were matched. Without any, a changed row counts as one removed and one added.
     key: list[str] = field(default_factory=list)
     schema_changed: bool = False
+    #: The columns whose type differs, or that only one side has.
     schema: list[SettingChange] = field(default_factory=list)
     columns: list[ColumnDiff] = field(default_factory=list)
     added_sample: list[SampleRow] = field(default_factory=list)
@@ -84,6 +92,8 @@ class DatasetDiff:
 
 @dataclass(frozen=True)
 class CheckSummary:
+    """The result of an expectation on one side."""
+
     severity: str
     passed: bool
     failing_rows: int
@@ -91,51 +101,61 @@ class CheckSummary:
 
 @dataclass(frozen=True)
 class ExpectationDiff:
-    """One that the change has checked again or removed. `redefined` says that it expects something else now."""
+    """An expectation that the change has checked again or removed."""
 
     dataset: str
     name: str
     before: CheckSummary | None
     after: CheckSummary | None
+    #: Whether it expects something else now.
     redefined: bool
+    #: How it fails after the change. Empty if it passes.
     detail: str
     sample: list[SampleRow]
 
 
 @dataclass(frozen=True)
 class DatasetFailure:
-    """A dataset that could not be built. If it is `known`, it also fails without the change."""
+    """A dataset that could not be built."""
 
     dataset: str
     error: str
+    #: Whether it fails in the same way without the change.
     known: bool
 
 
 @dataclass(frozen=True)
 class DiffReport:
-    """`against` is production's commit. `access` holds changes to markings, roles and the rights of review.
-
-    `unchanged` names the datasets whose new code gives the same rows. `dependents`, `queries` and `actions` name what
-    rests on a changed dataset, or is changed itself.
-    """
+    """Everything that a reviewer needs to know about a change."""
 
     branch: str
     commit: str
+    #: Whether the change includes edits that are not committed.
     dirty: bool
+    #: Production's commit.
     against: str | None
+    #: The id of production's release, if it has one.
     release: int | None
+    #: Whether the tests pass and the change makes nothing fail.
     ok: bool
+    #: The changed files.
     files: list[str]
     parameters: list[SettingChange]
+    #: Changes to markings, roles and the rules of review.
     access: list[SettingChange]
     tests: list[TestResult]
+    #: The changed transforms that have no unit test.
     untested: list[str]
     failures: list[DatasetFailure]
     datasets: list[DatasetDiff]
     expectations: list[ExpectationDiff]
+    #: The datasets whose new code gives the same rows.
     unchanged: list[str]
+    #: The datasets that depend on one that differs or fails.
     dependents: list[str]
+    #: The named queries that have changed, or depend on such a dataset.
     queries: list[str]
+    #: The actions that have changed, or depend on such a dataset.
     actions: list[str]
     notes: list[str]
 
@@ -143,5 +163,5 @@ class DiffReport:
         return asdict(self)
 
     def to_json(self) -> str:
-        """As `forge diff --json` prints it. An approval names the digest of this text."""
+        """Return the text that `forge diff --json` prints. An approval names its digest."""
         return json.dumps(self.to_dict(), indent=2) + "\n"

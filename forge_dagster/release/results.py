@@ -1,4 +1,4 @@
-"""What approving, merging, releasing and rolling back return."""
+"""The results of approving, merging, releasing and rolling back, and of listing releases and data branches."""
 
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
@@ -10,13 +10,15 @@ from forge_dagster.transforms.unit_tests.results import TestResult
 
 @dataclass(frozen=True)
 class Approval:
-    """`tag` is None if nothing was signed. The store keeps a signed report at the path `kept`."""
+    """The result of `forge approve`."""
 
     commit: str
     approver: str
     report: DiffReport
+    #: The name of the signed tag. None if the approver declined, or the change fails.
     tag: str | None = None
     report_sha256: str | None = None
+    #: The path or URL at which the store keeps the signed report.
     kept: str | None = None
 
     @property
@@ -29,19 +31,26 @@ class Approval:
 
 @dataclass(frozen=True)
 class Merge:
+    """The result of `forge merge`."""
+
+    #: The merge commit.
     commit: str
+    #: The name of the mainline.
     into: str
     approver: str
 
 
 @dataclass(frozen=True)
 class ReleaseReport:
-    """`release` is the one in force afterwards, if there is any. Failing `tests` leave no `build`."""
+    """The result of `forge release`."""
 
+    #: "current" if the commit was in force already, and "refused" if a test or the build failed.
     status: Literal["released", "current", "refused"]
     commit: str
+    #: The id of the release that is in force afterwards, if there is one.
     release: int | None
     tests: tuple[TestResult, ...] = ()
+    #: None if nothing was built, as after a failed test.
     build: BuildReport | None = None
     warnings: tuple[str, ...] = ()
 
@@ -55,38 +64,48 @@ class ReleaseReport:
 
 @dataclass(frozen=True)
 class RollbackReport:
-    """`release` is in force again, in place of `withdrawn`. `datasets` names those whose rows went back."""
+    """The result of `forge rollback`."""
 
+    #: The id of the release that is in force again.
     release: int
     commit: str
+    #: The id of the release that was rolled back.
     withdrawn: int
     run: str
+    #: The datasets whose rows went back.
     datasets: tuple[str, ...]
     warnings: tuple[str, ...]
 
 
 @dataclass(frozen=True)
 class ReleaseRow:
-    """A release, or a rollback that `restores` one. `--known-at` takes its `run`."""
+    """One line of `forge releases`."""
 
     id: int
+    #: "release" or "rollback".
     kind: str
     commit: str
     by: str
     at: str
     reason: str
+    #: For a rollback, the id of the release that it put in force again.
     restores: int | None
+    #: Pass it to `--known-at` to read the data as it was right afterwards.
     run: str
     in_force: bool
 
 
 @dataclass(frozen=True)
 class BranchRow:
-    """`datasets` and `bytes` are what it does not share. It is `behind` once production has built anything since."""
+    """One line of `forge branches`: a data branch."""
 
     name: str
     begun_at: str
+    #: The datasets whose rows differ from production's at the time when the branch began.
     datasets: list[str]
+    #: The size of the files that it does not share with production.
     bytes: int
+    #: Whether production has built anything since it began.
     behind: bool
+    #: Whether Git still has a branch of this name.
     in_git: bool

@@ -13,110 +13,144 @@ from forge_dagster.build.git import git
 from forge_dagster.build.workspace import Workspace
 from forge_dagster.config.settings import Review
 from forge_dagster.config.text import read_text
-from forge_dagster.core.errors import Diagnostics, ForgeError
+from forge_dagster.core.errors import Diagnostics, ErrorCode, ForgeError
 from forge_dagster.core.wording import format_list
 from forge_dagster.release import commits
 from forge_dagster.release.diff import production_code
 from forge_dagster.release.signatures import SignedObject
 
+#: The most people that a hint lists.
+_MAX_LISTED = 9
+
+
+class ReviewRefusedError(ForgeError):
+    """The rules of review do not allow this approval, merge or release."""
+
+    default_code = ErrorCode.REVIEW_REFUSED
+
 
 def approval_header(root: Path) -> str:
-    """How an approval begins, so that no other signed tag passes for one, nor one for another project."""
+    """Return the first line of an approval. It keeps other signed tags, and those of other projects, from counting."""
     return f"FORGE approval for /{git(root, 'rev-parse', '--show-prefix')}\n"
 
 
 def quote_approval(approval: SignedObject) -> str:
-    """A merge commit carries its approval, so that the history alone proves the review."""
-    return "".join(f"> {line}\n" if line else ">\n" for line in (approval.text + approval.signature).split("\n")[:-1])
+    """Return an approval and its signature as quoted lines, for the message of the merge commit."""
+    lines = (approval.text + approval.signature).split("\n")[:-1]
+    return "".join(f"> {line}\n" if line else ">\n" for line in lines)
 
 
-def _unquoted(message: str) -> SignedObject:
+def _unquote_approval(message: str) -> SignedObject:
     return SignedObject.tag("".join(re.findall(r"^> ?(.*\n)", message, re.MULTILINE)))
 
 
-def _among(person: str, people: Sequence[str]) -> bool:
-    return person.lower() in (each.lower() for each in people)
+@dataclass(frozen=True)
+class ReviewPolicy:
+    """The rules of review. Each `validate_…` method raises ReviewRefusedError if they are not met."""
+
+    root: Path
+    #: The setting `review` in forge.yaml. Without it, anyone but an author may approve, and anyone may merge.
+    review: Review | None
+    #: The text of the file that lists the allowed SSH keys.
+    signers: str | None
+
+    @classmethod
+    def from_production(cls, workspace: Workspace) -> Self:
+        """Read the policy from production's code, so that a branch cannot grant itself any right.
+
+        After a rollback to code without `review`, the policy of the newest release still holds.
+        """
+        with ExitStack() as stack:
+            code = production_code(workspace, stack)
+            review = _read_review_setting(code)
+            releases = [release for release in workspace.store.ledger.releases() if not release.restores]
+            if releases and not review:
+                code = unpack_release(workspace.store, releases[-1])
+                review = _read_review_setting(code)
+            signers = read_text(code.folder, review.signers) if code and review and review.signers else None
+        return cls(workspace.root, review, signers)
+
+    def require_local_review(self) -> None:
+        """Raise if changes are approved and merged on the Git host, and not with FORGE's commands."""
+        if self.review and self.review.protected_branch:
+            message = f"This project is reviewed on its host, which protects {self.review.protected_branch}."
+            raise ReviewRefusedError(message, hint="Approve and merge the merge request there.")
+
+    def validate_merger(self, person: str) -> None:
+        if self.review and not _is_among(person, self.review.mergers):
+            hint = f"The mergers are {format_list(self.review.mergers, _MAX_LISTED)}."
+            raise ReviewRefusedError(f"{person} may not merge.", hint=hint, fields={"person": person})
+
+    def validate_approver(self, person: str, base: str, commit: str, key: str | None = None) -> None:
+        """Raise unless a person may approve the commits from `base` to `commit`.
+
+        An author of any of them may not. With `review`, each must be signed by its committer.
+
+        Args:
+            key: The fingerprint of the approver's key. One key is one person, under whichever address.
+        """
+        if self.review and not _is_among(person, self.review.approvers):
+            hint = f"The approvers are {format_list(self.review.approvers, _MAX_LISTED)}."
+            raise ReviewRefusedError(f"{person} may not approve.", hint=hint, fields={"person": person})
+        for commit_id in git(self.root, "rev-list", "--reverse", f"{base}..{commit}", "--").split():
+            change = SignedObject.commit(self.root, commit_id)
+            committer = change.person("committer")
+            co_authors = re.findall(r"^co-authored-by:.*?<(.*?)>", change.message, re.MULTILINE | re.IGNORECASE)
+            committer_key = change.verified_key(committer, self.signers)
+            is_author = _is_among(person, [change.person("author"), committer, *co_authors])
+            if is_author or (key and key == committer_key):
+                raise ReviewRefusedError(
+                    f"{person} is an author of commit {commit_id[:8]}.",
+                    hint="Someone else must approve it.",
+                    fields={"person": person, "commit": commit_id},
+                )
+            if self.review and not committer_key:
+                raise ReviewRefusedError(
+                    f"Commit {commit_id[:8]} is not signed with an allowed key of {committer}.",
+                    hint=f"Its author can sign the change with git rebase --force-rebase --gpg-sign {base[:8]}.",
+                    fields={"person": committer, "commit": commit_id},
+                )
+
+    def validate_approval(self, approval: SignedObject, base: str, commit: str) -> None:
+        """Raise unless a tag is an approval of `commit`, signed by someone who may approve it."""
+        person = approval.person("tagger")
+        if approval.headers("object") != [commit] or not approval.message.startswith(approval_header(self.root)):
+            raise ReviewRefusedError(f"There is no approval of commit {commit[:8]}.", fields={"commit": commit})
+        key = self._require_signature(approval, person, "The approval")
+        self.validate_approver(person, base, commit, key)
+
+    def validate_merge(self, commit: str) -> None:
+        """Raise unless a commit is a merge by `forge merge` that holds an approved change and nothing else."""
+        merge = SignedObject.commit(self.root, commit)
+        parents, person = merge.headers("parent"), merge.person("committer")
+        approval = _unquote_approval(merge.message)
+        if len(parents) != 2 or not approval.text:
+            raise ReviewRefusedError("It did not come through forge merge.")
+        self.validate_merger(person)
+        if self.review:
+            self._require_signature(merge, person, "The merge")
+        base, approved = parents
+        self.validate_approval(approval, base, approved)
+        if merge.headers("tree") != [commits.merged_tree(self.root, base, approved)]:
+            raise ReviewRefusedError("It holds more than the approved change.")
+
+    def _require_signature(self, signed: SignedObject, person: str, subject: str) -> str:
+        """Return the fingerprint of the person's key that signed an object. `subject` names the object in the error."""
+        if key := signed.verified_key(person, self.signers):
+            return key
+        hint = f"The released {self.review.signers} lists the allowed ones." if self.review else ""
+        message = f"{subject} is not signed with a key of {person}."
+        raise ReviewRefusedError(message, hint=hint, fields={"person": person})
 
 
-def _review_in(code: CodeVersion | None) -> Review | None:
+def _is_among(person: str, people: Sequence[str]) -> bool:
+    return person.lower() in map(str.lower, people)
+
+
+def _read_review_setting(code: CodeVersion | None) -> Review | None:
     if code is None:
         return None
     diagnostics = Diagnostics()
     config = read_config(code.folder, diagnostics)
     diagnostics.raise_if_errors()
     return config.review if config else None
-
-
-@dataclass(frozen=True)
-class ReviewPolicy:
-    """Without `review`, anyone but an author may approve, and anyone may merge. `signers` is the file's text."""
-
-    root: Path
-    review: Review | None
-    signers: str | None
-
-    @classmethod
-    def from_production(cls, workspace: Workspace) -> Self:
-        """Production's, so that a branch cannot grant itself any. Rolling back to before `review:` does not lift it."""
-        with ExitStack() as stack:
-            code = production_code(workspace, stack)
-            made = [each for each in workspace.store.ledger.releases() if not each.restores]
-            if made and not _review_in(code):
-                code = unpack_release(workspace.store, made[-1])
-            review = _review_in(code)
-            return cls(
-                workspace.root,
-                review,
-                read_text(code.folder, review.signers) if code and review and review.signers else None,
-            )
-
-    def require_local_review(self) -> None:
-        if self.review and self.review.protected_branch:
-            message = f"This project is reviewed on its host, which protects {self.review.protected_branch}."
-            raise ForgeError(message, hint="Approve and merge the merge request there.")
-
-    def validate_merger(self, person: str) -> None:
-        if self.review and not _among(person, self.review.mergers):
-            raise ForgeError(f"{person} may not merge.", hint=f"The mergers are {format_list(self.review.mergers, 9)}.")
-
-    def validate_approver(self, person: str, base: str, commit: str, key: str | None = None) -> None:
-        """Of the change from `base` to `commit`. One `key` is one person, under whichever address."""
-        if self.review and not _among(person, self.review.approvers):
-            raise ForgeError(
-                f"{person} may not approve.", hint=f"The approvers are {format_list(self.review.approvers, 9)}."
-            )
-        for each in git(self.root, "rev-list", "--reverse", f"{base}..{commit}", "--").split():
-            made = SignedObject.commit(self.root, each)
-            committer = made.person("committer")
-            helpers = re.findall(r"^co-authored-by:.*?<(.*?)>", made.message, re.MULTILINE | re.IGNORECASE)
-            signed = made.key(committer, self.signers)
-            if _among(person, [made.person("author"), committer, *helpers]) or (key and key == signed):
-                raise ForgeError(f"{person} is an author of commit {each[:8]}.", hint="Someone else must approve it.")
-            if self.review and not signed:
-                hint = f"Its author can sign the change with git rebase --force-rebase --gpg-sign {base[:8]}."
-                raise ForgeError(f"Commit {each[:8]} is not signed with an allowed key of {committer}.", hint=hint)
-
-    def validate_approval(self, approval: SignedObject, base: str, commit: str) -> None:
-        person = approval.person("tagger")
-        if approval.headers("object") != [commit] or not approval.message.startswith(approval_header(self.root)):
-            raise ForgeError(f"There is no approval of commit {commit[:8]}.")
-        self.validate_approver(person, base, commit, self._key(approval, person, "The approval"))
-
-    def validate_merge(self, commit: str) -> None:
-        """It must hold the approved change and nothing else."""
-        made = SignedObject.commit(self.root, commit)
-        parents, person = made.headers("parent"), made.person("committer")
-        if len(parents) != 2 or not (approval := _unquoted(made.message)).text:
-            raise ForgeError("It did not come through forge merge.")
-        self.validate_merger(person)
-        if self.review:
-            self._key(made, person, "The merge")
-        self.validate_approval(approval, *parents)
-        if made.headers("tree") != [commits.merged_tree(self.root, *parents)]:
-            raise ForgeError("It holds more than the approved change.")
-
-    def _key(self, signed: SignedObject, person: str, what: str) -> str:
-        if key := signed.key(person, self.signers):
-            return key
-        hint = f"The released {self.review.signers} lists the allowed ones." if self.review else ""
-        raise ForgeError(f"{what} is not signed with a key of {person}.", hint=hint)

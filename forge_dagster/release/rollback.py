@@ -1,4 +1,9 @@
-"""`forge rollback`: new entries that name the states from before the release in force. It reads no rows."""
+"""`forge rollback`: puts the previous release's code and tables back in force.
+
+The ledger is append-only and files are never deleted. So a rollback only appends entries that name the states from
+before the withdrawn release, and reads no rows. Deliveries and decisions that came since are kept, and the next build
+applies them with the restored code.
+"""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -6,9 +11,9 @@ from functools import cache, cached_property
 from pathlib import Path
 
 from forge_dagster.build.workspace import Workspace
-from forge_dagster.core.errors import ForgeError
+from forge_dagster.core.errors import ErrorCode, ForgeError
 from forge_dagster.core.reasons import Reason, ReasonCode
-from forge_dagster.core.table_names import is_private
+from forge_dagster.core.table_names import Namespace, TableName, is_private
 from forge_dagster.core.tables import TableState, new_id
 from forge_dagster.core.wording import format_list
 from forge_dagster.ingest.landing.patterns import path_matches
@@ -19,39 +24,74 @@ from forge_dagster.store.records import PRODUCTION, Decision, Delivery, Entry, R
 
 
 def roll_back(workspace: Workspace, reason: str, progress: Callable[[str], None]) -> RollbackReport:
+    """Withdraw the release that is in force. Rolling back again goes back one more release."""
     store = workspace.on_branch(PRODUCTION).store
     ledger = store.ledger
-    if (seen := ledger.current_release()) is None:
-        raise ForgeError("Nothing has been released.", hint="forge release makes the first release.")
+    latest = ledger.current_release()
+    if latest is None:
+        hint = "forge release makes the first release."
+        raise ForgeError("Nothing has been released.", hint=hint, code=ErrorCode.NOT_FOUND)
+
     with store.locked(lambda: progress("waiting for another build")):
-        releases = {each.id: each for each in ledger.releases()}
-        if max(releases) != seen.id:
-            raise ForgeError("Another release or rollback came first.", hint="Look at forge releases, and try again.")
-        withdrawn = releases[seen.restores or seen.id]
-        if (before := releases.get(withdrawn.id - 1)) is None:
-            raise ForgeError("The first release is in force, so there is none to go back to.")
-        target = releases[before.restores or before.id]
-        head, then, run = ledger.head(), ledger.head(withdrawn.after_entry), Run.start(target.commit, False)
-        restoration = _Restoration(ledger, head, then, run, f"release {withdrawn.id} was rolled back")
-        restored, who = list(restoration.entries()), workspace.user_name
-        decided = [
-            Decision(
-                each.source, UNMATCHED, {"delivery": each.number, "path": each.path}, who, now(), reason, id=number
-            )
-            for number, each in enumerate(restoration.unmatched(workspace.root), next_decision_id(ledger.decisions()))
-        ]
-        made = Release(target.commit, target.archive, who, run.started_at, reason, run.id, head.entry, target.id)
-        ledger.commit_rollback(replace(made, id=seen.id + 1), run, restored, decided)
-        warnings = tuple(store.update_catalog_or_warn())
-    if paths := dict.fromkeys(each.about["path"] for each in decided):
-        warnings += (f"Only the withdrawn path named {format_list(paths)}, whose rows no longer count.",)
-    moved = (
+        withdrawn, target = _choose_releases(ledger, latest)
+        head, person = ledger.head(), workspace.user_name
+        run = Run.start(target.commit, dirty=False)
+        restoration = _Restoration(ledger, head, ledger.head(withdrawn.after_entry), run, withdrawn.id)
+        restored = list(restoration.entries())
+        withdrawals = _withdrawals(ledger, list(restoration.unmatched_deliveries(workspace.root)), person, reason)
+        rollback = Release(
+            commit=target.commit,
+            archive=target.archive,
+            made_by=person,
+            made_at=run.started_at,
+            reason=reason,
+            run=run.id,
+            after_entry=head.entry,
+            restores=target.id,
+            id=latest.id + 1,
+        )
+        ledger.commit_rollback(rollback, run, restored, withdrawals)
+        warnings = store.update_catalog_or_warn()
+
+    if withdrawals:
+        paths = dict.fromkeys(decision.about["path"] for decision in withdrawals)
+        warnings.append(f"Only the withdrawn path named {format_list(paths)}, whose rows no longer count.")
+    datasets = tuple(
         table
         for _, tables in restored
         for table, state in tables.items()
         if not is_private(table) and _version(state) != _version(head.states.get(table))
     )
-    return RollbackReport(target.id, target.commit, withdrawn.id, run.id, tuple(moved), warnings)
+    return RollbackReport(target.id, target.commit, withdrawn.id, run.id, datasets, tuple(warnings))
+
+
+def _choose_releases(ledger: Ledger, latest: Release) -> tuple[Release, Release]:
+    """Return the release to withdraw, and the one that was in force before it. `latest` was read before the lock."""
+    releases = {release.id: release for release in ledger.releases()}
+    if max(releases) != latest.id:
+        hint = "Look at forge releases, and try again."
+        raise ForgeError("Another release or rollback came first.", hint=hint, code=ErrorCode.COMMIT_CONFLICT)
+    withdrawn = releases[latest.effective_id]
+    previous = releases.get(withdrawn.id - 1)
+    if previous is None:
+        raise ForgeError("The first release is in force, so there is none to go back to.", code=ErrorCode.NOT_FOUND)
+    return withdrawn, releases[previous.effective_id]
+
+
+def _withdrawals(ledger: Ledger, deliveries: list[Delivery], person: str, reason: str) -> list[Decision]:
+    """Return the decisions that keep these deliveries out of their sources while no path matches them."""
+    return [
+        Decision(
+            dataset=delivery.source,
+            kind=UNMATCHED,
+            about={"delivery": delivery.number, "path": delivery.path},
+            decided_by=person,
+            decided_at=now(),
+            reason=reason,
+            id=decision_id,
+        )
+        for decision_id, delivery in enumerate(deliveries, next_decision_id(ledger.decisions()))
+    ]
 
 
 def _version(state: TableState | None) -> str | None:
@@ -60,65 +100,92 @@ def _version(state: TableState | None) -> str | None:
 
 @dataclass(frozen=True)
 class _Restoration:
-    """From `head` back to `then`."""
+    """Works out the ledger entries that lead from the present data back to an earlier head."""
 
     ledger: Ledger
-    head: Head
-    then: Head
+    present: Head
+    earlier: Head
     run: Run
-    reason: str
+    withdrawn_release: int
+
+    def entries(self) -> Iterator[tuple[Entry, TableUpdates]]:
+        """Yield an entry for each table that is removed, and then one for each dataset that is restored.
+
+        Restored entries keep their original order, since that tells whether objects were built after their records.
+        """
+        run_id, instant = self.run.id, self.run.started_at
+        reasons = (Reason(ReasonCode.ROLLED_BACK, detail=f"release {self.withdrawn_release} was rolled back"),)
+        for table in self.present.states:
+            if table not in self.earlier.states and self._dataset_of[table] not in self._kept_datasets:
+                removal = Entry(
+                    run_id, table, "removed", in_force=False, reasons=reasons, started_at=instant, finished_at=instant
+                )
+                yield removal, {table: None}
+        for entry in sorted(self.earlier.in_force.values(), key=lambda entry: entry.id):
+            if entry.dataset not in self.earlier.states or entry.dataset in self._kept_datasets:
+                continue
+            restored = replace(
+                entry,
+                run=run_id,
+                status="failed" if entry.status == "failed" else "restored",
+                reasons=reasons,
+                started_at=instant,
+                finished_at=instant,
+                mode=None,
+                warnings=(),
+                restores=entry.id,
+            )
+            yield restored, self._restored_tables(entry.dataset)
+
+    def unmatched_deliveries(self, root: Path) -> Iterator[Delivery]:
+        """Yield the deliveries since the earlier head that the restored code's paths would not have matched."""
+        already_there = len(self.ledger.deliveries(until=self.earlier.entry))
+        for delivery in self.ledger.deliveries()[already_there:]:
+            state = self.earlier.states.get(delivery.source)
+            source = state.notes.get("recipe", {}).get("source") if state else None
+            if delivery.number and source and not path_matches(root, source["path"], delivery.path):
+                yield delivery
 
     @cached_property
-    def _writers(self) -> dict[str, str]:
-        states = self.head.states | self.then.states
+    def _dataset_of(self) -> dict[str, str]:
+        """For each table of either head, the dataset whose step wrote it."""
+        states = self.present.states | self.earlier.states
         return {table: self.ledger.origin_of_state(state.id)[1].dataset for table, state in states.items()}
 
     @cached_property
-    def _kept(self) -> set[str]:
-        """The raw zone stays. So do the records of a type that the release left alone, which no reader sees by
-        themselves: the order of their arrivals and their last accepted values could not be built again.
+    def _kept_datasets(self) -> set[str]:
+        """The datasets that are not rolled back: raw tables, and the records of types that the release left alone.
+
+        Readers never see such records directly, and the order of their arrivals and their last accepted values could
+        not be built again.
         """
 
         @cache
-        def is_untouched(dataset: str | None) -> bool:
-            old, new = (
-                head.in_force.get(dataset or "") if dataset in head.states else None for head in (self.then, self.head)
-            )
+        def has_same_code_upstream(dataset: str | None) -> bool:
+            if dataset not in self.earlier.states or dataset not in self.present.states:
+                return False
+            old, new = self.earlier.in_force.get(dataset), self.present.in_force.get(dataset)
             if old is None or new is None or old.code != new.code:
                 return False
-            return all(is_untouched(self._writers.get(table)) for table in new.inputs)
+            return all(has_same_code_upstream(self._dataset_of.get(table)) for table in new.inputs)
 
-        records = (name for name in self.head.states if name.startswith("records.") and is_untouched(name))
-        return {*records, *(name for name in self.head.states if name.startswith("raw."))}
+        kept = set()
+        for table in self.present.states:
+            namespace = TableName.parse(table).namespace
+            if namespace is Namespace.RAW or (namespace is Namespace.RECORDS and has_same_code_upstream(table)):
+                kept.add(table)
+        return kept
 
-    def entries(self) -> Iterator[tuple[Entry, TableUpdates]]:
-        """In their first order, which tells whether objects have followed their records."""
-        instant = self.run.started_at
-        reasons = (Reason(ReasonCode.ROLLED_BACK, detail=self.reason),)
-        blank = Entry(self.run.id, "", "removed", False, reasons, instant, instant)
-        for table in self.head.states:
-            if table not in self.then.states and self._writers[table] not in self._kept:
-                yield replace(blank, dataset=table), {table: None}
-        for entry in sorted(self.then.in_force.values(), key=lambda each: each.id):
-            if entry.dataset in self.then.states and entry.dataset not in self._kept:
-                own = (table for table in self.then.states if self._writers[table] == entry.dataset)
-                tables = {
-                    table: state for table in own if (state := self._restored(table)) != self.head.states.get(table)
-                }
-                again = replace(entry, run=self.run.id, reasons=reasons, started_at=instant, finished_at=instant)
-                status = entry.status if entry.status == "failed" else "restored"
-                yield replace(again, status=status, mode=None, warnings=(), restores=entry.id), tables
-
-    def unmatched(self, root: Path) -> Iterator[Delivery]:
-        """The deliveries since then that the restored code would not have taken."""
-        for each in self.ledger.deliveries()[len(self.ledger.deliveries(until=self.then.entry)) :]:
-            state = self.then.states.get(each.source)
-            source = state.notes.get("recipe", {}).get("source") if state else None
-            if each.number and source and not path_matches(root, source["path"], each.path):
-                yield each
-
-    def _restored(self, table: str) -> TableState:
-        """A field id that the withdrawn schema has used is never given again."""
-        state = self.then.states[table]
-        used = self.head.states.get(table, state).last_field_id
-        return replace(state, last_field_id=used, id=new_id()) if used > state.last_field_id else state
+    def _restored_tables(self, dataset: str) -> TableUpdates:
+        """Return the earlier states of a dataset's tables, where they differ from the present ones."""
+        tables = {}
+        for table, state in self.earlier.states.items():
+            if self._dataset_of[table] != dataset:
+                continue
+            present = self.present.states.get(table)
+            if present and present.last_field_id > state.last_field_id:
+                # A field id that the withdrawn schema has used must never be given to another column.
+                state = replace(state, last_field_id=present.last_field_id, id=new_id())
+            if state != present:
+                tables[table] = state
+        return tables
