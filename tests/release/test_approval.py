@@ -3,9 +3,10 @@ import json
 from pathlib import Path
 
 import pytest
-from projects import TOTAL, Scratch
+from projects import SHOP, TOTAL, Scratch
 
 from forge_dagster import ForgeError
+from forge_dagster.core.errors import ErrorCode
 
 PEOPLE = ("ada", "bo", "cy", "eve")
 REVIEW = "review: {signers: signers, approvers: [ada@x.org, bo@x.org], mergers: [cy@x.org]}\n"
@@ -30,19 +31,27 @@ class Team(Scratch):
         self.write({"transforms/parameters.yaml": f"rate: {number}\n"}).commit()
         return self
 
-    def refuses(self, what, said, *arguments):
-        with pytest.raises(ForgeError, match=said):
-            getattr(self.project, what)(*arguments)
+    def refuses(self, command, said, *arguments, code=ErrorCode.REVIEW_REFUSED):
+        with pytest.raises(ForgeError, match=said) as raised:
+            getattr(self.project, command)(*arguments)
+        assert raised.value.code is code
 
 
-@pytest.fixture
-def team(shop, keys):
-    """Ada has a change on the branch trial, and the mainline is checked out."""
-    team = Team(shop.root)
+@pytest.fixture(scope="module")
+def original_team(tmp_path_factory, keys):
+    team = Team(tmp_path_factory.mktemp("team")).write(SHOP)
     team.keys = keys
     team.write({"signers": "".join(f"{name}@x.org {(keys / f'{name}.pub').read_text()}" for name in PEOPLE)})
     team.edit("forge.yaml", "sources:", f"{REVIEW}sources:").release()
     return team.switch("trial", new=True).by("ada").rate(2).switch("main")
+
+
+@pytest.fixture
+def team(original_team, keys, tmp_path):
+    """Ada has a change on the branch trial, and the mainline is checked out."""
+    team = original_team.copy_to(tmp_path / "project")
+    team.keys = keys
+    return team
 
 
 def test_a_tag_named_approved_does_not_block_approvals(team):
@@ -148,21 +157,21 @@ def test_a_release_refuses_whatever_came_in_another_way(team):
     team.refuses("release", "does not follow from the released commit", f"{good}^")
 
 
-def test_a_rollback_does_not_lift_the_review(shop, keys):
-    shop.release().write({"signers": f"* {(keys / 'bo.pub').read_text()}"})
+def test_a_rollback_does_not_lift_the_review(released_shop, keys):
+    shop = released_shop.write({"signers": f"* {(keys / 'bo.pub').read_text()}"})
     shop.edit("forge.yaml", "sources:", f"{REVIEW}sources:").release().project.rollback()
     shop.edit("forge.yaml", REVIEW, "").write({"transforms/extra.sql": "SELECT 1 AS one"}).commit()
     assert "is not reviewed" in shop.forge("release", status=1).stderr
 
 
-def test_without_review_anyone_but_an_author_approves(shop, keys):
-    team = Team(shop.release().root)
+def test_without_review_anyone_but_an_author_approves(released_shop, keys):
+    team = Team(released_shop.root)
     team.keys = keys
     team.switch("trial", new=True).rate(2).refuses("approve", "is an author", "trial")
     team.git("config", "user.email", "bo@x.org")
-    team.refuses("approve", "no key to sign with", "trial")
+    team.refuses("approve", "no key to sign with", "trial", code=ErrorCode.GIT_FAILED)
     team.refuses("merge", "not approved", "trial")
-    team.by("bo", key="missing").refuses("approve", "could not sign", "trial")
+    team.by("bo", key="missing").refuses("approve", "could not sign", "trial", code=ErrorCode.GIT_FAILED)
     team.by("bo").project.approve("trial")
     team.project.merge("trial")
     assert team.switch("main").project.release().ok

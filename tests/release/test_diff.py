@@ -3,13 +3,14 @@ import re
 
 import pytest
 from markdown_it import MarkdownIt
-from parts import change, declare_parts, in_grams
+from parts import change, in_grams
 from people import crowd, declare_people
 from projects import ORDERS
 from things import HR, declare_staff, deliver
 
 from forge_dagster import ForgeError
 from forge_dagster.cli import diff_report, document
+from forge_dagster.core.errors import ErrorCode
 from forge_dagster.release.compare_rows import RowComparison
 from forge_dagster.sql.writer import TableWriter
 
@@ -17,6 +18,12 @@ from forge_dagster.sql.writer import TableWriter
 def begin(scratch):
     scratch.release()
     return scratch.switch("trial", new=True)
+
+
+@pytest.fixture
+def trial(released_shop):
+    """The released shop, with the new branch trial checked out."""
+    return released_shop.switch("trial", new=True)
 
 
 def counts(report):
@@ -87,10 +94,10 @@ def test_rows_are_matched_by_a_key_that_both_sides_have_once(engine):
     assert compared(engine, "SELECT 1 a, 2 b", "SELECT 2 b, 1 a").schema[0].after == "b, a"
 
 
-def test_a_diff_shows_the_change_alone(shop):
-    begin(shop).edit("transforms/sales.sql", "status = 'paid'", "amount > 5").commit()
-    shop.write({"data/orders/2.csv": ORDERS + "4,1,50.00,open\n"}).build()
-    report = shop.project.diff()
+def test_a_diff_shows_the_change_alone(trial):
+    trial.edit("transforms/sales.sql", "status = 'paid'", "amount > 5").commit()
+    trial.write({"data/orders/2.csv": ORDERS + "4,1,50.00,open\n"}).build()
+    report = trial.project.diff()
     assert counts(report) == {"sales": (1, 1, 0), "towns": (1, 1, 0)}
     assert (report.ok, report.untested, report.dependents) == (True, ["sales"], ["towns"])
     assert (report.files, report.notes) == (
@@ -101,31 +108,31 @@ def test_a_diff_shows_the_change_alone(shop):
         ("key", True),
         ("range_amount", True),
     ]
-    assert shop.value("SELECT sum(amount) FROM sales") == 29
+    assert trial.value("SELECT sum(amount) FROM sales") == 29
     said = []
-    assert shop.project.diff(progress=said.append) == report
+    assert trial.project.diff(progress=said.append) == report
     assert not [text for text in said if text.startswith("building")]
-    shop.main.build("orders")
-    assert counts(shop.project.diff()) == {"sales": (2, 1, 0), "towns": (2, 2, 0)}
-    assert shop.main.value("SELECT sum(total) FROM towns") == 24
+    trial.main.build("orders")
+    assert counts(trial.project.diff()) == {"sales": (2, 1, 0), "towns": (2, 2, 0)}
+    assert trial.main.value("SELECT sum(total) FROM towns") == 24
 
 
-def test_what_production_has_yet_to_build_is_not_laid_to_the_change(shop):
-    begin(shop).write({"data/orders/2.csv": ORDERS + "4,1,50.00,paid\n"}).main.build("orders")
-    shop.write({"transforms/extra.sql": "SELECT 1 AS one"})
-    report = shop.project.diff()
+def test_what_production_has_yet_to_build_is_not_laid_to_the_change(trial):
+    trial.write({"data/orders/2.csv": ORDERS + "4,1,50.00,paid\n"}).main.build("orders")
+    trial.write({"transforms/extra.sql": "SELECT 1 AS one"})
+    report = trial.project.diff()
     assert (counts(report), report.dirty, report.datasets[0].status) == ({"extra": (1, 0, 0)}, True, "new")
-    assert shop.git("status", "--short").stdout == "?? data/orders/2.csv\n?? transforms/extra.sql\n"
+    assert trial.git("status", "--short").stdout == "?? data/orders/2.csv\n?? transforms/extra.sql\n"
 
 
-def test_a_branch_that_is_behind_does_not_seem_to_undo_a_release(shop):
-    begin(shop).remove("transforms/towns.sql").commit()
-    shop.switch("main").edit("transforms/sales.sql", "amount\n", "amount * 2 AS amount\n").release()
-    report = shop.project.diff("trial")
+def test_a_branch_that_is_behind_does_not_seem_to_undo_a_release(trial):
+    trial.remove("transforms/towns.sql").commit()
+    trial.switch("main").edit("transforms/sales.sql", "amount\n", "amount * 2 AS amount\n").release()
+    report = trial.project.diff("trial")
     assert [(each.name, each.status, each.removed) for each in report.datasets] == [("towns", "removed", 2)]
-    shop.switch("trial").edit("transforms/sales.sql", "amount\n", "amount * 3 AS amount\n").commit()
+    trial.switch("trial").edit("transforms/sales.sql", "amount\n", "amount * 3 AS amount\n").commit()
     with pytest.raises(ForgeError, match=r"conflicts with commit \w+ in transforms/sales.sql"):
-        shop.project.diff()
+        trial.project.diff()
 
 
 def test_parameters_lookups_and_new_sources_are_reviewed_like_code(shop):
@@ -164,9 +171,9 @@ def test_a_failing_test_or_expectation_is_reported_with_status_1(shop):
     assert [each.name for each in shop.project.diff().expectations if not each.after] == ["range_amount"]
 
 
-def test_a_failure_that_production_has_too_is_not_the_changes(shop):
-    begin(shop).write({"data/orders/2.csv": ORDERS + "4,1,-1.00,paid\n"}).main.build(ok=False)
-    report = shop.edit("transforms/parameters.yaml", "rate: 1", "rate: 2").project.diff()
+def test_a_failure_that_production_has_too_is_not_the_changes(trial):
+    trial.write({"data/orders/2.csv": ORDERS + "4,1,-1.00,paid\n"}).main.build(ok=False)
+    report = trial.edit("transforms/parameters.yaml", "rate: 1", "rate: 2").project.diff()
     assert (report.ok, [each.known for each in report.failures], list(counts(report))) == (True, [True], ["towns"])
 
 
@@ -210,8 +217,8 @@ def test_a_conflict_shows_although_no_object_changes(scratch):
     assert found.objects.conflict_sample == [{"object": "1", "property": "desk", "candidates": "D1, D3"}]
 
 
-def test_a_migration_can_be_rewritten_on_a_branch(scratch):
-    parts = in_grams(begin(declare_parts(scratch)))
+def test_a_migration_can_be_rewritten_on_a_branch(released_parts):
+    parts = in_grams(released_parts.switch("trial", new=True))
     report = parts.project.diff()
     assert (counts(report), report.actions, report.queries) == ({"objects.Part": (0, 0, 2)}, ["weigh"], ["weights"])
     parts.build()
@@ -222,10 +229,8 @@ def test_a_migration_can_be_rewritten_on_a_branch(scratch):
     assert "  3:" not in lock
 
 
-def test_a_change_that_only_other_views_show_is_not_called_none(scratch):
-    parts = in_grams(declare_parts(scratch).release()).edit(
-        "forge.yaml", "mode: snapshot", "mode: snapshot, key: [id, since]"
-    )
+def test_a_change_that_only_other_views_show_is_not_called_none(released_parts):
+    parts = in_grams(released_parts).edit("forge.yaml", "mode: snapshot", "mode: snapshot, key: [id, since]")
     begin(parts).edit("ontology/migrations.yaml", "weight / 1000", "weight / 100")
     report = parts.edit("forge.yaml", "mode:", "dated_by: erp.csv, mode:").project.diff()
     assert counts(report) == {"history.erp": (3, 3, 0), "objects.Part@1": (0, 0, 2)}
@@ -235,24 +240,25 @@ def test_a_change_that_only_other_views_show_is_not_called_none(scratch):
     assert "may differ at other valid times" in report.notes[0]
 
 
-def test_a_new_source_has_only_the_files_of_its_present_path(shop):
-    begin(shop).write({"a.csv": "v\nwrong\n", "b.csv": "v\nright\n"})
-    shop.edit("forge.yaml", "sources:", "sources:\n  new: {path: a.csv}").project.diff()
-    assert shop.edit("forge.yaml", "a.csv", "b.csv").project.diff().datasets[0].added_sample == [{"v": "right"}]
+def test_a_new_source_has_only_the_files_of_its_present_path(trial):
+    trial.write({"a.csv": "v\nwrong\n", "b.csv": "v\nright\n"})
+    trial.edit("forge.yaml", "sources:", "sources:\n  new: {path: a.csv}").project.diff()
+    assert trial.edit("forge.yaml", "a.csv", "b.csv").project.diff().datasets[0].added_sample == [{"v": "right"}]
 
 
-def test_a_branch_from_before_a_version_is_told_to_catch_up(scratch):
-    in_grams(begin(declare_parts(scratch)).switch("main")).release()
+def test_a_branch_from_before_a_version_is_told_to_catch_up(released_parts):
+    released_parts.git("branch", "trial")
+    parts = in_grams(released_parts).release()
     with pytest.raises(ForgeError, match=r"Production has Part@2, which this branch lacks"):
-        scratch.switch("trial").project.check()
-    assert not scratch.project.diff().datasets
+        parts.switch("trial").project.check()
+    assert not parts.project.diff().datasets
 
 
-def test_data_stays_text_in_every_format(shop):
+def test_data_stays_text_in_every_format(trial):
     nasty = "<script>x</script>|`a` *b* [c](http://d) @all \x1b[2J\n/merge ![i](j) &lt;"
-    begin(shop).write({"transforms/extra.sql": f"SELECT '{nasty}' AS \"<b>|\""})
-    printed = shop.forge("diff", "-o", "r.md", "-o", "r.html", "-o", "r.json").stdout
-    markdown, html, data = ((shop.root / f"r.{suffix}").read_text() for suffix in ("md", "html", "json"))
+    trial.write({"transforms/extra.sql": f"SELECT '{nasty}' AS \"<b>|\""})
+    printed = trial.forge("diff", "-o", "r.md", "-o", "r.html", "-o", "r.json").stdout
+    markdown, html, data = ((trial.root / f"r.{suffix}").read_text() for suffix in ("md", "html", "json"))
     assert json.loads(data)["datasets"][0]["added_sample"] == [{"<b>|": nasty}]
     assert "\x1b" not in printed + markdown + html
     assert "&lt;script&gt;" in html
@@ -274,7 +280,7 @@ def test_data_stays_text_in_every_format(shop):
     [cell] = re.findall(r"<td>(&lt;script.*)</td>", rendered)
     assert "<code>@all</code>" in cell
     assert re.sub("</?code>", "", cell) in html
-    assert "needs another format" in shop.forge("diff", "-o", "r.txt", status=2).stderr
+    assert "needs another format" in trial.forge("diff", "-o", "r.txt", status=2).stderr
 
 
 def test_markdown_fits_a_comment(shop):
@@ -288,6 +294,8 @@ def test_markdown_fits_a_comment(shop):
 
 def test_a_diff_needs_git_and_a_known_branch(shop):
     assert "not in a Git repository" in shop.forge("diff", status=2).stderr
-    begin(shop)
-    with pytest.raises(ForgeError, match='Did you mean "trial"'):
+    shop.commit()
+    shop.switch("trial", new=True)
+    with pytest.raises(ForgeError, match='Did you mean "trial"') as raised:
         shop.project.diff("trail")
+    assert raised.value.code is ErrorCode.UNKNOWN_NAME

@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from parts import change, declare_parts, in_grams, migrate
+from parts import change, in_grams, migrate
 from projects import ORDERS, SHOP, TOTAL, Scratch
 from things import HR, declare, declare_staff, deliver
 
@@ -83,8 +83,8 @@ def test_a_project_in_a_subfolder_with_landing_files_elsewhere(tmp_path):
     assert (landing / "1.csv").exists()
 
 
-def test_a_refused_release_leaves_no_trace_and_loses_no_delivery(shop):
-    shop.release()
+def test_a_refused_release_leaves_no_trace_and_loses_no_delivery(released_shop):
+    shop = released_shop
     files = set((shop.root / ".forge/warehouse").rglob("*.parquet"))
     runs = shop.rows("FROM forge.runs")
     shop.write({"transforms/early.sql": "FROM orders", **MORE}).edit(
@@ -103,8 +103,9 @@ def test_a_refused_release_leaves_no_trace_and_loses_no_delivery(shop):
     assert "FAIL sales: none" in shop.forge("release", status=1).stdout
 
 
-def test_a_release_shows_whole_or_not_at_all(shop):
-    shop.release().edit("transforms/sales.sql", "amount\n", "amount * 2 AS amount\n").commit()
+def test_a_release_shows_whole_or_not_at_all(released_shop):
+    shop = released_shop
+    shop.edit("transforms/sales.sql", "amount\n", "amount * 2 AS amount\n").commit()
     both, seen = "SELECT (SELECT sum(amount) FROM sales), (SELECT sum(total) FROM towns)", set()
     assert shop.project.release(reason="Twice", progress=lambda _: seen.update(shop.rows(both))).release == 2
     assert seen == {(24, 24)}
@@ -116,9 +117,10 @@ def test_a_release_shows_whole_or_not_at_all(shop):
     assert shop.project.release().status == "current"
 
 
-def test_a_release_that_is_killed_leaves_the_old_one(shop):
+def test_a_release_that_is_killed_leaves_the_old_one(released_shop):
+    shop = released_shop
     dying = "import os, forge_dagster\n@forge_dagster.transform(reads=['towns'])\ndef last(towns): os._exit(9)"
-    rate(shop.release(), 2).write({"transforms/last.py": dying, **MORE}).commit()
+    rate(shop, 2).write({"transforms/last.py": dying, **MORE}).commit()
     shop.forge("release", status=9)
     assert shop.value(TOTAL) == 24
     shop.build()
@@ -126,8 +128,9 @@ def test_a_release_that_is_killed_leaves_the_old_one(shop):
     assert shop.rows(f"{TOTAL} UNION ALL SELECT count(*) FROM raw.orders") == [(50,), (4,)]
 
 
-def test_only_the_mainline_is_released(shop):
-    rate(shop.release().switch("trial", new=True), 2).commit()
+def test_only_the_mainline_is_released(released_shop):
+    shop = released_shop
+    rate(shop.switch("trial", new=True), 2).commit()
     with pytest.raises(ForgeError, match="This is the branch trial"):
         shop.project.release()
     with pytest.raises(ForgeError, match="is not on main"):
@@ -135,10 +138,13 @@ def test_only_the_mainline_is_released(shop):
     assert shop.project.release("main").status == "current"
 
 
-def test_rollbacks_go_back_release_by_release_without_computing(shop):
+def test_a_rollback_needs_a_release(shop):
     with pytest.raises(ForgeError, match="Nothing has been released"):
         shop.project.rollback()
-    rate(shop.release(), 2).release()
+
+
+def test_rollbacks_go_back_release_by_release_without_computing(released_shop):
+    shop = rate(released_shop, 2).release()
     rate(shop, 3).edit("transforms/towns.sql", "AS total", "AS total, 1 AS one").write(
         {"transforms/new.sql": "FROM towns"}
     ).release()
@@ -170,8 +176,8 @@ def test_rollbacks_go_back_release_by_release_without_computing(shop):
     assert shop.project.rollback().release == 1
 
 
-def test_a_rollback_across_a_migration_keeps_statements_and_edits(scratch):
-    parts = declare_parts(scratch).release()
+def test_a_rollback_across_a_migration_keeps_statements_and_edits(released_parts):
+    parts = released_parts
     parts.project.act("weigh", 1, {"kg": 4})
     first = parts.build().report
     change(in_grams(parts), "  grade:", "  note: {type: text}\n  grade:")
@@ -197,8 +203,8 @@ def test_a_rollback_across_a_migration_keeps_statements_and_edits(scratch):
     assert parts.rows(objects) == [(4_000_000,), (700_000,)]
 
 
-def test_an_edit_that_the_old_version_cannot_hold_waits_for_the_new_one(scratch):
-    parts = declare_parts(scratch).release()
+def test_an_edit_that_the_old_version_cannot_hold_waits_for_the_new_one(released_parts):
+    parts = released_parts
     change(change(parts, "b: Good", "b: Good, c: Poor"), "unit: kg", "unit: g")
     change(parts, "weight: kg,", "weight: {column: kg, unit: kg},")
     text = (parts.root / "ontology/t.yaml").read_text().partition("---\n{action")[0]
@@ -218,8 +224,8 @@ def test_an_edit_that_the_old_version_cannot_hold_waits_for_the_new_one(scratch)
     assert parts.rows(second) == [("pin", 9, "c")]
 
 
-def test_an_edit_is_known_again_once_the_build_has_caught_up(scratch):
-    parts = declare_parts(scratch).release().write({"transforms/one.sql": "SELECT 1 AS one"}).release()
+def test_an_edit_is_known_again_once_the_build_has_caught_up(released_parts):
+    parts = released_parts.write({"transforms/one.sql": "SELECT 1 AS one"}).release()
     parts.project.act("weigh", 1, {"kg": 4})
     parts.build()
     parts.project.rollback()
@@ -252,8 +258,9 @@ def test_a_file_that_a_function_reads_is_released_with_it(shop):
     assert shop.release().rows('SELECT DISTINCT "by" FROM scaled') == [(3,)]
 
 
-def test_files_that_only_a_withdrawn_path_named_no_longer_count(shop):
-    shop.release().write({"data/orders/test/3.csv": ORDERS + "9,1,1000.00,paid\n", **MORE})
+def test_files_that_only_a_withdrawn_path_named_no_longer_count(released_shop):
+    shop = released_shop
+    shop.write({"data/orders/test/3.csv": ORDERS + "9,1,1000.00,paid\n", **MORE})
     shop.edit("forge.yaml", "orders/*.csv", "orders/**/*.csv")
     assert [(each.name, each.added) for each in shop.project.diff().datasets][:2] == [("orders", 1), ("sales", 1)]
     assert shop.release().value(TOTAL) == 1025

@@ -148,9 +148,9 @@ def test_a_first_build_can_be_killed_at_any_point(scratch):
 
 
 @pytest.mark.parametrize("crash", ["raise MemoryError", "import os; os.abort()", "raise SystemExit(0)"])
-def test_a_transform_that_crashes_holds_up_nothing_else(shop, crash):
+def test_a_transform_that_crashes_holds_up_nothing_else(built_shop, crash):
     code = f"from forge_dagster import transform\n@transform(reads=['orders'])\ndef a(orders):\n    {crash}\n"
-    shop.build()
+    shop = built_shop
     shop.write({"transforms/a.py": code, **MORE})
     for _ in range(2):
         shop.forge("build", status=-signal.SIGABRT if "abort" in crash else 1)

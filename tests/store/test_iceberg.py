@@ -178,8 +178,8 @@ def test_builds_at_the_same_time_take_a_delivery_once(shop):
     assert shop.value("SELECT count(*) FROM raw.orders") == 3
 
 
-def test_a_newer_format_is_refused(shop):
-    shop.build()
+def test_a_newer_format_is_refused(built_shop):
+    shop = built_shop
     with sqlite3.connect(shop.root / ".forge/ledger.db") as ledger:
         ledger.execute("INSERT INTO formats VALUES (99)")
     with pytest.raises(ForgeError, match=r"format 99.*Upgrade FORGE"):

@@ -242,8 +242,8 @@ def test_an_interrupt_stops_the_build_and_fails_no_dataset(scratch, error):
     assert {status for status, _ in scratch.status().values()} == {"stale"}
 
 
-def test_an_unexpected_exception_in_a_check_fails_its_dataset_alone(shop, monkeypatch):
-    shop.build()
+def test_an_unexpected_exception_in_a_check_fails_its_dataset_alone(built_shop, monkeypatch):
+    shop = built_shop
     monkeypatch.setattr(Publisher, "recheck", lambda *_, **__: 1 / 0)
     shop.edit("transforms/sales.yaml", "min: 0", "min: 1").edit("transforms/parameters.yaml", "rate: 1", "rate: 2")
     built = shop.build(ok=False)

@@ -5,7 +5,7 @@ from contextlib import closing
 
 import pytest
 from parts import declare_parts
-from projects import ORDERS, TOTAL, Scratch
+from projects import ORDERS, SHOP, TOTAL, Scratch
 from things import deliver
 
 from forge_dagster import ForgeError
@@ -20,6 +20,10 @@ def grown(shop, builds):
         for n in range(2, builds + 2)
     ]
     return {run: shop.rows("FROM sales ORDER BY ALL", known_at=run) for run in runs}
+
+
+def grown_twice(scratch):
+    grown(scratch.write(SHOP), 2)
 
 
 def stored(scratch, pattern):
@@ -77,12 +81,15 @@ def test_compacted_objects_keep_their_history_and_can_be_rolled_back(scratch):
 
 @pytest.mark.parametrize("folder", ["raw/orders", "datasets/sales"])
 @pytest.mark.parametrize("fault", ["missing", "damaged"])
-def test_verify_finds_a_bad_file_and_a_full_build_replaces_it(shop, folder, fault):
-    shop.build()
+def test_verify_finds_a_bad_file_and_a_full_build_replaces_it(built_shop, folder, fault):
+    shop = built_shop
     [file] = stored(shop, f"{folder}/data/*")
     content = bytearray(file.read_bytes())
     content[30] ^= 1
-    file.unlink() if fault == "missing" else file.write_bytes(content)
+    if fault == "missing":
+        file.unlink()
+    else:
+        file.write_bytes(content)
     assert f"{fault}: {folder}/data/{file.name}" in shop.forge("verify", status=1).stdout
     assert shop.project.verify("people").ok
     if fault == "missing":
@@ -92,8 +99,8 @@ def test_verify_finds_a_bad_file_and_a_full_build_replaces_it(shop, folder, faul
     assert [each.current for each in shop.project.verify().files] == [False]
 
 
-def test_damage_is_neither_compacted_nor_backed_up(shop, tmp_path):
-    grown(shop, 2)
+def test_damage_is_neither_compacted_nor_backed_up(built, tmp_path):
+    shop = built(grown_twice)
     [kept, *_] = stored(shop, "deliveries/*/*")
     kept.write_text("other")
     for file in stored(shop, "datasets/sales/data/*"):
@@ -132,8 +139,8 @@ def test_a_backup_restores_everything_but_branches(scratch, tmp_path):
             other.project.backup(folder)
 
 
-def test_a_lost_ledger_is_not_replaced_by_an_empty_one(shop):
-    shop.build()
+def test_a_lost_ledger_is_not_replaced_by_an_empty_one(built_shop):
+    shop = built_shop
     shop.remove(".forge/ledger.db")
     assert "ledger.db is missing" in shop.forge("build", status=1).stderr
 
@@ -149,12 +156,11 @@ def test_a_lost_or_damaged_catalog_is_made_again(shop):
     assert [len(catalog.load_table(f"datasets.{name}").scan().to_arrow()) for name in ("people", "towns")] == [2, 2]
 
 
-def test_a_copy_never_writes_into_the_original(shop, tmp_path):
+def test_a_copy_never_writes_into_the_original(built, tmp_path):
     def files():
         return {path: path.stat().st_mtime_ns for path in shop.root.rglob("*")}
 
-    grown(shop, 2)
-    shop.release()
+    shop = built(grown_twice).release()
     before, copy = files(), Scratch(shutil.copytree(shop.root, tmp_path / "copy"))
     copy.project.maintain()
     copy.write({"data/orders/9.csv": ORDERS + "1,1,5.00,paid\n"}).edit(
@@ -168,7 +174,7 @@ def test_a_copy_never_writes_into_the_original(shop, tmp_path):
     assert len(copy.project.catalog().load_table("datasets.sales").scan().to_arrow()) == 292
 
 
-def test_an_older_format_is_migrated_whole_or_not_at_all(shop, monkeypatch):
+def test_an_older_format_is_migrated_whole_or_not_at_all(built_shop, monkeypatch):
     def widen(connection):
         connection.exec_driver_sql("ALTER TABLE runs ADD COLUMN note TEXT")
 
@@ -176,7 +182,7 @@ def test_an_older_format_is_migrated_whole_or_not_at_all(shop, monkeypatch):
         with closing(sqlite3.connect(shop.root / ".forge" / name)) as ledger:
             return [version for (version,) in ledger.execute("SELECT version FROM formats")]
 
-    shop.build()
+    shop = built_shop
     steps, start = migrations.STEPS, formats("ledger.db")
     monkeypatch.setattr(migrations, "STEPS", [*steps, widen, widen])
     with pytest.raises(ForgeError, match="duplicate column"):
