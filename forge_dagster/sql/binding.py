@@ -4,15 +4,13 @@ DuckDB's parser leaves names unresolved, and its binder does not tell what it ma
 here, and a test compares them with DuckDB. They are:
 
 1. Case makes no difference.
-2. A name is, in this order: a column qualified by its table, a column of the FROM clause, an alias of the select list,
-   or the whole row of a table. In ORDER BY and DISTINCT ON, an alias comes first (`resolve`).
+2. A name is, in this order: a column qualified by its table, a column of the FROM clause, the whole row of a table,
+   or an alias of the select list. In the clauses that run after the select list, such as HAVING and ORDER BY, an alias
+   comes before a row. As a whole entry of ORDER BY or DISTINCT ON, it comes before a column too (`resolve`).
 3. A number in GROUP BY, ORDER BY or DISTINCT ON is a position in the select list (`select_position`).
 4. A FROM clause can rename its tables and their columns, merge columns with USING, and hide the right side of a join
    (`table_alias` to `hides_right_side`).
 5. A star stands for columns, which EXCLUDE, REPLACE and RENAME can edit (the `star_` functions).
-
-One difference is known. If a name is both an alias and a table, FORGE always takes the alias. DuckDB takes the table's
-whole row in the select list, WHERE, GROUP BY and PARTITION BY, and the alias in HAVING and DISTINCT ON.
 
 This module knows no tables. `resolve` lists what a name could mean, and its caller says which of these exist:
 
@@ -66,29 +64,30 @@ class Binding(NamedTuple, Generic[Target]):
 
 
 def resolve(
-    path: Sequence[str], look_up: Callable[[Meaning], Target], aliases_first: bool = False
+    path: Sequence[str], look_up: Callable[[Meaning], Target], *, aliases_first: bool = False, rows_last: bool = False
 ) -> Binding[Target] | None:
     """Return the first meaning of a dotted name, in DuckDB's order, for which `look_up` finds something.
 
     `look_up` returns an empty or false value for a meaning that does not exist. If none exists, the name belongs to
     a query around this one, or to nothing.
     """
-    for meaning in _meanings(path, aliases_first):
+    for meaning in _meanings(path, aliases_first, rows_last):
         if target := look_up(meaning):
             return Binding(meaning, target)
     return None
 
 
-def _meanings(path: Sequence[str], aliases_first: bool) -> Iterator[Meaning]:
+def _meanings(path: Sequence[str], aliases_first: bool, rows_last: bool) -> Iterator[Meaning]:
     for skipped, (table, column) in enumerate(pairwise(path[:_MAX_NAME_PARTS])):
         yield Meaning("column", column, table, fields=path[skipped + 2 :])
     name, fields = path[0], path[1:]
     if aliases_first:
         yield Meaning("alias", name, fields=fields)
     yield Meaning("column", name, fields=fields)
-    if not aliases_first:
+    if rows_last:
         yield Meaning("alias", name, fields=fields)
     yield Meaning("row", name, fields=fields)
+    yield Meaning("alias", name, fields=fields)
 
 
 def column_path(node: Tree) -> list[str]:

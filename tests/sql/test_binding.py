@@ -34,7 +34,7 @@ def look_up(meaning):
         ("memory.main.t.b", "t.b"),
         ("a", "t.a"),
         ("n", "alias n"),
-        pytest.param("v", "row v", marks=pytest.mark.xfail(strict=True, reason="FORGE takes the alias")),
+        ("v", "row v"),
         ("w", "row w"),
         ("s.x", "s.x"),
         ("s.y", "t.s.y"),

@@ -60,3 +60,14 @@ def test_no_column_changes_without_an_edge(engine, title, query):
         for number, name in enumerate(schema.columns):
             if Counter(str(row[number]) for row in before) != Counter(str(row[number]) for row in after):
                 assert (table, column) in {edge.source for edge in flow[name] | flow[ROWS]}, name
+
+
+def test_a_table_comes_before_an_alias_of_its_name(engine):
+    flow = query_flow(engine, "SELECT 1 AS u, u::TEXT AS x FROM u", INPUTS, UNKNOWN_SCHEMA)
+    assert spelt(flow["x"]) == {"u.a", "u.d"}
+
+
+def test_an_alias_comes_before_a_table_of_its_name_after_the_select_list(engine):
+    query = "SELECT sum(a) AS u FROM u HAVING u > 0 ORDER BY u + 1 LIMIT 1"
+    flow = query_flow(engine, query, INPUTS, UNKNOWN_SCHEMA)
+    assert {edge.source.name for edges in flow.values() for edge in edges} - {ROWS} == {"a"}

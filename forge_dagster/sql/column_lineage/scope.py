@@ -85,6 +85,8 @@ class Scope:
     condition: Way | None = None
     #: Whether that part of the condition is under a NOT.
     is_negated: bool = False
+    #: Whether the clause runs after the select list, so that an alias hides a table of the same name.
+    is_after_select: bool = False
     #: The parameters of the lambdas around the expression. They hide columns of the same names.
     lambda_parameters: frozenset[str] = frozenset()
     #: The one column that `COLUMNS(...)` stands for, while an expression is analysed for each of its columns.
@@ -158,7 +160,9 @@ class Scope:
     def uses_with_aliases(self, node: Tree | None) -> list[Use]:
         """Like `uses`, for HAVING, QUALIFY and ORDER BY. There a name that is a column and an alias counts as both."""
         names = map(binding.bare_name, walk_outside_subqueries([node]))
-        return self.uses(node) + uses_of(self.aliases[name] for name in names if name in self.aliases)
+        return replace(self, is_after_select=True).uses(node) + uses_of(
+            self.aliases[name] for name in names if name in self.aliases
+        )
 
     def in_condition(self, way: Way) -> "Scope":
         """Return this scope for analysing a condition that its rows must meet."""
@@ -183,7 +187,7 @@ class Scope:
         """
         candidates: list[list[Use]] = []
         for scope in self._outwards():
-            if found := binding.resolve(path, scope._look_up):
+            if found := binding.resolve(path, scope._look_up, rows_last=scope.is_after_select):
                 return found.target + as_uncertain(chain(*candidates))
             candidates += [item.column(path[0]) for item in scope._open_items]
         if known_only:
@@ -196,17 +200,20 @@ class Scope:
         """Return the uses for one meaning of a name, or none if it does not exist in this scope."""
         name = meaning.name.lower()
         if meaning.kind == "row":
-            return [use for item in self.items_named(name) for use in item.all_columns()]
+            row = [use for item in self.items_named(name) for use in item.all_columns()]
+            return self._or_unknown_column(row, meaning.name)
         if meaning.kind == "alias":
-            if name not in self.aliases:
-                return []
-            # An unknown column of this name would come before the alias.
-            unknown = [use for item in self._open_items for use in item.column(meaning.name)]
-            return [Use(self.aliases[name]), *as_uncertain(unknown)]
+            return self._or_unknown_column([Use(self.aliases[name])] if name in self.aliases else [], meaning.name)
         if meaning.table:
             return [use for item in self.items_named(meaning.table) for use in item.column(meaning.name)]
         matches = [column.uses for column in self.visible if column.name and column.name.lower() == name]
         return matches[0] if len(matches) == 1 else as_uncertain(chain(*matches))
+
+    def _or_unknown_column(self, uses: list[Use], name: str) -> list[Use]:
+        """Add the unknown columns of this name to the uses of a row or an alias, since a column would come first."""
+        if not uses:
+            return []
+        return uses + as_uncertain(use for item in self._open_items for use in item.column(name))
 
     def _outwards(self) -> Iterator["Scope"]:
         scope: Scope | None = self

@@ -6,7 +6,7 @@ returns None, or leaves a column out, unless it is certain.
 
 import json
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from forge_dagster.sql import binding, nodes
@@ -25,10 +25,19 @@ class SlotScope:
     slots: Sequence[TableSlot]
     #: Asks DuckDB for the column names of the FROM clause, which include those of table functions.
     describe_source: Callable[[], list[str]]
+    #: Whether the clause runs after the select list, so that an alias hides a table of the same name.
+    is_after_select: bool = False
 
     @cached_property
     def _source_names(self) -> list[str]:
         return [name.lower() for name in self.describe_source()]
+
+    @cached_property
+    def _table_aliases(self) -> set[str]:
+        return {
+            (self.slots[leaf["slot"]].alias if leaf["type"] == "SLOT" else binding.table_alias(leaf)).lower()
+            for leaf in joins.leaves(self.tree["from_table"], visible_only=True)
+        }
 
     @cached_property
     def aliases(self) -> dict[str, Tree]:
@@ -42,9 +51,11 @@ class SlotScope:
             return None
 
         def exists(meaning: Meaning) -> bool:
-            return meaning.kind == "alias" or (meaning.kind == "column" and name in self._source_names)
+            if meaning.kind == "row":
+                return name in self._table_aliases
+            return meaning.kind == "alias" or name in self._source_names
 
-        found = binding.resolve([name], exists, aliases_first)
+        found = binding.resolve([name], exists, aliases_first=aliases_first, rows_last=self.is_after_select)
         return name if found and found.meaning.kind == "alias" else None
 
     def inline_aliases(self, expression: Tree, inlining: frozenset[str] = frozenset()) -> Tree:
@@ -72,9 +83,11 @@ class SlotScope:
             return None if any(map(may_expand, items)) else self.inline_aliases(items[-1])
         if entry["class"] == "POSITIONAL_REFERENCE" or may_expand(entry):
             return None
-        if aliases_first and (alias := self._alias_meant_by(entry, aliases_first=True)):
-            entry = self.aliases[alias]
-        return self.inline_aliases(entry)
+        if not aliases_first:
+            return self.inline_aliases(entry)
+        if alias := self._alias_meant_by(entry, aliases_first=True):
+            return self.inline_aliases(self.aliases[alias])
+        return replace(self, is_after_select=True).inline_aliases(entry)
 
     def column_of(self, expression: Tree, source: Tree | None = None) -> SlotColumn | None:
         """Return the slot and column that an expression names, if it is certainly just that column.

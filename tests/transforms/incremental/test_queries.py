@@ -52,3 +52,8 @@ def test_every_aggregate_of_duckdb_is_known_as_one(engine):
         calls = re.compile(rf"(?<![\w.])\"?({'|'.join(known)})\"?\(")
         known |= {name for name, body in macros.items() if calls.search(body) and "SELECT" not in body}
     assert known == AGGREGATES
+
+
+def test_a_table_comes_before_an_alias_of_its_name():
+    query = "SELECT a AS t, max(b) AS n FROM t WHERE t::TEXT LIKE '%b%' GROUP BY a"
+    assert follow(query, history(1)[:2]) == []
