@@ -13,11 +13,12 @@ from forge_dagster.core.errors import ForgeError, InvalidError
 from forge_dagster.core.quoting import literal
 from forge_dagster.core.table_names import find_name
 from forge_dagster.core.wording import format_list, suggest
-from forge_dagster.ontology.matching.builder import load_match_model
 from forge_dagster.ontology.matching.features import compared_fields, features_sql
-from forge_dagster.ontology.matching.matcher import Matcher, evidence_sql
+from forge_dagster.ontology.matching.matcher import Matcher
+from forge_dagster.ontology.matching.reports import evidence_sql
 from forge_dagster.ontology.matching.scoring import probability_sql
 from forge_dagster.ontology.matching.spec import Match, Weights
+from forge_dagster.ontology.matching.stored_model import load_match_model
 from forge_dagster.ontology.model import records_table
 from forge_dagster.ontology.published import PublishedType
 from forge_dagster.ontology.records.step import RecordStep
@@ -131,7 +132,7 @@ def _scored(published: PublishedType, known: MatchExplanation) -> MatchExplanati
         return known
     match, model = (
         Match.model_validate(frozen.notes["match"]),
-        load_match_model(frozen, engine.materialize(engine.scan(frozen))),
+        load_match_model(engine, frozen),
     )
     features = f"FROM ({published.scan_pinned(side('features'))}) WHERE record IN {literal(known.records)}"
     matcher = Matcher(engine, known.type, match, features)

@@ -1,109 +1,152 @@
-"""Which pairs of records are compared at all."""
+"""Blocking chooses the pairs of records that are compared at all, since there are too many pairs to score them all.
+
+A rule such as `[last, born]` puts the records that agree in those properties into one block, and every two records
+of a block are a pair. Users may write the rules. Otherwise FORGE proposes many, so that a typing error spoils only some
+of them, and leaves out the largest blocks until the pairs fit a budget.
+
+The rules and the blocks that are left out are frozen with the match model. So a new record meets the same partners in
+an incremental build as in a full one.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import combinations
 
 from forge_dagster.core.quoting import literal
-from forge_dagster.ontology.matching.comparisons import LISTED_PARTS, ComparedField
+from forge_dagster.ontology.matching.comparisons import ComparedField
 from forge_dagster.sql.engine import Engine
 
-#: Properties, each perhaps with a part. Two records are in one block if they agree in all of them.
+#: Terms such as `name` or `name.start`. Two records are in one block if they agree in all of them.
 BlockingRule = tuple[str, ...]
-MOST_RULES = 48
-#: However many pairs that gives, blocks of this size are kept.
+MAX_RULES = 48
+#: Blocks of up to this many records are kept even if that exceeds the budget.
 SMALL_BLOCK = 8
-#: In a rule, this makes a missing value equal to another.
+#: The term for all fields together. Unlike in other terms, two missing values agree in it.
 WHOLE_RECORD = "*"
 
 
 def pair_budget(records: int) -> int:
-    """How many pairs FORGE's own blocks may give, counting a pair once for each block that it is in."""
+    """Return how many pairs FORGE's own rules may give: 100 for each of 50,000 records, and 15 for each further one.
+
+    A pair counts once for each block that it is in.
+    """
     return max(200_000, min(100 * records, 4_250_000 + 15 * records))
 
 
 def propose_rules(fields: Sequence[ComparedField]) -> list[BlockingRule]:
-    """Every field and part alone, then in twos, the strictest first. A typing error then spoils only some."""
-    whole = [field.name for field in fields]
-    parts = [(field.name, f"{field.name}.{part}") for field in fields for part in field.parts]
-    plain = [(name, part) for name, part in parts if part.rpartition(".")[2] not in LISTED_PARTS]
-    rules: list[BlockingRule] = [(WHOLE_RECORD,), *((name,) for name in whole), *((part,) for _, part in parts)]
-    rules += combinations(whole, 2)
-    rules += [(other, part) for name, part in plain for other in whole if other != name]
-    rules += combinations(whole, 3)
-    rules += [(other, part) for name, part in parts if (name, part) not in plain for other in whole if other != name]
-    rules += [(one, two) for (first, one), (second, two) in combinations(plain, 2) if first != second]
-    return rules[:MOST_RULES]
+    """Return rules of each field and each part alone, and then of their combinations, the most useful first."""
+    names = [field.name for field in fields]
+    # A part is known by its field's name and its term.
+    is_list = {
+        (field.name, f"{field.name}.{key}"): part.is_list for field in fields for key, part in field.parts.items()
+    }
+    single_parts = [part for part in is_list if not is_list[part]]
+    list_parts = [part for part in is_list if is_list[part]]
+
+    def with_another_field(some_parts: Sequence[tuple[str, str]]) -> list[BlockingRule]:
+        return [(other, term) for name, term in some_parts for other in names if other != name]
+
+    rules: list[BlockingRule] = [(WHOLE_RECORD,)]
+    rules += [(name,) for name in names]
+    rules += [(term,) for _, term in is_list]
+    rules += combinations(names, 2)
+    rules += with_another_field(single_parts)
+    rules += combinations(names, 3)
+    rules += with_another_field(list_parts)
+    for (name, term), (other_name, other_term) in combinations(single_parts, 2):
+        if name != other_name:
+            rules.append((term, other_term))
+    return rules[:MAX_RULES]
 
 
 def rule_label(rule: BlockingRule) -> str:
+    """Return a rule as text such as `[last, born]`. Messages show it, and a model's frequencies store it."""
     return f"[{', '.join(rule)}]"
 
 
 @dataclass(frozen=True)
 class Blocker:
-    """`rows` names a table of normalised records with a `unique_id` and a `mapping`."""
+    """Makes the blocks and the pairs that some rules give."""
 
     engine: Engine
     fields: Sequence[ComparedField]
     rules: Sequence[BlockingRule]
+    #: A table of the records with their features, a `unique_id` and a `mapping`.
     rows: str
 
     def block_values_sql(self, rule: BlockingRule, rows: str | None = None) -> str:
-        """Each record with its blocks under a rule, as text."""
+        """Return the query for each record's blocks under a rule. `rows` is a table of only some records.
+
+        FROM (SELECT unique_id, f1 || ', ' || left(f2, 4) AS value FROM rows) WHERE value IS NOT NULL
+        """
         if rule == (WHOLE_RECORD,):
             texts = [f"coalesce({field.column}, '')" for field in self.fields]
-            value = f"nullif(concat_ws(', ', {', '.join(texts)}), {literal(', ' * (len(texts) - 1))})"
+            all_missing = ", " * (len(texts) - 1)
+            value = f"nullif(concat_ws(', ', {', '.join(texts)}), {literal(all_missing)})"
         else:
-            value = " || ', ' || ".join(map(self._term, rule))
+            value = " || ', ' || ".join(map(self._term_sql, rule))
         return f"FROM (SELECT unique_id, {value} AS value FROM {rows or self.rows}) WHERE value IS NOT NULL"
 
-    def _term(self, name: str) -> str:
-        own, _, part = name.partition(".")
-        field = next(field for field in self.fields if field.name == own)
-        return f"unnest({field.parts[part]})" if part in LISTED_PARTS else field.parts[part] if part else field.column
+    def _term_sql(self, term: str) -> str:
+        name, _, key = term.partition(".")
+        field = next(field for field in self.fields if field.name == name)
+        if not key:
+            return field.column
+        part = field.parts[key]
+        return f"unnest({part.sql})" if part.is_list else part.sql
 
     def block_sizes_table(self) -> str:
-        """A table of each block with more than one record."""
+        """Return a table of the blocks with several records: the rule's label as `of`, the `value`, and `records`."""
         counts = (
-            f"SELECT {literal(rule_label(rule))} AS of, value, count(*) AS records FROM ({self.block_values_sql(rule)}) "
-            "GROUP BY value HAVING count(*) > 1"
+            f"SELECT {literal(rule_label(rule))} AS of, value, count(*) AS records "
+            f"FROM ({self.block_values_sql(rule)}) GROUP BY value HAVING count(*) > 1"
             for rule in self.rules
         )
         return self.engine.materialize(" UNION ALL ".join(counts))
 
-    def largest_block_within_budget(self, sizes: str, most_pairs: int) -> int:
-        """The size up to which blocks fit the budget. The smallest say the most about their records."""
-        running = "sum(count(*) * records * (records - 1) // 2) OVER (ORDER BY records)"
-        pairs = f"SELECT records, {running} AS pairs FROM {sizes}"
-        over = self.engine.value(f"SELECT min(records) FROM ({pairs} GROUP BY records) WHERE pairs > {most_pairs}")
-        return max(SMALL_BLOCK, over - 1) if over else int((2 * most_pairs) ** 0.5)
+    def largest_block_within_budget(self, sizes: str, budget: int) -> int:
+        """Return the size up to which blocks are kept. The smallest go first, since a rare value says the most."""
+        running_total = "sum(count(*) * records * (records - 1) // 2) OVER (ORDER BY records)"
+        pairs_by_size = f"SELECT records, {running_total} AS pairs FROM {sizes} GROUP BY records"
+        too_large = self.engine.value(f"SELECT min(records) FROM ({pairs_by_size}) WHERE pairs > {budget}")
+        if too_large:
+            return int(max(SMALL_BLOCK, too_large - 1))
+        # All blocks fit. The limit is then the size at which one block would use up the whole budget.
+        return int((2 * budget) ** 0.5)
 
-    def members_table(self, closed: str, touched: str | None) -> str:
-        """A table of each `block` with its records. With `touched`, only the blocks of those records."""
-        parts = []
+    def members_table(self, excluded: str, changed: str | None) -> str:
+        """Return a table of each `block` with the `unique_id` of each of its records.
+
+        `excluded` is a query that lists the blocks to leave out, by `of` and `value`. If `changed` names a table of
+        some records, only their blocks are made.
+        """
+        queries = []
         for number, rule in enumerate(self.rules):
-            own = f"SELECT value FROM ({closed}) WHERE of = {literal(rule_label(rule))}"
-            rows = f"FROM ({self.block_values_sql(rule, touched)}) ANTI JOIN ({own}) USING (value)"
-            if touched:
-                rows = f"FROM ({self.block_values_sql(rule)}) SEMI JOIN ({rows}) USING (value)"
-            parts.append(f"SELECT hash(value, {number}) AS block, unique_id FROM ({rows})")
-        every = self.engine.materialize(" UNION ALL ".join(parts))
-        shared = f"SELECT block FROM {every} GROUP BY block HAVING count(*) > 1"
-        return self.engine.materialize(f"FROM {every} SEMI JOIN ({shared}) USING (block)")
+            excluded_values = f"SELECT value FROM ({excluded}) WHERE of = {literal(rule_label(rule))}"
+            members = f"FROM ({self.block_values_sql(rule, changed)}) ANTI JOIN ({excluded_values}) USING (value)"
+            if changed:
+                members = f"FROM ({self.block_values_sql(rule)}) SEMI JOIN ({members}) USING (value)"
+            queries.append(f"SELECT hash(value, {number}) AS block, unique_id FROM ({members})")
+        all_members = self.engine.materialize(" UNION ALL ".join(queries))
+        shared_blocks = f"SELECT block FROM {all_members} GROUP BY block HAVING count(*) > 1"
+        return self.engine.materialize(f"FROM {all_members} SEMI JOIN ({shared_blocks}) USING (block)")
 
-    def pairs_sql(self, members: str, touched: str | None, distinct_within: Sequence[str]) -> str:
-        """Each pair once, as Splink takes them. With `touched`, those with one such record."""
-        left = f"(FROM {members} SEMI JOIN {touched} USING (unique_id))" if touched else members
+    def pairs_sql(self, members: str, changed: str | None, distinct_within: Sequence[str]) -> str:
+        """Return the query for each pair once, in Splink's columns. With `changed`, only pairs with such a record."""
+        if changed:
+            left, operator = f"(FROM {members} SEMI JOIN {changed} USING (unique_id))", "<>"
+        else:
+            left, operator = members, "<"
         pairs = (
             "SELECT DISTINCT least(a.unique_id, b.unique_id) AS join_key_l, "
             f"greatest(a.unique_id, b.unique_id) AS join_key_r FROM {left} a JOIN {members} b "
-            f"ON a.block = b.block AND a.unique_id {'<>' if touched else '<'} b.unique_id"
+            f"ON a.block = b.block AND a.unique_id {operator} b.unique_id"
         )
         return eligible_pairs_sql(pairs, self.rows, distinct_within)
 
 
 def eligible_pairs_sql(pairs: str, rows: str, distinct_within: Sequence[str]) -> str:
+    """Return the query for the pairs, without those whose records are both from a mapping that has no duplicates."""
     if not distinct_within:
         return pairs
     return (

@@ -1,17 +1,27 @@
-"""The part of a type's first step that tells which of its records are one object."""
+"""Runs matching in a build, after a type's rows have been mapped to records.
 
-from collections.abc import Callable, Mapping
+It keeps these private tables of the type, and updates them from the changed records where it can:
+
+    features   each record's key and normalised values
+    model      the frozen match model
+    edges      the reasons to merge two records
+    aliases    the result: the object of each key that has merged
+    merges     the log of merges and splits
+    doubts     the placeholders, crosswalk rows and decisions that were ignored
+    reviews    the pairs that a person should look at
+"""
+
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 
 from forge_dagster.core.datatypes import INSTANT
 from forge_dagster.core.digest import digest
 from forge_dagster.core.tables import LAST_DECISION_NOTE, States, TableState
-from forge_dagster.core.wording import format_list
 from forge_dagster.ontology.matching.edges import (
     EDGE_COLUMNS,
     IGNORED_COLUMNS,
+    EdgeQueries,
     crosswalk_edges,
     decided_pairs_sql,
     shared_key_edges,
@@ -21,278 +31,291 @@ from forge_dagster.ontology.matching.matcher import Matcher, MatchModel
 from forge_dagster.ontology.matching.reclustering import IdentitySnapshot, Reclusterer
 from forge_dagster.ontology.matching.reports import MERGE_COLUMNS, MatchReports
 from forge_dagster.ontology.matching.spec import Identity, Match, Weights
+from forge_dagster.ontology.matching.stored_model import (
+    is_reusable,
+    load_match_model,
+    model_warnings,
+    store_match_model,
+)
 from forge_dagster.ontology.model import TypeModel, records_table
 from forge_dagster.pipeline.context import BuildContext
-from forge_dagster.pipeline.distribution import (
-    DistributedJob,
-    Finish,
-    PartitionSpec,
-    plan_job,
-)
+from forge_dagster.pipeline.distribution import DistributedJob, Finish, PartitionSpec, plan_job
 from forge_dagster.sql import changes
 from forge_dagster.sql.engine import empty_table_sql, locate_sql_errors
-from forge_dagster.sql.writer import TableWriter, empty_state, stored_columns
+from forge_dagster.sql.writer import TableWriter, empty_state
 from forge_dagster.store.records import Decision
 
-#: A model is outgrown by this many times the records that it was made for.
-OUTGROWN = 2
+#: The name under which a Spark task finds its partition of the pairs.
 _PAIRS = "pairs"
+
+#: Given the tables that matching has written so far, returns the `finish` of a job that calls `run` again.
+Resume = Callable[[States], Finish]
 
 
 @dataclass(frozen=True)
 class CompiledIdentity:
-    """`crosswalk` is a dataset's name, and `weights` come from the type's file, if it has one."""
+    """A type's `identity`, validated and with its names resolved."""
 
     model: TypeModel
     spec: Identity
+    #: The crosswalk's table.
     crosswalk: str | None
+    #: The content of the type's file of weights, if it has one.
     weights: Weights | None
 
     @property
     def tables(self) -> tuple[str, ...]:
-        side = self.model.side_table
-        fuzzy = (side("model"), side("reviews")) if self.spec.match else ()
-        return side("features"), side("edges"), side("aliases"), side("merges"), side("doubts"), *fuzzy
+        names = ["features", "edges", "aliases", "merges", "doubts"]
+        if self.spec.match:
+            names += ["model", "reviews"]
+        return tuple(map(self.model.side_table, names))
 
     @property
     def model_digest(self) -> str:
-        """What a model is made from. The thresholds are not, so changing them keeps it."""
-        match = self.spec.match and self.spec.match.model_dump(exclude={"link_above", "never_below"})
-        return digest(match, self.weights and self.weights.model_dump())
+        """A digest of what a match model is made from. That leaves out the thresholds, which can change freely."""
+        match = self.spec.match.model_dump(exclude={"link_above", "never_below"}) if self.spec.match else None
+        return digest(match, self.weights.model_dump() if self.weights else None)
 
     @property
     def code(self) -> dict[str, str]:
-        weights = {"match model": digest(self.weights.model_dump())} if self.weights else {}
-        return {"identity": digest(self.spec.model_dump(exclude={"crosswalk"}), self.crosswalk), **weights}
+        """Its part of the step's `code`."""
+        code = {"identity": digest(self.spec.model_dump(exclude={"crosswalk"}), self.crosswalk)}
+        if self.weights:
+            code["match model"] = digest(self.weights.model_dump())
+        return code
 
 
 class IdentityBuilder:
-    """`records` is the new state of the records. `touched` names a table of those that changed, or is None for all.
-
-    `rekeyed` is a query for each `old` key with its `new` one, where a migration changes them.
-    """
+    """Matches the records of one type in one build. After `run`, the result is in `tables` and `warnings`."""
 
     def __init__(
         self,
-        plan: CompiledIdentity,
+        identity: CompiledIdentity,
         context: BuildContext,
         records: TableState,
         touched: str | None,
         decisions: list[Decision],
         rekeyed: str | None = None,
     ) -> None:
-        self._rekeyed = rekeyed
-        self._plan, self._context, self._engine, self._decisions = plan, context, context.engine, decisions
-        self._side, self._match = plan.model.side_table, plan.spec.match
-        self._records, self._touched = context.engine.scan(records), touched
+        """Prepare to match the new state of the `records`.
+
+        `touched` names a table of the records that were mapped again, and is None in a full build. If a migration
+        changes the keys, `rekeyed` is the query for each `old` key with its `new` one.
+        """
+        self._identity = identity
+        self._model = identity.model
+        self._match = identity.spec.match
         self._fields = compared_fields(self._match) if self._match else []
+        self._context = context
+        self._engine = context.engine
+        self._records = context.engine.scan(records)
+        self._touched = touched
+        self._decisions = decisions
+        self._rekeyed = rekeyed
         self.tables: dict[str, TableState] = {}
         self.warnings: list[str] = []
 
-    def run(self, made: States, resumption: Callable[[States], Finish]) -> DistributedJob | None:
-        """Scoring may be divided. `resumption` then leads here again, with the tables so far and the scores `made`."""
-        engine, side, plan = self._engine, self._side, self._plan
-        self.tables = {table: made[table] for table in (side("features"), side("model")) if table in made}
-        changed = None if self.tables else self._update_features()
-        features = engine.scan(self.tables[side("features")])
-        scores = []
+    def run(self, written: States, resume: Resume) -> DistributedJob | None:
+        """Write all tables, or return a job if there are too many pairs to score in one task.
+
+        The job ends by calling `run` on a new builder. `written` then holds the features, the model and the scores.
+        """
+        for table in map(self._model.side_table, ("features", "model")):
+            if table in written:
+                self.tables[table] = written[table]
+        changed_records = None if self.tables else self._update_features()
+
+        scored_edges = None
         if self._match:
-            scored = self._scores(self._match, features, changed, made, resumption)
-            if isinstance(scored, DistributedJob):
-                return scored
-            scores.append(scored)
-        doubts = self._update_edges(features, changed, scores)
-        edges = engine.scan(self.tables[side("edges")])
-        before = IdentitySnapshot(*self._before())
-        regrouping = Reclusterer(engine, features, edges, before, self._decisions, self._match, self._seeds(features))
-        aliases, merging = regrouping.recluster()
-        if self._touched:
-            self._replace(side("aliases"), regrouping.scope, "key", f"FROM {aliases}")
-        else:
-            self._rewrite(side("aliases"), f"FROM {aliases}")
-        objects = engine.materialize(IdentitySnapshot(features, engine.scan(self.tables[side("aliases")])).objects_sql)
-        reports = MatchReports(plan.model.name, self._match, self._fields, features, edges, objects, self._decisions)
-        model = self.tables[side("model")].version if self._match else None
-        events = reports.events_sql(merging, regrouping.splits_sql(aliases), model, self._context.started_at)
-        self._log(engine.materialize(events))
-        self._rewrite(
-            side("doubts"),
-            " UNION ALL ".join([empty_table_sql(IGNORED_COLUMNS), *doubts, reports.ignored_decisions_sql()]),
+            scored_edges = self._score(self._match, changed_records, written, resume)
+        if isinstance(scored_edges, DistributedJob):
+            return scored_edges
+        unscored = self._unscored_edges()
+        self._update_edges(unscored, scored_edges, changed_records)
+
+        reclusterer = Reclusterer(
+            self._engine,
+            records=self._scan("features"),
+            edges=self._scan("edges"),
+            before=self._previous_snapshot(),
+            decisions=self._decisions,
+            match=self._match,
+            changed_keys=self._changed_keys_sql(),
         )
-        if self._match:
-            self._rewrite(side("reviews"), reports.reviews_sql())
+        aliases, merging_edges = reclusterer.recluster()
+        if self._touched:
+            self._replace_rows("aliases", "key", reclusterer.scope, f"FROM {aliases}")
+        else:
+            self._rewrite("aliases", f"FROM {aliases}")
+        self._write_reports(merging_edges, reclusterer.splits_sql(aliases), unscored)
         return None
 
-    def _log(self, events: str) -> None:
-        """The notes count each kind of event so far."""
-        table = self._side("merges")
-        log = self._context.states.get(table) or replace(
-            empty_state(MERGE_COLUMNS, None), notes={"merge": 0, "split": 0}
-        )
-        if counts := dict(self._engine.rows(f"SELECT event, count(*) FROM {events} GROUP BY ALL")):
-            writer, totals = TableWriter(self._engine, table), {k: n + counts.get(k, 0) for k, n in log.notes.items()}
-            log = replace(writer.compact(writer.append(log, f"FROM {events}")), notes=totals)
-        self.tables[table] = log
-
-    def _rewrite(self, table: str, query: str) -> None:
-        self.tables[table] = TableWriter(self._engine, table).rewrite(query, self._context.states.get(table))
-
-    def _replace(self, table: str, keys: str, column: str, query: str) -> None:
-        self.tables[table] = TableWriter(self._engine, table).replace_keys(
-            self._context.states[table], keys, [column], query
-        )
-
-    def _change(self, table: str) -> str:
-        """What this build has patched."""
-        old, new = self._context.states[table], self.tables[table]
-        return (
-            empty_table_sql(new.columns)
-            if old.version == new.version
-            else changes.between_states(self._engine, old, [new], new)
-        )
-
-    def _before(self) -> tuple[str, str]:
-        """The records and aliases of the last build. A migration carries their keys."""
-        features, aliases = (self._context.states.get(self._side(what)) for what in ("features", "aliases"))
-        key = self._plan.model.key_properties[0].type
-        if features and aliases and self._rekeyed:
-            keys = self._engine.materialize(self._rekeyed)
-            own = f"JOIN {keys} k ON k.old::TEXT = key::TEXT"
-            named = f"{own} JOIN {keys} o ON o.old::TEXT = object::TEXT"
-            return (
-                f"SELECT f.* REPLACE (k.new AS key) FROM ({self._engine.scan(features)}) f {own}",
-                f"SELECT a.* REPLACE (k.new AS key, o.new AS object) FROM ({self._engine.scan(aliases)}) a {named}",
-            )
-        if features and aliases and features.columns["key"] == key:
-            return self._engine.scan(features), self._engine.scan(aliases)
-        columns = {"key": key, "object": key, "given": "BOOLEAN", "since": INSTANT}
-        return empty_table_sql(self.tables[self._side("features")].columns), empty_table_sql(columns)
-
     def _update_features(self) -> str | None:
-        """Returns a table of the records whose features changed, or None for all."""
-        table, touched = self._side("features"), self._touched
-        records = f"FROM ({self._records}) SEMI JOIN {touched} USING (record)" if touched else self._records
-        features = features_sql(self._plan.model, records, self._fields)
-        if not touched:
-            self._rewrite(table, features)
+        """Write the features. Return a table of the records whose features changed, or None in a full build."""
+        if not self._touched:
+            self._rewrite("features", features_sql(self._model, self._records, self._fields))
             return None
-        self._replace(table, touched, "record", features)
-        return self._engine.materialize(f"SELECT DISTINCT record FROM ({self._change(table)})")
+        records = f"FROM ({self._records}) SEMI JOIN {self._touched} USING (record)"
+        self._replace_rows("features", "record", self._touched, features_sql(self._model, records, self._fields))
+        return self._engine.materialize(f"SELECT DISTINCT record FROM ({self._change_sql('features')})")
 
-    def _update_edges(self, features: str, changed: str | None, scores: list[str]) -> list[str]:
-        """Fixed keys are cheap to compare anew. Scores are not, so only changed records get new ones."""
-        engine, plan, table = self._engine, self._plan, self._side("edges")
-        slots = [prop for prop in plan.model.stored_properties if prop.name in plan.spec.keys]
-        found = [shared_key_edges(self._records, plan.model.key_properties[0], slots, plan.spec.max_shared)]
-        found += [crosswalk_edges(self._context.rows_sql(plan.crosswalk), features)] if plan.crosswalk else []
-        parts = [empty_table_sql(EDGE_COLUMNS), *(edges for edges, _ in found), *scores]
-        edges = " UNION ALL ".join(f"FROM ({part})" for part in parts)
-        if changed is None:
-            self._rewrite(table, edges)
-        else:
-            previous, names = self._context.states[table], f"(SELECT record FROM {changed})"
-            redone = f"method <> 'score' OR left_record IN {names} OR right_record IN {names}"
-            old = engine.materialize(f"FROM ({engine.scan(previous, positions=True)}) WHERE {redone}")
-            change = changes.difference_sql(f"SELECT {', '.join(EDGE_COLUMNS)} FROM {old}", edges, EDGE_COLUMNS)
-            self.tables[table] = TableWriter(engine, table).apply_change(previous, change, among=f"FROM {old}")
-        return [doubts for _, doubts in found]
-
-    def _scores(
-        self, match: Match, features: str, changed: str | None, made: States, resumption: Callable[[States], Finish]
+    def _score(
+        self, match: Match, changed_records: str | None, written: States, resume: Resume
     ) -> str | DistributedJob:
-        engine, plan, table = self._engine, self._plan, self._side("model")
-        matcher, frozen = (
-            Matcher(engine, plan.model.name, match, features),
-            made.get(table) or self._context.states.get(table),
-        )
-        # A model that was made for no records at all is none yet.
-        if (
-            frozen
-            and frozen.notes["basis"] == plan.model_digest
-            and (frozen.notes["mappings"] or not matcher.record_count)
-        ):
-            model = load_match_model(frozen, engine.materialize(engine.scan(frozen)))
-        else:
-            self._context.progress(f"making the match model of {plan.model.name}")
-            model = matcher.model_from_weights(plan.weights) if plan.weights else matcher.train()
-            frozen = self._frozen(model, matcher.mappings, frozen)
-        self.tables[table] = frozen.with_notes(
-            {**frozen.notes, "match": match.model_dump(mode="json", exclude_defaults=True)}
-        )
-        self._warn(matcher, model, frozen.notes)
-        self._context.progress(f"matching {plan.model.name}")
-        if (scores := self._side("scores")) in made:
-            return engine.scan(made[scores])
-        pairs, most = matcher.pairs_to_score(model, changed), self._context.rows_per_task
-        if most and changed is None and engine.count(f"FROM {pairs}") > most:
-            partition_spec = PartitionSpec(TableWriter(engine, scores).rewrite(f"FROM {pairs}", None))
-            if job := plan_job(
-                self._context, {_PAIRS: partition_spec}, partial(_scored, plan, self.tables), resumption(self.tables)
-            ):
+        """Return the query for the scored edges of the changed records, or a job that scores them."""
+        engine = self._engine
+        matcher = Matcher(engine, self._model.name, match, self._scan("features"))
+        model = self._load_or_make_model(matcher, match)
+        self._context.progress(f"matching {self._model.name}")
+        scores_table = self._model.side_table("scores")
+        if scores_table in written:
+            return engine.scan(written[scores_table])
+
+        pairs = matcher.pairs_to_score(model, changed_records)
+        rows_per_task = self._context.rows_per_task
+        if rows_per_task and changed_records is None and engine.count(f"FROM {pairs}") > rows_per_task:
+            inputs = {_PAIRS: PartitionSpec(TableWriter(engine, scores_table).rewrite(f"FROM {pairs}", None))}
+            score_partition = partial(_score_partition, self._identity, self.tables)
+            if job := plan_job(self._context, inputs, score_partition, resume(self.tables)):
                 return job
         return matcher.score_edges(model, pairs)
 
-    def _frozen(self, model: MatchModel, mappings: list[str], previous: TableState | None) -> TableState:
-        """Its content version is the model's, so the entry of each run that uses it names the model."""
-        frequencies = f"FROM {model.frequencies}"
-        state = empty_state(stored_columns(self._engine.describe(frequencies)), previous)
-        state = TableWriter(self._engine, self._side("model")).append(state, frequencies)
-        counts = self._engine.value(f"SELECT bit_xor(md5_number(concat_ws(' ', of, value, records))) {frequencies}")
-        weights = model.weights.model_dump(mode="json")
-        notes = {
-            "basis": self._plan.model_digest,
-            "weights": weights,
-            "shortfall": model.shortfall,
-            "mappings": mappings,
-        }
-        return replace(state, version=digest(weights, counts)[:12], notes=notes)
+    def _load_or_make_model(self, matcher: Matcher, match: Match) -> MatchModel:
+        """Return the frozen model. Make one if there is none yet for these settings."""
+        table = self._model.side_table("model")
+        basis, weights = self._identity.model_digest, self._identity.weights
+        state = self.tables.get(table) or self._previous("model")
+        if state and is_reusable(state, basis, matcher):
+            model = load_match_model(self._engine, state)
+        else:
+            self._context.progress(f"making the match model of {self._model.name}")
+            model = matcher.model_from_weights(weights) if weights else matcher.train()
+            state = store_match_model(self._engine, table, state, model, basis, matcher.mappings)
+        settings = match.model_dump(mode="json", exclude_defaults=True)
+        self.tables[table] = state.with_notes({**state.notes, "match": settings})
+        self.warnings += model_warnings(self._model.name, self._model.mappings, matcher, model, state)
+        return model
 
-    def _warn(self, matcher: Matcher, model: MatchModel, notes: Mapping[str, Any]) -> None:
-        retrain, made_for = f"forge match train {self._plan.model.name}", model.weights.records
-        if model.shortfall:
-            self.warnings.append(f"Matching uses default weights: {model.shortfall}. Once that changes, run {retrain}.")
-        if matcher.record_count and matcher.empty_fields:
-            self.warnings.append(
-                f"No record has a value for {format_list(matcher.empty_fields)}, so it counts for nothing."
+    def _unscored_edges(self) -> list[EdgeQueries]:
+        spec = self._identity.spec
+        identifiers = [prop for prop in self._model.stored_properties if prop.name in spec.keys]
+        queries = [shared_key_edges(self._records, self._model.key_properties[0], identifiers, spec.max_shared)]
+        if self._identity.crosswalk:
+            queries.append(crosswalk_edges(self._context.rows_sql(self._identity.crosswalk), self._scan("features")))
+        return queries
+
+    def _update_edges(self, unscored: list[EdgeQueries], scored: str | None, changed_records: str | None) -> None:
+        """Write the edges. Unscored ones are cheap and all found again, but unchanged records keep their scores."""
+        parts = [empty_table_sql(EDGE_COLUMNS), *(queries.edges for queries in unscored)]
+        if scored:
+            parts.append(scored)
+        new_edges = " UNION ALL ".join(f"FROM ({part})" for part in parts)
+        if changed_records is None:
+            self._rewrite("edges", new_edges)
+            return
+        engine, table = self._engine, self._model.side_table("edges")
+        previous = self._context.states[table]
+        changed = f"(SELECT record FROM {changed_records})"
+        is_recomputed = f"method <> 'score' OR left_record IN {changed} OR right_record IN {changed}"
+        old_edges = engine.materialize(f"FROM ({engine.scan(previous, positions=True)}) WHERE {is_recomputed}")
+        change = changes.difference_sql(f"SELECT {', '.join(EDGE_COLUMNS)} FROM {old_edges}", new_edges, EDGE_COLUMNS)
+        self.tables[table] = TableWriter(engine, table).apply_change(previous, change, among=f"FROM {old_edges}")
+
+    def _previous_snapshot(self) -> IdentitySnapshot:
+        """Return the records and aliases of the last build, with the keys that they have after any migration."""
+        scan = self._engine.scan
+        features, aliases = self._previous("features"), self._previous("aliases")
+        key_type = self._model.key_properties[0].type
+        if features and aliases and self._rekeyed:
+            new_keys = self._engine.materialize(self._rekeyed)
+            join_key = f"JOIN {new_keys} k ON k.old::TEXT = key::TEXT"
+            join_object = f"JOIN {new_keys} o ON o.old::TEXT = object::TEXT"
+            return IdentitySnapshot(
+                f"SELECT f.* REPLACE (k.new AS key) FROM ({scan(features)}) f {join_key}",
+                f"SELECT a.* REPLACE (k.new AS key, o.new AS object) FROM ({scan(aliases)}) a {join_key} {join_object}",
             )
-        if silent := [name for name in self._plan.model.mappings if name not in matcher.mappings]:
-            self.warnings.append(f"There are no records from {format_list(silent)} to match.")
-        cause = ""
-        if matcher.record_count > max(OUTGROWN * made_for, 100):
-            cause = f"it was made for {made_for:,} records and there are {matcher.record_count:,}"
-        elif (unseen := [name for name in matcher.mappings if name not in notes["mappings"]]) and not model.shortfall:
-            cause = f"it has seen no record from {format_list(unseen)}"
-        elif surge := matcher.find_surged_value(model):
-            cause = f"{surge[1]:,} records now share a {surge[0]} that it takes for rare, and may be merged wrongly"
-        if cause:
-            self.warnings.append(f"The data has outgrown the match model: {cause}. Run {retrain}.")
+        if features and aliases and features.columns["key"] == key_type:
+            return IdentitySnapshot(scan(features), scan(aliases))
+        # This is the first build, or the key has another type and no migration tells what became of the old keys.
+        alias_columns = {"key": key_type, "object": key_type, "given": "BOOLEAN", "since": INSTANT}
+        return IdentitySnapshot(empty_table_sql(self._state("features").columns), empty_table_sql(alias_columns))
 
-    def _seeds(self, features: str) -> str | None:
-        """The keys whose records, edges or decisions changed."""
+    def _changed_keys_sql(self) -> str | None:
+        """Return the query for the keys whose records, edges or decisions changed, or None in a full build."""
         if not self._touched:
             return None
-        seen = self._context.states[records_table(self._plan.model.name)].notes[LAST_DECISION_NOTE]
-        pairs = (
-            self._change(self._side("edges")),
-            decided_pairs_sql([each for each in self._decisions if each.id > seen]),
+        last_applied = self._context.states[records_table(self._model.name)].notes[LAST_DECISION_NOTE]
+        new_decisions = [decision for decision in self._decisions if decision.id > last_applied]
+        records = " UNION ALL ".join(
+            f"SELECT unnest([left_record, right_record]) FROM ({pairs})"
+            for pairs in (self._change_sql("edges"), decided_pairs_sql(new_decisions))
         )
-        records = " UNION ALL ".join(f"SELECT unnest([left_record, right_record]) FROM ({each})" for each in pairs)
-        own = f"SELECT key FROM ({self._change(self._side('features'))})"
-        return f"{own} UNION ALL SELECT key FROM ({features}) WHERE record IN ({records})"
+        return (
+            f"SELECT key FROM ({self._change_sql('features')}) "
+            f"UNION ALL SELECT key FROM ({self._scan('features')}) WHERE record IN ({records})"
+        )
+
+    def _write_reports(self, merging_edges: str, splits: str, unscored: list[EdgeQueries]) -> None:
+        features = self._scan("features")
+        objects = self._engine.materialize(IdentitySnapshot(features, self._scan("aliases")).objects_sql)
+        reports = MatchReports(
+            self._model.name, self._match, self._fields, features, self._scan("edges"), objects, self._decisions
+        )
+        model_version = self._state("model").version if self._match else None
+        events = reports.events_sql(merging_edges, splits, model_version, self._context.started_at)
+        self._log_events(self._engine.materialize(events))
+        ignored = [*(queries.ignored for queries in unscored), reports.ignored_decisions_sql()]
+        self._rewrite("doubts", " UNION ALL ".join([empty_table_sql(IGNORED_COLUMNS), *ignored]))
+        if self._match:
+            self._rewrite("reviews", reports.reviews_sql())
+
+    def _log_events(self, events: str) -> None:
+        """Append a table of merges and splits to the log. The log's notes count the events of each kind so far."""
+        table = self._model.side_table("merges")
+        log = self._previous("merges") or replace(empty_state(MERGE_COLUMNS, None), notes={"merge": 0, "split": 0})
+        if counts := dict(self._engine.rows(f"SELECT event, count(*) FROM {events} GROUP BY ALL")):
+            totals = {event: total + counts.get(event, 0) for event, total in log.notes.items()}
+            writer = TableWriter(self._engine, table)
+            log = replace(writer.compact(writer.append(log, f"FROM {events}")), notes=totals)
+        self.tables[table] = log
+
+    # The methods below take a table's short name, such as "edges".
+
+    def _previous(self, name: str) -> TableState | None:
+        return self._context.states.get(self._model.side_table(name))
+
+    def _state(self, name: str) -> TableState:
+        """Return the state that this build has written."""
+        return self.tables[self._model.side_table(name)]
+
+    def _scan(self, name: str) -> str:
+        return self._engine.scan(self._state(name))
+
+    def _change_sql(self, name: str) -> str:
+        """Return the query for the rows that this build has added to a table or removed from it."""
+        old, new = self._context.states[self._model.side_table(name)], self._state(name)
+        if old.version == new.version:
+            return empty_table_sql(new.columns)
+        return changes.between_states(self._engine, old, [new], new)
+
+    def _rewrite(self, name: str, query: str) -> None:
+        table = self._model.side_table(name)
+        self.tables[table] = TableWriter(self._engine, table).rewrite(query, self._previous(name))
+
+    def _replace_rows(self, name: str, column: str, keys: str, query: str) -> None:
+        """Replace the rows whose `column` is listed in the table `keys` by the rows of a query."""
+        table = self._model.side_table(name)
+        writer = TableWriter(self._engine, table)
+        self.tables[table] = writer.replace_keys(self._context.states[table], keys, [column], query)
 
 
-def _scored(plan: CompiledIdentity, made: States, context: BuildContext) -> States:
-    """The edges that a share of the pairs gives."""
-    engine, side, match = context.engine, plan.model.side_table, plan.spec.match
+def _score_partition(identity: CompiledIdentity, written: States, context: BuildContext) -> States:
+    """Score one partition of the pairs in a Spark task, and return its edges as the table of scores."""
+    engine, side_table, match = context.engine, identity.model.side_table, identity.spec.match
     assert match is not None
-    matcher, frozen = Matcher(engine, plan.model.name, match, engine.scan(made[side("features")])), made[side("model")]
+    matcher = Matcher(engine, identity.model.name, match, engine.scan(written[side_table("features")]))
     with locate_sql_errors(match.at()):
-        edges = matcher.score_edges(
-            load_match_model(frozen, engine.materialize(engine.scan(frozen))),
-            engine.materialize(context.rows_sql(_PAIRS)),
-        )
-        return {side("scores"): TableWriter(engine, side("scores")).append(empty_state(EDGE_COLUMNS, None), edges)}
-
-
-def load_match_model(state: TableState, frequencies: str) -> MatchModel:
-    return MatchModel(Weights.model_validate(state.notes["weights"]), frequencies, state.notes["shortfall"])
+        model = load_match_model(engine, written[side_table("model")])
+        edges = matcher.score_edges(model, engine.materialize(context.rows_sql(_PAIRS)))
+        table = side_table("scores")
+        return {table: TableWriter(engine, table).append(empty_state(EDGE_COLUMNS, None), edges)}

@@ -1,13 +1,14 @@
-"""Checks a type's `identity` and its file of weights."""
+"""Validates a type's `identity` and its file of weights against the type."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
-from forge_dagster.core.errors import Diagnostics, Location
+from forge_dagster.core.errors import Diagnostics, ErrorCode, Location
+from forge_dagster.core.table_names import Namespace
 from forge_dagster.core.wording import format_list, suggest
 from forge_dagster.ontology.compiler.context import OntologyContext
 from forge_dagster.ontology.matching.blocking import WHOLE_RECORD
 from forge_dagster.ontology.matching.builder import CompiledIdentity
-from forge_dagster.ontology.matching.comparisons import scored_fields
+from forge_dagster.ontology.matching.comparisons import ComparedField, scored_fields
 from forge_dagster.ontology.matching.features import compared_fields
 from forge_dagster.ontology.matching.spec import Identity, Match, Weights
 from forge_dagster.ontology.model import TypeModel
@@ -16,60 +17,110 @@ from forge_dagster.ontology.model import TypeModel
 def compile_identity(
     context: OntologyContext, spec: Identity, model: TypeModel, reads: dict[str, Location]
 ) -> CompiledIdentity:
-    """Adds the crosswalk to `reads`."""
-    diagnostics, match, crosswalk = context.diagnostics, spec.match, None
-    named = [(name, spec.at("keys")) for name in spec.keys]
-    if match:
-        named += [(name, match.at("compare", name)) for name in match.compare]
-        named += [(name, match.at("block", n)) for n, block in enumerate(match.block or ()) for name in block]
-        for name in (name for name in match.distinct_within if name not in model.mappings):
-            message = f'{model.name} has no mapping "{name}".'
-            diagnostics.error(message, match.at("distinct_within"), suggest(name, model.mappings))
-    slots = {prop.name: prop for prop in model.slots}
-    for name, location in named:
-        if name not in slots:
-            diagnostics.error(f'{model.name} has no property "{name}".', location, suggest(name, slots))
-        elif slots[name].derived:
-            diagnostics.error(
-                f"{name} is derived, so no record has it to compare.", location, "Map it with sql instead."
-            )
-        elif slots[name].by_record:
-            diagnostics.error(
-                f"{name} is keyed by records, so it cannot be compared.", location, "Map the value itself."
-            )
+    """Report what is wrong with a type's `identity`, and return it compiled. The crosswalk is added to `reads`."""
+    diagnostics = context.diagnostics
+    if spec.match:
+        _validate_distinct_within(spec.match, model, diagnostics)
+    for name, location in _named_properties(spec):
+        _validate_property(name, location, model, diagnostics)
+
+    crosswalk = None
     if spec.crosswalk is not None:
         with diagnostics.collect():
             crosswalk = context.names.resolve(spec.crosswalk, spec.at("crosswalk"))
             reads.setdefault(crosswalk, spec.at("crosswalk"))
-    files = [each for each in context.declared.weights if each.weights == model.name]
-    for second in files[1:]:
-        diagnostics.error(f"{files[0].at()} has weights for {model.name} too.", second.at(), "Keep one of them.")
-    if match and files:
-        _validate_weights(files[0], match, diagnostics)
-    return CompiledIdentity(model, spec, crosswalk, files[0] if match and files else None)
+
+    files = [weights for weights in context.declared.weights if weights.weights == model.name]
+    for duplicate in files[1:]:
+        message = f"{files[0].at()} has weights for {model.name} too."
+        diagnostics.error(
+            message, duplicate.at(), "Keep one of them.", code=ErrorCode.DUPLICATE_NAME, fields={"type": model.name}
+        )
+    if not spec.match or not files:
+        return CompiledIdentity(model, spec, crosswalk, weights=None)
+    _validate_weights(files[0], spec.match, diagnostics)
+    return CompiledIdentity(model, spec, crosswalk, files[0])
 
 
-def validate_weight_files(weights: Sequence[Weights], matched: Sequence[str], context: OntologyContext) -> None:
-    for each in weights:
-        if each.weights not in matched and not context.names.is_broken(f"objects.{each.weights}"):
-            message = f'There is no type "{each.weights}" with identity.match for these weights.'
-            context.diagnostics.error(message, each.at("weights"), suggest(each.weights, matched) or "Remove the file.")
+def validate_weight_files(files: Sequence[Weights], matched_types: Sequence[str], context: OntologyContext) -> None:
+    """Report each file of weights that is not for one of the types with `identity.match`."""
+    for weights in files:
+        type_name = weights.weights
+        if type_name not in matched_types and not context.names.is_broken(Namespace.OBJECTS.table(type_name)):
+            context.diagnostics.error(
+                f'There is no type "{type_name}" with identity.match for these weights.',
+                weights.at("weights"),
+                suggest(type_name, matched_types) or "Remove the file.",
+                code=ErrorCode.UNKNOWN_NAME,
+                fields={"type": type_name},
+            )
+
+
+def _named_properties(spec: Identity) -> Iterator[tuple[str, Location]]:
+    for name in spec.keys:
+        yield name, spec.at("keys")
+    if not spec.match:
+        return
+    for name in spec.match.compare:
+        yield name, spec.match.at("compare", name)
+    for number, rule in enumerate(spec.match.block or ()):
+        for name in rule:
+            yield name, spec.match.at("block", number)
+
+
+def _validate_property(name: str, location: Location, model: TypeModel, diagnostics: Diagnostics) -> None:
+    """Report a property unless each record has its own value for it, before any objects exist."""
+    properties = {prop.name: prop for prop in model.slots}
+    code = ErrorCode.INVALID_SETTING
+    if name not in properties:
+        message, hint = f'{model.name} has no property "{name}".', suggest(name, properties)
+        code = ErrorCode.UNKNOWN_NAME
+    elif properties[name].derived:
+        message, hint = f"{name} is derived, so no record has it to compare.", "Map it with sql instead."
+    elif properties[name].by_record:
+        message, hint = f"{name} is keyed by records, so it cannot be compared.", "Map the value itself."
+    else:
+        return
+    diagnostics.error(message, location, hint, code=code, fields={"type": model.name, "property": name})
+
+
+def _validate_distinct_within(match: Match, model: TypeModel, diagnostics: Diagnostics) -> None:
+    for name in match.distinct_within:
+        if name not in model.mappings:
+            diagnostics.error(
+                f'{model.name} has no mapping "{name}".',
+                match.at("distinct_within"),
+                suggest(name, model.mappings),
+                code=ErrorCode.UNKNOWN_NAME,
+                fields={"type": model.name, "mapping": name},
+            )
 
 
 def _validate_weights(weights: Weights, match: Match, diagnostics: Diagnostics) -> None:
-    fields, hint = scored_fields(compared_fields(match)), f"Run forge match train {weights.weights}."
-    needed = {field.name: {grade.name for grade in field.levels} for field in fields}
-    if unfit := [
-        name for name in {**needed, **weights.levels} if needed.get(name) != set(weights.levels.get(name, ()))
-    ]:
+    """Report a file of weights that was trained for other comparisons than the type has now."""
+
+    def report(message: str, location: Location) -> None:
+        hint = f"Run forge match train {weights.weights}."
+        diagnostics.error(message, location, hint, code=ErrorCode.INVALID_SETTING, fields={"type": weights.weights})
+
+    fields = scored_fields(compared_fields(match))
+    needed = {field.name: {level.name for level in field.levels} for field in fields}
+    written = {name: set(levels) for name, levels in weights.levels.items()}
+    if unfit := [name for name in needed | written if needed.get(name) != written.get(name)]:
         message = f"These weights do not fit how {weights.weights} compares {format_list(unfit)}."
-        return diagnostics.error(message, weights.at("levels", unfit[0]), hint)
-    parts = {name for field in fields for name in (field.name, *(f"{field.name}.{part}" for part in field.parts))}
-    for number, block in enumerate(() if match.block else weights.blocks):
-        if block != (WHOLE_RECORD,) and not parts.issuperset(block):
-            diagnostics.error(
-                f"{format_list(set(block) - parts)} cannot be blocked on.", weights.at("blocks", number), hint
-            )
-    if not match.block and not weights.blocks:
-        diagnostics.error("These weights have no blocks, and neither has the type.", weights.at(), hint)
-    return None
+        report(message, weights.at("levels", unfit[0]))
+        return
+    if match.block:
+        # The type's own rules replace those in the file.
+        return
+    if not weights.blocks:
+        report("These weights have no blocks, and neither has the type.", weights.at())
+    terms = _blocking_terms(fields)
+    for number, rule in enumerate(weights.blocks):
+        unknown = [term for term in dict.fromkeys(rule) if term not in terms]
+        if unknown and rule != (WHOLE_RECORD,):
+            report(f"{format_list(unknown)} cannot be blocked on.", weights.at("blocks", number))
+
+
+def _blocking_terms(fields: Sequence[ComparedField]) -> set[str]:
+    return {field.name for field in fields} | {f"{field.name}.{part}" for field in fields for part in field.parts}

@@ -1,48 +1,63 @@
-"""Fuzzy matching of one type's records: makes a model, and gives the pairs that it scores highly enough to matter."""
+"""Fuzzy matching for one type: makes a match model, chooses the pairs of records to compare, and scores them."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
-from forge_dagster.core.errors import ForgeError
+from forge_dagster.core.errors import ErrorCode, ForgeError
 from forge_dagster.core.quoting import literal
 from forge_dagster.core.wording import pluralize
 from forge_dagster.ontology.matching.blocking import Blocker, pair_budget, propose_rules, rule_label
-from forge_dagster.ontology.matching.comparisons import ComparedField, scored_fields
+from forge_dagster.ontology.matching.comparisons import scored_fields
 from forge_dagster.ontology.matching.edges import EDGE_COLUMNS
 from forge_dagster.ontology.matching.features import compared_fields, term_frequencies_sql
 from forge_dagster.ontology.matching.scoring import Scorer, probability_to_weight
 from forge_dagster.ontology.matching.spec import Match, Weights
 from forge_dagster.sql.engine import Engine, empty_table_sql
 
-#: A pair below this probability counts as 0 in a group's average, and is not kept.
-NEGLIGIBLE = 0.02
-#: Without `max_pairs`: the most pairs that one value may give, and how far all may exceed the budget.
-MOST_PAIRS_OF_VALUE, OVER_BUDGET = 2_000_000, 10
-#: So many records with a value that the model takes for unique have outgrown it.
-SURGE = 20
+#: A pair below this probability is not stored, and counts as 0 in the average between two groups.
+NEGLIGIBLE_PROBABILITY = 0.02
+#: Unless the user sets both `block` and `max_pairs`, a build is refused if one block gives more pairs than this,
+MAX_PAIRS_OF_ONE_BLOCK = 2_000_000
+#: or if all blocks together give this many times the budget.
+MAX_TIMES_BUDGET = 10
+#: A value that the model takes for unique has surged once this many records have it.
+SURGE_RECORDS = 20
 
 
 @dataclass(frozen=True)
 class MatchModel:
-    """`frequencies` names a table, with the blocks that are too large. `shortfall` says why weights are defaults."""
+    """All that a pair's score depends on, besides its two records. It is made once and then frozen."""
 
     weights: Weights
+    #: A table of how common each value and word is. It also lists the blocks that are too large to be used.
     frequencies: str
+    #: Why the weights are defaults, and not trained. Empty if they are trained.
     shortfall: str = ""
 
 
-class Matcher:
-    """`features` is a query for every record's normal forms."""
+class SurgedValue(NamedTuple):
+    """Says that many records now share a value of this property."""
 
-    def __init__(self, engine: Engine, name: str, match: Match, features: str) -> None:
-        self._engine, self._name, self._match = engine, name, match
+    property: str
+    records: int
+
+
+class Matcher:
+    """Matches the records of one type. `features` is the query for each record's features."""
+
+    def __init__(self, engine: Engine, type_name: str, match: Match, features: str) -> None:
+        self._engine = engine
+        self._type_name = type_name
+        self._match = match
         self.fields = compared_fields(match)
-        self._graded = scored_fields(self.fields)
+        self._scored_fields = scored_fields(self.fields)
+        #: A table of the features, with the records numbered in sorted order as `unique_id`.
         self.rows = engine.materialize(
             f"SELECT row_number() OVER (ORDER BY record) - 1 AS unique_id, * FROM ({features})"
         )
-        self._pairs: str | None = None
+        #: The table of all blocked pairs, if training has made it already.
+        self._all_pairs: str | None = None
 
     @cached_property
     def record_count(self) -> int:
@@ -50,135 +65,146 @@ class Matcher:
 
     @cached_property
     def mappings(self) -> list[str]:
-        """Those that have records."""
+        """The mappings that have records."""
         return [name for (name,) in self._engine.rows(f"SELECT DISTINCT mapping FROM {self.rows} ORDER BY 1")]
-
-    def model_from_weights(self, weights: Weights) -> MatchModel:
-        """Weights from a file, with the frequencies of today's records."""
-        sizes = self._blocks(weights).block_sizes_table() if not self._match.block else None
-        return MatchModel(weights, self._frequencies(sizes, weights.largest_block))
-
-    def train(self) -> MatchModel:
-        from forge_dagster.ontology.matching import training
-
-        weights, sizes = training.default_weights(self._name, self.fields, self.record_count), None
-        if not self._match.block:
-            weights = weights.model_copy(update={"blocks": tuple(propose_rules(self._graded))})
-            blocks = self._blocks(weights)
-            sizes = blocks.block_sizes_table()
-            largest = blocks.largest_block_within_budget(sizes, self._match.max_pairs or pair_budget(self.record_count))
-            weights = weights.model_copy(update={"largest_block": largest})
-        model = MatchModel(weights, self._frequencies(sizes, weights.largest_block))
-        if self.record_count < training.MIN_RECORDS:
-            return MatchModel(
-                weights, model.frequencies, f"{pluralize(self.record_count, 'record')} are too few to train on"
-            )
-        if len(self._graded) - len(self.empty_fields) < 2:
-            return MatchModel(weights, model.frequencies, "training needs two properties with values")
-        self._pairs = self.blocked_pairs(model, None)
-        weights, enough = training.train(self.scorer(model), weights, self._pairs, self._match.distinct_within)
-        return MatchModel(
-            weights, model.frequencies, "" if enough else "the records hold too few duplicates to train on"
-        )
 
     @cached_property
     def empty_fields(self) -> list[str]:
-        [counts] = self._engine.rows(f"SELECT {', '.join(f'count({f.column})' for f in self._graded)} FROM {self.rows}")
-        return [field.name for field, count in zip(self._graded, counts, strict=True) if not count]
+        """The compared properties for which no record has a value."""
+        count_values = ", ".join(f"count({field.column})" for field in self._scored_fields)
+        [counts] = self._engine.rows(f"SELECT {count_values} FROM {self.rows}")
+        return [field.name for field, count in zip(self._scored_fields, counts, strict=True) if not count]
 
-    def find_surged_value(self, model: MatchModel) -> tuple[str, int] | None:
-        """A property with a value that has become far more common than the model knows, and its records."""
-        known = f"SELECT of, value, records AS known FROM {model.frequencies}"
+    def model_from_weights(self, weights: Weights) -> MatchModel:
+        """Return a model with the weights from a file, and the frequencies of today's records."""
+        block_sizes = None if self._match.block else self._blocker(weights).block_sizes_table()
+        return MatchModel(weights, self._frequencies_table(block_sizes, weights.largest_block))
+
+    def train(self) -> MatchModel:
+        """Return a model that is trained on the records, or has default weights if they do not suffice for that."""
+        # Training needs NumPy, which builds with a frozen model can do without.
+        from forge_dagster.ontology.matching import training
+
+        model = self._with_blocks(training.default_weights(self._type_name, self.fields, self.record_count))
+        if self.record_count < training.MIN_RECORDS:
+            return replace(model, shortfall=f"{pluralize(self.record_count, 'record')} are too few to train on")
+        if len(self._scored_fields) - len(self.empty_fields) < 2:
+            return replace(model, shortfall="training needs two properties with values")
+        self._all_pairs = self.blocked_pairs(model, None)
+        weights, has_enough_matches = training.train(
+            self.scorer(model), model.weights, self._all_pairs, self._match.distinct_within
+        )
+        shortfall = "" if has_enough_matches else "the records hold too few duplicates to train on"
+        return MatchModel(weights, model.frequencies, shortfall)
+
+    def _with_blocks(self, weights: Weights) -> MatchModel:
+        """Return a model with these weights. Unless the user wrote blocking rules, choose some that fit the budget."""
+        if self._match.block:
+            return self.model_from_weights(weights)
+        weights = weights.model_copy(update={"blocks": tuple(propose_rules(self._scored_fields))})
+        blocker = self._blocker(weights)
+        block_sizes = blocker.block_sizes_table()
+        budget = self._match.max_pairs or pair_budget(self.record_count)
+        largest_block = blocker.largest_block_within_budget(block_sizes, budget)
+        weights = weights.model_copy(update={"largest_block": largest_block})
+        return MatchModel(weights, self._frequencies_table(block_sizes, largest_block))
+
+    def _frequencies_table(self, block_sizes: str | None, largest_block: int) -> str:
+        query = term_frequencies_sql(self.rows, self.fields)
+        if block_sizes:
+            query += f" UNION ALL FROM {block_sizes} WHERE records > {largest_block}"
+        return self._engine.materialize(query)
+
+    def find_surged_value(self, model: MatchModel) -> SurgedValue | None:
+        """Look for a value that is ten times as common as when the model was made, allowing for overall growth.
+
+        The model still takes it for rare, and so gives too many bits to the records that share it.
+        """
         counts = " UNION ALL ".join(
             f"SELECT {literal(field.name)} AS of, {field.column} AS value, count(*) AS records FROM {self.rows} "
-            f"WHERE NOT {field.column}_void AND value IS NOT NULL GROUP BY value HAVING count(*) >= {SURGE}"
-            for field in self._graded
+            f"WHERE NOT {field.column}_void AND value IS NOT NULL GROUP BY value HAVING count(*) >= {SURGE_RECORDS}"
+            for field in self._scored_fields
         )
+        frozen_counts = f"SELECT of, value, records AS known FROM {model.frequencies}"
         growth = max(1, self.record_count / max(model.weights.records, 1))
-        surged = f"FROM ({counts}) LEFT JOIN ({known}) USING (of, value) "
-        surged += f"WHERE records >= {SURGE * growth / 2} * greatest(known, 2)"
-        return next(iter(self._engine.rows(f"SELECT of, records FROM ({surged}) ORDER BY 2 DESC, 1 LIMIT 1")), None)
+        surged = (
+            f"FROM ({counts}) LEFT JOIN ({frozen_counts}) USING (of, value) "
+            f"WHERE records >= {SURGE_RECORDS * growth / 2} * greatest(known, 2)"
+        )
+        worst = self._engine.rows(f"SELECT of, records FROM ({surged}) ORDER BY 2 DESC, 1 LIMIT 1")
+        return SurgedValue(*worst[0]) if worst else None
+
+    def pairs_to_score(self, model: MatchModel, changed_records: str | None) -> str:
+        """Return a table of the pairs that involve one of the records in a table, or of all pairs if that is None."""
+        if self._all_pairs:
+            return self._all_pairs
+        if changed_records is None:
+            return self.blocked_pairs(model, None)
+        changed_rows = self._engine.materialize(f"FROM {self.rows} SEMI JOIN {changed_records} USING (record)")
+        return self.blocked_pairs(model, changed_rows)
+
+    def blocked_pairs(self, model: MatchModel, changed_rows: str | None) -> str:
+        """Return a table of the pairs that the model's blocks give. Raise before making them if there are too many."""
+        blocker = self._blocker(model.weights)
+        excluded = f"FROM {model.frequencies}"
+        members = blocker.members_table(excluded, changed_rows)
+        per_block = f"SELECT count(*) * (count(*) - 1) // 2 AS pairs FROM {members} GROUP BY block"
+        [(most, total)] = self._engine.rows(
+            f"SELECT coalesce(max(pairs), 0), coalesce(sum(pairs), 0) FROM ({per_block})"
+        )
+        if self._are_too_many(model, total, most):
+            raise self._too_many_pairs_error(blocker, excluded, total)
+        return self._engine.materialize(blocker.pairs_sql(members, changed_rows, self._match.distinct_within))
+
+    def _blocker(self, weights: Weights) -> Blocker:
+        return Blocker(self._engine, self.fields, self._match.block or weights.blocks, self.rows)
+
+    def _are_too_many(self, model: MatchModel, total: int, most_of_one_block: int) -> bool:
+        max_pairs = self._match.max_pairs
+        if max_pairs and self._match.block:
+            return total > max_pairs
+        if total > MAX_TIMES_BUDGET * max(max_pairs or 0, pair_budget(self.record_count), 1_000_000):
+            return True
+        return most_of_one_block > max(MAX_PAIRS_OF_ONE_BLOCK, model.weights.largest_block**2)
+
+    def _too_many_pairs_error(self, blocker: Blocker, excluded: str, total: int) -> ForgeError:
+        """Return an error that names the largest block, and the value that its records share."""
+        blocks = f"FROM {blocker.block_sizes_table()} ANTI JOIN ({excluded}) USING (of, value)"
+        [(label, value, records)] = self._engine.rows(f"{blocks} ORDER BY records DESC, of, value LIMIT 1")
+        if self._match.block:
+            location = self._match.at("block", [rule_label(rule) for rule in self._match.block].index(label))
+            hint = "Map that value to NULL, add a property to the block, or set max_pairs."
+        else:
+            location = self._match.at()
+            hint = f"The data has outgrown its match model. Run forge match train {self._type_name}."
+
+        def message(shared: str) -> str:
+            return f"The blocks would give {total:,} pairs: {records:,} records share {shared} in the block {label}."
+
+        fields = {"type": self._type_name, "block": label, "pairs": total}
+        error = ForgeError(message(f'"{value}"'), location, hint, code=ErrorCode.LIMIT_EXCEEDED, fields=fields)
+        error.redacted = f"{message('one value')} {hint}"
+        return error
 
     def scorer(self, model: MatchModel) -> Scorer:
         return Scorer(self._engine, self.fields, self.rows, model.frequencies)
 
-    def pairs_to_score(self, model: MatchModel, touched: str | None) -> str:
-        """A table of those to score: of all records, or of the records in a table."""
-        if touched:
-            touched = self._engine.materialize(f"FROM {self.rows} SEMI JOIN {touched} USING (record)")
-        return self._pairs or self.blocked_pairs(model, touched)
-
     def score_edges(self, model: MatchModel, pairs: str) -> str:
+        """Score a table of pairs, and return the query for the edges that are probable enough to matter."""
         if not self._engine.exists(f"FROM {pairs}"):
             return empty_table_sql(EDGE_COLUMNS)
-        least = probability_to_weight(max(min(NEGLIGIBLE, self._match.never_below), 1e-6)) - 1e-6
-        return self.edges_sql(self.scorer(model).score(pairs, model.weights, least))
+        # A probability of 0 has no weight, and rounding must not lose a pair that is exactly at the threshold.
+        min_probability = max(min(NEGLIGIBLE_PROBABILITY, self._match.never_below), 1e-6)
+        min_weight = probability_to_weight(min_probability) - 1e-6
+        return self.edges_sql(self.scorer(model).score(pairs, model.weights, min_weight))
 
     def edges_sql(self, scored: str) -> str:
-        grades, bits = (", ".join(f"{field.column}_{part}" for field in self._graded) for part in ("grade", "bits"))
+        """Return the query that turns a table from `Scorer.score` into the `EDGE_COLUMNS`."""
+        levels = ", ".join(f"{field.column}_level" for field in self._scored_fields)
+        bits = ", ".join(f"{field.column}_bits" for field in self._scored_fields)
         return (
             "SELECT a.record AS left_record, b.record AS right_record, 'score' AS method, round(weight, 9) AS weight, "
-            f"[{grades}]::INTEGER[] AS grades, [round(each, 2) FOR each IN [{bits}]] AS bits, "
+            f"[{levels}]::INTEGER[] AS grades, [round(each, 2) FOR each IN [{bits}]] AS bits, "
             "NULL::TEXT AS property, NULL::TEXT AS value "
             f"FROM {scored} JOIN {self.rows} a ON a.unique_id = l JOIN {self.rows} b ON b.unique_id = r"
         )
-
-    def blocked_pairs(self, model: MatchModel, touched: str | None) -> str:
-        """A table of the pairs to score. They are counted before they are made."""
-        blocks, closed = self._blocks(model.weights), f"FROM {model.frequencies}"
-        members = blocks.members_table(closed, touched)
-        pairs = f"SELECT count(*) * (count(*) - 1) // 2 AS pairs FROM {members} GROUP BY block"
-        [(most, total)] = self._engine.rows(f"SELECT coalesce(max(pairs), 0), coalesce(sum(pairs), 0) FROM ({pairs})")
-        limit = self._match.max_pairs
-        if limit and self._match.block:
-            too_many = total > limit
-        else:
-            too_many = total > OVER_BUDGET * max(limit or 0, pair_budget(self.record_count), 1_000_000)
-            too_many |= most > max(MOST_PAIRS_OF_VALUE, model.weights.largest_block**2)
-        if too_many:
-            raise self._explosion(blocks, closed, total)
-        return self._engine.materialize(blocks.pairs_sql(members, touched, self._match.distinct_within))
-
-    def _explosion(self, blocks: Blocker, closed: str, total: int) -> ForgeError:
-        sizes = f"FROM {blocks.block_sizes_table()} ANTI JOIN ({closed}) USING (of, value)"
-        [(rule, value, records)] = self._engine.rows(f"{sizes} ORDER BY records DESC, of, value LIMIT 1")
-        what, redacted = (
-            f"The blocks would give {total:,} pairs: {records:,} records share {shared} in the block {rule}."
-            for shared in (f'"{value}"', "one value")
-        )
-        if self._match.block:
-            location = self._match.at("block", [rule_label(each) for each in self._match.block].index(rule))
-            hint = "Map that value to NULL, add a property to the block, or set max_pairs."
-        else:
-            location = self._match.at()
-            hint = f"The data has outgrown its match model. Run forge match train {self._name}."
-        error = ForgeError(what, location, hint)
-        error.redacted = f"{redacted} {hint}"
-        return error
-
-    def _blocks(self, weights: Weights) -> Blocker:
-        return Blocker(self._engine, self.fields, self._match.block or weights.blocks, self.rows)
-
-    def _frequencies(self, sizes: str | None, largest: int) -> str:
-        closed = f" UNION ALL FROM {sizes} WHERE records > {largest}" if sizes else ""
-        return self._engine.materialize(term_frequencies_sql(self.rows, self.fields) + closed)
-
-
-def evidence_sql(fields: Sequence[ComparedField], edge: str, left: str, right: str) -> str:
-    """SQL for what speaks for and against an edge's pair. `left` and `right` are its records' features."""
-
-    def entry(name: str, one: str, other: str, level: str, bits: str) -> str:
-        return f"{{property: {name}, left_value: {one}, right_value: {other}, level: {level}, weight: {bits}::DOUBLE}}"
-
-    scored = [
-        entry(
-            literal(field.name),
-            f"{left}.{field.column}_given",
-            f"{right}.{field.column}_given",
-            f"{literal(['missing', *(grade.name for grade in field.levels)])}[{edge}.grades[{number}] + 2]",
-            f"{edge}.bits[{number}]",
-        )
-        for number, field in enumerate(scored_fields(fields), 1)
-    ]
-    shared = entry(f"{edge}.property", f"{edge}.value", f"{edge}.value", "'same'", "NULL")
-    return f"CASE {edge}.method WHEN 'score' THEN [{', '.join(scored)}] WHEN 'key' THEN [{shared}] END"

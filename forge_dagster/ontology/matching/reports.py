@@ -1,107 +1,165 @@
-"""The rows of forge.reviews and forge.merges, and the decisions that cannot be followed."""
+"""The SQL for what matching tells people: pairs to review, merges and splits, and decisions that it cannot follow."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
 from forge_dagster.core.datatypes import INSTANT, TEXT
 from forge_dagster.core.quoting import literal
-from forge_dagster.ontology.matching.comparisons import ComparedField
+from forge_dagster.ontology.matching.comparisons import ComparedField, scored_fields
 from forge_dagster.ontology.matching.edges import decided_pairs_sql
-from forge_dagster.ontology.matching.matcher import evidence_sql
 from forge_dagster.ontology.matching.scoring import probability_sql
 from forge_dagster.ontology.matching.spec import Match
 from forge_dagster.sql.engine import empty_table_sql
 from forge_dagster.store.records import Decision, active_decisions
 
-_EVIDENCE = f'STRUCT(property {TEXT}, left_value {TEXT}, right_value {TEXT}, "level" {TEXT}, weight DOUBLE)[]'
-_PAIR = dict.fromkeys(("left_record", "right_record"), TEXT)
+_EVIDENCE_TYPE = f'STRUCT(property {TEXT}, left_value {TEXT}, right_value {TEXT}, "level" {TEXT}, weight DOUBLE)[]'
+#: The columns of forge.reviews.
 REVIEW_COLUMNS = {
-    **dict.fromkeys(("id", "type"), TEXT),
-    **_PAIR,
+    "id": TEXT,
+    "type": TEXT,
+    "left_record": TEXT,
+    "right_record": TEXT,
     "probability": "DOUBLE",
-    "evidence": _EVIDENCE,
-    **dict.fromkeys(("left_object", "right_object"), TEXT),
+    "evidence": _EVIDENCE_TYPE,
+    "left_object": TEXT,
+    "right_object": TEXT,
 }
+#: The stored columns of forge.merges.
 MERGE_COLUMNS = {
-    **dict.fromkeys(("type", "event", "object"), TEXT),
-    **_PAIR,
+    "type": TEXT,
+    "event": TEXT,
+    "object": TEXT,
+    "left_record": TEXT,
+    "right_record": TEXT,
     "method": TEXT,
-    **dict.fromkeys(("probability", "threshold"), "DOUBLE"),
+    "probability": "DOUBLE",
+    "threshold": "DOUBLE",
     "model": TEXT,
-    "evidence": _EVIDENCE,
+    "evidence": _EVIDENCE_TYPE,
     "decision": "BIGINT",
     "happened_at": INSTANT,
 }
 
 
+def evidence_sql(fields: Sequence[ComparedField], edge: str, left: str, right: str) -> str:
+    """Return SQL for the list of what speaks for and against an edge. It is NULL for a decision or the crosswalk.
+
+    `edge` is the alias of a table of edges, and `left` and `right` are those of its two records' features. An item is:
+
+        {property: 'name', left_value: 'Meier', right_value: 'Meyer', level: 'one slip', weight: 7.2}
+    """
+
+    def item(name: str, one: str, other: str, level: str, bits: str) -> str:
+        return f"{{property: {name}, left_value: {one}, right_value: {other}, level: {level}, weight: {bits}::DOUBLE}}"
+
+    scored = []
+    for number, field in enumerate(scored_fields(fields), 1):
+        # Levels count from -1, and lists in SQL from 1.
+        level_names = literal(["missing", *(level.name for level in field.levels)])
+        level_name = f"{level_names}[{edge}.grades[{number}] + 2]"
+        given = f"{field.column}_given"
+        scored.append(
+            item(literal(field.name), f"{left}.{given}", f"{right}.{given}", level_name, f"{edge}.bits[{number}]")
+        )
+    shared_key = item(f"{edge}.property", f"{edge}.value", f"{edge}.value", "'same'", "NULL")
+    return f"CASE {edge}.method WHEN 'score' THEN [{', '.join(scored)}] WHEN 'key' THEN [{shared_key}] END"
+
+
 @dataclass(frozen=True)
 class MatchReports:
-    """`objects` names a table of each `record` with its `object` and `mapping`. The others are queries."""
+    """Writes those queries for one type, once its records have been clustered."""
 
-    name: str
+    type_name: str
     match: Match | None
     fields: Sequence[ComparedField]
+    #: The queries for the records' features, and for the edges.
     features: str
     edges: str
+    #: A table of each `record` with its `object` and `mapping`.
     objects: str
     decisions: Sequence[Decision]
 
     def reviews_sql(self) -> str:
-        """The best pair of records for each two objects that could still be one."""
+        """Return the query for the most probable pair of records between each two objects that could still be one."""
         if self.match is None:
             return empty_table_sql(REVIEW_COLUMNS)
-        likely = f"FROM ({self.edges}) WHERE {probability_sql('weight')} >= {literal(self.match.never_below)}"
-        rejected = f"SELECT one, other FROM ({self._between(decided_pairs_sql(active_decisions(self.decisions)))}) WHERE kind = 'reject'"
-        apart = f"FROM ({self._between(likely)}) ANTI JOIN ({rejected}) USING (one, other) WHERE one <> other"
+        probability = probability_sql("weight")
+        likely = self._with_objects(f"FROM ({self.edges}) WHERE {probability} >= {literal(self.match.never_below)}")
+        rejected = f"SELECT one, other FROM ({self._decided_pairs_sql()}) WHERE kind = 'reject'"
+        candidates = f"FROM ({likely}) ANTI JOIN ({rejected}) USING (one, other) WHERE one <> other"
         if self.match.distinct_within:
+            # Two objects cannot be one if both have a record of a mapping without duplicates.
             distinct = literal(self.match.distinct_within)
-            own = f"SELECT DISTINCT object, mapping FROM {self.objects} WHERE mapping IN {distinct}"
-            both = f"FROM ({own}) a JOIN ({own}) b USING (mapping) WHERE a.object = p.one AND b.object = p.other"
-            apart = f"FROM ({apart}) p WHERE NOT EXISTS ({both})"
-        best = "row_number() OVER (PARTITION BY one, other ORDER BY weight DESC, left_record, right_record) = 1"
-        name = literal(self.name)
-        return self._with_features(
-            f"'r' || sha256(to_json([{name}, one::TEXT, other::TEXT])::TEXT)[:11], {name}, left_record, right_record, "
-            f"{probability_sql('weight')}, {evidence_sql(self.fields, 'e', 'a', 'b')}, left_object::TEXT, right_object::TEXT",
-            f"FROM ({apart}) QUALIFY {best}",
-            REVIEW_COLUMNS,
-        )
+            mappings = f"SELECT DISTINCT object, mapping FROM {self.objects} WHERE mapping IN {distinct}"
+            shared_mapping = (
+                f"FROM ({mappings}) a JOIN ({mappings}) b USING (mapping) WHERE a.object = p.one AND b.object = p.other"
+            )
+            candidates = f"FROM ({candidates}) p WHERE NOT EXISTS ({shared_mapping})"
+        is_best = "row_number() OVER (PARTITION BY one, other ORDER BY weight DESC, left_record, right_record) = 1"
+        values = {
+            "id": f"'r' || sha256(to_json([{literal(self.type_name)}, one::TEXT, other::TEXT])::TEXT)[:11]",
+            "left_object": "left_object::TEXT",
+            "right_object": "right_object::TEXT",
+        }
+        return self._report_sql(REVIEW_COLUMNS, values, f"FROM ({candidates}) QUALIFY {is_best}")
 
-    def events_sql(self, merging: str, splits: str, model: str | None, at: datetime) -> str:
-        merges = (
+    def events_sql(self, merging_edges: str, splits: str, model_version: str | None, at: datetime) -> str:
+        """Return the query for this build's rows in forge.merges. `Reclusterer` provides the merges and the splits."""
+        merge_events = (
             "SELECT *, 'merge' AS event, if(decision IS NULL, method, 'decision') AS cause "
-            f"FROM {merging} JOIN (SELECT record AS left_record, object FROM {self.objects}) USING (left_record)"
+            f"FROM {merging_edges} JOIN (SELECT record AS left_record, object FROM {self.objects}) USING (left_record)"
         )
-        parted = (
+        split_events = (
             f"SELECT *, 'split' AS event, if(decision IS NULL, 'data', 'decision') AS cause FROM ({splits}) "
             f"LEFT JOIN (FROM ({self.edges}) WHERE method = 'score') USING (left_record, right_record)"
         )
-        threshold = literal(self.match.link_above if self.match else None)
-        return self._with_features(
-            f"{literal(self.name)}, event, e.object::TEXT, left_record, right_record, cause, {probability_sql('weight')}, "
-            f"if(weight IS NULL, NULL, {threshold}), if(weight IS NULL, NULL, {literal(model)}), "
-            f"{evidence_sql(self.fields, 'e', 'a', 'b')}, decision, {literal(at)}",
-            f"FROM ({parted}) UNION ALL BY NAME {merges}",
-            MERGE_COLUMNS,
-        )
+        threshold = self.match.link_above if self.match else None
+        values = {
+            "event": "event",
+            "object": "e.object::TEXT",
+            "method": "cause",
+            "threshold": f"if(weight IS NULL, NULL, {literal(threshold)})",
+            "model": f"if(weight IS NULL, NULL, {literal(model_version)})",
+            "decision": "decision",
+            "happened_at": literal(at),
+        }
+        return self._report_sql(MERGE_COLUMNS, values, f"FROM ({split_events}) UNION ALL BY NAME {merge_events}")
 
     def ignored_decisions_sql(self) -> str:
-        """Data can come to contradict a decision, since records with one primary key cannot be split."""
-        reason = "if(kind = 'reject', 'these records give the same key', 'a rejected pair would merge with them')"
-        subject = "'decision ' || id || ' on ' || left_record || ' and ' || right_record"
-        pairs = self._between(decided_pairs_sql(active_decisions(self.decisions)))
-        return f"SELECT 'decisions', {subject}, {reason} FROM ({pairs}) WHERE (one = other) = (kind = 'reject')"
+        """Return the query for rejected pairs that are one object and confirmed pairs that are not.
 
-    def _between(self, pairs: str) -> str:
-        both = "least(a.object, b.object) AS one, greatest(a.object, b.object) AS other"
+        New data can cause either, since records with the same primary key cannot be split.
+        """
+        subject = "'decision ' || id || ' on ' || left_record || ' and ' || right_record"
+        reason = "if(kind = 'reject', 'these records give the same key', 'a rejected pair would merge with them')"
+        is_ignored = "(one = other) = (kind = 'reject')"
+        return f"SELECT 'decisions', {subject}, {reason} FROM ({self._decided_pairs_sql()}) WHERE {is_ignored}"
+
+    def _decided_pairs_sql(self) -> str:
+        return self._with_objects(decided_pairs_sql(active_decisions(self.decisions)))
+
+    def _with_objects(self, pairs: str) -> str:
+        """Add to pairs of records their `left_object` and `right_object`, and the two in order as `one` and `other`."""
+        in_order = "least(a.object, b.object) AS one, greatest(a.object, b.object) AS other"
         return (
-            f"SELECT p.*, a.object AS left_object, b.object AS right_object, {both} FROM ({pairs}) p "
+            f"SELECT p.*, a.object AS left_object, b.object AS right_object, {in_order} FROM ({pairs}) p "
             f"JOIN {self.objects} a ON a.record = left_record JOIN {self.objects} b ON b.record = right_record"
         )
 
-    def _with_features(self, picks: str, edges: str, columns: dict[str, str]) -> str:
+    def _report_sql(self, columns: Mapping[str, str], values: Mapping[str, str], edges: str) -> str:
+        """Return a query with a row for each edge `e`. `values` has the SQL of this report's own columns."""
+        all_values = {
+            "type": literal(self.type_name),
+            "left_record": "left_record",
+            "right_record": "right_record",
+            "probability": probability_sql("weight"),
+            "evidence": evidence_sql(self.fields, "e", "a", "b"),
+            **values,
+        }
+        # The empty table gives the columns their names and types.
         return (
-            f"{empty_table_sql(columns)} UNION ALL SELECT {picks} FROM ({edges}) e "
-            f"JOIN ({self.features}) a ON a.record = left_record JOIN ({self.features}) b ON b.record = right_record"
+            f"{empty_table_sql(columns)} UNION ALL SELECT {', '.join(all_values[name] for name in columns)} "
+            f"FROM ({edges}) e JOIN ({self.features}) a ON a.record = left_record "
+            f"JOIN ({self.features}) b ON b.record = right_record"
         )

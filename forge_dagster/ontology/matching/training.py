@@ -1,10 +1,14 @@
-"""Estimates a model's weights from unlabelled records, by expectation maximisation over all their pairs.
+"""Estimates a model's weights from unlabelled records, by expectation maximisation (EM) over all their pairs.
 
-The pairs that blocks give are one stratum, in which nearly all matches lie, and a sample of the others stands for the
-rest. So every field and the prior are trained together, with no guess at any rule's recall.
+1. Sample. Nearly all matches are among the pairs that the blocks give. Those are one stratum, and random other pairs
+   stand for the rest. So every field and the prior are trained together, with no guess at any rule's recall.
+2. Find the matches. EM sorts the pairs into three classes: matches, strangers, and related records such as
+   neighbours, which agree in several fields at once. With only two classes, the related ones outnumber the matches
+   and take over their class.
+3. Calibrate. Scoring adds up one number for each field, so these are fitted to the probabilities that EM found.
 
-There are three classes of pairs: matches, strangers, and related records such as neighbours, which agree in several
-fields at once. With only two, the related ones outnumber the matches and take over their class.
+As usual, `m` is how the matches are distributed over a field's levels, and `u` the same for pairs that are no match.
+Nothing here is random: the same records give the same weights.
 """
 
 from collections.abc import Sequence
@@ -19,120 +23,161 @@ from forge_dagster.ontology.matching.comparisons import DIFFERENT, SAME, Compare
 from forge_dagster.ontology.matching.scoring import Scorer
 from forge_dagster.ontology.matching.spec import Weights
 
-MIN_RECORDS, LEAST_MATCHES = 100, 15
-#: How many of the blocked pairs, and of the others, are sampled.
-MOST_BLOCKED, MOST_RANDOM = 300_000, 100_000
-#: The defaults count as this many matches, and as this many strangers.
-DEFAULT_MATCHES, DEFAULT_STRANGERS = 20, 200
-_ROUNDS, _NEWTON_STEPS, _RESTRAINT = 80, 25, 0.3
+#: With fewer records, or fewer matches among them, the default weights are used.
+MIN_RECORDS = 100
+MIN_MATCHES = 15
+#: The size of the sample from the blocked pairs, and from all others.
+MAX_BLOCKED_PAIRS = 300_000
+MAX_RANDOM_PAIRS = 100_000
+#: A kind's default `m` counts as this many observed matches, and its default `u` as this many strangers.
+PRIOR_MATCHES = 20
+PRIOR_STRANGERS = 200
+_EM_ROUNDS = 80
+_NEWTON_STEPS = 25
+#: How strongly calibration is held to the bits that it starts from.
+_REGULARIZATION = 0.3
 
 Floats = NDArray[np.float64]
+#: For each field, the probability of each of its levels.
+Distributions = list[Floats]
+
+# Below, `bits` is one array: the prior, followed by the bits of each level of each field.
 
 
-def default_weights(name: str, fields: Sequence[ComparedField], records: int) -> Weights:
-    """They expect each record to have about half a duplicate."""
+def default_weights(type_name: str, fields: Sequence[ComparedField], records: int) -> Weights:
+    """Return untrained weights. Their prior expects about one matching pair for every two records."""
     fields = scored_fields(fields)
-    start = Weights(weights=name, records=records, prior=0, term_frequencies=records >= MIN_RECORDS, levels={})
-    bits = np.array([-log2(max(records, MIN_RECORDS)), *(log2(g.m / g.u) for field in fields for g in field.levels)])
-    return _with_bits(start, fields, _wary(fields, bits))
+    prior = -log2(max(records, MIN_RECORDS))
+    bits = np.array([prior, *(log2(level.m / level.u) for field in fields for level in field.levels)])
+    empty = Weights(weights=type_name, records=records, prior=0, term_frequencies=records >= MIN_RECORDS, levels={})
+    return _with_bits(empty, fields, _double_differences(fields, bits))
 
 
-def _wary(fields: Sequence[ComparedField], bits: Floats) -> Floats:
-    """Untrained weights cannot know which fields agree together, as a household's do. So differences count double."""
-    return np.asarray(bits * [1, *(2 if grade.name == DIFFERENT else 1 for field in fields for grade in field.levels)])
+def _double_differences(fields: Sequence[ComparedField], bits: Floats) -> Floats:
+    """Make differences count double. Untrained weights cannot know which fields agree together, as in a household."""
+    factors = [2 if level.name == DIFFERENT else 1 for field in fields for level in field.levels]
+    return np.asarray(bits * [1, *factors])
 
 
-def _with_bits(start: Weights, fields: Sequence[ComparedField], bits: Floats) -> Weights:
-    """Few digits keep the file readable, and the model the same however sums were ordered."""
+def _with_bits(weights: Weights, fields: Sequence[ComparedField], bits: Floats) -> Weights:
+    """Return weights with these bits. Rounding keeps the file readable, and hides the order of summation."""
     rounded = iter(np.clip(bits, -50, 50).round(2).tolist())
     prior = next(rounded)
-    levels = {field.name: {grade.name: next(rounded) for grade in field.levels} for field in fields}
-    return start.model_copy(update={"prior": prior, "levels": levels})
+    levels = {field.name: {level.name: next(rounded) for level in field.levels} for field in fields}
+    return weights.model_copy(update={"prior": prior, "levels": levels})
 
 
 @dataclass(frozen=True)
 class _Patterns:
-    """Pairs that compare alike. `rarity` holds the bits that term frequencies add for their equal values."""
+    """The sampled pairs, grouped by how they compare. Each array has one entry for each such pattern."""
 
-    grades: NDArray[np.int64]
+    #: The level of each field, or -1 if its value is missing.
+    levels: NDArray[np.int64]
+    #: The bits that term frequencies add for the equal values.
     rarity: Floats
+    #: How many of all pairs of records the pattern stands for.
     pairs: Floats
-    blocked: NDArray[np.bool_]
+    is_blocked: NDArray[np.bool_]
 
-    def shares(self, pairs: Floats, defaults: Sequence[Floats], strength: int) -> list[Floats]:
-        """For each field, how these pairs spread over its grades."""
-        shares = []
-        for grades, default in zip(self.grades.T, defaults, strict=True):
-            counts = np.bincount(grades + 1, pairs, len(default) + 1)[1:] + strength * default
-            shares.append(counts / counts.sum())
-        return shares
+    def distributions(self, pairs: Floats, defaults: Distributions, strength: int) -> Distributions:
+        """Return how some pairs are distributed over each field's levels. The defaults count as `strength` pairs."""
+        distributions = []
+        for levels, default in zip(self.levels.T, defaults, strict=True):
+            counts = np.bincount(levels + 1, pairs, len(default) + 1)[1:] + strength * default
+            distributions.append(counts / counts.sum())
+        return distributions
 
-    def bits(self, shares: Sequence[Floats]) -> Floats:
-        """A missing value says nothing."""
-        each = [np.append(np.log2(share), 0)[grades] for grades, share in zip(self.grades.T, shares, strict=True)]
-        return np.asarray(sum(each))
+    def log_likelihood(self, distributions: Distributions) -> Floats:
+        """Return the binary logarithm of each pattern's probability in a class. A missing value adds nothing."""
+        # The level -1 picks the 0 that is appended.
+        per_field = [
+            np.append(np.log2(distribution), 0)[levels]
+            for levels, distribution in zip(self.levels.T, distributions, strict=True)
+        ]
+        return np.asarray(sum(per_field))
 
 
 def train(scorer: Scorer, start: Weights, blocked: str, distinct_within: Sequence[str]) -> tuple[Weights, bool]:
-    """The weights, and whether there were enough matches. If not, only the chance of agreeing comes from the data."""
+    """Return trained weights, and whether there were enough matches. If not, only `u` comes from the data.
+
+    `blocked` is the table of the pairs that the blocks give.
+    """
     fields = scored_fields(scorer.fields)
-    patterns = _sample(scorer, fields, start, blocked, distinct_within)
-    default_m, default_u = ([np.array([getattr(g, p) for g in field.levels]) for field in fields] for p in "mu")
-    chances = _match_chances(patterns, default_m, default_u, 2**start.prior)
-    matching = patterns.pairs * chances
-    enough = matching.sum() >= LEAST_MATCHES
-    m = patterns.shares(matching, default_m, DEFAULT_MATCHES) if enough else default_m
-    u = patterns.shares(patterns.pairs - matching, default_u, DEFAULT_STRANGERS)
-    prior = max(matching.sum(), LEAST_MATCHES) / (patterns.pairs.sum() + LEAST_MATCHES + 1)
-    bits = np.concatenate(
-        [[log2(prior / (1 - prior))], *(np.log2(one / other) for one, other in zip(m, u, strict=True))]
-    )
-    return _with_bits(
-        start, fields, _calibrated(patterns, fields, chances, bits) if enough else _wary(fields, bits)
-    ), enough
+    patterns = _sample_patterns(scorer, fields, start, blocked, distinct_within)
+    default_m = [np.array([level.m for level in field.levels]) for field in fields]
+    default_u = [np.array([level.u for level in field.levels]) for field in fields]
+    probabilities = _match_probabilities(patterns, default_m, default_u, 2**start.prior)
+    matches = patterns.pairs * probabilities
+    has_enough_matches = matches.sum() >= MIN_MATCHES
+
+    m = patterns.distributions(matches, default_m, PRIOR_MATCHES) if has_enough_matches else default_m
+    u = patterns.distributions(patterns.pairs - matches, default_u, PRIOR_STRANGERS)
+    prior = max(matches.sum(), MIN_MATCHES) / (patterns.pairs.sum() + MIN_MATCHES + 1)
+    level_bits = [np.log2(field_m / field_u) for field_m, field_u in zip(m, u, strict=True)]
+    bits = np.concatenate([[log2(prior / (1 - prior))], *level_bits])
+    if has_enough_matches:
+        return _with_bits(start, fields, _calibrate(patterns, fields, probabilities, bits)), True
+    return _with_bits(start, fields, _double_differences(fields, bits)), False
 
 
-def _match_chances(patterns: _Patterns, default_m: list[Floats], default_u: list[Floats], matches: float) -> Floats:
-    """For each pattern, the chance that such a pair is a match. `matches` is a first guess at their share."""
-    pairs, total = patterns.pairs, patterns.pairs.sum() + 3
-    m, u = default_m, patterns.shares(pairs, default_u, DEFAULT_STRANGERS)
-    default_r = [np.sqrt(one * other) / np.sqrt(one * other).sum() for one, other in zip(m, u, strict=True)]
-    r, related = default_r, min(0.1, 20 * matches)
-    for _ in range(_ROUNDS):
-        stranger = patterns.bits(u) - patterns.rarity
-        odds_m, odds_r = (np.exp2(np.clip(patterns.bits(shares) - stranger, -200, 200)) for shares in (m, r))
+def _match_probabilities(
+    patterns: _Patterns, default_m: Distributions, default_u: Distributions, match_fraction: float
+) -> Floats:
+    """Run EM, and return for each pattern the probability of a match. `match_fraction` is a first guess."""
+    pairs = patterns.pairs
+    m = default_m
+    u = patterns.distributions(pairs, default_u, PRIOR_STRANGERS)
+    # The distributions `r` of related records start halfway between the two others.
+    halfway = [np.sqrt(field_m * field_u) for field_m, field_u in zip(m, u, strict=True)]
+    r = default_r = [distribution / distribution.sum() for distribution in halfway]
+    related_fraction = min(0.1, 20 * match_fraction)
+    for _ in range(_EM_ROUNDS):
+        # Expectation: how likely each pattern is to be of each class. Only a blocked pair can be a match.
+        as_stranger = patterns.log_likelihood(u) - patterns.rarity
+        match_odds = np.exp2(np.clip(patterns.log_likelihood(m) - as_stranger, -200, 200))
+        related_odds = np.exp2(np.clip(patterns.log_likelihood(r) - as_stranger, -200, 200))
         classes = np.array(
-            [matches * odds_m * patterns.blocked, related * odds_r, np.full(len(pairs), 1 - matches - related)]
+            [
+                match_fraction * match_odds * patterns.is_blocked,
+                related_fraction * related_odds,
+                np.full(len(pairs), 1 - match_fraction - related_fraction),
+            ]
         )
         classes /= classes.sum(axis=0)
-        m = patterns.shares(pairs * classes[0], default_m, DEFAULT_MATCHES)
-        r = patterns.shares(pairs * classes[1], default_r, DEFAULT_MATCHES)
-        u = patterns.shares(pairs * classes[2], default_u, DEFAULT_STRANGERS)
-        matches, related, _ = (classes @ pairs + 1) / total
+        # Maximisation: the distributions and sizes of the classes. Each gets one more pair, so that none dies out.
+        m = patterns.distributions(pairs * classes[0], default_m, PRIOR_MATCHES)
+        r = patterns.distributions(pairs * classes[1], default_r, PRIOR_MATCHES)
+        u = patterns.distributions(pairs * classes[2], default_u, PRIOR_STRANGERS)
+        match_fraction, related_fraction, _ = (classes @ pairs + 1) / (pairs.sum() + 3)
     return np.asarray(classes[0])
 
 
-def _calibrated(patterns: _Patterns, fields: Sequence[ComparedField], chances: Floats, start: Floats) -> Floats:
-    """Bits add up as if fields were independent. This logistic fit makes their sums give the three classes' chances."""
-    columns = [patterns.grades[:, [number]] == np.arange(len(field.levels)) for number, field in enumerate(fields)]
-    design, pairs = log(2) * np.hstack([np.ones((len(chances), 1)), *columns]), patterns.pairs
+def _calibrate(patterns: _Patterns, fields: Sequence[ComparedField], probabilities: Floats, start: Floats) -> Floats:
+    """Return the bits whose sums come closest to the probabilities from EM.
+
+    Adding bits treats the fields as independent, which related records show that they are not. This is a regularised
+    logistic regression with one variable for each level, solved by Newton's method.
+    """
+    pairs = patterns.pairs
+    has_level = [patterns.levels[:, [number]] == np.arange(len(field.levels)) for number, field in enumerate(fields)]
+    design = log(2) * np.hstack([np.ones((len(probabilities), 1)), *has_level])
 
     def log_odds(bits: Floats) -> Floats:
         return np.asarray(design @ bits + log(2) * patterns.rarity)
 
     def loss(bits: Floats) -> float:
         odds = log_odds(bits)
-        return float(pairs @ (np.logaddexp(0, odds) - chances * odds) + _RESTRAINT / 2 * np.sum((bits - start) ** 2))
+        cross_entropy = pairs @ (np.logaddexp(0, odds) - probabilities * odds)
+        return float(cross_entropy + _REGULARIZATION / 2 * np.sum((bits - start) ** 2))
 
     bits = start
     for _ in range(_NEWTON_STEPS):
         fitted = np.exp(-np.logaddexp(0, -log_odds(bits)))
-        slope = design.T @ (pairs * (fitted - chances)) + _RESTRAINT * (bits - start)
-        step = np.linalg.solve(
-            design.T * (pairs * fitted * (1 - fitted)) @ design + _RESTRAINT * np.eye(len(bits)), slope
-        )
-        now = loss(bits)
-        while loss(bits - step) > now and np.abs(step).max() > 1e-4:
+        gradient = design.T @ (pairs * (fitted - probabilities)) + _REGULARIZATION * (bits - start)
+        hessian = design.T * (pairs * fitted * (1 - fitted)) @ design + _REGULARIZATION * np.eye(len(bits))
+        step = np.linalg.solve(hessian, gradient)
+        current_loss = loss(bits)
+        while loss(bits - step) > current_loss and np.abs(step).max() > 1e-4:
             step /= 2
         bits = bits - step
         if np.abs(step).max() < 1e-3:
@@ -140,38 +185,49 @@ def _calibrated(patterns: _Patterns, fields: Sequence[ComparedField], chances: F
     return bits
 
 
-def _sample(
-    scorer: Scorer, fields: Sequence[ComparedField], start: Weights, blocked: str, distinct: Sequence[str]
+def _sample_patterns(
+    scorer: Scorer, fields: Sequence[ComparedField], start: Weights, blocked: str, distinct_within: Sequence[str]
 ) -> _Patterns:
-    """Samples go by hashes of the records' places in sorted order, so the same records give the same model."""
-    engine, rows, records = scorer.engine, scorer.rows, start.records
-    sizes = dict(engine.rows(f"SELECT mapping, count(*) FROM {rows} GROUP BY ALL"))
-    every = (records * (records - 1) - sum(n * (n - 1) for name, n in sizes.items() if name in distinct)) // 2
-    found = engine.count(f"FROM {blocked}")
-    ends = ", ".join(f"(hash({side} || i::TEXT) % {records})::BIGINT" for side in (1, 2))
-    drawn = (
-        f"SELECT DISTINCT least({ends}) AS join_key_l, greatest({ends}) AS join_key_r "
-        f"FROM range({min(MOST_RANDOM, 20 * records)}) t(i) WHERE join_key_l < join_key_r"
-    )
-    strata = (
-        f"FROM {blocked} WHERE hash(join_key_l, join_key_r) % {max(found, 1)} < {MOST_BLOCKED}",
-        f"FROM ({eligible_pairs_sql(drawn, rows, distinct)}) ANTI JOIN {blocked} USING (join_key_l, join_key_r)",
-    )
-    sample = engine.materialize(
-        f"SELECT *, true AS blocked FROM ({strata[0]}) UNION ALL SELECT *, false FROM ({strata[1]})"
-    )
+    """Compare a sample of the pairs, and scale the counts of each stratum up to its true size."""
+    engine = scorer.engine
+    blocked_count = engine.count(f"FROM {blocked}")
+    sample = engine.materialize(_sample_sql(scorer.rows, start.records, blocked, blocked_count, distinct_within))
     scored = scorer.score(engine.create_view(f"SELECT join_key_l, join_key_r FROM {sample}"), start)
     rarity = " + ".join(
-        f"if({f.column}_grade = 0, {f.column}_bits - ({start.levels[f.name][SAME]}), 0)" for f in fields
+        f"if({field.column}_level = 0, {field.column}_bits - ({start.levels[field.name][SAME]}), 0)" for field in fields
     )
-    grouped = np.array(
-        engine.rows(
-            f"SELECT blocked, round(2 * ({rarity})) / 2, count(*), {', '.join(f'{f.column}_grade' for f in fields)} "
-            f"FROM {scored} JOIN {sample} ON l = join_key_l AND r = join_key_r GROUP BY ALL ORDER BY ALL"
-        ),
-        dtype=np.float64,
-    ).reshape(-1, 3 + len(fields))
-    is_blocked, pairs = grouped[:, 0] == 1, grouped[:, 2]
-    for stratum, size in ((is_blocked, found), (~is_blocked, every - found)):
+    levels = ", ".join(f"{field.column}_level" for field in fields)
+    # Rounding the rarity to half bits keeps the number of patterns small.
+    rows = engine.rows(
+        f"SELECT blocked, round(2 * ({rarity})) / 2, count(*), {levels} "
+        f"FROM {scored} JOIN {sample} ON l = join_key_l AND r = join_key_r GROUP BY ALL ORDER BY ALL"
+    )
+    table = np.array(rows, dtype=np.float64).reshape(-1, 3 + len(fields))
+    is_blocked, pairs = table[:, 0] == 1, table[:, 2]
+    other_count = _count_eligible_pairs(scorer, start.records, distinct_within) - blocked_count
+    for stratum, size in ((is_blocked, blocked_count), (~is_blocked, other_count)):
         pairs[stratum] *= size / max(pairs[stratum].sum(), 1)
-    return _Patterns(grouped[:, 3:].astype(np.int64), grouped[:, 1], pairs, is_blocked)
+    return _Patterns(levels=table[:, 3:].astype(np.int64), rarity=table[:, 1], pairs=pairs, is_blocked=is_blocked)
+
+
+def _sample_sql(rows: str, records: int, blocked: str, blocked_count: int, distinct_within: Sequence[str]) -> str:
+    """Return the query for the sampled pairs, with a column `blocked`.
+
+    Pairs are picked by hashes of the records' positions in sorted order, so the same records give the same sample.
+    """
+    from_blocks = f"FROM {blocked} WHERE hash(join_key_l, join_key_r) % {max(blocked_count, 1)} < {MAX_BLOCKED_PAIRS}"
+    two_ids = ", ".join(f"(hash({side} || i::TEXT) % {records})::BIGINT" for side in (1, 2))
+    drawn = (
+        f"SELECT DISTINCT least({two_ids}) AS join_key_l, greatest({two_ids}) AS join_key_r "
+        f"FROM range({min(MAX_RANDOM_PAIRS, 20 * records)}) t(i) WHERE join_key_l < join_key_r"
+    )
+    eligible = eligible_pairs_sql(drawn, rows, distinct_within)
+    others = f"FROM ({eligible}) ANTI JOIN {blocked} USING (join_key_l, join_key_r)"
+    return f"SELECT *, true AS blocked FROM ({from_blocks}) UNION ALL SELECT *, false FROM ({others})"
+
+
+def _count_eligible_pairs(scorer: Scorer, records: int, distinct_within: Sequence[str]) -> int:
+    """Return the number of all pairs of records, without those inside a mapping that has no duplicates."""
+    sizes = scorer.engine.rows(f"SELECT mapping, count(*) FROM {scorer.rows} GROUP BY ALL")
+    excluded = sum(size * (size - 1) for mapping, size in sizes if mapping in distinct_within)
+    return int(records * (records - 1) - excluded) // 2

@@ -1,8 +1,10 @@
 import pyarrow as pa
 import pytest
 
+from forge_dagster.ontology.matching.comparison_kinds import KINDS
 from forge_dagster.ontology.matching.features import compared_fields, normalize_sql
-from forge_dagster.ontology.matching.matcher import Matcher, evidence_sql
+from forge_dagster.ontology.matching.matcher import Matcher
+from forge_dagster.ontology.matching.reports import evidence_sql
 from forge_dagster.ontology.matching.spec import Match
 
 #: Each pair of values with the level at which they agree.
@@ -88,18 +90,22 @@ CASES = {
 def test_values_agree_at_the_expected_level(engine, case):
     match = Match(compare={"p": dict(zip(("kind", "tolerance"), case.split(), strict=False))})
     values = [value for *pair, _ in CASES[case] for value in pair]
-    given = engine.load(pa.table({"record": [f"{n:03}" for n in range(len(values))], "f0_given": values}))
+    given = engine.load_arrow(pa.table({"record": [f"{n:03}" for n in range(len(values))], "f0_given": values}))
     matcher = Matcher(
         engine, "T", match, normalize_sql(f"SELECT *, 'm' AS mapping FROM {given}", compared_fields(match))
     )
     model = matcher.train()
-    pairs = engine.table(f"SELECT n AS join_key_l, n + 1 AS join_key_r FROM range(0, {len(values)}, 2) t(n)")
+    pairs = engine.materialize(f"SELECT n AS join_key_l, n + 1 AS join_key_r FROM range(0, {len(values)}, 2) t(n)")
     edges = matcher.edges_sql(matcher.scorer(model).score(pairs, model.weights))
     sides = f"JOIN {matcher.rows} a ON a.record = left_record JOIN {matcher.rows} b ON b.record = right_record"
     found = engine.rows(
         f"SELECT {evidence_sql(matcher.fields, 'e', 'a', 'b')} FROM ({edges}) e {sides} ORDER BY a.record"
     )
     assert [(each["left_value"], each["right_value"], each["level"]) for ([each],) in found] == CASES[case]
+
+
+def test_the_cases_cover_every_kind():
+    assert {case.split()[0] for case in CASES} == set(KINDS)
 
 
 def test_every_kind_trains_and_blocks_together(engine):

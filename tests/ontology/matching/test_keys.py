@@ -23,12 +23,23 @@ FIRMS = """
 CRM, SHOP, WALK = "id,no,vat,name,parent", "id,vat,name", "left_record,right_record"
 
 
-@pytest.fixture
-def firms(scratch, monkeypatch):
+def declare_firms(scratch):
+    crm, shop = f"{CRM} a,5,DE1,Acme, b,6,,Bolt,5", f"{SHOP} x,DE1,acme y,~,bolt"
+    return declare(scratch, FIRMS, crm=crm, shop=shop, walk=WALK)
+
+
+def build_firms(scratch):
+    declare_firms(scratch).build()
+
+
+@pytest.fixture(autouse=True)
+def always_incremental(monkeypatch):
     monkeypatch.setattr("forge_dagster.pipeline.context.MAX_CHANGE_IN_SMALL_TABLE", 1000)
-    return declare(
-        scratch, FIRMS, crm=f"{CRM} a,5,DE1,Acme, b,6,,Bolt,5", shop=f"{SHOP} x,DE1,acme y,~,bolt", walk=WALK
-    )
+
+
+@pytest.fixture
+def firms(scratch):
+    return declare_firms(scratch)
 
 
 def events(firms):
@@ -48,8 +59,8 @@ def test_identifiers_and_the_crosswalk_merge_but_blanks_and_placeholders_do_not(
     assert firms.value("SELECT evidence[1].left_value FROM forge.merges WHERE method = 'key'") == "DE1"
 
 
-def test_the_older_key_wins_references_follow_and_a_split_gives_everything_back(firms):
-    firms.build()
+def test_the_older_key_wins_references_follow_and_a_split_gives_everything_back(built):
+    firms = built(build_firms)
     deliver(firms, crm=f"{CRM} a,5,DE1,Acme, b,6,,Bolt,1 c,1,DE2,Cog,").build()
     apart = firms.rows("FROM objects.Firm ORDER BY 1")
     decision = firms.project.confirm_match("Firm", "shop:x", "crm:c", reason="Renamed")
@@ -68,7 +79,7 @@ def test_the_older_key_wins_references_follow_and_a_split_gives_everything_back(
     assert events(firms)[1:] == [("merge", "crm:c", "shop:x", "decision"), ("split", "crm:c", "shop:x", "decision")]
     firms.build(full=True)
     assert len(events(firms)) == 3
-    assert firms.project.verify().ok
+    assert firms.project.verify("Firm", "owns").ok
 
 
 def test_only_a_merge_changes_a_key(firms):
@@ -82,14 +93,14 @@ def test_only_a_merge_changes_a_key(firms):
     deliver(firms, crm=f"{CRM} d,7,,,shop:x e,8,,,crm:d").build()
     assert groups(firms, "Firm") == {"5": "a", "7": "d", "8": "e"}
     assert firms.rows("FROM links.owns ORDER BY 1") == [("5", "7"), ("7", "8")]
-    assert firms.project.verify().ok
+    assert firms.project.verify("Firm", "owns").ok
 
 
-def test_a_corrected_key_stays_as_an_alias(firms):
-    firms.build()
+def test_a_corrected_key_stays_as_an_alias(built):
+    firms = built(build_firms)
     deliver(firms, crm=f"{CRM} a,9,DE1,Acme, b,6,,Bolt,5").build()
     assert (firms.rows("FROM links.owns"), len(events(firms))) == ([("9", "6")], 1)
-    assert firms.project.verify().ok
+    assert firms.project.verify("Firm", "owns").ok
 
 
 def test_a_rejection_beats_identifiers_also_through_third_records(firms):

@@ -98,7 +98,7 @@ def test_the_model_is_trained_once_and_new_records_give_what_a_full_run_gives(sc
     )
     assert len(found) == len({line.split(",")[0].rstrip("b") for line in lines[3:]})
     assert len(before.keys() - found.keys()) <= 3
-    assert scratch.project.verify().ok
+    assert scratch.project.verify("Person").ok
     scratch.edit("ontology/t.yaml", "0.9", "0.95").build(full=True)
     assert model_of(scratch) == model
     flood = [f"f{n},,,1900-01-01," for n in range(30)]
