@@ -1,6 +1,7 @@
-"""A dataset's build as OpenLineage events: one job for each dataset, and one run of it in each build."""
+"""Describes a build as OpenLineage events. Each dataset is one job, and each build of it is one run of that job."""
 
 import os
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime
@@ -8,158 +9,200 @@ from pathlib import Path
 from typing import Any
 from uuid import NAMESPACE_URL, uuid5
 
-from openlineage.client import facet_v2 as facets
+from openlineage.client import event_v2, facet_v2
 from openlineage.client.event_v2 import InputDataset, Job, OutputDataset, RunEvent, RunState
-from openlineage.client.event_v2 import Run as JobRun
 
 from forge_dagster.build.compiler import CompiledProject
 from forge_dagster.config.text import read_text
-from forge_dagster.core.table_names import iceberg_identifier, is_private
-from forge_dagster.ingest.recipes import SourceRecipe
-from forge_dagster.pipeline.step import Step
+from forge_dagster.core.table_names import Namespace, iceberg_identifier, is_private
+from forge_dagster.core.tables import TableState
+from forge_dagster.ingest.recipes import LookupRecipe, SourceRecipe
+from forge_dagster.pipeline.recipe import SqlRecipe
+from forge_dagster.pipeline.step import Step, Transform
 from forge_dagster.sql.column_lineage.edges import ROWS, Column, Edge
 from forge_dagster.store.ledger.ledger import Head
 from forge_dagster.store.records import Entry, Run, now
 from forge_dagster.version import __version__
 
 PRODUCER = f"pkg:pypi/forge-dagster@{__version__}"
-_OWN: dict[str, Any] = {"producer": PRODUCER}
-_SUBTYPES = {"filter": "FILTER", "join": "JOIN", "group": "GROUP_BY", "order": "SORT", "identity": "JOIN"}
-_LANGUAGES = {"sql": "sql", "python": "python"}
+#: OpenLineage's name for each way in which a column affects another without its values flowing into it.
+_INDIRECT_SUBTYPES = {"filter": "FILTER", "join": "JOIN", "group": "GROUP_BY", "order": "SORT", "identity": "JOIN"}
 
 
 @dataclass(frozen=True)
 class EventFactory:
+    """Makes the events of one build."""
+
     root: Path
     compiled: CompiledProject
     run: Run
 
     def start(self, dataset: str, head: Head) -> RunEvent:
-        output = OutputDataset(self._namespace, self._name(dataset))
+        output = OutputDataset(self._namespace, _dataset_name(dataset))
         return self._event(RunState.START, dataset, now(), self._inputs(dataset, head), [output])
 
     def abort(self, dataset: str) -> RunEvent:
         return self._event(RunState.ABORT, dataset, now(), [], [])
 
     def end(self, entry: Entry, head: Head) -> RunEvent:
-        name, failed = entry.dataset, entry.status in ("failed", "blocked")
-        described = self._described(name, None if failed else head) | {"columnLineage": self._column_lineage(name)}
-        if entry.checks:
-            described["dataQualityAssertions"] = self._assertions(entry)
-        output = OutputDataset(self._namespace, self._name(name), facets=described)
-        if not failed:
-            state = head.states[name]
-            size = sum(file.size for file in state.files)
-            metrics = facets.data_quality_metrics_dataset.DataQualityMetricsDatasetFacet
-            described["dataQualityMetrics"] = metrics({}, state.rows, size, len(state.files), **_OWN)
-            statistics = facets.output_statistics_output_dataset.OutputStatisticsOutputDatasetFacet
-            output.outputFacets = {"outputStatistics": statistics(state.rows, size, len(state.files), **_OWN)}
-        outcome = RunState.FAIL if failed else RunState.COMPLETE
-        event = self._event(outcome, name, entry.finished_at, self._inputs(name, head), [output])
-        if failed:
-            error = facets.error_message_run.ErrorMessageRunFacet(entry.error or entry.reason, "python", **_OWN)
-            event.run.facets = {**(event.run.facets or {}), "errorMessage": error}
+        """Return the COMPLETE or FAIL event for a ledger entry."""
+        dataset = entry.dataset
+        inputs = self._inputs(dataset, head)
+        if entry.status not in ("failed", "blocked"):
+            output = self._output(entry, head.states[dataset])
+            return self._event(RunState.COMPLETE, dataset, entry.finished_at, inputs, [output])
+        event = self._event(RunState.FAIL, dataset, entry.finished_at, inputs, [self._output(entry, None)])
+        message = entry.error or entry.reason
+        error = facet_v2.error_message_run.ErrorMessageRunFacet(message, "python", producer=PRODUCER)
+        event.run.facets = {**(event.run.facets or {}), "errorMessage": error}
         return event
 
     @property
     def _namespace(self) -> str:
         return os.environ.get("OPENLINEAGE_NAMESPACE") or self.compiled.name or "forge"
 
-    @staticmethod
-    def _name(table: str) -> str:
-        return ".".join(iceberg_identifier(table))
-
     def _event(self, state: RunState, dataset: str, time: datetime, inputs: list[Any], outputs: list[Any]) -> RunEvent:
-        run_id = str(uuid5(NAMESPACE_URL, f"forge:{self.run.id}/{dataset}"))
-        tags = {"run": self.run.id, "commit": self.run.commit, "dirty": str(self.run.dirty).lower()}
-        told = [
-            facets.tags_run.TagsRunFacetFields(f"forge.{key}", value, "FORGE") for key, value in tags.items() if value
-        ]
-        run = JobRun(run_id, {"tags": facets.tags_run.TagsRunFacet(told, **_OWN)})
-        job = Job(self._namespace, dataset, self._job(self.compiled.steps[dataset]))
         return RunEvent(
-            eventType=state, eventTime=time.isoformat(), run=run, job=job, inputs=inputs, outputs=outputs, **_OWN
+            eventType=state,
+            eventTime=time.isoformat(),
+            run=self._job_run(dataset),
+            job=Job(self._namespace, dataset, self._job_facets(self.compiled.steps[dataset])),
+            inputs=inputs,
+            outputs=outputs,
+            producer=PRODUCER,
         )
 
-    def _job(self, step: Step) -> dict[str, Any]:
-        """A lookup table's file is data, and may be marked."""
-        described: dict[str, Any] = {
-            "jobType": facets.job_type_job.JobTypeJobFacet("BATCH", "FORGE", step.kind.upper(), **_OWN)
-        }
-        if step.kind not in ("lookup", "source"):
-            folder = self.compiled.folder
-            code = read_text(folder, step.location.file) if (folder / step.location.file).is_file() else ""
-            language = _LANGUAGES.get(step.kind, "yaml")
-            described["sourceCode"] = facets.source_code_job.SourceCodeJobFacet(language, code, **_OWN)
-            if step.kind == "sql":
-                described["sql"] = facets.sql_job.SQLJobFacet(code, "duckdb", **_OWN)
+    def _job_run(self, dataset: str) -> event_v2.Run:
+        """Return the run of a dataset's job. Its id is derived from the build's, so all of its events agree."""
+        run_id = str(uuid5(NAMESPACE_URL, f"forge:{self.run.id}/{dataset}"))
+        values = {"forge.run": self.run.id, "forge.commit": self.run.commit, "forge.dirty": str(self.run.dirty).lower()}
+        tags = [facet_v2.tags_run.TagsRunFacetFields(key, value, "FORGE") for key, value in values.items() if value]
+        return event_v2.Run(run_id, {"tags": facet_v2.tags_run.TagsRunFacet(tags, producer=PRODUCER)})
+
+    def _job_facets(self, step: Step) -> dict[str, Any]:
+        job_type = facet_v2.job_type_job.JobTypeJobFacet("BATCH", "FORGE", step.kind.upper(), producer=PRODUCER)
+        facets: dict[str, Any] = {"jobType": job_type}
+        # Sources and lookup tables have no code. A lookup table's file is data, which may be marked.
+        if self._data_path(step) is None:
+            folder, file = self.compiled.folder, step.location.file
+            code = read_text(folder, file) if (folder / file).is_file() else ""
+            language = _language(step)
+            facets["sourceCode"] = facet_v2.source_code_job.SourceCodeJobFacet(language, code, producer=PRODUCER)
+            if language == "sql":
+                facets["sql"] = facet_v2.sql_job.SQLJobFacet(code, "duckdb", producer=PRODUCER)
         if step.description:
-            described["documentation"] = facets.documentation_job.DocumentationJobFacet(step.description, **_OWN)
-        return described
+            documentation = facet_v2.documentation_job.DocumentationJobFacet(step.description, producer=PRODUCER)
+            facets["documentation"] = documentation
+        return facets
+
+    def _data_path(self, step: Step) -> str | None:
+        """Return the path of the files that a source or lookup table reads, and None for any other step."""
+        match step.recipe:
+            case SourceRecipe(source=source):
+                return (self.root / source.path).as_posix()
+            case LookupRecipe():
+                return (self.root / step.location.file).as_posix()
+        return None
 
     def _inputs(self, dataset: str, head: Head) -> list[InputDataset]:
         step = self.compiled.steps[dataset]
-        if isinstance(step.recipe, SourceRecipe) or step.kind == "lookup":
-            return [InputDataset("file", self._files(dataset))]
+        if path := self._data_path(step):
+            return [InputDataset("file", path)]
+        # An object type reads its datasets in its helper step.
         tables = self.compiled.steps[step.helper].inputs if step.helper else step.inputs
         return [
-            InputDataset(self._namespace, self._name(table), facets=self._described(table, head))
+            InputDataset(self._namespace, _dataset_name(table), self._dataset_facets(table, head.states.get(table)))
             for table in tables
             if not is_private(table)
         ]
 
-    def _files(self, dataset: str) -> str:
-        step = self.compiled.steps[dataset]
-        return (
-            self.root / (step.recipe.source.path if isinstance(step.recipe, SourceRecipe) else step.location.file)
-        ).as_posix()
-
-    def _described(self, table: str, head: Head | None) -> dict[str, Any]:
-        state = head.states.get(table) if head else None
-        columns = state.columns if state else self.compiled.schemas[table].columns
-        fields = [facets.schema_dataset.SchemaDatasetFacetFields(name, type_) for name, type_ in columns.items()]
-        described: dict[str, Any] = {"schema": facets.schema_dataset.SchemaDatasetFacet(fields, **_OWN)}
+    def _output(self, entry: Entry, state: TableState | None) -> OutputDataset:
+        """Return the dataset that an entry is about. `state` is None if the build published none."""
+        facets = self._dataset_facets(entry.dataset, state)
+        facets["columnLineage"] = self._column_lineage_facet(entry.dataset)
+        if entry.checks:
+            facets["dataQualityAssertions"] = self._assertions_facet(entry)
+        output = OutputDataset(self._namespace, _dataset_name(entry.dataset), facets=facets)
         if state:
-            described["version"] = facets.dataset_version_dataset.DatasetVersionDatasetFacet(state.version, **_OWN)
+            counts = state.rows, sum(file.size for file in state.files), len(state.files)
+            metrics = facet_v2.data_quality_metrics_dataset.DataQualityMetricsDatasetFacet
+            statistics = facet_v2.output_statistics_output_dataset.OutputStatisticsOutputDatasetFacet
+            facets["dataQualityMetrics"] = metrics({}, *counts, producer=PRODUCER)
+            output.outputFacets = {"outputStatistics": statistics(*counts, producer=PRODUCER)}
+        return output
+
+    def _dataset_facets(self, table: str, state: TableState | None) -> dict[str, Any]:
+        """Return a table's schema, version and markings. Without a state, the schema is the inferred one."""
+        columns = state.columns if state else self.compiled.schemas[table].columns
+        fields = [facet_v2.schema_dataset.SchemaDatasetFacetFields(name, type_) for name, type_ in columns.items()]
+        facets: dict[str, Any] = {"schema": facet_v2.schema_dataset.SchemaDatasetFacet(fields, producer=PRODUCER)}
+        if state:
+            version = facet_v2.dataset_version_dataset.DatasetVersionDatasetFacet(state.version, producer=PRODUCER)
+            facets["version"] = version
         tags = [
-            facets.tags_dataset.TagsDatasetFacetFields(marking, "true", "FORGE", name)
+            facet_v2.tags_dataset.TagsDatasetFacetFields(marking, "true", "FORGE", name)
             for name in columns
             for marking in sorted(self.compiled.lineage.markings.of_column(table, name))
         ]
-        return described | ({"tags": facets.tags_dataset.TagsDatasetFacet(tags, **_OWN)} if tags else {})
+        if tags:
+            facets["tags"] = facet_v2.tags_dataset.TagsDatasetFacet(tags, producer=PRODUCER)
+        return facets
 
-    def _column_lineage(self, table: str) -> Any:
-        kinds, inputs = facets.column_lineage_dataset, self.compiled.lineage.graph.inputs_of
-        columns = (column.name for column in self.compiled.lineage.graph.columns(table))
-        fields = {name: kinds.Fields(self._fields(table, inputs(table, name))) for name in columns}
-        return kinds.ColumnLineageDatasetFacet(fields, self._fields(table, inputs(table, ROWS)), **_OWN)
+    def _column_lineage_facet(self, table: str) -> Any:
+        lineage, graph = facet_v2.column_lineage_dataset, self.compiled.lineage.graph
+        by_column = {
+            column.name: lineage.Fields(self._input_fields(table, graph.inputs_of(table, column.name)))
+            for column in graph.columns(table)
+        }
+        of_all_rows = self._input_fields(table, graph.inputs_of(table, ROWS))
+        return lineage.ColumnLineageDatasetFacet(by_column, of_all_rows, producer=PRODUCER)
 
-    def _fields(self, dataset: str, edges: Iterable[Edge]) -> list[Any]:
-        kinds = facets.column_lineage_dataset
-        by_column: dict[Column, list[Any]] = {}
+    def _input_fields(self, dataset: str, edges: Iterable[Edge]) -> list[Any]:
+        """Return one input field for each column that these edges come from. A source's come from its files."""
+        lineage = facet_v2.column_lineage_dataset
+        transformations: dict[Column, list[Any]] = defaultdict(list)
         for edge in sorted(edges):
             type_ = "DIRECT" if edge.way == "value" else "INDIRECT"
-            way = kinds.Transformation(type_, _SUBTYPES.get(edge.way), None if edge.sure else "may depend on")
-            by_column.setdefault(edge.source, []).append(way)
-        return [
-            kinds.InputField("file", self._files(dataset), name, ways)
-            if table == f"raw.{dataset}"
-            else kinds.InputField(self._namespace, self._name(table), name, ways)
-            for (table, name), ways in by_column.items()
-        ]
+            subtype = _INDIRECT_SUBTYPES.get(edge.way)
+            description = None if edge.sure else "may depend on"
+            transformations[edge.source].append(lineage.Transformation(type_, subtype, description))
 
-    def _assertions(self, entry: Entry) -> Any:
-        kinds, declared = facets.data_quality_assertions_dataset, self.compiled.steps[entry.dataset].expectations
-        columns = {each.node.name: each.columns[0] for each in declared if len(each.columns) == 1}
-        says = {each.node.name: f"Expects {each.requirement}." for each in declared}
+        path = self._data_path(self.compiled.steps[dataset])
+        fields = []
+        for (table, name), ways in transformations.items():
+            if path and table == Namespace.RAW.table(dataset):
+                fields.append(lineage.InputField("file", path, name, ways))
+            else:
+                fields.append(lineage.InputField(self._namespace, _dataset_name(table), name, ways))
+        return fields
+
+    def _assertions_facet(self, entry: Entry) -> Any:
+        quality = facet_v2.data_quality_assertions_dataset
+        columns, requirements = {}, {}
+        for expectation in self.compiled.steps[entry.dataset].expectations:
+            requirements[expectation.node.name] = f"Expects {expectation.requirement}."
+            if len(expectation.columns) == 1:
+                columns[expectation.node.name] = expectation.columns[0]
         assertions = [
-            kinds.Assertion(
+            quality.Assertion(
                 check.name,
                 check.passed,
                 columns.get(check.name),
                 severity="error" if check.severity == "abort" else "warn",
-                description=check.detail or says.get(check.name),
+                description=check.detail or requirements.get(check.name),
             )
             for check in entry.checks
         ]
-        return kinds.DataQualityAssertionsDatasetFacet(assertions, **_OWN)
+        return quality.DataQualityAssertionsDatasetFacet(assertions, producer=PRODUCER)
+
+
+def _dataset_name(table: str) -> str:
+    """Return a table's name in events, which is its name in the Iceberg catalog."""
+    return ".".join(iceberg_identifier(table))
+
+
+def _language(step: Step) -> str:
+    """Return the language of the file that declares a step."""
+    if not isinstance(step, Transform):
+        return "yaml"
+    return "sql" if isinstance(step.recipe, SqlRecipe) else "python"

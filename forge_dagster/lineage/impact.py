@@ -1,11 +1,11 @@
-"""`forge lineage` and `forge impact`: what a column is made from, and what it reaches."""
+"""Answers `forge lineage` and `forge impact`: what a column is made from, and what depends on it."""
 
 import re
 from collections import defaultdict
 from dataclasses import dataclass, field
 
-from forge_dagster.core.errors import InvalidError
-from forge_dagster.core.table_names import find_dataset, unversioned
+from forge_dagster.core.errors import ErrorCode, InvalidError
+from forge_dagster.core.table_names import Namespace, TableName, find_dataset, unversioned
 from forge_dagster.core.wording import format_list, suggest
 from forge_dagster.ingest.recipes import LookupRecipe
 from forge_dagster.lineage.markings import reference_key_pairs
@@ -15,152 +15,253 @@ from forge_dagster.ontology.model import TypeModel
 from forge_dagster.pipeline.context import ColumnImpact
 from forge_dagster.sql.column_lineage.edges import ROWS, UNKNOWN_COLUMNS, Column, Edge
 
-_KINDS = ("columns", "properties", "rules", "expectations", "queries", "actions")
+#: The fields of `Impact` that list what depends on a column.
+_DEPENDENT_KINDS = ("columns", "properties", "rules", "expectations", "queries", "actions")
+
+
+@dataclass(frozen=True)
+class ColumnLineage:
+    """What a column is made from."""
+
+    #: The columns of sources and lookup tables whose values flow into it.
+    columns: list[str]
+    #: The columns that these values pass through, in the order of building.
+    through: list[str]
+    #: The source columns that only decide which values flow, each with its ways, such as "filter" or "join".
+    indirect: dict[str, list[str]]
+    #: Those of `columns` and `indirect` for which the dependency is not certain.
+    may_depend_on: list[str]
+    markings: list[str]
+    #: Each edge on the way, with the keys `from`, `from_column`, `to`, `to_column`, `way` and `sure`.
+    edges: list[dict[str, object]]
+
+
+@dataclass(frozen=True)
+class Impact:
+    """Everything that depends on a column."""
+
+    columns: list[str]
+    properties: list[str]
+    rules: list[str]
+    expectations: list[str]
+    queries: list[str]
+    actions: list[str]
+    #: Those into which the column's values do not flow, each with the ways in which it affects them.
+    indirect: dict[str, list[str]]
+    #: Those for which the dependency is not certain.
+    may_depend_on: list[str]
+    #: As in `ColumnLineage`.
+    edges: list[dict[str, object]]
 
 
 @dataclass
-class _Ways:
-    """The paths to each named thing."""
+class _PathsByName:
+    """The paths that a search found, by the name under which the report shows their far end."""
 
-    paths: dict[str, set[Edge]] = field(default_factory=dict)
+    paths: defaultdict[str, set[Edge]] = field(default_factory=lambda: defaultdict(set))
 
     def add(self, name: str, path: Edge) -> None:
-        self.paths.setdefault(name, set()).add(path)
+        self.paths[name].add(path)
 
-    @property
     def indirect(self) -> dict[str, list[str]]:
-        ways = {name: sorted({path.way for path in paths}) for name, paths in sorted(self.paths.items())}
-        return {name: list(found) for name, found in ways.items() if "value" not in found}
+        """Return the names whose paths carry no values, each with its ways."""
+        indirect: dict[str, list[str]] = {}
+        for name, paths in sorted(self.paths.items()):
+            ways = {path.way for path in paths}
+            if "value" not in ways:
+                indirect[name] = sorted(ways)
+        return indirect
 
-    @property
-    def doubtful(self) -> list[str]:
-        """Where values may flow, a certain filter does not make that certain."""
-        best = {name: [p for p in paths if p.way == "value"] or paths for name, paths in self.paths.items()}
-        return sorted(name for name, paths in best.items() if not any(path.sure for path in paths))
-
-
-def _is_own(table: str) -> bool:
-    """A type's statements and identity are the type again, and FORGE's reports have no lineage."""
-    return not table.startswith(("statements.", "identity.", "forge."))
+    def uncertain(self) -> list[str]:
+        """Return the names without a certain path. If values may flow, a certain filter does not make that certain."""
+        names = []
+        for name, paths in self.paths.items():
+            value_paths = {path for path in paths if path.way == "value"}
+            if not any(path.sure for path in value_paths or paths):
+                names.append(name)
+        return sorted(names)
 
 
 def find_columns(lineage: ProjectLineage, written: str) -> list[Column]:
-    """`DATASET.COLUMN`, `Type.property`, or a dataset for all of its columns."""
-    graph, tables = lineage.graph, list(filter(_is_own, lineage.graph.tables))
+    """Return the columns that a user means by `DATASET.COLUMN`, `Type.property`, or the name of a whole dataset."""
+    graph = lineage.graph
+    tables = [table for table in graph.tables if _is_reported(table)]
     if table := find_dataset(written, tables):
-        return [*graph.columns(table), *filter(None, [graph.find(table, UNKNOWN_COLUMNS)])]
+        unknown = graph.find(table, UNKNOWN_COLUMNS)
+        return [*graph.columns(table), unknown] if unknown else graph.columns(table)
+
+    # Both a table's name and a column's may contain dots, so each dot is tried in turn.
     for dot in re.finditer(r"\.(?=.)", written):
         if table := find_dataset(written[: dot.start()], tables):
-            if column := graph.find(table, name := written[dot.end() :]):
+            name = written[dot.end() :]
+            if column := graph.find(table, name):
                 return [column]
-            hint = suggest(name, (each.name for each in graph.columns(table)))
-            raise InvalidError(f'{table} has no column "{name}".', hint=hint)
+            raise InvalidError(
+                f'{table} has no column "{name}".',
+                hint=suggest(name, (known.name for known in graph.columns(table))),
+                code=ErrorCode.UNKNOWN_COLUMN,
+                fields={"table": table, "column": name},
+            )
+
     name = written.rpartition(".")[0] or written
-    known = (step.name.removeprefix("objects.") for step in lineage.steps.values() if not step.helper_for)
-    raise InvalidError(f'There is no dataset "{name}".', hint=suggest(name, known))
+    datasets = (_without_namespace(s.name, Namespace.OBJECTS) for s in lineage.steps.values() if not s.helper_for)
+    raise InvalidError(
+        f'There is no dataset "{name}".',
+        hint=suggest(name, datasets),
+        code=ErrorCode.UNKNOWN_NAME,
+        fields={"dataset": name},
+    )
 
 
 def column_lineage(lineage: ProjectLineage, start: list[Column]) -> ColumnLineage:
-    ways, paths = _Ways(), lineage.graph.upstream(start)
+    """Return the columns of sources and lookup tables from which these columns are made."""
+    paths = lineage.graph.upstream(start)
+    origins = _PathsByName()
     for path in paths:
         table, name = path.source
-        if name != ROWS and (table.startswith("raw.") or isinstance(lineage.recipes.get(table), LookupRecipe)):
-            ways.add(f"{table.removeprefix('raw.')}.{name}", path)
-    indirect = ways.indirect
-    markings = sorted({marking for column in start for marking in lineage.markings.of_column(*column)})
-    edges = _edges(lineage, {path.source for path in paths})
-    columns = sorted(ways.paths.keys() - indirect.keys())
+        is_origin = TableName.parse(table).is_raw or isinstance(lineage.recipes.get(table), LookupRecipe)
+        if is_origin and name != ROWS:
+            origins.add(str(_reported_column(path.source)), path)
+    indirect = origins.indirect()
+    columns = sorted(origins.paths.keys() - indirect.keys())
+
+    build_order = {table: position for position, table in enumerate(lineage.graph.tables)}
     passed = {path.source for path in paths if path.way == "value" and path.source.name != ROWS} - set(start)
-    order = {table: place for place, table in enumerate(lineage.graph.tables)}
-    through = [str(each) for each in sorted(passed, key=lambda each: (order[each.table], each.name))]
-    through = [name for name in through if name.removeprefix("raw.") not in columns]
-    return ColumnLineage(columns, through, indirect, ways.doubtful, markings, edges)
+    through = sorted(passed, key=lambda column: (build_order[column.table], column.name))
+    return ColumnLineage(
+        columns=columns,
+        through=[str(column) for column in through if str(_reported_column(column)) not in columns],
+        indirect=indirect,
+        may_depend_on=origins.uncertain(),
+        markings=sorted({marking for column in start for marking in lineage.markings.of_column(*column)}),
+        edges=_edges_between(lineage, {path.source for path in paths}),
+    )
 
 
 def column_impact(lineage: ProjectLineage, start: list[Column]) -> Impact:
-    """A source's column is the same in its raw table and its history."""
+    """Return everything that depends on these columns.
+
+    A source's column counts as the same column in its raw table and in its history.
+    """
     graph = lineage.graph
-    start = [graph.find(f"raw.{table}", name) or Column(table, name) for table, name in start]
-    same = {_as_source(column.table) for column in start if column.table.startswith("raw.")}
-    ways, reaching = _Ways(), defaultdict(list)
-    found: dict[str, set[str]] = {kind: set() for kind in _KINDS}
+    start = [graph.find(Namespace.RAW.table(table), name) or Column(table, name) for table, name in start]
+    start_sources = {_source_name(column.table) for column in start if TableName.parse(column.table).is_raw}
+
+    def is_dependent(column: Column) -> bool:
+        if column.name == ROWS or column in start or _source_name(column.table) in start_sources:
+            return False
+        return _is_reported(column.table) and unversioned(column.table) == column.table
+
+    dependents = _PathsByName()
+    names_by_kind: dict[str, set[str]] = {kind: set() for kind in _DEPENDENT_KINDS}
+    paths_by_column = defaultdict(list)
     for path in graph.downstream(start):
-        table, name = path.source
-        reaching[path.source].append(path)
-        is_new = path.source not in start and _as_source(table) not in same and unversioned(table) == table
-        if name != ROWS and is_new and _is_own(table):
-            model = lineage.recipes.get(table)
-            kind, owner = ("properties", model.name) if isinstance(model, TypeModel) else ("columns", table)
-            found[kind].add(f"{owner}.{name}")
-            ways.add(f"{owner}.{name}", path)
-    for reader in lineage.column_uses:
-        for edge in reader.edges:
-            for path in reaching.get(graph.find(*edge.source) or edge.source, ()):
-                found[reader.kind].add(reader.name)
-                ways.add(reader.name, Edge(path.source, path.way, path.sure and edge.sure))
-    names = {kind: sorted(each) for kind, each in found.items()}
-    return Impact(**names, indirect=ways.indirect, may_depend_on=ways.doubtful, edges=_edges(lineage, set(reaching)))
+        column = path.source
+        paths_by_column[column].append(path)
+        if is_dependent(column):
+            recipe = lineage.recipes.get(column.table)
+            if isinstance(recipe, TypeModel):
+                kind, name = "properties", f"{recipe.name}.{column.name}"
+            else:
+                kind, name = "columns", str(column)
+            names_by_kind[kind].add(name)
+            dependents.add(name, path)
 
+    for use in lineage.column_uses:
+        for edge in use.edges:
+            for path in paths_by_column.get(graph.find(*edge.source) or edge.source, ()):
+                names_by_kind[use.kind].add(use.name)
+                dependents.add(use.name, path._replace(sure=path.sure and edge.sure))
 
-def _as_source(table: str) -> str:
-    return table.removeprefix("raw.").removeprefix("history.")
-
-
-def _edges(lineage: ProjectLineage, columns: set[Column]) -> list[dict[str, object]]:
-    """An end without a column is the dataset's rows as such."""
-
-    def label(column: Column) -> Column:
-        return Column(column.table.removeprefix("raw."), column.name)
-
-    found = {
-        (label(edge.source), label(column), edge.way, edge.sure)
-        for column in columns
-        if _is_own(column.table)
-        for edge in lineage.graph.incoming[column]
-        if edge.source in columns and label(edge.source) != label(column)
-    }
-    return [_edge(*each) for each in sorted(found)]
-
-
-def _edge(source: Column, target: Column, way: str = "value", sure: bool = True) -> dict[str, object]:
-    ends = {
-        "from": source.table,
-        "from_column": source.name or None,
-        "to": target.table,
-        "to_column": target.name or None,
-    }
-    return {**ends, "way": way, "sure": sure}
+    return Impact(
+        **{kind: sorted(names) for kind, names in names_by_kind.items()},
+        indirect=dependents.indirect(),
+        may_depend_on=dependents.uncertain(),
+        edges=_edges_between(lineage, set(paths_by_column)),
+    )
 
 
 def summarize_impact(lineage: ProjectLineage, table: str, name: str) -> ColumnImpact:
-    """For the error about a delivery that lacks or retypes a column."""
+    """Return what depends on a column in one sentence, for the error about a delivery that lacks or retypes it."""
     column = lineage.graph.find(table, name)
     if column is None:
         return ColumnImpact("", sure=False)
     impact = column_impact(lineage, [column])
-    named = {kind: getattr(impact, kind) for kind in _KINDS}
-    parts = [f"{kind}: {format_list(names, 20)}" for kind, names in named.items() if names]
-    is_sure = any(name not in impact.may_depend_on for names in named.values() for name in names)
-    return ColumnImpact(f'"{name}" reaches these {"; ".join(parts)}.' if parts else "", is_sure)
+    dependents = {kind: names for kind in _DEPENDENT_KINDS if (names := getattr(impact, kind))}
+    if not dependents:
+        return ColumnImpact("", sure=False)
+    listing = "; ".join(f"{kind}: {format_list(names, 20)}" for kind, names in dependents.items())
+    is_sure = any(dependent not in impact.may_depend_on for names in dependents.values() for dependent in names)
+    return ColumnImpact(f'"{name}" reaches these {listing}.', is_sure)
 
 
 def dataset_edges(lineage: ProjectLineage) -> list[dict[str, object]]:
-    """From each dataset to those that read or refer to it, and from each type to what is written against it."""
+    """Return the graph of whole datasets: an edge to each dataset, query or action from each that it uses."""
 
     def dataset(table: str) -> str:
         step = lineage.steps.get(table)
-        return _as_source(step.helper_for if step and step.helper_for else table)
+        return _source_name(step.helper_for if step and step.helper_for else table)
 
-    edges = [
+    pairs = [
         (dataset(table), dataset(name))
         for name, step in lineage.steps.items()
         for table in step.inputs
-        if not table.startswith("forge.")
+        if TableName.parse(table).namespace is not Namespace.FORGE
     ]
-    edges += [(key.table, reference.table) for reference, key in reference_key_pairs(lineage.recipes.values())]
-    consumers = lineage.consumers
-    edges += [
-        (unversioned(table), f"query {name}") for name, query in consumers.queries.items() for table in query.inputs
+    pairs += [(key.table, reference.table) for reference, key in reference_key_pairs(lineage.recipes.values())]
+    for name, query in lineage.consumers.queries.items():
+        pairs += [(unversioned(table), f"query {name}") for table in query.inputs]
+    pairs += [(action.table, f"action {name}") for name, action in lineage.consumers.actions.items()]
+    return [
+        _edge_dict(Column(source, ROWS), Column(target, ROWS))
+        for source, target in dict.fromkeys(pairs)
+        if source != target
     ]
-    edges += [(action.table, f"action {name}") for name, action in consumers.actions.items()]
-    return [_edge(Column(one, ROWS), Column(other, ROWS)) for one, other in dict.fromkeys(edges) if one != other]
+
+
+def _is_reported(table: str) -> bool:
+    """Return whether reports show a table. Statements and identity repeat their type, and FORGE's own have none."""
+    return TableName.parse(table).namespace not in (Namespace.STATEMENTS, Namespace.IDENTITY, Namespace.FORGE)
+
+
+def _without_namespace(table: str, *namespaces: Namespace) -> str:
+    """Return a table's name without its namespace, if that is one of these."""
+    parsed = TableName.parse(table)
+    if parsed.namespace in namespaces:
+        return str(TableName(Namespace.DATASETS, parsed.name, parsed.version))
+    return table
+
+
+def _source_name(table: str) -> str:
+    """Return `orders` for `raw.orders` and `history.orders`, and any other table's name unchanged."""
+    return _without_namespace(table, Namespace.RAW, Namespace.HISTORY)
+
+
+def _reported_column(column: Column) -> Column:
+    """Return a column as reports name it. Those of a raw table appear under the name of its source."""
+    return Column(_without_namespace(column.table, Namespace.RAW), column.name)
+
+
+def _edges_between(lineage: ProjectLineage, columns: set[Column]) -> list[dict[str, object]]:
+    """Return the edges of the graph that have both ends among these columns."""
+    edges = set()
+    for column in columns:
+        if not _is_reported(column.table):
+            continue
+        for edge in lineage.graph.incoming[column]:
+            source, target = _reported_column(edge.source), _reported_column(column)
+            if edge.source in columns and source != target:
+                edges.add((source, target, edge.way, edge.sure))
+    return [_edge_dict(*edge) for edge in sorted(edges)]
+
+
+def _edge_dict(source: Column, target: Column, way: str = "value", sure: bool = True) -> dict[str, object]:
+    """Return an edge as reports give it. An end without a column stands for the dataset's rows."""
+    return {
+        "from": source.table,
+        "from_column": source.name or None,
+        "to": target.table,
+        "to_column": target.name or None,
+        "way": way,
+        "sure": sure,
+    }

@@ -1,55 +1,83 @@
-"""Which columns carry which markings."""
+"""Works out which columns carry which markings, by spreading the declared ones along the column graph."""
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from itertools import product
 from typing import Self
 
-from forge_dagster.core.table_names import version_table
+from forge_dagster.core.table_names import Namespace, version_table
 from forge_dagster.ingest.recipes import SourceRecipe
 from forge_dagster.lineage.graph import ColumnGraph
 from forge_dagster.lineage.recipes import Recipe
-from forge_dagster.ontology.model import TypeModel
+from forge_dagster.ontology.model import TypeModel, TypeVersion
 from forge_dagster.ontology.versions.record_migration import source_properties
 from forge_dagster.pipeline.masking import MaskedColumns
 from forge_dagster.sql.column_lineage.edges import ROWS, UNKNOWN_COLUMNS, Column
 
+#: Pairs of a column and the name of a marking.
 ColumnMarks = Iterable[tuple[Column, str]]
 
 
 def declared_marks(table: str, recipe: Recipe) -> Iterator[tuple[Column, str]]:
+    """Yield each column that a recipe marks, with the marking."""
     if not isinstance(recipe, TypeModel):
-        yield from ((Column(table, name), each) for name, marks in recipe.markings.items() for each in marks)
+        yield from _column_marks(table, recipe.markings)
         return
-    yield from ((Column(table, prop.name), each) for prop in recipe.slots for each in prop.markings)
-    # A marking goes with its field through every migration, in both directions.
+    yield from _column_marks(table, {prop.name: prop.markings for prop in recipe.slots})
     for version in recipe.earlier:
-        old, later = version_table(table, version.number), recipe.versions[version.number :]
-        origins = source_properties(recipe.versions[version.number - 1 :])
-        for name, sources in origins.items():
-            yield from ((Column(old, source), each) for source in sources for each in recipe.get_property(name).markings)
-        for prop in (prop for prop in version.slots if prop.name not in later[0].columns):
-            heirs = [Column(table, name) for name, sources in origins.items() if prop.name in sources]
-            yield from ((column, each) for column in (Column(old, prop.name), *heirs) for each in prop.markings)
+        yield from _marks_across_migrations(table, recipe, version)
+
+
+def _marks_across_migrations(table: str, model: TypeModel, version: TypeVersion) -> Iterator[tuple[Column, str]]:
+    """Yield the marks that follow a property through the migrations since an earlier version, in both directions."""
+    old_table = version_table(table, version.number)
+    origins = source_properties(model.versions[version.number - 1 :])
+
+    # Backwards: a property's marking covers the old properties that it was made from.
+    for name, sources in origins.items():
+        for source in sources:
+            yield from product([Column(old_table, source)], model.slot(name).markings)
+
+    # Forwards: a property that the next version drops keeps its marking, and passes it to what was made from it.
+    next_version = model.versions[version.number]
+    for prop in version.slots:
+        if prop.name not in next_version.columns:
+            successors = [Column(table, name) for name, sources in origins.items() if prop.name in sources]
+            yield from product([Column(old_table, prop.name), *successors], prop.markings)
 
 
 def declared_unmarks(table: str, recipe: Recipe) -> Iterator[tuple[Column, str]]:
-    unmark = {prop.name: prop.unmark for prop in recipe.slots} if isinstance(recipe, TypeModel) else recipe.unmark
-    tables = [table, f"raw.{table}"] if isinstance(recipe, SourceRecipe) else [table]
-    return ((Column(own, name), each) for own in tables for name, marks in unmark.items() for each in marks)
+    """Yield each column that a recipe exempts from a marking, with the marking."""
+    if isinstance(recipe, TypeModel):
+        yield from _column_marks(table, {prop.name: prop.unmark for prop in recipe.slots})
+        return
+    yield from _column_marks(table, recipe.unmark)
+    if isinstance(recipe, SourceRecipe):
+        yield from _column_marks(Namespace.RAW.table(table), recipe.unmark)
+
+
+def _column_marks(table: str, by_column: Mapping[str, Iterable[str]]) -> ColumnMarks:
+    return [(Column(table, name), marking) for name, markings in by_column.items() for marking in markings]
 
 
 def reference_key_pairs(recipes: Iterable[Recipe]) -> Iterator[tuple[Column, Column]]:
-    """Each reference with the key that it holds."""
-    for model in (each for each in recipes if isinstance(each, TypeModel)):
-        for prop in model.slots:
+    """Yield each reference property, with the key property of the type that it points to."""
+    for recipe in recipes:
+        if not isinstance(recipe, TypeModel):
+            continue
+        for prop in recipe.slots:
             if prop.target:
-                yield Column(model.table, prop.name), Column(f"objects.{prop.target.name}", prop.target.key)
+                key = Column(Namespace.OBJECTS.table(prop.target.name), prop.target.key)
+                yield Column(recipe.table, prop.name), key
 
 
 @dataclass(frozen=True)
 class Markings(MaskedColumns):
+    """The markings of every column of a project, declared or inherited."""
+
     graph: ColumnGraph = field(default_factory=ColumnGraph)
+    #: Only marked columns are listed.
     by_column: Mapping[Column, frozenset[str]] = field(default_factory=dict)
 
     @classmethod
@@ -61,61 +89,73 @@ class Markings(MaskedColumns):
         references: Iterable[tuple[Column, Column]],
         inherited: ColumnMarks = (),
     ) -> Self:
-        """A marking goes up to the columns whose values flow in, and from all of these down to what is computed from
-        them. It does not go through a column that only decides which rows a table has, nor one that is unmarked.
+        """Spread the declared markings to every column that could reveal a marked value.
 
-        Those that are `inherited` only go down.
+        A marking first goes upstream, to the columns whose values flow into the marked one. From all of these it goes
+        downstream, to whatever is computed from them. It stops at a column that is unmarked, and it does not pass
+        through `ROWS`, so filtering by a marked column does not mark the whole table. A reference holds its target's
+        key, so it carries that key's markings.
+
+        The `inherited` marks only go downstream.
         """
-        declared, stops, found = _by_marking(graph, marks), _by_marking(graph, unmarks), defaultdict(set)
-        holders = defaultdict(list)
+        references_to = defaultdict(list)
         for reference, key in references:
-            holders[key].append(reference)
+            references_to[key].append(reference)
 
-        def up(column: Column) -> list[Column]:
+        def value_inputs(column: Column) -> list[Column]:
             return [edge.source for edge in graph.incoming.get(column, ()) if edge.way == "value"]
 
-        def down(column: Column) -> list[Column]:
-            return [edge.source for edge in graph.outgoing.get(column, ())] + holders.get(column, [])
+        def dependents(column: Column) -> list[Column]:
+            return [edge.source for edge in graph.outgoing.get(column, ())] + references_to.get(column, [])
 
-        below = _by_marking(graph, inherited)
-        for marking in {*declared, *below}:
-            columns = declared[marking]
-            start = [*columns, *(reference for column in columns for reference in holders.get(column, ()))]
-            for column in _reach(_reach(start, up, stops[marking]) | below[marking], down, stops[marking]):
-                found[column].add(marking)
-        return cls(graph, {column: frozenset(names) for column, names in found.items()})
+        declared_columns = _columns_by_marking(graph, marks)
+        unmarked_columns = _columns_by_marking(graph, unmarks)
+        inherited_columns = _columns_by_marking(graph, inherited)
+        by_column = defaultdict(set)
+        for marking in {*declared_columns, *inherited_columns}:
+            declared, stops = declared_columns[marking], unmarked_columns[marking]
+            referring = [reference for column in declared for reference in references_to.get(column, ())]
+            upstream = _reachable([*declared, *referring], value_inputs, stops)
+            for column in _reachable(upstream | inherited_columns[marking], dependents, stops):
+                by_column[column].add(marking)
+        return cls(graph, {column: frozenset(names) for column, names in by_column.items()})
 
     def without(self, allowed: Collection[str]) -> "Markings":
-        left = {column: names.difference(allowed) for column, names in self.by_column.items()}
-        return Markings(self.graph, {column: names for column, names in left.items() if names})
+        """Return what stays masked for a role that may see these markings."""
+        remaining = {column: names.difference(allowed) for column, names in self.by_column.items()}
+        return Markings(self.graph, {column: names for column, names in remaining.items() if names})
 
     def of_column(self, table: str, name: str) -> frozenset[str]:
-        """A column that has left the project is in no graph any more, and may still be marked."""
+        """Return a column's markings. One that has left the project is not in the graph, but may still be marked."""
         return self.by_column.get(self.graph.find(table, name) or Column(table, name), frozenset())
 
     def in_table(self, table: str) -> dict[str, frozenset[str]]:
-        """OTHERS stands for the columns that are not known yet."""
-        known = (*self.graph.columns(table), *(column for column in self.by_column if column.table == table))
-        names = (*(column.name for column in known), UNKNOWN_COLUMNS)
-        return {name: found for name in names if (found := self.of_column(table, name))}
+        """Return a table's marked columns. `UNKNOWN_COLUMNS` stands for those that are not known yet."""
+        columns = [*self.graph.columns(table), *(column for column in self.by_column if column.table == table)]
+        names = [*(column.name for column in columns), UNKNOWN_COLUMNS]
+        return {name: markings for name in names if (markings := self.of_column(table, name))}
 
     @property
     def is_empty(self) -> bool:
         return not self.by_column
 
 
-def _by_marking(graph: ColumnGraph, marks: ColumnMarks) -> defaultdict[str, set[Column]]:
-    found = defaultdict(set)
+def _columns_by_marking(graph: ColumnGraph, marks: ColumnMarks) -> defaultdict[str, set[Column]]:
+    columns = defaultdict(set)
     for column, marking in marks:
-        found[marking].add(graph.find(*column) or column)
-    return found
+        columns[marking].add(graph.find(*column) or column)
+    return columns
 
 
-def _reach(start: Iterable[Column], step: Callable[[Column], list[Column]], stops: set[Column]) -> set[Column]:
-    found: set[Column] = set()
-    waiting = list(start)
-    while waiting:
-        if (column := waiting.pop()) not in found and column not in stops and column.name != ROWS:
-            found.add(column)
-            waiting += step(column)
-    return found
+def _reachable(
+    start: Iterable[Column], neighbours: Callable[[Column], list[Column]], stops: set[Column]
+) -> set[Column]:
+    """Return the columns that can be reached from `start` without entering one of `stops` or a table's `ROWS`."""
+    reached: set[Column] = set()
+    pending = list(start)
+    while pending:
+        column = pending.pop()
+        if column not in reached and column not in stops and column.name != ROWS:
+            reached.add(column)
+            pending += neighbours(column)
+    return reached

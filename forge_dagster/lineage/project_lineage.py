@@ -1,4 +1,4 @@
-"""A project's lineage as its code declares it, with everything that looks at a column."""
+"""The lineage of a compiled project: its column graph, its markings, and everything else that uses a column."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -6,8 +6,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from forge_dagster.core.errors import Diagnostics
-from forge_dagster.core.table_names import version_table
+from forge_dagster.core.errors import Diagnostics, ErrorCode
+from forge_dagster.core.table_names import TableName, version_table
 from forge_dagster.core.tables import UNKNOWN_SCHEMA, InferredSchema
 from forge_dagster.core.wording import suggest
 from forge_dagster.expectations.base import Expectation
@@ -17,7 +17,6 @@ from forge_dagster.lineage.markings import Markings, declared_marks, declared_un
 from forge_dagster.lineage.recipes import Recipe
 from forge_dagster.ontology.compiler.consumers import Consumers
 from forge_dagster.ontology.model import TypeModel
-from forge_dagster.ontology.projection_steps import VersionStep
 from forge_dagster.ontology.versions.record_migration import successor_properties
 from forge_dagster.pipeline.step import Step
 from forge_dagster.sql.column_lineage.edges import Column, Edge, Flow
@@ -27,16 +26,20 @@ from forge_dagster.store.warehouse.base import Warehouse
 
 
 class ColumnUse(NamedTuple):
-    """Something that uses columns and makes none."""
+    """A rule, expectation, named query or action. It reads columns, but has no column of its own in the graph."""
 
     kind: Literal["rules", "expectations", "queries", "actions"]
     name: str
+    #: One from each column that it reads.
     edges: frozenset[Edge]
 
 
 @dataclass(frozen=True)
 class ProjectLineage:
-    """Each part is worked out when it is first asked for, so a build that needs none pays nothing."""
+    """The lineage that a project's code declares.
+
+    Each part is computed when it is first asked for, so a build that needs none pays nothing.
+    """
 
     steps: Mapping[str, Step]
     schemas: Mapping[str, InferredSchema]
@@ -44,25 +47,28 @@ class ProjectLineage:
 
     @cached_property
     def recipes(self) -> dict[str, Recipe]:
-        """An old version that a transform reads is among its type's tables already."""
-        steps = (step for step in self.steps.values() if not isinstance(step, VersionStep))
+        """The recipe of each dataset. Stored versions are left out, since their type's recipe covers them."""
+        steps = (step for step in self.steps.values() if TableName.parse(step.name).version is None)
         return {step.name: recipe for step in steps if isinstance(recipe := step.recipe, Recipe)}
 
     @cached_property
     def marks(self) -> list[tuple[Column, str]]:
+        """Each column that the project marks, with the marking."""
         return [mark for table, recipe in self.recipes.items() for mark in declared_marks(table, recipe)]
 
     @cached_property
     def unmarks(self) -> list[tuple[Column, str]]:
+        """Each column that the project exempts from a marking, with the marking."""
         return [mark for table, recipe in self.recipes.items() for mark in declared_unmarks(table, recipe)]
 
     @cached_property
     def flows(self) -> list[Mapping[str, Flow]]:
+        """The edges that all recipes and actions make."""
         named = [column for column, _ in (*self.marks, *self.unmarks)]
-        named += [Column(name, c) for name, step in self.steps.items() for e in step.expectations for c in e.columns]
-        named += [edge.source for reader in self._queries for edge in reader.edges]
-        with Engine(Warehouse(Path()), reach=()) as engine:
-            return [*project_flows(engine, self.recipes, self.schemas, named), *self._edits()]
+        named += [Column(table, name) for table, expectation in self._expectations() for name in expectation.columns]
+        named += [edge.source for query in self._query_uses for edge in query.edges]
+        with _engine_without_data() as engine:
+            return [*project_flows(engine, self.recipes, self.schemas, named), *self._action_flows()]
 
     @cached_property
     def graph(self) -> ColumnGraph:
@@ -73,88 +79,114 @@ class ProjectLineage:
 
     @cached_property
     def markings(self) -> Markings:
+        """The markings of all columns. A project that declares none does not compute its graph for this."""
         if not self.marks:
             return Markings()
         return Markings.propagate(self.graph, self.marks, self.unmarks, reference_key_pairs(self.recipes.values()))
 
-    def merge_markings(self, own: Markings, other: "ProjectLineage", theirs: Markings) -> Markings:
-        """Adds what another version of the project keeps secret, and whatever this one makes from that."""
-        inherited = [(column, name) for column, names in theirs.by_column.items() for name in names]
-        if not inherited:
-            return own
-        secret = {name for _, name in inherited}
-        marks = [(column, name) for column, name in other.marks if name in secret]
-        more = Markings.propagate(
-            self.graph, marks, other.unmarks, reference_key_pairs(self.recipes.values()), inherited
-        )
-        columns = {*own.by_column, *more.by_column}
-        return Markings(self.graph, {column: own.of_column(*column) | more.of_column(*column) for column in columns})
-
     @cached_property
     def column_uses(self) -> list[ColumnUse]:
-        with Engine(Warehouse(Path()), reach=()) as engine:
-            checks = [
-                self._check(engine, name, each) for name, step in self.steps.items() for each in step.expectations
-            ]
-        return [*self._rules(), *checks, *self._queries, *self._actions()]
+        with _engine_without_data() as engine:
+            expectation_uses = [self._expectation_use(engine, *pair) for pair in self._expectations()]
+        return [*self._rule_uses(), *expectation_uses, *self._query_uses, *self._action_uses()]
 
-    def _edits(self) -> Iterator[Mapping[str, Flow]]:
-        """An action can set one property from another."""
+    def merge_markings(self, own: Markings, other: "ProjectLineage", theirs: Markings) -> Markings:
+        """Return `own`, plus what another version of the project masks and whatever this one computes from that.
+
+        So a branch cannot reveal a value by removing a marking that production still has.
+        """
+        inherited = [(column, marking) for column, markings in theirs.by_column.items() for marking in markings]
+        if not inherited:
+            return own
+        masked = {marking for _, marking in inherited}
+        marks = [(column, marking) for column, marking in other.marks if marking in masked]
+        references = reference_key_pairs(self.recipes.values())
+        added = Markings.propagate(self.graph, marks, other.unmarks, references, inherited)
+        columns = {*own.by_column, *added.by_column}
+        return Markings(self.graph, {column: own.of_column(*column) | added.of_column(*column) for column in columns})
+
+    def validate_markings(self, diagnostics: Diagnostics) -> None:
+        """Report markings that would protect nothing, because they are misspelt or their column does not exist."""
+        for table, step in self.steps.items():
+            for setting in ("markings", "unmark"):
+                for column in getattr(step.spec, setting):
+                    with diagnostics.collect():
+                        self.schemas[table].require_column(column, table, step.spec.at(setting, column))
+
+        mentions = [(role.spec.markings, role.spec.at("markings")) for role in self.consumers.roles.values()]
+        for step in self.steps.values():
+            mentions += [(markings, step.spec.at("unmark", column)) for column, markings in step.spec.unmark.items()]
+        declared = sorted({marking for _, marking in self.marks})
+        for markings, location in mentions:
+            for marking in markings:
+                if marking not in declared:
+                    diagnostics.warn(
+                        f'Nothing is marked "{marking}".',
+                        location,
+                        suggest(marking, declared),
+                        code=ErrorCode.UNKNOWN_NAME,
+                        fields={"marking": marking},
+                    )
+
+    def _expectations(self) -> list[tuple[str, Expectation]]:
+        return [(table, expectation) for table, step in self.steps.items() for expectation in step.expectations]
+
+    def _action_flows(self) -> Iterator[Mapping[str, Flow]]:
+        """Yield the edges of actions that set one property from another."""
         for action in self.consumers.actions.values():
             model = self.recipes[action.table]
             assert isinstance(model, TypeModel)
-            old, since = version_table(action.table, action.version), model.versions[action.version - 1 :]
+            table = version_table(action.table, action.version)
+            versions_since = model.versions[action.version - 1 :]
             for name, formula in action.values.items():
-                edges = frozenset(Edge(Column(old, used)) for used in formula.uses if used not in action.columns)
-                yield {action.table: dict.fromkeys(successor_properties(since, [name]), edges)}
+                edges = frozenset(Edge(Column(table, used)) for used in formula.uses if used not in action.columns)
+                yield {action.table: dict.fromkeys(successor_properties(versions_since, [name]), edges)}
 
-    def _rules(self) -> Iterator[ColumnUse]:
-        for model in (recipe for recipe in self.recipes.values() if isinstance(recipe, TypeModel)):
-            for rule in (each for each in model.constraints if each.property is None):
-                name = f"{model.name}.{rule.check.removeprefix('rule ')}"
-                yield ColumnUse("rules", name, frozenset(Edge(Column(model.table, used)) for used in rule.uses))
+    def _rule_uses(self) -> Iterator[ColumnUse]:
+        for model in self.recipes.values():
+            if not isinstance(model, TypeModel):
+                continue
+            for constraint in model.constraints:
+                if constraint.property is None:
+                    name = f"{model.name}.{constraint.check.removeprefix('rule ')}"
+                    edges = frozenset(Edge(Column(model.table, used)) for used in constraint.uses)
+                    yield ColumnUse("rules", name, edges)
 
-    def _check(self, engine: Engine, table: str, check: Expectation) -> ColumnUse:
-        edges = {Edge(Column(table, name)) for name in check.related_columns}
-        if isinstance(check, References):
-            edges |= {Edge(Column(check.table, name)) for name in check.targets}
-        elif isinstance(check, RowCondition) and check.expression:
-            edges |= expression_edges(engine, check.expression.sql, table, self.schemas[table])
-        elif not edges and not isinstance(check, NoRowsListed):
+    def _expectation_use(self, engine: Engine, table: str, expectation: Expectation) -> ColumnUse:
+        edges = {Edge(Column(table, name)) for name in expectation.related_columns}
+        if isinstance(expectation, References):
+            edges |= {Edge(Column(expectation.table, name)) for name in expectation.targets}
+        elif isinstance(expectation, RowCondition) and expectation.expression:
+            edges |= expression_edges(engine, expectation.expression.sql, table, self.schemas[table])
+        elif not edges and not isinstance(expectation, NoRowsListed):
+            # An expectation that names no column may depend on any.
             edges = {Edge(column, sure=False) for column in self.graph.columns(table)}
-        return ColumnUse("expectations", f"{table}.{check.node.name}", frozenset(edges))
+        return ColumnUse("expectations", f"{table}.{expectation.node.name}", frozenset(edges))
 
     @cached_property
-    def _queries(self) -> list[ColumnUse]:
+    def _query_uses(self) -> list[ColumnUse]:
         if not self.consumers.queries:
             return []
-        readers = []
-        with Engine(Warehouse(Path()), reach=()) as engine:
+        uses = []
+        with _engine_without_data() as engine:
             for name, query in self.consumers.queries.items():
                 inputs = {table: self.schemas.get(table, UNKNOWN_SCHEMA) for table in query.inputs}
                 flow = query_flow(engine, query.statement.text, inputs, UNKNOWN_SCHEMA)
-                readers.append(ColumnUse("queries", name, frozenset(edge for edges in flow.values() for edge in edges)))
-        return readers
+                uses.append(ColumnUse("queries", name, frozenset(edge for edges in flow.values() for edge in edges)))
+        return uses
 
-    def _actions(self) -> Iterator[ColumnUse]:
+    def _action_uses(self) -> Iterator[ColumnUse]:
+        """Yield each action with the properties that it sets or reads. Its parameters are no columns."""
         for name, action in self.consumers.actions.items():
-            formulas = [*action.values.values(), *filter(None, [action.when])]
-            used = {*action.values, *(each for formula in formulas for each in formula.uses)} - action.columns.keys()
+            used = set(action.values)
+            for formula in (*action.values.values(), action.when):
+                if formula:
+                    used.update(formula.uses)
             table = version_table(action.table, action.version)
-            yield ColumnUse("actions", name, frozenset(Edge(Column(table, each)) for each in used))
+            edges = frozenset(Edge(Column(table, column)) for column in used - action.columns.keys())
+            yield ColumnUse("actions", name, edges)
 
-    def validate_markings(self, diagnostics: Diagnostics) -> None:
-        """A marking that is misspelt, or on a column that does not exist, would protect nothing."""
-        known = sorted({marking for _, marking in self.marks})
-        for name, step in self.steps.items():
-            for key in ("markings", "unmark"):
-                for column in getattr(step.spec, key):
-                    with diagnostics.collect():
-                        self.schemas[name].require_column(column, name, step.spec.at(key, column))
-        named = [(role.spec.markings, role.spec.at("markings")) for role in self.consumers.roles.values()]
-        named += [
-            (marks, s.spec.at("unmark", name)) for s in self.steps.values() for name, marks in s.spec.unmark.items()
-        ]
-        for markings, location in named:
-            for marking in (each for each in markings if each not in known):
-                diagnostics.warn(f'Nothing is marked "{marking}".', location, suggest(marking, known))
+
+def _engine_without_data() -> Engine:
+    """Return an engine that can parse and bind SQL, but can read no file."""
+    return Engine(Warehouse(Path()), reach=())

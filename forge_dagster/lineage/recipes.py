@@ -1,4 +1,4 @@
-"""How a table was made. Each state keeps its recipe, so lineage and traces need no old code."""
+"""Reads back the recipe that a state stores, whichever kind of step wrote it."""
 
 from typing import Annotated, Any
 
@@ -12,14 +12,16 @@ from forge_dagster.pipeline.recipe import SqlRecipe
 from forge_dagster.transforms.python_recipe import PythonRecipe
 
 Recipe = SourceRecipe | LookupRecipe | SqlRecipe | PythonRecipe | TypeModel
-_OF_DATASET: TypeAdapter[Any] = TypeAdapter(
+_DATASET_RECIPE: TypeAdapter[Any] = TypeAdapter(
     Annotated[SourceRecipe | LookupRecipe | SqlRecipe | PythonRecipe, Field(discriminator="kind")],
     config=ConfigDict(defer_build=True),
 )
 
 
 def recipe_of(state: TableState) -> Recipe | None:
-    """A raw table has none, and a history goes by that of its source."""
+    """Return the recipe by which a state was made. Raw tables and histories store none."""
     if is_object_state(state):
         return TypeModel.model_validate(state.notes["model"])
-    return _OF_DATASET.validate_python(state.notes["recipe"]) if "recipe" in state.notes else None
+    if "recipe" in state.notes:
+        return _DATASET_RECIPE.validate_python(state.notes["recipe"])
+    return None

@@ -46,7 +46,7 @@ def test_each_dataset_starts_and_completes_or_fails_with_its_facets(shop):
 
 @pytest.mark.parametrize("fault", ["refuses", "hangs", "is misconfigured"])
 def test_a_receiver_at_fault_fails_no_build(shop, monkeypatch, fault):
-    monkeypatch.setattr("forge_dagster.build.openlineage.PATIENCE", 1)
+    monkeypatch.setattr("forge_dagster.build.openlineage.SEND_TIMEOUT_SECONDS", 1)
     with receiver() as server:
         server.statuses += [400] * (fault == "refuses")
         if fault == "hangs":
