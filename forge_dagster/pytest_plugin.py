@@ -1,4 +1,7 @@
-"""Collects the unit tests in a FORGE project's YAML files as pytest items."""
+"""Collects the unit tests in a FORGE project's YAML files as pytest items.
+
+pytest loads this module for every project on the machine, so the rest of FORGE is imported only when it is needed.
+"""
 
 from collections.abc import Iterator
 from contextlib import ExitStack
@@ -15,7 +18,8 @@ if TYPE_CHECKING:
     from forge_dagster.pipeline.step import Transform
     from forge_dagster.transforms.unit_tests.runner import UnitTestRunner
 
-_BENCHES = pytest.StashKey["dict[Path, UnitTestRunner | ForgeError]"]()
+#: The runner of each project, by its folder. None stands for a project that is invalid.
+_RUNNERS = pytest.StashKey["dict[Path, UnitTestRunner | None]"]()
 
 
 def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:
@@ -27,39 +31,51 @@ def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Col
 
 
 class DatasetFile(pytest.File):
+    """A YAML file below a project's transforms/."""
+
     def __init__(self, *, root: Path, **arguments: Any) -> None:
         super().__init__(**arguments)
         self.root = root
 
     def collect(self) -> Iterator[pytest.Item]:
-        from forge_dagster.build.workspace import Workspace
-        from forge_dagster.transforms.unit_tests.runner import open_test_runner, unit_tests
+        from forge_dagster.transforms.unit_tests.runner import unit_tests
 
-        benches = self.config.stash.setdefault(_BENCHES, {})
-        if self.root not in benches:
-            stack = ExitStack()
-            self.config.add_cleanup(stack.close)
-            try:
-                benches[self.root] = stack.enter_context(
-                    open_test_runner(Workspace.open(self.root).with_working_tree.compile())
-                )
-            except ForgeError as error:
-                benches[self.root] = error
-                raise self.CollectError(str(error)) from None
-        if isinstance(bench := benches[self.root], ForgeError):
+        runner = self._project_runner()
+        if runner is None:
             return
-        for step, test in unit_tests(bench.compiled):
+        for step, test in unit_tests(runner.compiled):
             if self.root / test.at().file == self.path:
-                yield UnitTestItem.from_parent(self, name=test.name, bench=bench, step=step, test=test)
+                yield UnitTestItem.from_parent(self, name=test.name, runner=runner, step=step, test=test)
+
+    def _project_runner(self) -> "UnitTestRunner | None":
+        """Return the runner that all files of the project share. An invalid project fails only its first file."""
+        from forge_dagster.build.workspace import Workspace
+        from forge_dagster.transforms.unit_tests.runner import open_test_runner
+
+        runners = self.config.stash.setdefault(_RUNNERS, {})
+        if self.root not in runners:
+            cleanup = ExitStack()
+            self.config.add_cleanup(cleanup.close)
+            try:
+                compiled = Workspace.open(self.root).with_working_tree.compile()
+                runners[self.root] = cleanup.enter_context(open_test_runner(compiled))
+            except ForgeError as error:
+                runners[self.root] = None
+                raise self.CollectError(str(error)) from None
+        return runners[self.root]
 
 
 class UnitTestItem(pytest.Item):
-    def __init__(self, *, bench: "UnitTestRunner", step: "Transform", test: "UnitTest", **arguments: Any) -> None:
+    """One unit test of a transform."""
+
+    def __init__(self, *, runner: "UnitTestRunner", step: "Transform", test: "UnitTest", **arguments: Any) -> None:
         super().__init__(**arguments)
-        self._bench, self._step, self._test = bench, step, test
+        self._runner = runner
+        self._step = step
+        self._test = test
 
     def runtest(self) -> None:
-        result = self._bench.run(self._step, self._test)
+        result = self._runner.run(self._step, self._test)
         if not result.passed:
             pytest.fail(f"{result.place}\n{result.message}", pytrace=False)
 

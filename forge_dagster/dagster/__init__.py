@@ -1,1 +1,9 @@
-"""The Dagster shell. FORGE decides what is stale; Dagster shows it and starts the runs."""
+"""FORGE as Dagster definitions. FORGE decides what is stale, and Dagster shows it and starts the runs.
+
+Start at `definitions`, which puts the parts together. This is the only package that imports Dagster.
+
+- `specs`, `columns`, `partitions` and `names` describe datasets as assets.
+- `assets` runs a build in a Dagster run, and `sensor` requests such a run when something is stale.
+- `events` turns ledger entries into Dagster events, and `backlog` reports the builds that ran elsewhere.
+- `actions` has a job for each action. `resource` and `component` connect FORGE to a user's own Dagster project.
+"""

@@ -1,4 +1,4 @@
-"""A job for each action, and the sensor that sends what their webhooks have not taken yet."""
+"""A job for each action, and the sensor that retries the messages to their webhooks."""
 
 from typing import Any
 
@@ -11,45 +11,34 @@ from forge_dagster.ontology.actions import CompiledAction
 from forge_dagster.project import Project
 from forge_dagster.services import outbox
 
-_TYPES: dict[str, Any] = {"integer": int, "boolean": bool, "number": dg.Any, "reference": dg.Any}
-#: Dagster gives a tick 60 seconds. The last attempt starts within these, and takes `outbox.TIMEOUT` at most.
+#: The type in a run's configuration for each type of parameter. All others are given as text.
+_CONFIG_TYPES: dict[str, Any] = {"integer": int, "boolean": bool, "number": dg.Any, "reference": dg.Any}
+#: How long a tick starts new attempts. Dagster gives it 60 seconds, and one attempt takes `outbox.TIMEOUT` at most.
 SENDING_SECONDS = 15
 
 
 def action_job(project: Project, action: CompiledAction) -> dg.JobDefinition:
-    spec, name = action.spec, f"act_{dagster_name(action.spec.action)}"
-    parameters = {
-        key: dg.Field(
-            _TYPES.get(each.type, str),
-            is_required=each.required and each.default is None,
-            description=each.description or each.type,
-        )
-        for key, each in spec.parameters.items()
-    }
-    schema = {
-        "key": dg.Field(dg.Any, description=f"The key of the {action.type}."),
-        **({"parameters": parameters} if parameters else {}),
-        "reason": dg.Field(str, default_value="", description="Why, for the record."),
-        "valid_from": dg.Field(str, is_required=False, description="When the edit begins. Now by default."),
-    }
+    """Return the job `act_NAME`, which runs an action on the object that its configuration names."""
+    spec = action.spec
+    name = f"act_{dagster_name(spec.action)}"
 
-    # Running it a second time would be a second decision.
-    @dg.op(name=f"{name}_op", config_schema=schema, retry_policy=dg.RetryPolicy(max_retries=0))
+    # It is never retried, since that would record a second decision.
+    @dg.op(name=f"{name}_op", config_schema=_config_schema(action), retry_policy=dg.RetryPolicy(max_retries=0))
     def run(context: dg.OpExecutionContext) -> None:
-        given = context.op_config
+        config = context.op_config
         try:
             report = project.act(
                 spec.action,
-                given["key"],
-                given.get("parameters"),
-                reason=given["reason"],
-                valid_from=given.get("valid_from"),
+                config["key"],
+                config.get("parameters"),
+                reason=config["reason"],
+                valid_from=config.get("valid_from"),
             )
         except ForgeError as error:
             raise dg.Failure(str(error), allow_retries=False) from None
         context.log.info(f"Recorded decision {report.decision}.")
         if report.error:
-            context.log.warning(f"The webhook is not told yet. {report.error}")
+            context.log.warning(f"The message to the webhook has not been sent yet. {report.error}")
 
     @dg.job(
         name=name,
@@ -63,19 +52,39 @@ def action_job(project: Project, action: CompiledAction) -> dg.JobDefinition:
     return job
 
 
+def _config_schema(action: CompiledAction) -> dict[str, Any]:
+    schema: dict[str, Any] = {"key": dg.Field(dg.Any, description=f"The key of the {action.type}.")}
+    if action.spec.parameters:
+        schema["parameters"] = {
+            name: dg.Field(
+                _CONFIG_TYPES.get(parameter.type, str),
+                is_required=parameter.required and parameter.default is None,
+                description=parameter.description or parameter.type,
+            )
+            for name, parameter in action.spec.parameters.items()
+        }
+    schema["reason"] = dg.Field(str, default_value="", description="The reason to record with the decision.")
+    schema["valid_from"] = dg.Field(str, is_required=False, description="When the edit begins. Now by default.")
+    return schema
+
+
 def outbox_sensor(project: Project) -> dg.SensorDefinition:
+    """Return the sensor that sends waiting messages. It does so within its tick, and starts no run."""
+
     @dg.sensor(
         name="forge_outbox",
         minimum_interval_seconds=10,
         default_status=dg.DefaultSensorStatus.RUNNING,
         description="Sends the messages of actions that are due for another attempt.",
     )
-    def sense() -> dg.SkipReason:
+    def tick() -> dg.SkipReason:
         try:
             tried = outbox.send(project._workspace, seconds=SENDING_SECONDS)
         except ForgeError as error:
             return dg.SkipReason(str(error))
-        sent = sum(each.status == "sent" for each in tried)
-        return dg.SkipReason(f"Sent {sent} of {pluralize(len(tried), 'message')}." if tried else "No message is due.")
+        if not tried:
+            return dg.SkipReason("No message is due.")
+        sent = sum(message.status == "sent" for message in tried)
+        return dg.SkipReason(f"Sent {sent} of {pluralize(len(tried), 'message')}.")
 
-    return sense
+    return tick

@@ -1,9 +1,12 @@
-"""Runs FORGE's build as one subsettable step. A step for each asset would start a process for each."""
+"""Runs a FORGE build inside a Dagster run.
 
-from collections.abc import Iterator
+All assets share one op, of which a run may select any part. An op for each asset would start a process for each.
+"""
+
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import dagster as dg
 
@@ -11,7 +14,7 @@ from forge_dagster.build.compiler import CompiledProject
 from forge_dagster.build.page_paths import dagster_name
 from forge_dagster.build.runner import Build, BuildHost, BuildRequest
 from forge_dagster.core.errors import ForgeError
-from forge_dagster.core.table_names import is_private
+from forge_dagster.core.table_names import TableName, is_private
 from forge_dagster.dagster.events import DatasetEvents, check_result_arguments
 from forge_dagster.dagster.names import asset_key, check_keys
 from forge_dagster.dagster.specs import asset_spec, check_specs
@@ -20,52 +23,32 @@ from forge_dagster.store.records import Entry
 
 #: The key of the `DuckDBResource` that FORGE computes on.
 DUCKDB_RESOURCE = "forge_duckdb"
-#: A run with this tag builds the whole project, including what Dagster's asset graph lacks so far.
+#: A run with this tag builds the whole project, including datasets that Dagster has not loaded yet.
 WHOLE_PROJECT_TAG = "forge/whole"
 #: Dagster's `add_asset_metadata` lists all of the run's partitions on each call. Past this many, that is too slow.
 LONG_RANGE = 500
-T = TypeVar("T")
-
-
-@contextmanager
-def open_build(project: Project, request: BuildRequest, context: Any, dagster_run: str | None) -> Iterator[Build]:
-    """A build on the run's `DuckDBResource`, whose mistakes show as messages."""
-    duckdb = getattr(context.resources, DUCKDB_RESOURCE)
-    try:
-        with duckdb.get_connection() as connection, closing(connection):
-            host = BuildHost(context.log.info, dagster_run, connection, duckdb.connection_config)
-            with Build(project._workspace, request, host) as build:
-                yield build
-        for warning in build.warnings:
-            context.log.warning(warning)
-    except ForgeError as error:
-        raise dg.Failure(str(error), allow_retries=False) from None
-
-
-def fail_on_errors(entries: list[Entry]) -> None:
-    """An abort is told by its red check. Anything else that went wrong has to fail the run."""
-    unexplained = [e for e in entries if e.status == "failed" and not any(check.aborts for check in e.checks)]
-    if not any(entry.status == "failed" for entry in entries):
-        unexplained = [entry for entry in entries if entry.status == "blocked"]
-    if unexplained:
-        lines = (f"{entry.dataset.removeprefix('raw.')}: {entry.error or entry.reason}" for entry in unexplained)
-        raise dg.Failure("\n".join(dict.fromkeys(lines)))
 
 
 def forge_assets(project: Project, compiled: CompiledProject) -> dg.AssetsDefinition:
-    """The op is wired by hand, without the inputs that `@multi_asset` gives it for its own assets.
+    """Return all datasets as assets, and their expectations as asset checks.
 
-    With those, Dagster cannot run assets of different partitions in one step, nor any of them without a partition.
+    The op is wired by hand, without the inputs that `@multi_asset` would give it for its own assets. With those,
+    Dagster cannot run assets with different partitions in one step, nor any of them without naming a partition.
     """
-    nodes = [node for node in compiled.manifest.nodes.values() if node.kind != "records"]
     branch = project._workspace.store.branch
-    assets = _by_output([(node.name, asset_spec(branch, compiled, node)) for node in nodes])
-    checks = _by_output([(f"{node.name}: {spec.name}", spec) for node in nodes for spec in check_specs(compiled, node)])
-    outputs = {name: dg.Out(dg.Nothing if name in assets else None, is_required=False) for name in assets | checks}
+    assets, checks = {}, {}
+    for node in compiled.manifest.nodes.values():
+        if node.is_private:
+            continue
+        assets[_output_name(node.name)] = asset_spec(branch, compiled, node)
+        for check in check_specs(compiled, node):
+            checks[_output_name(f"{node.name}: {check.name}")] = check
+    outputs = {name: dg.Out(dg.Nothing, is_required=False) for name in assets}
+    outputs |= {name: dg.Out(None, is_required=False) for name in checks}
 
     @dg.op(name="forge", out=outputs, required_resource_keys={DUCKDB_RESOURCE})
     def run(context: dg.AssetExecutionContext) -> Iterator[Any]:
-        yield from _Step(project, compiled, context).events()
+        yield from _AssetRun(project, compiled, context).events()
 
     return dg.AssetsDefinition(
         node_def=run,
@@ -78,43 +61,119 @@ def forge_assets(project: Project, compiled: CompiledProject) -> dg.AssetsDefini
     )
 
 
-def _by_output(specs: list[tuple[str, T]]) -> dict[str, T]:
-    """The suffix keeps names apart that differ only in what Dagster does not take, and from its reserved words."""
-    return {dagster_name(f"{name} "): spec for name, spec in specs}
+def build_job(project: Project) -> dg.JobDefinition:
+    """Return the job `forge_build`. It is no asset job, so the sensor reports its results afterwards."""
+
+    @dg.op(name="forge_build_project", required_resource_keys={DUCKDB_RESOURCE})
+    def build_project(context: dg.OpExecutionContext) -> None:
+        with _open_build(project, BuildRequest(), context, dagster_run=None) as build:
+            entries = list(build.entries())
+        if aborted := [entry for entry in entries if _was_aborted(entry)]:
+            raise dg.Failure("\n".join(f"{entry.dataset}: {entry.error}" for entry in aborted))
+        _fail_on_errors(entries)
+
+    @dg.job(name="forge_build", executor_def=dg.in_process_executor)
+    def forge_build() -> None:
+        """Builds everything that is stale, with no partitions to choose."""
+        build_project()
+
+    return forge_build
+
+
+def _output_name(name: str) -> str:
+    """Return the name of the op's output for an asset or check.
+
+    The added space makes `dagster_name` append a digest, so that no output is one of Dagster's reserved words.
+    """
+    return dagster_name(f"{name} ")
+
+
+@contextmanager
+def _open_build(project: Project, request: BuildRequest, context: Any, dagster_run: str | None) -> Iterator[Build]:
+    """Open a build on the run's `DuckDBResource`. FORGE's errors fail the run with their message, and no retry.
+
+    `dagster_run` is the id of the run, if that reports the build's check results itself.
+    """
+    duckdb = getattr(context.resources, DUCKDB_RESOURCE)
+    try:
+        with duckdb.get_connection() as connection, closing(connection):
+            host = BuildHost(context.log.info, dagster_run, connection, duckdb.connection_config)
+            with Build(project._workspace, request, host) as build:
+                yield build
+        for warning in build.warnings:
+            context.log.warning(warning)
+    except ForgeError as error:
+        raise dg.Failure(str(error), allow_retries=False) from None
+
+
+def _was_aborted(entry: Entry) -> bool:
+    return any(check.aborts for check in entry.checks)
+
+
+def _fail_on_errors(entries: Sequence[Entry]) -> None:
+    """Fail the run for whatever went wrong that no failed check shows already.
+
+    Blocked datasets are only named if no dataset failed, since they normally follow from a failure.
+    """
+    if failed := [entry for entry in entries if entry.status == "failed"]:
+        unexplained = [entry for entry in failed if not _was_aborted(entry)]
+    else:
+        unexplained = [entry for entry in entries if entry.status == "blocked"]
+    lines = []
+    for entry in unexplained:
+        table = TableName.parse(entry.dataset)
+        lines.append(f"{table.name if table.is_raw else table}: {entry.error or entry.reason}")
+    if lines:
+        raise dg.Failure("\n".join(dict.fromkeys(lines)))
 
 
 @dataclass(frozen=True)
-class _Step:
+class _AssetRun:
+    """One execution of the op, for the assets and checks that the run has selected."""
+
     project: Project
     compiled: CompiledProject
     context: dg.AssetExecutionContext
 
     def events(self) -> Iterator[Any]:
-        context, nodes = self.context, self.compiled.manifest.nodes.values()
-        selected_checks = context.selected_asset_check_keys
-        selected = [node for node in nodes if asset_key(node.name) in context.selected_asset_keys]
-        # A source takes in its new files whether or not its raw asset is selected.
-        names = [name for node in selected for name in (*(node.inputs if node.kind == "source" else ()), node.name)]
-        checked = [node.name for node in nodes if not selected_checks.isdisjoint(check_keys(node))]
-        whole = WHOLE_PROJECT_TAG in context.run.tags
-        request = BuildRequest() if whole else BuildRequest(names, upstream=False, check=checked)
-        entries: dict[str, Entry] = {}
-        with open_build(self.project, request, context, None if whole else context.run.run_id) as build:
+        """Build, and yield each dataset's materializations as soon as it is published. Check results come last."""
+        context = self.context
+        selected = self._selected_datasets()
+        if WHOLE_PROJECT_TAG in context.run.tags:
+            request, dagster_run = BuildRequest(), None
+        else:
+            request = BuildRequest(selected, upstream=False, check=self._datasets_with_selected_checks())
+            dagster_run = context.run.run_id
+
+        last_entries: dict[str, Entry] = {}
+        with _open_build(self.project, request, context, dagster_run) as build:
             for entry in build.entries():
                 if is_private(entry.dataset):
                     continue
                 self._log(entry)
-                if entry.dataset not in entries and entry.dataset in names and entry.in_force:
-                    yield from self._materialized(
-                        DatasetEvents(context.instance, build.store, self.compiled, build.head, build.run, entry)
-                    )
-                entries[entry.dataset] = entry
-        for name, entry in entries.items():
-            published = build.head.in_force.get(name)
-            for check in entry.checks or (published.checks if published else ()):
-                if dg.AssetCheckKey(asset_key(name), check.name) in selected_checks:
-                    yield dg.AssetCheckResult(**check_result_arguments(entry, check))
-        fail_on_errors(list(entries.values()))
+                if entry.dataset not in last_entries and entry.dataset in selected and entry.in_force:
+                    dataset = DatasetEvents(context.instance, build.store, self.compiled, build.head, build.run, entry)
+                    yield from self._materializations(dataset)
+                last_entries[entry.dataset] = entry
+        for name, entry in last_entries.items():
+            yield from self._check_results(entry, build.head.in_force.get(name))
+        _fail_on_errors(list(last_entries.values()))
+
+    def _selected_datasets(self) -> list[str]:
+        """Return what to build. A source takes in its new files whether or not its raw asset is selected."""
+        names = []
+        for node in self.compiled.manifest.nodes.values():
+            if asset_key(node.name) in self.context.selected_asset_keys:
+                if node.helper and not node.private_helper:
+                    names.append(node.helper)
+                names.append(node.name)
+        return names
+
+    def _datasets_with_selected_checks(self) -> list[str]:
+        selected = self.context.selected_asset_check_keys
+        return [
+            node.name for node in self.compiled.manifest.nodes.values() if not selected.isdisjoint(check_keys(node))
+        ]
 
     def _log(self, entry: Entry) -> None:
         log = self.context.log
@@ -124,32 +183,58 @@ class _Step:
         if entry.error:
             log.error(f"{entry.dataset}: {entry.error}")
 
-    def _materialized(self, publication: DatasetEvents) -> Iterator[Any]:
-        """A current dataset is skipped, unless partitions of it are asked for, or a backfill or user's asset waits."""
-        context, entry = self.context, publication.entry
-        key = asset_key(entry.dataset)
+    def _check_results(self, entry: Entry, published: Entry | None) -> Iterator[dg.AssetCheckResult]:
+        """Yield the results of an entry's selected checks. If it ran none, those of the published data still hold."""
+        checks = entry.checks
+        if not checks and published:
+            checks = published.checks
+        for check in checks:
+            if dg.AssetCheckKey(asset_key(entry.dataset), check.name) in self.context.selected_asset_check_keys:
+                yield dg.AssetCheckResult(**check_result_arguments(entry, check))
+
+    def _materializations(self, dataset: DatasetEvents) -> Iterator[Any]:
+        """Yield the events for a dataset that the run has built or found current.
+
+        A current dataset is skipped, unless the run asks for partitions of it, or something waits for its output:
+        a backfill, or one of the user's own assets.
+        """
+        context, status = self.context, dataset.entry.status
+        key = asset_key(dataset.entry.dataset)
         if key not in context.selected_asset_keys:
-            yield from publication.events() if publication.is_unreported else ()
+            if dataset.is_unreported:
+                yield from dataset.events()
             return
-        layer = context.job_def.asset_layer
-        in_partitioned_run = context.has_partition_key or context.has_partition_key_range
-        asked = context.partition_keys if in_partitioned_run and layer.get(key).partitions_def else []
-        below = (layer.get(key).child_keys & set(layer.executable_asset_keys)) - context.selected_asset_keys
-        waiting = below or "dagster/backfill" in context.run.tags
-        if not (
-            entry.status == "built" or publication.is_unreported or (entry.status == "current" and (asked or waiting))
-        ):
+
+        requested = self._requested_partitions(key)
+        has_waiting_assets = self._has_waiting_assets(key)
+        is_awaited = requested or has_waiting_assets or "dagster/backfill" in context.run.tags
+        if not (status == "built" or dataset.is_unreported or (status == "current" and is_awaited)):
             return
-        yield from publication.changed_partition_events(but=set(asked))
-        if len(asked) > LONG_RANGE and not below:
+
+        yield from dataset.changed_partition_events(skip=set(requested))
+        if len(requested) > LONG_RANGE and not has_waiting_assets:
             # The output is left out, since no step waits for it and Dagster would make these events a second time.
-            yield from publication.range_events(asked)
+            yield from dataset.range_events(requested)
             return
-        for partition in asked:
+        for partition in requested:
             # Dagster makes an event for each of these, in this order.
-            own = publication.partition_metadata(partition, is_last=partition == asked[-1])
-            context.add_asset_metadata(own, asset_key=key, partition_key=partition)
-        metadata = None if asked else publication.metadata
+            metadata = dataset.partition_metadata(partition, is_last=partition == requested[-1])
+            context.add_asset_metadata(metadata, asset_key=key, partition_key=partition)
         yield dg.MaterializeResult(
-            asset_key=key, metadata=metadata, data_version=dg.DataVersion(publication.state.version)
+            asset_key=key,
+            metadata=None if requested else dataset.metadata,
+            data_version=dg.DataVersion(dataset.state.version),
         )
+
+    def _requested_partitions(self, key: dg.AssetKey) -> Sequence[str]:
+        context = self.context
+        is_partitioned_run = context.has_partition_key or context.has_partition_key_range
+        if is_partitioned_run and context.job_def.asset_layer.get(key).partitions_def:
+            return context.partition_keys
+        return []
+
+    def _has_waiting_assets(self, key: dg.AssetKey) -> bool:
+        """Return whether another op of this run depends on the asset."""
+        layer = self.context.job_def.asset_layer
+        children_in_run = layer.get(key).child_keys & set(layer.executable_asset_keys)
+        return bool(children_in_run - self.context.selected_asset_keys)

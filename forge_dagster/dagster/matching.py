@@ -1,4 +1,4 @@
-"""What an object type's materialisation says about identity."""
+"""Describes an object type's matching as asset metadata: merges, open reviews and the weights of its model."""
 
 from base64 import b64encode
 from collections.abc import Mapping
@@ -11,42 +11,55 @@ from forge_dagster.core.tables import TableState
 from forge_dagster.ontology.model import side_table
 from forge_dagster.store.ledger.ledger import Ledger
 
-_ROW, _LABELS, _PER_BIT = 16, 300, 9
+# The chart's measures, in pixels.
+_ROW_HEIGHT = 16
+_LABEL_WIDTH = 300
+_WIDTH_PER_BIT = 9
 
 
 def identity_metadata(ledger: Ledger, state: TableState) -> dict[str, Any]:
-    name, parts = state.notes.get("model", {}).get("name"), state.notes.get("parts", {})
-    pinned = {
-        what: ledger.state(parts[table])
-        for what in ("merges", "reviews", "model")
-        if (table := side_table(what, name)) in parts
+    """Return what the side tables of an object type's state say about matching. Other states have none."""
+    type_name = state.notes.get("model", {}).get("name")
+    pinned_states = state.notes.get("parts", {})
+    side_states = {
+        purpose: ledger.state(pinned_states[table])
+        for purpose in ("merges", "reviews", "model")
+        if (table := side_table(purpose, type_name)) in pinned_states
     }
     metadata: dict[str, Any] = {}
-    if merges := pinned.get("merges"):
+    if merges := side_states.get("merges"):
         metadata |= {"merges": merges.notes["merge"], "splits": merges.notes["split"]}
-    if model := pinned.get("model"):
-        image = b64encode(chart(model.notes["weights"]).encode()).decode()
+    if model := side_states.get("model"):
+        image = b64encode(_weights_chart(model.notes["weights"]).encode()).decode()
         metadata |= {
-            "open reviews": pinned["reviews"].rows,
+            "open reviews": side_states["reviews"].rows,
             "match model": model.version,
             "match weights": dg.MetadataValue.md(f"![The bits of each level](data:image/svg+xml;base64,{image})"),
         }
     return metadata
 
 
-def chart(weights: Mapping[str, Any]) -> str:
-    """A bar for each level: green speaks for a match and red against."""
+def _weights_chart(weights: Mapping[str, Any]) -> str:
+    """Return an SVG with a bar for each level of each comparison. Green speaks for a match, and red against."""
     bars = [("prior", weights["prior"])]
-    bars += [(f"{name}: {level}", bits) for name, levels in weights["levels"].items() for level, bits in levels.items()]
-    zero = _LABELS + _PER_BIT * max(0, -min(bits for _, bits in bars))
-    width = zero + _PER_BIT * max(0, *(bits for _, bits in bars)) + 10
-    shapes = [
-        f'<text x="4" y="{y + 12}">{escape(label)}</text>'
-        f'<text x="{_LABELS - 6}" y="{y + 12}" text-anchor="end">{bits:+.1f}</text>'
-        f'<rect x="{zero + min(0, bits) * _PER_BIT:.0f}" y="{y + 2}" width="{abs(bits) * _PER_BIT:.0f}" '
-        f'height="{_ROW - 4}" fill="{"#2f9e6b" if bits > 0 else "#d1493f"}"/>'
-        for y, (label, bits) in zip(range(0, len(bars) * _ROW, _ROW), bars, strict=True)
-    ]
-    size = f'width="{width:.0f}" height="{len(bars) * _ROW}"'
+    for name, levels in weights["levels"].items():
+        bars += [(f"{name}: {level}", bits) for level, bits in levels.items()]
+    all_bits = [bits for _, bits in bars]
+    zero_x = _LABEL_WIDTH + _WIDTH_PER_BIT * max(0, -min(all_bits))
+    width = zero_x + _WIDTH_PER_BIT * max(0, *all_bits) + 10
+
+    shapes = "".join(_bar(label, bits, zero_x, row * _ROW_HEIGHT) for row, (label, bits) in enumerate(bars))
+    size = f'width="{width:.0f}" height="{len(bars) * _ROW_HEIGHT}"'
     style = 'font-family="sans-serif" font-size="12"'
-    return f'<svg xmlns="http://www.w3.org/2000/svg" {size} {style}><rect {size} fill="white"/>{"".join(shapes)}</svg>'
+    return f'<svg xmlns="http://www.w3.org/2000/svg" {size} {style}><rect {size} fill="white"/>{shapes}</svg>'
+
+
+def _bar(label: str, bits: float, zero_x: float, y: int) -> str:
+    left = zero_x + min(0, bits) * _WIDTH_PER_BIT
+    width = abs(bits) * _WIDTH_PER_BIT
+    colour = "#2f9e6b" if bits > 0 else "#d1493f"
+    return (
+        f'<text x="4" y="{y + 12}">{escape(label)}</text>'
+        f'<text x="{_LABEL_WIDTH - 6}" y="{y + 12}" text-anchor="end">{bits:+.1f}</text>'
+        f'<rect x="{left:.0f}" y="{y + 2}" width="{width:.0f}" height="{_ROW_HEIGHT - 4}" fill="{colour}"/>'
+    )

@@ -1,4 +1,4 @@
-"""What FORGE's things are called in Dagster."""
+"""The keys and versions by which Dagster knows FORGE's datasets, checks and code."""
 
 from collections.abc import Mapping
 
@@ -18,4 +18,5 @@ def check_keys(node: Node) -> list[dg.AssetCheckKey]:
 
 
 def code_version(code: Mapping[str, str]) -> str:
+    """Return one short digest for all parts of a step's code."""
     return digest(sorted(code.items()))[:12]

@@ -1,4 +1,4 @@
-"""Lets a user's own assets read FORGE's."""
+"""The resource through which a user's own assets read FORGE's tables."""
 
 from datetime import date, datetime
 from typing import TYPE_CHECKING
@@ -29,5 +29,5 @@ class ForgeResource(dg.ConfigurableResource):  # type: ignore[type-arg]
         *,
         role: str | None = None,
     ) -> "pa.Table":
-        """See `Project.query`."""
+        """Run a SELECT or a named query over the published tables. See `Project.query`."""
         return self.project.query(sql, valid_at, known_at, role=role)

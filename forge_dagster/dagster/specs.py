@@ -1,7 +1,8 @@
-"""A plan's steps as asset specs, and its expectations as check specs."""
+"""Describes a project's steps as asset specs, and its expectations as check specs."""
 
 import warnings
 from collections.abc import Iterator
+from typing import Any
 
 import dagster as dg
 
@@ -12,17 +13,67 @@ from forge_dagster.dagster.columns import column_metadata, marking_tags
 from forge_dagster.dagster.names import asset_key, code_version
 from forge_dagster.dagster.partitions import partitions_definition
 from forge_dagster.pipeline.manifest import Manifest, Node
+from forge_dagster.pipeline.step import Step
 from forge_dagster.transforms.sql_step import SqlStep
 
-_KINDS = {"sql": "duckdb", "python": "python", "lookup": "csv"}
+#: The icon that Dagster shows beside Iceberg's, by the label of a step's kind.
+_ICONS = {"sql": "duckdb", "python": "python", "lookup": "csv"}
+
+
+def asset_spec(branch: str, compiled: CompiledProject, node: Node) -> dg.AssetSpec:
+    """Return the asset for a step. `branch` is the data branch, which is empty for production."""
+    step = compiled.steps[node.name]
+    group = dagster_name(compiled.name or "forge")
+    metadata: dict[str, Any] = {
+        "dagster/table_name": ".".join(iceberg_identifier(node.name)),
+        "console": dg.MetadataValue.url(compiled.config.urls.console + console_path(node.name)),
+    }
+    if branch:
+        group += f"_on_{dagster_name(branch)}"
+        metadata["branch"] = branch
+    metadata |= column_metadata(compiled, node.name, compiled.schemas[node.name].columns)
+    metadata["dagster/code_references"] = _code_references(compiled, step)
+    marked_columns = compiled.lineage.markings.in_table(node.name)
+    return dg.AssetSpec(
+        asset_key(node.name),
+        deps=[asset_key(name) for name in dict.fromkeys(asset_inputs(compiled.manifest, node))],
+        description=_description(step),
+        group_name=group,
+        kinds={"iceberg", _ICONS.get(node.kind, "iceberg")},
+        code_version=code_version(node.code),
+        tags=marking_tags(marking for markings in marked_columns.values() for marking in markings),
+        skippable=True,
+        partitions_def=partitions_definition(compiled, node.name),
+        metadata=metadata,
+    )
+
+
+def check_specs(compiled: CompiledProject, node: Node) -> list[dg.AssetCheckSpec]:
+    """Return an asset check for each expectation of a step. Those that abort a build are blocking."""
+    return [
+        dg.AssetCheckSpec(
+            expectation.node.name,
+            asset=asset_key(node.name),
+            description=f"Expects {expectation.requirement}.",
+            blocking=expectation.node.aborts,
+        )
+        for expectation in compiled.steps[node.name].expectations
+    ]
 
 
 def asset_inputs(manifest: Manifest, node: Node) -> Iterator[str]:
-    """Records are no asset. Another type's show as that type, unless the two refer to each other."""
-    for earlier in (manifest.nodes[name] for name in node.after):
+    """Yield the assets that a step reads.
+
+    The records of an object type are private, and no asset. Those of a type that is built earlier appear as that type.
+    A type's own records appear as their inputs, and so do those of two types that refer to each other, which would
+    otherwise form a cycle.
+    """
+    for name in node.after:
+        earlier = manifest.nodes[name]
         if set(earlier.tables).isdisjoint(node.inputs):
+            # Only the step's checks refer to it.
             continue
-        if earlier.kind != "records":
+        if not earlier.is_private:
             yield earlier.name
         elif earlier.dataset in node.after:
             yield earlier.dataset
@@ -30,44 +81,16 @@ def asset_inputs(manifest: Manifest, node: Node) -> Iterator[str]:
             yield from asset_inputs(manifest, earlier)
 
 
-def asset_spec(branch: str, compiled: CompiledProject, node: Node) -> dg.AssetSpec:
-    """A data branch shows in the group's name."""
-    step = compiled.steps[node.name]
+def _description(step: Step) -> str:
     description = step.description or f"Declared in `{step.location}`."
     if isinstance(step, SqlStep):
         description += f"\n\n````sql\n{step.statement.text.strip()}\n````"
+    return description
+
+
+def _code_references(compiled: CompiledProject, step: Step) -> dg.CodeReferencesMetadataValue:
+    """Return the link that opens a step's file in the user's editor."""
+    path = compiled.folder / step.location.file
     with warnings.catch_warnings(action="ignore", category=dg.BetaWarning):
-        link = dg.LocalFileCodeReference(
-            file_path=str(compiled.folder / step.location.file), line_number=step.location.line or 1
-        )
-        links = dg.CodeReferencesMetadataValue(code_references=[link])
-    return dg.AssetSpec(
-        asset_key(node.name),
-        deps=[asset_key(name) for name in dict.fromkeys(asset_inputs(compiled.manifest, node))],
-        description=description,
-        group_name="_on_".join(dagster_name(name) for name in (compiled.name or "forge", branch) if name),
-        kinds={"iceberg", _KINDS.get(node.kind, "iceberg")},
-        code_version=code_version(node.code),
-        tags=marking_tags(compiled.lineage.markings.in_table(node.name).values()),
-        skippable=True,
-        partitions_def=partitions_definition(compiled, node.name),
-        metadata={
-            "dagster/table_name": ".".join(iceberg_identifier(node.name)),
-            "console": dg.MetadataValue.url(compiled.config.urls.console + console_path(node.name)),
-            **({"branch": branch} if branch else {}),
-            **column_metadata(compiled, node.name, compiled.schemas[node.name].columns),
-            "dagster/code_references": links,
-        },
-    )
-
-
-def check_specs(compiled: CompiledProject, node: Node) -> list[dg.AssetCheckSpec]:
-    return [
-        dg.AssetCheckSpec(
-            each.node.name,
-            asset=asset_key(node.name),
-            description=f"Expects {each.requirement}.",
-            blocking=each.node.aborts,
-        )
-        for each in compiled.steps[node.name].expectations
-    ]
+        link = dg.LocalFileCodeReference(file_path=str(path), line_number=step.location.line or 1)
+        return dg.CodeReferencesMetadataValue(code_references=[link])

@@ -37,7 +37,7 @@ def _marks_across_migrations(table: str, model: TypeModel, version: TypeVersion)
     # Backwards: a property's marking covers the old properties that it was made from.
     for name, sources in origins.items():
         for source in sources:
-            yield from product([Column(old_table, source)], model.slot(name).markings)
+            yield from product([Column(old_table, source)], model.get_property(name).markings)
 
     # Forwards: a property that the next version drops keeps its marking, and passes it to what was made from it.
     next_version = model.versions[version.number]

@@ -17,7 +17,7 @@ DAILY = dg.AssetKey("daily")
 @pytest.fixture
 def days(scratch, monkeypatch):
     """Built outside Dagster: one delivery, twelve partitions of `daily`, and three checks on it."""
-    monkeypatch.setattr(backlog, "MOST_EVENTS", 5)
+    monkeypatch.setattr(backlog, "MAX_EVENTS", 5)
     files = {
         "1.csv": "day,n\n" + "".join(f"{day},1\n" for day in DAYS),
         "transforms/daily.sql": "FROM s",
@@ -67,7 +67,7 @@ def row_counts(instance):
 
 @pytest.mark.parametrize(
     ("limit", "value", "sizes"),
-    [("MOST_EVENTS", 5, [5, 5, 5, 2]), ("MOST_BYTES", 1, [1] * 17), ("MOST_SECONDS", 0, [1, 1, 5, 5, 5])],
+    [("MAX_EVENTS", 5, [5, 5, 5, 2]), ("MAX_BYTES", 1, [1] * 17), ("MAX_SECONDS", 0, [1, 1, 5, 5, 5])],
 )
 def test_each_tick_is_bounded_and_every_event_comes_once(days, instance, monkeypatch, limit, value, sizes):
     monkeypatch.setattr(backlog, limit, value)
