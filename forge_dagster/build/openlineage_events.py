@@ -110,11 +110,12 @@ class EventFactory:
             return [InputDataset("file", path)]
         # An object type reads its datasets in its helper step.
         tables = self.compiled.steps[step.helper].inputs if step.helper else step.inputs
-        return [
-            InputDataset(self._namespace, _dataset_name(table), self._dataset_facets(table, head.states.get(table)))
-            for table in tables
-            if not is_private(table)
-        ]
+        inputs = []
+        for table in tables:
+            if not is_private(table):
+                facets = self._dataset_facets(table, head.states.get(table))
+                inputs.append(InputDataset(self._namespace, _dataset_name(table), facets=facets))
+        return inputs
 
     def _output(self, entry: Entry, state: TableState | None) -> OutputDataset:
         """Return the dataset that an entry is about. `state` is None if the build published none."""

@@ -230,7 +230,7 @@ class _AssetRun:
         context = self.context
         is_partitioned_run = context.has_partition_key or context.has_partition_key_range
         if is_partitioned_run and context.job_def.asset_layer.get(key).partitions_def:
-            return context.partition_keys
+            return list(context.partition_keys)
         return []
 
     def _has_waiting_assets(self, key: dg.AssetKey) -> bool:

@@ -1,6 +1,6 @@
 """Reads back the recipe that a state stores, whichever kind of step wrote it."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
 from pydantic import ConfigDict, Field, TypeAdapter
 
@@ -12,7 +12,7 @@ from forge_dagster.pipeline.recipe import SqlRecipe
 from forge_dagster.transforms.python_recipe import PythonRecipe
 
 Recipe = SourceRecipe | LookupRecipe | SqlRecipe | PythonRecipe | TypeModel
-_DATASET_RECIPE: TypeAdapter[Any] = TypeAdapter(
+_DATASET_RECIPE: TypeAdapter[Recipe] = TypeAdapter(
     Annotated[SourceRecipe | LookupRecipe | SqlRecipe | PythonRecipe, Field(discriminator="kind")],
     config=ConfigDict(defer_build=True),
 )

@@ -46,24 +46,28 @@ def test_each_dataset_starts_and_completes_or_fails_with_its_facets(shop):
 
 @pytest.mark.parametrize("fault", ["refuses", "hangs", "is misconfigured"])
 def test_a_receiver_at_fault_fails_no_build(shop, monkeypatch, fault):
-    monkeypatch.setattr("forge_dagster.build.openlineage.SEND_TIMEOUT_SECONDS", 1)
+    monkeypatch.setattr("forge_dagster.build.openlineage.SEND_TIMEOUT_SECONDS", 0.5)
     with receiver() as server:
-        server.statuses += [400] * (fault == "refuses")
-        if fault == "hangs":
+        if fault == "refuses":
+            server.statuses.append(400)
+        elif fault == "hangs":
             server.ready.clear()
         configure(shop, {"type": "htp" if fault == "is misconfigured" else "http", "url": server.url})
-        [warning] = shop.build().report.warnings
+        [warning] = shop.build("people").report.warnings
     assert warning.startswith("Not all OpenLineage events were sent")
 
 
 def test_the_clients_variables_configure_it_too(shop, monkeypatch):
     with receiver() as server:
-        shop.forge("build", "people", env={"OPENLINEAGE_URL": server.url, "OPENLINEAGE_NAMESPACE": "prod"})
-        shop.forge("build", env={"OPENLINEAGE_URL": server.url, "OPENLINEAGE_DISABLED": "true"})
+        monkeypatch.setenv("OPENLINEAGE_URL", server.url)
+        monkeypatch.setenv("OPENLINEAGE_NAMESPACE", "prod")
+        shop.build("people")
+        monkeypatch.setenv("OPENLINEAGE_DISABLED", "true")
+        shop.build("orders")
     assert [event["job"]["namespace"] for _, event in server.posts] == ["prod", "prod"]
 
 
-def test_only_what_is_in_force_is_told(shop):
+def test_only_builds_that_reach_production_send_events(shop):
     with receiver() as server:
         configure(shop, {"type": "http", "url": server.url}).release()
         assert sorted(event["eventType"] for _, event in server.posts) == ["COMPLETE"] * 4 + ["START"] * 4

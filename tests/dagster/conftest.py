@@ -6,3 +6,15 @@ import pytest
 def instance():
     with dg.DagsterInstance.ephemeral() as instance:
         yield instance
+
+
+@pytest.fixture
+def built(built):
+    """Also brings the copy's Iceberg catalog to its new folder, for which the sensor would otherwise ask for a run."""
+
+    def copy(set_up):
+        project = built(set_up)
+        project.project.catalog()
+        return project
+
+    return copy

@@ -14,10 +14,8 @@ DAYS = [str(date(2024, 1, 1) + timedelta(days=number)) for number in range(12)]
 DAILY = dg.AssetKey("daily")
 
 
-@pytest.fixture
-def days(scratch, monkeypatch):
+def twelve_days(scratch):
     """Built outside Dagster: one delivery, twelve partitions of `daily`, and three checks on it."""
-    monkeypatch.setattr(backlog, "MAX_EVENTS", 5)
     files = {
         "1.csv": "day,n\n" + "".join(f"{day},1\n" for day in DAYS),
         "transforms/daily.sql": "FROM s",
@@ -25,7 +23,12 @@ def days(scratch, monkeypatch):
         "expect: [not_null: n, not_null: day, range: {column: n, min: 0}]",
     }
     scratch.source("path: '*.csv', columns: {day: date, n: integer}", files).build()
-    return scratch
+
+
+@pytest.fixture
+def days(built, monkeypatch):
+    monkeypatch.setattr(backlog, "MAX_EVENTS", 5)
+    return built(twelve_days)
 
 
 def drain(tick):
@@ -97,7 +100,10 @@ def test_a_new_state_comes_after_the_rest_of_the_one_before(days, instance, in_a
     tick = Ticks(load_definitions(days.root), instance)
     tick()
     days.write({"2.csv": f"day,n\n{DAYS[0]},1\n{DAYS[-1]},1\n"})
-    assert run(tick.defs, instance).success if in_a_run else days.build()
+    if in_a_run:
+        assert run(tick.defs, instance).success
+    else:
+        days.build()
     drain(tick)
     assert [each.partition for each in recorded(instance) if each.partition] == [*DAYS, DAYS[0], DAYS[-1]]
     assert row_counts(instance) == dict.fromkeys(DAYS, 1) | {DAYS[0]: 2, DAYS[-1]: 2}

@@ -1,24 +1,25 @@
 from base64 import b64decode
 from datetime import timedelta
+from importlib import import_module
 from xml.etree import ElementTree
 
 import dagster as dg
 import pytest
 from dagster_duckdb import DuckDBResource
 from people import declare_people
-from projects import ORDERS
+from projects import ORDERS, SHOP
 from receiver import receiver
 from things import HR, declare_staff, deliver
 from ticks import QUIET, Ticks, run
 
-from forge_dagster import load_definitions
+from forge_dagster import ForgeResource, load_definitions
 
 
 def materialized(result):
     return {event.asset_key.to_user_string() for event in result.get_asset_materialization_events()}
 
 
-def verdicts(result):
+def check_results(result):
     return {check.check_name: check.passed for check in result.get_asset_check_evaluations()}
 
 
@@ -43,14 +44,15 @@ def test_assets_describe_themselves_and_report_what_they_hold(shop, instance):
     assert event.tags["dagster/code_version"] == spec.code_version
     assert shop.build().having("built") == set()
     again = run(defs, instance)
-    assert (materialized(again), verdicts(again)) == (set(), {"key": True, "range_amount": True})
+    assert (materialized(again), check_results(again)) == (set(), {"key": True, "range_amount": True})
     assert materialized(run(defs, instance, tags={"dagster/backfill": "abc"})) == materialized(result)
 
 
-def test_an_abort_is_a_red_check_beside_the_previous_version(shop, instance):
-    defs = load_definitions(shop.root)
-    run(defs, instance)
-    shop.write({"data/orders/2.csv": ORDERS + "4,1,-1.00,paid\n", "data/people/2.csv": "id,name,town\n1,Ada,Ulm\n"})
+def test_an_abort_is_a_red_check_beside_the_previous_version(built_shop, instance):
+    defs = load_definitions(built_shop.root)
+    Ticks(defs, instance)()
+    built_shop.write({"data/orders/2.csv": ORDERS + "4,1,-1.00,paid\n"})
+    built_shop.write({"data/people/2.csv": "id,name,town\n1,Ada,Ulm\n"})
     result = run(defs, instance)
     assert not result.success
     assert materialized(result) == {"raw/orders", "raw/people", "orders", "people", "towns"}
@@ -62,19 +64,17 @@ def test_an_abort_is_a_red_check_beside_the_previous_version(shop, instance):
 
 
 def test_a_refused_file_fails_the_run_with_its_message(shop, instance):
-    result = run(load_definitions(shop.write({"data/orders/2.csv": ORDERS + "x,1,1,paid\n"}).root), instance)
+    shop.write({"data/orders/2.csv": ORDERS + "x,1,1,paid\n"})
+    result = run(load_definitions(shop.root), instance, asset_selection=[dg.AssetKey("orders")])
     assert 'data/orders/2.csv:2: "x"' in result.get_step_failure_events()[0].step_failure_data.error.message
 
 
-def test_checks_run_alone(shop, instance):
-    shop.build()
-    result = run(load_definitions(shop.write({"data/orders/2.csv": ORDERS}).root), instance, "forge_checks")
-    assert (result.success, materialized(result), verdicts(result)) == (
-        True,
-        set(),
-        {"key": True, "range_amount": True},
-    )
-    assert "orders" in shop.status()
+def test_checks_run_without_building(built_shop, instance):
+    result = run(load_definitions(built_shop.write({"data/orders/2.csv": ORDERS}).root), instance, "forge_checks")
+    assert result.success
+    assert materialized(result) == set()
+    assert check_results(result) == {"key": True, "range_amount": True}
+    assert "orders" in built_shop.status()
 
 
 def test_the_sensor_requests_just_what_is_stale_and_does_not_loop(shop, instance):
@@ -85,7 +85,7 @@ def test_the_sensor_requests_just_what_is_stale_and_does_not_loop(shop, instance
     assert tick.follow()[0].asset_selection == [dg.AssetKey("towns")]
     shop.edit("transforms/sales.yaml", "min: 0", "min: 1")
     request, result = tick.follow()
-    assert (request.asset_selection, verdicts(result)) == ([], {"key": True, "range_amount": True})
+    assert (request.asset_selection, check_results(result)) == ([], {"key": True, "range_amount": True})
     for content in ("4,1,-1.00,paid\n", "x,1,1.00,paid\n"):
         shop.write({"data/orders/2.csv": ORDERS + content})
         assert not tick.follow()[1].success
@@ -97,19 +97,17 @@ def test_the_sensor_requests_just_what_is_stale_and_does_not_loop(shop, instance
     assert "The project is invalid. transforms/sales.sql:3" in tick().skip_message
 
 
-def test_a_command_line_build_shows_in_dagster_once(shop, instance):
-    tick = Ticks(load_definitions(shop.root), instance)
-    shop.build()
+def test_a_command_line_build_shows_in_dagster_once(built_shop, instance):
+    tick = Ticks(load_definitions(built_shop.root), instance)
     first = tick()
     assert (len(first.asset_events), first.run_requests) == (6 + 2, [])
     assert tick().asset_events == []
     assert materialized(run(tick.defs, instance)) == set()
 
 
-def test_a_transform_that_dagster_has_not_loaded_is_built_all_the_same(shop, instance):
-    tick = Ticks(load_definitions(shop.root), instance)
-    shop.build()
-    shop.write({"transforms/new.sql": "FROM towns"})
+def test_a_transform_that_dagster_has_not_loaded_is_built_all_the_same(built_shop, instance):
+    tick = Ticks(load_definitions(built_shop.root), instance)
+    built_shop.write({"transforms/new.sql": "FROM towns"})
     request, result = tick.follow()
     assert (request.tags["forge/whole"], result.success) == ("true", True)
     assert [event.asset_key for event in tick().asset_events] == [dg.AssetKey("new")]
@@ -123,30 +121,18 @@ def test_the_duckdb_resource_configures_compute(shop, instance):
     assert run(load_definitions(shop.root), instance, asset_selection=[dg.AssetKey("big")]).success
 
 
-def test_the_component_joins_a_project_whose_assets_read_forges(shop, instance):
-    shop.write(
-        {
-            "defs/forge/defs.yaml": "type: forge_dagster.ForgeProjectComponent\n"
-            "attributes: {project: ../.., duckdb: {threads: 1}}"
-        }
-    )
-    script = """
-        from pathlib import Path
-        import dagster as dg
-        import defs
-        from forge_dagster import ForgeResource
+def test_the_component_joins_a_project_whose_assets_read_forges(built_shop, instance, monkeypatch):
+    component = "type: forge_dagster.ForgeProjectComponent\nattributes: {project: ../.., duckdb: {threads: 1}}"
+    built_shop.write({"host_defs/__init__.py": "", "host_defs/forge/defs.yaml": component})
+    monkeypatch.syspath_prepend(built_shop.root)
 
-        @dg.asset(deps=["towns"])
-        def report(forge: ForgeResource):
-            return forge.query("FROM towns").num_rows
+    @dg.asset(deps=["towns"])
+    def report(forge: ForgeResource):
+        return forge.query("FROM towns").num_rows
 
-        loaded = dg.components.load_defs(defs, project_root=Path.cwd())
-        job = dg.Definitions.merge(loaded, dg.Definitions(assets=[report])).resolve_implicit_global_asset_job_def()
-        instance = dg.DagsterInstance.ephemeral()
-        print([job.execute_in_process(instance=instance).output_for_node("report") for _ in range(2)])
-        """
-    shop.write({"defs/__init__.py": "", "host.py": script})
-    assert shop.shell("python", "host.py").stdout.strip() == "[2, 2]"
+    loaded = dg.ComponentTree(defs_module=import_module("host_defs"), project_root=built_shop.root).build_defs()
+    defs = dg.Definitions.merge(loaded, dg.Definitions(assets=[report]))
+    assert [run(defs, instance).output_for_node("report") for _ in range(2)] == [2, 2]
 
 
 @pytest.fixture
@@ -220,14 +206,14 @@ def test_types_and_links_are_assets_whose_constraints_are_checks_and_the_sensor_
     deliver(staff, hr=f"{HR} a,1,n,t,,D1 a,1,n,t,,D3 b,2,n,t,a,D2")
     _, result = tick.follow()
     assert result.success
-    assert [name for name, passed in verdicts(result).items() if not passed] == ["cardinality_desk"]
+    assert [name for name, passed in check_results(result).items() if not passed] == ["cardinality_desk"]
     assert not tick().run_requests
     staff.project.resolve_conflict(staff.value("SELECT id FROM forge.conflicts"), choose="D3", reason="Moved")
     _, result = tick.follow()
     assert materialized(result) == {"objects/Employee", "links/reports", "links/sits_at"}
-    assert verdicts(result)["cardinality_desk"]
+    assert check_results(result)["cardinality_desk"]
     request, result = tick.follow()
-    assert (request.asset_selection, verdicts(result)["references_lead"]) == ([], True)
+    assert (request.asset_selection, check_results(result)["references_lead"]) == ([], True)
     assert not tick().run_requests
 
 
@@ -254,8 +240,8 @@ PATIENTS = """
     """
 
 
-def test_assets_show_lineage_and_markings(shop, instance):
-    defs = load_definitions(shop.write({"ontology/p.yaml": PATIENTS}).root)
+def test_assets_show_lineage_and_markings(built_shop, instance):
+    defs = load_definitions(built_shop.write({"ontology/p.yaml": PATIENTS}).root)
     specs = {spec.key.to_user_string(): spec for spec in defs.resolve_all_asset_specs()}
     assert {name for name, spec in specs.items() if "marking/personal" in spec.tags} == {
         "raw/people",
@@ -267,7 +253,7 @@ def test_assets_show_lineage_and_markings(shop, instance):
         ["marking/personal"],
         [],
     ]
-    assert run(defs, instance).success
+    assert run(defs, instance, asset_selection=[dg.AssetKey("towns")]).success
     metadata = instance.get_latest_materialization_event(dg.AssetKey("towns")).asset_materialization.metadata
     deps = metadata["dagster/column_lineage"].value.deps_by_column
     assert deps["total"] == [dg.TableColumnDep(dg.AssetKey("sales"), "amount")]
@@ -277,7 +263,8 @@ def test_assets_show_lineage_and_markings(shop, instance):
     )
 
 
-def test_an_action_is_a_job_and_a_sensor_sends_its_message(shop, instance, monkeypatch):
+def test_an_action_is_a_job_and_a_sensor_sends_its_message(built_shop, instance, monkeypatch):
+    shop = built_shop
     monkeypatch.setattr("forge_dagster.services.outbox.AT_ONCE", (0,))
     monkeypatch.setattr("forge_dagster.services.outbox.FIRST_WAIT", timedelta())
     shop.write({"ontology/p.yaml": PATIENTS}).build()
@@ -295,8 +282,13 @@ def test_an_action_is_a_job_and_a_sensor_sends_its_message(shop, instance, monke
     assert (tick.skip_message, server.posts[0][1]["reason"]) == ("Sent 1 of 1 message.", "Typo")
 
 
-def test_a_branch_is_built_apart_and_named(shop, instance):
-    shop.release().switch("trial", new=True).edit("transforms/parameters.yaml", "rate: 1", "rate: 2")
+def released_shop(scratch):
+    scratch.write(SHOP).release()
+
+
+def test_a_branch_is_built_apart_and_named(built, instance):
+    shop = built(released_shop)
+    shop.switch("trial", new=True).edit("transforms/parameters.yaml", "rate: 1", "rate: 2")
     defs = load_definitions(shop.root)
     assert {spec.group_name for spec in defs.resolve_all_asset_specs()} == {"shop_on_trial"}
     ticks = Ticks(defs, instance)
@@ -309,12 +301,14 @@ def test_a_branch_is_built_apart_and_named(shop, instance):
     assert "another branch" in ticks().skip_message
 
 
-def test_the_sensor_follows_releases_and_rollbacks_and_not_the_working_tree(shop, instance):
+def test_the_sensor_follows_releases_and_rollbacks_and_not_the_working_tree(built, instance):
+    shop = built(released_shop)
+
     def shown():
         event = instance.get_latest_materialization_event(dg.AssetKey("towns")).asset_materialization
         return event.metadata["commit"].value, shop.value("SELECT sum(total) FROM towns")
 
-    first = shop.release().project.releases()[0].commit
+    first = shop.project.releases()[0].commit
     ticks = Ticks(load_definitions(shop.write({"transforms/broken.sql": "SELEC"}).root), instance)
     assert (ticks().skip_message, shown()) == ("Everything is current.", (first, 24))
     shop.remove("transforms/broken.sql").edit("transforms/parameters.yaml", "rate: 1", "rate: 2").release()

@@ -4,6 +4,7 @@ from datetime import timedelta
 
 import dagster as dg
 import pytest
+from projects import SHOP
 from receiver import receiver
 
 from forge_dagster import load_definitions
@@ -19,12 +20,20 @@ ONTOLOGY = """
     """
 
 
+def shop_with_actions(scratch):
+    scratch.write(SHOP).write({"ontology/p.yaml": ONTOLOGY}).build("Person")
+
+
+@pytest.fixture
+def shop(built):
+    return built(shop_with_actions)
+
+
 @pytest.fixture
 def servers(shop, monkeypatch):
     """Two messages wait for the slow receiver, and then two for the quick one."""
-    for name, value in {"AT_ONCE": (0,), "FIRST_WAIT": timedelta(), "TIMEOUT": 2}.items():
+    for name, value in {"AT_ONCE": (0,), "FIRST_WAIT": timedelta(), "TIMEOUT": 1}.items():
         monkeypatch.setattr(f"forge_dagster.services.outbox.{name}", value)
-    shop.write({"ontology/p.yaml": ONTOLOGY}).build()
     for action in ("call", "write"):
         for key in (1, 2):
             assert shop.project.act(action, key).notification == "pending"

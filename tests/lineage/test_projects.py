@@ -1,7 +1,7 @@
 import json
 
 import pytest
-from projects import ORDERS
+from projects import ORDERS, SHOP
 from things import declare
 
 from forge_dagster import ForgeError
@@ -43,6 +43,15 @@ SCORED = """
 @pytest.fixture
 def towns(shop):
     return shop.write({"ontology/town.yaml": ONTOLOGY})
+
+
+def build_towns(scratch):
+    scratch.write(SHOP).write({"ontology/town.yaml": ONTOLOGY}).build()
+
+
+@pytest.fixture
+def built_towns(built):
+    return built(build_towns)
 
 
 def lines(trace):
@@ -100,12 +109,16 @@ def test_what_python_leaves_undeclared_may_depend_on_everything(shop):
 
 
 @pytest.mark.parametrize(
-    ("written", "said"),
-    [("sales.amout", 'sales has no column "amout". Did you mean "amount"?'), ("sale.id", 'Did you mean "sales"?')],
+    ("written", "said", "code"),
+    [
+        ("sales.amout", 'sales has no column "amout". Did you mean "amount"?', "unknown_column"),
+        ("sale.id", 'Did you mean "sales"?', "unknown_name"),
+    ],
 )
-def test_a_misspelt_column_gets_the_nearest(shop, written, said):
-    with pytest.raises(ForgeError, match=said):
+def test_a_misspelt_column_gets_the_nearest(shop, written, said, code):
+    with pytest.raises(ForgeError, match=said) as raised:
         shop.project.lineage(written)
+    assert raised.value.code == code
 
 
 @pytest.mark.parametrize(
@@ -116,16 +129,15 @@ def test_a_misspelt_column_gets_the_nearest(shop, written, said):
         ("id,customer,amount\n4,1,2.00\n", 'no column "status"'),
     ],
 )
-def test_a_delivery_that_lacks_or_retypes_a_column_lists_what_depends_on_it(towns, content, said):
-    towns.build()
-    error = towns.write({"data/orders/2.csv": content}).build(ok=False)["orders"].error
+def test_a_delivery_that_lacks_or_retypes_a_column_lists_what_depends_on_it(built_towns, content, said):
+    error = built_towns.write({"data/orders/2.csv": content}).build("orders", ok=False)["orders"].error
     assert all(part in error for part in (said, "towns.total", "Town.big", "Town.positive", "totals", "praise"))
 
 
-def test_a_source_can_allow_a_column_to_be_missing(towns):
-    towns.build()
-    towns.edit("forge.yaml", "key: [id]", "key: [id]\n    may_lack: [status]")
-    assert towns.write({"data/orders/2.csv": "id,customer,amount\n4,1,2.00\n"}).build()["orders"].rows == 4
+def test_a_source_can_allow_a_column_to_be_missing(built_towns):
+    built_towns.edit("forge.yaml", "key: [id]", "key: [id]\n    may_lack: [status]")
+    built_towns.write({"data/orders/2.csv": "id,customer,amount\n4,1,2.00\n"})
+    assert built_towns.build()["orders"].rows == 4
 
 
 def test_a_trace_leads_through_a_join_and_a_sum_as_it_was_known(towns):
@@ -147,7 +159,8 @@ def test_a_trace_leads_through_a_join_and_a_sum_as_it_was_known(towns):
     assert then.path[2]["inputs"] == json.loads(recorded)
 
 
-def test_a_trace_passes_through_objects_and_lookup_tables(towns):
+def test_a_trace_passes_through_objects_and_lookup_tables(built_towns):
+    towns = built_towns
     towns.write(
         {
             "transforms/rates.csv": "town,rate\nBonn,2\nKiel,3\n",
@@ -174,15 +187,17 @@ def test_a_trace_passes_through_objects_and_lookup_tables(towns):
         ('per="row"', "key: [id]", False),
     ],
 )
-def test_a_trace_through_python_is_exact_where_it_can_be_and_says_where_not(shop, declaration, key, exact):
+def test_a_trace_through_python_is_exact_where_it_can_be_and_says_where_not(built_shop, declaration, key, exact):
+    shop = built_shop
     shop.write({"transforms/f.py": FUNCTION % declaration, "ontology/sale.yaml": SCORED, "transforms/sales.yaml": key})
-    shop.build()
+    shop.build("Sale")
     trace = shop.project.trace("Sale", 2, "score")
     assert [origin["line"] for origin in trace.origins] == ([3] if exact else [2, 3])
     assert trace.exact == exact == (not any("scores is Python" in note for note in trace.notes))
 
 
-def test_a_name_that_two_inputs_of_a_function_share_matches_no_rows(shop):
+def test_a_name_that_two_inputs_of_a_function_share_matches_no_rows(built_shop):
+    shop = built_shop
     function = """
         import pyarrow as pa
         from forge_dagster import transform
@@ -211,8 +226,9 @@ def test_a_trace_finds_the_row_that_holds_then_and_the_one_that_stands_in_for_a_
         scratch.project.trace("P", "a", "n", valid_at="2019-01-01")
 
 
-def test_the_commands_print_for_people_and_for_mermaid(towns):
-    towns.write({"transforms/odd.sql": 'SELECT total AS "a""] --> b" FROM towns'}).build()
+def test_the_commands_print_for_people_and_for_mermaid(built_towns):
+    towns = built_towns
+    towns.write({"transforms/odd.sql": 'SELECT total AS "a""] --> b" FROM towns'})
     assert "orders.status" in towns.forge("lineage", "towns.total").stdout
     assert "data/orders/1.csv, line 3" in towns.forge("trace", "Town", "Kiel", "total").stdout
     chart = towns.forge("impact", "orders.amount", "--format", "mermaid").stdout
