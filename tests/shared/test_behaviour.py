@@ -111,3 +111,4 @@ def test_two_first_builds_at_once_take_each_file_once(shop, tmp_path):
     ]
     assert [each.wait(200) for each in builds] == [0, 0]
     assert shop.rows(f"SELECT ({TOTAL}), count(*), count(DISTINCT run) FROM forge.runs") == [(24, 6, 1)]
+    assert shop.value("SELECT count(*) FROM raw.orders") == 3

@@ -1,11 +1,10 @@
 import shutil
 import sqlite3
-import subprocess
 import sys
 from collections import Counter
 
 import pytest
-from projects import BIN, MORE, ORDERS, SHOP, Scratch
+from projects import MORE, ORDERS, SHOP, Scratch
 from pyiceberg.table import StaticTable
 
 from forge_dagster import ForgeError
@@ -170,12 +169,6 @@ def test_garbage_collection_is_turned_off_also_for_older_tables(shop, monkeypatc
         "import sys, forge_dagster as f; f.Project.open('.').build(); print({'duckdb', 'pyiceberg'} & {*sys.modules})"
     )
     assert shop.shell(sys.executable, "-c", idle).stdout == "set()\n"
-
-
-def test_builds_at_the_same_time_take_a_delivery_once(shop):
-    builds = [subprocess.Popen([BIN / "forge", "build"], cwd=shop.root, stdout=subprocess.DEVNULL) for _ in range(2)]
-    assert [build.wait(120) for build in builds] == [0, 0]
-    assert shop.value("SELECT count(*) FROM raw.orders") == 3
 
 
 def test_a_newer_format_is_refused(built_shop):
