@@ -42,7 +42,6 @@ FILE_INDEX, ROW_POSITION = f"{INTERNAL_PREFIX}file", f"{INTERNAL_PREFIX}position
 #: More rows than any file has. `file index * this + position` identifies a row in one integer.
 _MAX_FILE_ROWS = 1 << 40
 
-TOO_DEEP_MESSAGE = "The SQL is nested more than 1,000 levels deep, which is DuckDB's limit."
 _VERIFY_HINT = "Run forge verify, which finds missing and damaged files."
 #: DuckDB raises errors of these kinds before it reads any row, so they quote none.
 _KINDS_WITHOUT_DATA = ("Parser", "Binder", "Catalog", "Syntax")
@@ -90,7 +89,7 @@ class SqlError(ForgeError):
         hint = ""
         code = ErrorCode.UNAVAILABLE if self.systemic else ErrorCode.SQL_FAILED
         if summary.startswith(("Max expression depth", "Maximum tree depth")):
-            summary = TOO_DEEP_MESSAGE
+            summary = "The SQL is nested more than 1,000 levels deep, which is DuckDB's limit."
             code = ErrorCode.LIMIT_EXCEEDED
             hint = "Each term of a sum and each CTE adds one. Group terms in brackets, or split the query."
         elif storage_error:

@@ -70,9 +70,8 @@ class Store:
 
         #: The setting `store` in forge.yaml, or None for an embedded store.
         self.shared_settings = settings.store if settings else None
-        self.s3 = (
-            S3(settings.s3.endpoint, settings.s3.region, settings.s3.credentials) if settings and settings.s3 else None
-        )
+        s3 = settings.s3 if settings else None
+        self.s3 = S3(s3.endpoint, s3.region, s3.credentials) if s3 else None
         #: The SQLite ledger in `folder`. It is the same as `database` unless the store is shared.
         self.embedded_database = SqliteDatabase(self.folder / "ledger.db")
         self.database, self.warehouse = self._database_and_warehouse()
