@@ -10,8 +10,11 @@ from pydantic import AfterValidator, Field, field_validator
 from forge_dagster.config.spec import Spec
 from forge_dagster.core.wording import suggest
 
+#: The `date_format` for dates that are written as Excel's serial numbers, such as 45365 for 14 March 2024.
+EXCEL_DATE_FORMAT = "excel"
 
-def _known_zone(name: str) -> str:
+
+def _validate_zone(name: str) -> str:
     try:
         ZoneInfo(name)
     except (KeyError, ValueError, OSError):
@@ -19,25 +22,24 @@ def _known_zone(name: str) -> str:
     return name
 
 
-EXCEL_DATE_FORMAT = "excel"
-
-
-Zone = Annotated[str, AfterValidator(_known_zone)]
+Zone = Annotated[str, AfterValidator(_validate_zone)]
 
 
 class ReadSettings(Spec):
-    """How to read a file. FORGE works out what is left unset, and refuses what stays ambiguous."""
+    """How to read a file. FORGE detects what is left unset, and refuses what stays ambiguous."""
 
     encoding: str | None = None
     """A Python codec name, such as utf-8 or cp1252."""
     delimiter: str | None = None
+    """The character between the cells of a row, or the word tab."""
     quote: Literal['"', "'", "none"] = '"'
-    """What stands around a cell that holds the delimiter. With none, quotes are ordinary characters."""
+    """The character around a cell that holds the delimiter. With none, quotes are ordinary characters."""
     sheet: str | None = None
     """The sheet of a workbook."""
     header_line: int | None = Field(default=None, ge=1)
     """The line that holds the column names."""
     decimal: Literal[".", ","] | None = None
+    """The decimal mark. The other of the two may then separate thousands."""
     date_format: str | None = None
     """A strptime format, such as %d.%m.%Y, or excel for its serial numbers."""
     timezone: Zone | None = None
@@ -47,12 +49,14 @@ class ReadSettings(Spec):
 
     @property
     def date_pattern(self) -> str | None:
+        """The `date_format`, if that is a strptime format."""
         return None if self.date_format == EXCEL_DATE_FORMAT else self.date_format
 
     @field_validator("encoding")
     @classmethod
-    def _known_encoding(cls, name: str) -> str:
+    def _validate_encoding(cls, name: str) -> str:
         try:
+            # Looking it up is not enough, since codecs such as base64 are not for text.
             "".encode(name)
             return codecs.lookup(name).name
         except (LookupError, TypeError):
@@ -61,7 +65,7 @@ class ReadSettings(Spec):
 
     @field_validator("delimiter")
     @classmethod
-    def _one_character(cls, text: str) -> str:
+    def _validate_delimiter(cls, text: str) -> str:
         text = "\t" if text in ("tab", "\\t") else text
         if not text or len(text) != 1 or text in '"\r\n':
             raise ValueError('A delimiter is one character, such as ";", or the word tab.')
@@ -69,9 +73,11 @@ class ReadSettings(Spec):
 
     @field_validator("date_format")
     @classmethod
-    def _full_date(cls, text: str) -> str:
-        if text != EXCEL_DATE_FORMAT and (
-            not re.search("%[Yy]", text or "") or re.search("%[^aAbBdfHIjmMpSyYz%-]|%$", text)
-        ):
+    def _validate_date_format(cls, text: str) -> str:
+        if text == EXCEL_DATE_FORMAT:
+            return text
+        has_year = re.search("%[Yy]", text or "")
+        has_unsupported_code = re.search("%[^aAbBdfHIjmMpSyYz%-]|%$", text or "")
+        if not has_year or has_unsupported_code:
             raise ValueError(f'"{text}" is not a date format. Use strptime codes, as in "%d.%m.%Y".')
         return text

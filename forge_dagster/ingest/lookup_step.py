@@ -1,11 +1,11 @@
-"""A lookup table: a data file that is versioned with the code."""
+"""The step that builds a lookup table, which is a data file under transforms/ that is versioned with the code."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from forge_dagster.config.read_settings import ReadSettings
 from forge_dagster.core.digest import digest, file_digest
-from forge_dagster.core.errors import ColumnError, ForgeError, SafeTextError
+from forge_dagster.core.errors import ColumnError, ErrorCode, ForgeError, SafeTextError
 from forge_dagster.core.quoting import idents
 from forge_dagster.core.table_names import find_name
 from forge_dagster.core.tables import InferredSchema
@@ -20,6 +20,8 @@ from forge_dagster.sql.writer import TableWriter
 
 @dataclass(frozen=True, kw_only=True)
 class LookupStep(Step):
+    """Reads one file. Its content counts as code, so it has no deliveries and is always built in full."""
+
     kind = "lookup"
     supports_spark = False
 
@@ -31,42 +33,52 @@ class LookupStep(Step):
 
     @property
     def recipe(self) -> LookupRecipe:
-        spec, sha256 = self.spec, file_digest(self.file)
         return LookupRecipe(
             kind="lookup",
             file=self.location.file,
-            sha256=sha256,
-            read=spec.read,
-            columns=spec.columns,
+            sha256=file_digest(self.file),
+            read=self.spec.read,
+            columns=self.spec.columns,
             **self.declared_markings,
         )
 
     @property
     def code(self) -> dict[str, str]:
-        settings = digest(sorted(self.spec.columns.items()), self.spec.read and self.spec.read.model_dump())
+        read = self.spec.read.model_dump() if self.spec.read else None
+        settings = digest(sorted(self.spec.columns.items()), read)
         return {"the file": file_digest(self.file)[:20], "columns or read": settings}
 
     def infer_schemas(self, context: SchemaContext) -> dict[str, InferredSchema]:
         if context.has_same_code:
             return {self.name: InferredSchema(context.head.states[self.name].columns)}
-        return {self.name: InferredSchema(context.engine.columns(self.rows(context.engine)))}
+        return {self.name: InferredSchema(context.engine.columns(self._read_rows(context.engine)))}
 
     def stage(self, context: BuildContext) -> StagedResult:
         if not context.is_replay:
+            # A trace reads the archived copy, since the file may have changed by then.
             context.store.add_raw_file(self.file)
-        state = TableWriter(context.engine, self.name).rewrite(self.rows(context.engine), context.states.get(self.name))
+        rows = self._read_rows(context.engine)
+        state = TableWriter(context.engine, self.name).rewrite(rows, context.states.get(self.name))
         return StagedResult({self.name: state})
 
-    def rows(self, engine: Engine) -> str:
+    def _read_rows(self, engine: Engine) -> str:
+        """Read the file into a temporary table, and return the query for that."""
         file = DataFile(engine, self.file, self.location.file, self.spec.read or ReadSettings(), self.spec.columns)
-        for name in file.missing_columns:
-            message = f'{self.location.file} has no column "{name}".'
-            raise ForgeError(message, self.spec.at("columns", name), suggest(name, file.columns))
+        if file.missing_columns:
+            name = file.missing_columns[0]
+            raise ForgeError(
+                f'{self.location.file} has no column "{name}".',
+                self.spec.at("columns", name),
+                suggest(name, file.columns),
+                code=ErrorCode.UNKNOWN_COLUMN,
+                fields={"table": self.name, "column": name},
+            )
         if not file.columns:
-            raise ForgeError("The lookup table is empty.", self.location, "Give it at least a header.")
+            hint = "Give it at least a header."
+            raise ForgeError("The lookup table is empty.", self.location, hint, code=ErrorCode.UNREADABLE_FILE)
         try:
             return f"SELECT {idents(file.columns)} FROM {file.read(engine.materialize)}"
         except ColumnError as error:
             if error.redacted and find_name(error.column, self.spec.markings):
-                raise SafeTextError(error.redacted, error.problems[0].location, error.problems[0].hint) from None
+                raise SafeTextError.of(replace(error.problems[0], message=error.redacted)) from None
             raise

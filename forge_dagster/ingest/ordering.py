@@ -1,7 +1,12 @@
-"""Which deliveries count, in which order, and from when to when."""
+"""Decides in which order a source's deliveries apply, which of them are active, and from when to when each was.
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+A delivery is *active* while its rows help to make up the source. It stops being so when a later snapshot or new
+content under its path replaces it. All functions take accepted deliveries in the order of their arrival, and callers
+leave out the withdrawn ones first.
+"""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import PurePosixPath
 
@@ -15,28 +20,34 @@ _UNDATED = datetime.min.replace(tzinfo=UTC)
 
 @dataclass(frozen=True)
 class ActivePeriod:
-    """The time in which a delivery counted. Where two hold one key, the higher `rank` wins."""
+    """The time in which a delivery was active."""
 
     delivery: Delivery
+    #: Its position in the source's order. Where two active deliveries hold one key, the higher rank wins.
     rank: int
     start: datetime
+    #: None if it is still active.
     end: datetime | None
 
 
 def date_in_name(source: Source, path: str) -> datetime | None:
-    """`dated_by` describes the file's name, and as many folders above it as it has slashes. None if it does not fit."""
+    """Return the date that `dated_by` reads from a file's path, or None if it is not set or does not fit.
+
+    The format describes the file's name, and as many folders above it as it has slashes.
+    """
     if source.dated_by is None:
         return None
-    name = "/".join(PurePosixPath(path).parts[-1 - source.dated_by.count("/") :])
+    part_count = source.dated_by.count("/") + 1
+    name = "/".join(PurePosixPath(path).parts[-part_count:])
     try:
-        found = datetime.strptime(name, source.dated_by)  # noqa: DTZ007
+        date = datetime.strptime(name, source.dated_by)  # noqa: DTZ007
     except ValueError:
         return None
-    return found if found.tzinfo else found.replace(tzinfo=UTC)
+    return date if date.tzinfo else date.replace(tzinfo=UTC)
 
 
 def in_source_order(source: Source, deliveries: Sequence[Delivery]) -> list[Delivery]:
-    """Accepted deliveries, given in the order of arrival, from the earliest in the source's order to the latest."""
+    """Return the deliveries from the earliest to the latest, as the source's `order` defines that."""
     if source.order == "path":
         return sorted(
             deliveries,
@@ -44,40 +55,70 @@ def in_source_order(source: Source, deliveries: Sequence[Delivery]) -> list[Deli
         )
     if source.on_rewrite == "append":
         return list(deliveries)
-    places = {path: place for place, path in enumerate(dict.fromkeys(delivery.path for delivery in deliveries))}
-    return sorted(deliveries, key=lambda delivery: places[delivery.path])
+    # A correction takes the place of the file that it replaces.
+    paths = dict.fromkeys(delivery.path for delivery in deliveries)
+    positions = {path: position for position, path in enumerate(paths)}
+    return sorted(deliveries, key=lambda delivery: positions[delivery.path])
+
+
+def without_replaced(source: Source, deliveries: Sequence[Delivery]) -> list[Delivery]:
+    """Return the deliveries that no later content under the same path has replaced."""
+    if source.on_rewrite == "append":
+        return list(deliveries)
+    return list({delivery.path: delivery for delivery in deliveries}.values())
 
 
 def active_deliveries(source: Source, deliveries: Sequence[Delivery]) -> list[Delivery]:
-    """The deliveries whose rows make up the source now, earliest first."""
+    """Return the deliveries whose rows make up the source now, in the source's order."""
     ordered = in_source_order(source, deliveries)
     if source.mode == "snapshot":
         return ordered[-1:]
-    standing = ordered if source.on_rewrite == "append" else list({d.path: d for d in ordered}.values())
+    current = without_replaced(source, ordered)
     if not skips_duplicate_files(source):
-        return standing
-    first = {d.sha256: d.path for d in sorted(standing, key=lambda d: d.arrived_at, reverse=True)}
-    return [delivery for delivery in standing if first[delivery.sha256] == delivery.path]
+        return current
+    newest_first = sorted(current, key=lambda delivery: delivery.arrived_at, reverse=True)
+    first_path_by_content = {delivery.sha256: delivery.path for delivery in newest_first}
+    return [delivery for delivery in current if first_path_by_content[delivery.sha256] == delivery.path]
 
 
 def skips_duplicate_files(source: Source) -> bool:
-    """Whether files with the same bytes count once. With a key they do no harm, and a date makes them two days'."""
+    """Return whether files with the same bytes count only once.
+
+    With a key a copy does no harm, and with `dated_by` two equal files are the data of two different days.
+    """
     return source.on_duplicate == "skip" and source.mode == "append" and not source.key and not source.dated_by
 
 
 def active_periods(source: Source, deliveries: Sequence[Delivery]) -> list[ActivePeriod]:
-    """A delivery counts from its date until one replaces it. Those that never counted are left out."""
+    """Return the period of each delivery that was ever active. It lasts from its date until another replaces it."""
     timeline = sorted(
         (date_in_name(source, delivery.path) or delivery.arrived_at, rank, delivery)
         for rank, delivery in enumerate(in_source_order(source, deliveries))
     )
-    closed: list[ActivePeriod] = []
-    current: dict[object, ActivePeriod] = {}
+    ended: list[ActivePeriod] = []
+    ongoing: dict[Hashable, ActivePeriod] = {}
     for start, rank, delivery in timeline:
-        slot = None if source.mode == "snapshot" else rank if source.on_rewrite == "append" else delivery.path
-        if earlier := current.get(slot):
+        slot = _slot(source, delivery, rank)
+        if earlier := ongoing.get(slot):
             if earlier.rank > rank:
+                # It came late, after the one that would have replaced it.
                 continue
-            closed.append(ActivePeriod(earlier.delivery, earlier.rank, earlier.start, start))
-        current[slot] = ActivePeriod(delivery, rank, start, None)
-    return [span for span in closed if span.start != span.end] + list(current.values())
+            if earlier.start != start:
+                ended.append(replace(earlier, end=start))
+        ongoing[slot] = ActivePeriod(delivery, rank, start, end=None)
+    return [*ended, *ongoing.values()]
+
+
+def _slot(source: Source, delivery: Delivery, rank: int) -> Hashable:
+    """Return a value that is equal for deliveries which replace each other."""
+    if source.mode == "snapshot":
+        return None
+    if source.on_rewrite == "append":
+        return rank
+    return delivery.path
+
+
+def except_deliveries(deliveries: Sequence[Delivery], others: Sequence[Delivery]) -> list[Delivery]:
+    """Return the deliveries that are not among the others."""
+    numbers = {delivery.number for delivery in others}
+    return [delivery for delivery in deliveries if delivery.number not in numbers]

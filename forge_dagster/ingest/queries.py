@@ -1,4 +1,11 @@
-"""The queries for a source's current rows and for its history, over its raw rows."""
+"""The queries that make a source's current rows and its history from its raw rows.
+
+Both rest on one rule. Among the rows with one key in the active deliveries, the winner is the row from the latest
+delivery, and within that the greatest by `order_by` and then by line. If the winner meets `deleted_when`, the key has
+no row. The history is the same rule applied to every instant, with the deliveries that were active then.
+
+An argument named `raw` is the query for the raw rows.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -12,79 +19,100 @@ from forge_dagster.sql.engine import values_sql
 from forge_dagster.sql.lookalikes import discriminators
 from forge_dagster.store.records import Delivery
 
+#: The column with the number of a raw row's delivery.
 DELIVERY = "_delivery"
+#: The columns that a raw table has besides those of its files, and those that a history has besides its source's.
 RAW_COLUMNS = {"_file": "VARCHAR", LINE: "BIGINT", "_arrived_at": INSTANT, DELIVERY: "INTEGER"}
 HISTORY_COLUMNS = {"_from": INSTANT, "_to": INSTANT}
-#: In a raw state's notes: an id that changes whenever the kept files are read again, which may change old rows.
-READ_ID = "reading"
-_BEFORE = "ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING"
-_OPEN = "'infinity'::TIMESTAMPTZ"
+
+_PRECEDING_ROWS = "ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING"
+#: The `_to` of a version that has not ended. It compares better than NULL, which it becomes in the result.
+_FOREVER = "'infinity'::TIMESTAMPTZ"
 
 
 def delivery_rows_sql(raw: str, deliveries: Sequence[Delivery]) -> str:
-    """The bounds let DuckDB skip the row groups of other deliveries."""
+    """Return the query for the raw rows of some deliveries."""
     numbers = [delivery.number or 0 for delivery in deliveries] or [0]
-    return (
-        f"FROM ({raw}) WHERE {DELIVERY} BETWEEN {min(numbers)} AND {max(numbers)} AND {DELIVERY} IN {literal(numbers)}"
-    )
+    # The bounds let DuckDB skip the row groups of other deliveries.
+    bounds = f"{DELIVERY} BETWEEN {min(numbers)} AND {max(numbers)}"
+    return f"FROM ({raw}) WHERE {bounds} AND {DELIVERY} IN {literal(numbers)}"
 
 
 @dataclass(frozen=True)
 class SourceQueries:
-    """`deleted` is the SQL of `deleted_when`, and `columns` are the source's own."""
+    """Writes the queries of one source."""
 
     source: Source
+    #: The SQL of its `deleted_when`.
     deleted: str | None
+    #: The columns to select, with their types.
     columns: Mapping[str, str]
 
-    @property
-    def _kept(self) -> str:
-        return f"{self.deleted} IS NOT TRUE" if self.deleted else "true"
+    def current_rows_sql(self, raw: str, active: Sequence[Delivery]) -> str:
+        """Return the query for the rows that these deliveries add up to. They must be in the source's order.
 
-    def _first(self, partition: str, order: str = "") -> str:
-        within = ", ".join(f"{ident(name)} DESC NULLS LAST" for name in (*self.source.order_by, LINE))
-        return self._is_first(f"PARTITION BY {partition} ORDER BY {order}{within}")
+        With a key:
 
-    def _is_first(self, window: str) -> str:
-        """DuckDB turns `row_number() = 1` into an aggregate that loses the sign of -0.0, so floats go another way."""
-        return f"row_number() OVER ({window}) {'// 2 = 0' if discriminators(self.columns) else '= 1'}"
-
-    def current_rows_sql(self, raw: str, counting: Sequence[Delivery]) -> str:
-        rows = delivery_rows_sql(raw, counting)
+            SELECT id, amount FROM (
+                FROM raw JOIN ranks USING (_delivery)
+                QUALIFY row_number() OVER (PARTITION BY id ORDER BY _forge_rank DESC, _line DESC) = 1
+            ) WHERE (status = 'deleted') IS NOT TRUE
+        """
+        rows = delivery_rows_sql(raw, active)
         if self.source.key:
-            numbers = literal([delivery.number for delivery in counting])
-            ranks = f"SELECT unnest({numbers}::INTEGER[]) AS {DELIVERY}, unnest(range({len(counting)})) AS _forge_rank"
-            latest = self._first(idents(self.source.key), "_forge_rank DESC, ")
-            rows = f"FROM ({rows}) JOIN ({ranks}) USING ({DELIVERY}) QUALIFY {latest}"
-        return f"SELECT {idents(self.columns)} FROM ({rows}) WHERE {self._kept}"
+            numbers = literal([delivery.number for delivery in active])
+            ranks = f"SELECT unnest({numbers}::INTEGER[]) AS {DELIVERY}, unnest(range({len(active)})) AS _forge_rank"
+            wins = self._is_first(f"PARTITION BY {self._key} ORDER BY _forge_rank DESC, {self._order_in_delivery}")
+            rows = f"FROM ({rows}) JOIN ({ranks}) USING ({DELIVERY}) QUALIFY {wins}"
+        return f"SELECT {idents(self.columns)} FROM ({rows}) WHERE {self._is_not_deleted}"
 
     def history_sql(self, raw: str, deliveries: Sequence[Delivery]) -> str:
-        """At each instant a key has the row that `current` would give from the deliveries dated up to then."""
-        key, found = idents(self.source.key), active_periods(self.source, deliveries)
-        columns = {DELIVERY: "INTEGER", "_forge_rank": "BIGINT", **HISTORY_COLUMNS}
-        dated = values_sql(columns, ([s.delivery.number, s.rank, s.start, s.end or Sql(_OPEN)] for s in found))
-        versions = f"FROM ({raw}) JOIN ({dated}) USING ({DELIVERY}) QUALIFY {self._first(f'{key}, {DELIVERY}')}"
-        if self.source.mode == "append":
-            versions = self._cut_by_lasting_rows(versions)
-            if any(span.end for span in found) and len({span.delivery.path for span in found}) > 1:
-                versions = self._cut_by_replaced_rows(versions)
-        return self._joined(f"FROM ({versions}) WHERE {self._kept}")
+        """Return the query for every version of each key, with `_from` and `_to`.
 
-    def _cut_by_lasting_rows(self, versions: str) -> str:
-        """A row ends for good when a later delivery that is never replaced brings its key."""
-        later = f"PARTITION BY {idents(self.source.key)} ORDER BY _forge_rank DESC {_BEFORE}"
-        end = f"least(_to, min(if(_to = {_OPEN}, _from, NULL)) OVER ({later}))"
+        Each delivery's row for a key starts out with the period in which that delivery was active. Periods of one key
+        are then cut until none overlap, and neighbours with equal values are merged:
+
+            delivery  active      id  amount          id  amount  _from  _to
+            1         from May    7   10              7   10      May    July
+            2         from June   7   10        ->    7   12      July   NULL
+            3         from July   7   12
+        """
+        periods = active_periods(self.source, deliveries)
+        period_rows = values_sql(
+            {DELIVERY: "INTEGER", "_forge_rank": "BIGINT", **HISTORY_COLUMNS},
+            ([period.delivery.number, period.rank, period.start, period.end or Sql(_FOREVER)] for period in periods),
+        )
+        wins = self._is_first(f"PARTITION BY {self._key}, {DELIVERY} ORDER BY {self._order_in_delivery}")
+        versions = f"FROM ({raw}) JOIN ({period_rows}) USING ({DELIVERY}) QUALIFY {wins}"
+        # Only one snapshot is active at a time, so those never overlap.
+        if self.source.mode == "append":
+            versions = self._end_at_permanent_successor(versions)
+            has_several_paths = len({period.delivery.path for period in periods}) > 1
+            if has_several_paths and any(period.end for period in periods):
+                versions = self._resolve_overlaps(versions)
+        return self._merge_equal_neighbours(f"FROM ({versions}) WHERE {self._is_not_deleted}")
+
+    def _end_at_permanent_successor(self, versions: str) -> str:
+        """End each version when a later delivery that is still active brings its key. This settles most overlaps."""
+        later_deliveries = f"PARTITION BY {self._key} ORDER BY _forge_rank DESC {_PRECEDING_ROWS}"
+        end = f"least(_to, min(if(_to = {_FOREVER}, _from, NULL)) OVER ({later_deliveries}))"
         return f"FROM (SELECT * REPLACE ({end} AS _to) FROM ({versions})) WHERE _from < _to"
 
-    def _cut_by_replaced_rows(self, versions: str) -> str:
-        """A row that a later file hid comes back if that file is replaced by one without its key."""
-        key = idents(self.source.key)
-        earlier = f"PARTITION BY {key} ORDER BY _from, _forge_rank {_BEFORE}"
-        latest = f"PARTITION BY {idents(self.source.key, 'p')}, p._from ORDER BY m._forge_rank DESC"
+    def _resolve_overlaps(self, versions: str) -> str:
+        """Settle the overlaps with later deliveries that were replaced in turn.
+
+        A row that a later file hid comes back if that file is replaced by one without its key. So for each key with
+        an overlap, time is split at every start and end, and each piece goes to the highest rank that covers it.
+        """
+        key = self._key
+        earlier_versions = f"PARTITION BY {key} ORDER BY _from, _forge_rank {_PRECEDING_ROWS}"
+        by_rank = f"PARTITION BY {idents(self.source.key, 'p')}, p._from ORDER BY m._forge_rank DESC"
         return f"""
             WITH marked AS (
                 SELECT *, bool_or(_forge_overlaps) OVER (PARTITION BY {key}) AS _forge_contested
-                FROM (SELECT *, (max(_to) OVER ({earlier}) > _from) IS TRUE AS _forge_overlaps FROM ({versions}))
+                FROM (
+                    SELECT *, (max(_to) OVER ({earlier_versions}) > _from) IS TRUE AS _forge_overlaps FROM ({versions})
+                )
             ), pieces AS (
                 SELECT {key}, _from, lead(_from) OVER (PARTITION BY {key} ORDER BY _from) AS _to
                 FROM (SELECT DISTINCT {key}, unnest([_from, _to]) AS _from FROM marked WHERE _forge_contested)
@@ -93,16 +121,39 @@ class SourceQueries:
             UNION ALL
             SELECT m.* REPLACE (p._from AS _from, p._to AS _to)
             FROM pieces p JOIN marked m ON {same(self.source.key, "p", "m")} AND m._from <= p._from AND p._from < m._to
-            QUALIFY {self._is_first(latest)}
+            QUALIFY {self._is_first(by_rank)}
         """
 
-    def _joined(self, versions: str) -> str:
-        """A row that is delivered again unchanged stays one version."""
-        names, window = idents(self.columns), f"(PARTITION BY {idents(self.source.key)} ORDER BY _from)"
+    def _merge_equal_neighbours(self, versions: str) -> str:
+        """Make one version of a row that was delivered again unchanged.
+
+        A version starts after a gap or where a value differs, and the running count of such starts numbers them.
+        """
+        names = idents(self.columns)
+        in_time = f"(PARTITION BY {self._key} ORDER BY _from)"
         values = f"row({', '.join([names, *discriminators(self.columns)])})"
-        differs = f"lag({values}) OVER {window} IS DISTINCT FROM {values}"
-        starts = f"lag(_to) OVER {window} IS DISTINCT FROM _from OR {differs}"
-        marked = f"SELECT {names}, _from, _to, ({starts})::INTEGER AS _forge_starts FROM ({versions})"
-        numbered = f"SELECT *, sum(_forge_starts) OVER {window} AS _forge_version FROM ({marked})"
-        bounds = f"min(_from) AS _from, nullif(max(_to), {_OPEN}) AS _to"
+        follows_gap = f"lag(_to) OVER {in_time} IS DISTINCT FROM _from"
+        differs = f"lag({values}) OVER {in_time} IS DISTINCT FROM {values}"
+        starts = f"SELECT {names}, _from, _to, ({follows_gap} OR {differs})::INTEGER AS _forge_starts FROM ({versions})"
+        numbered = f"SELECT *, sum(_forge_starts) OVER {in_time} AS _forge_version FROM ({starts})"
+        bounds = f"min(_from) AS _from, nullif(max(_to), {_FOREVER}) AS _to"
         return f"SELECT {names}, {bounds} FROM ({numbered}) GROUP BY {names}, _forge_version"
+
+    def _is_first(self, window: str) -> str:
+        """Return the condition that a row is the first in its window."""
+        if discriminators(self.columns):
+            # DuckDB turns `row_number() = 1` into an aggregate that loses the sign of -0.0. It does not see this.
+            return f"row_number() OVER ({window}) // 2 = 0"
+        return f"row_number() OVER ({window}) = 1"
+
+    @property
+    def _key(self) -> str:
+        return idents(self.source.key)
+
+    @property
+    def _order_in_delivery(self) -> str:
+        return ", ".join(f"{ident(name)} DESC NULLS LAST" for name in (*self.source.order_by, LINE))
+
+    @property
+    def _is_not_deleted(self) -> str:
+        return f"{self.deleted} IS NOT TRUE" if self.deleted else "true"

@@ -1,19 +1,16 @@
-"""Adds deliveries to a raw table, each one whole or not at all."""
+"""Appends deliveries to a source's raw table, each one whole or not at all."""
 
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from forge_dagster.core.datatypes import TEXT
-from forge_dagster.core.errors import ForgeError, Location, UnsupportedSchemaError
+from forge_dagster.core.errors import ErrorCode, ForgeError, Location, UnsupportedSchemaError
 from forge_dagster.core.quoting import ident, idents, literal, same
-from forge_dagster.core.tables import TableState, new_id
-from forge_dagster.ingest.columns import (
-    ColumnLayout,
-    default_to_text,
-    type_of,
-    with_source_columns,
-)
+from forge_dagster.core.table_names import Namespace
+from forge_dagster.core.tables import States, TableState, new_id
+from forge_dagster.ingest.columns import ColumnLayout, default_to_text, type_of, with_source_columns
+from forge_dagster.ingest.notes import COLUMNS_NOTE
 from forge_dagster.ingest.queries import DELIVERY, RAW_COLUMNS
 from forge_dagster.ingest.readers.cells import BAD_ROW_COLUMNS, LINE
 from forge_dagster.ingest.readers.data_file import DataFile
@@ -28,157 +25,209 @@ QUARANTINE_COLUMNS = {"delivery": "INTEGER", "file": TEXT, **BAD_ROW_COLUMNS}
 
 
 def quarantine_table(source: str) -> str:
-    return f"forge.quarantine_{source}"
+    """Return the name of the private table with a source's bad rows."""
+    return Namespace.FORGE.table(f"quarantine_{source}")
+
+
+class RowCounts(NamedTuple):
+    accepted: int
+    quarantined: int
 
 
 class RawTableWriter:
-    """Starts from the `states` of its tables, or with `afresh` from no rows. With `discreet`, no error shows a key.
+    """Builds the next states of a raw table and of its quarantine table.
 
-    `withdrawn` holds the numbers of the deliveries that must not shape the source's columns.
+    It goes on from their `states`, or with `start_empty` from no rows. `withdrawn` holds the numbers of the deliveries
+    that must not shape the source's columns. With `hide_keys`, no error shows the value of a key.
     """
 
     def __init__(
         self,
         engine: Engine,
-        name: str,
+        source_name: str,
         source: Source,
-        states: Mapping[str, TableState],
+        states: States,
         withdrawn: Collection[int],
         *,
-        afresh: bool,
-        discreet: bool,
+        start_empty: bool,
+        hide_keys: bool,
     ) -> None:
-        table, self._aside = f"raw.{name}", quarantine_table(name)
-        previous, bad = states.get(table), states.get(self._aside)
-        self._bad = bad if bad and not afresh else empty_state(QUARANTINE_COLUMNS, bad)
-        self._table = table
-        self._engine, self._discreet = engine, discreet
-        self._source, self._withdrawn = source, withdrawn
-        self._writer = TableWriter(engine, table, keeps_order=False)
-        self._previous = self._last = previous
-        self._state = state = None if afresh else previous
-        self._layout = ColumnLayout.of(state) if state else ColumnLayout({}, {})
+        self._engine = engine
+        self._source = source
+        self._withdrawn = withdrawn
+        self._hide_keys = hide_keys
+
+        self._raw_table = Namespace.RAW.table(source_name)
+        self._raw_writer = TableWriter(engine, self._raw_table, keeps_order=False)
+        #: Even a table that starts empty keeps the field ids of this state.
+        self._published_raw = states.get(self._raw_table)
+        #: The rows so far, and their columns.
+        self._raw = None if start_empty else self._published_raw
+        self._layout = ColumnLayout.of(self._raw) if self._raw else ColumnLayout({}, {})
+
+        self._quarantine_table = quarantine_table(source_name)
+        self._quarantine_writer = TableWriter(engine, self._quarantine_table)
+        quarantine = states.get(self._quarantine_table)
+        if quarantine is None or start_empty:
+            quarantine = empty_state(QUARANTINE_COLUMNS, quarantine)
+        self._quarantine = quarantine
 
     def append(
-        self, file: DataFile, delivery: Delivery, vet: Callable[[int], None] = lambda _: None
-    ) -> tuple[int, int]:
-        """Returns the numbers of rows taken and quarantined. `vet` may refuse the former."""
-        counts = delivery.number not in self._withdrawn
-        layout = self._layout.with_file(file.columns, self._source.columns, delivery.path, is_withdrawn=not counts)
+        self, file: DataFile, delivery: Delivery, validate_row_count: Callable[[int], None] = lambda _: None
+    ) -> RowCounts:
+        """Add a file's rows. If this raises, as `validate_row_count` may, the tables stay as they were."""
+        layout = self._layout_with(file, delivery)
+        read_rows = None
+        if self._withdrawn and (mixed := self._doubles_that_take_integers(file, layout)):
+            # A withdrawn file must never get another refused, so text steps in where a DOUBLE would lose digits.
+            read_rows = f"FROM {file.read(self._engine.materialize)}"
+            too_large = [name for name in mixed if self._has_integer_beyond_double(name, file, read_rows)]
+            layout = replace(layout, raw=layout.raw | dict.fromkeys(too_large, TEXT))
+        old_rows = self._old_rows_in(layout)
+        select_list = self._select_list(file, delivery, layout)
+
+        def write(rows: str) -> TableState:
+            return self._raw_writer.append(replace(old_rows, files=()), f"SELECT {select_list} FROM ({rows})")
+
+        new_rows = write(read_rows) if read_rows else file.read(write)
+        if new_rows.rows and self._source.key and LINE not in self._source.order_by:
+            self._validate_no_ties(self._engine.scan(new_rows), list(layout.raw), delivery.path)
+        quarantine = self._quarantine_with(file, delivery, new_rows.rows)
+        validate_row_count(new_rows.rows)
+
+        counts = RowCounts(accepted=new_rows.rows, quarantined=quarantine.rows - self._quarantine.rows)
+        self._raw = replace(new_rows, files=old_rows.files + new_rows.files)
+        self._layout = layout
+        self._quarantine = quarantine
+        return counts
+
+    def finish(self, notes: Mapping[str, Any]) -> dict[str, TableState]:
+        """Return the tables with these notes on the raw one, or no table if no file has had a header yet."""
+        if self._raw is None or not self._layout.raw:
+            return {}
+        raw = replace(self._raw, notes={COLUMNS_NOTE: self._layout.raw, **notes})
+        raw = with_source_columns(raw, self._layout.source, self._published_raw)
+        # Even a delivery without rows changes the notes, and so makes a new state.
+        if raw != self._raw:
+            raw = self._raw_writer.compact(replace(raw, id=new_id()))
+        tables = {self._raw_table: raw}
+        if self._source.quarantines:
+            tables[self._quarantine_table] = self._quarantine_writer.compact(self._quarantine)
+        return tables
+
+    def _layout_with(self, file: DataFile, delivery: Delivery) -> ColumnLayout:
+        is_withdrawn = delivery.number in self._withdrawn
+        layout = self._layout.with_file(file.columns, self._source.columns, delivery.path, is_withdrawn=is_withdrawn)
         try:
             require_storable(default_to_text(layout.raw))
         except UnsupportedSchemaError as error:
             raise error.at(Location(delivery.path)) from None
-        rows = None
-        if self._withdrawn and (mixed := self._integers_among_floats(file, layout)):
-            rows = f"FROM {file.read(self._engine.materialize)}"
-            layout = replace(layout, raw=layout.raw | dict.fromkeys(self._too_large(mixed, file, rows), TEXT))
-        state = self._reshaped(layout)
-        arrival = {"_file": delivery.path, "_arrived_at": delivery.arrived_at, DELIVERY: delivery.number}
-        picks = [LINE, *(f"{literal(value)} AS {name}" for name, value in arrival.items())]
+        return layout
+
+    def _select_list(self, file: DataFile, delivery: Delivery, layout: ColumnLayout) -> str:
+        """Return the SQL that turns a row of the file into a row of the raw table."""
+        origin = {"_file": delivery.path, "_arrived_at": delivery.arrived_at, DELIVERY: delivery.number}
+        items = [LINE, *(f"{literal(value)} AS {name}" for name, value in origin.items())]
+        is_withdrawn = delivery.number in self._withdrawn
         for name in layout.raw:
-            held = type_of(name, file.columns)
-            picks.append(
-                f"{layout.stored_value_sql(name, ident(name), held, counts) if held else 'NULL'} AS {ident(name)}"
-            )
+            value = "NULL"
+            if file_type := type_of(name, file.columns):
+                value = layout.stored_value_sql(name, ident(name), file_type, is_withdrawn=is_withdrawn)
+            items.append(f"{value} AS {ident(name)}")
+        return ", ".join(items)
 
-        def write(query: str) -> TableState:
-            return self._writer.append(replace(state, files=()), f"SELECT {', '.join(picks)} FROM ({query})")
-
-        new = write(rows) if rows else file.read(write)
-        if new.rows and self._source.key and LINE not in self._source.order_by:
-            self._refuse_ties(self._engine.scan(new), list(layout.raw), delivery.path)
-        bad = self._quarantined(file, delivery, new.rows)
-        vet(new.rows)
-        left_out, self._bad, self._layout = bad.rows - self._bad.rows, bad, layout
-        self._last = self._state = replace(new, files=state.files + new.files)
-        return new.rows, left_out
-
-    def _integers_among_floats(self, file: DataFile, layout: ColumnLayout) -> list[str]:
-        """The raw table's DOUBLE columns that are to take BIGINT values, which is the one widening that can fail."""
-        floats = (name for name, type_ in layout.raw.items() if type_ == "DOUBLE")
-        return [name for name in floats if "BIGINT" in (type_of(name, file.columns), self._layout.raw.get(name))]
-
-    def _too_large(self, names: list[str], file: DataFile, rows: str) -> list[str]:
-        """Those of these columns that have an integer which no DOUBLE holds, in the file's `rows` or the old ones."""
-        tables = [(file.columns, rows)]
-        if self._state:
-            tables.append((self._layout.raw, self._engine.scan(self._state)))
-
-        def has_one(name: str, query: str) -> bool:
-            lost = f"{ident(name)} IS NOT NULL AND {exact_cast(ident(name), 'BIGINT', 'DOUBLE')} IS NULL"
-            return self._engine.exists(f"FROM ({query}) WHERE {lost}")
-
+    def _doubles_that_take_integers(self, file: DataFile, layout: ColumnLayout) -> list[str]:
+        """Return the raw DOUBLE columns that are to take BIGINT values, which is the one widening that can fail."""
         return [
             name
-            for name in names
-            if any(type_of(name, columns) == "BIGINT" and has_one(name, query) for columns, query in tables)
+            for name, type_ in layout.raw.items()
+            if type_ == "DOUBLE" and "BIGINT" in (type_of(name, file.columns), self._layout.raw.get(name))
         ]
 
-    def _quarantined(self, file: DataFile, delivery: Delivery, taken: int) -> TableState:
-        """Where no row is sound, the fault is the file's or the declaration's."""
-        if not file.converter.bad_row_queries:
-            return self._bad
-        parts = " UNION ALL ".join(
-            f"FROM ({rows})" for rows in (empty_table_sql(BAD_ROW_COLUMNS), *file.converter.bad_row_queries)
+    def _has_integer_beyond_double(self, name: str, file: DataFile, file_rows: str) -> bool:
+        """Return whether a column has an integer that no DOUBLE holds, in the file or in the rows so far."""
+        tables = [(file.columns, file_rows)]
+        if self._raw:
+            tables.append((self._layout.raw, self._engine.scan(self._raw)))
+        loses_digits = f"{ident(name)} IS NOT NULL AND {exact_cast(ident(name), 'BIGINT', 'DOUBLE')} IS NULL"
+        return any(
+            type_of(name, columns) == "BIGINT" and self._engine.exists(f"FROM ({rows}) WHERE {loses_digits}")
+            for columns, rows in tables
         )
-        rows = f"FROM {self._engine.materialize(parts)} ORDER BY line"
-        for line, column, reason in () if taken else self._engine.rows(f'SELECT line, "column", reason {rows} LIMIT 1'):
-            message = f"Every row is bad. {f'Column {column}: ' if column else ''}{reason}"
-            raise ForgeError(message, Location(delivery.path, line), "Mend the file or the declaration.")
-        origin = f"{delivery.number} AS delivery, {literal(delivery.path)} AS file"
-        return TableWriter(self._engine, self._aside).append(self._bad, f"SELECT {origin}, * {rows}")
 
-    def finish(self, notes: Mapping[str, Any]) -> dict[str, TableState]:
-        """The tables, with these notes on the raw one. Even a delivery without rows has made a new version."""
-        if self._state is None or not self._layout.raw:
-            return {}
-        noted = replace(self._state, notes={"columns": self._layout.raw, **notes})
-        noted = with_source_columns(noted, self._layout.source, self._previous)
-        raw = self._state if noted == self._state else self._writer.compact(replace(noted, id=new_id()))
-        tables = {self._table: raw}
-        if self._source.on_invalid == "quarantine":
-            tables[self._aside] = TableWriter(self._engine, self._aside).compact(self._bad)
-        return tables
-
-    def _reshaped(self, layout: ColumnLayout) -> TableState:
-        """The rows so far in a new layout. Only a changed type calls for rewriting them."""
-        state, old = empty_state({**default_to_text(layout.raw), **RAW_COLUMNS}, self._last), self._layout
-        if self._state is None:
+    def _old_rows_in(self, layout: ColumnLayout) -> TableState:
+        """Return the rows so far in a new layout. They are only rewritten if a type has changed."""
+        state = empty_state({**default_to_text(layout.raw), **RAW_COLUMNS}, self._raw or self._published_raw)
+        if self._raw is None:
             return state
-        is_retyped = any(type_ and layout.source[name] != type_ for name, type_ in old.source.items())
-        if set(self._state.fields) <= set(state.fields) and not is_retyped:
-            return replace(state, files=self._state.files)
-        picks = [f"{self._converted(name, layout)} AS {ident(name)}" for name in layout.raw]
-        rows = f"SELECT {', '.join([*picks, *RAW_COLUMNS])} FROM ({self._engine.scan(self._state)})"
-        return self._writer.append(state, rows)
+        source_is_retyped = any(type_ and layout.source[name] != type_ for name, type_ in self._layout.source.items())
+        if set(self._raw.fields) <= set(state.fields) and not source_is_retyped:
+            return replace(state, files=self._raw.files)
+        values = [f"{self._old_value_sql(name, layout)} AS {ident(name)}" for name in layout.raw]
+        rows = f"SELECT {', '.join([*values, *RAW_COLUMNS])} FROM ({self._engine.scan(self._raw)})"
+        return self._raw_writer.append(state, rows)
 
-    def _converted(self, name: str, layout: ColumnLayout) -> str:
-        """SQL for the values that a raw column has so far, in a new layout."""
-        if (held := self._layout.raw.get(name)) is None:
+    def _old_value_sql(self, name: str, layout: ColumnLayout) -> str:
+        """Return SQL that converts a column of the rows so far to a new layout."""
+        old_type = self._layout.raw.get(name)
+        if old_type is None:
             return "NULL"
-        as_withdrawn = layout.stored_value_sql(name, ident(name), held, counts=False)
-        if not self._withdrawn or (narrow := type_of(name, self._layout.source)) is None:
-            return as_withdrawn
-        as_counting = layout.stored_value_sql(name, f"CAST({ident(name)} AS {narrow})", narrow, counts=True)
-        return f"if({DELIVERY} IN {literal(sorted(self._withdrawn))}, {as_withdrawn}, {as_counting})"
+        directly = layout.stored_value_sql(name, ident(name), old_type, is_withdrawn=True)
+        source_type = type_of(name, self._layout.source)
+        if not self._withdrawn or source_type is None:
+            return directly
+        as_in_source = f"CAST({ident(name)} AS {source_type})"
+        by_way_of_source = layout.stored_value_sql(name, as_in_source, source_type, is_withdrawn=False)
+        return f"if({DELIVERY} IN {literal(sorted(self._withdrawn))}, {directly}, {by_way_of_source})"
 
-    def _refuse_ties(self, rows: str, columns: list[str], label: str) -> None:
-        key, order = self._source.key, self._source.order_by
-        repeated = self._engine.materialize(f"SELECT {idents(key)} FROM ({rows}) GROUP BY ALL HAVING count(*) > 1")
-        rivals = f"SELECT r.* FROM ({rows}) r SEMI JOIN {repeated} k ON {same(key, 'r', 'k')}"
-        if order:
-            newest = ", ".join(f"{ident(name)} DESC NULLS LAST" for name in order)
-            rivals = f"FROM ({rivals}) QUALIFY rank() OVER (PARTITION BY {idents(key)} ORDER BY {newest}) = 1"
-        variants = f"SELECT {idents(columns)}, min({LINE}) AS {LINE} FROM ({rivals}) GROUP BY ALL"
-        shown = ", ".join(f"{literal(name + ' = ')} || coalesce({ident(name)}::TEXT, 'NULL')" for name in key)
-        groups = f"FROM ({variants}) GROUP BY {idents(key)} HAVING count(*) > 1"
-        clashes = f"SELECT min({LINE}, 2), concat_ws(', ', {shown}) {groups}"
-        for (first, second), value in self._engine.rows(f"{clashes} ORDER BY 1 LIMIT 1"):
-            message = (
-                f"This row has {'a key' if self._discreet else f'the key {value}'} like line {first}, but other values."
+    def _quarantine_with(self, file: DataFile, delivery: Delivery, accepted_rows: int) -> TableState:
+        """Return the quarantine table with the file's bad rows.
+
+        Raise if it has no others, since the fault is then the file's or the declaration's.
+        """
+        if not file.bad_row_queries:
+            return self._quarantine
+        # The empty table gives the union its column names and types.
+        queries = (empty_table_sql(BAD_ROW_COLUMNS), *file.bad_row_queries)
+        table = self._engine.materialize(" UNION ALL ".join(f"FROM ({query})" for query in queries))
+        bad_rows = f"FROM {table} ORDER BY line"
+        if not accepted_rows and (first := self._engine.rows(f'SELECT line, "column", reason {bad_rows} LIMIT 1')):
+            [(line, column, reason)] = first
+            detail = f"Column {column}: {reason}" if column else reason
+            raise ForgeError(
+                f"Every row is bad. {detail}",
+                Location(delivery.path, line),
+                "Mend the file or the declaration.",
+                code=ErrorCode.DELIVERY_REFUSED,
             )
-            hint = (
-                "Add _line to order_by." if order else "Say which wins with order_by: a column, or _line for the last."
-            )
-            raise ForgeError(message, Location(label, second), hint)
+        origin = f"{delivery.number} AS delivery, {literal(delivery.path)} AS file"
+        return self._quarantine_writer.append(self._quarantine, f"SELECT {origin}, * {bad_rows}")
+
+    def _validate_no_ties(self, rows: str, columns: list[str], label: str) -> None:
+        """Raise if two rows of one file have the same key but other values, and `order_by` does not say which wins."""
+        key, order_by = self._source.key, self._source.order_by
+        repeated_keys = self._engine.materialize(f"SELECT {idents(key)} FROM ({rows}) GROUP BY ALL HAVING count(*) > 1")
+        rivals = f"SELECT r.* FROM ({rows}) r SEMI JOIN {repeated_keys} k ON {same(key, 'r', 'k')}"
+        if order_by:
+            greatest_first = ", ".join(f"{ident(name)} DESC NULLS LAST" for name in order_by)
+            rivals = f"FROM ({rivals}) QUALIFY rank() OVER (PARTITION BY {idents(key)} ORDER BY {greatest_first}) = 1"
+        distinct_rivals = f"SELECT {idents(columns)}, min({LINE}) AS {LINE} FROM ({rivals}) GROUP BY ALL"
+        key_parts = ", ".join(f"{literal(name + ' = ')} || coalesce({ident(name)}::TEXT, 'NULL')" for name in key)
+        first_tie = self._engine.rows(
+            f"SELECT min({LINE}, 2), concat_ws(', ', {key_parts}) FROM ({distinct_rivals}) "
+            f"GROUP BY {idents(key)} HAVING count(*) > 1 ORDER BY 1 LIMIT 1"
+        )
+        if not first_tie:
+            return
+        [((first_line, second_line), key_text)] = first_tie
+        shown_key = "a key" if self._hide_keys else f"the key {key_text}"
+        hint = "Say which wins with order_by: a column, or _line for the last."
+        if order_by:
+            hint = "Add _line to order_by."
+        raise ForgeError(
+            f"This row has {shown_key} like line {first_line}, but other values.",
+            Location(label, second_line),
+            hint,
+            code=ErrorCode.DELIVERY_REFUSED,
+            fields={"other_line": first_line},
+        )

@@ -1,4 +1,4 @@
-"""The recipes of sources and lookup tables."""
+"""The recipes of sources and lookup tables: what their states record about how they were made."""
 
 from collections.abc import Mapping
 from typing import Literal
@@ -10,10 +10,11 @@ from forge_dagster.pipeline.recipe import DatasetRecipe
 
 
 class SourceRecipe(DatasetRecipe):
-    """`deleted` is the SQL of `deleted_when`."""
+    """A source's declaration, from which its rows and history can be computed again."""
 
     kind: Literal["source"]
     source: Source
+    #: The SQL of `deleted_when`.
     deleted: str | None
 
     def queries(self, columns: Mapping[str, str]) -> SourceQueries:
@@ -21,10 +22,11 @@ class SourceRecipe(DatasetRecipe):
 
 
 class LookupRecipe(DatasetRecipe):
-    """The raw zone keeps the file's bytes under `sha256`."""
+    """A lookup table's file and the settings that it was read with."""
 
     kind: Literal["lookup"]
     file: str
+    #: The digest under which the raw zone keeps the file's bytes.
     sha256: str
     read: ReadSettings | None
     columns: dict[str, str]

@@ -9,6 +9,8 @@ from forge_dagster.config.spec import ColumnType, Duration, Names, Spec
 
 
 class Source(Spec):
+    """A set of files that is loaded into one table, and the rules by which their rows add up."""
+
     path: str = Field(min_length=1)
     """A glob for the landing files, relative to the project or its landing, or an address on S3."""
     mode: Literal["append", "snapshot"] = "append"
@@ -20,6 +22,7 @@ class Source(Spec):
     deleted_when: str | None = None
     """An SQL condition that marks a row as the deletion of its key."""
     order: Literal["path", "arrival"] = "path"
+    """Which of two files is the later: the one whose path sorts last, or the one that arrived last."""
     on_rewrite: Literal["replace", "append"] = "replace"
     """What new content under a known path does to that path's earlier rows."""
     on_duplicate: Literal["skip", "count"] = "skip"
@@ -33,12 +36,18 @@ class Source(Spec):
     dated_by: str | None = None
     """A strptime format that reads a delivery's date from its file name."""
     columns: dict[str, ColumnType] = {}
+    """The types of columns that every file must have. Other columns are loaded too, in CSV as text."""
     may_lack: Names = ()
     """Columns that are NULL in a file without them, although they are declared or in use."""
     read: ReadSettings = Field(default_factory=ReadSettings)
+    """How the files are written, where FORGE cannot detect that."""
+
+    @property
+    def quarantines(self) -> bool:
+        return self.on_invalid == "quarantine"
 
     @model_validator(mode="after")
-    def _consistent(self) -> Self:
+    def _validate_combination(self) -> Self:
         for setting in ("order_by", "deleted_when"):
             if getattr(self, setting) and not self.key:
                 raise ValueError(f"{setting} needs a key. Add key: [...] with the columns that identify a row.")

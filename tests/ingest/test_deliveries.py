@@ -13,6 +13,24 @@ from forge_dagster.store.records import now
 ALL = "FROM s ORDER BY ALL"
 
 
+def one_file(scratch):
+    scratch.source("path: '*.csv'", {"1.csv": "v\nx\n"}).build()
+
+
+def one_snapshot(scratch):
+    scratch.source("path: '[0-9].*', mode: snapshot", {"1.csv": "v\nx\n"}).build()
+
+
+def keyed_file(scratch):
+    settings = "path: '*.csv', key: [id], order_by: _line, columns: {id: int}"
+    scratch.source(settings, {"1.csv": "id,a\n1,x\n2,y\n"}).build()
+
+
+def held_by_a_bad_file(scratch):
+    scratch.source("path: '*.csv', columns: {n: integer}", {"1.csv": "n\n1\n"}).build()
+    scratch.write({"2.csv": "n\n2\nx\n", "3.csv": "n\n3\n"}).build(ok=False)
+
+
 def test_append_keeps_every_row_with_its_file_and_line(scratch):
     scratch.source("path: '*.csv'", {"1.csv": "v\na\na\n"}).build()
     scratch.write({"2.CSV": "v\nb\n", "~$2.csv": "lock"}).build()
@@ -87,15 +105,23 @@ def test_differing_rows_with_one_key_fail_until_order_by_says_which_wins(scratch
     assert scratch.rows(ALL) == [("1", 9), ("2", 5)]
 
 
-@pytest.mark.parametrize("mend", [lambda s: s.remove("2.csv"), lambda s: s.write({"2.csv": "n\n"})])
-def test_a_bad_file_holds_its_source_until_it_is_mended_or_removed(scratch, mend):
-    scratch.source("path: '*.csv', columns: {n: integer}", {"1.csv": "n\n1\n"}).build()
-    scratch.write({"2.csv": "n\n2\nx\n", "3.csv": "n\n3\n"})
-    for _ in range(2):
-        assert '2.csv:3: "x" in column "n"' in scratch.build(ok=False)["s"].error
+def test_a_bad_file_holds_its_source_and_is_recorded_once(built):
+    scratch = built(held_by_a_bad_file)
+    assert '2.csv:3: "x" in column "n"' in scratch.value("SELECT max(error) FROM forge.deliveries")
+    source = scratch.build(ok=False)["s"]
+    assert '2.csv:3: "x" in column "n"' in source.error
+    [problem] = source.problems
+    assert (problem.code, str(problem.location), problem.fields) == ("invalid_value", "2.csv:3", {"column": "n"})
     assert scratch.rows(ALL) == [(1,)]
     assert scratch.status()["s"][0] == "failed"
     assert scratch.rows("SELECT path FROM forge.deliveries WHERE error IS NOT NULL") == [("2.csv",)]
+
+
+@pytest.mark.parametrize(
+    "mend", [lambda s: s.remove("2.csv"), lambda s: s.write({"2.csv": "n\n"})], ids=["removed", "mended"]
+)
+def test_a_source_goes_on_once_its_bad_file_is_mended_or_removed(built, mend):
+    scratch = built(held_by_a_bad_file)
     mend(scratch.remove("3.csv")).build()
     assert scratch.rows(ALL) == [(1,), (3,)]
     assert scratch.status() == {}
@@ -107,18 +133,18 @@ def test_a_source_without_files_fails_and_blocks_its_dependents(scratch):
     assert build["t"].status == "blocked"
 
 
-def test_a_changed_declaration_rereads_the_kept_bytes(scratch):
+def test_a_changed_declaration_rereads_the_archived_bytes(scratch):
     first = scratch.source("path: '*.csv'", {"1.csv": "n;d\n1,50;x\n"}).build()
     scratch.remove("1.csv").source("path: '*.csv', columns: {n: 'decimal(4,2)', later: date}").build()
     assert scratch.rows(ALL) == [(Decimal("1.50"), "x", None)]
     assert scratch.rows(ALL, known_at=first.report.run) == [("1,50", "x")]
 
 
-def test_kept_bytes_that_no_longer_fit_can_be_replaced(scratch):
-    scratch.source("path: '*.csv'", {"1.csv": "n\nx\n"}).build()
-    assert "raw zone's copy" in scratch.source("path: '*.csv', columns: {n: integer}").build(ok=False)["s"].error
+def test_archived_bytes_that_no_longer_fit_can_be_replaced(built):
+    scratch = built(one_file)
+    assert "raw zone's copy" in scratch.source("path: '*.csv', columns: {v: integer}").build(ok=False)["s"].error
     assert scratch.rows(ALL) == [("x",)]
-    assert "left out" in scratch.write({"1.csv": "n\n4\n"}).build()["s"].warnings[0]
+    assert "left out" in scratch.write({"1.csv": "v\n4\n"}).build()["s"].warnings[0]
     assert scratch.rows(ALL) == [(4,)]
 
 
@@ -151,25 +177,22 @@ def test_parquet_deliveries_with_deletes(scratch):
     assert scratch.rows(ALL) == [(2, None)]
 
 
-def test_a_source_that_fails_its_expectation_still_reaches_the_raw_zone(scratch):
-    scratch.source("path: '*.csv'", {"1.csv": "v\na\n", "transforms/s.yaml": "expect: [unique: v]"}).build()
-    scratch.write({"2.csv": "V\na\n"}).build(ok=False)
+def test_a_source_that_fails_its_expectation_still_reaches_the_raw_zone(built):
+    scratch = built(one_file)
+    scratch.write({"2.csv": "V\nx\n", "transforms/s.yaml": "expect: [unique: v]"}).build(ok=False)
     assert scratch.rows("SELECT (SELECT count(*) FROM s), count(*) FROM raw.s") == [(1, 2)]
 
 
 @pytest.mark.parametrize(("old", "new"), [("key: [id]", "key: [no]"), ("columns:", "read: {delimiter: ';'}, columns:")])
-def test_rereading_refuses_to_lose_a_column(scratch, old, new):
-    scratch.source(
-        "path: '*.csv', key: [id], order_by: _line, columns: {id: int}", {"1.csv": "id,a\n1,x\n2,y\n"}
-    ).build()
+def test_rereading_refuses_to_lose_a_column(built, old, new):
+    scratch = built(keyed_file)
     scratch.edit("forge.yaml", "{id: int}", "{id: int, no: int}").edit("forge.yaml", old, new)
     assert "The file has no column" in scratch.build(ok=False)["s"].error
     assert scratch.rows(ALL) == [(1, "x"), (2, "y")]
 
 
-def test_a_declared_column_that_no_delivery_has_is_warned_of(scratch):
-    scratch.source("path: '*.csv'", {"1.csv": "amount\n1\n"}).build()
-    assert "amout" in scratch.source("path: '*.csv', columns: {amout: int}").build()["s"].warnings[0]
+def test_a_declared_column_that_no_delivery_has_is_warned_of(built):
+    assert "amout" in built(one_file).source("path: '*.csv', columns: {amout: int}").build()["s"].warnings[0]
 
 
 def test_dated_by_can_be_added_later_and_orders_a_new_column(scratch):
@@ -220,9 +243,9 @@ def test_an_old_snapshot_under_a_new_name_is_warned_of(scratch):
 
 
 @pytest.mark.parametrize("nothing", ["v\n", "v\n\n", "[]"])
-def test_an_empty_snapshot_deletes_nothing_unless_it_may(scratch, nothing):
+def test_an_empty_snapshot_deletes_nothing_unless_it_may(built, nothing):
     name = "2.json" if nothing == "[]" else "2.csv"
-    scratch.source("path: '[0-9].*', mode: snapshot", {"1.csv": "v\nx\n"}).build()
+    scratch = built(one_snapshot)
     assert "may_be_empty: true" in scratch.write({name: nothing}).build(ok=False)["s"].error
     assert scratch.rows(ALL) == [("x",)]
     scratch.source("path: '[0-9].*', mode: snapshot, may_be_empty: true").build()
@@ -235,8 +258,8 @@ def test_a_file_that_is_cut_to_nothing_deletes_nothing(scratch):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells who is writing a file")
-def test_a_file_that_is_being_written_waits(scratch):
-    scratch.source("path: '*.csv'", {"1.csv": "v\nx\n"}).build()
+def test_a_file_that_is_being_written_waits(built):
+    scratch = built(one_file)
     with (scratch.root / "2.csv").open("w") as file:
         print("v\nhal", end="", file=file, flush=True)
         assert "2.csv is still being written" in scratch.forge("build").stderr
@@ -255,8 +278,8 @@ def test_a_file_waits_until_it_has_settled(scratch):
         scratch.build()
 
 
-def test_a_file_that_changes_while_it_is_read_is_left_for_later(scratch):
-    scratch.source("path: '*.csv'", {"1.csv": "v\nx\n"}).build()
+def test_a_file_that_changes_while_it_is_read_is_left_for_later(built):
+    scratch = built(one_file)
     scratch.write({"2.csv": "v\nhal"})
     report = scratch.project.build(
         progress=lambda text: text == "reading 2.csv" and scratch.write({"2.csv": "v\nhalf\n"})
@@ -289,7 +312,7 @@ def test_a_withdrawn_delivery_is_as_if_it_had_never_come(scratch):
     assert scratch.rows(ALL) == scratch.rows("FROM history.s") == []
 
 
-def test_kept_bytes_that_no_longer_fit_can_be_withdrawn(scratch):
+def test_archived_bytes_that_no_longer_fit_can_be_withdrawn(scratch):
     scratch.source("path: '*.csv'", {"1.csv": "v\n1\n", "2.csv": "v\nx\n"}).build()
     assert "forge source withdraw s 2" in scratch.source("path: '*.csv', columns: {v: int}").build(ok=False)["s"].error
     scratch.project.withdraw("s", 2)
@@ -330,15 +353,16 @@ def test_bad_rows_can_go_to_quarantine(scratch):
     assert (len(scratch.rows(ALL)), len(scratch.rows(listed))) == (5, 7)
 
 
-@pytest.mark.parametrize(
-    ("rows", "said"),
-    [
+def test_what_puts_a_whole_file_in_doubt_is_not_quarantined(scratch):
+    cases = [
         ("1,5; 1.234; 2.5;", "decimal mark"),
         ("1; 12.500;", "read: {decimal:"),
         ("1; 2;03/04/2024", "date_format"),
         ("1;13/04/2024 2;04/13/2024", "day first"),
         ("x; y;", "Every row is bad"),
-    ],
-)
-def test_what_puts_a_whole_file_in_doubt_is_not_quarantined(scratch, rows, said):
-    assert said in scratch.source(LENIENT, {"d/1.csv": "\n".join(["n;d", *rows.split()])}).build(ok=False)["s"].error
+    ]
+    files = {f"d/{number}.csv": "\n".join(["n;d", *rows.split()]) for number, (rows, _) in enumerate(cases)}
+    problems = scratch.source(LENIENT, files).build(ok=False)["s"].problems
+    assert [problem.location.file for problem in problems] == list(files)
+    for problem, (_, said) in zip(problems, cases, strict=True):
+        assert said in str(problem)

@@ -1,4 +1,4 @@
-"""What every format's reader returns."""
+"""What the reader of every format is given and what it returns, and two buffers for readers that parse in Python."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -10,132 +10,159 @@ from forge_dagster.config.read_settings import ReadSettings
 from forge_dagster.core.datatypes import TEXT
 from forge_dagster.core.errors import ForgeError, Location
 from forge_dagster.core.tables import INTERNAL_PREFIX
+from forge_dagster.ingest.readers.errors import UnreadableFileError
 from forge_dagster.ingest.readers.limits import validate_column_count
 from forge_dagster.sql.engine import Engine, empty_table_sql, path_list_sql
 
+#: The column with the line on which a row starts in its file.
 LINE = "_line"
-#: The columns that FORGE adds to raw rows and to history. A file's column of such a name gets the suffix `_1`.
-ADDED = ("_file", LINE, "_arrived_at", "_delivery", "_from", "_to")
-#: What a batch of cells may hold in memory, in characters and with a fixed cost for each cell.
-_BATCH, _CELL = 32 << 20, 60
-#: Of the rows that are left out of a file. `row` is the whole row as text.
-BAD_ROW_COLUMNS = {"line": "BIGINT", **dict.fromkeys(("column", "value", "reason", "row"), TEXT)}
+#: The columns of the list of rows that are left out of a file. `row` is the whole row as text.
+BAD_ROW_COLUMNS = {"line": "BIGINT", "column": TEXT, "value": TEXT, "reason": TEXT, "row": TEXT}
+
+#: The columns that FORGE adds to raw tables and to history.
+_RESERVED_NAMES = ("_file", LINE, "_arrived_at", "_delivery", "_from", "_to")
+#: How much memory a batch of rows may take, and what each cell takes besides its characters.
+_BATCH_BYTES = 32 << 20
+_CELL_OVERHEAD_BYTES = 60
 
 
 @dataclass(frozen=True)
 class OpenOptions:
-    """How to open a file that its user knows as `label`. The `known` names, in lower case, help to find the header.
+    """What a reader is told about the file that it is to read."""
 
-    If it is `lenient`, a bad row is left out and listed instead of refusing the file.
-    """
-
+    #: The name under which the user knows the file.
     label: str
     settings: ReadSettings
+    #: The type that the user has declared for each column.
     declared_types: Mapping[str, str]
+    #: Column names, in lower case, that help to tell the header from a title.
     header_hints: Collection[str]
+    #: Whether only the columns are wanted. The reader's query is then never run.
     header_only: bool
+    #: Whether a bad row is left out and listed. Otherwise it refuses the whole file.
     quarantine: bool
 
 
 @dataclass(frozen=True)
 class FileColumn:
-    """`cell` is the column of the query, of type `held`.
-
-    `natural` is its type if undeclared, and None if the file has no value to tell by. `plain` says that its
-    numbers are in machine form whatever the file's decimal mark.
-    """
+    """One column of a file, before its values are converted."""
 
     name: str
+    #: Its name in the reader's query, such as `c0`, and its type there.
     cell: str
     cell_type: str = TEXT
+    #: The type that it gets unless one is declared. None if the file has no value to tell by.
     inferred_type: str | None = TEXT
+    #: Whether its numbers have a decimal point whatever the rest of the file has, as in JSON.
     machine_numbers: bool = False
 
 
 @dataclass(frozen=True)
 class ParsedFile:
-    """A file's rows before conversion: a query for each column's cell and for `_line`."""
+    """A file that is split into rows and cells, but not converted yet."""
 
+    #: Selects the `cell` of each column, and `_line`.
     query: str
     columns: Sequence[FileColumn]
-    #: Whether a column that no row mentions simply has no values.
+    #: Whether a column may be absent just because it has no values, as in JSON. No declared column is then missed.
     sparse: bool = False
+    #: The read settings that the reader has detected, such as the delimiter.
     detected: dict[str, Any] = field(default_factory=dict)
-    warnings: Sequence[str] = ()
-    #: A query for the rows that could not be split into cells, if there are any.
+    #: Whether the file does not even have a header.
+    is_empty: bool = False
+    #: A query with `BAD_ROW_COLUMNS` for the rows that could not be split into cells, if there are any.
     bad_rows_sql: str | None = None
 
     @classmethod
-    def empty(cls, engine: Engine, label: str) -> "ParsedFile":
-        return cls(RowSpool(engine).query(0), [], sparse=True, warnings=[f"{label} is empty."])
+    def empty(cls) -> "ParsedFile":
+        return cls(empty_table_sql({LINE: "BIGINT"}), [], sparse=True, is_empty=True)
 
 
 def clean_column_names(names: Sequence[str], location: Location) -> list[str]:
-    """Names without outer spaces. An empty one is named after its position."""
+    """Return the names of a header without outer spaces, or raise if two are the same.
+
+    An empty name becomes `column3`, after its position. A name that FORGE uses itself is changed: `_line` becomes
+    `_line_1`, and `_forge_x` becomes `forge_x`.
+    """
     validate_column_count(len(names), location)
     cleaned: dict[str, str] = {}
     for position, written in enumerate(names, 1):
         name = written.replace("\0", "").strip().lstrip("\ufeff") or f"column{position}"
-        if name.lower() in ADDED:
+        if name.lower() in _RESERVED_NAMES:
             name += "_1"
         if name.lower().startswith(INTERNAL_PREFIX):
             name = name.lstrip("_")
         if name.lower() in cleaned:
-            raise ForgeError(f'Two columns are named "{name}".', location, "Rename one of them in the file.")
+            raise UnreadableFileError(f'Two columns are named "{name}".', location, "Rename one of them in the file.")
         cleaned[name.lower()] = name
     return list(cleaned.values())
 
 
 class RowSpool:
-    """Rows of text cells that were parsed in Python, on their way to the engine in batches of bounded size."""
+    """Passes rows of text cells from Python to DuckDB through temporary Parquet files, so that memory stays bounded."""
 
     def __init__(self, engine: Engine) -> None:
         self._folder = engine.temporary_folder()
         self._files: list[Path] = []
+        #: The most cells that any row has had.
+        self._width = 0
+        # The batch that is not written yet.
         self._lines: list[int] = []
         self._rows: list[Sequence[str | None]] = []
-        self._size = self._width = 0
+        self._characters = 0
 
     def add(self, line: int, cells: Sequence[str | None]) -> None:
-        """A short row has NULL for the rest."""
+        """Add a row. If it is shorter than others, its remaining cells are NULL."""
         self._lines.append(line)
         self._rows.append(cells)
-        self._size += sum(map(len, filter(None, cells)))
+        self._characters += sum(map(len, filter(None, cells)))
         self._width = max(self._width, len(cells))
-        if self._size + _CELL * (self._width + 1) * len(self._rows) > _BATCH:
-            self._write()
+        if self._characters + _CELL_OVERHEAD_BYTES * (self._width + 1) * len(self._rows) > _BATCH_BYTES:
+            self._write_batch()
 
-    def _write(self) -> None:
+    def query(self, width: int) -> str:
+        """Return the query for all rows, with `_line` and at least `width` columns named `c0`, `c1` and so on."""
+        if self._rows:
+            self._write_batch()
+        if not self._files:
+            return empty_table_sql({**{f"c{index}": TEXT for index in range(width)}, LINE: "BIGINT"})
+        padding = "".join(f", NULL::TEXT AS c{index}" for index in range(self._width, width))
+        files = f"read_parquet({path_list_sql(self._files)}, union_by_name = true, hive_partitioning = false)"
+        return f"SELECT *{padding} FROM {files}"
+
+    def _write_batch(self) -> None:
+        # Most CSV files never come here, and need not pay for this import.
         import pyarrow as pa
         import pyarrow.parquet as pq
 
-        cells = {f"c{index}": pa.array(each, pa.large_string()) for index, each in enumerate(zip_longest(*self._rows))}
-        self._files.append(self._folder / f"{len(self._files)}.parquet")
-        pq.write_table(pa.table({**cells, LINE: pa.array(self._lines, pa.int64())}), self._files[-1])
-        self._lines, self._rows, self._size = [], [], 0
-
-    def query(self, width: int) -> str:
-        if self._rows:
-            self._write()
-        if not self._files:
-            return empty_table_sql({**{f"c{index}": TEXT for index in range(width)}, LINE: "BIGINT"})
-        more = "".join(f", NULL::TEXT AS c{index}" for index in range(self._width, width))
-        files = f"read_parquet({path_list_sql(self._files)}, union_by_name = true, hive_partitioning = false)"
-        return f"SELECT *{more} FROM {files}"
+        columns = enumerate(zip_longest(*self._rows))
+        arrays = {f"c{index}": pa.array(values, pa.large_string()) for index, values in columns}
+        file = self._folder / f"{len(self._files)}.parquet"
+        pq.write_table(pa.table({**arrays, LINE: pa.array(self._lines, pa.int64())}), file)
+        self._files.append(file)
+        self._lines = []
+        self._rows = []
+        self._characters = 0
 
 
 class BadRows:
-    """The rows that cannot be split into cells."""
+    """Collects the rows that cannot be split into cells, for a source that quarantines them."""
 
-    def __init__(self, engine: Engine, opening: OpenOptions) -> None:
-        self._spool, self._lenient, self._any = RowSpool(engine), opening.quarantine, False
+    def __init__(self, engine: Engine, options: OpenOptions) -> None:
+        self._spool = RowSpool(engine)
+        self._quarantine = options.quarantine
+        self._has_rows = False
 
     def add_or_raise(self, error: ForgeError, row: str) -> None:
+        """List the row with its error. Raise that if there is no quarantine, or if it is not about one line."""
         [problem] = error.problems
-        if not self._lenient or problem.location is None or problem.location.line is None:
+        if not self._quarantine or problem.location is None or problem.location.line is None:
             raise error
         self._spool.add(problem.location.line, [None, None, problem.message, row])
-        self._any = True
+        self._has_rows = True
 
     def query(self) -> str | None:
-        return f"SELECT {LINE}, c0, c1, c2, c3 FROM ({self._spool.query(4)})" if self._any else None
+        """Return the query for the rows with `BAD_ROW_COLUMNS`, or None if there are none."""
+        if not self._has_rows:
+            return None
+        return f"SELECT {LINE}, c0, c1, c2, c3 FROM ({self._spool.query(4)})"

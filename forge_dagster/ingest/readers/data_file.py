@@ -1,6 +1,6 @@
-"""Opens a data file of any format, and reads it under a declaration."""
+"""Opens a data file of any format, and reads its rows in the declared types."""
 
-import re
+import codecs
 import shutil
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, replace
@@ -10,24 +10,28 @@ from typing import Any, TypeVar
 from forge_dagster.config.read_settings import ReadSettings
 from forge_dagster.core import datatypes
 from forge_dagster.core.errors import ColumnError, ForgeError, Location
-from forge_dagster.ingest.readers.cells import OpenOptions, ParsedFile
+from forge_dagster.ingest.readers.cells import FileColumn, OpenOptions, ParsedFile
+from forge_dagster.ingest.readers.compression import decompress, first_bytes, header_sample
 from forge_dagster.ingest.readers.converter import FileConverter
-from forge_dagster.ingest.readers.delimited import read_delimited
-from forge_dagster.ingest.readers.encoding import decompress, first_bytes, header_sample, to_utf8
-from forge_dagster.ingest.readers.json_file import read_json
-from forge_dagster.ingest.readers.parquet import read_parquet
+from forge_dagster.ingest.readers.encoding import to_utf8
+from forge_dagster.ingest.readers.formats import DELIMITED, find_format, suffix_of
 from forge_dagster.sql.casts.values import Conventions
 from forge_dagster.sql.engine import Engine
 
 T = TypeVar("T")
-_LAYOUT = ("encoding", "delimiter", "header_line", "sheet")
+#: The settings that decide how a file is split into cells.
+_LAYOUT_SETTINGS = ("encoding", "delimiter", "header_line", "sheet")
+_SIGNATURE_BYTES = 256
 
 
 class DataFile:
-    """A file whose columns are known. It can be read until the engine's current scratch ends.
+    """An open data file. Its columns are known at once, and `read` converts its rows.
 
-    `label` is the name under which the user knows it. `recorded` is the `reading` of an earlier time.
-    The names in `usual` help to find the header, as the declared ones do. The rest is as in an `OpenOptions`.
+    It keeps temporary files, so it can only be used inside the `engine.scratch()` in which it was opened.
+
+    `label` is the name under which the user knows it. `recorded` holds the `detected_settings` of an earlier reading,
+    so that it is read the same way again. The `expected_columns` help to find the header, as the declared ones do.
+    For `header_only` and `quarantine`, see `OpenOptions`.
     """
 
     def __init__(
@@ -36,85 +40,99 @@ class DataFile:
         path: Path,
         label: str,
         settings: ReadSettings,
-        declared: Mapping[str, str],
+        declared_types: Mapping[str, str],
+        *,
         recorded: Mapping[str, Any] | None = None,
-        usual: Sequence[str] = (),
+        expected_columns: Sequence[str] = (),
         header_only: bool = False,
-        lenient: bool = False,
+        quarantine: bool = False,
     ) -> None:
         recorded = recorded or {}
         self._settings = settings
-        # A layout that was worked out under another setting need not fit the new one.
-        agrees = all(getattr(settings, name) in (None, recorded.get(name)) for name in _LAYOUT)
-        layout = {name: recorded[name] for name in _LAYOUT if name in recorded and agrees}
-        names = {name.lower() for name in (*declared, *usual)}
-        cells = _open(
-            engine, path, OpenOptions(label, settings.model_copy(update=layout), declared, names, header_only, lenient)
+        options = OpenOptions(
+            label=label,
+            settings=_with_recorded_layout(settings, recorded),
+            declared_types=declared_types,
+            header_hints={name.lower() for name in (*declared_types, *expected_columns)},
+            header_only=header_only,
+            quarantine=quarantine,
         )
-        spelling = {name.lower(): name for name in declared}
-        self.parsed = replace(
-            cells, columns=[replace(c, name=spelling.get(c.name.lower(), c.name)) for c in cells.columns]
-        )
-        #: Each column's type, or None if neither the declaration nor a value gives one.
+        self.parsed = _with_declared_spelling(_parse(engine, path, options), declared_types)
+        #: The type of each column, or None if neither the declaration nor a value gives one.
         self.columns = {
-            column.name: declared.get(column.name) or _stored(column.name, column.inferred_type, label)
+            column.name: declared_types.get(column.name) or _storable_type(column, label)
             for column in self.parsed.columns
         }
-        self.missing_columns = [name for name in declared if name not in self.columns]
+        #: The declared columns that the file does not have.
+        self.missing_columns = [name for name in declared_types if name not in self.columns]
         types = {column.cell: self.columns[column.name] or datatypes.TEXT for column in self.parsed.columns}
-        known = Conventions(recorded.get("decimal"), recorded.get("day_first"), recorded.get("serial"))
-        self.converter = FileConverter(engine, self.parsed, types, label, settings, known, lenient)
+        conventions = Conventions(recorded.get("decimal"), recorded.get("day_first"), recorded.get("serial"))
+        self._converter = FileConverter(engine, self.parsed, types, options, conventions)
 
     def read(self, consume: Callable[[str], T]) -> T:
-        """Call `consume`, perhaps twice, with the query for the typed columns and `_line`."""
-        return self.converter.run(consume)
+        """Call `consume` with the query for the typed columns and `_line`, and return its result.
+
+        If the query fails in it, it may be called once more with another query.
+        """
+        return self._converter.run(consume)
+
+    @property
+    def bad_row_queries(self) -> Sequence[str]:
+        """The queries for the rows that `read` has left out, each with `BAD_ROW_COLUMNS`."""
+        return self._converter.bad_row_queries
 
     @property
     def detected_settings(self) -> dict[str, Any]:
-        """What was worked out, as opposed to set."""
-        found = {**self.parsed.detected, **asdict(self.converter.conventions)}
+        """What FORGE has found out about the file that no setting said. It is complete after `read`."""
+        detected = {**self.parsed.detected, **asdict(self._converter.conventions)}
         return {
-            key: value for key, value in found.items() if value is not None and not getattr(self._settings, key, None)
+            name: value
+            for name, value in detected.items()
+            if value is not None and not getattr(self._settings, name, None)
         }
 
 
-def _stored(column: str, natural: str | None, label: str) -> str | None:
+def _with_recorded_layout(settings: ReadSettings, recorded: Mapping[str, Any]) -> ReadSettings:
+    """Fill the unset layout settings with those that were detected when the file was first read."""
+    layout = {name: recorded[name] for name in _LAYOUT_SETTINGS if name in recorded}
+    if any(getattr(settings, name) not in (None, recorded.get(name)) for name in _LAYOUT_SETTINGS):
+        # A setting has changed since, so the header may lie elsewhere. The encoding depends on no other setting.
+        layout = {"encoding": settings.encoding or recorded.get("encoding")}
+    return settings.model_copy(update=layout)
+
+
+def _with_declared_spelling(parsed: ParsedFile, declared_types: Mapping[str, str]) -> ParsedFile:
+    spellings = {name.lower(): name for name in declared_types}
+    columns = [replace(column, name=spellings.get(column.name.lower(), column.name)) for column in parsed.columns]
+    return replace(parsed, columns=columns)
+
+
+def _storable_type(column: FileColumn, label: str) -> str | None:
+    """Return the type in which an undeclared column is stored, or raise if Iceberg has none for its values."""
+    if column.inferred_type is None:
+        return None
     try:
-        return natural and datatypes.storable(natural)
+        return datatypes.storable(column.inferred_type)
     except ForgeError as error:
-        raise ColumnError(
-            column, f'Column "{column}": {error.problems[0].message}', Location(label), "Declare it as text."
-        ) from None
+        message = f'Column "{column.name}": {error.problems[0].message}'
+        raise ColumnError(column.name, message, Location(label), "Declare it as text.") from None
 
 
-def _open(engine: Engine, path: Path, opening: OpenOptions) -> ParsedFile:
-    """The content tells the format, and the name only where that leaves a doubt."""
-    folder, label = engine.temporary_folder(), opening.label
-    suffix = Path(label.lower().removesuffix(".gz")).suffix
-    if opening.header_only and suffix in (".csv", ".tsv"):
+def _parse(engine: Engine, path: Path, options: OpenOptions) -> ParsedFile:
+    """Unpack the file, find its format, and let that format's reader split it into cells."""
+    folder, label = engine.temporary_folder(), options.label
+    if options.header_only and suffix_of(label) in DELIMITED.suffixes:
         path = header_sample(path, folder)
     path = decompress(path, label, folder)
-    if first_bytes(path, 4) == b"PAR1" or suffix in (".parquet", ".pq"):
-        return read_parquet(engine, _in_reach(engine, path, folder), label)
-    if first_bytes(path, 4) == b"\xd0\xcf\x11\xe0":
-        message = "This is an old or password-protected spreadsheet, which FORGE does not read."
-        raise ForgeError(message, Location(label), "Save it as xlsx without a password, or as CSV.")
-    if first_bytes(path, 4) == b"PK\x03\x04" or suffix in (".xlsx", ".xlsm"):
-        from forge_dagster.ingest.readers.workbook import read_workbook
 
-        return read_workbook(engine, path, opening)
-    path, encoding = to_utf8(path, label, opening.settings.encoding, folder)
-    start = first_bytes(path, 256).lstrip(b"\xef\xbb\xbf \r\n\t")
-    if re.match(rb"(?i)<(!doctype|html|\?xml|table)", start):
-        raise ForgeError(
-            "This is a web page or XML, and no table.", Location(label, 1), "Export it again, as CSV or xlsx."
-        )
-    if suffix in (".json", ".jsonl", ".ndjson") or start.lstrip(b" \r\n\t[").startswith(b'{"'):
-        cells = read_json(engine, path, opening)
-    else:
-        cells = read_delimited(engine, _in_reach(engine, path, folder), opening)
-    return replace(cells, detected={"encoding": encoding, **cells.detected})
+    detected = {}
+    file_format = find_format(label, first_bytes(path, _SIGNATURE_BYTES), is_text=False)
+    if file_format is None:
+        path, detected["encoding"] = to_utf8(path, label, options.settings.encoding, folder)
+        start = first_bytes(path, _SIGNATURE_BYTES).lstrip(codecs.BOM_UTF8 + b" \r\n\t")
+        file_format = find_format(label, start, is_text=True) or DELIMITED
 
-
-def _in_reach(engine: Engine, path: Path, folder: Path) -> Path:
-    return path if engine.can_access(path) else Path(shutil.copyfile(path, folder / "copy"))
+    if file_format.is_read_by_duckdb and not engine.can_access(path):
+        path = Path(shutil.copyfile(path, folder / "copy"))
+    parsed: ParsedFile = file_format.load_reader()(engine, path, options)
+    return replace(parsed, detected={**detected, **parsed.detected})

@@ -1,12 +1,12 @@
-"""CSV and TSV as text cells.
+"""Reads CSV and TSV as text cells.
 
-DuckDB reads a file with one row on each line. Any other file goes through Python's parser, which knows the
-line on which a row starts, and names what is wrong.
+DuckDB parses a file that has one row on each line, since a row's number then gives its line. Any other file goes
+through Python's parser, which is slower, but knows the line on which a row starts and names what is wrong.
 """
 
 import csv
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 
@@ -23,42 +23,57 @@ from forge_dagster.ingest.readers.cells import (
     RowSpool,
     clean_column_names,
 )
+from forge_dagster.ingest.readers.compression import BLOCK_SIZE, read_blocks
 from forge_dagster.ingest.readers.dialect import SAMPLE_LINES, Dialect, csv_reader, detect_dialect
-from forge_dagster.ingest.readers.encoding import BLOCK_SIZE, read_blocks
+from forge_dagster.ingest.readers.errors import UnreadableFileError
 from forge_dagster.sql.engine import Engine, SqlError, path_list_sql
 
 csv.field_size_limit(max(csv.field_size_limit(), limits.MAX_LINE_LENGTH))
 
 
-def read_delimited(engine: Engine, path: Path, opening: OpenOptions) -> ParsedFile:
-    label = opening.label
-    dialect = detect_dialect(_sample(path, opening), label, opening.header_hints, opening.settings)
+def read_delimited(engine: Engine, path: Path, options: OpenOptions) -> ParsedFile:
+    """Split a file into cells. Rows without any value are dropped, and so are columns with neither name nor value."""
+    label = options.label
+    dialect = detect_dialect(_sample_lines(path, options), label, options.header_hints, options.settings)
     if dialect is None:
-        return ParsedFile.empty(engine, label)
+        return ParsedFile.empty()
     _, header = next(_records(path, label, dialect))
     names = clean_column_names(header, Location(label, dialect.header_line))
     columns = [FileColumn(name, f"c{index}") for index, name in enumerate(names)]
-    unnamed = [column for column, cell in zip(columns, header, strict=True) if not cell.strip()]
-    if opening.header_only:
+    if options.header_only:
         return ParsedFile("", columns)
-    bad = BadRows(engine, opening)
-    query = _by_duckdb(engine, path, dialect, len(names)) or _by_python(engine, path, label, dialect, len(names), bad)
-    filled = " ".join(f"WHEN {_is_filled(column)} THEN true" for column in columns)
-    query = f"FROM ({query}) WHERE CASE {filled} END"
-    checks = ", ".join(f"bool_or({_is_filled(column)})" for column in unnamed)
-    used = engine.rows(f"SELECT {checks} FROM ({query})")[0] if unnamed else ()
-    unused = {column for column, is_used in zip(unnamed, used, strict=True) if not is_used}
-    reading = {"delimiter": dialect.delimiter, "header_line": dialect.header_line}
+
+    bad_rows = BadRows(engine, options)
+    rows = _parse_with_duckdb(engine, path, label, dialect, len(columns))
+    if rows is None:
+        rows = _parse_with_python(engine, path, label, dialect, len(columns), bad_rows)
+    # Unlike OR, a CASE stops at the first cell that has a value.
+    any_filled = " ".join(f"WHEN {_is_filled_sql(column)} THEN true" for column in columns)
+    rows = f"FROM ({rows}) WHERE CASE {any_filled} END"
+    unnamed = [column for column, name in zip(columns, header, strict=True) if not name.strip()]
+    unused = _columns_without_values(engine, rows, unnamed)
     return ParsedFile(
-        query, [column for column in columns if column not in unused], detected=reading, bad_rows_sql=bad.query()
+        rows,
+        [column for column in columns if column not in unused],
+        detected={"delimiter": dialect.delimiter, "header_line": dialect.header_line},
+        bad_rows_sql=bad_rows.query(),
     )
 
 
-def _is_filled(column: FileColumn) -> str:
+def _is_filled_sql(column: FileColumn) -> str:
     return rf"regexp_matches({column.cell}, '[^\s\pZ]')"
 
 
+def _columns_without_values(engine: Engine, rows: str, columns: Sequence[FileColumn]) -> set[FileColumn]:
+    if not columns:
+        return set()
+    checks = ", ".join(f"bool_or({_is_filled_sql(column)})" for column in columns)
+    [has_values] = engine.rows(f"SELECT {checks} FROM ({rows})")
+    return {column for column, has_value in zip(columns, has_values, strict=True) if not has_value}
+
+
 def _lines(path: Path, label: str) -> Iterator[str]:
+    """Yield each line with its line end, and raise at one that is too long to hold in memory."""
     with path.open(encoding="utf-8-sig", newline="") as file:
         for number, line in enumerate(iter(lambda: file.readline(limits.MAX_LINE_LENGTH + 1), ""), 1):
             if len(line) > limits.MAX_LINE_LENGTH:
@@ -66,52 +81,24 @@ def _lines(path: Path, label: str) -> Iterator[str]:
             yield line
 
 
-def _sample(path: Path, opening: OpenOptions) -> list[str]:
-    """The first lines, as far as they are short enough to try each delimiter on."""
-    sample: list[str] = []
+def _sample_lines(path: Path, options: OpenOptions) -> list[str]:
+    """Return the first lines, as far as they are short enough to try each delimiter on."""
+    lines = islice(_lines(path, options.label), SAMPLE_LINES + (options.settings.header_line or 0))
+    sample = [line[:BLOCK_SIZE] for line in islice(lines, 1)]
     size = 0
-    for line in islice(_lines(path, opening.label), SAMPLE_LINES + (opening.settings.header_line or 0)):
-        if sample and (size := size + len(line)) > BLOCK_SIZE:
+    for line in lines:
+        size += len(line)
+        if size > BLOCK_SIZE:
             break
-        sample.append(line[:BLOCK_SIZE])
+        sample.append(line)
     return sample
 
 
-def _records(path: Path, label: str, dialect: Dialect) -> Iterator[tuple[int, list[str]]]:
-    """Each record from the header on, with its first line."""
-    line = dialect.header_line
-    lines: Iterator[str] = islice(_lines(path, label), line - 1, None)
-    if dialect.delimiter != " " and dialect.quote == '"':
-        lines = _without_padding(lines, dialect.delimiter)
-    reader = csv_reader(lines, dialect.delimiter, dialect.quote, dialect.space_after_delimiter, strict=True)
-    try:
-        for cells in reader:
-            yield line, cells
-            line = dialect.header_line + reader.line_num
-    except csv.Error as error:
-        if "field limit" in str(error):
-            raise limits.too_long_error("cell", Location(label, line)) from None
-        message = (
-            "A quote opens here and never closes." if "end of data" in str(error) else "Text follows a closing quote."
-        )
-        hint = "Put the whole cell in quotes and double those inside it, or set read: {quote: none} if none is quoted."
-        raise ForgeError(message, Location(label, line), hint) from None
-
-
-def _without_padding(lines: Iterator[str], delimiter: str) -> Iterator[str]:
-    """Drop the spaces around quoted cells, as in `1, "a, b"`, on lines that hold whole records."""
-    mark = re.escape(delimiter)
-    cell = re.compile(rf' *("(?:[^"]|"")*") *(?={mark}|[\r\n]|$)|([^{mark}]+)')
-    inside = False
-    for line in lines:
-        odd = line.count('"') % 2 == 1
-        if not inside and not odd and (' "' in line or '" ' in line):
-            line = cell.sub(lambda found: found[1] or found[2], line)
-        inside ^= odd
-        yield line
-
-
-def _by_duckdb(engine: Engine, path: Path, dialect: Dialect, width: int) -> str | None:
+def _parse_with_duckdb(engine: Engine, path: Path, label: str, dialect: Dialect, width: int) -> str | None:
+    """Return a query that reads the file directly, or None unless that gives exactly one row for each line."""
+    line_count = _count_simple_lines(path, label, dialect)
+    if line_count is None:
+        return None
     columns = literal({f"c{index}": "VARCHAR" for index in range(width)})
     query = (
         f"SELECT * EXCLUDE (ordinality), ordinality + {dialect.header_line} AS {LINE} "
@@ -119,44 +106,95 @@ def _by_duckdb(engine: Engine, path: Path, dialect: Dialect, width: int) -> str 
         f"columns = {columns}, delim = {literal(dialect.delimiter)}, quote = '\"', escape = '\"', "
         "compression = 'none', strict_mode = true, hive_partitioning = false) WITH ORDINALITY"
     )
-    lines = _plain_lines(path, dialect)
     try:
-        return query if lines and engine.count(query) == lines - dialect.header_line else None
+        row_count = engine.count(query)
     except SqlError:
         return None
+    return query if row_count == line_count - dialect.header_line else None
 
 
-def _plain_lines(path: Path, dialect: Dialect) -> int | None:
-    """The number of lines up to the last that is not empty, or None if the two parsers might differ on them."""
-    top = islice(_lines(path, ""), dialect.header_line)
-    if dialect.space_after_delimiter or dialect.quote != '"' or any(line.count('"') % 2 for line in top):
+def _count_simple_lines(path: Path, label: str, dialect: Dialect) -> int | None:
+    """Return the number of lines up to the last that is not empty, or None if the two parsers might disagree.
+
+    They might for spaces around a quoted cell, for a line that ends in a lone carriage return, and for a line break
+    inside the header or a title.
+    """
+    if dialect.space_after_delimiter or dialect.quote != '"':
         return None
-    outside = b"[\r\n " + re.escape(dialect.delimiter.encode()) + b"]"
+    if any(line.count('"') % 2 for line in islice(_lines(path, label), dialect.header_line)):
+        return None
+    boundary = b"[\r\n " + re.escape(dialect.delimiter.encode()) + b"]"
     # A pattern that starts with the quote is searched for many times faster.
-    padded = re.compile(b'"(?: ' + outside + b"|(?<=" + outside + b' "))')
-    breaks, trailing, tail = 0, 0, b""
+    padded_quote = re.compile(b'"(?: ' + boundary + b"|(?<=" + boundary + b' "))')
+    line_breaks = 0
+    trailing_breaks = 0
+    overlap = b""
     for block in read_blocks(path):
-        text = tail + block
-        if padded.search(text):
+        # The last bytes of the block before may begin a pattern.
+        text = overlap + block
+        overlap = block[-2:]
+        has_lone_return = b"\r" in text and text.count(b"\r", 0, -1) != text.count(b"\r\n")
+        if has_lone_return or padded_quote.search(text):
             return None
-        if b"\r" in text and text.count(b"\r", 0, -1) != text.count(b"\r\n"):
-            return None
+        line_breaks += block.count(b"\n")
         content = block.rstrip(b"\r\n")
-        trailing = block.count(b"\n", len(content)) + (0 if content else trailing)
-        breaks, tail = breaks + block.count(b"\n"), block[-2:]
-    return breaks - trailing + 1
+        if content:
+            trailing_breaks = 0
+        trailing_breaks += block.count(b"\n", len(content))
+    return line_breaks - trailing_breaks + 1
 
 
-def _by_python(engine: Engine, path: Path, label: str, dialect: Dialect, width: int, bad: BadRows) -> str:
-    """A row of another width than the header's may only be empty, or have empty cells too many."""
+def _parse_with_python(engine: Engine, path: Path, label: str, dialect: Dialect, width: int, bad_rows: BadRows) -> str:
+    """Return a query for the rows. One may only differ from the header's width if its surplus or all of it is empty."""
     spool = RowSpool(engine)
     for line, cells in islice(_records(path, label, dialect), 1, None):
         if len(cells) == width or (len(cells) > width and not "".join(cells[width:]).strip()):
             spool.add(line, [cell or None for cell in cells[:width]])
         elif "".join(cells).strip():
-            message = f"This row has {pluralize(len(cells), 'cell')}, but the header has {width}."
-            hint = (
-                "Mend the row, or if the header or delimiter is mistaken, set read: {header_line: ..., delimiter: ...}."
+            error = UnreadableFileError(
+                f"This row has {pluralize(len(cells), 'cell')}, but the header has {width}.",
+                Location(label, line),
+                "Mend the row, or if the header or delimiter is mistaken, "
+                "set read: {header_line: ..., delimiter: ...}.",
             )
-            bad.add_or_raise(ForgeError(message, Location(label, line), hint), dialect.delimiter.join(cells))
+            bad_rows.add_or_raise(error, dialect.delimiter.join(cells))
     return spool.query(width)
+
+
+def _records(path: Path, label: str, dialect: Dialect) -> Iterator[tuple[int, list[str]]]:
+    """Yield the header and each row after it, with the line on which it starts."""
+    line = dialect.header_line
+    lines: Iterator[str] = islice(_lines(path, label), line - 1, None)
+    if dialect.delimiter != " " and dialect.quote == '"':
+        lines = _without_padding(lines, dialect.delimiter)
+    reader = csv_reader(lines, dialect.delimiter, dialect.quote, skip_spaces=dialect.space_after_delimiter, strict=True)
+    try:
+        for cells in reader:
+            yield line, cells
+            line = dialect.header_line + reader.line_num
+    except csv.Error as error:
+        raise _explain_csv_error(error, Location(label, line)) from None
+
+
+def _explain_csv_error(error: csv.Error, location: Location) -> ForgeError:
+    # The csv module has one class for all of its errors, so only their texts tell them apart.
+    if "field limit" in str(error):
+        return limits.too_long_error("cell", location)
+    is_unclosed = "end of data" in str(error)
+    message = "A quote opens here and never closes." if is_unclosed else "Text follows a closing quote."
+    hint = "Put the whole cell in quotes and double those inside it, or set read: {quote: none} if none is quoted."
+    return UnreadableFileError(message, location, hint)
+
+
+def _without_padding(lines: Iterator[str], delimiter: str) -> Iterator[str]:
+    """Drop the spaces around quoted cells, as in `1, "a, b"`, on lines that hold a whole row."""
+    escaped = re.escape(delimiter)
+    # The first group is a quoted cell without its padding, and the second any other cell.
+    cell = re.compile(rf' *("(?:[^"]|"")*") *(?={escaped}|[\r\n]|$)|([^{escaped}]+)')
+    is_inside_quotes = False
+    for line in lines:
+        if line.count('"') % 2:
+            is_inside_quotes = not is_inside_quotes
+        elif not is_inside_quotes and (' "' in line or '" ' in line):
+            line = cell.sub(lambda match: match[1] or match[2], line)
+        yield line

@@ -1,106 +1,96 @@
-"""Unpacks a file and brings its text to UTF-8, a block at a time."""
+"""Brings a text file to UTF-8 in bounded memory, since DuckDB and the readers take nothing else.
+
+ASCII looks the same in UTF-8 and Windows-1252, so the encoding is detected on the first line with any other byte,
+however late that comes. The rest of the file is then held to it: a later byte that does not fit is an error with its
+line, and no reason to read everything before it differently.
+"""
 
 import codecs
-import gzip
-import zlib
-from collections.abc import Iterator
+import re
 from itertools import islice
 from pathlib import Path
 
-from forge_dagster.core.errors import ForgeError, Location
-from forge_dagster.ingest.readers.limits import validate_unpacked_size
+from forge_dagster.core.encoding import detect_encoding
+from forge_dagster.core.errors import Location
+from forge_dagster.ingest.readers.compression import BLOCK_SIZE, first_bytes, read_blocks
+from forge_dagster.ingest.readers.errors import UnreadableFileError
 
-BLOCK_SIZE = 1 << 22
-_GZIP = b"\x1f\x8b"
-_MARKS = {
-    codecs.BOM_UTF8: "utf-8",
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
-_SET_IT = "Name the file's encoding with read: {encoding: ...}, or save it as UTF-8."
+_NON_ASCII = bytes(range(0x80, 0x100))
+_MAX_SAMPLE_BYTES = 64 << 10
+_HINT = "Name the file's encoding with read: {encoding: ...}, or save it as UTF-8."
 
 
-def first_bytes(path: Path, size: int = 8) -> bytes:
+def to_utf8(path: Path, label: str, known_encoding: str | None, folder: Path) -> tuple[Path, str]:
+    """Return the file in UTF-8, perhaps with a byte order mark, and the encoding that it was in.
+
+    `known_encoding` is the one that is set, or recorded with the delivery. Only a byte order mark overrules it.
+    """
+    sample = _first_non_ascii_line(path)
+    encoding, has_byte_order_mark = detect_encoding(sample)
+    if known_encoding and not has_byte_order_mark:
+        encoding = known_encoding
+    _require_text(path, label, encoding)
+    if encoding == "utf-8" and not sample:
+        # All of it is ASCII, so there is nothing left to check.
+        return path, encoding
+    return _transcode(path, label, encoding, folder), encoding
+
+
+def _first_non_ascii_line(path: Path) -> bytes:
+    """Return the file from just before its first non-ASCII byte to the end of that line, in whole characters."""
+    offset = _first_non_ascii_offset(path)
+    if offset is None:
+        return b""
+    # With some bytes before it, only the start of the file can look like a byte order mark.
+    lead = min(offset, 4)
     with path.open("rb") as file:
-        return file.read(size)
+        file.seek(offset - lead)
+        sample = file.read(lead) + file.readline(_MAX_SAMPLE_BYTES)
+        if sample.endswith(b"\n"):
+            # In UTF-16 and UTF-32 this byte is only a part of a character. The next byte and zeros complete that.
+            if b"\0" in sample:
+                sample += file.read(len(sample) % 2)
+            return sample + bytes(-len(sample) % 4)
+    if len(sample) - lead == _MAX_SAMPLE_BYTES:
+        return sample.rstrip(_NON_ASCII)
+    return sample
 
 
-def read_blocks(path: Path) -> Iterator[bytes]:
-    with path.open("rb") as file:
-        while block := file.read(BLOCK_SIZE):
-            yield block
+def _first_non_ascii_offset(path: Path) -> int | None:
+    for index, block in enumerate(read_blocks(path)):
+        # The first test is many times faster than the search.
+        if not block.isascii() and (match := re.search(rb"[\x80-\xff]", block)):
+            return index * BLOCK_SIZE + match.start()
+    return None
 
 
-def decompress(path: Path, label: str, folder: Path) -> Path:
-    if first_bytes(path, 2) != _GZIP:
-        return path
-    target = folder / "unpacked"
-    try:
-        with path.open("rb") as file, gzip.open(file) as packed, target.open("wb") as plain:
-            while block := packed.read(BLOCK_SIZE):
-                plain.write(block)
-                validate_unpacked_size(plain.tell(), file.tell(), label)
-    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-        raise ForgeError(f"The gzip file is damaged: {error}.", Location(label), "Deliver it again.") from None
-    return target
-
-
-def header_sample(path: Path, folder: Path) -> Path:
-    """Enough of a large text file to find its header in, cut at a line's end. It may be gzipped."""
-    if path.stat().st_size <= BLOCK_SIZE:
-        return path
-    try:
-        with gzip.open(path) if first_bytes(path, 2) == _GZIP else path.open("rb") as file:
-            start = file.read(BLOCK_SIZE)
-    except (gzip.BadGzipFile, EOFError, zlib.error):
-        return path
-    if b"\0" in start or (end := start.rfind(b"\n")) < BLOCK_SIZE // 2:
-        return path
-    (folder / "beginning").write_bytes(start[: end + 1])
-    return folder / "beginning"
-
-
-def to_utf8(path: Path, label: str, setting: str | None, folder: Path) -> tuple[Path, str]:
-    """The file as UTF-8, perhaps with a byte order mark, and the encoding that it was in."""
+def _require_text(path: Path, label: str, encoding: str) -> None:
+    """Raise if the file is full of zero bytes that its encoding does not explain."""
     start = first_bytes(path, 4096)
-    marked = next((name for mark, name in _MARKS.items() if start.startswith(mark)), None)
-    encoding = marked or setting or "utf-8"
     if start.count(b"\0") > len(start) / 10 and not encoding.startswith(("utf-16", "utf-32")):
-        raise ForgeError("This is not text, or it is UTF-16 without a byte order mark.", Location(label, 1), _SET_IT)
-    try:
-        return _recoded(path, label, encoding, folder), encoding
-    except _UndecodableError as error:
-        # Text that is partly UTF-8 would turn to nonsense as Windows-1252.
-        if marked or setting or any(map(_has_utf8_letters, read_blocks(path))):
-            raise error from None
-    return _recoded(path, label, "cp1252", folder), "cp1252"
+        message = "This is not text, or it is UTF-16 without a byte order mark."
+        raise UnreadableFileError(message, Location(label, 1), _HINT)
 
 
-class _UndecodableError(ForgeError):
-    pass
-
-
-def _has_utf8_letters(block: bytes) -> bool:
-    return any("\xa0" <= char <= "\xff" or char == "€" for char in set(block.decode(errors="ignore")))
-
-
-def _recoded(path: Path, label: str, encoding: str, folder: Path) -> Path:
-    decoder, target, offset = codecs.getincrementaldecoder(encoding)(), folder / "utf-8", 0
+def _transcode(path: Path, label: str, encoding: str, folder: Path) -> Path:
+    """Decode every byte of the file, and return a copy in UTF-8. A file in UTF-8 is only checked."""
+    decoder = codecs.getincrementaldecoder(encoding)()
+    needs_copy = encoding != "utf-8"
+    target = folder / "utf-8"
+    decoded_blocks = 0
     with target.open("w", encoding="utf-8", newline="") as copy:
         try:
             for block in read_blocks(path):
                 text = decoder.decode(block)
-                offset += len(block)
-                if encoding != "utf-8":
+                decoded_blocks += 1
+                if needs_copy:
                     copy.write(text)
             decoder.decode(b"", final=True)
         except UnicodeDecodeError as error:
-            before = sum(block.count(b"\n") for block in islice(read_blocks(path), -(-offset // BLOCK_SIZE)))
-            line = 1 + before + error.object[: error.start].count(b"\n")
+            lines_before = sum(block.count(b"\n") for block in islice(read_blocks(path), decoded_blocks))
+            line = 1 + lines_before + error.object[: error.start].count(b"\n")
             message = f"The byte 0x{error.object[error.start]:02x} is not valid {encoding}."
-            raise _UndecodableError(message, Location(label, line), _SET_IT) from None
+            raise UnreadableFileError(message, Location(label, line), _HINT) from None
         except UnicodeError as error:
-            raise _UndecodableError(f"This is not valid {encoding}: {error}.", Location(label, 1), _SET_IT) from None
-    return path if encoding == "utf-8" else target
+            raise UnreadableFileError(f"This is not valid {encoding}: {error}.", Location(label, 1), _HINT) from None
+    return target if needs_copy else path

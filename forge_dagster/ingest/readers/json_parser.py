@@ -1,6 +1,6 @@
-"""The values of a JSON file with their lines, read a piece at a time.
+"""Parses a JSON file one row at a time, and tells the line of each.
 
-Python parses them because it can keep a number's digits as written; DuckDB would round them to a double.
+Python parses it because it can keep a number's digits as they are written. DuckDB would round them to a double.
 """
 
 import json
@@ -14,12 +14,14 @@ from typing import Any, TextIO
 
 from forge_dagster.core.errors import ForgeError, Location
 from forge_dagster.ingest.readers import limits
+from forge_dagster.ingest.readers.errors import UnreadableFileError
 
 _SPACE = re.compile(r"\s*")
-_SPLIT_IT = "Export one object for each row."
+_ROW_TOO_LONG_HINT = "Export one object for each row."
 
 
-def _without_duplicates(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def _to_dict(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """Return an object's members. By default the last value of a repeated key would win silently."""
     row = dict(pairs)
     if len(row) < len(pairs):
         [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
@@ -27,95 +29,137 @@ def _without_duplicates(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return row
 
 
-_DECODER = json.JSONDecoder(parse_float=Decimal, parse_constant=Decimal, object_pairs_hook=_without_duplicates)
+_DECODER = json.JSONDecoder(parse_float=Decimal, parse_constant=Decimal, object_pairs_hook=_to_dict)
 
 
-def json_values(path: Path, label: str, refuse: Callable[[ForgeError, str], None]) -> Iterator[tuple[int, Any]]:
-    """Line by line where the first line is a whole object, and then `refuse` gets each bad line. Otherwise the file
-    is one text.
+def json_values(path: Path, label: str, on_bad_line: Callable[[ForgeError, str], None]) -> Iterator[tuple[int, Any]]:
+    """Yield each row of a file with the line on which it starts.
+
+    If the first line is a whole object, the file is JSON Lines. A bad line is then passed to `on_bad_line` with its
+    error, and parsing goes on. Any other file is one JSON text, in which an error is final.
     """
     with path.open(encoding="utf-8-sig") as file:
-        lines = iter(lambda: file.readline(limits.MAX_LINE_LENGTH + 1), "")
-        first = next(filter(None, map(str.strip, lines)), "")
+        first_line = next(filter(None, map(str.strip, _bounded_lines(file))), "")
         file.seek(0)
-        if not (first.startswith("{") and first.endswith("}")):
-            yield from _Text(file, label, 1).values()
-            return
-        for line, text in enumerate(iter(lambda: file.readline(limits.MAX_LINE_LENGTH + 1), ""), 1):
-            if len(text) > limits.MAX_LINE_LENGTH:
-                raise limits.too_long_error("line", Location(label, line), _SPLIT_IT)
-            try:
-                found = [(line, _DECODER.decode(text))]
-            except (ValueError, ArithmeticError, RecursionError):
-                try:
-                    found = list(_Text(StringIO(text.rstrip()), label, line).values())
-                except ForgeError as error:
-                    refuse(error, text.rstrip())
-                    continue
-            yield from found
+        if first_line.startswith("{") and first_line.endswith("}"):
+            yield from _json_lines(file, label, on_bad_line)
+        else:
+            yield from _StreamParser(file, label, first_line=1).values()
 
 
-class _Text:
-    """The elements of an array, or the values that follow each other. It always holds a longest row ahead."""
+def _bounded_lines(file: TextIO) -> Iterator[str]:
+    return iter(lambda: file.readline(limits.MAX_LINE_LENGTH + 1), "")
 
-    def __init__(self, file: TextIO, label: str, line: int) -> None:
-        self._file, self._label = file, label
-        self._text, self._position, self._has_more = "", 0, True
-        #: Where the text up to `_counted` ends, and how much of its first line is no longer held.
-        self._line, self._counted, self._dropped = line, 0, 0
 
-    def _location(self, position: int) -> Location:
-        self._line += self._text.count("\n", self._counted, position)
-        self._counted = position
-        return Location(self._label, self._line)
-
-    def _peek(self) -> str:
-        """The next character that is no space, or nothing at the end."""
-        while True:
-            space = _SPACE.match(self._text, self._position)
-            self._position = position = space.end() if space else self._position
-            if not self._has_more or len(self._text) - position > limits.MAX_LINE_LENGTH:
-                return self._text[position : position + 1]
-            self._location(position)
-            self._dropped, more = self._column(position) - 1, self._file.read(limits.MAX_LINE_LENGTH + 1)
-            self._text, self._position, self._counted, self._has_more = self._text[position:] + more, 0, 0, bool(more)
-
-    def _column(self, position: int) -> int:
-        start = self._text.rfind("\n", 0, position)
-        return position - start + (self._dropped if start < 0 else 0)
-
-    def _invalid(self, what: str, position: int) -> ForgeError:
-        if self._has_more and (what.startswith("Unterminated") or position > len(self._text) - 8):
-            return limits.too_long_error("row", self._location(self._position), _SPLIT_IT)
-        told = f"This is not valid JSON: {what} (character {self._column(position)})."
-        return ForgeError(told, self._location(position), "Mend the file.")
-
-    def _value(self) -> tuple[int, Any]:
-        start, location = self._position, self._location(self._position)
+def _json_lines(file: TextIO, label: str, on_bad_line: Callable[[ForgeError, str], None]) -> Iterator[tuple[int, Any]]:
+    for line, text in enumerate(_bounded_lines(file), 1):
+        if len(text) > limits.MAX_LINE_LENGTH:
+            raise limits.too_long_error("line", Location(label, line), _ROW_TOO_LONG_HINT)
         try:
-            value, self._position = _DECODER.raw_decode(self._text, start)
-        except json.JSONDecodeError as error:
-            raise self._invalid(error.msg, error.pos) from None
-        except RecursionError:
-            raise limits.too_deep_error(location) from None
-        except (ValueError, ArithmeticError) as error:
-            cause = str(error).partition(";")[0] if isinstance(error, ValueError) else "a number is out of range"
-            raise ForgeError(f"This JSON cannot be read: {cause}.", location, "Mend the file.") from None
-        if self._position - start > limits.MAX_LINE_LENGTH:
-            raise limits.too_long_error("row", location, _SPLIT_IT)
-        return self._line, value
+            values = [(line, _DECODER.decode(text))]
+        except (ValueError, ArithmeticError, RecursionError):
+            # The line may be blank or hold several values. If it is really bad, the slower parser explains why.
+            try:
+                values = list(_StreamParser(StringIO(text.rstrip()), label, first_line=line).values())
+            except ForgeError as error:
+                on_bad_line(error, text.rstrip())
+                continue
+        yield from values
+
+
+class _StreamParser:
+    """Parses the elements of one array, or values that follow each other, from a text of any size.
+
+    It holds a window of the text. Before each value, the window reaches further ahead than the longest row that is
+    allowed, or to the end of the file. So a value that runs out of the window is too long, and need not be completed.
+    """
+
+    def __init__(self, file: TextIO, label: str, first_line: int) -> None:
+        self._file = file
+        self._label = label
+        self._window = ""
+        self._position = 0
+        self._file_has_more = True
+        #: Line breaks are counted up to this position in the window, which lies on `_line`.
+        self._counted_to = 0
+        self._line = first_line
+        #: How many characters of the window's first line lie before the window.
+        self._dropped_characters = 0
 
     def values(self) -> Iterator[tuple[int, Any]]:
         if self._peek() != "[":
             while self._peek():
-                yield self._value()
+                yield self._parse_value()
             return
         self._position += 1
         while self._peek() != "]":
-            yield self._value()
-            if (following := self._peek()) not in (",", "]"):
-                raise self._invalid("Expecting , or ]", self._position)
-            self._position += following == ","
+            yield self._parse_value()
+            following = self._peek()
+            if following == ",":
+                self._position += 1
+            elif following != "]":
+                raise self._syntax_error("Expecting , or ]", self._position)
         self._position += 1
         if self._peek():
-            raise self._invalid("Text follows the array", self._position)
+            raise self._syntax_error("Text follows the array", self._position)
+
+    def _peek(self) -> str:
+        """Skip white space, and return the next character, or "" at the end of the file."""
+        while True:
+            if space := _SPACE.match(self._window, self._position):
+                self._position = space.end()
+            if not self._file_has_more or len(self._window) - self._position > limits.MAX_LINE_LENGTH:
+                return self._window[self._position : self._position + 1]
+            self._move_window()
+
+    def _move_window(self) -> None:
+        """Drop what has been parsed, and read on."""
+        self._locate(self._position)
+        self._dropped_characters = self._column(self._position) - 1
+        more = self._file.read(limits.MAX_LINE_LENGTH + 1)
+        self._file_has_more = bool(more)
+        self._window = self._window[self._position :] + more
+        self._position = 0
+        self._counted_to = 0
+
+    def _parse_value(self) -> tuple[int, Any]:
+        start = self._position
+        location = self._locate(start)
+        try:
+            value, self._position = _DECODER.raw_decode(self._window, start)
+        except json.JSONDecodeError as error:
+            raise self._syntax_error(error.msg, error.pos) from None
+        except RecursionError:
+            raise limits.too_deep_error(location) from None
+        except ValueError as error:
+            # After a semicolon, Python's own errors go on with advice for programmers.
+            raise _unreadable_value_error(str(error).partition(";")[0], location) from None
+        except ArithmeticError:
+            raise _unreadable_value_error("a number is out of range", location) from None
+        if self._position - start > limits.MAX_LINE_LENGTH:
+            raise limits.too_long_error("row", location, _ROW_TOO_LONG_HINT)
+        return self._line, value
+
+    def _syntax_error(self, cause: str, position: int) -> ForgeError:
+        # The json module reports an unterminated string at its start, and anything else near the place of the cut.
+        is_cut_by_window = cause.startswith("Unterminated") or position > len(self._window) - 8
+        if self._file_has_more and is_cut_by_window:
+            return limits.too_long_error("row", self._locate(self._position), _ROW_TOO_LONG_HINT)
+        message = f"This is not valid JSON: {cause} (character {self._column(position)})."
+        return UnreadableFileError(message, self._locate(position), "Mend the file.")
+
+    def _locate(self, position: int) -> Location:
+        """Return the line of a position in the window. Positions must be asked for in ascending order."""
+        self._line += self._window.count("\n", self._counted_to, position)
+        self._counted_to = position
+        return Location(self._label, self._line)
+
+    def _column(self, position: int) -> int:
+        line_break = self._window.rfind("\n", 0, position)
+        if line_break < 0:
+            return self._dropped_characters + position + 1
+        return position - line_break
+
+
+def _unreadable_value_error(cause: str, location: Location) -> ForgeError:
+    return UnreadableFileError(f"This JSON cannot be read: {cause}.", location, "Mend the file.")

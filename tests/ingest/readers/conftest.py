@@ -15,6 +15,6 @@ def read(engine, tmp_path):
             (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
         with engine.scratch():
             file = DataFile(engine, tmp_path / name, name, ReadSettings(**settings), columns or {})
-            return engine.arrow(f"FROM {file.read(engine.table)} ORDER BY _line").to_pylist()
+            return engine.arrow(f"FROM {file.read(engine.materialize)} ORDER BY _line").to_pylist()
 
     return read

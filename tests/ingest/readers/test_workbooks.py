@@ -124,17 +124,19 @@ def test_a_workbook_is_a_source_like_any_other(scratch):
     assert scratch.value("SELECT reading->>'sheet' FROM forge.deliveries") == "Sheet"
 
 
-def test_an_export_for_spreadsheets_holds_no_formula(shop):
+def test_an_export_for_spreadsheets_holds_no_formula(scratch):
     values = ["=1+1", "+cmd|' /C x'!A0", "@x", "-2", "#N/A", "a\x1b_x0041_\r"]
     texts = ", ".join(
         f"'{value}' AS \"={number}\"" for number, value in enumerate(v.replace("'", "''") for v in values)
     )
     sql = f"SELECT {texts}, 1.50 AS n, 9007199254740993 AS long, TIMESTAMPTZ '2024-01-01 01:00:00+01' AS t, [1] AS l"
-    shop.forge("query", sql, "--output", "r.xlsx")
-    header, row = load_workbook(shop.root / "r.xlsx").active.iter_rows()
+    scratch.write({"forge.yaml": "name: t\n"}).forge("query", sql, "--output", "r.xlsx")
+    header, row = load_workbook(scratch.root / "r.xlsx").active.iter_rows()
     assert {cell.data_type for cell in (*header, *row[:6])} == {"s"}
-    shop.source("path: r.xlsx").remove("transforms/sales.sql", "transforms/sales.yaml", "transforms/towns.sql").build()
-    assert shop.rows("FROM s") == [(*values, 1.5, "9007199254740993", datetime(2024, 1, 1, tzinfo=UTC).date(), "[1]")]
-    assert "--format xlsx" in shop.forge("query", sql, "--format", "csv").stderr
-    assert not shop.forge("query", "SELECT -1.5, -2e-30, 'a=b'", "--format", "csv").stderr.count("formula")
-    assert "32,767" in shop.forge("query", "SELECT 1, repeat('x', 40000)", "-o", "r.xlsx", status=2).stderr
+    scratch.source("path: r.xlsx").build()
+    assert scratch.rows("FROM s") == [
+        (*values, 1.5, "9007199254740993", datetime(2024, 1, 1, tzinfo=UTC).date(), "[1]")
+    ]
+    assert "--format xlsx" in scratch.forge("query", sql, "--format", "csv").stderr
+    assert not scratch.forge("query", "SELECT -1.5, -2e-30, 'a=b'", "--format", "csv").stderr.count("formula")
+    assert "32,767" in scratch.forge("query", "SELECT 1, repeat('x', 40000)", "-o", "r.xlsx", status=2).stderr
