@@ -1,9 +1,14 @@
-"""The one facade. The command line, Dagster and users' programs all come through here."""
+"""`Project`, the one way into FORGE. The command line, the console, Dagster and users' programs all come through here.
+
+A build with nothing to do must start fast. So this module imports only what such a build needs, and every other method
+imports its own code when it is called.
+"""
 
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from datetime import date, datetime
+from importlib import import_module
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -12,34 +17,38 @@ from forge_dagster.build.reports import BuildReport, DatasetStatus, dataset_stat
 from forge_dagster.build.runner import Build, BuildHost, BuildRequest
 from forge_dagster.build.workspace import Workspace
 from forge_dagster.config.early_settings import read_storage_settings
-from forge_dagster.core.errors import InvalidError, Location, Problem
+from forge_dagster.core.errors import ErrorCode, InvalidError, Location, Problem
 from forge_dagster.core.project_files import CONFIG_FILE, LOCK_FILE
 from forge_dagster.core.wording import format_list
 from forge_dagster.pipeline.staleness import compute_statuses
 from forge_dagster.store.records import PRODUCTION
 from forge_dagster.store.store import Store
 
+
+class _LazyModule:
+    """Stands in for a module that only annotations use, and imports it when `typing.get_type_hints` looks into it."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __getattr__(self, attribute: str) -> Any:
+        return getattr(import_module(self._name), attribute)
+
+
 if TYPE_CHECKING:
     import pyarrow as pa
-    from pyiceberg.catalog import Catalog
+    from pyiceberg import catalog as iceberg
 
-    from forge_dagster.build.compiler import CompiledProject
-    from forge_dagster.lineage.results import ColumnLineage, Impact
-    from forge_dagster.release.report import DiffReport
-    from forge_dagster.release.results import Approval, BranchRow, Merge, ReleaseReport, ReleaseRow, RollbackReport
-    from forge_dagster.services.results import (
-        ActionReport,
-        MaintenanceReport,
-        MatchExplanation,
-        ObjectReport,
-        TraceReport,
-        TrainingReport,
-        VerifyReport,
-    )
-    from forge_dagster.sql.engine import Engine
-    from forge_dagster.store.backup import BackupReport
-    from forge_dagster.store.move import MoveReport
-    from forge_dagster.transforms.unit_tests.results import TestReport
+    from forge_dagster import results
+    from forge_dagster.sql import engine
+else:
+    pa = _LazyModule("pyarrow")
+    iceberg = _LazyModule("pyiceberg.catalog")
+    results = _LazyModule("forge_dagster.results")
+    engine = _LazyModule("forge_dagster.sql.engine")
+
+#: Is called with a few words whenever a long task turns to something else.
+Progress = Callable[[str], None]
 
 
 class Project:
@@ -47,16 +56,21 @@ class Project:
 
     A method raises `ForgeError` if the project or the call is invalid. A dataset or test that fails is no
     exception, but part of the result.
+
+    Every method that reads rows or records a decision takes a `role`, and then shows and allows only what that role
+    may. Without one, nothing is restricted. The methods that build, release and maintain are for those who run the
+    project, and take none.
     """
 
     def __init__(self, root: Path, branch: str | None = None, user: str | None = None) -> None:
         self.root = root
-        self._branch, self._user = branch, user
-        self._memory: dict[object, CompiledProject] | None = None
+        self._branch = branch
+        self._user = user
+        self._compile_cache: dict[Any, Any] | None = None
 
     @classmethod
     def open(cls, root: str | PathLike[str] = ".", *, branch: str | None = None, user: str | None = None) -> Self:
-        """The project whose forge.yaml is in this folder.
+        """Open the project whose forge.yaml is in this folder.
 
         Args:
             branch: The data branch to build and read. `main` is production. By default it follows Git's branch.
@@ -69,9 +83,17 @@ class Project:
 
     @property
     def _workspace(self) -> Workspace:
-        return replace(Workspace.open(self.root, self._branch), user=self._user, compile_cache=self._memory)
+        return replace(Workspace.open(self.root, self._branch), user=self._user, compile_cache=self._compile_cache)
 
-    def check(self, *, locked: bool = False, progress: Callable[[str], None] | None = None) -> tuple[Problem, ...]:
+    def _for_user(self, user: str | None, compile_cache: dict[Any, Any]) -> "Project":
+        """Return this project for one request to a server, whose requests share the compiled project."""
+        project = Project(self.root, self._branch, user)
+        project._compile_cache = compile_cache
+        return project
+
+    # Checking and building
+
+    def check(self, *, locked: bool = False, progress: Progress | None = None) -> tuple[Problem, ...]:
         """Compile everything without building, bring ontology/versions.lock up to date, and return the warnings.
 
         Args:
@@ -81,11 +103,13 @@ class Project:
         compiled = workspace.compile(thorough=True)
         if locked and (changed := compiled.lock.changed_types):
             message = f"The file is out of date for {format_list(changed, 9)}."
-            raise InvalidError(message, Location(LOCK_FILE), "Run forge check, and commit it.")
+            raise InvalidError(
+                message, Location(LOCK_FILE), "Run forge check, and commit it.", code=ErrorCode.LOCK_OUTDATED
+            )
         workspace.write_lock(compiled, progress or _silent)
         return compiled.warnings
 
-    def test(self, *names: str) -> "TestReport":
+    def test(self, *names: str) -> "results.TestReport":
         """Run the unit tests of the named transforms, or of all."""
         from forge_dagster.transforms.unit_tests.runner import run_tests
 
@@ -93,14 +117,14 @@ class Project:
         return run_tests(compiled, compiled.manifest.resolve_names(names) or compiled.steps)
 
     def status(self) -> tuple[DatasetStatus, ...]:
-        """What is stale and why."""
+        """Return for each dataset whether it is stale, and why."""
         workspace = self._workspace
         workspace.require_branch()
         head = workspace.head()
-        manifest, landing = workspace.manifest(), workspace.landing()
-        statuses = compute_statuses(
-            manifest, head, landing.pending_by_node(manifest, workspace.store.ledger.deliveries)
-        )
+        manifest = workspace.manifest()
+        landing = workspace.landing()
+        pending_files = landing.pending_by_node(manifest, workspace.store.ledger.deliveries)
+        statuses = compute_statuses(manifest, head, pending_files)
         causes: dict[str, str] = {}
         if any(node_status.status == "stale" and name in head.states for name, node_status in statuses.items()):
             from forge_dagster.build.prediction import predict_full_builds
@@ -109,7 +133,7 @@ class Project:
         return dataset_statuses(statuses, head, causes, landing.waiting)
 
     def build(
-        self, *names: str, full: bool = False, unmask: bool = False, progress: Callable[[str], None] | None = None
+        self, *names: str, full: bool = False, unmask: bool = False, progress: Progress | None = None
     ) -> BuildReport:
         """Build what is stale: everything, or the named datasets and what they depend on.
 
@@ -118,17 +142,19 @@ class Project:
             unmask: Report errors whole, even where they may quote marked values. The store gets only their kind.
             progress: Called with a few words whenever the build turns to something else.
         """
-        return self._run(BuildRequest(names or None, full=full, unmask=unmask), progress)
+        return self._build(BuildRequest(names or None, full=full, unmask=unmask), progress)
 
-    def expect(self, *names: str, progress: Callable[[str], None] | None = None) -> BuildReport:
+    def expect(self, *names: str, progress: Progress | None = None) -> BuildReport:
         """Check the expectations of the named datasets, or of all, on the published data. Builds nothing."""
-        return self._run(BuildRequest(build=(), check=names or None), progress)
+        return self._build(BuildRequest(build=(), check=names or None), progress)
 
-    def verify(self, *names: str, progress: Callable[[str], None] | None = None) -> "VerifyReport":
+    def verify(self, *names: str, progress: Progress | None = None) -> "results.VerifyReport":
         """Recompute the named datasets, or all, in full, and compare with what is published. Changes nothing."""
         from forge_dagster.services.verify import verify
 
         return verify(self._workspace, names, progress or _silent)
+
+    # Reading
 
     def query(
         self,
@@ -145,8 +171,8 @@ class Project:
             known_at: A time or a run's id. Every table is read as it was then.
             role: Read as this role, with the values masked that it may not see.
         """
-        with self._reading(sql, valid_at, known_at, role) as (engine, query):
-            return engine.arrow(query)
+        with self._prepare_query(sql, valid_at, known_at, role) as (query_engine, query):
+            return query_engine.arrow(query)
 
     def show(
         self,
@@ -155,22 +181,29 @@ class Project:
         valid_at: str | date | datetime | None = None,
         known_at: str | date | datetime | None = None,
         *,
+        typed: bool = False,
         role: str | None = None,
-    ) -> "ObjectReport":
-        """One object with its links, its losing values and its timeline. Times and role are as for `query`."""
+    ) -> "results.ObjectReport":
+        """Return one object with its links, its losing values and its timeline. The times are as for `query`.
+
+        Args:
+            typed: Give each `value` in `properties`, `losers`, `timeline` and `superseded` in its property's type, such
+                as `int`, `Decimal` or `date`, and not as text. Geometries stay text.
+            role: Read as this role. A value that it may not see is `***`.
+        """
         from forge_dagster.services.show import show
 
-        return show(self._workspace, type, str(key), valid_at, known_at, role)
+        return show(self._workspace, type, str(key), valid_at=valid_at, known_at=known_at, typed=typed, role=role)
 
-    def lineage(self, column: str) -> "ColumnLineage":
-        """The source columns that `DATASET.COLUMN` or `Type.property` is made from. It needs no build."""
+    def lineage(self, column: str) -> "results.ColumnLineage":
+        """Return the source columns that `DATASET.COLUMN` or `Type.property` is made from. It needs no build."""
         from forge_dagster.lineage.impact import column_lineage, find_columns
 
         lineage = self._workspace.with_working_tree.compile().lineage
         return column_lineage(lineage, find_columns(lineage, column))
 
-    def impact(self, column: str) -> "Impact":
-        """Everything that a column reaches. It needs no build."""
+    def impact(self, column: str) -> "results.Impact":
+        """Return everything that a column reaches. It needs no build."""
         from forge_dagster.lineage.impact import column_impact, find_columns
 
         lineage = self._workspace.with_working_tree.compile().lineage
@@ -186,11 +219,22 @@ class Project:
         *,
         limit: int = 20,
         role: str | None = None,
-    ) -> "TraceReport":
-        """The way of one value from its raw rows, of which it lists up to `limit` for each source."""
+    ) -> "results.TraceReport":
+        """Follow one value back to its raw rows, and list up to `limit` of them for each source."""
         from forge_dagster.services.trace import trace
 
-        return trace(self._workspace, type, str(key), property, (valid_at, known_at), max(limit, 0), role)
+        return trace(
+            self._workspace,
+            type,
+            str(key),
+            property,
+            valid_at=valid_at,
+            known_at=known_at,
+            limit=max(limit, 0),
+            role=role,
+        )
+
+    # Deciding
 
     def act(
         self,
@@ -201,73 +245,96 @@ class Project:
         reason: str = "",
         valid_from: str | date | datetime | None = None,
         role: str | None = None,
-    ) -> "ActionReport":
-        """Run an action on one object. Its edits show from the next build on, and its webhook is told at once.
+    ) -> "results.ActionReport":
+        """Run an action on one object. Its edits show from the next build on, and its webhook is called at once.
 
         Args:
-            role: It must list the action, and is told no value that it may not see.
+            valid_from: The valid time at which the edits begin. By default now.
+            role: It must list the action. Values that it may not see are masked in the report.
         """
         from forge_dagster.services.actions import act
 
-        return act(self._workspace, action, str(key), parameters or {}, reason, valid_from, role)
+        return act(self._workspace, action, str(key), parameters or {}, reason=reason, valid_from=valid_from, role=role)
 
     def outbox(self, *, send: bool = False, role: str | None = None) -> list[dict[str, Any]]:
-        """The messages to webhooks that are not sent. With `send`, try each now, and return how that went."""
-        from forge_dagster.services import outbox
+        """Return the messages to webhooks that are not sent.
 
-        if send:
-            return [each.to_row() for each in outbox.send(self._workspace, force=True)]
-        return [each.to_row() for each in outbox.read_outbox(self._workspace.store.ledger) if each.status != "sent"]
+        Args:
+            send: Try each of them now, and return how that went.
+            role: It sees the messages about the types that it may read, and sends those of the actions that it may run.
+        """
+        from forge_dagster.services.actions import send_messages, unsent_messages
+
+        return send_messages(self._workspace, role) if send else unsent_messages(self._workspace, role)
 
     def resolve_conflict(self, conflict: str, *, choose: object, reason: str, role: str | None = None) -> int:
-        """Decide an open conflict for one of its candidates, from the next build on. Returns the decision's id."""
+        """Decide an open conflict for one of its candidates, from the next build on. Returns the decision's id.
+
+        Args:
+            role: It must decide `conflicts`. A conflict that it cannot see is treated like one that does not exist.
+        """
         from forge_dagster.services.decisions import resolve_conflict
 
-        return resolve_conflict(self._workspace, conflict, str(choose), reason).id
+        return resolve_conflict(self._workspace, conflict, str(choose), reason, role).id
 
     def confirm_match(self, type: str, left: str, right: str, *, reason: str = "", role: str | None = None) -> int:
-        """Make two records one object, from the next build on. Returns the decision's id."""
+        """Make two records one object, from the next build on. Returns the decision's id.
+
+        Args:
+            role: It must decide `matches`, and be allowed to see the type's keys and the names of its records.
+        """
         from forge_dagster.services.decisions import decide_pair
 
-        return decide_pair(self._workspace, "confirm", type, left, right, reason).id
+        return decide_pair(self._workspace, "confirm", type, left, right, reason, role).id
 
     def reject_match(self, type: str, left: str, right: str, *, reason: str = "", role: str | None = None) -> int:
-        """Keep two records apart, from the next build on. Returns the decision's id."""
+        """Keep two records apart, from the next build on. Returns the decision's id.
+
+        Args:
+            role: It must decide `matches`, and be allowed to see the type's keys and the names of its records.
+        """
         from forge_dagster.services.decisions import decide_pair
 
-        return decide_pair(self._workspace, "reject", type, left, right, reason).id
+        return decide_pair(self._workspace, "reject", type, left, right, reason, role).id
 
-    def explain_match(self, type: str, left: str, right: str, *, role: str | None = None) -> "MatchExplanation":
-        """What speaks for and against any two records being one object."""
-        from forge_dagster.services.matching import explain
+    def explain_match(self, type: str, left: str, right: str, *, role: str | None = None) -> "results.MatchExplanation":
+        """Return what speaks for and against any two records being one object."""
+        from forge_dagster.services.matching import explain_match
 
-        return explain(self._workspace, type, left, right)
+        return explain_match(self._workspace, type, left, right, role)
 
     def train_match(
-        self, type: str, *, progress: Callable[[str], None] | None = None, role: str | None = None
-    ) -> "TrainingReport":
-        """Train a type's match model anew, and write its weights to a file beside the type."""
-        from forge_dagster.services.matching import train
+        self, type: str, *, progress: Progress | None = None, role: str | None = None
+    ) -> "results.TrainingReport":
+        """Train a type's match model anew, and write its weights to a file beside the type. No role may."""
+        from forge_dagster.services.training import train_match
 
-        return train(self._workspace, type, progress or _silent)
+        return train_match(self._workspace, type, progress or _silent, role)
 
     def withdraw(self, source: str, delivery: str | int, *, reason: str = "", role: str | None = None) -> int:
         """Take a delivery's rows out of its source, from the next build on. Returns the decision's id.
 
         Args:
             delivery: Its number, or a path, which means the latest under it.
+            role: No role may withdraw a delivery, so any is refused.
         """
         from forge_dagster.services.decisions import withdraw
 
-        return withdraw(self._workspace, source, str(delivery), reason).id
+        return withdraw(self._workspace, source, str(delivery), reason, role).id
 
     def undo(self, decision: int, *, reason: str = "", role: str | None = None) -> None:
-        """Take a decision back, from the next build on. It stays on record."""
+        """Take a decision back, from the next build on. It stays on record.
+
+        Args:
+            role: It may undo only what it could have decided itself.
+        """
         from forge_dagster.services.decisions import undo
 
-        undo(self._workspace, decision, reason)
+        undo(self._workspace, decision, reason, role)
 
-    def diff(self, branch: str | None = None, *, progress: Callable[[str], None] | None = None) -> "DiffReport":
+    # Reviewing and releasing
+
+    def diff(self, branch: str | None = None, *, progress: Progress | None = None) -> "results.DiffReport":
         """Test a Git branch, by default the working tree, build it apart and compare its data with production's."""
         from forge_dagster.release.diff import diff
 
@@ -277,9 +344,9 @@ class Project:
         self,
         branch: str,
         *,
-        confirm: Callable[["DiffReport"], bool] | None = None,
-        progress: Callable[[str], None] | None = None,
-    ) -> "Approval":
+        confirm: Callable[["results.DiffReport"], bool] | None = None,
+        progress: Progress | None = None,
+    ) -> "results.Approval":
         """Sign a branch's commit and its report with the user's SSH key, unless the report has a failure.
 
         Args:
@@ -289,79 +356,82 @@ class Project:
 
         return approve(self._workspace, branch, confirm or (lambda _: True), progress or _silent)
 
-    def merge(self, branch: str) -> "Merge":
+    def merge(self, branch: str) -> "results.Merge":
         """Merge an approved branch into the mainline."""
         from forge_dagster.release.approval import merge
 
         return merge(self._workspace, branch)
 
     def release(
-        self, commit: str | None = None, *, reason: str = "", progress: Callable[[str], None] | None = None
-    ) -> "ReleaseReport":
+        self, commit: str | None = None, *, reason: str = "", progress: Progress | None = None
+    ) -> "results.ReleaseReport":
         """Test and build a commit of the mainline, by default HEAD. If all goes well, it becomes production."""
         from forge_dagster.release.release import release
 
         return release(self._workspace, commit, reason, progress or _silent)
 
-    def rollback(self, *, reason: str = "", progress: Callable[[str], None] | None = None) -> "RollbackReport":
+    def rollback(self, *, reason: str = "", progress: Progress | None = None) -> "results.RollbackReport":
         """Put production's code and data back to where they were before the release in force."""
         from forge_dagster.release.rollback import roll_back
 
         return roll_back(self._workspace, reason, progress or _silent)
 
-    def releases(self) -> tuple["ReleaseRow", ...]:
-        """The releases and rollbacks, newest first."""
+    def releases(self) -> tuple["results.ReleaseRow", ...]:
+        """Return the releases and rollbacks, newest first."""
         from forge_dagster.release.listing import list_releases
 
         return list_releases(self._workspace)
 
-    def branches(self) -> tuple["BranchRow", ...]:
-        """The data branches."""
+    def branches(self) -> tuple["results.BranchRow", ...]:
+        """Return the data branches."""
         from forge_dagster.release.listing import list_branches
 
         return list_branches(self._workspace)
 
-    def delete_branch(self, name: str, *, progress: Callable[[str], None] | None = None) -> None:
+    def delete_branch(self, name: str, *, progress: Progress | None = None) -> None:
         """Delete a data branch's own tables, deliveries and decisions. Git's branch stays."""
         from forge_dagster.release.listing import delete_branch
 
         delete_branch(self._workspace, name, progress or _silent)
 
-    def maintain(self, *, progress: Callable[[str], None] | None = None) -> "MaintenanceReport":
+    # Looking after the store
+
+    def maintain(self, *, progress: Progress | None = None) -> "results.MaintenanceReport":
         """Merge small files, and remove those that no recorded state needs. It waits for a running build."""
         from forge_dagster.services.maintain import maintain
 
         return maintain(self._workspace, progress or _silent)
 
-    def backup(self, folder: str | PathLike[str]) -> "BackupReport":
+    def backup(self, folder: str | PathLike[str]) -> "results.BackupReport":
         """Copy production's store to a folder, or bring that copy up to date. Builds may run meanwhile."""
         from forge_dagster.store.backup import back_up
 
         return back_up(self._workspace.on_branch(PRODUCTION).store, Path(folder).resolve())
 
-    def move_store(self, *, progress: Callable[[str], None] | None = None) -> "MoveReport":
+    def move_store(self, *, progress: Progress | None = None) -> "results.MoveReport":
         """Copy the whole history in .forge/ to the shared store that forge.yaml names, and retire the folder."""
         from forge_dagster.store.move import move_store
 
-        return move_store(
-            Store(self.root), Store(self.root, settings=read_storage_settings(self.root)), progress or _silent
-        )
+        shared_store = Store(self.root, settings=read_storage_settings(self.root))
+        return move_store(Store(self.root), shared_store, progress or _silent)
 
-    def catalog(self) -> "Catalog":
-        """The Iceberg catalog, with namespaces `datasets`, `raw`, `objects` and `links`. Only FORGE writes to it.
+    def catalog(self) -> "iceberg.Catalog":
+        """Return the Iceberg catalog, with namespaces `datasets`, `raw`, `objects` and `links`.
 
-        Its `load_table` raises a ForgeError for a table that could not be brought up to date.
+        Only FORGE may write to it, and nothing in it is masked. Its `load_table` raises a ForgeError for a table
+        that could not be brought up to date.
         """
         workspace = self._workspace
         workspace.require_branch()
         return workspace.store.catalog_for_readers()
 
-    def _run(self, request: BuildRequest, progress: Callable[[str], None] | None) -> BuildReport:
+    def _build(self, request: BuildRequest, progress: Progress | None) -> BuildReport:
         return Build(self._workspace, request, BuildHost(progress or _silent)).report()
 
-    def _reading(
+    def _prepare_query(
         self, sql: str, valid_at: str | date | datetime | None, known_at: str | date | datetime | None, role: str | None
-    ) -> AbstractContextManager[tuple["Engine", str]]:
+    ) -> AbstractContextManager[tuple["engine.Engine", str]]:
+        """Like `query`, for a caller that streams the rows from the engine and does not hold them in memory."""
         from forge_dagster.services.query import prepare_query
 
         return prepare_query(self._workspace, sql, valid_at, known_at, role)

@@ -245,7 +245,7 @@ def query(
         raise InvalidError(
             f"--format {form} {'cannot go to' if target else 'needs'} --output FILE.", hint="Try --format csv."
         )
-    with open_project(context)._reading(sql, valid_at, known_at, role) as (engine, rows):
+    with open_project(context)._prepare_query(sql, valid_at, known_at, role) as (engine, rows):
         if form == Format.table:
             print_rows(engine, rows)
         else:

@@ -1,11 +1,15 @@
-"""Routes each request past the guard to its page or form."""
+"""The console's web application. It authenticates each request, and routes it to a page or a form.
+
+A form is never answered with a page. Its outcome is kept as a `Notice`, and the browser is redirected to the page that
+it came from, which shows that notice. So reloading a page never decides anything twice.
+"""
 
 import re
 import secrets
 import threading
 from collections import OrderedDict
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -18,155 +22,183 @@ from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, RedirectResponse, Response
-from starlette.routing import Mount, Route
+from starlette.routing import BaseRoute, Mount, Route
 from starlette.staticfiles import StaticFiles
 
 from forge_dagster.build.page_paths import asset_path
-from forge_dagster.console import diagram_pages, formatting, object_pages, queue_pages
+from forge_dagster.console import diagram_pages, formatting, object_pages, queue_pages, search_pages
 from forge_dagster.console.auth import SECURITY_HEADERS, Authenticator, Visitor, validate_form_origin
-from forge_dagster.console.context import RequestContext, Row
-from forge_dagster.console.forms import FORMS
-from forge_dagster.console.journal import notes
+from forge_dagster.console.context import RequestContext, Row, open_context
+from forge_dagster.console.forms import FORMS, Form
+from forge_dagster.console.journal import journal_entries
 from forge_dagster.core.errors import AccessDeniedError, CommitConflictError, ForgeError, InvalidError
 from forge_dagster.pipeline.masking import MASK
 from forge_dagster.project import Project
-from forge_dagster.services.query import open_read_engine
-from forge_dagster.sql.engine import SqlError
 
-#: A page's template has its function's name.
-PAGES: dict[str, Callable[[RequestContext], Row]] = {
+#: Returns the values for the template that has the function's name. A value for `status` sets the HTTP status.
+Page = Callable[[RequestContext], Row]
+
+PAGES: dict[str, Page] = {
     "/": queue_pages.overview,
     "/reviews": queue_pages.reviews,
     "/conflicts": queue_pages.conflicts,
     "/rejects": queue_pages.rejects,
     "/decisions": queue_pages.decisions,
-    "/search": object_pages.search,
-    "/objects/{type}": object_pages.objects,
+    "/search": search_pages.search,
+    "/objects/{type}": search_pages.objects,
     "/object/{type}": object_pages.one_object,
     "/links/{link}": object_pages.links,
     "/trace/{type}": object_pages.trace,
     "/ontology": diagram_pages.ontology,
     "/lineage": diagram_pages.lineage,
 }
-_LARGEST_FORM, _KEPT_NOTICES = 1 << 20, 1000
+_MAX_FORM_BYTES = 1 << 20
+_MAX_NOTICES = 1000
+_MAX_TRIES = 3
+#: A path on this host. Browsers take one that starts with two slashes, or a slash and a backslash, for another host.
+_LOCAL_PATH = re.compile(r"/(?![/\\])[!-~]*")
 
 
 @dataclass(frozen=True)
 class Notice:
-    """What became of a form, for the page that follows it. A refused one keeps what was `typed`."""
+    """The outcome of a form, for the page that follows it."""
 
+    #: Nobody else is shown the notice.
     visitor: Visitor
+    #: The id of the decision that was made or undone.
     decision: int | None = None
+    #: Why nothing was recorded.
     refusal: str = ""
+    #: The fields of a refused form, so that the visitor need not type them again.
     typed: Mapping[str, str] = field(default_factory=dict)
 
 
 class Console:
-    def __init__(self, project: Project, guard: Authenticator) -> None:
-        self._project, self._guard = project, guard
-        self._memory: dict[object, Any] = {}
+    """Holds what requests share. `app` is the ASGI application."""
+
+    def __init__(self, project: Project, authenticator: Authenticator) -> None:
+        self._project = project
+        self._authenticator = authenticator
+        self._compile_cache: dict[Any, Any] = {}
         self._notices: OrderedDict[str, Notice] = OrderedDict()
-        self._deciding = threading.Lock()
-        self._templates = jinja2.Environment(
-            loader=jinja2.PackageLoader(__package__), autoescape=True, trim_blocks=True, lstrip_blocks=True
-        )
-        self._templates.filters |= {"when": formatting.when, "clipped": formatting.clipped, "number": "{:,}".format}
-        self._templates.globals |= {
-            "address": formatting.address,
-            "differing": formatting.highlight_differences,
-            "MASK": MASK,
-        }
-        self._templates.globals |= {"for_people": formatting.for_people}
-        routes = [Route(path, partial(self._page, page)) for path, page in PAGES.items()]
-        routes += [
-            Route(f"/decide/{name}", partial(self._form, form), methods=["POST"]) for name, form in FORMS.items()
-        ]
-        self.app = Starlette(
-            routes=[*routes, Mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))],
-            exception_handlers={HTTPException: self._failure, ForgeError: self._failure, OSError: self._failure},
-        )
+        #: Forms take turns, so that the visitors of one console do not overtake each other.
+        self._form_lock = threading.Lock()
+        self._templates = _template_environment()
+
+        routes: list[BaseRoute] = [Route(path, partial(self._serve_page, page)) for path, page in PAGES.items()]
+        for name, form in FORMS.items():
+            routes.append(Route(f"/decide/{name}", partial(self._serve_form, form), methods=["POST"]))
+        routes.append(Mount("/static", StaticFiles(directory=Path(__file__).with_name("static"))))
+        handlers: dict[Any, Any] = dict.fromkeys((HTTPException, ForgeError, OSError), self._serve_failure)
+        self.app = Starlette(routes=routes, exception_handlers=handlers)
 
     def project_for(self, user: str | None) -> Project:
-        project = Project(self._project.root, self._project._branch, user)
-        project._memory = self._memory
-        return project
+        """Return the project with this user on record. It compiles only when the code or the data has changed."""
+        return self._project._for_user(user, self._compile_cache)
 
-    @contextmanager
-    def _context(self, visitor: Visitor, asked: Mapping[str, str]) -> Iterator[RequestContext]:
-        if any("\0" in text for pair in asked.items() for text in pair):
-            raise HTTPException(400, "This holds a character that no text can have.")
-        project = self.project_for(visitor.user)
-        with open_read_engine(project._workspace) as engine:
-            try:
-                yield RequestContext(project, engine, visitor, asked)
-            except SqlError:
-                if visitor.roles is None:
-                    raise
-                # DuckDB quotes the value that it fails on.
-                raise ForgeError("These data cannot be read. Someone without a role can see why.") from None
+    def _open_context(self, visitor: Visitor, params: Mapping[str, str]) -> AbstractContextManager[RequestContext]:
+        return open_context(self.project_for(visitor.user), visitor, params)
 
-    def _page(self, page: Callable[[RequestContext], Row], request: Request) -> Response:
-        visitor = self._guard.authenticate(request)
+    def _serve_page(self, page: Page, request: Request) -> Response:
+        visitor = self._authenticator.authenticate(request)
         query = {name: value for name, value in request.query_params.items() if name not in ("token", "notice")}
         notice = self._notices.get(request.query_params.get("notice", ""))
-        notice = notice if notice and notice.visitor == visitor else None
-        with self._context(visitor, {**query, **request.path_params}) as context:
-            dagster = context.compiled.config.urls.dagster
-            frame = {
-                "desk": context,
-                "page": page.__name__,
-                "asked": context.asked,
-                "counts": queue_pages.counts(context),
-                "form_key": visitor.form_key,
-                "here": lambda **more: formatting.address(request.scope["path"], **{**query, **more}),
-                "in_dagster": lambda dataset: f"{dagster}/assets/{'/'.join(asset_path(dataset))}",
-                "notice": notice,
-                "decided": notice and next((note for note in notes(context) if note.id == notice.decision), None),
-            }
-            content = page(context)
-            response = self._rendered(page.__name__, frame | content, content.get("status", 200))
-        self._guard.set_token_cookie(request, response)
+        if notice and notice.visitor != visitor:
+            notice = None
+
+        def here(**changes: object) -> str:
+            return formatting.address(request.scope["path"], **{**query, **changes})
+
+        with self._open_context(visitor, {**query, **request.path_params}) as context:
+            values = _frame_values(context, notice)
+            values |= {"page": page.__name__, "form_key": visitor.form_key, "here": here}
+            values |= page(context)
+            response = self._render(page.__name__, values, values.get("status", 200))
+        self._authenticator.set_token_cookie(request, response)
         return response
 
-    async def _form(self, form: Callable[[RequestContext], int], request: Request) -> Response:
-        visitor, body = self._guard.authenticate(request), b""
-        async for part in request.stream():
-            if len(body := body + part) > _LARGEST_FORM:
-                raise HTTPException(413, "This form is too large.")
-        fields = dict(parse_qsl(body.decode(errors="replace"), keep_blank_values=True))
+    async def _serve_form(self, form: Form, request: Request) -> Response:
+        visitor = self._authenticator.authenticate(request)
+        fields = await _read_form(request)
         validate_form_origin(request, visitor, fields.pop("form_key", None))
-        self._notices[name := secrets.token_hex(8)] = await run_in_threadpool(self._decide, form, visitor, fields)
-        if len(self._notices) > _KEPT_NOTICES:
+        notice_id = secrets.token_hex(8)
+        self._notices[notice_id] = await run_in_threadpool(self._submit, form, visitor, fields)
+        if len(self._notices) > _MAX_NOTICES:
             self._notices.popitem(last=False)
-        back = fields["back"] if re.fullmatch(r"/(?![/\\])[!-~]*", fields.get("back", "")) else "/"
-        return RedirectResponse(
-            f"{back}{'&' if '?' in back else '?'}{urlencode({'notice': name})}", 303, SECURITY_HEADERS
-        )
+        back = fields["back"] if _LOCAL_PATH.fullmatch(fields.get("back", "")) else "/"
+        separator = "&" if "?" in back else "?"
+        return RedirectResponse(back + separator + urlencode({"notice": notice_id}), 303, SECURITY_HEADERS)
 
-    def _decide(self, form: Callable[[RequestContext], int], visitor: Visitor, fields: Mapping[str, str]) -> Notice:
-        """One that another has overtaken is judged again, against that one too."""
+    def _submit(self, form: Form, visitor: Visitor, fields: Mapping[str, str]) -> Notice:
+        """Make a form's decision. If another process decides first, check it again against that decision too."""
         try:
-            with self._deciding:
-                for _ in range(3):
-                    with suppress(CommitConflictError), self._context(visitor, fields) as context:
+            with self._form_lock:
+                for _ in range(_MAX_TRIES):
+                    with suppress(CommitConflictError), self._open_context(visitor, fields) as context:
                         if fields.get("branch", "") != context.workspace.store.branch:
-                            return Notice(visitor, None, "The console shows another branch now. Look again.")
-                        return Notice(visitor, form(context))
-            return Notice(visitor, None, "Others are deciding at the same moment. Try again.", fields)
+                            return Notice(visitor, refusal="The console shows another branch now. Look again.")
+                        return Notice(visitor, decision=form(context))
+            return Notice(visitor, refusal="Others are deciding at the same moment. Try again.", typed=fields)
         except AccessDeniedError:
             raise
         except ForgeError as error:
-            return Notice(visitor, None, formatting.for_people(error.problems[0]), fields)
+            return Notice(visitor, refusal=formatting.problem_text(error.problems[0]), typed=fields)
 
-    def _failure(self, _: Request, error: Exception) -> Response:
-        if isinstance(error, HTTPException):
-            status, text = error.status_code, "There is no such page." if error.detail == "Not Found" else error.detail
-        elif isinstance(error, AccessDeniedError):
-            status, text = 403, error.problems[0].message
-        else:
-            is_systemic = not isinstance(error, ForgeError) or error.systemic
-            status, text = 503 if is_systemic else 400 if isinstance(error, InvalidError) else 404, str(error)
-        return self._rendered("failure", {"text": text, "status": status}, status)
+    def _serve_failure(self, _: Request, error: Exception) -> Response:
+        status, text = _status_and_text(error)
+        return self._render("failure", {"text": text, "status": status}, status)
 
-    def _rendered(self, name: str, values: Mapping[str, Any], status: int) -> Response:
-        return HTMLResponse(self._templates.get_template(f"{name}.html").render(values), status, SECURITY_HEADERS)
+    def _render(self, template: str, values: Mapping[str, Any], status: int) -> Response:
+        return HTMLResponse(self._templates.get_template(f"{template}.html").render(values), status, SECURITY_HEADERS)
+
+
+def _template_environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__), autoescape=True, trim_blocks=True, lstrip_blocks=True
+    )
+    environment.filters |= {"short_time": formatting.short_time, "clip": formatting.clip, "number": "{:,}".format}
+    environment.globals |= {
+        "address": formatting.address,
+        "highlight_differences": formatting.highlight_differences,
+        "problem_text": formatting.problem_text,
+        "MASK": MASK,
+    }
+    return environment
+
+
+def _frame_values(context: RequestContext, notice: Notice | None) -> Row:
+    """Return the values that every page needs, for its menu and for the notice at its top."""
+    dagster_url = context.compiled.config.urls.dagster
+    decided = None
+    if notice:
+        decided = next((entry for entry in journal_entries(context) if entry.id == notice.decision), None)
+    return {
+        "context": context,
+        "params": context.params,
+        "counts": queue_pages.menu_counts(context),
+        "in_dagster": lambda dataset: f"{dagster_url}/assets/{'/'.join(asset_path(dataset))}",
+        "notice": notice,
+        "decided": decided,
+    }
+
+
+async def _read_form(request: Request) -> dict[str, str]:
+    body = b""
+    async for chunk in request.stream():
+        body += chunk
+        if len(body) > _MAX_FORM_BYTES:
+            raise HTTPException(413, "This form is too large.")
+    return dict(parse_qsl(body.decode(errors="replace"), keep_blank_values=True))
+
+
+def _status_and_text(error: Exception) -> tuple[int, str]:
+    if isinstance(error, HTTPException):
+        # Starlette raises this one itself, with no text but the name of the status.
+        is_unknown_path = error.status_code == 404 and error.detail == HTTPException(404).detail
+        return error.status_code, "There is no such page." if is_unknown_path else error.detail
+    if isinstance(error, AccessDeniedError):
+        # The location and the hint are for those who edit the project.
+        return 403, error.problems[0].message
+    if not isinstance(error, ForgeError) or error.systemic:
+        return 503, str(error)
+    return 400 if isinstance(error, InvalidError) else 404, str(error)

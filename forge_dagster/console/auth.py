@@ -1,4 +1,8 @@
-"""Who may come in, as whom, and whether a form is one of the console's own."""
+"""Finds out who a request is from, and whether a form is one of the console's own.
+
+Every request must carry the console's token. Without a login proxy, whoever has it acts as the person who started the
+console. Behind a proxy, only the proxy has it, and headers name the user and the roles.
+"""
 
 import hmac
 import os
@@ -12,8 +16,9 @@ from starlette.responses import Response
 
 from forge_dagster.core.errors import InvalidError
 
-TOKEN_VARIABLE, TOKEN_HEADER = "FORGE_CONSOLE_TOKEN", "X-Forge-Token"
-_SHORTEST = 16
+TOKEN_VARIABLE = "FORGE_CONSOLE_TOKEN"
+TOKEN_HEADER = "X-Forge-Token"
+_MIN_TOKEN_LENGTH = 16
 SECURITY_HEADERS = {
     "Content-Security-Policy": "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self'; "
     "form-action 'self'; frame-ancestors 'none'; base-uri 'none'",
@@ -25,15 +30,20 @@ SECURITY_HEADERS = {
 
 @dataclass(frozen=True)
 class Visitor:
-    """Without a `user` it is whoever started the console. Of the `roles`, the first that the project has counts."""
+    """The person behind a request."""
 
+    #: None stands for whoever started the console.
     user: str | None
+    #: The first of these that the project declares is the visitor's role. None means that no role restricts them.
     roles: tuple[str, ...] | None
+    #: The value that the visitor's forms must carry. It prevents cross-site request forgery.
     form_key: str
 
 
 @dataclass(frozen=True)
 class Authenticator:
+    """The console's token, and the command's options that say who its visitors are."""
+
     token: str
     role: str | None = None
     user_header: str | None = None
@@ -41,52 +51,64 @@ class Authenticator:
 
     @classmethod
     def of(cls, role: str | None, user_header: str | None, role_header: str | None) -> Self:
+        """Check the options, and take the token from the environment or else make a new one."""
         token = os.environ.get(TOKEN_VARIABLE, "").strip()
-        if token and len(token) < _SHORTEST:
-            raise InvalidError(f"{TOKEN_VARIABLE} is too short.", hint=f"Give it {_SHORTEST} characters or more.")
+        if token and len(token) < _MIN_TOKEN_LENGTH:
+            hint = f"Give it {_MIN_TOKEN_LENGTH} characters or more."
+            raise InvalidError(f"{TOKEN_VARIABLE} is too short.", hint=hint)
         if role_header and (role or not user_header):
             raise InvalidError("--role-header needs --user-header, and takes the place of --role.")
         return cls(token or secrets.token_urlsafe(24), role, user_header, role_header)
 
     def authenticate(self, request: Request) -> Visitor:
-        """A proxy shows the token itself. Whoever had it in a browser could claim to be anyone."""
-        shown = [request.headers.get(TOKEN_HEADER)]
-        shown += [] if self.user_header else [request.query_params.get("token"), request.cookies.get(_cookie(request))]
-        if not any(_same(each, self.token) for each in shown):
-            way = (
-                f"Its proxy must send it as {TOKEN_HEADER}."
-                if self.user_header
-                else "Open the address that it printed."
-            )
-            raise HTTPException(401, f"The console needs its token. {way}")
-        user = _told(request, self.user_header) if self.user_header else None
-        roles = [self.role] if self.role else None
-        roles = _told(request, self.role_header).split(",") if self.role_header else roles
+        """Return who a request is from, and raise unless it carries the token."""
+        self._require_token(request)
+        user = _proxy_header(request, self.user_header) if self.user_header else None
+        roles = None
+        if self.role_header:
+            roles = tuple(name.strip() for name in _proxy_header(request, self.role_header).split(","))
+        elif self.role:
+            roles = (self.role.strip(),)
         form_key = hmac.new(self.token.encode(), f"form {user}".encode(), "sha256").hexdigest()
-        return Visitor(user, None if roles is None else tuple(each.strip() for each in roles), form_key)
+        return Visitor(user, roles, form_key)
+
+    def _require_token(self, request: Request) -> None:
+        offered = [request.headers.get(TOKEN_HEADER)]
+        if self.user_header:
+            # Only the proxy may send it. Whoever had it in a browser could claim to be anyone.
+            hint = f"Its proxy must send it as {TOKEN_HEADER}."
+        else:
+            offered += [request.query_params.get("token"), request.cookies.get(_cookie_name(request))]
+            hint = "Open the address that it printed."
+        if not any(_matches_secret(token, self.token) for token in offered):
+            raise HTTPException(401, f"The console needs its token. {hint}")
 
     def set_token_cookie(self, request: Request, response: Response) -> None:
-        if not self.user_header and _same(request.query_params.get("token"), self.token):
-            response.set_cookie(_cookie(request), self.token, httponly=True, samesite="lax")
+        """Keep a token that came in the address as a cookie, so that links need not carry it."""
+        if not self.user_header and _matches_secret(request.query_params.get("token"), self.token):
+            response.set_cookie(_cookie_name(request), self.token, httponly=True, samesite="lax")
 
 
-def validate_form_origin(request: Request, visitor: Visitor, key: str | None) -> None:
-    if request.headers.get("Sec-Fetch-Site", "same-origin") != "same-origin" or not _same(key, visitor.form_key):
+def validate_form_origin(request: Request, visitor: Visitor, form_key: str | None) -> None:
+    """Raise unless a form was sent from a page that this console gave to this visitor."""
+    is_same_origin = request.headers.get("Sec-Fetch-Site", "same-origin") == "same-origin"
+    if not is_same_origin or not _matches_secret(form_key, visitor.form_key):
         raise HTTPException(403, "This form is not from the console as it runs now. Load its page again.")
 
 
-def _cookie(request: Request) -> str:
-    """Cookies do not tell ports apart, and several consoles may run."""
+def _cookie_name(request: Request) -> str:
+    """Return a name with the port in it. Browsers share cookies between ports, and several consoles may run."""
     return f"forge-{request.scope['server'][1]}"
 
 
-def _same(given: str | None, secret: str) -> bool:
+def _matches_secret(given: str | None, secret: str) -> bool:
     return hmac.compare_digest((given or "").encode(), secret.encode())
 
 
-def _told(request: Request, header: str) -> str:
-    """A second one may be the browser's own, which the proxy has passed on."""
+def _proxy_header(request: Request, header: str) -> str:
+    """Return a header that the login proxy sets. Two are refused, since one may be the browser's own, passed on."""
     values = request.headers.getlist(header)
     if len(values) != 1 or not values[0].strip():
         raise HTTPException(403, f"The login proxy must send the header {header}, once.")
+    # Starlette reads headers as Latin-1, and proxies write names in UTF-8.
     return values[0].encode("latin-1").decode(errors="replace").strip()

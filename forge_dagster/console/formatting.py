@@ -1,4 +1,4 @@
-"""How pages write addresses, times and differences."""
+"""Helpers for the templates: addresses, times, and differences between texts."""
 
 import re
 from datetime import datetime
@@ -9,36 +9,45 @@ from markupsafe import Markup
 
 from forge_dagster.core.errors import Problem
 
-#: Comparing letter by letter takes quadratic time.
-_LONGEST_COMPARED = 500
+#: Longer texts are not compared letter by letter, which takes quadratic time.
+_MAX_COMPARED_LENGTH = 500
+_HIGHLIGHT = Markup("<mark>{}</mark>")
 
 
 def address(path: str, /, **query: object) -> str:
-    given = urlencode({name: value for name, value in query.items() if value is not None and (value or name == "key")})
-    return quote(path) + f"?{given}" * bool(given)
+    """Return a link to a page. Empty parameters are left out, except `key`, since an object's key may be empty."""
+    given = {name: value for name, value in query.items() if value or (name == "key" and value is not None)}
+    return f"{quote(path)}?{urlencode(given)}" if given else quote(path)
 
 
-def when(time: datetime | str | None) -> str:
-    """In UTC, to the minute. Midnight is its date."""
+def short_time(time: datetime | str | None) -> str:
+    """Shorten a time in UTC to the minute, and midnight to its date."""
     return re.sub(r"( 00:00)?:\d\d(\.\d+)?\+00(:00)?$", "", str(time or ""))
 
 
-def clipped(text: str | None, most: float) -> str:
+def clip(text: str | None, max_length: float) -> str:
+    """Cut a text that is too long and end it with an ellipsis. If there is next to no room, return nothing."""
     text = text or ""
-    return text if len(text) <= most else f"{text[: int(most) - 1]}…" if most >= 3 else ""
+    if len(text) <= max_length:
+        return text
+    return f"{text[: int(max_length) - 1]}…" if max_length >= 3 else ""
 
 
 def highlight_differences(text: str | None, other: str | None) -> Markup:
-    """The text, with what the other lacks marked."""
-    if not text or not other or max(len(text), len(other)) > _LONGEST_COMPARED:
-        return Markup("<mark>{}</mark>" if text and other and text != other else "{}").format(text or "")
-    steps = SequenceMatcher(None, text, other, autojunk=False).get_opcodes()
-    if sum(end - start for kind, start, end, _, _ in steps if kind == "equal") < len(text) / 2:
-        return Markup("<mark>{}</mark>").format(text)
-    parts = ((kind, text[start:end]) for kind, start, end, _, _ in steps if start < end)
-    return Markup("").join(part if kind == "equal" else Markup("<mark>{}</mark>").format(part) for kind, part in parts)
+    """Return a text as HTML, with the parts highlighted that the other lacks. If they share little, all of it is."""
+    if not text or not other or text == other:
+        return Markup.escape(text or "")
+    if max(len(text), len(other)) > _MAX_COMPARED_LENGTH:
+        return _HIGHLIGHT.format(text)
+    opcodes = SequenceMatcher(None, text, other, autojunk=False).get_opcodes()
+    parts = [(text[start:end], tag == "equal") for tag, start, end, _, _ in opcodes if start < end]
+    if sum(len(part) for part, is_shared in parts if is_shared) < len(text) / 2:
+        return _HIGHLIGHT.format(text)
+    return Markup("").join(part if is_shared else _HIGHLIGHT.format(part) for part, is_shared in parts)
 
 
-def for_people(problem: Problem) -> str:
-    """Without the advice that needs a terminal."""
-    return problem.message if re.search(r"\bforge\b|--", problem.hint) else f"{problem.message} {problem.hint}".strip()
+def problem_text(problem: Problem) -> str:
+    """Return a problem's message and hint, but leave out a hint that names a command: visitors have no terminal."""
+    if re.search(r"\bforge\b|--", problem.hint):
+        return problem.message
+    return f"{problem.message} {problem.hint}".strip()

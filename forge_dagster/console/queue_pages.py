@@ -1,125 +1,167 @@
-"""The pages that list what waits for people."""
+"""The overview, and the pages that list what waits for people: reviews, conflicts, rejected rows and decisions."""
 
+from itertools import islice
 from math import log2
 
 from forge_dagster.console.context import PAGE_SIZE, Paged, RequestContext, Row
-from forge_dagster.console.journal import notes
-from forge_dagster.console.object_pages import labels_of, values_of
+from forge_dagster.console.journal import journal_entries
+from forge_dagster.console.search_pages import current_values, labels_of
+from forge_dagster.core.datatypes import TEXT
 from forge_dagster.core.quoting import literal
+from forge_dagster.core.table_names import Namespace, TableName
 from forge_dagster.core.tables import LAST_DECISION_NOTE
 from forge_dagster.ontology.matching.spec import Match
+from forge_dagster.ontology.model import PropertyDef, TypeModel
+from forge_dagster.services.decision_kinds import CONFLICT, MATCH_KINDS
 from forge_dagster.sql.engine import values_sql
 from forge_dagster.store.records import active_decisions
 
-_PAIR = dict.fromkeys(("type", "left_record", "right_record"), "VARCHAR")
-_BY_CHANCE = "probability DESC, type, left_record, right_record"
-_UPCOMING = 6
+_PAIR_COLUMNS = dict.fromkeys(("type", "left_record", "right_record"), TEXT)
+_LIKELIEST_FIRST = "probability DESC, type, left_record, right_record"
+_UPCOMING_REVIEWS = 6
+_LATEST_DECISIONS = 5
+_CONFLICTS_PER_PAGE = 20
 
 
-def open_reviews(context: RequestContext) -> str:
-    """A pair leaves as soon as it is decided."""
-    pairs = (each for each in active_decisions(context.decisions) if "records" in each.about)
-    decided = ([each.dataset.removeprefix("records."), *each.about["records"]] for each in pairs)
-    return (
-        f"FROM ({context.table('forge.reviews')}) ANTI JOIN ({values_sql(_PAIR, decided)}) USING ({', '.join(_PAIR)})"
-    )
-
-
-def open_conflicts(context: RequestContext) -> str:
-    published = context.tables.published
-    rulings = (
-        each for each in active_decisions(context.decisions) if each.kind == "conflict" and each.dataset in published
-    )
-    waiting = [
-        each.about["conflict"] for each in rulings if each.id > published[each.dataset].state.notes[LAST_DECISION_NOTE]
+def _open_reviews_sql(context: RequestContext) -> str:
+    """Return forge.reviews without the pairs that are decided. The table itself has them until the next build."""
+    decided = [
+        [TableName.parse(decision.dataset).name, *decision.about["records"]]
+        for decision in active_decisions(context.decisions)
+        if decision.kind in MATCH_KINDS
     ]
-    return f"FROM ({context.table('forge.conflicts')}) WHERE id IS NULL OR id NOT IN {literal(waiting)}::TEXT[]"
+    decided_sql = values_sql(_PAIR_COLUMNS, decided)
+    return f"FROM ({context.system_table('reviews')}) ANTI JOIN ({decided_sql}) USING ({', '.join(_PAIR_COLUMNS)})"
 
 
-def counts(context: RequestContext) -> dict[str, int]:
-    """For every page's menu."""
+def _open_conflicts_sql(context: RequestContext) -> str:
+    """Return forge.conflicts without those whose decision waits for the next build. A masked one has no id."""
+    published = context.session.tables.published
+    decided = [
+        decision.about["conflict"]
+        for decision in active_decisions(context.decisions)
+        if decision.kind == CONFLICT
+        and decision.dataset in published
+        and decision.id > published[decision.dataset].state.notes[LAST_DECISION_NOTE]
+    ]
+    return f"FROM ({context.system_table('conflicts')}) WHERE id IS NULL OR id NOT IN {literal(decided)}::TEXT[]"
+
+
+def menu_counts(context: RequestContext) -> dict[str, int]:
+    """Return how much waits on each page, for the menu."""
     count = context.engine.count
     return {
-        "reviews": count(open_reviews(context)),
-        "conflicts": count(open_conflicts(context)),
-        "rejects": count(context.table("forge.rejects")) + count(context.table("forge.quarantine")),
-        "decisions": sum(note.pending for note in notes(context)),
+        "reviews": count(_open_reviews_sql(context)),
+        "conflicts": count(_open_conflicts_sql(context)),
+        "rejects": count(context.system_table("rejects")) + count(context.system_table("quarantine")),
+        "decisions": sum(entry.pending for entry in journal_entries(context)),
     }
 
 
 def overview(context: RequestContext) -> Row:
-    head = context.tables.moment.head
-    shown = {name: entry for name, entry in head.latest.items() if name in context.compiled.steps}
-    stuck = (
+    """The object types, the latest decisions, and the datasets whose last build did not succeed."""
+    head = context.session.time.head
+    steps = context.compiled.steps
+    last_builds = {name: entry for name, entry in head.latest.items() if name in steps}
+    stuck = [
         context.compiled.manifest.nodes[name].dataset
-        for name, each in shown.items()
-        if each.status in ("failed", "blocked")
-    )
+        for name, entry in last_builds.items()
+        if entry.status in ("failed", "blocked")
+    ]
     return {
-        "types": [
-            (model, head.states[model.table].rows, context.compiled.steps.get(model.table)) for model in context.types
-        ],
-        "built_at": max((entry.finished_at for entry in shown.values()), default=None),
+        "types": [(model, head.states[model.table].rows, steps.get(model.table)) for model in context.types],
+        "built_at": max((entry.finished_at for entry in last_builds.values()), default=None),
         "stuck": list(dict.fromkeys(stuck)),
-        "latest": [note for note, _ in zip(notes(context), range(5), strict=False)],
+        "latest": list(islice(journal_entries(context), _LATEST_DECISIONS)),
     }
 
 
 def reviews(context: RequestContext) -> Row:
-    """One pair to a page."""
-    rows = f"FROM {context.engine.materialize(open_reviews(context))}"
-    paged = context.paged(rows, _BY_CHANCE, size=1)
+    """The pairs of records that may be one object, one pair to a page."""
+    rows = f"FROM {context.engine.materialize(_open_reviews_sql(context))}"
+    paged = context.paged(rows, _LIKELIEST_FIRST, size=1)
     if not paged.rows:
         return {"paged": paged}
     [pair] = paged.rows
-    published = context.tables.published[f"objects.{pair['type']}"]
-    model, frozen = published.model, published.pinned_state(published.model.side_table("model"))
-    weights = [each["weight"] for each in pair["evidence"]]
-    chance, objects = pair["probability"], values_of(context, model, [pair["left_object"], pair["right_object"]])
-    compared = {each["property"] for each in pair["evidence"]} | set(model.keys)
-    left, right = (objects.get(pair[f"{side}_object"], {}) for side in ("left", "right"))
+    published = context.session.tables.published[Namespace.OBJECTS.table(pair["type"])]
+    model = published.model
+    match_model = published.pinned_state(model.side_table("model"))
     return {
         "paged": paged,
         "pair": pair,
-        "hidden": context.hidden(model).properties,
-        "match": frozen and Match.model_validate(frozen.notes["match"]),
-        "prior": None if None in weights or not 0 < chance < 1 else log2(chance / (1 - chance)) - sum(weights),
-        "others": [(name, left.get(name), right.get(name)) for name in left | right if name not in compared],
-        "upcoming": context.rows(f"{rows} ORDER BY {_BY_CHANCE} LIMIT {_UPCOMING} OFFSET {paged.number}"),
-        "may": context.may("confirm", model.table),
+        "masked": context.policy.mask_of(model.table).properties,
+        "match": Match.model_validate(match_model.notes["match"]) if match_model else None,
+        "prior": _prior_of(pair),
+        "others": _values_not_compared(context, model, pair),
+        "upcoming": context.rows(f"{rows} ORDER BY {_LIKELIEST_FIRST} LIMIT {_UPCOMING_REVIEWS} OFFSET {paged.number}"),
+        "may_decide": context.policy.can_decide_matches(model.table),
     }
+
+
+def _prior_of(pair: Row) -> float | None:
+    """Return the bits that a pair had before its evidence, unless some of that is masked."""
+    weights = [evidence["weight"] for evidence in pair["evidence"]]
+    probability = pair["probability"]
+    if None in weights or not 0 < probability < 1:
+        return None
+    return float(log2(probability / (1 - probability)) - sum(weights))
+
+
+def _values_not_compared(context: RequestContext, model: TypeModel, pair: Row) -> list[tuple[str, object, object]]:
+    """Return the other properties of a pair's two objects, each with its left and its right value."""
+    objects = current_values(context, model, [pair["left_object"], pair["right_object"]])
+    left = objects.get(pair["left_object"], {})
+    right = objects.get(pair["right_object"], {})
+    left_out = {evidence["property"] for evidence in pair["evidence"]} | set(model.keys)
+    return [(name, left.get(name), right.get(name)) for name in left | right if name not in left_out]
 
 
 def conflicts(context: RequestContext) -> Row:
-    rows = open_conflicts(context)
-    if "key" in context.asked:
-        key = literal(context.asked["key"])
-        rows = f"FROM ({rows}) WHERE object = {key} OR {key} IN [each.value FOR each IN candidates]"
-    paged = context.paged(rows, "type, object, property, id", size=20)
+    """The open conflicts: all of them, or those that the object with the given `key` is part of."""
+    rows = _open_conflicts_sql(context)
+    if "key" in context.params:
+        key = literal(context.params["key"])
+        rows = f"FROM ({rows}) WHERE object = {key} OR {key} IN [c.value FOR c IN candidates]"
+    paged = context.paged(rows, "type, object, property, id", size=_CONFLICTS_PER_PAGE)
     for row in paged.rows:
-        is_about = (m for m in context.models.values() if m.name == row["type"] or row["property"].startswith("links."))
-        model, prop = next((m, s) for m in is_about for s in m.references if row["property"] in (s.name, s.one_to_one))
-        assert prop.target is not None
-        row["of"] = prop.target.name if row["property"] == prop.name else model.name
-        row["datasets"] = {name: origin.dataset for name, origin in model.mappings.items()}
-        row["may"] = row["id"] is not None and context.may("conflict", model.table)
-    named = [(row["of"], each["value"]) for row in paged.rows for each in row["candidates"]]
-    return {"paged": paged, "labels": labels_of(context, named)}
+        model, reference = _reference_in_conflict(context, row)
+        assert reference.target is not None
+        row["candidate_type"] = reference.target.name if row["property"] == reference.name else model.name
+        row["datasets"] = {name: mapping.dataset for name, mapping in model.mappings.items()}
+        row["may_decide"] = context.policy.can_resolve_conflict(model.table, reference.name)
+    candidates = [(row["candidate_type"], candidate["value"]) for row in paged.rows for candidate in row["candidates"]]
+    return {"paged": paged, "labels": labels_of(context, candidates)}
+
+
+def _reference_in_conflict(context: RequestContext, conflict: Row) -> tuple[TypeModel, PropertyDef]:
+    """Return the reference property that a conflict is about, and the type that has it.
+
+    Where several objects compete for one target, the conflict is listed under the target and names the one-to-one link.
+    """
+    return next(
+        (model, reference)
+        for model in context.models.values()
+        for reference in model.references
+        if conflict["property"] == reference.one_to_one
+        or (conflict["type"], conflict["property"]) == (model.name, reference.name)
+    )
 
 
 def rejects(context: RequestContext) -> Row:
-    tables = {name: context.table(f"forge.{name}") for name in ("rejects", "quarantine")}
+    """The rows that a type refused, or with `of=quarantine` those that could not be read from their files."""
+    tables = {name: context.system_table(name) for name in ("rejects", "quarantine")}
     totals = {name: context.engine.count(rows) for name, rows in tables.items()}
-    shown = context.asked.get("of", "rejects" if totals["rejects"] or not totals["quarantine"] else "quarantine")
-    shown = shown if shown in tables else "rejects"
-    secrets = {model.name: context.hidden(model) for model in context.models.values()}
-    return {"paged": context.paged(tables[shown], "ALL"), "totals": totals, "shown": shown, "secrets": secrets}
+    default = "quarantine" if totals["quarantine"] and not totals["rejects"] else "rejects"
+    shown = context.params.get("of", default)
+    if shown not in tables:
+        shown = "rejects"
+    masks = {model.name: context.policy.mask_of(table) for table, model in context.models.items()}
+    return {"paged": context.paged(tables[shown], "ALL"), "totals": totals, "shown": shown, "masks": masks}
 
 
 def decisions(context: RequestContext) -> Row:
-    every = list(notes(context))
-    number = min(max(context.number("page"), 1), (max(len(every), 1) - 1) // PAGE_SIZE + 1)
-    return {
-        "paged": Paged([], len(every), number, PAGE_SIZE),
-        "notes": every[(number - 1) * PAGE_SIZE : number * PAGE_SIZE],
-    }
+    """All decisions, the newest first."""
+    entries = list(journal_entries(context))
+    number = context.page_number(len(entries), PAGE_SIZE)
+    start = (number - 1) * PAGE_SIZE
+    return {"paged": Paged([], len(entries), number, PAGE_SIZE), "entries": entries[start : start + PAGE_SIZE]}

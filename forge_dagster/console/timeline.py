@@ -1,65 +1,90 @@
-"""The picture of an object's history: which value holds when, and what was believed before."""
+"""Lays out the picture of an object's history: which value holds when, and what was believed before.
 
-from contextlib import suppress
+The axis is not to scale. The instants at which anything changes are evenly spaced, so a short period can still be read.
+"""
+
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from itertools import count
 
-from forge_dagster.services.results import ObjectReport
+from forge_dagster.services.results import ObjectReport, TextValues
 
-LEFT, WIDTH, LANE = 130, 1000, 28
-_MOST_TICKS, _MOST_EARLIER = 8, 30
+#: In pixels: where the axis begins and ends, and the height of one row of bars.
+_LEFT = 130
+_RIGHT = 1000
+_LANE_HEIGHT = 28
+_MAX_TICKS = 8
+_MAX_SUPERSEDED = 30
 
 
 @dataclass(frozen=True)
 class Bar:
+    """One value over the period in which it holds."""
+
     x: float
     y: float
     width: float
-    row: dict[str, str | None]
-    is_earlier: bool
+    row: TextValues
+    is_superseded: bool
+    #: 0 and 1 in turns, so that neighbouring bars can be told apart.
     shade: int
 
     @property
-    def inside(self) -> str | None:
-        """A valid time at which it holds, unless any will do."""
+    def time_within(self) -> str | None:
+        """A valid time at which the value holds, for the bar's link. None if any time will do."""
         since, until = self.row["valid_from"], self.row["valid_to"]
-        with suppress(ValueError, OverflowError):
-            return since or (until and str(datetime.fromisoformat(until) - timedelta(seconds=1)))
-        return None
+        if since or not until:
+            return since
+        try:
+            return str(datetime.fromisoformat(until) - timedelta(seconds=1))
+        except (ValueError, OverflowError):
+            return None
 
 
 class Timeline:
-    """The instants at which something changes are evenly spaced, so that a short stretch can still be read."""
+    """The bars, labels and ticks of one object's history."""
 
     def __init__(self, report: ObjectReport) -> None:
-        earlier = report.superseded[-_MOST_EARLIER:] if report.timeline else []
-        texts = {row[end] for row in (*report.timeline, *earlier) for end in ("valid_from", "valid_to") if row[end]}
-        bounds = sorted(texts, key=_order)
-        self._step = (WIDTH - LEFT) / (len(bounds) + 1)
-        self._x = {text: LEFT + self._step * number for number, text in enumerate(bounds, 1)}
-        self.ticks = list(self._x.items())[:: len(bounds) // _MOST_TICKS + 1]
-        self.marker = LEFT + self._step * (sum(_order(each) <= _order(report.valid_at) for each in bounds) + 0.5)
+        superseded = report.superseded[-_MAX_SUPERSEDED:] if report.timeline else []
+        rows = [*report.timeline, *superseded]
+        bounds = sorted({row[end] for row in rows for end in ("valid_from", "valid_to") if row[end]}, key=_time_order)
+        spacing = (_RIGHT - _LEFT) / (len(bounds) + 1)
+        self._x_of = {time: _LEFT + spacing * number for number, time in enumerate(bounds, 1)}
+        bounds_passed = sum(_time_order(time) <= _time_order(report.valid_at) for time in bounds)
+
+        #: The labelled times, each with its x.
+        self.ticks = list(self._x_of.items())[:: len(bounds) // _MAX_TICKS + 1]
+        #: The x of the valid time that the page shows.
+        self.marker = _LEFT + spacing * (bounds_passed + 0.5)
         self.bars: list[Bar] = []
+        #: The properties, each with the y of its first lane.
         self.names: list[tuple[str, float]] = []
-        self.height = LANE
-        for name in dict.fromkeys(row["property"] for row in (*report.properties, *earlier)):
-            own, before = ([row for row in rows if row["property"] == name] for rows in (report.timeline, earlier))
-            self.names += [(name, self.height)] if own or before else []
-            self._place(own, is_earlier=False)
-            self._place(before, is_earlier=True)
+        self.height = _LANE_HEIGHT
 
-    def _place(self, rows: list[dict[str, str | None]], is_earlier: bool) -> None:
-        """Each goes into the first lane in which it overlaps no other."""
-        ends: dict[int, float] = {}
-        spans = [(self._x.get(r["valid_from"] or "", LEFT), self._x.get(r["valid_to"] or "", WIDTH), r) for r in rows]
-        for number, (start, end, row) in enumerate(sorted(spans, key=lambda span: span[0])):
-            lane = next(lane for lane in count() if ends.get(lane, 0) <= start)
-            ends[lane] = end
-            self.bars.append(Bar(start, self.height + lane * LANE, end - start, row, is_earlier, number % 2))
-        self.height += len(ends) * LANE
+        for name in dict.fromkeys(row["property"] for row in (*report.properties, *superseded)):
+            current = [row for row in report.timeline if row["property"] == name]
+            earlier = [row for row in superseded if row["property"] == name]
+            if current or earlier:
+                self.names.append((name, self.height))
+                self._add_bars(current, is_superseded=False)
+                self._add_bars(earlier, is_superseded=True)
+
+    def _add_bars(self, rows: list[TextValues], *, is_superseded: bool) -> None:
+        """Add new lanes at the bottom, and put each row into the first one in which it overlaps no other."""
+        lane_ends: dict[int, float] = {}
+        for number, row in enumerate(sorted(rows, key=self._start_of)):
+            start = self._start_of(row)
+            end = self._x_of.get(row["valid_to"] or "", _RIGHT)
+            lane = next(lane for lane in count() if lane_ends.get(lane, 0) <= start)
+            lane_ends[lane] = end
+            self.bars.append(Bar(start, self.height + lane * _LANE_HEIGHT, end - start, row, is_superseded, number % 2))
+        self.height += len(lane_ends) * _LANE_HEIGHT
+
+    def _start_of(self, row: TextValues) -> float:
+        return self._x_of.get(row["valid_from"] or "", _LEFT)
 
 
-def _order(text: str) -> tuple[int, str]:
-    """Times are in UTC, and their years may have more than four digits."""
-    return len(text.partition("-")[0]), text.removesuffix("+00")
+def _time_order(time: str) -> tuple[int, str]:
+    """Return a sort key for a time as text. All are in UTC, but their years may have more than four digits."""
+    year = time.partition("-")[0]
+    return len(year), time.removesuffix("+00")

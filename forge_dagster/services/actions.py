@@ -1,24 +1,25 @@
-"""`forge act`: checks an action like any write, and records it as a decision."""
+"""`forge act` and `forge outbox`: runs an action, records it as a decision, and notifies its webhook."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
 from forge_dagster.build.compiler import CompiledProject
 from forge_dagster.build.workspace import Workspace
-from forge_dagster.core.errors import AccessDeniedError, InvalidError
+from forge_dagster.core.errors import ErrorCode, InvalidError
+from forge_dagster.core.quoting import ident, literal
 from forge_dagster.core.table_names import find_name, version_table
 from forge_dagster.core.wording import suggest
-from forge_dagster.lineage.markings import Markings
 from forge_dagster.ontology.actions import CompiledAction, parameter_column
+from forge_dagster.ontology.objects.resolution import claims_at_sql
 from forge_dagster.ontology.type_decisions import ACTION
-from forge_dagster.pipeline.masking import mask_if
+from forge_dagster.ontology.versions.record_migration import RecordMigrator, downgrade_sql
+from forge_dagster.pipeline.masking import MaskedColumns, mask_if
 from forge_dagster.services import outbox
 from forge_dagster.services.action_run import ActionOutcome, ActionRun
-from forge_dagster.services.point_in_time import PointInTime, TimeLike
-from forge_dagster.services.query import access_of, open_read_engine
-from forge_dagster.services.readable_tables import ReadableTables
+from forge_dagster.services.point_in_time import TimeLike
 from forge_dagster.services.results import ActionReport
+from forge_dagster.services.session import Session, open_session, with_compile_cache
 from forge_dagster.store.records import Decision, OutboxMessage, next_decision_id, now
 
 
@@ -27,69 +28,138 @@ def act(
     name: str,
     key: str,
     parameters: Mapping[str, object],
+    *,
     reason: str,
     valid_from: TimeLike | None,
     role: str | None,
 ) -> ActionReport:
-    compiled, ledger = workspace.compiled(), workspace.store.ledger
-    if (found := find_name(name, compiled.consumers.actions)) is None:
-        hint = suggest(name, compiled.consumers.actions) or "Declare it under ontology/."
-        raise InvalidError(f'There is no action "{name}".', hint=hint)
-    action, decisions = compiled.consumers.actions[found], ledger.decisions()
-    with open_read_engine(workspace) as engine:
-        tables = ReadableTables(engine, ledger, PointInTime.of(ledger, valid_from, None))
-        if access := access_of(workspace, role, engine):
-            if found not in access.role.spec.actions:
-                raise AccessDeniedError(f"The role {role} may not run {found}.", access.role.spec.at("actions"))
-            access.opening(tables.object_type(action.type, None).model, tables)
-        arguments = action.validate_arguments(engine, {name: _text(value) for name, value in parameters.items()})
-        masked_columns = access.masked_columns(tables) if access else compiled.masked_columns
-        attempt = ActionRun(engine, tables, action, key, masked_columns)
-        told, about = attempt.perform(arguments)
-        about |= {"markings": _copied(compiled, action, about["set"], about["version"])}
+    """Check an action on one object like any other write, and record it together with its webhook's message."""
+    workspace = with_compile_cache(workspace)
+    compiled = workspace.compiled()
+    ledger = workspace.store.ledger
+    action = _find_action(compiled, name)
+    # Read before the session fixes "now". An edit that began after that instant would otherwise go unnoticed.
+    decisions = ledger.decisions()
+    with open_session(workspace, role, valid_at=valid_from) as session:
+        session.policy.require_action_right(action.spec.action)
+        masked_columns = session.policy.masked_in_reports(compiled.masked_columns)
+        texts = {parameter: _as_text(value) for parameter, value in parameters.items()}
+        arguments = action.validate_arguments(session.engine, texts)
+        run = ActionRun(session, action, key, masked_columns)
+        outcome = run.evaluate(arguments)
+        about = outcome.about | {"markings": _copied_markings(compiled, action, outcome)}
         decision = Decision(action.table, ACTION, about, workspace.user_name, now(), reason)
-        attempt.validate_decision(replace(decision, id=next_decision_id(decisions)))
-    webhook = action.spec.notify
-    message = None
-    if webhook and workspace.is_production:
-        body = _body(compiled, action, told, compiled.lineage.markings.without(webhook.markings))
-        message = OutboxMessage(webhook.model_dump(mode="json", exclude={"markings"}, exclude_none=True), body)
+        run.validate_decision(replace(decision, id=next_decision_id(decisions)))
+
+    message = _webhook_message(compiled, action, outcome) if workspace.is_production else None
     decision = ledger.record_decision(decision, decisions, message)
-    status, error = outbox.send_now(workspace, message) if message else ("skipped" if webhook else None, None)
-    shown = _body(compiled, action, told, masked_columns)
-    return ActionReport(decision.id, found, action.type, shown["object"], shown["set"], status, error)
+    notification = error = None
+    if message:
+        notification, error = outbox.send_now(workspace, message)
+    elif action.spec.notify:
+        notification = "skipped"
+    shown = _describe(compiled, action, outcome, masked_columns)
+    return ActionReport(
+        decision.id, action.spec.action, action.type, shown["object"], shown["set"], notification, error
+    )
 
 
-def _text(value: object) -> str | None:
-    return None if value is None else str(value).lower() if isinstance(value, bool) else str(value)
+def _find_action(compiled: CompiledProject, name: str) -> CompiledAction:
+    actions = compiled.consumers.actions
+    if (found := find_name(name, actions)) is None:
+        hint = suggest(name, actions) or "Declare it under ontology/."
+        message = f'There is no action "{name}".'
+        raise InvalidError(message, hint=hint, code=ErrorCode.UNKNOWN_NAME, fields={"action": name})
+    return actions[found]
 
 
-def _body(
-    compiled: CompiledProject, action: CompiledAction, told: ActionOutcome, masked_columns: Markings
+def _as_text(value: object) -> str | None:
+    if value is None:
+        return None
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def _copied_markings(compiled: CompiledProject, action: CompiledAction, outcome: ActionOutcome) -> dict[str, list[str]]:
+    """Return the markings that each edited property takes over from the properties that the action reads.
+
+    They are stored with the decision, so that the edit stays masked when the action leaves the project.
+    """
+    markings = compiled.lineage.markings
+    read_table = version_table(action.table, action.version)
+    edited_table = version_table(action.table, outcome.about["version"])
+    read_markings: set[str] = set()
+    for formula in action.values.values():
+        for name in formula.uses:
+            read_markings |= markings.of_column(read_table, name)
+    copied = {name: sorted(read_markings & markings.of_column(edited_table, name)) for name in outcome.about["set"]}
+    return {name: names for name, names in copied.items() if names}
+
+
+def _webhook_message(compiled: CompiledProject, action: CompiledAction, outcome: ActionOutcome) -> OutboxMessage | None:
+    webhook = action.spec.notify
+    if webhook is None:
+        return None
+    body = _describe(compiled, action, outcome, compiled.lineage.markings.without(webhook.markings))
+    return OutboxMessage(webhook.model_dump(mode="json", exclude={"markings"}, exclude_none=True), body)
+
+
+def _describe(
+    compiled: CompiledProject, action: CompiledAction, outcome: ActionOutcome, masked_columns: MaskedColumns
 ) -> dict[str, Any]:
-    """What is told of an action. A parameter is as secret as the properties that it sets."""
+    """Return what an action did, as a webhook gets it. A parameter is masked if a property that it sets is."""
     table = version_table(action.table, action.version)
-    hidden = {name for name in action.values if masked_columns.of_column(table, name)}
-    used = {column for name in hidden for column in action.values[name].uses}
+    masked_properties = {name for name in action.values if masked_columns.of_column(table, name)}
+    masked_inputs = {column for name in masked_properties for column in action.values[name].uses}
     return {
         "event": "done",
         "project": compiled.name,
         "action": action.spec.action,
         "type": f"{action.type}@{action.version}",
-        "object": mask_if(told.key, bool(masked_columns.of_column(table, told.key_property))),
-        "set": {name: mask_if(value, name in hidden) for name, value in told.values.items()},
-        "parameters": {name: mask_if(v, parameter_column(name) in used) for name, v in told.parameters.items()},
-        "valid_from": told.valid_from.isoformat(),
+        "object": mask_if(outcome.key, bool(masked_columns.of_column(table, outcome.key_property))),
+        "set": {name: mask_if(value, name in masked_properties) for name, value in outcome.values.items()},
+        "parameters": {
+            name: mask_if(value, parameter_column(name) in masked_inputs) for name, value in outcome.parameters.items()
+        },
+        "valid_from": outcome.valid_from.isoformat(),
     }
 
 
-def _copied(
-    compiled: CompiledProject, action: CompiledAction, edited: Iterable[str], number: int
-) -> dict[str, list[str]]:
-    """The markings that each edited property, of the version `number`, takes from those that the action reads."""
-    markings, read = compiled.lineage.markings, version_table(action.table, action.version)
-    taken = {
-        each for formula in action.values.values() for name in formula.uses for each in markings.of_column(read, name)
-    }
-    found = {name: sorted(taken & markings.of_column(version_table(action.table, number), name)) for name in edited}
-    return {name: names for name, names in found.items() if names}
+def available_actions(
+    session: Session, compiled: CompiledProject, table: str, key: str
+) -> Iterator[tuple[CompiledAction, str]]:
+    """Yield the actions that the caller can run on an object, each with the key to pass to it.
+
+    That is the object's key in the action's version, which a migration may have changed since.
+    """
+    published = session.tables.published[table]
+    model = published.model
+    for name, action in compiled.consumers.actions.items():
+        if action.table != table or action.version > model.number or not session.policy.can_run_action(table, name):
+            continue
+        if not RecordMigrator(session.engine, model, action.version).changes_keys:
+            yield action, key
+            continue
+        [old_key_property] = model.versions[action.version - 1].keys
+        if old_key_property in session.policy.mask_of(table).properties:
+            continue
+        claims = claims_at_sql(published.object_claims_sql(key), literal(session.time.valid))
+        old_object = downgrade_sql(model, published.resolver.resolve_sql(claims), action.version)
+        if old_key := session.engine.value(f"SELECT {ident(old_key_property)}::TEXT FROM ({old_object})"):
+            yield action, old_key
+
+
+def unsent_messages(workspace: Workspace, role: str | None) -> list[dict[str, Any]]:
+    """Return the messages to webhooks that are not sent, for the types that the caller may read."""
+    with open_session(workspace, role) as session:
+        unsent = [entry for entry in outbox.read_outbox(session.ledger) if entry.status != "sent"]
+        return [entry.to_row() for entry in unsent if session.policy.can_see_decision(entry.decision)]
+
+
+def send_messages(workspace: Workspace, role: str | None) -> list[dict[str, Any]]:
+    """Try every unsent message of the actions that the caller may run, due or not, and return how that went."""
+    with open_session(workspace, role) as session:
+
+        def may_send(entry: outbox.OutboxEntry) -> bool:
+            return session.policy.can_run_action(entry.decision.dataset, entry.decision.about["action"])
+
+        return [entry.to_row() for entry in outbox.send(workspace, force=True, only=may_send)]

@@ -1,11 +1,17 @@
-"""What people decide. A decision goes into the ledger at once, and takes effect with the next build."""
+"""Records what people decide: conflicts, matches, withdrawals, and undoing any of them.
 
-from collections.abc import Iterator
+A decision goes into the ledger at once, and takes effect with the next build. No lock is held while it is checked.
+Instead each function first reads the decisions so far, and the ledger refuses the new one with a
+`CommitConflictError` if another was recorded since.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from forge_dagster.build.workspace import Workspace
-from forge_dagster.core.errors import ForgeError, InvalidError
+from forge_dagster.core.errors import ErrorCode, ForgeError, InvalidError
 from forge_dagster.core.quoting import literal
 from forge_dagster.core.table_names import find_name
 from forge_dagster.core.tables import LAST_DECISION_NOTE
@@ -13,110 +19,194 @@ from forge_dagster.core.wording import format_list, suggest
 from forge_dagster.ingest.withdrawal import WITHDRAW
 from forge_dagster.ontology.matching.contradictions import find_contradiction
 from forge_dagster.ontology.model import records_table
+from forge_dagster.ontology.published import PublishedType
 from forge_dagster.services import outbox
-from forge_dagster.services.matching import keys_and_objects, type_with_identity
-from forge_dagster.services.point_in_time import PointInTime
-from forge_dagster.services.query import open_read_engine
-from forge_dagster.services.readable_tables import ReadableTables
-from forge_dagster.store.records import Decision, OutboxMessage, active_decisions, now
+from forge_dagster.services.decision_kinds import CONFLICT
+from forge_dagster.services.matching import look_up_pair
+from forge_dagster.services.session import Session, open_session
+from forge_dagster.store.records import Decision, Delivery, OutboxMessage, active_decisions, now
 
 
-def resolve_conflict(workspace: Workspace, conflict: str, chosen: str, reason: str) -> Decision:
-    if not reason.strip():
-        raise InvalidError("A decision needs a reason.", hint="Say why, for whoever reads it later.")
-    ledger = workspace.store.ledger
-    decisions = ledger.decisions()
-    table, built, about = next(_conflicts(workspace, conflict.strip()), (None, 0, {}))
-    for each in active_decisions(decisions):
-        if each.about.get("conflict") == conflict.strip() and (table is None or each.id > built):
-            message = f"{each.decided_by} has decided {conflict} for {each.about['chosen']}."
-            raise ForgeError(message, hint=f"To change that, run forge undo {each.id} and build.")
-    if table is None:
+@dataclass(frozen=True)
+class _OpenConflict:
+    """A conflict that the published state of an object type lists."""
+
+    table: str
+    #: The id of the last decision that this state was built with.
+    built_until: int
+    #: What a decision stores about the conflict.
+    about: dict[str, Any]
+
+
+def resolve_conflict(workspace: Workspace, conflict_id: str, chosen: str, reason: str, role: str | None) -> Decision:
+    """Decide an open conflict for one of its candidates."""
+    conflict_id = conflict_id.strip()
+    decisions = workspace.store.ledger.decisions()
+    with open_session(workspace, role) as session:
+        session.policy.require_conflict_right()
+        if not reason.strip():
+            raise InvalidError("A decision needs a reason.", hint="Say why, for whoever reads it later.")
+        # A conflict that the caller may not resolve is treated like one that does not exist, decided or not.
+        conflict = _find_conflict(session, conflict_id)
+        earlier_choices = [
+            decision
+            for decision in active_decisions(decisions)
+            if decision.about.get("conflict") == conflict_id and session.policy.can_undo(decision)
+        ]
+
+    for earlier in earlier_choices:
+        # A conflict that is open although a build has applied the earlier choice needs a new one.
+        if conflict is None or earlier.id > conflict.built_until:
+            message = f"{earlier.decided_by} has decided {conflict_id} for {earlier.about['chosen']}."
+            raise _already_decided(message, earlier, f"To change that, run forge undo {earlier.id} and build.")
+    if conflict is None:
         hint = "forge.conflicts lists the open ones. An id changes when its candidates do."
-        raise ForgeError(f'There is no open conflict "{conflict}".', hint=hint)
+        raise ForgeError(f'There is no open conflict "{conflict_id}".', hint=hint, code=ErrorCode.NOT_FOUND)
+    about = conflict.about
     if chosen not in about["candidates"]:
-        hint = f"Choose from: {format_list(about['candidates'], 12)}."
-        raise ForgeError(f'"{chosen}" is no candidate for {about["property"]} of {about["object"]}.', hint=hint)
-    decision = Decision(table, "conflict", {**about, "chosen": chosen}, workspace.user_name, now(), reason)
-    return ledger.record_decision(decision, decisions)
-
-
-def decide_pair(workspace: Workspace, kind: str, type_: str, left: str, right: str, reason: str) -> Decision:
-    """`kind` is confirm or reject. It is refused if it would contradict other decisions or a primary key."""
-    ledger, records = workspace.store.ledger, sorted([left, right])
-    decisions = ledger.decisions()
-    with open_read_engine(workspace) as engine:
-        published = type_with_identity(ReadableTables(engine, ledger, PointInTime.of(ledger, None, None)), type_)
-        keys_and_objects(published, records)
-        decision = Decision(
-            records_table(published.model.name), kind, {"records": records}, workspace.user_name, now(), reason
+        raise ForgeError(
+            f'"{chosen}" is no candidate for {about["property"]} of {about["object"]}.',
+            hint=f"Choose from: {format_list(about['candidates'], 12)}.",
+            code=ErrorCode.DECISION_REFUSED,
         )
-        others = [each for each in active_decisions(decisions) if each.dataset == decision.dataset]
-        named = literal(sorted({record for each in (*others, decision) for record in each.about["records"]}))
-        features = published.scan_pinned(published.model.side_table("features"))
-        keys = dict(engine.rows(f"SELECT record, key::TEXT FROM ({features}) WHERE record IN {named}"))
-    if same := next((each for each in others if (each.kind, each.about) == (kind, decision.about)), None):
-        raise ForgeError(f"{same.decided_by} has {kind}ed this pair already, in decision {same.id}.")
-    if chain := find_contradiction(decision, others, keys):
-        hint = "Undo one of these decisions first." if "decision" in "".join(chain) else "Correct the key in a source."
-        hint += "".join(
-            f" {each.decided_by} made decision {each.id}." for each in others if each.about == decision.about
-        )
-        raise ForgeError(f"This contradicts what is known: {'; '.join(chain)}.", hint=hint)
-    return ledger.record_decision(decision, decisions)
+    decision = Decision(conflict.table, CONFLICT, {**about, "chosen": chosen}, workspace.user_name, now(), reason)
+    return workspace.store.ledger.record_decision(decision, decisions)
 
 
-def withdraw(workspace: Workspace, name: str, which: str, reason: str) -> Decision:
-    """`which` is a delivery's number or path."""
-    workspace.require_branch()
+def _find_conflict(session: Session, conflict_id: str) -> _OpenConflict | None:
+    """Return the open conflict with this id, if there is one that the caller may resolve."""
+    candidates = "list_sort(list_distinct([c.value FOR c IN candidates]))"
+    summary = f"{{conflict: id, type: type, object: object, property: property, candidates: {candidates}}}"
+    for table, published in session.tables.published.items():
+        model = published.model
+        conflicts = published.scan_pinned(model.side_table("conflicts"))
+        if conflicts is None:
+            continue
+        about = session.engine.value(f"SELECT {summary} FROM ({conflicts}) WHERE id = {literal(conflict_id)}")
+        if about is None:
+            continue
+        # Where several objects compete for one target, the conflict is named after the one-to-one link.
+        reference = next(prop.name for prop in model.slots if about["property"] in (prop.name, prop.one_to_one))
+        if session.policy.can_resolve_conflict(table, reference):
+            about |= {"reference": reference, "version": model.number}
+            return _OpenConflict(table, published.state.notes[LAST_DECISION_NOTE], about)
+    return None
+
+
+def decide_pair(
+    workspace: Workspace, kind: str, type_: str, left: str, right: str, reason: str, role: str | None
+) -> Decision:
+    """Record that two records are one object (`CONFIRM`) or are not (`REJECT`).
+
+    The decision is refused if it contradicts other decisions, or splits records that give the same primary key.
+    """
+    records = sorted([left, right])
+    decisions = workspace.store.ledger.decisions()
+    with open_session(workspace, role) as session:
+        published = session.tables.object_type(type_)
+        session.policy.require_match_decision(published.model.table)
+        look_up_pair(published, records)
+        table = records_table(published.model.name)
+        decision = Decision(table, kind, {"records": records}, workspace.user_name, now(), reason)
+        others = [other for other in active_decisions(decisions) if other.dataset == table]
+        keys = _keys_of_decided_records(published, [*others, decision])
+    _validate_pair(decision, others, keys)
+    return workspace.store.ledger.record_decision(decision, decisions)
+
+
+def _keys_of_decided_records(published: PublishedType, decisions: Sequence[Decision]) -> dict[str, str]:
+    """Return the primary key that each record gives, for the records that the decisions name and that still exist."""
+    records = literal(sorted({record for decision in decisions for record in decision.about["records"]}))
+    features = published.scan_pinned(published.model.side_table("features"))
+    return dict(published.engine.rows(f"SELECT record, key::TEXT FROM ({features}) WHERE record IN {records}"))
+
+
+def _validate_pair(decision: Decision, others: Sequence[Decision], keys: Mapping[str, str]) -> None:
+    """Raise if a decision about a pair repeats or contradicts what is known."""
+    about_same_pair = [other for other in others if other.about == decision.about]
+    for other in about_same_pair:
+        if other.kind == decision.kind:
+            message = f"{other.decided_by} has {other.kind}ed this pair already, in decision {other.id}."
+            raise _already_decided(message, other)
+    if facts := find_contradiction(decision, others, keys):
+        contradicts_keys_alone = find_contradiction(decision, [], keys)
+        hints = ["Correct the key in a source." if contradicts_keys_alone else "Undo one of these decisions first."]
+        hints += [f"{other.decided_by} made decision {other.id}." for other in about_same_pair]
+        message = f"This contradicts what is known: {'; '.join(facts)}."
+        raise ForgeError(message, hint=" ".join(hints), code=ErrorCode.DECISION_REFUSED)
+
+
+def withdraw(workspace: Workspace, source: str, number_or_path: str, reason: str, role: str | None) -> Decision:
+    """Take a delivery's rows out of its source. A path means the latest delivery under it that is not withdrawn."""
     ledger = workspace.store.ledger
-    decisions, accepted = ledger.decisions(), [each for each in ledger.deliveries() if each.number]
-    if (source := find_name(name, (each.source for each in accepted))) is None:
-        hint = suggest(name, (each.source for each in accepted))
-        raise InvalidError(f'No source "{name}" has taken a delivery.', hint=hint)
-    own, path = [each for each in accepted if each.source == source], Path(which).as_posix()
-    named = [each for each in own if each.path == path] or [each for each in own if str(each.number) == which]
-    if not named:
-        hint = f"{suggest(which, (each.path for each in own))} forge.deliveries lists them."
-        raise ForgeError(f'{source} has no delivery "{which}".', hint=hint)
-    gone = {
-        each.about["delivery"]: each
-        for each in active_decisions(decisions)
-        if (each.dataset, each.kind) == (source, WITHDRAW)
+    decisions = ledger.decisions()
+    with open_session(workspace, role) as session:
+        session.policy.require_unrestricted("withdraw deliveries")
+    candidates = _find_deliveries(ledger.deliveries(), source, number_or_path)
+    source = candidates[0].source
+    withdrawals = {
+        decision.about["delivery"]: decision
+        for decision in active_decisions(decisions)
+        if decision.kind == WITHDRAW and decision.dataset == source
     }
-    if not (standing := [each for each in named if each.number not in gone]):
-        earlier = gone[named[-1].number]
-        raise ForgeError(f"{earlier.decided_by} has withdrawn {named[-1].path} already, in decision {earlier.id}.")
-    about = {"delivery": standing[-1].number, "path": standing[-1].path}
+    remaining = [delivery for delivery in candidates if delivery.number not in withdrawals]
+    if not remaining:
+        earlier = withdrawals[candidates[-1].number]
+        message = f"{earlier.decided_by} has withdrawn {candidates[-1].path} already, in decision {earlier.id}."
+        raise _already_decided(message, earlier)
+    about = {"delivery": remaining[-1].number, "path": remaining[-1].path}
     return ledger.record_decision(Decision(source, WITHDRAW, about, workspace.user_name, now(), reason), decisions)
 
 
-def undo(workspace: Workspace, number: int, reason: str) -> None:
-    """Whoever was told of an action is told of its undoing."""
+def _find_deliveries(deliveries: Sequence[Delivery], name: str, number_or_path: str) -> list[Delivery]:
+    """Return a source's accepted deliveries with this path, or else the one with this number. Raise if none."""
+    accepted = [delivery for delivery in deliveries if delivery.number]
+    sources = [delivery.source for delivery in accepted]
+    if (source := find_name(name, sources)) is None:
+        message = f'No source "{name}" has taken a delivery.'
+        raise InvalidError(message, hint=suggest(name, sources), code=ErrorCode.UNKNOWN_NAME, fields={"source": name})
+    of_source = [delivery for delivery in accepted if delivery.source == source]
+    path = Path(number_or_path).as_posix()
+    by_path = [delivery for delivery in of_source if delivery.path == path]
+    by_number = [delivery for delivery in of_source if str(delivery.number) == number_or_path]
+    if not by_path and not by_number:
+        raise ForgeError(
+            f'{source} has no delivery "{number_or_path}".',
+            hint=f"{suggest(number_or_path, (delivery.path for delivery in of_source))} forge.deliveries lists them.",
+            code=ErrorCode.NOT_FOUND,
+            fields={"source": source},
+        )
+    return by_path or by_number
+
+
+def undo(workspace: Workspace, decision_id: int, reason: str, role: str | None) -> None:
+    """Record that a decision no longer counts. A webhook that heard of an action hears of its undoing too."""
     ledger = workspace.store.ledger
     decisions = ledger.decisions()
-    if earlier := next((each for each in decisions if each.undoes == number), None):
-        raise ForgeError(f"{earlier.decided_by} has undone decision {number} already.")
-    if (undone := next((each for each in active_decisions(decisions) if each.id == number), None)) is None:
-        raise ForgeError(f"There is no decision {number}.", hint="forge.decisions lists them.")
-    decision = Decision(undone.dataset, undone.kind, undone.about, workspace.user_name, now(), reason, undoes=number)
-    told = next((each for each in ledger.messages() if each.decision == number), None)
-    message = told and OutboxMessage(told.webhook, {**told.body, "event": "undone"})
-    ledger.record_decision(decision, decisions, message)
-    if message:
-        outbox.send_now(workspace, message)
+    original = next((other for other in decisions if other.id == decision_id and other.undoes is None), None)
+    with open_session(workspace, role) as session:
+        session.policy.require_undo(original)
+    if original is None:
+        raise ForgeError(
+            f"There is no decision {decision_id}.",
+            hint="forge.decisions lists them.",
+            code=ErrorCode.NOT_FOUND,
+            fields={"decision": decision_id},
+        )
+    if earlier_undo := next((other for other in decisions if other.undoes == decision_id), None):
+        raise _already_decided(f"{earlier_undo.decided_by} has undone decision {decision_id} already.", original)
+
+    undoing = Decision(
+        original.dataset, original.kind, original.about, workspace.user_name, now(), reason, undoes=decision_id
+    )
+    first_message = next((message for message in ledger.messages() if message.decision == decision_id), None)
+    if first_message is None:
+        ledger.record_decision(undoing, decisions)
+        return
+    message = OutboxMessage(first_message.webhook, {**first_message.body, "event": "undone"})
+    ledger.record_decision(undoing, decisions, message)
+    outbox.send_now(workspace, message)
 
 
-def _conflicts(workspace: Workspace, conflict: str) -> Iterator[tuple[str | None, int, dict[str, Any]]]:
-    """The dataset that has this open conflict, the last decision that it was built with, and what is contested."""
-    ledger, found = workspace.store.ledger, []
-    with open_read_engine(workspace) as engine:
-        for table, published in ReadableTables(engine, ledger, PointInTime.of(ledger, None, None)).published.items():
-            if rows := published.scan_pinned(published.model.side_table("conflicts")):
-                values = "list_sort(list_distinct([each.value FOR each IN candidates]))"
-                about = f"{{conflict: id, type: type, object: object, property: property, candidates: {values}}}"
-                if row := engine.value(f"SELECT {about} FROM ({rows}) WHERE id = {literal(conflict)}"):
-                    prop = next(s for s in published.model.slots if row["property"] in (s.name, s.one_to_one))
-                    more = {"reference": prop.name, "version": published.model.number}
-                    found.append((table, published.state.notes[LAST_DECISION_NOTE], {**row, **more}))
-    return iter(found)
+def _already_decided(message: str, earlier: Decision, hint: str = "") -> ForgeError:
+    return ForgeError(message, hint=hint, code=ErrorCode.DECISION_REFUSED, fields={"decision": earlier.id})

@@ -1,21 +1,29 @@
-"""Sends the messages that actions have stored. No build comes here."""
+"""Sends the messages to webhooks that actions have stored.
+
+A message is stored in the same transaction as its decision, so none is lost. The command that stores it tries a few
+times at once, and Dagster's sensor goes on from there, with growing waits. A message may arrive twice, so receivers
+get its id as the idempotency key. Builds never send anything.
+"""
 
 import math
 import time
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
-from typing import Any
+from typing import Any, NamedTuple
 
 from forge_dagster.build.workspace import Workspace
 from forge_dagster.core.errors import ForgeError
 from forge_dagster.store.ledger.ledger import Ledger
 from forge_dagster.store.records import Decision, OutboxMessage, SendAttempt, now
 
-#: The waits before the attempts of the command that stores a message, in seconds.
+#: The seconds to wait before each attempt of the command that stores a message.
 AT_ONCE = (0, 0.5, 2)
-#: After those, each wait is twice the one before. The last of the attempts comes about a day after the first.
-FIRST_WAIT, MOST_ATTEMPTS = timedelta(seconds=20), 15
+#: The wait after those attempts. Each further wait is twice the one before.
+FIRST_WAIT = timedelta(seconds=20)
+#: The last of these attempts comes about a day after the first.
+MOST_ATTEMPTS = 15
 #: The seconds that one attempt may take in all.
 TIMEOUT = 10
 
@@ -30,41 +38,46 @@ class OutboxEntry:
 
     @property
     def status(self) -> str:
-        """`sent`, `pending`, or `failed` once it is no longer tried by itself."""
+        """`sent`, `pending`, or `failed` once it is no longer retried automatically."""
         if any(attempt.error is None for attempt in self.attempts):
             return "sent"
         return "failed" if len(self.attempts) >= MOST_ATTEMPTS else "pending"
 
     @property
     def receiver(self) -> str:
+        """A text that is equal for all messages to the same webhook."""
         return repr(self.message.webhook)
 
     @property
-    def queue(self) -> str:
-        """A receiver hears of one object in order, so a message waits for the earlier ones in its queue."""
-        return repr((self.receiver, self.decision.dataset, self.decision.about["object"]))
+    def queue(self) -> tuple[str, str, str]:
+        """The receiver and the object. Messages with the same queue are sent strictly in order."""
+        return self.receiver, self.decision.dataset, self.decision.about["object"]
 
     @property
     def due_at(self) -> datetime | None:
+        """When the next attempt should be made, if the message is pending."""
         if self.status != "pending":
             return None
-        later = len(self.attempts) - len(AT_ONCE)
-        return self.decision.decided_at if later < 0 else self.attempts[-1].at + FIRST_WAIT * 2**later
+        if len(self.attempts) < len(AT_ONCE):
+            return self.decision.decided_at
+        doublings = len(self.attempts) - len(AT_ONCE)
+        wait: timedelta = FIRST_WAIT * 2**doublings
+        return self.attempts[-1].at + wait
 
     @property
     def body(self) -> dict[str, Any]:
-        decision = self.decision
-        who = {"decided_by": decision.decided_by, "decided_at": decision.decided_at.isoformat()}
+        """The JSON that is posted. The message of an undo names the decision that it undoes."""
         return {
             "id": self.message.id,
             **self.message.body,
-            "decision": decision.undoes or decision.id,
-            **who,
-            "reason": decision.reason,
+            "decision": self.decision.undoes or self.decision.id,
+            "decided_by": self.decision.decided_by,
+            "decided_at": self.decision.decided_at.isoformat(),
+            "reason": self.decision.reason,
         }
 
     def to_row(self) -> dict[str, Any]:
-        """For `forge outbox` and forge.outbox."""
+        """Return the row that `forge outbox` and the table forge.outbox show. It has no values of the object."""
         last = self.attempts[-1] if self.attempts else None
         return {
             "id": self.message.id,
@@ -74,90 +87,117 @@ class OutboxEntry:
             "decision": self.body["decision"],
             "status": self.status,
             "attempts": len(self.attempts),
-            "last_attempt_at": last and last.at.isoformat(),
-            "next_attempt_at": self.due_at and self.due_at.isoformat(),
+            "last_attempt_at": last.at.isoformat() if last else None,
+            "next_attempt_at": self.due_at.isoformat() if self.due_at else None,
             "error": last.error if last and self.status != "sent" else None,
         }
 
 
 def read_outbox(ledger: Ledger, until: datetime | None = None) -> list[OutboxEntry]:
-    """In the order of their decisions."""
-    decisions = {each.id: each for each in ledger.decisions() if until is None or each.decided_at <= until}
-    attempts: dict[str, list[SendAttempt]] = {}
-    for attempt in (each for each in ledger.attempts() if until is None or each.at <= until):
-        attempts.setdefault(attempt.message, []).append(attempt)
-    known = (each for each in ledger.messages() if each.decision in decisions)
-    return [OutboxEntry(each, decisions[each.decision], attempts.get(each.id, [])) for each in known]
+    """Return all messages in the order of their decisions, as they are now or as they were at a time."""
+    decisions = {
+        decision.id: decision for decision in ledger.decisions() if until is None or decision.decided_at <= until
+    }
+    attempts: dict[str, list[SendAttempt]] = defaultdict(list)
+    for attempt in ledger.attempts():
+        if until is None or attempt.at <= until:
+            attempts[attempt.message].append(attempt)
+    return [
+        OutboxEntry(message, decisions[message.decision], attempts[message.id])
+        for message in ledger.messages()
+        if message.decision in decisions
+    ]
 
 
-def send(workspace: Workspace, force: bool = False, seconds: float = math.inf) -> list[OutboxEntry]:
-    """Try the messages that are due, or with `force` all that are not sent. Returns those as they then stand.
+def send(
+    workspace: Workspace,
+    *,
+    force: bool = False,
+    seconds: float = math.inf,
+    only: Callable[[OutboxEntry], bool] = lambda _: True,
+) -> list[OutboxEntry]:
+    """Try each message that is due once, and return those that were tried as they stand afterwards.
 
-    No attempt but the first starts after this many `seconds`. The rest stay due for the next call. So do the other
-    messages to a receiver that has just run out of time, unless they are forced.
+    Once a receiver has timed out, its other messages stay due for the next call, unless they are forced.
+
+    Args:
+        force: Try all messages that are not sent, due or not.
+        seconds: No attempt but the first starts after this much time.
+        only: Chooses the messages that may be tried. Any other holds up the later ones of its queue.
     """
     if not workspace.is_production:
         raise ForgeError("Messages are sent from the mainline only.", hint=f"Switch to {workspace.mainline}.")
-    deadline, ledger = time.monotonic() + seconds, workspace.store.ledger
+    deadline = time.monotonic() + seconds
+    ledger = workspace.store.ledger
     tried: list[OutboxEntry] = []
-    held_queues, silent_receivers = set(), set()
-    for posting in _in_turn(read_outbox(ledger)):
+    blocked_queues = set()
+    timed_out_receivers = set()
+    for entry in _unsent_in_fair_order(read_outbox(ledger)):
         if tried and time.monotonic() >= deadline:
             break
-        is_due = posting.due_at is not None and posting.due_at <= now() and posting.receiver not in silent_receivers
-        if posting.queue not in held_queues and (force or is_due):
-            attempt = _attempt(ledger, posting)
-            tried.append(replace(posting, attempts=[*posting.attempts, attempt]))
-            if attempt.error is None:
-                continue
-            if attempt.error == _timeout_error():
-                silent_receivers.add(posting.receiver)
-        held_queues.add(posting.queue)
-    return sorted(tried, key=lambda posting: posting.decision.id)
+        is_due = entry.due_at is not None and entry.due_at <= now() and entry.receiver not in timed_out_receivers
+        if entry.queue in blocked_queues or not (force or is_due) or not only(entry):
+            blocked_queues.add(entry.queue)
+            continue
+        attempt, timed_out = _try_to_send(ledger, entry)
+        tried.append(replace(entry, attempts=[*entry.attempts, attempt]))
+        if attempt.error is not None:
+            blocked_queues.add(entry.queue)
+        if timed_out:
+            timed_out_receivers.add(entry.receiver)
+    return sorted(tried, key=lambda entry: entry.decision.id)
 
 
-def _in_turn(everything: list[OutboxEntry]) -> list[OutboxEntry]:
-    """The unsent messages, first those of the receiver that was tried longest ago, so that none keeps the others out.
+def _unsent_in_fair_order(entries: list[OutboxEntry]) -> list[OutboxEntry]:
+    """Put the receiver that was tried longest ago first, so that a slow one cannot use up the time of every call.
 
-    Each receiver's stay in the order of their decisions.
+    The sort is stable, so each receiver's messages stay in the order of their decisions.
     """
     last_tried: dict[str, float] = defaultdict(float)
-    for posting in everything:
-        for attempt in posting.attempts:
-            last_tried[posting.receiver] = max(last_tried[posting.receiver], attempt.at.timestamp())
-    unsent = (posting for posting in everything if posting.status != "sent")
-    return sorted(unsent, key=lambda posting: last_tried[posting.receiver])
+    for entry in entries:
+        for attempt in entry.attempts:
+            last_tried[entry.receiver] = max(last_tried[entry.receiver], attempt.at.timestamp())
+    unsent = [entry for entry in entries if entry.status != "sent"]
+    return sorted(unsent, key=lambda entry: last_tried[entry.receiver])
 
 
 def send_now(workspace: Workspace, message: OutboxMessage) -> tuple[str, str | None]:
-    """The status of a new message, and why it is not sent."""
-    ledger, error = workspace.store.ledger, "An earlier message about this object is not sent yet."
+    """Try a newly stored message a few times. Return its status, and the reason if it is not sent."""
+    ledger = workspace.store.ledger
+    error: str | None = "An earlier message about this object is not sent yet."
     for wait in AT_ONCE:
         time.sleep(wait)
-        everything = read_outbox(ledger)
-        [posting] = (each for each in everything if each.message.id == message.id)
-        if posting.status == "sent":
+        # Read anew each time, since the sensor may be sending too.
+        entries = read_outbox(ledger)
+        entry = next(entry for entry in entries if entry.message.id == message.id)
+        if entry.status == "sent":
             return "sent", None
-        first = next(each for each in everything if each.status != "sent" and each.queue == posting.queue)
-        if first is not posting:
+        first_in_queue = next(other for other in entries if other.status != "sent" and other.queue == entry.queue)
+        if first_in_queue is not entry:
             break
-        if (error := _attempt(ledger, posting).error or "") == "":
+        error = _try_to_send(ledger, entry).attempt.error
+        if error is None:
             return "sent", None
     return "pending", error
 
 
-def _attempt(ledger: Ledger, posting: OutboxEntry) -> SendAttempt:
+class _SendResult(NamedTuple):
+    attempt: SendAttempt
+    timed_out: bool
+
+
+def _try_to_send(ledger: Ledger, entry: OutboxEntry) -> _SendResult:
+    """Post a message once, and record the attempt."""
+    # This imports requests, which those who only read the outbox do not need.
     from forge_dagster.services.webhook import post
 
     started = now()
+    timed_out = False
     try:
-        error = post(posting.message.webhook, posting.body, TIMEOUT)
+        error = post(entry.message.webhook, entry.body, TIMEOUT)
     except TimeoutError:
-        error = _timeout_error()
-    attempt = SendAttempt(posting.message.id, started, error)
+        error = f"The receiver did not answer within {TIMEOUT} seconds."
+        timed_out = True
+    attempt = SendAttempt(entry.message.id, started, error)
     ledger.record_attempt(attempt)
-    return attempt
-
-
-def _timeout_error() -> str:
-    return f"The receiver did not answer within {TIMEOUT} seconds."
+    return _SendResult(attempt, timed_out)

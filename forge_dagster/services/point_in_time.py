@@ -1,4 +1,4 @@
-"""The two times at which tables are read."""
+"""The two times at which tables are read: known time and valid time."""
 
 from dataclasses import dataclass, replace
 from datetime import UTC, date, datetime, time
@@ -8,39 +8,52 @@ from forge_dagster.core.errors import InvalidError
 from forge_dagster.store.ledger.ledger import Head, Ledger
 from forge_dagster.store.records import now
 
+#: A time as users give it. Without an offset it is in UTC, and a bare date means the start of that day.
 TimeLike = str | date | datetime
+
+_TIME_HINT = "Write a time as in 2024-03-31 or 2024-03-31T14:00:00+02:00."
 
 
 @dataclass(frozen=True)
 class PointInTime:
-    """`head` is what was known at `known`, and objects are read as they hold at `valid`."""
+    """Which states of the tables are read, and at which time objects and links must hold."""
 
+    #: The ledger as it stood at `known`.
     head: Head
     known: datetime
     valid: datetime
 
     @classmethod
     def of(cls, ledger: Ledger, valid_at: TimeLike | None, known_at: TimeLike | None) -> Self:
+        """Resolve the times that a user gave. `known_at` may be a run's id, and defaults to now."""
         if known_at is None:
-            head, known = ledger.head(), now()
-        elif isinstance(known_at, str) and (end := ledger.end_of_run(known_at)):
-            head, known = ledger.head(end[0]), end[1]
-        else:
-            known = _instant(known_at, "neither a time nor a known run", " forge.runs lists the runs.")
+            head = ledger.head()
+            known = now()
+        elif isinstance(known_at, str) and (end_of_run := ledger.end_of_run(known_at)):
+            last_entry, known = end_of_run
+            head = ledger.head(last_entry)
+        elif instant := _to_utc(known_at):
+            known = instant
             head = ledger.head(ledger.last_entry_id(known))
+        else:
+            hint = f"{_TIME_HINT} forge.runs lists the runs."
+            raise InvalidError(f'"{known_at}" is neither a time nor a known run.', hint=hint)
         return cls(head, known, known).with_valid_time(valid_at)
 
     def with_valid_time(self, valid_at: TimeLike | None) -> Self:
-        return replace(self, valid=self.known if valid_at is None else _instant(valid_at, "not a time", ""))
+        """Return the same known time with another valid time, which defaults to the known time."""
+        valid = self.known if valid_at is None else _to_utc(valid_at)
+        if valid is None:
+            raise InvalidError(f'"{valid_at}" is not a time.', hint=_TIME_HINT)
+        return replace(self, valid=valid)
 
 
-def _instant(given: TimeLike, otherwise: str, more: str) -> datetime:
-    """A time without an offset is UTC, and a bare date is its start."""
+def _to_utc(given: TimeLike) -> datetime | None:
+    """Return a time in UTC, or None if the value is not a time."""
     try:
         value = datetime.fromisoformat(given) if isinstance(given, str) else given
         if not isinstance(value, datetime):
             value = datetime.combine(value, time())
         return value.astimezone(UTC) if value.tzinfo else value.replace(tzinfo=UTC)
     except (ValueError, TypeError, OverflowError):
-        hint = f"Write a time as in 2024-03-31 or 2024-03-31T14:00:00+02:00.{more}"
-        raise InvalidError(f'"{given}" is {otherwise}.', hint=hint) from None
+        return None

@@ -5,113 +5,143 @@ from typing import Any, Literal
 
 from forge_dagster.store.integrity import BadFile
 
+#: Values as DuckDB writes them, by name. None is NULL.
 TextValues = dict[str, str | None]
-
-
-@dataclass(frozen=True)
-class ActionReport:
-    """`set` holds the new values as text. `notification` is `sent`, `pending`, `skipped` on a branch, or None."""
-
-    decision: int
-    action: str
-    type: str
-    key: str
-    set: TextValues
-    notification: str | None
-    error: str | None = None
-
-
 Rows = list[dict[str, Any]]
 
 
 @dataclass(frozen=True)
 class ObjectReport:
-    """Every value is text. `status` says whether it `holds`, is `withheld` or is `absent` at `valid_at`.
-
-    `losers` hold then but do not win. `timeline` is what is known of all valid time, and `superseded` what was
-    known earlier and is no more.
-    """
+    """All that is known about one object. Every value is text, unless `Project.show` was asked for typed ones."""
 
     type: str
     key: str
     valid_at: str
     known_at: str
+    #: At `valid_at` the object `holds`, is `withheld` because it breaks a rule of its type, or is `absent`.
     status: str
+    #: Each `property` with its `value`, its `unit`, and the `record` that gave the value.
     properties: Rows
+    #: For each link and direction: the other `type`, the `count` of linked objects, and the `first` of them.
     links: Rows
+    #: The values that records state for `valid_at`, and that lost against another.
     losers: Rows
+    #: One row for each candidate of each open conflict.
     conflicts: Rows
+    #: The refused values of the object's records.
     rejects: Rows
+    #: Which value holds when, over all valid time.
     timeline: Rows
+    #: What was known earlier, and has been corrected since.
     superseded: Rows
+    #: The merges and splits of the object's records.
     merges: Rows
 
 
 @dataclass(frozen=True)
 class TraceReport:
-    """`origins` has each source's first rows, `deliveries` the number of each one's, and `counts` how many there are.
-
-    `edits` are the actions that set a value on the way. Unless it is `exact`, `notes` say why.
-    """
+    """Where one value of an object comes from."""
 
     type: str
     key: str
     property: str
     value: str | None
+    #: Whether precisely the rows behind the value were found. If not, `notes` say why.
     exact: bool
+    #: The first raw rows of each source, each with its `source`, `file` and `line`.
     origins: list[dict[str, Any]]
+    #: The number of the delivery of each origin, in the same order.
     deliveries: list[int]
+    #: How many raw rows there are in all, by source.
     counts: dict[str, int]
+    #: The actions that set a value on the way.
     edits: list[dict[str, Any]]
+    #: The datasets that the value passed through, from the sources to the object.
     path: list[dict[str, Any]]
     notes: list[str]
 
 
 @dataclass(frozen=True)
-class TrainingReport:
-    """`file` is relative to the project. `shortfall` says why its weights are defaults, if they are."""
+class ActionReport:
+    """What an action did."""
 
+    #: The id that `undo` takes.
+    decision: int
+    action: str
+    type: str
+    key: str
+    #: The new values, by property.
+    set: TextValues
+    #: What became of the webhook's message: `sent`, `pending`, or `skipped` on a branch. None without a webhook.
+    notification: str | None
+    #: Why the message is pending.
+    error: str | None = None
+
+
+@dataclass(frozen=True)
+class TrainingReport:
+    """A newly trained match model. Its weights are in bits."""
+
+    #: Where the weights were written, relative to the project.
     file: str
     records: int
+    #: The weight of any pair before its values are compared.
     prior: float
+    #: The weight of each level of agreement, by property.
     levels: dict[str, dict[str, float]]
+    #: Why the weights are defaults and not trained, or "".
     shortfall: str
 
 
 @dataclass(frozen=True)
 class MatchExplanation:
-    """`shared` lists the fixed reasons to merge the pair. `blocked` says whether a build scores it at all."""
+    """What speaks for and against two records being one object. From `model` on, the fields need `identity.match`.
+
+    If a compared property is masked for the role, so are its evidence, `weight`, `probability` and `blocked`.
+    """
 
     type: str
     records: list[str]
+    #: The object that each record belongs to now.
     objects: list[str]
+    #: The reasons to merge the pair that need no score: a shared key, or the crosswalk.
     shared: list[str]
+    #: The decisions in force about the pair.
     decisions: list[dict[str, Any]]
+    #: The version of the match model.
     model: str | None = None
     prior: float | None = None
+    #: The prior plus the weights of all evidence, in bits.
     weight: float | None = None
     probability: float | None = None
     link_above: float | None = None
     never_below: float | None = None
+    #: Whether the records share a block. A build scores only pairs that do.
     blocked: bool | None = None
+    #: Whether both records are of one mapping that is listed in `distinct_within`.
     distinct: bool = False
+    #: Each compared `property` with its `left_value`, `right_value`, `level` and `weight`.
     evidence: list[dict[str, Any]] | None = None
 
 
 @dataclass(frozen=True)
 class DatasetVerification:
-    """`missing` counts the rows that only a full build gives, and `unexpected` those that are only published."""
+    """How one published table compares with a full build of it."""
 
     name: str
     status: Literal["equal", "differs", "failed", "skipped"]
     reason: str = ""
+    #: The number of rows that only the full build has.
     missing: int = 0
+    #: The number of rows that only the published table has.
     unexpected: int = 0
-    sample: list[dict[str, str | None]] = field(default_factory=list)
+    sample: list[TextValues] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
 class VerifyReport:
+    """Whether the published tables equal a full build, and which stored files are missing or damaged."""
+
     datasets: tuple[DatasetVerification, ...]
     files: tuple[BadFile, ...]
 
@@ -122,9 +152,11 @@ class VerifyReport:
 
 @dataclass(frozen=True)
 class MaintenanceReport:
-    """`compacted` names the tables that now have fewer files. `skipped` ones have a damaged file."""
+    """What `forge maintain` merged and removed."""
 
+    #: The tables that have fewer files now.
     compacted: tuple[str, ...]
+    #: The tables that were not compacted, because one of their files is damaged.
     skipped: tuple[str, ...]
     removed_files: int
     removed_bytes: int

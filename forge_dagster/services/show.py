@@ -1,172 +1,274 @@
-"""`forge show`: all that is known about one object."""
+"""`forge show`: gathers all that is known about one object.
 
-from collections.abc import Iterator
+The object's claims and statements are read unmasked from its type's private tables, because they are needed whole to
+resolve it. Every row is masked on its way into the report.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
 from forge_dagster.build.workspace import Workspace
+from forge_dagster.core.datatypes import TEXT
 from forge_dagster.core.quoting import ident, literal
+from forge_dagster.core.table_names import Namespace, TableName
 from forge_dagster.ontology.intervals import END, FUTURE, START, merge_intervals_sql, nullable_bounds_sql, valid_at_sql
-from forge_dagster.ontology.links import ReferenceLink
-from forge_dagster.ontology.masking import NOTHING_MASKED
+from forge_dagster.ontology.model import PropertyDef
 from forge_dagster.ontology.objects.resolution import INSTANT_COLUMN, winner_column
 from forge_dagster.ontology.published import PublishedType
 from forge_dagster.ontology.spec import LINK_ENDS
 from forge_dagster.pipeline.masking import mask_if
-from forge_dagster.services.access import AccessPolicy
-from forge_dagster.services.point_in_time import PointInTime, TimeLike
-from forge_dagster.services.query import access_of, open_read_engine
-from forge_dagster.services.readable_tables import ReadableTables
+from forge_dagster.services.point_in_time import TimeLike
 from forge_dagster.services.results import ObjectReport, Rows
+from forge_dagster.services.session import Session, open_session
 from forge_dagster.sql.engine import Engine
 
-#: Of each link and direction.
-MOST_LINKS = 20
-_ALL = 1 << 31
+#: How many linked objects are listed for each link and direction.
+_MAX_LINKS = 20
+_NO_LIMIT = 1 << 31
+_STATEMENT_COLUMNS = "property, value, record, valid_from, valid_to"
 
 
 def show(
-    workspace: Workspace, type_: str, key: str, valid_at: TimeLike | None, known_at: TimeLike | None, role: str | None
+    workspace: Workspace,
+    type_: str,
+    key: str,
+    *,
+    valid_at: TimeLike | None,
+    known_at: TimeLike | None,
+    typed: bool,
+    role: str | None,
 ) -> ObjectReport:
-    ledger = workspace.store.ledger
-    with open_read_engine(workspace) as engine:
-        tables = ReadableTables(engine, ledger, PointInTime.of(ledger, valid_at, known_at))
-        published, access = tables.object_type(type_, known_at), access_of(workspace, role, engine)
-        return _Object(engine, tables, published, key, access).report()
+    """Return the report on one object. With `typed`, the values of its properties are not text but of their types."""
+    with open_session(workspace, role, valid_at, known_at) as session:
+        published = session.type_for_lookup(type_, known_at)
+        report = _ObjectReader(session, published, key).report()
+        if typed:
+            masked = session.policy.mask_of(published.model.table).properties
+            visible = [prop for prop in published.model.slots if prop.name not in masked]
+            report = _with_typed_values(session.engine, report, visible)
+        return report
 
 
-class _Object:
-    def __init__(
-        self, engine: Engine, tables: ReadableTables, published: PublishedType, key: str, access: AccessPolicy | None
-    ) -> None:
-        self._engine, self._tables, self._published, self._access = engine, tables, published, access
-        self._model, self._instant = published.model, literal(tables.moment.valid)
-        self._hidden = access.opening(self._model, tables) if access else NOTHING_MASKED
+def link_properties(session: Session, table: str) -> list[PropertyDef]:
+    """Return the properties that a link has besides its two ends. Only many-to-many links have any."""
+    published = session.tables.published.get(table)
+    return [prop for prop in published.model.slots if prop.name not in LINK_ENDS] if published else []
+
+
+def as_text_columns(properties: Sequence[PropertyDef]) -> list[str]:
+    """Return a SELECT item for each property that gives its value as text, such as `"age"::TEXT AS "age"`."""
+    return [f"{prop.as_text_sql(ident(prop.name))} AS {ident(prop.name)}" for prop in properties]
+
+
+class _ObjectReader:
+    """Reads the parts of one object's report."""
+
+    def __init__(self, session: Session, published: PublishedType, key: str) -> None:
+        self._session = session
+        self._engine = session.engine
+        self._published = published
+        self._model = published.model
+        self._mask = session.policy.mask_of(self._model.table)
+        self._valid_time = literal(session.time.valid)
         self._key = published.canonical_key(key)
-        self._statements = engine.materialize(tables.statements(self._model.table, only=self._key))
-        self._claims = engine.materialize(published.object_claims_sql(self._key))
+        self._statements = self._engine.materialize(session.tables.statements_sql(self._model.table, self._key))
+        self._claims = self._engine.materialize(published.object_claims_sql(self._key))
+        #: A query for the names of all records that are or were part of the object.
+        self._records = f"SELECT record FROM {self._claims} UNION SELECT record FROM {self._statements}"
 
     def report(self) -> ObjectReport:
-        model, moment = self._model, self._tables.moment
         if not self._engine.exists(f"FROM {self._claims}") and not self._engine.exists(f"FROM {self._statements}"):
             raise self._published.unknown_key_error(self._key)
-        resolved = self._engine.materialize(self._resolved(f"SELECT {self._instant} AS instant"))
-        sound = self._engine.exists(self._published.resolver.not_withheld_sql(f"FROM {resolved}"))
-        stated = "SELECT property, value, record, valid_from, valid_to"
-        winners = f"SELECT property, record, value FROM ({self._values(resolved)})"
-        losers = f"{stated} FROM {self._statements} ANTI JOIN ({winners}) USING (property, value)"
-        closed = f"FROM {self._statements} WHERE known_to IS NOT NULL"
-        records = f"SELECT record FROM {self._claims} UNION SELECT record FROM {self._statements}"
-        mine = f"type = {literal(model.name)} AND record IN ({records})"
-        merged = "happened_at, event, left_record, right_record, method, round(probability, 4) AS probability, decision"
-        merging = f"type = {literal(model.name)} AND (left_record IN ({records}) OR right_record IN ({records}))"
+        resolved = self._engine.materialize(self._resolve_sql(f"SELECT {self._valid_time} AS instant"))
         return ObjectReport(
-            model.name,
-            self._key,
-            _text(moment.valid),
-            _text(moment.known),
-            "holds" if sound else "withheld" if self._engine.exists(f"FROM {resolved}") else "absent",
-            self._properties(resolved),
-            list(self._links()),
-            self._rows(f"{losers} WHERE known_to IS NULL AND {valid_at_sql(self._instant)} ORDER BY ALL"),
-            self._conflicts(),
-            self._rows(
-                f"SELECT record, property, value, reason FROM ({self._table('rejects')}) WHERE {mine} ORDER BY ALL"
-            ),
-            [] if self._hidden.times else self._timeline(),
-            self._rows(f"{stated}, known_from, known_to {closed} ORDER BY known_to, property, record, valid_from"),
-            self._rows(f"SELECT {merged} FROM ({self._table('merges')}) WHERE {merging} ORDER BY ALL"),
+            type=self._model.name,
+            key=self._key,
+            valid_at=_as_duckdb_text(self._session.time.valid),
+            known_at=_as_duckdb_text(self._session.time.known),
+            status=self._status(resolved),
+            properties=self._properties(resolved),
+            links=list(self._links()),
+            losers=self._losers(resolved),
+            conflicts=self._conflicts(),
+            rejects=self._rejects(),
+            timeline=[] if self._mask.times else self._timeline(),
+            superseded=self._superseded(),
+            merges=self._merges(),
         )
 
-    def _rows(self, query: str) -> Rows:
-        """Without the rows about masked properties, since even a masked row tells that there is a value."""
-        rows = self._engine.sample(query, _ALL)
-        return [self._masked(row) for row in rows if row.get("property") not in self._hidden.properties]
+    def _status(self, resolved: str) -> str:
+        if self._engine.exists(self._published.resolver.not_withheld_sql(f"FROM {resolved}")):
+            return "holds"
+        return "withheld" if self._engine.exists(f"FROM {resolved}") else "absent"
 
     def _properties(self, resolved: str) -> Rows:
-        """A masked property looks the same whether or not it has a value."""
-        query = f"SELECT property, value, unit, record FROM ({self._values(resolved)}) ORDER BY place"
-        return [self._masked(row) for row in self._engine.sample(query, _ALL)]
+        """Return a row for every property. A masked one looks the same whether or not it has a value."""
+        query = f"SELECT property, value, unit, record FROM ({self._values_sql(resolved)}) ORDER BY place"
+        return [self._mask_row(row) for row in self._engine.sample(query, _NO_LIMIT)]
 
-    def _masked(self, row: dict[str, Any]) -> dict[str, Any]:
-        hidden = self._hidden
-        is_hidden = row.get("property") in hidden.properties
-        masks = {"value": is_hidden, "record": is_hidden or (hidden.record and row.get("record") is not None)}
-        return {name: mask_if(value, masks.get(name, name in hidden.times)) for name, value in row.items()}
-
-    def _table(self, name: str) -> str:
-        return self._readable(f"forge.{name}")
-
-    def _readable(self, table: str) -> str:
-        return self._access.rows(table, self._tables) if self._access else self._tables.queries[table]()
-
-    def _resolved(self, instants: str) -> str:
-        return self._published.resolver.resolve_sql(
-            f"FROM {self._claims}, ({instants}) WHERE {valid_at_sql('instant')}"
+    def _losers(self, resolved: str) -> Rows:
+        winners = f"SELECT property, record, value FROM ({self._values_sql(resolved)})"
+        return self._visible_rows(
+            f"SELECT {_STATEMENT_COLUMNS} FROM {self._statements} ANTI JOIN ({winners}) USING (property, value) "
+            f"WHERE known_to IS NULL AND {valid_at_sql(self._valid_time)} ORDER BY ALL"
         )
 
-    def _values(self, resolved: str) -> str:
-        """A row for each property and instant."""
-        values = ", ".join(
-            f"{{place: {place}, property: {literal(prop.name)}, value: {prop.as_text_sql(ident(prop.name))}, "
-            f"unit: {literal(prop.unit)}::TEXT, record: {literal('derived') if prop.derived else winner_column(prop.name)}}}"
-            for place, prop in enumerate(self._model.slots)
+    def _superseded(self) -> Rows:
+        return self._visible_rows(
+            f"SELECT {_STATEMENT_COLUMNS}, known_from, known_to FROM {self._statements} "
+            "WHERE known_to IS NOT NULL ORDER BY known_to, property, record, valid_from"
         )
-        return f"SELECT {INSTANT_COLUMN} AS instant, unnest([{values}], recursive := true) FROM {resolved}"
 
     def _timeline(self) -> Rows:
+        """Return which value holds when.
+
+        The object can change only where a claim, a conflict or an edit begins or ends. So it is resolved at each of
+        those instants, and neighbouring periods with the same value are joined.
+        """
+        resolver = self._published.resolver
         bounds = [f"SELECT unnest([{START}, {END}]) AS instant FROM {self._claims}"]
-        resolution = self._published.resolver
-        for others in filter(None, [resolution.held, *resolution.edit_queries.values()]):
-            bounds.append(f"SELECT unnest([since, until]) FROM ({others}) WHERE object = {literal(self._key)}")
+        for overrides in filter(None, [resolver.held, *resolver.edit_queries.values()]):
+            bounds.append(f"SELECT unnest([since, until]) FROM ({overrides}) WHERE object = {literal(self._key)}")
         instants = f"SELECT DISTINCT instant FROM ({' UNION '.join(bounds)})"
-        pieces = self._engine.materialize(
+        periods = self._engine.materialize(
             f"SELECT instant, lead(instant) OVER (ORDER BY instant) AS until FROM ({instants})"
         )
-        resolved = self._resolved(f"SELECT instant FROM {pieces} WHERE instant < {FUTURE}")
-        values = f"FROM ({self._values(f'({self._published.resolver.not_withheld_sql(resolved)})')}) JOIN {pieces} USING (instant)"
-        stretches = merge_intervals_sql(
-            f"{values} WHERE value IS NOT NULL", ["place", "property", "value", "record"], "instant", "until"
+        resolved = self._resolve_sql(f"SELECT instant FROM {periods} WHERE instant < {FUTURE}")
+        values = self._values_sql(f"({resolver.not_withheld_sql(resolved)})")
+        joined = merge_intervals_sql(
+            f"FROM ({values}) JOIN {periods} USING (instant) WHERE value IS NOT NULL",
+            ["place", "property", "value", "record"],
+            "instant",
+            "until",
         )
-        picks = f"{nullable_bounds_sql('instant', 'until')}, property, value, record"
-        return self._rows(f"SELECT {picks} FROM ({stretches}) ORDER BY instant, place")
+        columns = f"{nullable_bounds_sql('instant', 'until')}, property, value, record"
+        return self._visible_rows(f"SELECT {columns} FROM ({joined}) ORDER BY instant, place")
 
     def _conflicts(self) -> Rows:
-        name, key = literal(self._model.name), literal(self._key)
-        rivals = [prop.one_to_one for prop in self._model.slots if prop.one_to_one]
-        as_rival = f"property IN {literal(rivals)}::TEXT[] AND {key} IN [each.value FOR each IN candidates]"
-        mine = f"FROM ({self._table('conflicts')}) WHERE type = {name} AND object = {key} OR {as_rival}"
-        return self._rows(
-            f"SELECT id, object, property, unnest(candidates, recursive := true) FROM ({mine}) ORDER BY id"
+        """Return the object's own conflicts, and those in which it competes with others for a one-to-one link."""
+        key = literal(self._key)
+        links = literal([prop.one_to_one for prop in self._model.slots if prop.one_to_one])
+        is_own = f"type = {literal(self._model.name)} AND object = {key}"
+        is_rival = f"property IN {links}::TEXT[] AND {key} IN [c.value FOR c IN candidates]"
+        conflicts = f"FROM ({self._system_table('conflicts')}) WHERE {is_own} OR {is_rival}"
+        return self._visible_rows(
+            f"SELECT id, object, property, unnest(candidates, recursive := true) FROM ({conflicts}) ORDER BY id"
+        )
+
+    def _rejects(self) -> Rows:
+        return self._visible_rows(
+            f"SELECT record, property, value, reason FROM ({self._system_table('rejects')}) "
+            f"WHERE type = {literal(self._model.name)} AND record IN ({self._records}) ORDER BY ALL"
+        )
+
+    def _merges(self) -> Rows:
+        columns = (
+            "happened_at, event, left_record, right_record, method, round(probability, 4) AS probability, decision"
+        )
+        return self._visible_rows(
+            f"SELECT {columns} FROM ({self._system_table('merges')}) WHERE type = {literal(self._model.name)} "
+            f"AND (left_record IN ({self._records}) OR right_record IN ({self._records})) ORDER BY ALL"
         )
 
     def _links(self) -> Iterator[dict[str, Any]]:
-        for table, state in sorted(self._tables.moment.head.states.items()):
-            if not table.startswith("links.") or (self._access and not self._access.allows(table, self._tables)):
+        """Yield a summary for each link and direction in which the object is linked to any other."""
+        from_column, to_column = LINK_ENDS
+        for table in sorted(self._session.time.head.states):
+            parsed = TableName.parse(table)
+            if not parsed.is_link or not self._session.policy.can_read(table):
                 continue
-            via, own = ReferenceLink.from_notes(state.notes), self._tables.published.get(table)
-            between = (
-                via.between
-                if via
-                else [prop.target.name for prop in own.model.key_properties if prop.target]
-                if own
-                else ()
+            from_type, to_type = self._session.tables.link_ends(table)
+            if from_type == self._model.name and (linked := self._linked_objects(table, from_column, to_column)):
+                yield {"link": parsed.name, "direction": "to", "type": to_type, **linked}
+            if to_type == self._model.name and (linked := self._linked_objects(table, to_column, from_column)):
+                yield {"link": parsed.name, "direction": "from", "type": from_type, **linked}
+
+    def _linked_objects(self, table: str, own_end: str, other_end: str) -> dict[str, Any] | None:
+        links = self._engine.materialize(
+            f"FROM ({self._session.table_sql(table)}) WHERE {own_end}::TEXT = {literal(self._key)}"
+        )
+        columns = ", ".join([other_end, *as_text_columns(link_properties(self._session, table))])
+        rows = self._engine.sample(f"SELECT {columns} FROM {links} ORDER BY 1", _MAX_LINKS)
+        if not rows:
+            return None
+        first = [{"key": row.pop(other_end), "properties": row} for row in rows]
+        return {"count": self._engine.count(f"FROM {links}"), "first": first}
+
+    def _system_table(self, name: str) -> str:
+        return self._session.table_sql(Namespace.FORGE.table(name))
+
+    def _resolve_sql(self, instants: str) -> str:
+        """Return the query for the resolved object at each `instant` of another query."""
+        claims = f"FROM {self._claims}, ({instants}) WHERE {valid_at_sql('instant')}"
+        return self._published.resolver.resolve_sql(claims)
+
+    def _values_sql(self, resolved: str) -> str:
+        """Unpivot a resolved object into rows of (instant, place, property, value, unit, record).
+
+        `place` is the property's position in its type.
+        """
+        structs = []
+        for place, prop in enumerate(self._model.slots):
+            record = literal("derived") if prop.derived else winner_column(prop.name)
+            structs.append(
+                f"{{place: {place}, property: {literal(prop.name)}, value: {prop.as_text_sql(ident(prop.name))}, "
+                f"unit: {literal(prop.unit)}::TEXT, record: {record}}}"
             )
-            for near, far, here, there in zip(LINK_ENDS, LINK_ENDS[::-1], between, between[::-1], strict=True):
-                if here == self._model.name:
-                    rows = f"FROM ({self._readable(table)}) WHERE {near}::TEXT = {literal(self._key)}"
-                    rows = f"FROM {self._engine.materialize(rows)}"
-                    others = [s for s in own.model.slots if s.name not in LINK_ENDS] if own else []
-                    picks = [f"{far} AS {far}", *(f"{s.as_text_sql(ident(s.name))} AS {ident(s.name)}" for s in others)]
-                    if found := self._engine.sample(f"SELECT {', '.join(picks)} FROM ({rows}) ORDER BY 1", MOST_LINKS):
-                        yield {
-                            "link": table.removeprefix("links."),
-                            "direction": "to" if far == "to_key" else "from",
-                            "type": there,
-                            "count": self._engine.count(rows),
-                            "first": [{"key": row.pop(far), "properties": row} for row in found],
-                        }
+        return f"SELECT {INSTANT_COLUMN} AS instant, unnest([{', '.join(structs)}], recursive := true) FROM {resolved}"
+
+    def _visible_rows(self, query: str) -> Rows:
+        """Fetch masked rows, without those about masked properties. Those would show that a value exists."""
+        rows = self._engine.sample(query, _NO_LIMIT)
+        return [self._mask_row(row) for row in rows if row.get("property") not in self._mask.properties]
+
+    def _mask_row(self, row: dict[str, Any]) -> dict[str, Any]:
+        masked = set(self._mask.times)
+        if row.get("property") in self._mask.properties:
+            masked |= {"value", "record"}
+        if self._mask.record and row.get("record") is not None:
+            masked.add("record")
+        return {name: mask_if(value, name in masked) for name, value in row.items()}
 
 
-def _text(instant: datetime) -> str:
+def _as_duckdb_text(instant: datetime) -> str:
     return instant.isoformat(sep=" ").replace("+00:00", "+00")
+
+
+def _with_typed_values(engine: Engine, report: ObjectReport, properties: Sequence[PropertyDef]) -> ObjectReport:
+    """Replace the text of these properties' values by Python values, wherever the report states them."""
+    all_rows = [*report.properties, *report.losers, *report.timeline, *report.superseded]
+    typed_values = {
+        prop.name: _parse_values(engine, prop, {row["value"] for row in all_rows if row["property"] == prop.name})
+        for prop in properties
+        if prop.type != TEXT and prop.kind != "geometry"
+    }
+
+    def convert(rows: Rows) -> Rows:
+        return [row | {"value": typed_values.get(row["property"], {}).get(row["value"], row["value"])} for row in rows]
+
+    return replace(
+        report,
+        properties=convert(report.properties),
+        losers=convert(report.losers),
+        timeline=convert(report.timeline),
+        superseded=convert(report.superseded),
+    )
+
+
+def _parse_values(engine: Engine, prop: PropertyDef, texts: set[str | None]) -> dict[str, object]:
+    """Return the value for each text, as `Project.query` would give it.
+
+    A text is left out if it is from a version in which the property had another type, or if Python cannot hold it, as
+    with a date beyond the year 9999.
+    """
+    given = literal([text for text in texts if text is not None])
+    table = engine.arrow(f"SELECT text, TRY_CAST(text AS {prop.type}) AS value FROM unnest({given}::TEXT[]) t(text)")
+    values = {}
+    for text, value in zip(table["text"].to_pylist(), table["value"], strict=True):
+        if value.is_valid:
+            with suppress(OverflowError, ValueError):
+                values[text] = value.as_py()
+    return values

@@ -1,8 +1,12 @@
-"""`forge verify`: are the stored files whole, and does a full build give the rows that are published?"""
+"""`forge verify`: checks that the stored files are whole, and that a full build gives the published rows.
 
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+Each dataset is computed from the input states that it was built on, so a stale one can be verified too.
+"""
 
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, replace
+
+from forge_dagster.build.compiler import CompiledProject
 from forge_dagster.build.redaction import mask_sample, redact_step_error
 from forge_dagster.build.workspace import Workspace
 from forge_dagster.core.datatypes import TEXT
@@ -11,89 +15,115 @@ from forge_dagster.core.quoting import idents
 from forge_dagster.core.reasons import describe
 from forge_dagster.core.table_names import is_private
 from forge_dagster.core.tables import TableState
-from forge_dagster.expectations.base import Sample
-from forge_dagster.lineage.markings import Markings
 from forge_dagster.pipeline.context import BuildContext
-from forge_dagster.pipeline.manifest import Node
+from forge_dagster.pipeline.manifest import Manifest, Node
 from forge_dagster.pipeline.staleness import code_changes
 from forge_dagster.services.results import DatasetVerification, VerifyReport
 from forge_dagster.sql import changes
 from forge_dagster.sql.engine import Engine
 from forge_dagster.sql.value_comparison import added_and_removed_rows
 from forge_dagster.store.integrity import find_bad_files
+from forge_dagster.store.ledger.ledger import Head
+from forge_dagster.store.store import Store
 
 _SAMPLE_ROWS = 10
 
 
 def verify(workspace: Workspace, names: Sequence[str], progress: Callable[[str], None]) -> VerifyReport:
-    """Each dataset is computed from the input states that it was built on, so a stale one can be verified too."""
-    compiled, store = workspace.compile(), workspace.store
-    wanted, head = (
-        compiled.manifest.with_records(compiled.manifest.resolve_names(names)) or compiled.steps,
-        store.ledger.head(),
-    )
+    """Verify the named datasets, or all. Nothing is changed."""
+    compiled = workspace.compile()
+    manifest = compiled.manifest
+    store = workspace.store
+    selected = manifest.with_records(manifest.resolve_names(names)) or compiled.steps
+    head = store.ledger.head()
+
     progress("checking the stored files")
-    with_helpers = [*wanted, *filter(None, (compiled.manifest.nodes[name].helper for name in wanted))]
-    files = tuple(
-        find_bad_files(
-            store, {t for name in with_helpers for t in compiled.manifest.nodes[name].tables} if names else None
-        )
-    )
+    bad_files = tuple(find_bad_files(store, _tables_of(manifest, selected) if names else None))
+
     results = []
     with Engine(store.warehouse, compiled.engine_options) as engine:
-        for node in (
-            node for node in compiled.manifest.nodes.values() if node.name in wanted and not node.takes_deliveries
-        ):
+        verifier = _Verifier(compiled, store, head, engine)
+        for node in manifest.nodes.values():
+            if node.name not in selected or node.takes_deliveries:
+                continue
             if reasons := code_changes(node, head):
-                results += [] if node.helper_for else [DatasetVerification(node.name, "skipped", describe(reasons))]
+                # Other code may rightly give other rows.
+                if not node.helper_for:
+                    results.append(DatasetVerification(node.name, "skipped", describe(reasons)))
                 continue
             progress(f"verifying {node.dataset}")
-            try:
-                with engine.scratch():
-                    engine.staging_prefix = engine.temporary_folder()
-                    inputs = {
-                        table: store.ledger.state(pin.state) for table, pin in head.in_force[node.name].inputs.items()
-                    }
-                    # Arrivals, last accepted values and withdrawals are stored, and no input has them.
-                    own = {
-                        table: head.states[table] for table in node.tables if compiled.steps[node.name].needs_own_tables
-                    }
-                    tables = (
-                        compiled.steps[node.name]
-                        .stage_locally(BuildContext(engine, store, inputs | own, is_replay=True))
-                        .tables
-                    )
-                    compared = [_compare(engine, table, head.states[table], state) for table, state in tables.items()]
-                compared = [replace(each, sample=_masked(compiled.masked_columns, node, each)) for each in compared]
-                results += [each for each in compared if each.name == node.dataset or each.status != "equal"]
-            except ForgeError as error:
-                reason = str(redact_step_error(error, compiled, node, f"forge build {node.dataset} --full --unmask"))
-                results.append(DatasetVerification(node.name, "failed", reason))
-    return VerifyReport(tuple(results), files)
+            results += verifier.verify(node)
+    return VerifyReport(tuple(results), bad_files)
 
 
-def _masked(masked_columns: Markings, node: Node, result: DatasetVerification) -> Sample:
-    """The columns of a private table have no lineage, so none is shown where the type has anything marked."""
-    if is_private(result.name):
-        return [] if masked_columns.in_table(node.dataset) else result.sample
-    return mask_sample(masked_columns, result.name, result.sample)
+def _tables_of(manifest: Manifest, names: Collection[str]) -> set[str]:
+    """Return the tables of some steps and of their helpers."""
+    nodes = [manifest.nodes[name] for name in names]
+    nodes += [manifest.nodes[node.helper] for node in nodes if node.helper]
+    return {table for node in nodes for table in node.tables}
 
 
-def _compare(engine: Engine, name: str, published: TableState, full: TableState) -> DatasetVerification:
-    texts = [[(column, type_ == TEXT) for column, type_ in state.columns.items()] for state in (published, full)]
-    if texts[0] != texts[1] and (published.rows or full.rows):
-        return DatasetVerification(name, "differs", "a full build has other columns or types")
-    if not published.rows and not full.rows:
+@dataclass(frozen=True)
+class _Verifier:
+    """Rebuilds steps in a temporary folder, and compares the result with the tables at `head`."""
+
+    compiled: CompiledProject
+    store: Store
+    head: Head
+    engine: Engine
+
+    def verify(self, node: Node) -> list[DatasetVerification]:
+        """Return the result for a step's dataset, and for any of its other tables that differs."""
+        try:
+            with self.engine.scratch():
+                results = [
+                    _compare(self.engine, table, self.head.states[table], rebuilt)
+                    for table, rebuilt in self._rebuild(node).items()
+                ]
+        except ForgeError as error:
+            problem = redact_step_error(error, self.compiled, node, f"forge build {node.dataset} --full --unmask")
+            return [DatasetVerification(node.name, "failed", str(problem))]
+        return [
+            self._masked(node, result) for result in results if result.name == node.dataset or result.status != "equal"
+        ]
+
+    def _rebuild(self, node: Node) -> dict[str, TableState]:
+        step = self.compiled.steps[node.name]
+        pins = self.head.in_force[node.name].inputs
+        states = {table: self.store.ledger.state(pin.state) for table, pin in pins.items()}
+        if step.needs_own_tables:
+            # Arrival times, last accepted values and withdrawals are stored only there. No input has them.
+            states |= {table: self.head.states[table] for table in node.tables}
+        self.engine.staging_prefix = self.engine.temporary_folder()
+        return dict(step.stage_locally(BuildContext(self.engine, self.store, states, is_replay=True)).tables)
+
+    def _masked(self, node: Node, result: DatasetVerification) -> DatasetVerification:
+        masked_columns = self.compiled.masked_columns
+        if not is_private(result.name):
+            return replace(result, sample=mask_sample(masked_columns, result.name, result.sample))
+        # The columns of a private table have no lineage, so none is shown if the dataset has anything marked.
+        return replace(result, sample=[]) if masked_columns.in_table(node.dataset) else result
+
+
+def _compare(engine: Engine, name: str, published: TableState, rebuilt: TableState) -> DatasetVerification:
+    if not published.rows and not rebuilt.rows:
         return DatasetVerification(name, "equal")
-    exact = (
-        f"FROM {engine.materialize(changes.difference_sql(engine.scan(published), engine.scan(full), full.columns))}"
-    )
-    missing, unexpected = added_and_removed_rows(engine, exact, published.columns)
-    counts = engine.count(missing), engine.count(unexpected)
-    if not any(counts):
-        return DatasetVerification(
-            name, "equal", f"floats within {changes.RELATIVE_TOLERANCE:g}" if engine.exists(exact) else ""
-        )
+    if _comparable_columns(published) != _comparable_columns(rebuilt):
+        return DatasetVerification(name, "differs", "a full build has other columns or types")
+
+    difference = changes.difference_sql(engine.scan(published), engine.scan(rebuilt), rebuilt.columns)
+    exact_difference = f"FROM {engine.materialize(difference)}"
+    missing, unexpected = added_and_removed_rows(engine, exact_difference, published.columns)
+    missing_count = engine.count(missing)
+    unexpected_count = engine.count(unexpected)
+    if not missing_count and not unexpected_count:
+        reason = f"floats within {changes.RELATIVE_TOLERANCE:g}" if engine.exists(exact_difference) else ""
+        return DatasetVerification(name, "equal", reason)
     labelled = f"SELECT 'missing' AS _row, * FROM ({missing}) UNION ALL SELECT 'unexpected', * FROM ({unexpected})"
     sample = engine.sample(f"FROM ({labelled}) ORDER BY {idents(published.columns)}, 1", _SAMPLE_ROWS)
-    return DatasetVerification(name, "differs", "", *counts, sample)
+    return DatasetVerification(name, "differs", missing=missing_count, unexpected=unexpected_count, sample=sample)
+
+
+def _comparable_columns(state: TableState) -> list[tuple[str, bool]]:
+    """Return what two tables must share to be compared: the columns' names, and which of them are text."""
+    return [(column, type_ == TEXT) for column, type_ in state.columns.items()]

@@ -16,14 +16,16 @@ from forge_dagster.version import __version__
 
 
 def post(webhook: Mapping[str, str], body: Mapping[str, Any], seconds: float) -> str | None:
-    """Returns what went wrong, in words that hold no secret. A redirect is not followed.
+    """Post a message, and return None if it was accepted, or else what went wrong. A redirect is not followed.
+
+    The returned text is stored, so it never quotes the URL or the token, which may be secrets.
 
     Raises:
         TimeoutError: The answer's headers were not complete after this many seconds.
     """
-    for variable in (webhook[key] for key in ("url_env", "token_env") if key in webhook):
-        if not os.environ.get(variable):
-            return f"The environment variable {variable} is not set."
+    for setting in ("url_env", "token_env"):
+        if setting in webhook and not os.environ.get(webhook[setting]):
+            return f"The environment variable {webhook[setting]} is not set."
     url = webhook.get("url") or os.environ[webhook["url_env"]]
     if not is_web_address(url):
         return f"The environment variable {webhook['url_env']} holds no web address."
@@ -40,7 +42,7 @@ def post(webhook: Mapping[str, str], body: Mapping[str, Any], seconds: float) ->
 
 
 def _status_within(seconds: float, url: str, body: Mapping[str, Any], headers: Mapping[str, str]) -> int:
-    """Run the request in a thread, and hang up when the time is over.
+    """Return the HTTP status of a request, which runs in a thread so that it can be cut off when the time is over.
 
     The timeout of requests applies to each read and not to the name lookup, so a receiver that sends its answer byte
     by byte would never meet it.

@@ -1,4 +1,8 @@
-"""From the values of some objects to the rows of the datasets that gave them, or the edits that did."""
+"""The step of a trace that leads from objects to the datasets that their mappings read.
+
+For each property it takes the claims that won, and finds the dataset rows that gave them by mapping those rows again.
+If an action's edit won, that is noted instead.
+"""
 
 from collections.abc import Iterator
 from typing import Any
@@ -9,7 +13,7 @@ from forge_dagster.core.tables import INTERNAL_PREFIX, InferredSchema
 from forge_dagster.lineage.flows import mapped_value_edges, mapped_values_for
 from forge_dagster.lineage.provenance import Provenance
 from forge_dagster.lineage.traced_rows import RowHashes, TracedRows, row_hash_sql
-from forge_dagster.ontology.model import PropertyDef, TypeModel
+from forge_dagster.ontology.model import CompiledMapping, PropertyDef, TypeModel
 from forge_dagster.ontology.objects.resolution import OBJECT_COLUMN, claims_at_sql, winner_column
 from forge_dagster.ontology.published import PublishedType
 from forge_dagster.ontology.records.mapping_queries import MappingQueries
@@ -21,96 +25,131 @@ _HASH = f"{INTERNAL_PREFIX}hash"
 
 
 class WinningRows:
-    """`claims` names a table of the objects' claims. `edits` and `notes` fill as leads are followed."""
+    """Finds the rows behind the values that some objects have at one instant. `claims` is a table of their claims."""
 
-    def __init__(self, engine: Engine, made: Provenance, claims: str, instant: str) -> None:
-        self._engine, self._made, self._published = engine, made, PublishedType(engine, made.ledger, made.state)
-        self._model, self._rows = self._published.model, claims_at_sql(f"FROM {claims}", instant)
-        self._resolved = engine.materialize(self._published.resolver.resolve_sql(self._rows))
+    def __init__(self, engine: Engine, build: Provenance, claims: str, instant: str) -> None:
+        self._engine = engine
+        self._build = build
+        self._published = PublishedType(engine, build.ledger, build.state)
+        self._model = self._published.model
+        self._claims = claims_at_sql(f"FROM {claims}", instant)
+        self._resolved = engine.materialize(self._published.resolver.resolve_sql(self._claims))
+        #: The edits that won. `dataset_rows` fills this.
         self.edits: list[dict[str, Any]] = []
+        #: Why some rows could not be found. `dataset_rows` fills this too.
         self.notes: list[str] = []
 
-    def leads(self, names: frozenset[str]) -> Iterator[tuple[Provenance, TracedRows]]:
-        """Where there is no value, the rows that could have given one are its origin."""
-        for prop in self._stored(names or frozenset(self._model.keys)):
+    def dataset_rows(self, properties: frozenset[str]) -> Iterator[tuple[Provenance, TracedRows]]:
+        """Yield the datasets and rows that gave some properties their values. Without any, the keys are followed."""
+        for prop in self._stored_properties(properties or frozenset(self._model.keys)):
             self._note_edits(prop)
-            equal = "true" if prop.name in self._model.keys else f"c.{prop.value_column} = o.{ident(prop.name)}"
-            feeds = "true" if prop.name in self._model.keys else f"c.mapping IN {literal(prop.fed_by)}::TEXT[]"
-            won = f"if(o.{winner_column(prop.name)} IS NULL, {feeds}, c.record = o.{winner_column(prop.name)} AND {equal})"
-            rows = self._engine.materialize(
-                f"SELECT c.* FROM ({self._rows}) c JOIN {self._resolved} o ON c.object = o.{OBJECT_COLUMN} WHERE {won}"
-            )
-            for (mapping,) in self._engine.rows(f"SELECT DISTINCT mapping FROM {rows} ORDER BY 1"):
-                yield from self._mapped(prop, mapping, f"FROM {rows} WHERE mapping = {literal(mapping)}")
+            winners = self._winning_claims(prop)
+            for (mapping,) in self._engine.rows(f"SELECT DISTINCT mapping FROM {winners} ORDER BY 1"):
+                yield from self._rows_of_mapping(prop, mapping, f"FROM {winners} WHERE mapping = {literal(mapping)}")
 
-    def _stored(self, names: frozenset[str]) -> list[PropertyDef]:
+    def _stored_properties(self, names: frozenset[str]) -> list[PropertyDef]:
+        """Return the named properties, with each derived one replaced by those that it is computed from."""
         wanted = set(names)
         while more := {used for name in wanted for used in self._model.get_property(name).uses} - wanted:
             wanted |= more
         return [prop for prop in self._model.stored_properties if prop.name in wanted]
 
-    def _note_edits(self, prop: PropertyDef) -> None:
-        if edits := [edit for edit in self._published.type_decisions.edits_in_force if edit.property == prop.name]:
-            records = {
-                record for (record,) in self._engine.rows(f"SELECT {winner_column(prop.name)} FROM {self._resolved}")
-            }
-            self.edits += [
-                {
-                    "type": self._model.name,
-                    "object": edit.object,
-                    "property": prop.name,
-                    "action": edit.decision.about["action"],
-                    "decision": edit.decision.id,
-                    "decided_by": edit.decision.decided_by,
-                    "decided_at": edit.decision.decided_at.isoformat(),
-                    "reason": edit.decision.reason,
-                }
-                for edit in edits
-                if edit_mapping_and_record(edit.decision)[1] in records
-            ]
+    def _winning_claims(self, prop: PropertyDef) -> str:
+        """Return a table of the claims that gave a property its value. Where it has none, those that could have."""
+        winner = f"o.{winner_column(prop.name)}"
+        has_won = f"c.record = {winner}"
+        could_have_won = "true"
+        if prop.name not in self._model.keys:
+            has_won += f" AND c.{prop.value_column} = o.{ident(prop.name)}"
+            could_have_won = f"c.mapping IN {literal(prop.fed_by)}::TEXT[]"
+        return self._engine.materialize(
+            f"SELECT c.* FROM ({self._claims}) c JOIN {self._resolved} o ON c.object = o.{OBJECT_COLUMN} "
+            f"WHERE if({winner} IS NULL, {could_have_won}, {has_won})"
+        )
 
-    def _mapped(self, prop: PropertyDef, mapping: str, claims: str) -> Iterator[tuple[Provenance, TracedRows]]:
-        """A value that stands in for a refused row came from an earlier state of the dataset."""
-        engine, made, tried = self._engine, self._made, set()
-        while made is not None:
-            model = made.recipe
-            if (
-                not isinstance(model, TypeModel)
-                or mapping not in model.mappings
-                or model.columns.get(prop.name) != prop.type
-            ):
-                break
-            origin = model.mappings[mapping]
-            if (dataset := made.inputs[origin.dataset]).state.version not in tried:
-                tried.add(dataset.state.version)
-                columns = dataset.state.columns
-                own = f"FROM ({engine.scan(dataset.state)}) WHERE {origin.record_id_sql} IN (SELECT record FROM ({claims}))"
-                along = {_HASH: row_hash_sql(map(ident, columns), columns.values())}
-                rows = engine.materialize(
-                    f"FROM ({MappingQueries(engine, model, origin, columns).checked_rows_sql(own, along=along)}) WHERE faults IS NULL"
+    def _note_edits(self, prop: PropertyDef) -> None:
+        edits = [edit for edit in self._published.type_decisions.edits_in_force if edit.property == prop.name]
+        if not edits:
+            return
+        winners = {
+            record for (record,) in self._engine.rows(f"SELECT {winner_column(prop.name)} FROM {self._resolved}")
+        }
+        for edit in edits:
+            _, record = edit_mapping_and_record(edit.decision)
+            if record in winners:
+                self.edits.append(
+                    {
+                        "type": self._model.name,
+                        "object": edit.object,
+                        "property": prop.name,
+                        "action": edit.decision.about["action"],
+                        "decision": edit.decision.id,
+                        "decided_by": edit.decision.decided_by,
+                        "decided_at": edit.decision.decided_at.isoformat(),
+                        "reason": edit.decision.reason,
+                    }
                 )
-                # References and keys follow identity, so they may differ from what the row gave.
-                compared = [] if prop.target or prop.name in model.keys else [f"v_{prop.name}"]
-                match = same(["record", "valid_from", *compared], "r", "c")
-                hashes = engine.materialize(f"SELECT {_HASH} FROM {rows} r SEMI JOIN ({claims}) c ON {match}")
-                supplies = mapped_values_for(model, origin, prop.name)
-                edges = (
-                    e
-                    for given in supplies
-                    for e in mapped_value_edges(engine, given, origin.dataset, InferredSchema(columns))
-                )
-                names = [edge.source.name for edge in edges if edge.source.name != ROWS] if supplies else origin.key
-                used = frozenset(find_name(name, columns) or name for name in names)
-                yield (
-                    dataset,
-                    TracedRows(
-                        origin.dataset, used, RowHashes(hashes, list(columns.values())).matches_columns(columns)
-                    ),
-                )
-                claims = f"FROM {engine.materialize(f'FROM ({claims}) c ANTI JOIN {rows} r ON {match}')}"
-                if not engine.exists(claims):
-                    return
-            made = Provenance.at(made.ledger, made.table, made.entry.id - 1)  # type: ignore[assignment]
+
+    def _rows_of_mapping(self, prop: PropertyDef, name: str, claims: str) -> Iterator[tuple[Provenance, TracedRows]]:
+        """Yield the rows of one mapping's dataset that gave these claims.
+
+        When a row is refused, its record keeps the last accepted values. Those came from an earlier state of the
+        dataset, so the search goes back through the type's builds until every claim has its row.
+        """
+        searched_versions = set()
+        for build, model in self._builds_with(prop, name):
+            mapping = model.mappings[name]
+            dataset = build.inputs[mapping.dataset]
+            if dataset.state.version in searched_versions:
+                continue
+            searched_versions.add(dataset.state.version)
+            columns = dataset.state.columns
+            mapped = self._map_again(model, mapping, dataset, claims)
+
+            compared = ["record", "valid_from"]
+            # References and keys follow merges, so they may differ from what the row gave.
+            if not prop.target and prop.name not in model.keys:
+                compared.append(f"v_{prop.name}")
+            gave_claim = same(compared, "r", "c")
+            hashes = self._engine.materialize(f"SELECT {_HASH} FROM {mapped} r SEMI JOIN ({claims}) c ON {gave_claim}")
+            condition = RowHashes(hashes, list(columns.values())).matches_columns(columns)
+            yield dataset, TracedRows(mapping.dataset, self._columns_used(model, mapping, prop, columns), condition)
+
+            claims = "FROM " + self._engine.materialize(f"FROM ({claims}) c ANTI JOIN {mapped} r ON {gave_claim}")
+            if not self._engine.exists(claims):
+                return
         self.notes.append(
             f"A {prop.name} stands in for a refused row, and is from before {self._model.name} last changed its form."
         )
+
+    def _builds_with(self, prop: PropertyDef, mapping: str) -> Iterator[tuple[Provenance, TypeModel]]:
+        """Yield the type's builds from the traced one backwards, while they have the mapping and the same property."""
+        build: Provenance | None = self._build
+        while build is not None:
+            model = build.recipe
+            if not isinstance(model, TypeModel):
+                return
+            if mapping not in model.mappings or model.columns.get(prop.name) != prop.type:
+                return
+            yield build, model
+            build = Provenance.at(build.ledger, build.table, build.entry.id - 1)
+
+    def _map_again(self, model: TypeModel, mapping: CompiledMapping, dataset: Provenance, claims: str) -> str:
+        """Map the dataset's rows for the claims' records, and return a table of the accepted ones with their hashes."""
+        columns = dataset.state.columns
+        scan = self._engine.scan(dataset.state)
+        rows = f"FROM ({scan}) WHERE {mapping.record_id_sql} IN (SELECT record FROM ({claims}))"
+        row_hash = {_HASH: row_hash_sql(map(ident, columns), columns.values())}
+        checked = MappingQueries(self._engine, model, mapping, columns).checked_rows_sql(rows, along=row_hash)
+        return self._engine.materialize(f"FROM ({checked}) WHERE faults IS NULL")
+
+    def _columns_used(
+        self, model: TypeModel, mapping: CompiledMapping, prop: PropertyDef, columns: dict[str, str]
+    ) -> frozenset[str]:
+        """Return the dataset's columns that a mapping reads for a property, or its key if it does not feed that."""
+        values = mapped_values_for(model, mapping, prop.name)
+        names = [] if values else list(mapping.key)
+        for value in values:
+            edges = mapped_value_edges(self._engine, value, mapping.dataset, InferredSchema(columns))
+            names += [edge.source.name for edge in edges if edge.source.name != ROWS]
+        return frozenset(find_name(name, columns) or name for name in names)

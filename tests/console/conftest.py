@@ -1,20 +1,22 @@
-import shutil
-
 import pytest
-from office import OFFICE, serving
-from projects import Scratch
+from office import build_office, serving
 
 
 @pytest.fixture(scope="session")
-def built_office(tmp_path_factory):
-    office = Scratch(tmp_path_factory.mktemp("office")).write(OFFICE)
-    office.build()
-    return office
+def shared_office(built_once):
+    """For tests that change nothing."""
+    return built_once(build_office)
+
+
+@pytest.fixture(scope="module")
+def shared_console(shared_office):
+    with serving(shared_office) as client:
+        yield client
 
 
 @pytest.fixture
-def office(built_office, tmp_path):
-    return Scratch(shutil.copytree(built_office.root, tmp_path / "office"))
+def office(built):
+    return built(build_office)
 
 
 @pytest.fixture

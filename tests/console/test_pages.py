@@ -11,7 +11,7 @@ from forge_dagster.store.records import now
 MENU = ["/", "/reviews", "/conflicts", "/rejects", "/decisions", "/search", "/search?q=a", "/ontology", "/lineage"]
 
 
-def crawl(client, statuses=(200,)):
+def crawl(client):
     """Every page that links lead to. Of those that differ only in their times, or in a lineage's column, one."""
     waiting, seen = [*MENU, "/rejects?of=quarantine"], set()
     for link in waiting:
@@ -22,9 +22,7 @@ def crawl(client, statuses=(200,)):
         is_dull = link.startswith("/trace") and query["key"] not in ("P1", ODD_KEY)
         if not is_dull and (kind := (urlsplit(link).path, *sorted(query), *subject)) not in seen:
             seen.add(kind)
-            response = client.session.get(client.url + link)
-            assert response.status_code in statuses, (link, response.text[-500:])
-            page = client.get(link, response.status_code)
+            page = client.get(link)
             waiting += page.links
             yield page
 
@@ -61,23 +59,23 @@ def test_no_page_shows_a_role_a_marked_value(lived_in, role):
     assert any("Sales" in page.text for page in pages) == (role == "clerk")
 
 
-def test_every_page_of_an_empty_project(scratch):
+def test_every_page_of_an_empty_project_loads(scratch):
     with serving(scratch.write({"forge.yaml": "name: empty"})) as client:
         assert all(page.status == 200 for page in crawl(client))
         assert "Nothing has been built yet" in client.get("/").text
 
 
-def test_an_object_with_sources_losers_links_and_merges(console):
-    text = console.get("/object/Person", key="P1").text
+def test_an_object_page_shows_sources_losers_links_and_merges(shared_console):
+    text = shared_console.get("/object/Person", key="P1").text
     assert "name Zorba Adler crm:1 Trace Z. Zorba lost web:3" in text
     assert "staff from Team T1 Sales" in text
     assert re.search("Merged crm:1 and web:3 .* a shared identifier.* email: hush1@x.org", text)
     assert "Its sources disagree about team" in text
-    assert console.get("/object/Person", key="web:3").text == text
-    assert MARKUP in console.get("/object/Person", key=ODD_KEY).text
+    assert shared_console.get("/object/Person", key="web:3").text == text
+    assert MARKUP in shared_console.get("/object/Person", key=ODD_KEY).text
 
 
-def test_the_two_controls(office, console):
+def test_an_object_is_shown_at_another_valid_or_known_time(office, console):
     before = now()
     office.project.act("birthday", "P2", {"age": 42}, valid_from="2020-06-01")
     office.build()
@@ -111,19 +109,19 @@ def test_lists_are_paged_and_searched(office, console):
     assert "Nothing found" in console.get("/search", q="%' OR 1=1 --").text
 
 
-def test_rejected_rows_have_their_reasons(console):
-    assert re.search(r"crm:6 of crm age old \S", console.get("/rejects").text)
-    assert "web.csv:5 id x" in console.get("/rejects", of="quarantine").text
+def test_rejected_rows_have_their_reasons(shared_console):
+    assert re.search(r"crm:6 of crm age old \S", shared_console.get("/rejects").text)
+    assert "web.csv:5 id x" in shared_console.get("/rejects", of="quarantine").text
 
 
-def test_lineage_and_impact_in_one_graph(console):
-    page = console.get("/lineage", dataset="signups", column="name")
+def test_lineage_and_impact_are_drawn_in_one_graph(shared_console):
+    page = shared_console.get("/lineage", dataset="signups", column="name")
     boxes = {
         name: float(x) for x, name in re.findall(r'translate\(([\d.]+).*?class="title"[^>]*>([^<]+)', page.source, re.S)
     }
     assert sorted(boxes, key=boxes.get) == ["web", "signups", "objects.Person"]
     assert "edge indirect" not in page.source
-    assert "edge indirect" in console.get("/lineage", dataset="signups", column="name", all=1).source
+    assert "edge indirect" in shared_console.get("/lineage", dataset="signups", column="name", all=1).source
 
 
 def test_dagster_and_the_console_link_to_each_other(office, console):
@@ -151,9 +149,8 @@ def test_dagster_and_the_console_link_to_each_other(office, console):
         ("/reviews?page=-1", 200, "Pair 1 of 2"),
     ],
 )
-def test_a_wrong_address_gets_a_page(built_office, path, status, said):
-    with serving(built_office) as client:
-        assert said in client.get(path, status).text
+def test_a_wrong_address_gets_a_page(shared_console, path, status, said):
+    assert said in shared_console.get(path, status).text
 
 
 def test_a_broken_project_is_named_and_recovers(office, console):
@@ -164,7 +161,7 @@ def test_a_broken_project_is_named_and_recovers(office, console):
     console.get("/")
 
 
-def test_a_conflict_that_ends_beyond_the_year_9999(office, console):
+def test_a_conflict_that_ends_beyond_the_year_9999_is_shown(office, console):
     far = "valid_to: {sql: \"TIMESTAMP '9999-12-31 23:59:59'\", timezone: America/New_York}"
     office.edit("ontology/office.yaml", "reads: crm, key: id,", f"reads: crm, key: id, {far},").build()
     assert "until 10000-01-01" in console.get("/conflicts").text

@@ -2,6 +2,7 @@ import pytest
 from things import declare, deliver
 
 from forge_dagster import ForgeError
+from forge_dagster.core.quoting import table_ident
 
 PEOPLE = """
     object: Person
@@ -41,8 +42,7 @@ CRM = (
 )
 
 
-@pytest.fixture
-def people(scratch):
+def declare_people(scratch):
     return declare(scratch, PEOPLE, crm=CRM, doctors="code D1").write(
         {
             "transforms/joined.sql": "SELECT id, first || ' ' || last AS name, town, doctor FROM crm",
@@ -53,33 +53,46 @@ def people(scratch):
     )
 
 
+def build_people(scratch):
+    declare_people(scratch).build()
+
+
+@pytest.fixture
+def people(scratch):
+    return declare_people(scratch)
+
+
 def leaks(value):
     return [word for word in ("zeld", "fit", "quincy", "quack") if word in str(value).lower()]
 
 
-def test_a_marking_goes_up_to_what_feeds_a_field_and_down_to_what_is_made_from_it(people):
+def rows_as_text(scratch, tables, **options):
+    """All rows of several tables, by table. One query reads them all, so a role's masks are worked out only once."""
+    selects = (f"SELECT '{name}', t::TEXT FROM {table_ident(name)} t" for name in tables)
+    rows = scratch.rows(" UNION ALL ".join(selects), **options)
+    return {name: [text for table, text in rows if table == name] for name in tables}
+
+
+def test_a_marking_goes_up_to_what_feeds_a_field_and_down_to_what_is_made_from_it(built_once):
+    project = built_once(build_people).project
+
     def marked(*columns):
-        return [people.project.lineage(column).markings for column in columns]
+        return [project.lineage(column).markings for column in columns]
 
     assert marked("crm.first", "raw.crm.last", "sibling.loud", "below.greeting", "Person.initial") == [["personal"]] * 5
     assert marked("crm.town", "sibling.town", "below.town", "below.size", "Person.known") == [[]] * 5
     assert marked("links.treats.from_key", "doctors.code") == [["health"], []]
 
 
-def test_a_role_sees_no_marked_value_in_any_table(people):
-    people.build()
+def test_a_role_sees_no_marked_value_in_any_table(built):
+    people = built(build_people)
     people.project.act("rename", 2, {"name": "Zelda Fitzroy"}, reason="Zelda married")
     people.build()
     tables = [name for (name,) in people.rows("SHOW TABLES", role="analyst")]
-    telling = [
-        name
-        for name in tables
-        if leaks(people.rows(f"FROM {name.replace('Person@1', chr(34) + 'Person@1' + chr(34))}"))
-    ]
+    telling = [name for name, rows in rows_as_text(people, tables).items() if leaks(rows)]
     reports = {f"forge.{name}" for name in ("rejects", "conflicts", "reviews", "decisions")}
     assert set(telling) >= {"raw.crm", "below", "objects.Person@1", "statements.Person", *reports}
-    for name in telling:
-        rows = people.rows("FROM " + ".".join(f'"{part}"' for part in name.split(".")), role="analyst")
+    for name, rows in rows_as_text(people, telling, role="analyst").items():
         assert rows, name
         assert not leaks(rows), name
     assert people.rows("SELECT town, known FROM objects.Person WHERE number = '1'", role="analyst") == [("Bonn", True)]
@@ -88,8 +101,8 @@ def test_a_role_sees_no_marked_value_in_any_table(people):
     ]
 
 
-def test_no_filter_join_or_file_reveals_a_masked_value(people):
-    people.build()
+def test_no_filter_join_or_file_reveals_a_masked_value(built_once):
+    people = built_once(build_people)
     for sql in (
         "FROM objects.Person WHERE name LIKE 'Z%'",
         "FROM objects.Person(valid_at := '2020-01-01') JOIN (VALUES ('Zelda Fitz')) v(name) USING (name)",
@@ -121,8 +134,8 @@ def test_masks_go_by_todays_markings_and_by_the_code_that_built_the_rows(people)
     assert not leaks(people.rows("FROM sibling", role="analyst"))
     people.build()
     assert people.value("SELECT min(loud) FROM sibling", role="analyst") == "nobody"
-    for table in ("sibling", "objects.Person", "statements.Person"):
-        assert not leaks(people.rows(f"FROM {table}", role="analyst", known_at=first))
+    tables = ("sibling", "objects.Person", "statements.Person")
+    assert not leaks(rows_as_text(people, tables, role="analyst", known_at=first))
 
 
 def test_a_marked_key_hides_the_names_of_objects_and_records(scratch):
@@ -135,9 +148,9 @@ def test_a_marked_key_hides_the_names_of_objects_and_records(scratch):
         """
     build = declare(scratch, ontology, s="mail,pal zelda,fitz zelda,quack").build()
     assert not leaks(build.report.to_dict())
-    for table in ("s", "objects.P", "identity.P", "statements.P", "forge.conflicts"):
-        assert leaks(scratch.rows(f"FROM {table}"))
-        assert not leaks(scratch.rows(f"FROM {table}", role="r")), table
+    tables = ("s", "objects.P", "identity.P", "statements.P", "forge.conflicts")
+    assert all(map(leaks, rows_as_text(scratch, tables).values()))
+    assert not leaks(rows_as_text(scratch, tables, role="r"))
 
 
 def test_samples_are_masked_unless_the_project_says_otherwise(people):
@@ -200,15 +213,16 @@ def test_what_a_marked_value_was_copied_into_or_came_from_stays_masked(scratch):
     assert not leaks(raised.value)
     scratch.edit("ontology/a.yaml", " OR mail::INT > 0", "").project.act("a", 1, {"n": 1})
     scratch.remove("ontology/a.yaml").edit("ontology/t.yaml", ", mail: mail}", "}").build()
-    for table in ("objects.P", "statements.P", "s", "raw.s"):
-        assert leaks(scratch.rows(f"FROM {table}"))
-        assert not leaks(scratch.rows(f"FROM {table}", role="r")), table
+    tables = ("objects.P", "statements.P", "s", "raw.s")
+    assert all(map(leaks, rows_as_text(scratch, tables).values()))
+    assert not leaks(rows_as_text(scratch, tables, role="r"))
     assert scratch.rows("SELECT town FROM s", role="r") == [("Bonn",)]
     scratch.write({"transforms/s.yaml": "unmark: {mail: personal}"})
     assert scratch.value("SELECT mail FROM raw.s", role="r") == "zelda"
 
 
-def test_neither_an_echo_nor_a_missing_header_shows_a_marked_value(people):
+def test_neither_an_echo_nor_a_missing_header_shows_a_marked_value(built):
+    people = built(build_people)
     people.write({"transforms/day.sql": "SELECT strptime(left(first, 4), '%Y') AS day FROM crm"})
     assert not leaks(people.build(ok=False)["day"].error)
     assert not leaks(deliver(people, crm="1,Zelda,Fitz,Bonn,x 2,A,B,C,y").build(ok=False)["crm"].error)

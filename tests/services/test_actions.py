@@ -41,12 +41,15 @@ ACCOUNTS = """
 CRM = "id,owner,segment,credit,vat"
 
 
+def build_accounts(scratch):
+    declare(scratch, ACCOUNTS, crm=f"{CRM} a,Ada,retail,450,V1 b,Bo,retail,10,").build()
+
+
 @pytest.fixture
-def accounts(scratch, monkeypatch):
+def accounts(built, monkeypatch):
     monkeypatch.setattr("forge_dagster.pipeline.context.MAX_CHANGE_IN_SMALL_TABLE", 1000)
     monkeypatch.setattr(outbox, "AT_ONCE", (0, 0, 0))
-    declare(scratch, ACCOUNTS, crm=f"{CRM} a,Ada,retail,450,V1 b,Bo,retail,10,").build()
-    return scratch
+    return built(build_accounts)
 
 
 def credit(accounts, key="a", **moment):
@@ -197,6 +200,23 @@ def test_messages_wait_in_order_until_the_receiver_is_back(accounts):
             assert [each.status for each in outbox.send(accounts.project._workspace)] == ["sent", "sent"]
         assert [body["set"]["owner"] for _, body in server.posts] == ["Cy"] * 4 + ["Di"]
         assert not accounts.project.outbox(send=True)
+
+
+def test_a_role_lists_the_messages_of_its_types_and_sends_those_of_its_actions(accounts):
+    roles = """
+        {role: outsider}
+        ---
+        {role: reader, objects: [Account@1]}
+        ---
+        {role: seller, objects: [Account@1], actions: [transfer]}
+        """
+    with receiver() as server:
+        project = notifying(accounts, server.url).write({"ontology/roles.yaml": roles}).project
+        server.statuses += [503] * 3
+        project.act("transfer", "a", {"to": "Cy"})
+        assert [len(project.outbox(role=role)) for role in ("outsider", "reader")] == [0, 1]
+        assert (project.outbox(send=True, role="reader"), len(server.posts)) == ([], 3)
+        assert [message["status"] for message in project.outbox(send=True, role="seller")] == ["sent"]
 
 
 def test_a_branch_tells_no_webhook(accounts):

@@ -72,6 +72,10 @@ OFFICE = {
 }
 
 
+def build_office(scratch):
+    scratch.write(OFFICE).build()
+
+
 class Page(HTMLParser):
     """`forms` holds each form's address and the fields that have a value."""
 

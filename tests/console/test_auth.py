@@ -8,10 +8,10 @@ from office import TOKEN, Client, serving
 from projects import BIN
 
 
-def test_the_command_prints_its_address_and_needs_the_token(built_office):
+def test_the_command_prints_its_address_and_needs_the_token(shared_office):
     command = [BIN / "forge", "console", "--port", "0"]
     with subprocess.Popen(
-        command, cwd=built_office.root, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
+        command, cwd=shared_office.root, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
     ) as server:
         try:
             url, token = re.fullmatch(
@@ -36,10 +36,10 @@ def test_the_command_prints_its_address_and_needs_the_token(built_office):
         (["--port", "TAKEN"], "Address already in use. Name another"),
     ],
 )
-def test_a_wrong_call(built_office, arguments, said):
+def test_a_wrong_option_is_refused_at_the_start(shared_office, arguments, said):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         given = (each.replace("TAKEN", str(taken.getsockname()[1])) for each in arguments)
-        assert said in built_office.forge("console", *given, status=2).stderr
+        assert said in shared_office.forge("console", *given, status=2).stderr
 
 
 def test_a_form_from_elsewhere_is_refused(office, console):

@@ -1,0 +1,94 @@
+"""A session is what one call reads and decides through: an engine, the tables at one point in time, and a policy.
+
+with open_session(workspace, role) as session:
+    rows = session.engine.rows(session.table_sql("objects.Customer"))
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Self
+
+from forge_dagster.build.declarations import read_config
+from forge_dagster.build.workspace import Workspace
+from forge_dagster.core.errors import Diagnostics, Location
+from forge_dagster.ontology.published import PublishedType
+from forge_dagster.services.access.policy import AccessPolicy, UnrestrictedPolicy
+from forge_dagster.services.point_in_time import PointInTime, TimeLike
+from forge_dagster.services.readable_tables import ReadableTables
+from forge_dagster.sql.engine import Engine
+from forge_dagster.store.ledger.ledger import Ledger
+
+
+@dataclass(frozen=True)
+class Session:
+    """The project at one point in time, as one caller may see it."""
+
+    workspace: Workspace
+    #: Not masked. Whatever is read from here and not through `table_sql` needs the policy's masks before it is shown.
+    tables: ReadableTables
+    policy: AccessPolicy
+
+    @property
+    def engine(self) -> Engine:
+        return self.tables.engine
+
+    @property
+    def ledger(self) -> Ledger:
+        return self.tables.ledger
+
+    @property
+    def time(self) -> PointInTime:
+        return self.tables.time
+
+    def at(self, time: PointInTime) -> Self:
+        """Return the same caller's session at another point in time. It shares the engine."""
+        tables = self.tables.at(time)
+        return replace(self, tables=tables, policy=self.policy.for_tables(tables))
+
+    def table_sql(self, table: str, location: Location | None = None) -> str:
+        """Return the query for a table's rows as the caller may see them. Raise if the caller may not read it."""
+        return self.policy.table_sql(table, location)
+
+    def type_for_lookup(self, name: str, known_at: TimeLike | None = None) -> PublishedType:
+        """Return an object type, and raise unless the caller may look up its objects by key."""
+        published = self.tables.object_type(name, known_at)
+        self.policy.require_lookup(published.model.table)
+        return published
+
+
+@contextmanager
+def open_session(
+    workspace: Workspace, role: str | None, valid_at: TimeLike | None = None, known_at: TimeLike | None = None
+) -> Iterator[Session]:
+    """Open a session for a role, or an unrestricted one for None. The times default to now."""
+    workspace = with_compile_cache(workspace)
+    ledger = workspace.store.ledger
+    with open_read_engine(workspace) as engine:
+        tables = ReadableTables(engine, ledger, PointInTime.of(ledger, valid_at, known_at))
+        policy = _policy_of(workspace, role, tables)
+        with policy.redacting_errors():
+            yield Session(workspace, tables, policy)
+
+
+def with_compile_cache(workspace: Workspace) -> Workspace:
+    """Return a workspace that compiles only once, however many parts of a call need the compiled project."""
+    return replace(workspace, compile_cache={}) if workspace.compile_cache is None else workspace
+
+
+def open_read_engine(workspace: Workspace, spill: Path | None = None) -> Engine:
+    """Open an engine without compiling the project, so that data stays readable while its files are broken."""
+    workspace.require_branch()
+    config = read_config(workspace.code().folder, Diagnostics())
+    return Engine(workspace.store.warehouse, config.engine.options if config else {}, spill=spill)
+
+
+def _policy_of(workspace: Workspace, role: str | None, tables: ReadableTables) -> AccessPolicy:
+    if role is None:
+        return UnrestrictedPolicy(tables)
+    # This imports the whole compiler, which a query without a role does not need.
+    from forge_dagster.services.access.role import RolePolicy, find_role
+
+    compiled = workspace.compiled()
+    return RolePolicy(compiled, find_role(compiled, role), tables)
