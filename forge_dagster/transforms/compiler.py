@@ -10,6 +10,7 @@ from forge_dagster.transforms.sql_step import SqlStep
 
 
 def compile_sql_transform(context: CompileContext, name: str, location: Location, text: str) -> SqlStep:
+    """Return the step for a SQL file. If it has mistakes, report all of them and raise."""
     statement = Statement.parse(context.engine, text, location)
     errors_before = len(context.diagnostics.errors)
     # While the file of parameters is broken, reporting each use of one would only add noise.
@@ -22,5 +23,6 @@ def compile_sql_transform(context: CompileContext, name: str, location: Location
 
 
 def compile_python_transform(context: CompileContext, name: str, source: PythonTransform) -> PythonStep:
+    """Return the step for a function. Its arguments are validated later, when its columns are inferred."""
     inputs = context.resolve_inputs(name, dict.fromkeys(source.declaration.reads, source.location))
     return PythonStep(name=name, location=source.location, inputs=inputs, source=source, parameters=context.parameters)

@@ -1,4 +1,4 @@
-"""The `@transform` decorator."""
+"""The `@transform` decorator. Users' files import it, so it imports next to nothing itself."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -7,17 +7,26 @@ from typing import Any, Literal, TypeVar
 from forge_dagster.core.errors import InvalidError
 
 F = TypeVar("F", bound=Callable[..., Any])
-_MARK = "__forge_transform__"
+#: The attribute in which a function carries its declaration.
+_ATTRIBUTE = "__forge_transform__"
+
+#: "row", the columns of a group, or None if the function needs its whole inputs.
+Per = Literal["row"] | tuple[str, ...] | None
 
 
 @dataclass(frozen=True)
 class TransformDeclaration:
-    """`per` is None, "row" or the columns of a group."""
+    """The arguments of `@transform`, after validation."""
 
     reads: tuple[str, ...]
     lineage: Mapping[str, Sequence[str]]
-    per: Literal["row"] | tuple[str, ...] | None
+    per: Per
     stateful: bool
+
+    @property
+    def group_columns(self) -> tuple[str, ...]:
+        """The columns that `per` lists. It is empty if `per` is "row" or absent."""
+        return self.per if isinstance(self.per, tuple) else ()
 
 
 def transform(
@@ -41,22 +50,31 @@ def transform(
         raise InvalidError("@transform needs a list of inputs.", hint='Write @transform(reads=["orders"]).')
     if lineage is not None and not (isinstance(lineage, Mapping) and all(map(_are_names, lineage.values()))):
         raise InvalidError("lineage maps columns to lists.", hint='Write lineage={"total": ["orders.amount"]}.')
-    if per is not None and per != "row" and not (per and _are_names(per)):
-        raise InvalidError(f"per cannot be {per!r}.", hint='Write per="row", or a list as in per=["customer_id"].')
+    declaration = TransformDeclaration(tuple(reads), lineage or {}, _validate_per(per), stateful)
     if per and (stateful or not reads):
         raise InvalidError("per needs an input, and does not go with stateful.", hint="Remove one of them.")
-    unit: Literal["row"] | tuple[str, ...] | None = None if per is None else "row" if per == "row" else tuple(per)
 
     def declare(function: F) -> F:
-        setattr(function, _MARK, TransformDeclaration(tuple(reads), lineage or {}, unit, stateful))
+        setattr(function, _ATTRIBUTE, declaration)
         return function
 
     return declare
 
 
+def _validate_per(per: Literal["row"] | Sequence[str] | None) -> Per:
+    if per is None:
+        return None
+    if per == "row":
+        return "row"
+    if not per or not _are_names(per):
+        raise InvalidError(f"per cannot be {per!r}.", hint='Write per="row", or a list as in per=["customer_id"].')
+    return tuple(per)
+
+
 def declaration_of(value: object) -> TransformDeclaration | None:
-    found = getattr(value, _MARK, None) if callable(value) else None
-    return found if isinstance(found, TransformDeclaration) else None
+    """Return the declaration of a function with `@transform`, and None for any other value."""
+    declaration = getattr(value, _ATTRIBUTE, None) if callable(value) else None
+    return declaration if isinstance(declaration, TransformDeclaration) else None
 
 
 def _are_names(value: object) -> bool:

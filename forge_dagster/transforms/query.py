@@ -1,4 +1,7 @@
-"""Builds a table from a query over a step's inputs: from their changes where that can be shown right."""
+"""Builds a table from a query over a step's inputs: from their changes if that is safe, and otherwise in full.
+
+SQL transforms use this, and so do the steps whose query FORGE writes.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -7,28 +10,22 @@ from functools import partial
 from forge_dagster.core.errors import NotIncrementalError
 from forge_dagster.core.tables import States, TableState
 from forge_dagster.pipeline.context import BuildContext, StagedResult
-from forge_dagster.pipeline.distribution import (
-    DistributedJob,
-    plan_job,
-    stage_partitions,
-    task_count,
-)
+from forge_dagster.pipeline.distribution import DistributedJob, plan_job, stage_partitions, task_count
 from forge_dagster.pipeline.update import update_or_rebuild
 from forge_dagster.sql.writer import TableWriter, stored_columns
 from forge_dagster.transforms.incremental.update import IncrementalUpdate, InputVersions
 from forge_dagster.transforms.input_partitions import choose_partition_specs
 
+Stage = Callable[[BuildContext], StagedResult]
+
 
 def plan_update(context: BuildContext, query: str, inputs: Sequence[str]) -> IncrementalUpdate:
-    moved = {
-        name: InputVersions(
-            context.previous_rows_sql(name),
-            context.rows_sql(name),
-            partial(context.change_sql, name) if context.has_changed(name) else None,
-        )
-        for name in inputs
-    }
-    return IncrementalUpdate(context.engine, query, moved)
+    """Work out how the query's result follows the changes of its inputs. Raise NotIncrementalError if it cannot."""
+    versions = {}
+    for name in inputs:
+        change = partial(context.change_sql, name) if context.has_changed(name) else None
+        versions[name] = InputVersions(context.previous_rows_sql(name), context.rows_sql(name), change)
+    return IncrementalUpdate(context.engine, query, versions)
 
 
 def stage_query(
@@ -36,12 +33,13 @@ def stage_query(
     table: str,
     query: str,
     inputs: Sequence[str],
-    pivots: bool = False,
-    stage: Callable[[BuildContext], StagedResult] | None = None,
+    *,
+    has_dynamic_pivot: bool = False,
+    stage: Stage | None = None,
 ) -> StagedResult | DistributedJob:
-    """`pivots` says that the query's columns come from the data, which DuckDB does not allow in a view.
+    """Write the next state of a table that holds the result of a query.
 
-    A full build can be divided if the step gives its `stage`, which each task then runs on its share.
+    If the step passes its own `stage` method, a large full build is returned as a job in which each task calls that.
     """
     engine, writer = context.engine, TableWriter(context.engine, table)
     for name in inputs:
@@ -56,16 +54,24 @@ def stage_query(
         return planned.apply(writer, previous, [type_ for _, type_ in columns])
 
     def rebuild() -> TableState | DistributedJob:
-        if stage and (tasks := task_count(context, *(context.states[name] for name in inputs))) > 1:
-            partition_specs = choose_partition_specs(context, query, inputs, tasks)
-            if job := plan_job(context, partition_specs, partial(_part, stage), stage_partitions):
-                return job
-        return writer.rewrite(
-            f"FROM {engine.materialize(query) if pivots else engine.create_view(query)}", context.states.get(table)
-        )
+        if stage and (job := _plan_distributed_build(context, query, inputs, stage)):
+            return job
+        # DuckDB allows no view whose columns come from the data.
+        result = engine.materialize(query) if has_dynamic_pivot else engine.create_view(query)
+        return writer.rewrite(f"FROM {result}", context.states.get(table))
 
     return update_or_rebuild(context, table, inputs, update, rebuild)
 
 
-def _part(stage: Callable[[BuildContext], StagedResult], context: BuildContext) -> States:
+def _plan_distributed_build(
+    context: BuildContext, query: str, inputs: Sequence[str], stage: Stage
+) -> DistributedJob | None:
+    tasks = task_count(context, *(context.states[name] for name in inputs))
+    if tasks <= 1:
+        return None
+    partition_specs = choose_partition_specs(context, query, inputs, tasks)
+    return plan_job(context, partition_specs, partial(_build_partition, stage), stage_partitions)
+
+
+def _build_partition(stage: Stage, context: BuildContext) -> States:
     return stage(replace(context, previous_inputs=None)).tables

@@ -1,7 +1,8 @@
-"""A transform that is one SELECT."""
+"""The step of a transform that is one SELECT."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from forge_dagster.core.datatypes import TEXT
 from forge_dagster.core.errors import ForgeError
@@ -9,9 +10,7 @@ from forge_dagster.core.table_names import find_name
 from forge_dagster.core.tables import InferredSchema
 from forge_dagster.core.wording import format_list
 from forge_dagster.pipeline.context import BuildContext, StagedResult
-from forge_dagster.pipeline.distribution import (
-    DistributedJob,
-)
+from forge_dagster.pipeline.distribution import DistributedJob
 from forge_dagster.pipeline.recipe import SqlRecipe
 from forge_dagster.pipeline.step import SchemaContext, Transform
 from forge_dagster.sql.column_lineage.edges import UNKNOWN_COLUMNS
@@ -21,15 +20,27 @@ from forge_dagster.sql.writer import stored_columns
 from forge_dagster.transforms.incremental.distribution import SHUFFLE_COST, DistributionPlanner
 from forge_dagster.transforms.query import plan_update, stage_query
 
+#: For each input, its columns with their types.
+InputColumns = Mapping[str, Mapping[str, str]]
+
+
+class _MissingColumn(NamedTuple):
+    name: str
+    #: DuckDB's error with its position. It tells this failure from that of another column with the same name.
+    error: str
+
 
 @dataclass(frozen=True, kw_only=True)
 class SqlStep(Transform):
+    """Builds the dataset of a file NAME.sql."""
+
     kind = "sql"
 
     statement: Statement
 
     @property
     def query(self) -> str:
+        """The user's SQL, with the values of the parameters filled in."""
         return self.statement.render(self.parameters)
 
     @property
@@ -38,77 +49,81 @@ class SqlStep(Transform):
 
     @property
     def code(self) -> dict[str, str]:
-        return {
-            "code": self.statement.fingerprint,
-            **self.parameter_code(list(self.statement.parameters)),
-        } | self.contract_code
+        parameters = self.parameter_code(list(self.statement.parameters))
+        return {"code": self.statement.fingerprint, **parameters, **self.contract_code}
 
     def infer_schemas(self, context: SchemaContext) -> dict[str, InferredSchema]:
-        inputs = {table: context.schemas[table] for table in self.inputs}
-        vague = [table for table, schema in inputs.items() if not schema.complete]
+        """Let DuckDB bind the query on empty inputs. Columns of inputs that are not known yet have to be guessed."""
         if self.statement.has_dynamic_pivot:
+            # Its columns come from the data.
             known = context.head.states[self.name].columns if context.has_same_code else self.spec.columns
             return {self.name: InferredSchema(known, complete=False)}
-        assumed = (
-            self.assume_input_columns(context.engine, inputs) if vague else {t: s.columns for t, s in inputs.items()}
-        )
-        guessed = any(
-            schema.guessed or not schema.columns or assumed[table] != schema.columns for table, schema in inputs.items()
-        )
-        if guessed:
-            message = f"{self.name} could not be checked, because not all columns of {format_list(vague)} are known."
-            context.diagnostics.warn(message, self.location, "Declare them under columns, or build once.")
-        try:
-            columns = self._columns(context.engine, assumed)
-        except ForgeError:
-            if not guessed:
-                raise
-            return {self.name: InferredSchema(self.spec.columns, complete=False)}
-        if not vague:
-            self.enforce_contract(columns)
-        return {self.name: InferredSchema(columns, complete=not vague, guessed=guessed)}
 
-    def assume_input_columns(self, engine: Engine, inputs: Mapping[str, InferredSchema]) -> dict[str, dict[str, str]]:
-        """The inputs' columns, plus those that the query needs and an input may have. Undeclared ones are text."""
-        assumed = {table: dict(schema.columns) for table, schema in inputs.items()}
-        while wanted := self._first_missing(engine, assumed):
-            hosts = (table for table, schema in inputs.items() if not schema.complete)
-            trials = (
-                {**assumed, t: {**assumed[t], wanted[0]: TEXT}} for t in hosts if not find_name(wanted[0], assumed[t])
+        schemas = {table: context.schemas[table] for table in self.inputs}
+        incomplete = [table for table, schema in schemas.items() if not schema.complete]
+        inputs: InputColumns = {table: schema.columns for table, schema in schemas.items()}
+        if incomplete:
+            inputs = self.assume_input_columns(context.engine, schemas)
+        is_guessed = any(
+            schema.guessed or not schema.columns or inputs[table] != schema.columns for table, schema in schemas.items()
+        )
+        if is_guessed:
+            message = (
+                f"{self.name} could not be checked, because not all columns of {format_list(incomplete)} are known."
             )
-            if (better := next((t for t in trials if self._first_missing(engine, t) != wanted), None)) is None:
-                break
-            assumed = better
-        return assumed
-
-    def _first_missing(self, engine: Engine, inputs: Mapping[str, Mapping[str, str]]) -> tuple[str, str] | None:
-        """A column that does not bind, and what tells this failure from another of that name."""
+            hint = "Declare them under columns, or build once."
+            context.diagnostics.warn(message, self.location, hint, fields={"dataset": self.name})
         try:
-            self._describe(engine, inputs)
-        except SqlError as error:
-            if column := missing_column(error):
-                return column, f"{error.offset} {error}"
-        return None
+            columns = self._result_columns(context.engine, inputs)
+        except ForgeError:
+            if not is_guessed:
+                raise
+            # The guess may be at fault, so the build will tell.
+            return {self.name: InferredSchema(self.spec.columns, complete=False)}
+        if not incomplete:
+            self.enforce_contract(columns)
+        return {self.name: InferredSchema(columns, complete=not incomplete, guessed=is_guessed)}
 
-    def _describe(self, engine: Engine, inputs: Mapping[str, Mapping[str, str]]) -> list[tuple[str, str]]:
-        with engine.scratch():
-            for table, columns in inputs.items():
-                engine.bind(table, empty_table_sql(columns or {"unknown": TEXT}))
-            return engine.describe(self.query)
+    def assume_input_columns(self, engine: Engine, schemas: Mapping[str, InferredSchema]) -> dict[str, dict[str, str]]:
+        """Return the known columns of the inputs, plus as text those that the query needs and an input may yet have.
+
+        Each column that DuckDB misses is tried in each incomplete input, until the error goes away.
+        """
+        assumed = {table: dict(schema.columns) for table, schema in schemas.items()}
+        while missing := self._first_missing_column(engine, assumed):
+            for table, schema in schemas.items():
+                if schema.complete or find_name(missing.name, assumed[table]):
+                    continue
+                trial = {**assumed, table: {**assumed[table], missing.name: TEXT}}
+                if self._first_missing_column(engine, trial) != missing:
+                    assumed = trial
+                    break
+            else:
+                return assumed
+        return assumed
 
     def stage(self, context: BuildContext) -> StagedResult | DistributedJob:
         inputs = {table: context.states[table].columns for table in self.inputs}
-        if not self.statement.has_dynamic_pivot:
-            self.enforce_contract(self._columns(context.engine, inputs))
+        has_dynamic_pivot = self.statement.has_dynamic_pivot
+        if not has_dynamic_pivot:
+            self.enforce_contract(self._result_columns(context.engine, inputs))
         try:
             staged = stage_query(
-                context, self.name, self.query, self.inputs, self.statement.has_dynamic_pivot, self.stage_locally
+                context,
+                self.name,
+                self.query,
+                self.inputs,
+                has_dynamic_pivot=has_dynamic_pivot,
+                stage=self.stage_locally,
             )
         except SqlError as error:
-            raise self._explained(error, Engine.create_statement(self.query), inputs) from None
+            raise self._explain(error, Engine.create_statement(self.query), inputs) from None
         if isinstance(staged, StagedResult):
             self.enforce_contract(staged.tables[self.name].columns)
         return staged
+
+    def require_incremental(self, context: BuildContext) -> None:
+        plan_update(context, self.query, self.inputs)
 
     def may_read(self, column: str) -> bool:
         names = self.statement.referenced_names
@@ -116,38 +131,53 @@ class SqlStep(Transform):
 
     def validate_for_spark(self, context: SchemaContext) -> None:
         schemas = {table: context.schemas[table] for table in self.inputs}
-        if (
-            schemas
-            and all(schema.columns for schema in schemas.values())
-            and (self.statement.has_dynamic_pivot or context.schemas[self.name].columns)
-        ):
-            columns = {table: schema.columns for table, schema in schemas.items()}
-            columns = (
-                columns
-                if self.statement.has_dynamic_pivot
-                else dict(self.assume_input_columns(context.engine, schemas))
+        if not schemas or not all(schema.columns for schema in schemas.values()):
+            return
+        inputs: InputColumns
+        if self.statement.has_dynamic_pivot:
+            inputs = {table: schema.columns for table, schema in schemas.items()}
+        elif context.schemas[self.name].columns:
+            inputs = self.assume_input_columns(context.engine, schemas)
+        else:
+            return
+        # The sizes are not known yet. With inputs of equal size and this many tasks, every way to split would pay.
+        with context.engine.scratch():
+            planner = DistributionPlanner(
+                context.engine, self.query, inputs, dict.fromkeys(inputs, 1), SHUFFLE_COST + 1
             )
-            with context.engine.scratch():
-                dealing = DistributionPlanner(
-                    context.engine, self.query, columns, dict.fromkeys(columns, 1), SHUFFLE_COST + 1
-                )
-            if not dealing.distributions:
-                what, node = dealing.obstacle
-                hint = f"The result is the same. engine: duckdb in {self.name}.yaml builds it on the driver."
-                location = self.statement.location_of(node, self.query)
-                context.diagnostics.warn(f"Spark builds {self.name} in one task, because of {what}.", location, hint)
+        if not planner.distributions:
+            cause, node = planner.obstacle
+            context.diagnostics.warn(
+                f"Spark builds {self.name} in one task, because of {cause}.",
+                self.statement.location_of(node, self.query),
+                f"The result is the same. engine: duckdb in {self.name}.yaml builds it on the driver.",
+                fields={"dataset": self.name},
+            )
 
-    def require_incremental(self, context: BuildContext) -> None:
-        plan_update(context, self.query, self.inputs)
-
-    def _columns(self, engine: Engine, inputs: Mapping[str, Mapping[str, str]]) -> dict[str, str]:
+    def _result_columns(self, engine: Engine, inputs: InputColumns) -> dict[str, str]:
+        """Return the columns of the result as they would be stored. Raise if the query does not fit these inputs."""
         try:
             return stored_columns(self._describe(engine, inputs))
         except SqlError as error:
-            raise self._explained(error, f"DESCRIBE {self.query}", inputs) from None
+            raise self._explain(error, f"DESCRIBE {self.query}", inputs) from None
         except ForgeError as error:
             raise error.at(self.location) from None
 
-    def _explained(self, error: SqlError, statement: str, inputs: Mapping[str, Mapping[str, str]]) -> ForgeError:
-        problem = self.statement.explain_error(error, statement, inputs)
-        return ForgeError(problem.message, problem.location, problem.hint)
+    def _first_missing_column(self, engine: Engine, inputs: InputColumns) -> _MissingColumn | None:
+        try:
+            self._describe(engine, inputs)
+        except SqlError as error:
+            if name := missing_column(error):
+                return _MissingColumn(name, f"{error.offset} {error}")
+        return None
+
+    def _describe(self, engine: Engine, inputs: InputColumns) -> list[tuple[str, str]]:
+        with engine.scratch():
+            for table, columns in inputs.items():
+                # A table must have at least one column.
+                engine.bind(table, empty_table_sql(columns or {"unknown": TEXT}))
+            return engine.describe(self.query)
+
+    def _explain(self, error: SqlError, executed: str, inputs: InputColumns) -> ForgeError:
+        """Return DuckDB's error with its line in the user's file. `executed` is the statement that held the query."""
+        return ForgeError.of(self.statement.explain_error(error, executed, inputs))

@@ -1,4 +1,4 @@
-"""Verdicts of `gx` expectations on every stored type, against plain SQL on the same rows."""
+"""The results of `gx` expectations on every stored type, against plain SQL on the same rows."""
 
 import random
 from datetime import UTC, date, datetime
@@ -11,6 +11,7 @@ from forge_dagster.core.quoting import literal
 from forge_dagster.expectations.base import CheckedRows
 from forge_dagster.expectations.fingerprint import CheckNode
 from forge_dagster.expectations.gx.expectation import GreatExpectation, columns_named
+from forge_dagster.expectations.gx.library import expectation_classes
 
 UUID = "{}0000000-0000-0000-0000-00000000000a"
 #: Values of each type as YAML gives them. Neighbours are those that pandas would confuse.
@@ -44,7 +45,14 @@ ONLY_STORED = {
 TYPES = list(VALUES | ONLY_STORED)
 
 
-def verdict(engine, rows, type_, /, **arguments):
+@pytest.fixture(autouse=True)
+def without_saving_the_context(monkeypatch):
+    """For each check, GX writes its throwaway settings as YAML three times. That takes as long as the check."""
+    expectation_classes()  # Imports GX with the precautions that FORGE takes.
+    monkeypatch.setattr("great_expectations.data_context.EphemeralDataContext._save_project_config", lambda _: None)
+
+
+def check_rows(engine, rows, type_, /, **arguments):
     node, columns = CheckNode("gx", "", aborts=True), columns_named(arguments)
     check = GreatExpectation(node, Location("t.yaml"), type_, columns, f"expect_{type_}", arguments)
     return check.evaluate(CheckedRows(engine, rows, str))
@@ -120,11 +128,11 @@ def assert_agrees_with_sql(engine, type_, size, seed):
     for name, arguments, violation in row_checks(type_, rng):
         shown = "* EXCLUDE (fails)" if "row_condition" in arguments else ", ".join(columns_named(arguments))
         failing = f"SELECT {shown} FROM (SELECT *, {violation} AS fails FROM t) WHERE fails ORDER BY i"
-        count, found = engine.count(failing), verdict(engine, "FROM t", name, **arguments)
+        count, found = engine.count(failing), check_rows(engine, "FROM t", name, **arguments)
         expected = not count, count, engine.sample(failing, 5)
         assert (found.passed, found.failing_rows, found.sample) == expected, (name, arguments)
     for name, arguments, holds in table_checks(type_, rng):
-        found = verdict(engine, "FROM t", name, column="a", **arguments)
+        found = check_rows(engine, "FROM t", name, column="a", **arguments)
         assert found.passed == bool(engine.value(f"SELECT {holds} FROM t")), (name, arguments)
 
 
@@ -228,7 +236,7 @@ QUARTILE = {"quantiles": [Decimal("0.25")]}
     ],
 )
 def test_statistics_texts_and_types_of_a_column(engine, rows, type_, arguments, outcome):
-    found = verdict(engine, rows, f"column_{type_}", column="A", **arguments)
+    found = check_rows(engine, rows, f"column_{type_}", column="A", **arguments)
     assert found.passed if outcome is True else outcome in found.detail
 
 
@@ -262,7 +270,7 @@ NAMES = ["id", "net", "fee", "day", "big", "the kind", "paid", "n"]
     ],
 )
 def test_expectations_about_several_columns_and_the_table(engine, type_, arguments, holds, failing):
-    found = verdict(engine, MIXED, type_, **arguments)
+    found = check_rows(engine, MIXED, type_, **arguments)
     assert (found.passed, found.failing_rows) == (holds, failing)
 
 
@@ -308,12 +316,12 @@ def test_expectations_about_several_columns_and_the_table(engine, type_, argumen
 def test_a_row_condition_selects_rows_by_their_exact_values(engine, condition, parser, selected):
     arguments = {"column": "id", "row_condition": condition, "condition_parser": parser}
     assert [
-        int(row["id"]) for row in verdict(engine, MIXED, "column_values_to_be_null", **arguments).sample
+        int(row["id"]) for row in check_rows(engine, MIXED, "column_values_to_be_null", **arguments).sample
     ] == selected
 
 
 def selected_by(engine, rows, condition):
-    found = verdict(engine, rows, "column_values_to_be_null", column="id", row_condition=condition)
+    found = check_rows(engine, rows, "column_values_to_be_null", column="id", row_condition=condition)
     return [int(row["id"]) for row in found.sample]
 
 
@@ -340,15 +348,19 @@ def test_an_exact_number_is_not_rounded_to_the_float_that_it_meets(
     engine, exact_type, exact, float_type, stored, order
 ):
     rows = f"SELECT 1 AS id, {typed(exact, exact_type)} AS a, {typed(stored, float_type)} AS b"
-    assert verdict(engine, rows, "column_pair_values_to_be_equal", column_A="a", column_B="b").passed == (order == "==")
-    assert verdict(engine, rows, "column_values_to_be_between", column="b", min_value=exact).passed == (order != ">")
-    assert verdict(engine, rows, "column_values_to_be_in_set", column="b", value_set=[exact]).passed == (order == "==")
+    assert check_rows(engine, rows, "column_pair_values_to_be_equal", column_A="a", column_B="b").passed == (
+        order == "=="
+    )
+    assert check_rows(engine, rows, "column_values_to_be_between", column="b", min_value=exact).passed == (order != ">")
+    assert check_rows(engine, rows, "column_values_to_be_in_set", column="b", value_set=[exact]).passed == (
+        order == "=="
+    )
     assert selected_by(engine, rows, f"a {order} b and {exact} {order} b") == [1]
 
 
 def test_exact_numbers_beside_the_same_float_stay_apart(engine):
     rows = f"SELECT {2**60 + 1} AS a, {2**60 + 2} AS b, {2**60}::DOUBLE AS c, true AS d"
-    assert verdict(engine, rows, "select_column_values_to_be_unique_within_record", column_list=list("abcd")).passed
+    assert check_rows(engine, rows, "select_column_values_to_be_unique_within_record", column_list=list("abcd")).passed
 
 
 SALES = f"""
@@ -393,5 +405,5 @@ def test_a_whole_number_that_float_arithmetic_would_round_is_an_error(engine, co
 
 def test_a_row_sum_does_not_round_an_integer_to_a_float_column(engine):
     rows, columns = "SELECT 16777217 AS a, 0::FLOAT AS b", ["a", "b"]
-    assert verdict(engine, rows, "multicolumn_sum_to_equal", column_list=columns, sum_total=16777217).passed
-    assert not verdict(engine, rows, "multicolumn_sum_to_equal", column_list=columns, sum_total=16777216).passed
+    assert check_rows(engine, rows, "multicolumn_sum_to_equal", column_list=columns, sum_total=16777217).passed
+    assert not check_rows(engine, rows, "multicolumn_sum_to_equal", column_list=columns, sum_total=16777216).passed

@@ -90,12 +90,18 @@ def test_a_python_transform_must_be_repeatable_and_keep_to_itself(scratch, body,
     assert result.passed == (not said)
 
 
+def run_pytest(scratch, status):
+    """Only FORGE's plugin is loaded, by its entry point, since importing the other installed ones takes seconds."""
+    command = "pytest", "-p", "no:cacheprovider", "-p", "forge"
+    return scratch.shell(*command, status=status, env={"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}).stdout
+
+
 def test_pytest_collects_the_same_tests(shop):
     with_test(shop, f"{GIVEN}, then: [{{id: 1}}]")
-    assert "1 passed" in shop.shell("pytest", "-p", "no:cacheprovider").stdout
+    assert "1 passed" in run_pytest(shop, status=0)
     shop.edit("transforms/sales.sql", "=", "<>")
-    output = shop.shell("pytest", "-p", "no:cacheprovider", status=1).stdout
+    output = run_pytest(shop, status=1)
     assert "FAILED transforms/sales.yaml::mine" in output
     assert "+ unexpected  2" in output
     shop.edit("transforms/sales.sql", "orders", "order_s")
-    assert 'There is no table "order_s"' in shop.shell("pytest", "-p", "no:cacheprovider", status=2).stdout
+    assert 'There is no table "order_s"' in run_pytest(shop, status=2)

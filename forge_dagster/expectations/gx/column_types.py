@@ -1,4 +1,4 @@
-"""Decides the expectations about a column's type from the stored type, which pandas may not have."""
+"""Knows the names of types, so that expectations about a column's type can be decided without pandas."""
 
 import re
 from contextlib import suppress
@@ -28,12 +28,13 @@ _OTHER_NAMES = {
 
 
 def is_type_name_of(name: str, type_: str) -> bool:
-    """Whether a type's name in SQL, Python, NumPy or pandas fits a column that is stored as `type_`."""
+    """Return whether a type's name in SQL, Python, NumPy or pandas fits a column that is stored as `type_`."""
     name = name.lower()
-    kind = datatypes.nested(type_)[0] or type_.partition("(")[0]
+    family = datatypes.nested(type_)[0] or type_.partition("(")[0]
+    # This is what pandas calls a column for which it has no type of its own.
     if name in ("object", "object_", "o"):
         return type_ not in ("BOOLEAN", *datatypes.INTEGERS, *datatypes.FLOATS, *datatypes.TIMES)
-    if name in _OTHER_NAMES.get(kind, ()):
+    if name in _OTHER_NAMES.get(family, ()):
         return True
     # In SQL, int8 has eight bytes. In NumPy it has eight bits.
     if re.fullmatch(r"u?(int|float)\d+", name):

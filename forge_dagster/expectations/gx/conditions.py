@@ -20,7 +20,7 @@ from operator import add, mod, mul, neg, sub, truediv
 from typing import Any
 
 from forge_dagster.core import datatypes
-from forge_dagster.core.errors import InvalidError
+from forge_dagster.core.errors import ErrorCode, InvalidError
 from forge_dagster.core.quoting import ident, idents, literal
 from forge_dagster.core.table_names import find_name
 from forge_dagster.core.wording import suggest
@@ -65,19 +65,21 @@ class _OnlyPandasError(Exception):
 
 @dataclass(frozen=True)
 class Conditions:
-    """Conditions on `rows`, which have these columns and `ROW`."""
+    """Translates conditions on some rows to SQL."""
 
     engine: Engine
+    #: The query for the rows, which have `ROW` as well as the `columns`.
     rows: str
     columns: Mapping[str, str]
 
     def column(self, name: str) -> Operand:
         if (found := find_name(name, self.columns)) is None:
-            raise InvalidError(f'There is no column "{name}".', hint=suggest(name, self.columns))
+            message, hint = f'There is no column "{name}".', suggest(name, self.columns)
+            raise InvalidError(message, hint=hint, code=ErrorCode.UNKNOWN_COLUMN, fields={"column": name})
         return Operand(found, ident(found), self.columns[found])
 
     def sql(self, condition: Any) -> str:
-        """Takes one of Great Expectations' condition objects."""
+        """Return the SQL for one of Great Expectations' condition objects."""
         if condition.type in ("and", "or"):
             return "(" + f" {condition.type} ".join(map(self.sql, condition.conditions)) + ")"
         if condition.type == "pass_through":
@@ -89,7 +91,7 @@ class Conditions:
         return self.compare(column, str(condition.operator), other)
 
     def compare(self, left: Any, operator: str, right: Any) -> str:
-        """Each side is an operand or a value, and the right one of IN and NOT_IN is a list of values."""
+        """Return SQL that compares two operands or values exactly. For IN and NOT_IN, `right` is a list of values."""
         is_membership = operator in ("IN", "NOT_IN")
         sides = [left, *right] if is_membership else [left, right]
         if any(isinstance(side, Numbers) for side in sides):
@@ -98,6 +100,7 @@ class Conditions:
         values = [side for side in sides if not isinstance(side, Operand)]
         ordered = operator.startswith(("<", ">"))
         columns, literals = in_common_type(self.engine, operands, values, ordered)
+        # Put the SQL for the sides back into their order.
         first, *others = [(columns if isinstance(side, Operand) else literals).pop(0) for side in sides]
         if ordered:
             return f"({first} {operator} {others[0]})"
@@ -106,7 +109,7 @@ class Conditions:
         return f"if({known}, {'NOT ' if operator in ('!=', 'NOT_IN') else ''}{equal}, NULL)"
 
     def _compare_fractions(self, operator: str, sides: Sequence[Any]) -> str:
-        """Compares in Python, and gives SQL that looks up the outcome for a row."""
+        """Compare in Python, and return SQL that looks up the outcome for a row."""
         import pyarrow as pa
 
         ordered = operator.startswith(("<", ">"))
@@ -117,19 +120,19 @@ class Conditions:
         return f"(SELECT outcome.holds FROM {table} outcome WHERE outcome.number = {ROW})"
 
 
-def _joined(node: ast.BoolOp, parts: Iterable[str]) -> str:
+def _join_conditions(node: ast.BoolOp, parts: Iterable[str]) -> str:
     return "(" + (" AND " if isinstance(node.op, ast.And) else " OR ").join(parts) + ")"
 
 
 def _exact_part(term: Operand | Decimal | int) -> str:
-    """SQL for a term of arithmetic without floats."""
+    """Return SQL for a term of arithmetic without floats, in a type that leaves room for the result."""
     if isinstance(term, Operand):
         return f"{term.sql}::BIGINT" if term.type == "INTEGER" else term.sql
     return f"({term})"
 
 
 def _float_parts(terms: Sequence[Operand | Decimal | int]) -> list[str]:
-    """SQL for the terms of arithmetic with a float: as FLOAT if that holds them all, and else as DOUBLE."""
+    """Return SQL for the terms of arithmetic with a float: as FLOAT if that holds them all, and else as DOUBLE."""
     written = [Decimal(term) for term in terms if not isinstance(term, Operand)]
     for number in written:
         if abs(number) > floats.LARGEST_WHOLE and floats.side(number, "DOUBLE"):
@@ -141,7 +144,7 @@ def _float_parts(terms: Sequence[Operand | Decimal | int]) -> list[str]:
 
 
 class _PandasQuery:
-    """A condition in the syntax of pandas' DataFrame.query."""
+    """Translates a condition in the syntax of pandas' DataFrame.query, by way of Python's syntax tree."""
 
     def __init__(self, conditions: Conditions, text: str) -> None:
         self._conditions = conditions
@@ -156,7 +159,7 @@ class _PandasQuery:
             ) from None
 
     def _as_python(self, token: re.Match[str]) -> str:
-        """In a query, & and | bind as loosely as `and` and `or`."""
+        """Rewrite a token that Python would misread. In a query, & and | bind as loosely as `and` and `or`."""
         if token[2] is None:
             return {"&": " and ", "|": " or "}.get(token[0], token[0])
         placeholder = f"_quoted_{len(self._quoted)}"
@@ -167,18 +170,19 @@ class _PandasQuery:
         return self._selection(self._tree)
 
     def _selection(self, node: ast.expr) -> str:
-        """Leaves to pandas only those parts of an `and` or `or` that need it."""
+        """Return SQL for a condition, leaving to pandas only those parts of an `and` or `or` that need it."""
         if isinstance(node, ast.BoolOp):
-            return _joined(node, map(self._selection, node.values))
+            return _join_conditions(node, map(self._selection, node.values))
         try:
             return self._condition(node)
         except _OnlyPandasError:
             return self._by_pandas(node)
 
     def _condition(self, node: ast.expr) -> str:
+        """Return SQL for a condition, or raise _OnlyPandasError."""
         match node:
             case ast.BoolOp(_, parts):
-                return _joined(node, map(self._condition, parts))
+                return _join_conditions(node, map(self._condition, parts))
             case ast.UnaryOp(ast.Not() | ast.Invert(), part):
                 return f"(NOT {self._condition(part)})"
             case ast.Compare(left, operators, rights):
@@ -195,7 +199,8 @@ class _PandasQuery:
         raise _OnlyPandasError
 
     def _comparison(self, left: ast.expr, op: ast.cmpop, right: ast.expr) -> str:
-        operator, one = _COMPARISONS.get(type(op), ""), self._term(left)
+        operator = _COMPARISONS.get(type(op), "")
+        one = self._term(left)
         if isinstance(right, ast.List | ast.Tuple):
             operator = {"==": "IN", "!=": "NOT_IN"}.get(operator, operator)
             other = [self._term(item) for item in right.elts]
@@ -208,12 +213,12 @@ class _PandasQuery:
             raise _OnlyPandasError
         sql = self._conditions.compare(one, operator, other)
         # To pandas a missing value differs from all others, except that integers and booleans have SQL's NULL.
-        if not is_membership and any(each.type in ("BOOLEAN", *datatypes.INTEGERS) for each in operands):
+        if not is_membership and any(operand.type in ("BOOLEAN", *datatypes.INTEGERS) for operand in operands):
             return sql
         return f"coalesce({sql}, {operator in ('!=', 'NOT_IN')})"
 
     def _term(self, node: ast.expr) -> Any:
-        """An operand, the numbers that a division gives, or a value."""
+        """Return what a side of a comparison stands for: an operand, the numbers that a division gives, or a value."""
         match node:
             case ast.Name(name) if name not in _BUILT_IN or find_name(name, self._conditions.columns):
                 return self._column(name)
@@ -224,15 +229,15 @@ class _PandasQuery:
             case ast.UnaryOp(ast.USub(), ast.Constant(int() | float()) as number):
                 return UNROUNDED.minus(self._term(number))
             case ast.UnaryOp(ast.USub(), part):
-                return self._calculated(neg, [part])
+                return self._arithmetic(neg, [part])
             case ast.BinOp(left, op, right) if type(op) in _ARITHMETIC:
-                return self._calculated(_ARITHMETIC[type(op)], [left, right])
+                return self._arithmetic(_ARITHMETIC[type(op)], [left, right])
             case ast.Call(ast.Name("abs"), [part], []) | ast.Call(ast.Attribute(part, "abs"), [], []):
-                return self._calculated(abs, [part])
+                return self._arithmetic(abs, [part])
         raise _OnlyPandasError
 
-    def _calculated(self, function: Callable[..., Any], nodes: Sequence[ast.expr]) -> Operand | Numbers:
-        """Calculates in SQL, unless that would make a float of exact numbers."""
+    def _arithmetic(self, function: Callable[..., Any], nodes: Sequence[ast.expr]) -> Operand | Numbers:
+        """Apply arithmetic in SQL, or on fractions in Python if DuckDB would turn exact numbers into a float."""
         engine, rows = self._conditions.engine, self._conditions.rows
         terms = [self._term(node) for node in nodes]
         if any(isinstance(term, str) for term in terms):
@@ -253,6 +258,7 @@ class _PandasQuery:
         return self._conditions.column(self._quoted.get(name, name))
 
     def _by_pandas(self, part: ast.expr) -> str:
+        """Let pandas evaluate a condition, and return SQL that looks up the rows which it selected."""
         import pyarrow as pa
 
         engine, rows = self._conditions.engine, self._conditions.rows
@@ -276,6 +282,7 @@ class _PandasQuery:
         return f"{ROW} IN (FROM {engine.load_arrow(pa.table({ROW: selected}))})"
 
     def _require_exact_in_pandas(self, column: Operand) -> None:
+        """Raise if pandas would change a value of the column: a decimal, NaN, or an infinite time."""
         if datatypes.decimal_digits(column.type):
             raise column.type_error("used exactly in this row_condition", _KEEP_SIMPLE)
         if column.type in (*datatypes.FLOATS, *datatypes.TIMES):
@@ -285,7 +292,7 @@ class _PandasQuery:
                 raise mark_as_revealing(InvalidError(message, hint=_KEEP_SIMPLE))
 
     def _require_whole_numbers_kept(self, nodes: Sequence[ast.AST], columns: Sequence[Operand]) -> None:
-        """Where a query has a float or a division, pandas turns the whole numbers that meet it into floats."""
+        """Raise if pandas would round a whole number. It makes floats of them in a query with a float or a division."""
         written = [node.value for node in nodes if isinstance(node, ast.Constant)]
         types = {column.type for column in columns if column.type in datatypes.FLOATS}
         if any(isinstance(value, float) for value in written) or any(isinstance(node, ast.Div) for node in nodes):

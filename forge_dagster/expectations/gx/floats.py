@@ -1,4 +1,4 @@
-"""What happens where an exact number meets a float.
+"""Compares exact numbers with floats, without rounding either.
 
 A float has no exact 0.1, so a number equals its nearest float if that float, rounded to the number's own digits,
 gives the number back. Any other number lies just below or above its nearest float:
@@ -25,12 +25,12 @@ TOO_LARGE = "A number is too large to be calculated with a float without losing 
 
 
 def nearest(number: Decimal | Fraction, type_: str) -> float:
-    """The value of a FLOAT or DOUBLE that is nearest to the number."""
+    """Return the value of a FLOAT or DOUBLE that is nearest to the number."""
     return c_float(float(number)).value if type_ == "FLOAT" else float(number)
 
 
 def side(number: Decimal, type_: str) -> int:
-    """-1 or 1 if a written number is below or above its nearest float, and 0 if it equals that float."""
+    """Return -1 or 1 if a written number is below or above its nearest float, and 0 if it equals that float."""
     if not number.is_finite():
         return 0
     near = Decimal(nearest(number, type_))
@@ -44,12 +44,12 @@ def side(number: Decimal, type_: str) -> int:
 
 
 def nearest_sql(exact: str, scale: int, type_: str) -> str:
-    """`nearest` for a column, as a DOUBLE. It goes through text, because a decimal's own cast can be one float off."""
+    """Return SQL for `nearest`, as a DOUBLE. It goes through text, because a decimal's cast can be one float off."""
     return f"{exact}::DECIMAL(38,{scale})::TEXT::{type_}::DOUBLE"
 
 
 def side_sql(exact: str, scale: int, type_: str) -> str:
-    """`side` for a column of exact numbers with that scale."""
+    """Return SQL for `side`, for a column of exact numbers with that scale."""
     number = f"{exact}::DECIMAL(38,{scale})"
     places = f"length(rtrim(split_part({number}::TEXT, '.', 2), '0'))"
     printed = f"printf('%.' || {places} || 'f', {nearest_sql(exact, scale, type_)})"
@@ -59,7 +59,7 @@ def side_sql(exact: str, scale: int, type_: str) -> str:
 
 
 def double_sql(exact: str, scale: int) -> str:
-    """SQL for an exact number in arithmetic with a float. It raises an error rather than lose whole digits."""
+    """Return SQL for an exact number in arithmetic with a float. It fails rather than lose digits before the point."""
     near = nearest_sql(exact, scale, "DOUBLE")
     fits = f"abs({near}) < {LARGEST_WHOLE} OR {side_sql(exact, scale, 'DOUBLE')} = 0"
     return f"CASE WHEN {exact} IS NULL OR {fits} THEN {near} ELSE error({literal(TOO_LARGE)}) END"

@@ -10,12 +10,13 @@ from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from decimal import Decimal
 from typing import Any
 
-from forge_dagster.core.errors import ForgeError, InvalidError
+from forge_dagster.core.errors import ErrorCode, ForgeError, InvalidError
 from forge_dagster.core.wording import suggest
 
 
 @contextmanager
 def _great_expectations() -> Iterator[Any]:
+    """Provide the library, and keep it from logging, warning or printing to standard output meanwhile."""
     os.environ["GX_ANALYTICS_ENABLED"] = "false"
     logging.getLogger("great_expectations").setLevel(logging.CRITICAL)
     with redirect_stdout(sys.stderr), warnings.catch_warnings(action="ignore"):
@@ -33,26 +34,33 @@ def _great_expectations() -> Iterator[Any]:
 
 
 def expectation_classes() -> dict[str, Any]:
-    """Each class of the installed release by its type, such as expect_column_to_exist."""
+    """Return each class of the installed release by its type, such as expect_column_to_exist."""
     with _great_expectations() as gx:
         classes = (getattr(gx.expectations, name) for name in dir(gx.expectations) if name.startswith("Expect"))
-        return {kind.expectation_type: kind for kind in classes if getattr(kind, "expectation_type", None)}
+        return {class_.expectation_type: class_ for class_ in classes if getattr(class_, "expectation_type", None)}
 
 
 def create_expectation(type_: str, arguments: Mapping[str, Any]) -> Any:
-    """The expectation with these arguments. Raises if Great Expectations does not accept them."""
+    """Return the expectation with these arguments. Raise if Great Expectations does not accept them."""
     known = expectation_classes()
     if type_ not in known:
-        raise InvalidError(f'Great Expectations has no "{type_}".', hint=suggest(type_, known))
+        message = f'Great Expectations has no "{type_}".'
+        raise InvalidError(message, hint=suggest(type_, known), code=ErrorCode.UNKNOWN_NAME, fields={"type": type_})
     accepted = known[type_].__fields__
     for name, value in arguments.items():
         if isinstance(value, dict) and "$PARAMETER" in value:
             raise InvalidError(f"{name} cannot be a suite parameter.", hint="Write $NAME, from parameters.yaml.")
         if name not in accepted:
-            raise InvalidError(f'{type_} takes no "{name}".', hint=suggest(name, accepted))
+            message, hint = f'{type_} takes no "{name}".', suggest(name, accepted)
+            raise InvalidError(
+                message, hint=hint, code=ErrorCode.UNKNOWN_NAME, fields={"type": type_, "argument": name}
+            )
     try:
         with _great_expectations():
-            return known[type_](**{name: _plain(value, name == "row_condition") for name, value in arguments.items()})
+            converted = {
+                name: _without_decimals(value, keep_digits=name == "row_condition") for name, value in arguments.items()
+            }
+            return known[type_](**converted)
     except Exception as error:
         refusal = InvalidError(f"{type_} refuses its arguments: {' '.join(str(error).split())}.")
         refusal.redacted = f"{type_} refuses its arguments."
@@ -60,7 +68,7 @@ def create_expectation(type_: str, arguments: Mapping[str, Any]) -> Any:
 
 
 def run(expectation: Any, columns: Mapping[str, Any]) -> tuple[bool, dict[str, Any]]:
-    """Whether the expectation holds for a data frame of these columns, and the details of its result."""
+    """Return whether the expectation holds for a data frame of these columns, and the details of its result."""
     import pandas as pd
 
     with _great_expectations() as gx:
@@ -72,28 +80,29 @@ def run(expectation: Any, columns: Mapping[str, Any]) -> tuple[bool, dict[str, A
             with redirect_stderr(io.StringIO()):
                 outcome = batch.validate(expectation, result_format="SUMMARY")
         except Exception as error:
-            raise _failure(str(error)) from None
-    # It reports most of its own errors as a plain failure.
+            raise _library_error(str(error)) from None
+    # It reports most of its own errors as a plain failure, with either one note or one for each metric.
     info = outcome.exception_info or {}
-    for raised in [info] if "raised_exception" in info else info.values():
-        if raised["raised_exception"]:
-            raise _failure(raised["exception_message"])
+    notes = [info] if "raised_exception" in info else info.values()
+    for note in notes:
+        if note["raised_exception"]:
+            raise _library_error(note["exception_message"])
     return bool(outcome.success), outcome.result
 
 
-def _failure(message: str) -> ForgeError:
-    """An error of Great Expectations, whose message may quote values from the data."""
+def _library_error(message: str) -> ForgeError:
+    """Return an error of Great Expectations, whose message may quote values from the data."""
     error = ForgeError(f"Great Expectations failed: {message}")
     error.redacted = "Great Expectations failed."
     return error
 
 
-def _plain(value: Any, keep_digits: bool) -> Any:
-    """With floats for decimals. To keep its digits, one that no float stands for becomes text."""
+def _without_decimals(value: Any, keep_digits: bool) -> Any:
+    """Turn decimals into floats. With `keep_digits`, a decimal that would lose some becomes text instead."""
     if isinstance(value, list):
-        return [_plain(item, keep_digits) for item in value]
+        return [_without_decimals(item, keep_digits) for item in value]
     if isinstance(value, dict):
-        return {key: _plain(item, keep_digits) for key, item in value.items()}
+        return {key: _without_decimals(item, keep_digits) for key, item in value.items()}
     if not isinstance(value, Decimal):
         return value
     return str(value) if keep_digits and Decimal(repr(float(value))) != value else float(value)

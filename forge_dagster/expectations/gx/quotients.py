@@ -28,18 +28,19 @@ _QUOTIENT = Operand("the quotient", "", "DECIMAL(38,0)")
 
 @dataclass(frozen=True)
 class Numbers:
-    """A number for each row, in stored order. `float_type` is FLOAT or DOUBLE, or None if the numbers are exact."""
+    """A number for each row, in stored order."""
 
     values: Sequence[Number]
+    #: FLOAT or DOUBLE, or None if the numbers are exact.
     float_type: str | None = None
 
 
 def numbers_of(engine: Engine, rows: str, term: Any, required: bool = True) -> Numbers:
-    """The numbers of an operand or a written value. Unless it is `required`, a value that is no number is missing."""
+    """Return the numbers of an operand or a written value. One that is no number is missing, or `required` raises."""
     if isinstance(term, Numbers):
         return term
     if not isinstance(term, Operand):
-        return Numbers([_written(as_number(_QUOTIENT, term, required))] * engine.count(rows))
+        return Numbers([_from_decimal(as_number(_QUOTIENT, term, required))] * engine.count(rows))
     if term.family != "number":
         raise term.type_error("compared with a number")
     stored = [value for (value,) in engine.rows(f"SELECT {term.sql} FROM ({rows}) ORDER BY {ROW}")]
@@ -48,21 +49,22 @@ def numbers_of(engine: Engine, rows: str, term: Any, required: bool = True) -> N
     return Numbers([None if value is None else Fraction(value) for value in stored])
 
 
-def _written(number: Decimal | None) -> Number:
+def _from_decimal(number: Decimal | None) -> Number:
     if number is None:
         return None
     return float(number) if math.isinf(number) else Fraction(number)
 
 
 def calculate(function: Callable[..., Any], parts: Sequence[Numbers]) -> Numbers:
-    """The function's result for each row. It is exact unless one of the parts is a float."""
+    """Return the function's result for each row. It is exact unless one of the parts is a float."""
     has_float = any(part.float_type for part in parts)
     columns = [list(map(_as_double, part.values)) if has_float else part.values for part in parts]
-    results = [_result(function, row) for row in zip(*columns, strict=True)]
+    results = [_calculate_row(function, row) for row in zip(*columns, strict=True)]
     return Numbers(results, "DOUBLE" if has_float else None)
 
 
 def _as_double(number: Number) -> Number:
+    """Turn a fraction into a float. Raise if that would lose digits before the point."""
     if not isinstance(number, Fraction):
         return number
     size = abs(number)
@@ -71,8 +73,8 @@ def _as_double(number: Number) -> Number:
     return float(number)
 
 
-def _result(function: Callable[..., Any], arguments: Sequence[Any]) -> Number:
-    """As in pandas, 1 / 0 is infinity, and both 0 / 0 and 1 % 0 are missing."""
+def _calculate_row(function: Callable[..., Any], arguments: Sequence[Any]) -> Number:
+    """Calculate one row. As in pandas, 1 / 0 is infinity, and both 0 / 0 and 1 % 0 are missing."""
     if any(argument is None for argument in arguments):
         return None
     try:
@@ -83,12 +85,13 @@ def _result(function: Callable[..., Any], arguments: Sequence[Any]) -> Number:
 
 
 def compare(left: Numbers, comparison: str, others: Sequence[Numbers]) -> list[bool | None]:
-    """Whether the comparison holds in each row, or None where a number is missing.
+    """Return whether the comparison holds in each row, or None where a number is missing.
 
     There is one other side, except that IN and NOT_IN have one for each item of their list.
     """
     test = _TESTS.get(comparison, operator.eq)
-    is_negated, is_membership = comparison in ("!=", "NOT_IN"), comparison in ("IN", "NOT_IN")
+    is_negated = comparison in ("!=", "NOT_IN")
+    is_membership = comparison in ("IN", "NOT_IN")
     outcomes: list[bool | None] = []
     for row, number in enumerate(left.values):
         if number is None or (not is_membership and others[0].values[row] is None):
@@ -104,7 +107,10 @@ def compare(left: Numbers, comparison: str, others: Sequence[Numbers]) -> list[b
 
 
 def _sort_key(number: Fraction | float, float_type: str | None) -> tuple[bool, Fraction | float]:
-    """NaN comes last. Beside a float, a fraction such as 1/3 is its nearest float, unless that is a whole number."""
+    """Return the value by which a number is compared with one of `float_type`.
+
+    NaN comes last. Beside a float, a fraction such as 1/3 counts as its nearest float, unless that is a whole number.
+    """
     if _is_nan(number):
         return True, 0
     if float_type and isinstance(number, Fraction) and abs(number) < floats.LARGEST_WHOLE:

@@ -21,29 +21,29 @@ ROW = f"{INTERNAL_PREFIX}row"
 def rank_values(
     engine: Engine, rows: str, columns: Sequence[Operand], values: Sequence[Any] = (), ordered: bool = False
 ) -> tuple[list[Any], list[int | None]]:
-    """An array of ranks for each column, and the rank of each value. None stays None.
+    """Return a series of ranks for each column, and the rank of each value. None stays None.
 
     A value that no column can hold gets a negative number of its own.
     """
-    given = {index: value for index, value in enumerate(values) if value is not None}
-    keys, literals = in_common_type(engine, columns, list(given.values()), ordered)
+    present = {index: value for index, value in enumerate(values) if value is not None}
+    keys, literals = in_common_type(engine, columns, list(present.values()), ordered)
     parts = [f"SELECT {key} AS v FROM ({rows})" for key in keys]
-    arguments = f"SELECT unnest({list(given)}) AS position, unnest([{', '.join(literals)}]) AS v"
-    if given:
+    arguments = f"SELECT unnest({list(present)}) AS position, unnest([{', '.join(literals)}]) AS v"
+    if present:
         parts.append(f"SELECT v FROM ({arguments})")
     distinct = f"SELECT DISTINCT v FROM ({' UNION ALL '.join(parts)}) WHERE v IS NOT NULL"
     ranks = engine.materialize(f"SELECT v, row_number() OVER (ORDER BY v) AS rank FROM ({distinct})")
     join = f"LEFT JOIN {ranks} known ON own.v IS NOT DISTINCT FROM known.v"
-    arrays = [
+    series = [
         fetch_series(engine, f"FROM (SELECT {ROW}, {key} AS v FROM ({rows})) own {join}", "rank::DOUBLE")
         for key in keys
     ]
-    found = {}
-    if given:
-        found = dict(engine.rows(f"SELECT position, coalesce(rank, -1 - position) FROM ({arguments}) own {join}"))
-    return arrays, [found.get(index) for index in range(len(values))]
+    value_ranks = {}
+    if present:
+        value_ranks = dict(engine.rows(f"SELECT position, coalesce(rank, -1 - position) FROM ({arguments}) own {join}"))
+    return series, [value_ranks.get(index) for index in range(len(values))]
 
 
 def fetch_series(engine: Engine, rows: str, sql: str) -> Any:
-    """The value of `sql` for each row, in stored order, as a pandas series."""
+    """Return the value of `sql` for each row, in stored order, as a pandas series."""
     return engine.arrow(f"SELECT {sql} FROM ({rows}) ORDER BY {ROW}").column(0).to_pandas()

@@ -1,4 +1,8 @@
-"""Catches a Python transform that reaches beyond its inputs. It guards against mistakes and is no sandbox."""
+"""Catches a Python transform that reaches beyond its inputs in a test. It guards against mistakes and is no sandbox.
+
+An audit hook sees what Python code does. Native code raises no audit events, so the function also runs in an empty
+folder, with a limit of 0 on the size of any file.
+"""
 
 import io
 import os
@@ -11,9 +15,9 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from forge_dagster.core.errors import ForgeError
+from forge_dagster.core.errors import ErrorCode, ForgeError
 
-_CONNECTS = (
+_CONNECTION_EVENTS = (
     "socket.connect",
     "socket.bind",
     "socket.sendto",
@@ -21,84 +25,118 @@ _CONNECTS = (
     "socket.gethostbyname",
     "sqlite3.connect",
 )
-_STARTS = ("subprocess.Popen", "os.system", "os.exec", "os.posix_spawn", "os.spawn")
-_CHANGES = ("os.remove", "os.rename", "os.mkdir", "os.rmdir", "os.link", "os.symlink", "os.truncate", "shutil.rmtree")
-_WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
-_HINT = "A transform turns its inputs into its result, and does nothing else."
+_PROCESS_EVENTS = ("subprocess.Popen", "os.system", "os.exec", "os.posix_spawn", "os.spawn")
+_FILE_CHANGE_EVENTS = (
+    "os.remove",
+    "os.rename",
+    "os.mkdir",
+    "os.rmdir",
+    "os.link",
+    "os.symlink",
+    "os.truncate",
+    "shutil.rmtree",
+)
+_WRITE_FLAGS = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 
 
 @dataclass
-class _Watch:
-    root: Path
-    breaches: list[str] = field(default_factory=list)
+class _Guard:
+    """Watches one call of a function."""
 
-    def breach(self, event: str, args: tuple[Any, ...]) -> str | None:
-        if event in _CONNECTS:
+    project_root: Path
+    #: What it has tried. Each completes the sentence "The transform ...".
+    side_effects: list[str] = field(default_factory=list)
+
+    def side_effect_of(self, event: str, args: tuple[Any, ...]) -> str | None:
+        """Return what is forbidden about an audit event, or None if it is allowed."""
+        if event in _CONNECTION_EVENTS:
             return "opens a connection"
-        if event in _STARTS:
+        if event in _PROCESS_EVENTS:
             return "starts a process"
-        if event in _CHANGES:
+        if event in _FILE_CHANGE_EVENTS:
             return f"changes the file {args[0]}"
-        if event != "open" or isinstance(args[0], int) or os.fsdecode(args[0]) == os.devnull:
+        if event != "open":
             return None
-        path = Path(os.fsdecode(args[0]))
-        if args[2] & _WRITING:
+        file, _, flags = args
+        if isinstance(file, int) or os.fsdecode(file) == os.devnull:
+            return None
+        path = Path(os.fsdecode(file))
+        if flags & _WRITE_FLAGS:
             return f"writes the file {path}"
-        in_project = not path.is_absolute() or path.is_relative_to(self.root)
+        in_project = not path.is_absolute() or path.is_relative_to(self.project_root)
         is_code = path.suffix in (".py", ".pyc") or path.is_relative_to(sys.prefix) or path.name.startswith("<")
         return f"reads the file {path}, which is not an input" if in_project and not is_code else None
 
 
-_watches: list[_Watch] = []
+_active_guards: list[_Guard] = []
+
+
+@contextmanager
+def forbid_side_effects(project_root: Path) -> Iterator[None]:
+    """Raise if the block tries to have a side effect, even if it catches the first error about that."""
+    guard = _Guard(project_root)
+    with _delay_output(), TemporaryDirectory() as folder, chdir(folder):
+        try:
+            with _forbid_file_growth(), _audited_by(guard):
+                yield
+        except Exception as error:
+            # Each library has its own class for this error of the system, so only the text tells.
+            if "File too large" not in str(error):
+                raise
+            guard.side_effects.append("writes a file")
+        guard.side_effects += [f"writes the file {file.name}" for file in Path(folder).iterdir()]
+    if guard.side_effects:
+        raise _side_effect_error(guard.side_effects[-1])
+
+
+def _side_effect_error(side_effect: str) -> ForgeError:
+    hint = "A transform turns its inputs into its result, and does nothing else."
+    return ForgeError(f"The transform {side_effect}.", hint=hint, code=ErrorCode.NOT_REPEATABLE)
+
+
+@contextmanager
+def _audited_by(guard: _Guard) -> Iterator[None]:
+    _install_audit_hook()
+    _active_guards.append(guard)
+    try:
+        yield
+    finally:
+        _active_guards.pop()
 
 
 @cache
-def _install_hook() -> None:
-    """An audit hook cannot be removed, so there is one, and it is idle between calls."""
+def _install_audit_hook() -> None:
+    """An audit hook cannot be removed, so there is only one, which is idle between calls."""
 
     def audit(event: str, args: tuple[Any, ...]) -> None:
-        if _watches and (breach := _watches[-1].breach(event, args)):
-            _watches[-1].breaches.append(breach)
-            raise ForgeError(f"The transform {breach}.", hint=_HINT)
+        if _active_guards and (side_effect := _active_guards[-1].side_effect_of(event, args)):
+            _active_guards[-1].side_effects.append(side_effect)
+            raise _side_effect_error(side_effect)
 
     sys.addaudithook(audit)
 
 
 @contextmanager
-def forbid_side_effects(root: Path) -> Iterator[None]:
-    """Also fails if the function swallows the refusal, or writes from native code, which raises no audit event."""
-    _install_hook()
-    watch, printed = _Watch(root), io.StringIO()
+def _delay_output() -> Iterator[None]:
+    """Hold back what the block prints. Standard error may be a file, which could not grow in the meantime."""
+    printed = io.StringIO()
     try:
-        with TemporaryDirectory() as folder, chdir(folder), redirect_stdout(printed), redirect_stderr(printed):
-            try:
-                with _no_file_may_grow():
-                    _watches.append(watch)
-                    try:
-                        yield
-                    finally:
-                        _watches.pop()
-            except Exception as error:
-                if "File too large" not in str(error):
-                    raise
-                watch.breaches.append("writes a file")
-            watch.breaches += [f"writes the file {file.name}" for file in Path(folder).iterdir()]
+        with redirect_stdout(printed), redirect_stderr(printed):
+            yield
     finally:
         sys.stderr.write(printed.getvalue())
-    if watch.breaches:
-        raise ForgeError(f"The transform {watch.breaches[-1]}.", hint=_HINT)
 
 
 @contextmanager
-def _no_file_may_grow() -> Iterator[None]:
+def _forbid_file_growth() -> Iterator[None]:
     if sys.platform == "win32":
         yield
         return
     import resource
 
-    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (0, limits[1]))
+    soft_limit, hard_limit = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (0, hard_limit))
     try:
         yield
     finally:
-        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (soft_limit, hard_limit))

@@ -5,24 +5,28 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class TestResult:
-    """`message` says why it failed."""
+    """The outcome of one unit test."""
 
+    # This keeps pytest from collecting the class.
     __test__ = False
 
     dataset: str
     name: str
+    #: Where the test is written, such as "transforms/sales.yaml:2".
     place: str
     passed: bool
+    #: Why it failed. Empty if it passed.
     message: str
 
 
 @dataclass(frozen=True)
 class TestReport:
-    """`untested` names the transforms without a test."""
+    """The outcomes of all unit tests that ran."""
 
     __test__ = False
 
     tests: tuple[TestResult, ...]
+    #: The transforms that have no test.
     untested: tuple[str, ...]
 
     @property
