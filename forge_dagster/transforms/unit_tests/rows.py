@@ -10,7 +10,6 @@ from forge_dagster.core.errors import ErrorCode, ForgeError, Location
 from forge_dagster.core.quoting import idents, literal
 from forge_dagster.core.table_names import find_name
 from forge_dagster.core.tables import InferredSchema
-from forge_dagster.core.wording import suggest
 from forge_dagster.sql.engine import Engine, SqlError, empty_table_sql
 
 Rows = Sequence[Mapping[str, Any]]
@@ -21,17 +20,9 @@ def named_columns(rows: Rows, table: str, schema: InferredSchema, location: Loca
     names: list[str] = []
     for row in rows:
         for written in row:
-            known = find_name(written, schema.columns)
-            if known is None and schema.complete:
-                raise ForgeError(
-                    f'{table} has no column "{written}".',
-                    location,
-                    suggest(written, schema.columns),
-                    code=ErrorCode.UNKNOWN_COLUMN,
-                    fields={"table": table, "column": written},
-                )
+            schema.require_column(written, table, location)
             if not find_name(written, names):
-                names.append(known or written)
+                names.append(find_name(written, schema.columns) or written)
     return names
 
 

@@ -84,6 +84,7 @@ def test_a_bridge_does_not_chain_groups_that_share_identifiers_and_a_household_s
     assert scratch.write({"ontology/t.yaml": without_match}).build()["objects.Person"].rows == len(lines)
 
 
+@pytest.mark.slow
 def test_the_model_is_trained_once_and_new_records_give_what_a_full_run_gives(scratch):
     lines = crowd(400)
     assert declare_people(scratch, lines[:500]).build()["objects.Person"].warnings == ()
