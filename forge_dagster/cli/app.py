@@ -1,11 +1,12 @@
-"""The command line itself, and what its commands share."""
+"""The Typer application, and the options and helpers that its commands share."""
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, NoReturn
 
 import typer
 
+from forge_dagster.cli.output import log_to_stderr
 from forge_dagster.core.project_files import CONFIG_FILE
 from forge_dagster.version import __version__
 
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
 
 
 def examples(*lines: str) -> str:
+    """Return the end of a command's help. The backspace keeps the lines from being wrapped into a paragraph."""
     return "\b\nExamples:\n" + "\n".join(f"  forge {line}" for line in lines)
 
 
@@ -24,54 +26,76 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
     help="Turns files into checked Iceberg datasets and business objects.\n\n"
+    "The options -C, --branch and --verbose may also come after the command.\n\n"
     "Exit status: 0 success, 1 a build or test failed or something was refused, 2 the project or the call is invalid.",
     epilog=examples("init acme", "-C acme build", '-C acme query "FROM objects.Customer"'),
 )
 
-Json = Annotated[bool, typer.Option("--json", help="Print the report as JSON.")]
-Names = Annotated[list[str] | None, typer.Argument(metavar="[NAME]...", help="Datasets. All by default.")]
-Reason = Annotated[str, typer.Option(metavar="TEXT", help="Why, for the record.")]
-KnownAt = Annotated[str | None, typer.Option(metavar="T", help="Read what was known at this time, or after this run.")]
-ValidAt = Annotated[str | None, typer.Option(metavar="T", help="Read the objects and links that hold at this time.")]
-
-
-def _show_version(asked: bool) -> None:
-    if asked:
-        print(f"forge {__version__}")
-        raise typer.Exit
+JsonFlag = Annotated[bool, typer.Option("--json", help="Print the report as JSON.")]
+DatasetsArgument = Annotated[list[str] | None, typer.Argument(metavar="[NAME]...", help="Datasets. All by default.")]
+TypeArgument = Annotated[str, typer.Argument(metavar="TYPE", help="An object type.")]
+KeyArgument = Annotated[str, typer.Argument(metavar="KEY", help="The object's key.")]
+ReasonOption = Annotated[str, typer.Option(metavar="TEXT", help="The reason, which is kept on record.")]
+RoleOption = Annotated[
+    str | None, typer.Option(metavar="R", help="Show and allow only what this role may. Marked values are masked.")
+]
+KnownAtOption = Annotated[
+    str | None, typer.Option(metavar="T", help="Read what was known at this time, or after the run with this id.")
+]
+ValidAtOption = Annotated[
+    str | None, typer.Option(metavar="T", help="Read the objects and links that are valid at this time.")
+]
 
 
 @dataclass(frozen=True)
-class Options:
-    """Those that every command takes, anywhere on the line."""
+class GlobalOptions:
+    """The options that every command takes. Typer hands them on as `context.obj`."""
 
     folder: Path | None
     branch: str | None
 
 
+def _show_version(is_requested: bool) -> None:
+    if is_requested:
+        print(f"forge {__version__}")
+        raise typer.Exit
+
+
 @app.callback()
-def options(
+def read_global_options(
     context: typer.Context,
     folder: Annotated[Path | None, typer.Option("-C", metavar="DIR", help="The project's folder.")] = None,
     branch: Annotated[
-        str | None, typer.Option(metavar="B", help="The data branch: main for production. By default Git's.")
+        str | None, typer.Option(metavar="B", help="The data branch, or main for production. Git's branch by default.")
     ] = None,
+    verbose: Annotated[
+        bool, typer.Option("--verbose", help="Log each step and its SQL to standard error. Nothing is masked there.")
+    ] = False,
     _: Annotated[
         bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
     ] = False,
 ) -> None:
-    context.obj = Options(folder, branch)
+    context.obj = GlobalOptions(folder, branch)
+    if verbose:
+        context.with_resource(log_to_stderr())
 
 
 def project_root(context: typer.Context) -> Path:
-    """The folder named with -C, or else the nearest one upwards that has a forge.yaml."""
+    """Return the folder named with -C, or else the nearest one from here upwards that has a forge.yaml."""
+    options: GlobalOptions = context.obj
+    if options.folder:
+        return options.folder.resolve()
     here = Path.cwd()
-    nearest = (folder for folder in (here, *here.parents) if (folder / CONFIG_FILE).is_file())
-    root: Path = context.obj.folder or next(nearest, here)
-    return root.resolve()
+    roots = (folder for folder in (here, *here.parents) if (folder / CONFIG_FILE).is_file())
+    return next(roots, here).resolve()
 
 
 def open_project(context: typer.Context) -> "Project":
     from forge_dagster.project import Project
 
     return Project.open(project_root(context), branch=context.obj.branch)
+
+
+def exit_with(*, ok: bool) -> NoReturn:
+    """End the command with status 0, or with 1 if its report has a failure."""
+    raise typer.Exit(0 if ok else 1)

@@ -9,7 +9,8 @@ from projects import ORDERS
 from things import HR, declare_staff, deliver
 
 from forge_dagster import ForgeError
-from forge_dagster.cli import diff_report, document
+from forge_dagster.cli.printing.diff import diff_blocks
+from forge_dagster.cli.printing.document import as_markdown
 from forge_dagster.core.errors import ErrorCode
 from forge_dagster.release.compare_rows import RowComparison
 from forge_dagster.sql.writer import TableWriter
@@ -286,7 +287,7 @@ def test_data_stays_text_in_every_format(trial):
 def test_markdown_fits_a_comment(shop):
     wide = ", ".join(f"repeat('ü', 200) || id AS c{number}" for number in range(60))
     begin(shop.write({"transforms/wide.sql": f"SELECT id, {wide} FROM orders", "transforms/wide.yaml": "key: id"}))
-    markdown = document.as_markdown(diff_report.diff_blocks(shop.edit("transforms/wide.sql", "ü", "ö").project.diff()))
+    markdown = as_markdown(diff_blocks(shop.edit("transforms/wide.sql", "ü", "ö").project.diff()))
     assert 50_000 < len(markdown.encode()) < 65_536
     assert "| wide | 3 | 0 | 0 | 3 |" in markdown
     assert markdown.endswith("The HTML report has all of it.\n")

@@ -1,4 +1,4 @@
-"""The mainline that `forge init` writes into forge.yaml and the workflows."""
+"""Chooses the mainline that `forge init` writes into forge.yaml and the workflows."""
 
 import re
 from pathlib import Path
@@ -14,46 +14,47 @@ _YAML_WORDS = ("y", "n", "yes", "no", "on", "off", "true", "false", "null")
 
 
 def nearest_folder(path: Path) -> Path:
-    """Where to ask Git about a project's folder that may not exist yet."""
-    return next(each for each in (path, *path.resolve().parents) if each.is_dir())
+    """Return the folder or its nearest parent that exists, since Git can only be asked in one that does."""
+    return next(folder for folder in (path, *path.resolve().parents) if folder.is_dir())
 
 
 def repository_mainline(folder: Path) -> str | None:
-    """The likely mainline of the Git repository that a new project goes into, or None if that is still open.
+    """Return the likely mainline of the Git repository that a new project goes into, or None if there is none yet.
 
     It is the host's default branch, else `main` or `master`, else the branch that is checked out.
     """
     folder = nearest_folder(folder)
     checked_out = git.ask(folder, "branch", "--show-current")
-    existing = (
-        name for name in (hosts_default(folder), proposed_default(folder, checked_out)) if git.tip(folder, name)
-    )
-    if not (name := next(existing, None)):
-        # The `master` of a new repository is often renamed after the first commit. The default follows that.
-        name = None if checked_out == "master" else checked_out
+    candidates = (hosts_default(folder), proposed_default(folder, checked_out))
+    name = next((candidate for candidate in candidates if git.tip(folder, candidate)), None)
+    # The `master` of a new repository is often renamed after the first commit. An undeclared mainline follows that.
+    if not name and checked_out != "master":
+        name = checked_out
     return name if name and re.fullmatch(BRANCH_NAME, name) else None
 
 
 def project_mainline(root: Path) -> str:
-    """The mainline of an existing project, or the one that it should declare because it has no `main` or `master`."""
+    """Return an existing project's mainline, or the one that it should declare if it has no `main` or `master`."""
     if declared := read_mainline(root):
         return declared
-    default = _default(root)
-    return default if git.tip(root, default) else repository_mainline(root) or default
+    default = _default_mainline(root)
+    if git.tip(root, default):
+        return default
+    return repository_mainline(root) or default
 
 
-def _default(root: Path) -> str:
+def _default_mainline(root: Path) -> str:
     return proposed_default(root, git.ask(root, "branch", "--show-current"))
 
 
 def yaml_text(branch: str) -> str:
-    """A mainline's name as a YAML scalar. It is quoted where it would read as a number or a truth value."""
+    """Return a branch's name as a YAML scalar. It is quoted where it would read as a number or a truth value."""
     return branch if branch[0].isalpha() and branch.lower() not in _YAML_WORDS else f'"{branch}"'
 
 
 def declare_mainline(root: Path, branch: str | None) -> None:
     """Add the setting below the first line of the example's forge.yaml. Without a branch it is only a comment."""
-    line = f"mainline: {yaml_text(branch)}" if branch else f"# mainline: {_default(root)}"
-    name, _, rest = (root / CONFIG_FILE).read_text(encoding="utf-8").partition("\n")
-    text = f"{name}\n\n# The Git branch that builds production, and that releases come from.\n{line}\n{rest}"
+    line = f"mainline: {yaml_text(branch)}" if branch else f"# mainline: {_default_mainline(root)}"
+    first_line, _, rest = (root / CONFIG_FILE).read_text(encoding="utf-8").partition("\n")
+    text = f"{first_line}\n\n# The Git branch that builds production, and that releases come from.\n{line}\n{rest}"
     (root / CONFIG_FILE).write_text(text, encoding="utf-8", newline="\n")

@@ -1,4 +1,4 @@
-"""`forge init --ci`: the workflow that reviews and releases on a Git host."""
+"""Writes the CI workflow that reviews and releases on a Git host, for `forge init --ci`."""
 
 import os
 from pathlib import Path
@@ -11,7 +11,10 @@ _FILES = {"github": ".github/workflows/forge.yml", "gitlab": ".gitlab-ci.yml"}
 
 
 def workflow_file(folder: Path, host: str) -> Path:
-    """Hosts look at the repository's top, wherever the project is in it. Refuses one that is taken."""
+    """Return the workflow's path relative to the project, or raise if that file exists.
+
+    Hosts look for it from the top of the repository, wherever the project lies in that.
+    """
     folder = folder.resolve()
     top = git.ask(nearest_folder(folder), "rev-parse", "--show-toplevel") or folder
     file = Path(os.path.relpath(top, folder), _FILES[host])
@@ -21,7 +24,7 @@ def workflow_file(folder: Path, host: str) -> Path:
 
 
 def write_workflow(folder: Path, host: str, file: Path, mainline: str) -> None:
-    """The templates are written for a mainline called `main`."""
+    """Write the host's template, with the project's mainline in place of `main`."""
     text = (Path(__file__).with_name("workflows") / f"{host}.yml").read_text(encoding="utf-8")
     text = text.replace("origin/main", f"origin/{mainline}").replace('== "main"', f'== "{mainline}"')
     text = text.replace("branches: [main]", f"branches: [{yaml_text(mainline)}]")

@@ -1,0 +1,82 @@
+"""The commands that build data and report on it: `build`, `status`, `expect` and `verify`."""
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from forge_dagster.cli import output
+from forge_dagster.cli.app import DatasetsArgument, JsonFlag, app, examples, exit_with, open_project
+
+if TYPE_CHECKING:
+    from forge_dagster.build.reports import BuildReport
+
+
+@app.command(epilog=examples("build", "build orders objects.Customer", "build --full", "build --branch main"))
+def build(
+    context: typer.Context,
+    names: DatasetsArgument = None,
+    full: Annotated[bool, typer.Option("--full", help="Recompute from the raw zone, stale or not.")] = False,
+    unmask: Annotated[
+        bool, typer.Option("--unmask", help="Show errors in full, even if they quote marked values.")
+    ] = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """Build what is stale.
+
+    With names, builds those datasets and what they depend on.
+    """
+    with output.show_progress() as progress:
+        report = open_project(context).build(*names or (), full=full, unmask=unmask, progress=progress)
+    _print_and_exit(report, as_json=as_json)
+
+
+@app.command(epilog=examples("status", "status --json"))
+def status(context: typer.Context, as_json: JsonFlag = False) -> None:
+    """Show what is stale and why."""
+    from forge_dagster.cli.printing.build import print_status
+
+    statuses = open_project(context).status()
+    if as_json:
+        output.print_json({"datasets": statuses})
+    else:
+        print_status(statuses)
+
+
+@app.command(epilog=examples("expect", "expect orders --json"))
+def expect(context: typer.Context, names: DatasetsArgument = None, as_json: JsonFlag = False) -> None:
+    """Check the expectations on the published data, without building.
+
+    Exits with 1 if an aborting expectation fails on the published data, or has rejected the latest data.
+    """
+    with output.show_progress() as progress:
+        report = open_project(context).expect(*names or (), progress=progress)
+    _print_and_exit(report, as_json=as_json)
+
+
+@app.command(epilog=examples("verify", "verify orders --json"))
+def verify(context: typer.Context, names: DatasetsArgument = None, as_json: JsonFlag = False) -> None:
+    """Compare the published data with a full recomputation.
+
+    Also checks the stored files, and changes nothing.
+    Exits with 1 if a file is missing or damaged, or any row differs.
+    """
+    from forge_dagster.cli.printing.build import print_verification
+
+    with output.show_progress() as progress:
+        report = open_project(context).verify(*names or (), progress=progress)
+    if as_json:
+        output.print_json(report)
+    else:
+        print_verification(report)
+    exit_with(ok=report.ok)
+
+
+def _print_and_exit(report: "BuildReport", *, as_json: bool) -> None:
+    from forge_dagster.cli.printing.build import print_build
+
+    output.print_warnings(report.warnings)
+    if as_json:
+        output.print_json(report)
+    else:
+        print_build(report)
+    exit_with(ok=report.ok)

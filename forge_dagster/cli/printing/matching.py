@@ -1,0 +1,62 @@
+"""Prints a match model's weights, and the evidence about a pair of records."""
+
+from forge_dagster.cli.output import BOLD, print_labeled, print_line, print_table, print_warning
+from forge_dagster.pipeline.masking import MASK
+from forge_dagster.services.results import MatchExplanation, TrainingReport
+
+_MAX_BAR_LENGTH = 20
+_PAST_TENSE = {"confirm": "confirmed", "reject": "rejected"}
+
+
+def print_training(report: TrainingReport) -> None:
+    rows = [["", "prior", *_weight_cells(report.prior)]]
+    for name, levels in report.levels.items():
+        rows += [[name, level, *_weight_cells(bits)] for level, bits in levels.items()]
+    print_table(["property", "level", "bits", ""], rows, right=["bits"])
+    if report.shortfall:
+        print_warning(f"These are default weights: {report.shortfall}.")
+    print_line(f"\nWrote {report.file} for {report.records:,} records. The next build uses it.")
+
+
+def print_explanation(pair: MatchExplanation) -> None:
+    """Print whether two records are one object, how the model scores them, and what else decides that."""
+    left, right = pair.objects
+    outcome = f" are one {pair.type}, {left}" if left == right else f" are two objects, {left} and {right}"
+    print_labeled(" and ".join(pair.records), BOLD, outcome)
+
+    is_scored = pair.evidence is not None
+    if is_scored:
+        _print_score(pair)
+    for reason in pair.shared:
+        print_line(f"Fixed reason to merge: {reason}.")
+    for decision in pair.decisions:
+        sentence = f"Decision {decision['id']}: {_PAST_TENSE[decision['kind']]} by {decision['decided_by']}."
+        print_line(f"{sentence} {decision['reason']}".strip())
+    if is_scored and pair.distinct:
+        print("Their mapping is in distinct_within, so no build scores this pair.")
+    elif is_scored and pair.blocked is False:
+        print("They share no block, so no build scores this pair.")
+
+
+def _print_score(pair: MatchExplanation) -> None:
+    """Print the evidence and the probability. Whatever would reveal a masked value is None, and shows as masked."""
+    rows = [
+        [row["property"], row["left_value"], row["right_value"], row["level"] or MASK, *_weight_cells(row["weight"])]
+        for row in pair.evidence or ()
+    ]
+    rows.append(["prior", "", "", "", *_weight_cells(pair.prior)])
+    rows.append(["weight", "", "", "", *_weight_cells(pair.weight)])
+    print()
+    print_table(["property", *pair.records, "level", "bits", ""], rows, right=["bits"])
+    print()
+    probability = MASK if pair.probability is None else f"{pair.probability:.4f}"
+    thresholds = f"FORGE links from {pair.link_above:g} on, and asks from {pair.never_below:g} on."
+    print_line(f"The probability is {probability} by model {pair.model}. {thresholds}")
+
+
+def _weight_cells(bits: float | None) -> list[str]:
+    """Return a weight as a number, and as a bar with one + or - for each bit."""
+    if bits is None:
+        return [MASK, ""]
+    sign = "+" if bits > 0 else "-"
+    return [f"{bits:+.2f}", sign * min(round(abs(bits)), _MAX_BAR_LENGTH)]
