@@ -1,7 +1,7 @@
 """Ways by which a marked value, or the fact that there is one, could reach a role or a report."""
 
 import pytest
-from office import serving
+from office import CompilingOnce, serving
 from projects import Scratch
 
 from forge_dagster import ForgeError
@@ -180,7 +180,7 @@ def customers(tmp_path_factory):
     scratch.edit("ontology/c.yaml", "  town: {type: text}", "  town: {type: text}\n  rating: {type: text}")
     scratch.edit("ontology/c.yaml", "town: town,", "town: town, rating: rating,").edit("crm.csv", "flu", "cold").build()
     scratch.edit("crm.csv", "cold", "C0LD").build()
-    return scratch
+    return CompilingOnce(scratch.root)
 
 
 @pytest.mark.parametrize("name", ["dunnings", "illness", "rating"])

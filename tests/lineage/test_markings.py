@@ -1,8 +1,10 @@
 import pytest
+from office import CompilingOnce
 from things import declare, deliver
 
 from forge_dagster import ForgeError
 from forge_dagster.core.quoting import table_ident
+from forge_dagster.lineage.impact import column_lineage, find_columns
 
 PEOPLE = """
     object: Person
@@ -74,10 +76,10 @@ def rows_as_text(scratch, tables, **options):
 
 
 def test_a_marking_goes_up_to_what_feeds_a_field_and_down_to_what_is_made_from_it(built_once):
-    project = built_once(build_people).project
+    lineage = built_once(build_people).project._workspace.compile().lineage
 
     def marked(*columns):
-        return [project.lineage(column).markings for column in columns]
+        return [column_lineage(lineage, find_columns(lineage, column)).markings for column in columns]
 
     assert marked("crm.first", "raw.crm.last", "sibling.loud", "below.greeting", "Person.initial") == [["personal"]] * 5
     assert marked("crm.town", "sibling.town", "below.town", "below.size", "Person.known") == [[]] * 5
@@ -102,7 +104,7 @@ def test_a_role_sees_no_marked_value_in_any_table(built):
 
 
 def test_no_filter_join_or_file_reveals_a_masked_value(built_once):
-    people = built_once(build_people)
+    people = CompilingOnce(built_once(build_people).root)
     for sql in (
         "FROM objects.Person WHERE name LIKE 'Z%'",
         "FROM objects.Person(valid_at := '2020-01-01') JOIN (VALUES ('Zelda Fitz')) v(name) USING (name)",

@@ -4,11 +4,13 @@ import re
 import socket
 import threading
 from contextlib import contextmanager
+from functools import cached_property
 from html import unescape
 from html.parser import HTMLParser
 
 import requests
 import uvicorn
+from projects import Scratch
 
 from forge_dagster.console.app import Console
 from forge_dagster.console.auth import Authenticator
@@ -70,6 +72,14 @@ OFFICE = {
         {role: steward, objects: [Person@1, Team@1], markings: [personal], decides: [matches, conflicts]}
         """,
 }
+
+
+class CompilingOnce(Scratch):
+    """Reuses the compiled project between calls, as the console does. For tests that read many times in a role."""
+
+    @cached_property
+    def project(self):
+        return super().project._for_user(None, {})
 
 
 def build_office(scratch):
