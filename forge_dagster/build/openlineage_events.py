@@ -1,11 +1,12 @@
 """Describes a build as OpenLineage events. Each dataset is one job, and each build of it is one run of that job."""
 
 import os
+import re
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any
 from uuid import NAMESPACE_URL, uuid5
 
@@ -99,6 +100,10 @@ class EventFactory:
         """Return the path of the files that a source or lookup table reads, and None for any other step."""
         match step.recipe:
             case SourceRecipe(source=source):
+                if "://" in source.path:
+                    return source.path
+                if (landing := self.compiled.config.landing) and not PurePath(source.path).is_absolute():
+                    return f"{landing}/{source.path}"
                 return (self.root / source.path).as_posix()
             case LookupRecipe():
                 return (self.root / step.location.file).as_posix()
@@ -107,6 +112,9 @@ class EventFactory:
     def _inputs(self, dataset: str, head: Head) -> list[InputDataset]:
         step = self.compiled.steps[dataset]
         if path := self._data_path(step):
+            # OpenLineage names a file in a bucket by the namespace s3://bucket and its key.
+            if remote := re.fullmatch(r"(\w+://[^/]+)/(.*)", path):
+                return [InputDataset(remote[1], remote[2])]
             return [InputDataset("file", path)]
         # An object type reads its datasets in its helper step.
         tables = self.compiled.steps[step.helper].inputs if step.helper else step.inputs

@@ -166,8 +166,8 @@ def _find_deliveries(deliveries: Sequence[Delivery], name: str, number_or_path: 
         message = f'No source "{name}" has taken a delivery.'
         raise InvalidError(message, hint=suggest(name, sources), code=ErrorCode.UNKNOWN_NAME, fields={"source": name})
     of_source = [delivery for delivery in accepted if delivery.source == source]
-    path = Path(number_or_path).as_posix()
-    by_path = [delivery for delivery in of_source if delivery.path == path]
+    spellings = number_or_path, Path(number_or_path).as_posix()
+    by_path = [delivery for delivery in of_source if delivery.path in spellings]
     by_number = [delivery for delivery in of_source if str(delivery.number) == number_or_path]
     if not by_path and not by_number:
         raise ForgeError(

@@ -1,7 +1,10 @@
 """A new kind of place for deliveries needs one class in the ingest package, and no other change."""
 
 import hashlib
+from fnmatch import fnmatch
 from typing import ClassVar
+
+from receiver import receiver
 
 from forge_dagster.ingest.landing import zone
 from forge_dagster.ingest.landing.connector import Connector
@@ -15,7 +18,7 @@ class MemoryConnector(Connector):
         return path.startswith("memory://")
 
     def list_files(self, pattern):
-        return [self.find(path) for path in self.contents if path.startswith(pattern)]
+        return [self.find(path) for path in self.contents if fnmatch(path, pattern)]
 
     def find(self, path):
         if (content := self.contents.get(path)) is None:
@@ -35,11 +38,15 @@ class MemoryConnector(Connector):
 def test_a_source_can_take_deliveries_from_a_new_connector(scratch, monkeypatch):
     monkeypatch.setattr(zone, "REMOTE_CONNECTORS", [MemoryConnector, *zone.REMOTE_CONNECTORS])
     monkeypatch.setattr(MemoryConnector, "contents", {"memory://orders/1.csv": b"id,v\n1,a\n2,a\n"})
-    scratch.source("path: 'memory://orders', key: id").build()
+    scratch.source("path: 'memory://orders/*.csv', key: id").build()
     assert scratch.status() == {}
     MemoryConnector.contents["memory://orders/2.csv"] = b"id,v\n2,b\n"
     assert scratch.build()["s"].mode == "incremental"
     assert scratch.rows("FROM s ORDER BY id") == [("1", "a"), ("2", "b")]
-    scratch.project.withdraw("s", 2)
-    scratch.build()
+    scratch.project.withdraw("s", "memory://orders/2.csv")
+    with receiver() as server:
+        scratch.write({"openlineage.yml": f"transport: {{type: http, url: '{server.url}'}}"}).build()
+    assert {(each["namespace"], each["name"]) for _, event in server.posts for each in event["inputs"]} == {
+        ("memory://orders", "*.csv")
+    }
     assert scratch.rows("FROM s ORDER BY id") == [("1", "a"), ("2", "a")]

@@ -17,6 +17,8 @@ from forge_dagster.ingest.readers.errors import UnreadableFileError
 
 _NON_ASCII = bytes(range(0x80, 0x100))
 _MAX_SAMPLE_BYTES = 64 << 10
+#: A Western letter or the euro sign in UTF-8. Windows-1252 would read "ü" as "Ã¼" without complaint.
+_UTF8_LETTER = re.compile(rb"\xc2[\xa0-\xbf]|\xc3[\x80-\xbf]|\xe2\x82\xac")
 _HINT = "Name the file's encoding with read: {encoding: ...}, or save it as UTF-8."
 
 
@@ -33,6 +35,8 @@ def to_utf8(path: Path, label: str, known_encoding: str | None, folder: Path) ->
     if encoding == "utf-8" and not sample:
         # All of it is ASCII, so there is nothing left to check.
         return path, encoding
+    if encoding == "cp1252" and not known_encoding:
+        _refuse_mixed_text(path, label)
     return _transcode(path, label, encoding, folder), encoding
 
 
@@ -70,6 +74,17 @@ def _require_text(path: Path, label: str, encoding: str) -> None:
     if start.count(b"\0") > len(start) / 10 and not encoding.startswith(("utf-16", "utf-32")):
         message = "This is not text, or it is UTF-16 without a byte order mark."
         raise UnreadableFileError(message, Location(label, 1), _HINT)
+
+
+def _refuse_mixed_text(path: Path, label: str) -> None:
+    """Raise if a file in Windows-1252 has parts in UTF-8, as when two exports have been joined."""
+    line = 1
+    for block in read_blocks(path):
+        if match := _UTF8_LETTER.search(block):
+            line += block.count(b"\n", 0, match.start())
+            message = "This line is in UTF-8, but an earlier one is in Windows-1252."
+            raise UnreadableFileError(message, Location(label, line), _HINT)
+        line += block.count(b"\n")
 
 
 def _transcode(path: Path, label: str, encoding: str, folder: Path) -> Path:

@@ -58,6 +58,13 @@ def test_a_stray_byte_does_not_turn_a_utf8_file_into_windows_1252(decode):
         decode("v\nKöln\n".encode() + b"x\n" * BLOCK_SIZE + b"\xfc\n")
 
 
+def test_a_file_that_goes_on_in_utf8_is_refused_unless_its_encoding_is_set(decode):
+    content = "v\nKöln\n".encode("cp1252") + b"x\n" * BLOCK_SIZE + "Jülich\n".encode()
+    with pytest.raises(ForgeError, match=rf"f.csv:{BLOCK_SIZE + 3}: This line is in UTF-8"):
+        decode(content)
+    assert decode(content, "cp1252")[0].endswith("JÃ¼lich\n")
+
+
 @pytest.mark.parametrize(
     ("content", "said"),
     [("v\nü\n".encode("cp850"), "f.csv:2: The byte 0x81"), ("v\nü\n".encode("utf-16-le"), "without a byte order mark")],
