@@ -59,7 +59,7 @@ def _visible_objects(context: RequestContext, model: TypeModel) -> _VisibleObjec
 def _find_objects(context: RequestContext, model: TypeModel, page_size: int) -> Row:
     """Return a page of the objects in whose values every word occurs. Masked values are NULL, so they never match."""
     rows, properties, key = _visible_objects(context, model)
-    searched = [prop for prop in properties if prop.kind != "geometry"]
+    searched = [prop for prop in properties if not prop.property_type.is_wkb]
     listed = [key, *(prop for prop in searched if prop != key)][:_MAX_LISTED_COLUMNS]
     order = ident(key.name)
     if query := context.params.get("q", "").strip():

@@ -40,6 +40,7 @@ class ErrorCode(StrEnum):
     TRANSFORM_FAILED = "transform_failed"
     CONTRACT_BROKEN = "contract_broken"
     CHECK_FAILED = "check_failed"
+    MIGRATION_FAILED = "migration_failed"
     UNSUPPORTED_SCHEMA = "unsupported_schema"
     NOT_BUILT = "not_built"
     NOT_FOUND = "not_found"

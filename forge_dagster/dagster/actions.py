@@ -11,8 +11,6 @@ from forge_dagster.ontology.actions import CompiledAction
 from forge_dagster.project import Project
 from forge_dagster.services import outbox
 
-#: The type in a run's configuration for each type of parameter. All others are given as text.
-_CONFIG_TYPES: dict[str, Any] = {"integer": int, "boolean": bool, "number": dg.Any, "reference": dg.Any}
 #: How long a tick starts new attempts. Dagster gives it 60 seconds, and one attempt takes `outbox.TIMEOUT` at most.
 SENDING_SECONDS = 15
 
@@ -57,7 +55,7 @@ def _config_schema(action: CompiledAction) -> dict[str, Any]:
     if action.spec.parameters:
         schema["parameters"] = {
             name: dg.Field(
-                _CONFIG_TYPES.get(parameter.type, str),
+                dg.Any if parameter.property_type.input_type is object else parameter.property_type.input_type,
                 is_required=parameter.required and parameter.default is None,
                 description=parameter.description or parameter.type,
             )

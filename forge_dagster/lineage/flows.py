@@ -188,7 +188,7 @@ def _add_mapping(
             edges |= mapped_value_edges(engine, field, dataset, schema)
         if edges and prop.resolve == "quality":
             edges |= _with_way("order", about.get("quality", ()))
-        if prop.name in model.keys and prop.kind == "text" and not record_key <= edges:
+        if model.defaults_to_record_id(prop) and not record_key <= edges:
             # A record that gives no key gets its own name as the key.
             edges |= _edges(dataset, mapping.key, sure=not edges)
         objects[prop.name] |= edges

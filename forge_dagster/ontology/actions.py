@@ -1,11 +1,12 @@
-"""An action, compiled against the version of its type."""
+"""Compiled actions, and the conversion of their arguments. `services` runs them."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
 
 from forge_dagster.core.datatypes import TEXT
-from forge_dagster.core.errors import InvalidError
+from forge_dagster.core.errors import ErrorCode, InvalidError
 from forge_dagster.core.quoting import literal
+from forge_dagster.core.table_names import Namespace
 from forge_dagster.core.tables import INTERNAL_PREFIX
 from forge_dagster.core.wording import suggest
 from forge_dagster.ontology.consumer_spec import Action
@@ -15,47 +16,65 @@ from forge_dagster.sql.engine import Engine
 
 
 def parameter_column(name: str) -> str:
-    """Formulas read a parameter as a column beside the object's."""
+    """Return the column, beside the object's properties, from which an action's formulas read a parameter."""
     return f"{INTERNAL_PREFIX}parameter_{name}"
 
 
-def convert_parameter(engine: Engine, prop: PropertyDef, text: str | None) -> str | None:
-    """The value as DuckDB writes it. Raises unless it converts exactly and is within its limits."""
+def convert_parameter(engine: Engine, parameter: PropertyDef, text: str | None) -> str | None:
+    """Return an argument as DuckDB writes it. Raise unless it converts exactly and is within the limits."""
     conversion = Conversion.of_value(f"{INTERNAL_PREFIX}p", "given", TEXT)
-    conversion.to_property(engine, prop)
-    conversion.faults += limit_faults(prop, conversion.value)
+    conversion.to_property(engine, parameter)
+    conversion.faults += limit_faults(parameter, conversion.value)
     row = with_conversions_sql(f"SELECT {literal(text)}::TEXT AS given", [conversion])
     [(value, reason)] = engine.rows(f"SELECT {conversion.value}::TEXT, {conversion.reason_sql} FROM ({row})")
     if reason:
-        raise InvalidError(f'The parameter {prop.name} cannot be "{text}": {reason}.')
+        message = f'The parameter {parameter.name} cannot be "{text}": {reason}.'
+        raise InvalidError(message, code=ErrorCode.INVALID_VALUE, fields={"parameter": parameter.name})
     return None if value is None else str(value)
 
 
 @dataclass(frozen=True)
 class CompiledAction:
+    """An action whose SQL has been checked against the version of the type that it names."""
+
     spec: Action
+    #: The name of the object type.
     type: str
     version: int
     parameters: Mapping[str, PropertyDef]
+    #: The condition under which it may run.
     when: Formula | None
+    #: The new value of each property that it sets.
     values: Mapping[str, Formula]
 
     @property
     def table(self) -> str:
-        return f"objects.{self.type}"
+        return Namespace.OBJECTS.table(self.type)
 
     @property
     def columns(self) -> dict[str, str]:
-        return {parameter_column(name): prop.type for name, prop in self.parameters.items()}
+        """The columns for its parameters, with their DuckDB types."""
+        return {parameter_column(name): parameter.type for name, parameter in self.parameters.items()}
 
     def validate_arguments(self, engine: Engine, given: Mapping[str, str | None]) -> dict[str, str | None]:
-        """Each parameter's value as text, with the defaults filled in."""
-        for name in (name for name in given if name not in self.parameters):
-            raise InvalidError(f'{self.spec.action} has no parameter "{name}".', hint=suggest(name, self.parameters))
-        found = {}
-        for name, prop in self.parameters.items():
-            spec = self.spec.parameters[name]
-            found[name] = convert_parameter(engine, prop, given.get(name, spec.default) or None)
-            if found[name] is None and spec.required:
-                raise InvalidError(f"{self.spec.action} needs the parameter {name}.", hint=f"Add --set {name}=VALUE.")
-        return found
+        """Return each parameter's value as text, with defaults filled in. Raise for a wrong or missing argument."""
+        action = self.spec.action
+        for name in given:
+            if name not in self.parameters:
+                raise InvalidError(
+                    f'{action} has no parameter "{name}".',
+                    hint=suggest(name, self.parameters),
+                    code=ErrorCode.UNKNOWN_NAME,
+                    fields={"action": action, "parameter": name},
+                )
+        arguments = {}
+        for name, parameter in self.parameters.items():
+            declared = self.spec.parameters[name]
+            arguments[name] = convert_parameter(engine, parameter, given.get(name, declared.default) or None)
+            if arguments[name] is None and declared.required:
+                raise InvalidError(
+                    f"{action} needs the parameter {name}.",
+                    hint=f"Add --set {name}=VALUE.",
+                    fields={"action": action, "parameter": name},
+                )
+        return arguments

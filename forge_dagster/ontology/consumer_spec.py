@@ -1,4 +1,7 @@
-"""Queries, actions and roles: what is written against a version of a type."""
+"""The YAML documents that use a version of a type, its *consumers*: named queries, actions and roles.
+
+The docstrings of fields appear in the JSON schema, and so in users' editors.
+"""
 
 import re
 from typing import Annotated, Any, Literal, Self
@@ -11,22 +14,30 @@ from forge_dagster.ontology.spec import TypedValueSpec, YamlText
 
 
 class Query(Spec):
+    """A query that has a name, and is checked with the project."""
+
     query: str = Field(pattern=r"^\w+$")
     description: str = ""
     sql: str
 
 
 class Parameter(TypedValueSpec):
+    """A value that whoever runs an action passes to it."""
+
     default: YamlText | None = None
     required: bool = True
-    """Unless it has a default. One that is not required is NULL when it is left out."""
+    """Whether it needs a value, from the caller or from its default. Otherwise it is NULL when it is left out."""
 
 
-def _parameter(value: Any) -> Any:
+def _expand_parameter(value: Any) -> Any:
     return {"type": value} if isinstance(value, str) else value
 
 
+_Parameter = Annotated[Parameter, BeforeValidator(_expand_parameter, json_schema_input_type=str | Parameter)]
+
+
 def is_web_address(url: str) -> bool:
+    """Return whether this is an HTTP or HTTPS URL with a host, and with a valid port if it has one."""
     try:
         parts = urlsplit(url)
         return parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
@@ -35,6 +46,8 @@ def is_web_address(url: str) -> bool:
 
 
 class Webhook(Spec):
+    """The receiver to notify each time that an action is run."""
+
     url: str | None = None
     url_env: str | None = None
     """The environment variable that holds the URL, for one that is a secret."""
@@ -44,7 +57,7 @@ class Webhook(Spec):
     """What the receiver may see unmasked."""
 
     @model_validator(mode="after")
-    def _one_address(self) -> Self:
+    def _validate_address(self) -> Self:
         if (self.url is None) == (self.url_env is None):
             raise ValueError("A webhook has one address. Give either url or url_env.")
         if self.url is not None and not is_web_address(self.url):
@@ -54,40 +67,42 @@ class Webhook(Spec):
         return self
 
 
-def _webhook(value: Any) -> Any:
+def _expand_webhook(value: Any) -> Any:
     return {"url": value} if isinstance(value, str) else value
 
 
 class Action(Spec):
+    """A change that people may make to an object. It sets properties, notifies a receiver, or does both."""
+
     action: str = Field(pattern=r"^\w+$")
     object: str
     """A type and its version, as in Customer@1."""
     description: str = ""
-    parameters: dict[
-        str, Annotated[Parameter, BeforeValidator(_parameter, json_schema_input_type=str | Parameter)]
-    ] = {}
+    parameters: dict[str, _Parameter] = {}
     when: YamlText | None = None
     """A condition over the object and the $parameters."""
     set: dict[str, YamlText | None] = {}
     """SQL over the object and the $parameters, for each property to edit."""
-    notify: Annotated[Webhook, BeforeValidator(_webhook, json_schema_input_type=str | Webhook)] | None = None
+    notify: Annotated[Webhook, BeforeValidator(_expand_webhook, json_schema_input_type=str | Webhook)] | None = None
 
     @field_validator("parameters")
     @classmethod
-    def _plain_names(cls, parameters: dict[str, Parameter]) -> dict[str, Parameter]:
+    def _validate_parameter_names(cls, parameters: dict[str, Parameter]) -> dict[str, Parameter]:
         for name in parameters:
             if not re.fullmatch(r"[A-Za-z]\w*", name, re.ASCII):
                 raise ValueError(f'"{name}" cannot be a parameter\'s name. Use letters, digits and _.')
         return parameters
 
     @model_validator(mode="after")
-    def _does_something(self) -> Self:
+    def _validate_has_effect(self) -> Self:
         if not self.set and not self.notify:
             raise ValueError("This action does nothing. Add set or notify.")
         return self
 
 
 class Role(Spec):
+    """What a group of people may read and decide."""
+
     role: str
     description: str = ""
     objects: tuple[str, ...] = ()
@@ -95,6 +110,6 @@ class Role(Spec):
     markings: Markings = ()
     """What it may see unmasked."""
     decides: tuple[Literal["matches", "conflicts"], ...] = ()
-    """What it may decide and undo in the console, for its types."""
+    """What it may decide and undo, for its types."""
     actions: tuple[str, ...] = ()
-    """The actions that it may run and undo there."""
+    """The actions that it may run and undo."""

@@ -1,4 +1,4 @@
-"""The kinds of document under ontology/."""
+"""Reads the YAML files under ontology/, and sorts their documents by kind."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -6,7 +6,8 @@ from typing import Any
 
 from forge_dagster.config.spec import Spec
 from forge_dagster.config.yaml import read_documents
-from forge_dagster.core.errors import Diagnostics
+from forge_dagster.core.errors import Diagnostics, ErrorCode
+from forge_dagster.core.table_names import Namespace
 from forge_dagster.core.wording import closest_match, suggest
 from forge_dagster.ontology.consumer_spec import Action, Query, Role
 from forge_dagster.ontology.matching.spec import Weights
@@ -36,8 +37,11 @@ class OntologyDeclarations:
     weights: list[Weights] = field(default_factory=list)
     migrations: list[Migration] = field(default_factory=list)
     consumers: list[Query | Action | Role] = field(default_factory=list)
-    #: The tables whose documents could not be read.
+    #: The tables whose documents could not be read. Errors that only follow from that are not reported.
     broken: set[str] = field(default_factory=set)
+
+    def migrations_of(self, type_name: str) -> list[Migration]:
+        return [migration for migration in self.migrations if migration.migration == type_name]
 
 
 def load_ontology_file(declared: OntologyDeclarations, root: Path, file: str, diagnostics: Diagnostics) -> None:
@@ -45,7 +49,8 @@ def load_ontology_file(declared: OntologyDeclarations, root: Path, file: str, di
     for document, location in read_documents(root, file):
         first = str(next(iter(document), "")) if isinstance(document, dict) else ""
         if first not in DOCUMENTS:
-            diagnostics.error(f'A document cannot start with "{first}".', location, suggest(first, DOCUMENTS))
+            message = f'A document cannot start with "{first}".'
+            diagnostics.error(message, location, suggest(first, DOCUMENTS), code=ErrorCode.INVALID_SETTING)
             if meant := closest_match(first, DOCUMENTS):
                 declared.broken |= _tables_of({meant: document[first], **document})
             continue
@@ -67,6 +72,15 @@ def load_ontology_file(declared: OntologyDeclarations, root: Path, file: str, di
 
 
 def _tables_of(document: dict[str, Any]) -> set[str]:
-    kinds = {"object": ["objects"], "link": ["links"], "migration": ["objects", "links"]}
-    named = {key: str(document[key]).partition("@")[0] for key in kinds if key in document}
-    return {f"{namespace}.{name}" for key, name in named.items() for namespace in kinds[key]}
+    """Return the tables that an invalid document may be about."""
+    namespaces_by_key = {
+        "object": [Namespace.OBJECTS],
+        "link": [Namespace.LINKS],
+        "migration": [Namespace.OBJECTS, Namespace.LINKS],
+    }
+    tables: set[str] = set()
+    for key, namespaces in namespaces_by_key.items():
+        if key in document:
+            name = str(document[key]).partition("@")[0]
+            tables.update(namespace.table(name) for namespace in namespaces)
+    return tables

@@ -1,12 +1,26 @@
-"""An object type or a many-to-many link, compiled. It is stored with each state, which is read by it for ever."""
+"""The compiled form of an object type or many-to-many link, from which all of its SQL is generated.
 
-from itertools import takewhile
+Each published state stores its `TypeModel` as JSON, and is read through that copy for ever. So the fields of these
+classes are part of the store's format, and cannot be renamed. Some of them go into digests too, so before adding one
+read `digest_forms.py` and `compiler/models.py`.
+
+Records are stored wide, with one row for each stretch of valid time. After `RECORD_COLUMNS` come, for each property:
+
+    v_NAME    its value
+    at_NAME   when the value arrived, or NULL if that is the row's `arrived`
+    of_NAME   the id of the record that it points to, only for a reference that a mapping gives with `keyed_by`
+
+A value's *arrival* is the start of the run that first took it from its record.
+"""
+
 from typing import Literal
 
 from pydantic import BaseModel, ConfigDict
 
 from forge_dagster.core.datatypes import INSTANT, TEXT
 from forge_dagster.core.quoting import ident, literal
+from forge_dagster.core.table_names import Namespace
+from forge_dagster.ontology.property_types import PROPERTY_TYPES, PropertyType
 from forge_dagster.ontology.spec import FieldSpec
 from forge_dagster.ontology.values.units import UnitScaling
 
@@ -19,6 +33,8 @@ RECORD_COLUMNS = {
     "quality": "DOUBLE",
     "arrived": INSTANT,
 }
+#: How the reason of every constraint ends. It is stored with the model.
+WITHHELD_SUFFIX = ", so the object is withheld"
 
 
 class _Stored(BaseModel):
@@ -26,183 +42,244 @@ class _Stored(BaseModel):
 
 
 class ReferenceTarget(_Stored):
-    """The type that a reference points to, its key property, and whether that can become an alias."""
+    """The object type that a reference points to."""
 
     name: str
+    #: Its key property.
     key: str
+    #: Whether it merges records with different keys, so that a key can become an alias of another.
     merges: bool = False
 
 
 class PropertyDef(_Stored):
-    """A property. `kind` is its declared type and `type` DuckDB's. No mapping feeds a derived one."""
+    """A compiled property, or a parameter of an action."""
 
     name: str
+    #: The name of its `PropertyType`, such as "number".
     kind: str
+    #: The DuckDB type of its values.
     type: str
     unit: str | None = None
     scale: int | None = None
-    #: Its bounds as SQL and in words, by the comparison that a value must not meet.
+    #: The minimum under "<" and the maximum under ">", each as SQL and in words: ("0", "below the minimum of 0 kg").
     bounds: dict[Literal["<", ">"], tuple[str, str]] = {}
     pattern: str | None = None
+    #: The values of an enum.
     values: tuple[str, ...] | None = None
     markings: tuple[str, ...] = ()
     unmark: tuple[str, ...] = ()
+    #: Whether it is computed from other properties after resolving. No record stores it then.
     derived: bool = False
-    #: The properties that a derived one is made from.
+    #: The properties that a derived one is computed from.
     uses: tuple[str, ...] = ()
+    #: The mappings that give it.
     fed_by: tuple[str, ...] = ()
+    #: The declared rule for picking a value. None picks the latest too, but then references of different mappings
+    #: can be in conflict.
     resolve: Literal["latest", "quality", "leading"] | None = None
+    #: For the rule "leading": mappings, the most trusted first.
     leading: tuple[str, ...] = ()
+    #: Set for a reference.
     target: ReferenceTarget | None = None
-    #: Whether a mapping names the target by one of its records.
+    #: Whether some mapping names the target by one of its records, with `keyed_by`.
     by_record: bool = False
-    #: The link that allows each target one such reference.
+    #: The table of the one-to-one link that this reference stores, if any. No two objects may then share a target.
     one_to_one: str | None = None
 
     @property
+    def property_type(self) -> PropertyType:
+        return PROPERTY_TYPES[self.kind]
+
+    @property
     def value_column(self) -> str:
-        """Its column among the records."""
+        """The quoted name of the records' column for its value."""
         return ident(f"v_{self.name}")
 
     @property
     def arrival_column(self) -> str:
-        """The column for its arrival, where that is before the row's."""
+        """The quoted name of the records' column for its arrival."""
         return ident(f"at_{self.name}")
 
     @property
     def target_record_column(self) -> str:
+        """The quoted name of the records' column for the record that it points to."""
         return ident(f"of_{self.name}")
 
     @property
     def stated_columns(self) -> tuple[str, ...]:
-        """The columns that hold what a record says about it."""
+        """The quoted names of the columns that hold what a record says about it."""
         return (self.value_column, self.target_record_column) if self.by_record else (self.value_column,)
 
     def as_text_sql(self, value: str) -> str:
-        return f"ST_AsText(ST_GeomFromWKB({value}))" if self.kind == "geometry" else f"{value}::TEXT"
+        """Return SQL that shows a value of this property as text."""
+        return self.property_type.text_template.replace("{}", value)
 
 
 class Constraint(_Stored):
-    """What withholds an object once it is resolved. All but `check`, `says` and `property` is SQL."""
+    """A condition that a resolved object must meet, or it is withheld: a rule, `required`, or a valid derived value."""
 
+    #: The name of its check, such as "required name".
     check: str
+    #: Completes the sentence "Expected ...".
     says: str
+    #: The property that it is about. None for a rule.
     property: str | None
+    #: SQL that is true for an object which breaks it.
     violation: str
+    #: SQL for the value to show in `forge.rejects`.
     value: str
+    #: SQL for the reason to show there.
     reason: str
     #: The properties whose values it shows.
     uses: tuple[str, ...] = ()
 
 
 class CompiledField(_Stored):
-    """A feed whose SQL has its parameters filled in, and its change of unit."""
+    """How a mapping computes one value."""
 
+    #: The declaration, with the parameters in its SQL filled in.
     feed: FieldSpec
+    #: Set if the value has to be converted to another unit.
     scaling: UnitScaling | None = None
 
 
 class CompiledMapping(_Stored):
-    """A mapping. `supplies` are by property, and `about` holds those of `valid_from`, `valid_to` and `quality`.
-
-    `pinned` is the version of the type that it gives, if a migration lies between that and the present one.
-    """
+    """How the rows of one dataset become records."""
 
     name: str
+    #: A digest of what it reads and computes.
     version: str
     dataset: str
+    #: The columns that identify a record.
     key: tuple[str, ...]
+    #: Its fields, by property.
     supplies: dict[str, CompiledField]
+    #: Its fields for `valid_from`, `valid_to` and `quality`, as far as it has them.
     about: dict[str, CompiledField]
+    #: The version of the type that it gives, if its rows must be migrated from there to the current one.
     pinned: int | None = None
 
     @property
     def record_id_sql(self) -> str:
-        return f"{literal(self.name + ':')} || {composite_key_sql([ident(name) for name in self.key])}"
+        """SQL over a row of the dataset for the id of its record, such as `crm:17`."""
+        return record_id_sql(self.name, [ident(name) for name in self.key])
 
     @property
     def ends_with_next_row(self) -> bool:
+        """Whether a row is valid until the next row of its record begins."""
         return "valid_from" in self.about and "valid_to" not in self.about
 
 
 class Formula(_Stored):
-    """SQL over the properties that it `uses`."""
+    """A SQL expression over the properties of an object."""
 
     sql: str
+    #: The properties that it reads.
     uses: tuple[str, ...]
 
 
 class TypeVersion(_Stored):
-    """One form of a type. `form` is its entry in the lock file.
+    """One version of a type, with the migration between it and the next version."""
 
-    If it `migrates`, `forward` makes the next version's properties from its own, and `backward` its own from those.
-    """
-
+    #: Counts from 1.
     number: int
+    #: Its entry in the lock file, as YAML.
     form: str
+    #: The key property, or both ends of a link.
     keys: tuple[str, ...]
+    #: All of its properties, in the order of their declaration.
     slots: tuple[PropertyDef, ...]
+    #: False if it is retired, or cannot be computed from the current version.
     readable: bool = True
+    #: Whether a migration leads from it to the next version.
     migrates: bool = False
+    #: Computes properties of the next version from its own. The others keep their values.
     forward: dict[str, Formula] = {}
+    #: Computes its own properties from those of the next version.
     backward: dict[str, Formula] = {}
 
     @property
     def columns(self) -> dict[str, str]:
+        """The columns of its objects, with their DuckDB types."""
         return {prop.name: prop.type for prop in self.slots}
 
     @property
     def stored_properties(self) -> list[PropertyDef]:
+        """The properties that records store, which are all but the derived ones."""
         return [prop for prop in self.slots if not prop.derived]
 
     @property
+    def stored_columns(self) -> dict[str, str]:
+        """The part of `columns` that is not derived."""
+        return {prop.name: prop.type for prop in self.stored_properties}
+
+    @property
     def storage_signatures(self) -> dict[str, object]:
-        """For each stored property, what gives its values their meaning."""
-        return {s.name: (s.kind, s.type, s.unit, s.target and s.target.name) for s in self.stored_properties}
+        """The type, unit and target of each stored property. Where two versions agree, a value means the same."""
+        return {
+            prop.name: (prop.kind, prop.type, prop.unit, prop.target and prop.target.name)
+            for prop in self.stored_properties
+        }
 
     def get_property(self, name: str) -> PropertyDef:
         return next(prop for prop in self.slots if prop.name == name)
 
 
 class TypeModel(TypeVersion):
-    """The present version. `derivation` holds the aliases and SQL that lead in turn to the derived properties.
-
-    `fingerprint` covers all but the mappings, and is blind to how SQL is laid out.
-    """
+    """The current version of a type, with its mappings, its constraints and all earlier versions."""
 
     name: str
+    #: A digest of everything but the mappings. The layout of SQL does not count.
     fingerprint: str
     is_link: bool
     #: Whether records with different keys can be one object.
     merges: bool = False
     mappings: dict[str, CompiledMapping]
+    #: The columns to add, one after the other, to get the derived properties. Each is a name and its SQL.
     derivation: tuple[tuple[str, str], ...] = ()
     constraints: tuple[Constraint, ...] = ()
-    #: The properties and the dataset that its identity looks at.
+    #: The properties that matching looks at.
     identifying: tuple[str, ...] = ()
+    #: The dataset that lists pairs of records which are the same object.
     crosswalk: str | None = None
     earlier: tuple[TypeVersion, ...] = ()
 
     @property
     def table(self) -> str:
-        return f"{'links' if self.is_link else 'objects'}.{self.name}"
+        namespace = Namespace.LINKS if self.is_link else Namespace.OBJECTS
+        return namespace.table(self.name)
+
+    @property
+    def noun(self) -> str:
+        """What messages call one of its rows."""
+        return "link" if self.is_link else "object"
 
     @property
     def versions(self) -> tuple[TypeVersion, ...]:
+        """All versions, from the first to this one."""
         return *self.earlier, self
 
     def at_version(self, number: int) -> "TypeModel":
-        """An earlier version, as far as its records go."""
+        """Return the model of an earlier version, for working with its records.
+
+        The mappings, derivation and constraints remain those of the current version.
+        """
         return self.model_copy(update={**vars(self.versions[number - 1]), "earlier": self.earlier[: number - 1]})
 
     def last_shared_version(self, other: "TypeModel") -> int:
-        """The last version up to which both store the same. They part where one was withdrawn or rewritten."""
-        pairs = zip(self.versions, other.versions, strict=False)
-        return sum(
-            takewhile(bool, ((a.keys, a.storage_signatures) == (b.keys, b.storage_signatures) for a, b in pairs))
-        )
+        """Return the last version up to which two models store the same, or 0.
+
+        Their histories part where a version was rolled back or rewritten.
+        """
+        shared = 0
+        for mine, theirs in zip(self.versions, other.versions, strict=False):
+            if mine.keys != theirs.keys or mine.storage_signatures != theirs.storage_signatures:
+                break
+            shared += 1
+        return shared
 
     def descends_from(self, other: "TypeModel") -> bool:
+        """Return whether the other model's current version is among this one's versions."""
         return self.last_shared_version(other) == other.number
 
     @property
@@ -211,46 +288,77 @@ class TypeModel(TypeVersion):
 
     @property
     def references(self) -> list[PropertyDef]:
-        """Those that can be in conflict. A link's ends cannot, since they are its key."""
+        """The stored references that can be in conflict. A link's ends cannot, since they are its key."""
         return [prop for prop in self.stored_properties if prop.target and prop.name not in self.keys]
 
     @property
     def record_columns(self) -> dict[str, str]:
+        """The columns of its table of records, with their DuckDB types."""
         columns = dict(RECORD_COLUMNS)
         for prop in self.stored_properties:
-            columns |= {f"v_{prop.name}": prop.type, f"at_{prop.name}": INSTANT}
-            columns |= {f"of_{prop.name}": TEXT} if prop.by_record else {}
+            columns[f"v_{prop.name}"] = prop.type
+            columns[f"at_{prop.name}"] = INSTANT
+            if prop.by_record:
+                columns[f"of_{prop.name}"] = TEXT
         return columns
 
-    def has_value_sql(self, prop: PropertyDef, of: str = "") -> str:
-        """The condition that a row states a value. A key that FORGE assigned is no statement of the record's."""
-        if prop.name in self.keys and prop.kind == "text":
-            return f"{of}{prop.value_column} <> {of}record"
-        return f"{of}{prop.value_column} IS NOT NULL"
+    @property
+    def mapped_columns(self) -> dict[str, str]:
+        """The part of `record_columns` that comes from mappings, which is all but the arrivals."""
+        return {name: type_ for name, type_ in self.record_columns.items() if not is_arrival_column(name)}
 
-    def side_table(self, what: str) -> str:
-        return side_table(what, self.name)
+    def defaults_to_record_id(self, prop: PropertyDef) -> bool:
+        """Return whether this is a key for which a record that gives no value gets its own id."""
+        return prop.name in self.keys and prop.property_type.is_free_text
+
+    def has_value_sql(self, prop: PropertyDef, prefix: str = "") -> str:
+        """Return the condition that a row of records gives a value. `prefix` is a table's alias with its dot.
+
+        A key that FORGE has filled in with the record's id does not count.
+        """
+        if self.defaults_to_record_id(prop):
+            return f"{prefix}{prop.value_column} <> {prefix}record"
+        return f"{prefix}{prop.value_column} IS NOT NULL"
+
+    def side_table(self, content: str) -> str:
+        return side_table(content, self.name)
 
     @property
     def lookup_tables(self) -> list[str]:
-        """The tables, besides its records, that tell which objects its rows are about and point to."""
-        tables = [self.side_table("aliases")] if self.merges else []
+        """The tables that `KeyResolver` needs to tell which objects its records belong to and point to."""
+        tables = []
+        if self.merges:
+            tables.append(self.side_table("aliases"))
         for prop in self.stored_properties:
-            tables += [records_table(prop.target.name)] if prop.target and prop.by_record else []
-            tables += [side_table("aliases", prop.target.name)] if prop.target and prop.target.merges else []
+            if prop.target and prop.by_record:
+                tables.append(records_table(prop.target.name))
+            if prop.target and prop.target.merges:
+                tables.append(side_table("aliases", prop.target.name))
         return list(dict.fromkeys(tables))
 
 
-def side_table(what: str, name: str) -> str:
-    return f"forge.{what}_{name}"
+def side_table(content: str, type_name: str) -> str:
+    """Return the name of a private table that accompanies a type, such as `forge.refused_Customer`.
+
+    `RecordStep.tables` and `ObjectStep.side_tables` say which there are.
+    """
+    return Namespace.FORGE.table(f"{content}_{type_name}")
 
 
-def records_table(name: str) -> str:
-    return f"records.{name}"
+def records_table(type_name: str) -> str:
+    return Namespace.RECORDS.table(type_name)
+
+
+def record_id_sql(mapping: str, key_parts: list[str]) -> str:
+    """Return SQL for the id of a record: its mapping's name, a colon and its key."""
+    return f"{literal(mapping + ':')} || {composite_key_sql(key_parts)}"
 
 
 def composite_key_sql(parts: list[str]) -> str:
-    """SQL for one text from several values, which no other values give. NULL counts as empty."""
+    """Return SQL that joins several values into one text, such as `plant|17`. NULL counts as empty.
+
+    Bars and backslashes in the values are escaped, so different values never give the same text.
+    """
     if len(parts) == 1:
         return f"coalesce({parts[0]}::TEXT, '')"
     escaped = (f"coalesce(replace(replace({part}::TEXT, '\\', '\\\\'), '|', '\\|'), '')" for part in parts)
@@ -258,4 +366,5 @@ def composite_key_sql(parts: list[str]) -> str:
 
 
 def is_arrival_column(column: str) -> bool:
+    """Return whether a column of records tells when values arrived."""
     return column == "arrived" or column.startswith("at_")

@@ -1,4 +1,4 @@
-"""Tables that are a projection of a type's objects."""
+"""The steps whose table is a simple query over the objects of one type: links in a reference, and old versions."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
@@ -10,9 +10,7 @@ from forge_dagster.core.tables import InferredSchema
 from forge_dagster.ontology.links import ReferenceLink
 from forge_dagster.ontology.spec import LINK_ENDS
 from forge_dagster.pipeline.context import BuildContext, StagedResult
-from forge_dagster.pipeline.distribution import (
-    DistributedJob,
-)
+from forge_dagster.pipeline.distribution import DistributedJob
 from forge_dagster.pipeline.recipe import SqlRecipe
 from forge_dagster.pipeline.step import SchemaContext, Step
 from forge_dagster.transforms.query import stage_query
@@ -20,7 +18,7 @@ from forge_dagster.transforms.query import stage_query
 
 @dataclass(frozen=True, kw_only=True)
 class LinkStep(Step):
-    """A link that a reference holds."""
+    """Builds `links.Name` for a one-to-one or one-to-many link, from the reference that stores it."""
 
     kind = "link"
 
@@ -36,9 +34,9 @@ class LinkStep(Step):
 
     def infer_schemas(self, context: SchemaContext) -> dict[str, InferredSchema]:
         objects = context.schemas[self.via.table]
-        ends = {
-            end: objects.columns[name] for end, name in zip(LINK_ENDS, self.via.columns, strict=True) if objects.columns
-        }
+        ends = {}
+        if objects.columns:
+            ends = {end: objects.columns[name] for end, name in zip(LINK_ENDS, self.via.columns, strict=True)}
         return {self.name: InferredSchema(ends, objects.complete)}
 
     def stage(self, context: BuildContext) -> StagedResult | DistributedJob:
@@ -50,15 +48,16 @@ class LinkStep(Step):
 
 @dataclass(frozen=True, kw_only=True)
 class VersionStep(Step):
-    """A version of a type that another step reads."""
+    """Builds a table such as `objects.Customer@1` from the current objects, for the steps that read that version."""
 
     kind = "version"
 
+    #: Applies the `backward` formulas of all migrations since that version.
     query: str
     columns: Mapping[str, str]
 
     def as_needed(self, tables_in_use: Collection[str]) -> Self | None:
-        """An old version is stored only if another step reads it. Queries compute it when they need it."""
+        """Keep the step only if another one reads it. Queries compute an old version when they need it."""
         return self if self.name in tables_in_use else None
 
     @property

@@ -1,70 +1,84 @@
-"""The documents under ontology/."""
+"""The YAML documents that declare object types, links and mappings.
 
-from datetime import date, datetime
+The docstrings of fields appear in the JSON schema, and so in users' editors.
+"""
+
+from datetime import date
 from decimal import Decimal
-from typing import Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from forge_dagster.config.read_settings import Zone
 from forge_dagster.config.spec import Markings, Names, Spec
-from forge_dagster.core.wording import suggest
+from forge_dagster.core.table_names import Namespace
+from forge_dagster.core.wording import closest_match
 from forge_dagster.ontology.matching.spec import Identity
+from forge_dagster.ontology.property_types import PROPERTY_TYPES, PropertyType
 
-#: The ends of a link.
+#: The two properties that every link has. Together they are its key.
 LINK_ENDS = ("from_key", "to_key")
-_RANGED = {"integer": (int,), "number": (int, Decimal), "date": (date,), "timestamp": (date, datetime)}
-_APPLIES_TO = {
-    **dict.fromkeys(("min", "max"), tuple(_RANGED)),
-    **dict.fromkeys(("unit", "scale"), ("number",)),
-    "pattern": ("text",),
-    "values": ("enum",),
-    "to": ("reference",),
-}
+#: The keys of a declaration that only some types of property take.
+_TYPE_SETTINGS = ("min", "max", "unit", "scale", "pattern", "values", "to")
+
+if TYPE_CHECKING:
+    _PropertyTypeName = str
+else:
+    _PropertyTypeName = Literal[*PROPERTY_TYPES]
 
 
-def _text(value: Any) -> Any:
-    return str(value).lower() if isinstance(value, bool) else str(value) if isinstance(value, date) else value
+def _as_text(value: Any) -> Any:
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, date):
+        return str(value)
+    return value
 
 
-#: YAML reads `true` and `2024-01-01` as other things than text.
-YamlText = Annotated[str, BeforeValidator(_text, json_schema_input_type=str | float | bool)]
+#: Text that also accepts `true` and `2024-01-01`, which YAML reads as a boolean and a date.
+YamlText = Annotated[str, BeforeValidator(_as_text, json_schema_input_type=str | float | bool)]
 
 
 class ResolveRule(Spec):
-    """Which value wins where several hold."""
+    """Which value wins if several records give one."""
 
     by: Literal["latest", "quality", "leading"] = "leading"
     leading: Names = ()
     """Mappings, the most trusted first."""
 
 
-def _resolve(value: Any) -> Any:
+def _expand_resolve(value: Any) -> Any:
+    """Accept `latest`, `quality` and `{leading: [...]}`. Users do not write the key `by`."""
     if value in ("latest", "quality"):
         return {"by": value}
-    if not isinstance(value, dict) or not value or "by" in value:
-        hint = suggest(value, ("latest", "quality")) if isinstance(value, str) else ""
-        meant = f" {hint}" if hint.endswith("?") else ""
-        raise ValueError(f"resolve takes latest, quality or {{leading: [MAPPING, ...]}}.{meant}")
+    if isinstance(value, dict) and value and "by" not in value:
+        return value
+    message = "resolve takes latest, quality or {leading: [MAPPING, ...]}."
+    if isinstance(value, str) and (meant := closest_match(value, ("latest", "quality"))):
+        message += f' Did you mean "{meant}"?'
+    raise ValueError(message)
+
+
+def _expand_enum_values(value: Any) -> Any:
+    """Accept a list of values, or values with their meanings. A missing meaning becomes empty text."""
+    if isinstance(value, list):
+        return {str(_as_text(item)): "" for item in value}
+    if isinstance(value, dict):
+        return {item: meaning or "" for item, meaning in value.items()}
     return value
 
 
-def _meanings(value: Any) -> Any:
-    if isinstance(value, list):
-        return {str(_text(item)): "" for item in value}
-    return {key: item or "" for key, item in value.items()} if isinstance(value, dict) else value
-
-
 _ResolveInput = Literal["latest", "quality"] | dict[Literal["leading"], str | list[str]]
-_Meanings = Annotated[
-    dict[str, YamlText], BeforeValidator(_meanings, json_schema_input_type=list[Any] | dict[str, Any])
+_Resolve = Annotated[ResolveRule, BeforeValidator(_expand_resolve, json_schema_input_type=_ResolveInput)]
+_EnumValues = Annotated[
+    dict[str, YamlText], BeforeValidator(_expand_enum_values, json_schema_input_type=list[Any] | dict[str, Any])
 ]
 
 
 class TypedValueSpec(Spec):
-    """What a property and an action's parameter share."""
+    """The type and the limits of a property, or of an action's parameter."""
 
-    type: Literal["text", "integer", "number", "boolean", "date", "timestamp", "enum", "geometry", "reference"]
+    type: _PropertyTypeName
     description: str = ""
     required: bool = False
     """An object without a value is withheld. No single mapping has to give one."""
@@ -76,71 +90,89 @@ class TypedValueSpec(Spec):
     max: Any = None
     pattern: str | None = None
     """A regular expression for the whole value."""
-    values: _Meanings | None = Field(None, min_length=1)
+    values: _EnumValues | None = Field(None, min_length=1)
     """An enum's values: a list, or each with its meaning."""
     to: str | None = None
     """The type that a reference points to."""
 
+    @property
+    def property_type(self) -> PropertyType:
+        return PROPERTY_TYPES[self.type]
+
+    @property
+    def storage_type(self) -> str:
+        """The DuckDB type of its values. Do not ask a reference, which has the type of its target's key."""
+        if self.scale is not None:
+            return f"DECIMAL(38,{self.scale})"
+        assert self.property_type.storage is not None
+        return self.property_type.storage
+
     @model_validator(mode="after")
-    def _fits_type(self) -> Self:
-        for key, types in _APPLIES_TO.items():
-            if getattr(self, key) is not None and self.type not in types:
-                raise ValueError(f"{key} does not apply to {self.type}. Remove it, or write type: {types[0]}.")
-        if self.type == "enum" and self.values is None:
-            raise ValueError("An enum needs its values, as in values: [retail, trade].")
-        if self.type == "reference" and self.to is None:
-            raise ValueError("A reference needs its target, as in to: Customer.")
+    def _validate_settings(self) -> Self:
+        for key in _TYPE_SETTINGS:
+            if getattr(self, key) is not None and key not in self.property_type.settings:
+                fitting = next(name for name, other in PROPERTY_TYPES.items() if key in other.settings)
+                raise ValueError(f"{key} does not apply to {self.type}. Remove it, or write type: {fitting}.")
+        for key, message in self.property_type.required_settings.items():
+            if getattr(self, key) is None:
+                raise ValueError(message)
         return self
 
     @model_validator(mode="after")
-    def _range(self) -> Self:
+    def _validate_bounds(self) -> Self:
         for key, bound in (("min", self.min), ("max", self.max)):
-            if bound is not None and type(bound) not in _RANGED.get(self.type, ()):
-                form = "2024-01-31" if self.type in ("date", "timestamp") else "10"
-                raise ValueError(f'{key}: "{bound}" is not a valid {self.type}. Write it without quotes, as in {form}.')
+            if bound is not None and type(bound) not in self.property_type.bound_types:
+                hint = f"Write it without quotes, as in {self.property_type.bound_example}."
+                raise ValueError(f'{key}: "{bound}" is not a valid {self.type}. {hint}')
         if isinstance(self.min, int | Decimal) and self.max is not None and self.min > self.max:
             raise ValueError("min is above max, so no value would fit.")
         return self
 
 
 class Property(TypedValueSpec):
+    """A property of an object type or link."""
+
     markings: Markings = ()
     unmark: Markings = ()
-    """Markings that it does not take from what it is made of."""
-    resolve: Annotated[ResolveRule, BeforeValidator(_resolve, json_schema_input_type=_ResolveInput)] | None = None
+    """Markings that it does not inherit from the columns that it is made of."""
+    resolve: _Resolve | None = None
     derived: YamlText | None = None
     """SQL over the other properties."""
 
     @model_validator(mode="after")
-    def _consistent(self) -> Self:
+    def _validate_consistency(self) -> Self:
         if self.derived is not None and self.resolve is not None:
             raise ValueError("A derived property has no values to resolve. Remove resolve.")
-        for marking in set(self.markings) & set(self.unmark):
-            raise ValueError(f"{marking} is in both markings and unmark. Remove one of them.")
+        if contradictory := set(self.markings) & set(self.unmark):
+            raise ValueError(f"{min(contradictory)} is in both markings and unmark. Remove one of them.")
         return self
 
 
 def with_link_ends(between: tuple[str, ...], properties: dict[str, Property]) -> dict[str, Property]:
-    """A link's ends are references."""
+    """Return the properties, preceded by a reference for each end of a link. An object type has no `between`."""
     ends = {end: Property(type="reference", to=name) for end, name in zip(LINK_ENDS, between, strict=False)}
     return {**ends, **{name: spec for name, spec in properties.items() if name not in ends}}
 
 
 class TypeBodySpec(Spec):
-    """What object types and links share."""
+    """The keys that object types, links and the entries of the lock file share."""
 
     description: str = ""
     properties: dict[str, Property] = {}
     rules: dict[str, YamlText] = {}
-    """Conditions over the properties. Whatever breaks one is withheld."""
+    """Conditions over the properties. An object or link that breaks one is withheld."""
 
 
 class VersionedTypeSpec(TypeBodySpec):
+    """The keys that object types and links share."""
+
     retired: tuple[int, ...] = ()
     """Old versions that can no longer be read or named."""
 
 
 class ObjectType(VersionedTypeSpec):
+    """A kind of thing in the business, such as Customer."""
+
     object: str
     key: str
     """The property that identifies an object."""
@@ -150,22 +182,24 @@ class ObjectType(VersionedTypeSpec):
 
 
 class Link(VersionedTypeSpec):
+    """A relationship between two object types."""
+
     link: str
     between: tuple[str, ...]
     """The types of from_key and to_key."""
     cardinality: Literal["one_to_one", "one_to_many", "many_to_many"]
     via: str | None = None
-    """TYPE.PROPERTY: the reference that holds a link that is not many_to_many."""
+    """TYPE.PROPERTY: the reference that stores the link, unless it is many_to_many."""
 
     @field_validator("between")
     @classmethod
-    def _two_ends(cls, types: tuple[str, ...]) -> tuple[str, ...]:
+    def _validate_ends(cls, types: tuple[str, ...]) -> tuple[str, ...]:
         if len(types) != len(LINK_ENDS):
             raise ValueError("A link is between two types, as in between: [Employee, Customer].")
         return types
 
     @model_validator(mode="after")
-    def _held_one_way(self) -> Self:
+    def _validate_via(self) -> Self:
         if self.cardinality == "many_to_many" and self.via is not None:
             raise ValueError("A many_to_many link has mappings of its own. Remove via.")
         if self.cardinality != "many_to_many" and self.via is None:
@@ -179,7 +213,7 @@ class FieldSpec(Spec):
     """Where a mapping takes a value from, and how it converts it."""
 
     column: Names = ()
-    """Several only with keyed_by, for a record key of several columns."""
+    """One column. With keyed_by there may be several, for a record key of several columns."""
     sql: YamlText | None = None
     lon: str | None = None
     lat: str | None = None
@@ -190,34 +224,40 @@ class FieldSpec(Spec):
     values: dict[str, YamlText | None] | None = None
     """What each of the source's values stands for. Any other is refused."""
     keyed_by: str | None = None
-    """A mapping of the reference's target, whose record key the value is."""
+    """For a reference: the value is a record key of this mapping of the target, and not the target's own key."""
 
     @model_validator(mode="after")
-    def _one_origin(self) -> Self:
-        origins = [bool(self.column), self.sql is not None, self.lon is not None or self.lat is not None]
-        if sum(origins) != 1 or (self.lon is None) != (self.lat is None):
+    def _validate_one_input(self) -> Self:
+        inputs = [bool(self.column), self.sql is not None, self.lon is not None or self.lat is not None]
+        if sum(inputs) != 1 or (self.lon is None) != (self.lat is None):
             raise ValueError("Give one of column, sql, or lon with lat.")
-        if self.column[1:] and (self.keyed_by is None or self.values is not None):
+        if len(self.column) > 1 and (self.keyed_by is None or self.values is not None):
             raise ValueError("Several columns need keyed_by, and take no values. Combine them with sql.")
         return self
 
     @property
     def columns(self) -> tuple[str, ...]:
-        return (self.lon, self.lat) if self.lon is not None and self.lat is not None else self.column
+        """The columns that it names directly. Those inside `sql` are not among them."""
+        if self.lon is not None and self.lat is not None:
+            return self.lon, self.lat
+        return self.column
 
 
-def _column(value: Any) -> Any:
+def _expand_column(value: Any) -> Any:
     return {"column": value} if isinstance(value, str) else value
 
 
-def _quality(value: Any) -> Any:
-    return {"sql": str(value)} if isinstance(value, int | Decimal) else _column(value)
+def _expand_quality(value: Any) -> Any:
+    return {"sql": str(value)} if isinstance(value, int | Decimal) else _expand_column(value)
 
 
-_Feed = Annotated[FieldSpec, BeforeValidator(_column, json_schema_input_type=str | FieldSpec)]
+_Field = Annotated[FieldSpec, BeforeValidator(_expand_column, json_schema_input_type=str | FieldSpec)]
+_Quality = Annotated[FieldSpec, BeforeValidator(_expand_quality, json_schema_input_type=float | str | FieldSpec)]
 
 
 class MappingSpec(Spec):
+    """How the rows of a dataset become records of an object type or a many-to-many link."""
+
     mapping: str
     object: str | None = None
     """A type, or the version of it that the mapping gives, as in Customer@2."""
@@ -227,17 +267,15 @@ class MappingSpec(Spec):
     """Any dataset."""
     key: Names
     """The columns that identify a record."""
-    valid_from: _Feed | None = None
-    valid_to: _Feed | None = None
-    quality: Annotated[FieldSpec, BeforeValidator(_quality, json_schema_input_type=float | str | FieldSpec)] | None = (
-        None
-    )
+    valid_from: _Field | None = None
+    valid_to: _Field | None = None
+    quality: _Quality | None = None
     """A number or a column. The highest wins a property that resolves by quality."""
     on_invalid: Literal["reject", "abort"] = "reject"
-    properties: dict[str, _Feed]
+    properties: dict[str, _Field]
 
     @model_validator(mode="after")
-    def _one_target(self) -> Self:
+    def _validate_one_target(self) -> Self:
         if (self.object is None) == (self.link is None):
             raise ValueError("A mapping feeds one thing. Give either object or link.")
         return self
@@ -249,4 +287,6 @@ class MappingSpec(Spec):
 
     @property
     def table(self) -> str:
-        return f"{'links' if self.object is None else 'objects'}.{self.target_name.partition('@')[0]}"
+        """The table that it feeds, without a version."""
+        namespace = Namespace.LINKS if self.object is None else Namespace.OBJECTS
+        return namespace.table(self.target_name.partition("@")[0])

@@ -1,17 +1,24 @@
-"""What each record stated about each property, when that held, and when it was known.
+"""Computes `statements.Type`: what each record stated about each property, when that was valid, and when it was known.
 
-Records are stored wide and without known time. Their changes between the published states give the rest, so a
-statement can never vanish, and a value that stays is one statement however its row changes around it.
+Known time is not stored with the records. It follows from the ledger: number the publications of the type 1, 2, 3, ...
+and take the change of the records at each one. A row that publication 2 added and publication 5 removed was known
+from 2 up to 5. Old states are never deleted, so a statement can never vanish.
+
+Records are wide, so a change of one property replaces the whole row. The changes are therefore unpivoted to one row
+per property before they are added up. A value that stays is then removed and added at once, which cancels, and it
+remains one statement however its row changes around it.
+
+In the SQL, `since` and `until` are valid time, and `known` and `unknown` are numbers of publications.
 """
 
 from bisect import bisect_left
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
-from itertools import accumulate, groupby, pairwise
 
 from forge_dagster.core.datatypes import INSTANT, TEXT
 from forge_dagster.core.quoting import Sql, ident, literal, same
-from forge_dagster.core.tables import LAST_DECISION_NOTE, WEIGHT, ChangeFile
+from forge_dagster.core.tables import WEIGHT, ChangeFile
 from forge_dagster.ontology.intervals import (
     END,
     FUTURE,
@@ -29,175 +36,216 @@ from forge_dagster.sql import changes
 from forge_dagster.sql.engine import Engine, values_sql
 from forge_dagster.store.ledger.ledger import Ledger
 
+#: The columns that identify a statement, apart from its times.
 _STATEMENT = ["object", "mapping", "record", "property", "value"]
-#: Only an edit has these.
-_DECIDED = {"decision": "BIGINT", "decided_by": TEXT, "reason": TEXT}
-_NARROW = [*_STATEMENT, "since", "until", "known", WEIGHT]
+#: The columns that only an edit fills.
+_DECISION_COLUMNS = {"decision": "BIGINT", "decided_by": TEXT, "reason": TEXT}
 
 
 @dataclass
-class _Era:
-    """Successive states whose records have the same columns. Each change is numbered by its publication."""
+class _RecordChanges:
+    """The changes of the records over successive publications in which they have the same columns and key."""
 
+    #: The last of these publications.
     last: PublishedType
+    #: Queries for changes, each with the number of its publication.
     computed: list[tuple[int, str]]
+    #: The changes that builds have stored as files, by publication. One scan reads them all.
     recorded: dict[int, ChangeFile] = field(default_factory=dict)
 
-    def follow(self, number: int, published: PublishedType) -> None:
-        engine, old, new = published.engine, self.last.records, published.records
+    def can_extend_to(self, published: PublishedType) -> bool:
+        return self.last.model.keys == published.model.keys and self.last.records.has_columns(published.records.columns)
+
+    def extend(self, number: int, published: PublishedType) -> None:
+        """Add the change that the next publication made."""
+        old, new = self.last.records, published.records
         if new.change and new.change.since == old.version:
             self.recorded[number] = new.change
         elif new.version != old.version:
             later = published.ledger.states_after(records_table(published.model.name), old.id)
-            self.computed.append((number, changes.between_states(engine, old, later, new)))
+            self.computed.append((number, changes.between_states(published.engine, old, later, new)))
         self.last = published
 
-    def changes(self, only: str | None) -> str:
-        """Wide rows with each value as text, `known` and a weight."""
-        engine, model = self.last.engine, self.last.model
-        parts = [f"SELECT *, {number} AS known FROM ({change})" for number, change in self.computed]
-        if self.recorded:
-            files = engine.warehouse_paths_sql([change.path for change in self.recorded.values()])
-            known = f"{literal(list(self.recorded))}[file_index::BIGINT + 1] AS known"
-            parts.append(f"SELECT *, {known} FROM read_parquet({files}, hive_partitioning = false)")
+    def wide_sql(self, only: str | None) -> str:
+        """Return the query for the changed rows, with their values as text in the list `stated`, and their weight."""
+        model = self.last.model
+        rows = self._changes_sql()
+        if only is not None:
+            rows = f"FROM {self.last.engine.materialize(self.last.prefilter_records_sql(rows, only))}"
+        rows = self.last.key_resolver.follow_aliases_sql(rows)
+
         texts = {}
         for prop in model.stored_properties:
             text = prop.as_text_sql(prop.value_column)
             texts[prop.name] = f"coalesce({text}, {prop.target_record_column})" if prop.by_record else text
-        keys = [texts[key] for key in model.keys]
-        if not model.is_link:
-            texts[model.keys[0]] = f"if({model.has_value_sql(model.key_properties[0])}, {keys[0]}, NULL)"
-        values = ", ".join(f"{{property: {literal(name)}, value: {text}}}" for name, text in texts.items())
-        rows = " UNION ALL BY NAME ".join(parts)
-        rows = self.last.key_resolver.follow_aliases_sql(
-            rows if only is None else f"FROM {engine.materialize(self.last.prefilter_records_sql(rows, only))}"
-        )
-        label = composite_key_sql(keys) if model.is_link else "object::TEXT"
+        if model.is_link:
+            object_key = composite_key_sql([texts[end] for end in model.keys])
+        else:
+            object_key = "object::TEXT"
+            key = model.key_properties[0]
+            texts[key.name] = f"if({model.has_value_sql(key)}, {texts[key.name]}, NULL)"
+        stated = ", ".join(f"{{property: {literal(name)}, value: {text}}}" for name, text in texts.items())
         wide = (
-            f"SELECT {label} AS object, mapping, record, [{values}] AS stated, "
+            f"SELECT {object_key} AS object, mapping, record, [{stated}] AS stated, "
             f"{START} AS since, {END} AS until, known, {WEIGHT} FROM ({rows})"
         )
         return wide if only is None else f"FROM ({wide}) WHERE object = {literal(only)}"
 
+    def _changes_sql(self) -> str:
+        parts = [f"SELECT *, {number} AS known FROM ({change})" for number, change in self.computed]
+        if self.recorded:
+            files = self.last.engine.warehouse_paths_sql([change.path for change in self.recorded.values()])
+            known = f"{literal(list(self.recorded))}[file_index::BIGINT + 1] AS known"
+            parts.append(f"SELECT *, {known} FROM read_parquet({files}, hive_partitioning = false)")
+        return " UNION ALL BY NAME ".join(parts)
+
 
 class StatementHistory:
-    """Of one type or link, as known at a ledger entry. `only` narrows them to one object."""
+    """The statements of one type or link, as known at a ledger entry. `only` narrows them to the object of that key."""
 
     def __init__(self, engine: Engine, ledger: Ledger, table: str, entry: int, only: str | None = None) -> None:
         self._only = only
         history = ledger.state_history(table, entry)
-        self._times = [published_at for published_at, _ in history]
+        self._published_at = [published_at for published_at, _ in history]
+        #: None where the table was removed, or was a link without records of its own.
         self._publications = [
             PublishedType(engine, ledger, state) if state and is_object_state(state) else None for _, state in history
         ]
 
     def query(self, instant: datetime) -> str:
-        """`in_force` tells which statements win at this instant."""
-        times = f"{literal(self._times)}::TIMESTAMPTZ[]"
-        versions = (
-            (number, name, origin.version)
-            for number, published in enumerate(self._publications, 1)
-            for name, origin in (published.model.mappings.items() if published else ())
-        )
-        named = values_sql({"known": "BIGINT", "mapping": TEXT, "mapping_version": TEXT}, versions)
-        stretches = f"FROM ({self._stretches()}) UNION ALL BY NAME FROM ({self._edits()})"
+        """Return the query for all statements. Its column `in_force` tells which of them win at this valid time."""
+        times = f"{literal(self._published_at)}::TIMESTAMPTZ[]"
+        decision_columns = ", ".join(_DECISION_COLUMNS)
+        numbered = f"FROM ({self._record_statements_sql()}) UNION ALL BY NAME FROM ({self._edit_statements_sql()})"
         statements = (
-            f"SELECT object, property, value, mapping, mapping_version, record, {nullable_bounds_sql('since', 'until')}, "
+            "SELECT object, property, value, mapping, mapping_version, record, "
+            f"{nullable_bounds_sql('since', 'until')}, "
             f"list_extract({times}, known) AS known_from, list_extract({times}, unknown) AS known_to, "
-            f"{', '.join(_DECIDED)} FROM ({stretches}) LEFT JOIN ({named}) USING (known, mapping)"
+            f"{decision_columns} FROM ({numbered}) LEFT JOIN ({self._mapping_versions_sql()}) USING (known, mapping)"
         )
         in_force = f"wins IS NOT NULL AND known_to IS NULL AND {valid_at_sql(literal(instant))} AS in_force"
         return (
-            f"SELECT s.* EXCLUDE ({', '.join(_DECIDED)}), {in_force}, {', '.join(_DECIDED)} FROM ({statements}) s "
-            f"LEFT JOIN ({self._winners(instant)}) w ON {same(['object', 'property', 'record', 'value'], 's', 'w')}"
+            f"SELECT s.* EXCLUDE ({decision_columns}), {in_force}, {decision_columns} FROM ({statements}) s "
+            f"LEFT JOIN ({self._winners_sql(instant)}) w ON {same(['object', 'property', 'record', 'value'], 's', 'w')}"
         )
 
-    def _edits(self) -> str:
-        """An edit is known from the first publication that has its decision, in the form of each version in turn."""
-        rows = []
-        numbered = enumerate(self._publications, 1)
-        # A rollback goes back to a state that has seen fewer decisions.
-        decided = [published.state.notes[LAST_DECISION_NOTE] if published else 0 for published in self._publications]
-        setbacks = list(accumulate(later < earlier for earlier, later in pairwise([0, *decided])))
-        for _, group in groupby(numbered, lambda pair: pair[1] and (pair[1].model.number, setbacks[pair[0] - 1])):
-            era = {number: published for number, published in group if published}
-            last = era[max(era)] if era else None
-            if last is None or not last.state.notes[LAST_DECISION_NOTE]:
-                continue
-            seen = [published.state.notes[LAST_DECISION_NOTE] for published in era.values()]
-            undoing = {each.undoes: each.id for each in last.type_decisions.decisions}
-            for edit in (each for each in last.type_decisions.edits if self._only in (None, each.object)):
-                decision, prop = edit.decision, last.model.get_property(edit.property)
-                known, unknown = (
-                    min(era) + bisect_left(seen, n) for n in (decision.id, undoing.get(decision.id, seen[-1] + 1))
-                )
-                value = Sql(prop.as_text_sql(f"{literal(edit.value)}::{prop.type}"))
-                names = [edit.object, *edit_mapping_and_record(decision), edit.property, value]
-                who = [decision.id, decision.decided_by, decision.reason]
-                rows += (
-                    [[*names, *who, edit_valid_from(decision), Sql(FUTURE), known, unknown]] if known < unknown else []
-                )
-        columns = {**dict.fromkeys(_STATEMENT, TEXT), **_DECIDED, "since": INSTANT, "until": INSTANT}
-        given = values_sql({**columns, "known": "BIGINT", "unknown": "BIGINT"}, rows)
-        return merge_intervals_sql(given, list(columns), "known", "unknown")
+    def _mapping_versions_sql(self) -> str:
+        """Return the query for the version that each mapping had at each publication."""
+        rows = [
+            (number, mapping.name, mapping.version)
+            for number, published in enumerate(self._publications, 1)
+            if published
+            for mapping in published.model.mappings.values()
+        ]
+        return values_sql({"known": "BIGINT", "mapping": TEXT, "mapping_version": TEXT}, rows)
 
-    def _eras(self) -> list[_Era]:
-        eras: list[_Era] = []
-        current: _Era | None = None
-        for number, published in enumerate(self._publications, 1):
-            if current and published and _same_form(current.last, published):
-                current.follow(number, published)
-                continue
-            if current:
-                current.computed.append((number, _all_rows(current.last, -1)))
-            current = _Era(published, [(number, _all_rows(published, 1))]) if published else None
-            eras += [current] if current else []
-        return eras
+    def _record_statements_sql(self) -> str:
+        """Return the query for the statements of records, each from the publication `known` up to `unknown`."""
+        wide = " UNION ALL ".join(f"FROM ({run.wide_sql(self._only)})" for run in self._record_changes())
+        # Most records have one row that was added once. They skip the expensive windows.
+        eventful = f"SELECT object, record FROM ({wide}) GROUP BY ALL HAVING count(*) > 1"
+        added_once = _unpivot_sql(f"FROM ({wide}) ANTI JOIN ({eventful}) USING (object, record)")
+        changed = _unpivot_sql(f"FROM ({wide}) SEMI JOIN ({eventful}) USING (object, record)")
 
-    def _stretches(self) -> str:
-        """Each statement from the publication `known` up to `unknown`."""
-        wide = " UNION ALL ".join(f"FROM ({era.changes(self._only)})" for era in self._eras())
-        busy = f"SELECT object, record FROM ({wide}) GROUP BY ALL HAVING count(*) > 1"
-        quiet, others = (
-            _narrow(f"FROM ({wide}) {how} JOIN ({busy}) USING (object, record)") for how in ("ANTI", "SEMI")
-        )
-        names, never = ", ".join(_STATEMENT), len(self._times) + 1
-        net = f"SELECT * REPLACE (sum({WEIGHT}) AS {WEIGHT}) FROM ({others}) GROUP BY ALL HAVING sum({WEIGHT}) <> 0"
+        names = ", ".join(_STATEMENT)
+        never = len(self._publications) + 1
+        net = f"SELECT * REPLACE (sum({WEIGHT}) AS {WEIGHT}) FROM ({changed}) GROUP BY ALL HAVING sum({WEIGHT}) <> 0"
+        # A value is known from one change to the next wherever the running sum of its weights is positive.
         window = f"OVER (PARTITION BY {names}, since, until ORDER BY known)"
-        rows = (
+        known = (
             f"SELECT {names}, since, until, known, lead(known, 1, {never}) {window} AS unknown FROM ({net}) "
             f"QUALIFY sum({WEIGHT}) {window} > 0"
         )
-        valid = merge_intervals_sql(
-            split_intervals_sql(rows, _STATEMENT, "known", "unknown"),
-            [*_STATEMENT, "known", "unknown"],
-            "since",
-            "until",
-        )
-        known = merge_intervals_sql(valid, [*_STATEMENT, "since", "until"], "known", "unknown")
-        return f"FROM ({known}) UNION ALL SELECT {names}, since, until, known, {never} AS unknown FROM ({quiet})"
+        # Rows that repeat a value are one statement. Merge them along valid time first, and then along known time.
+        pieces = split_intervals_sql(known, _STATEMENT, "known", "unknown")
+        merged = merge_intervals_sql(pieces, [*_STATEMENT, "known", "unknown"], "since", "until")
+        merged = merge_intervals_sql(merged, [*_STATEMENT, "since", "until"], "known", "unknown")
+        return f"FROM ({merged}) UNION ALL SELECT {names}, since, until, known, {never} AS unknown FROM ({added_once})"
 
-    def _winners(self, instant: datetime) -> str:
+    def _record_changes(self) -> list[_RecordChanges]:
+        """Return all changes of the records. Where their columns change, all old rows go and all new ones come."""
+        runs: list[_RecordChanges] = []
+        current: _RecordChanges | None = None
+        for number, published in enumerate(self._publications, 1):
+            if current and published and current.can_extend_to(published):
+                current.extend(number, published)
+                continue
+            if current:
+                current.computed.append((number, _all_records_sql(current.last, weight=-1)))
+                current = None
+            if published:
+                current = _RecordChanges(published, [(number, _all_records_sql(published, weight=1))])
+                runs.append(current)
+        return runs
+
+    def _edit_statements_sql(self) -> str:
+        """Return the query for the statements of edits, in the same form."""
+        rows = [row for run in self._runs_of_one_version() for row in self._edit_rows(run)]
+        columns = {**dict.fromkeys(_STATEMENT, TEXT), **_DECISION_COLUMNS, "since": INSTANT, "until": INSTANT}
+        edits = values_sql({**columns, "known": "BIGINT", "unknown": "BIGINT"}, rows)
+        return merge_intervals_sql(edits, list(columns), "known", "unknown")
+
+    def _runs_of_one_version(self) -> list[dict[int, PublishedType]]:
+        """Group successive publications, by their numbers, so that each group has one version and loses no decision.
+
+        A migration changes the form of an edit, and a rollback goes back to a state that has seen fewer decisions.
+        """
+        runs: list[dict[int, PublishedType]] = []
+        previous: PublishedType | None = None
+        for number, published in enumerate(self._publications, 1):
+            if published:
+                if (
+                    previous is None
+                    or previous.model.number != published.model.number
+                    or previous.last_decision > published.last_decision
+                ):
+                    runs.append({})
+                runs[-1][number] = published
+            previous = published
+        return runs
+
+    def _edit_rows(self, run: Mapping[int, PublishedType]) -> Iterator[list[object]]:
+        """Yield the edits of one such group. Each is known from the first publication with it until one undoes it."""
+        first_number, last = min(run), run[max(run)]
+        if not last.last_decision:
+            return
+        last_decisions = [published.last_decision for published in run.values()]
+        undone_by = {decision.undoes: decision.id for decision in last.type_decisions.decisions}
+        for edit in last.type_decisions.edits:
+            if self._only not in (None, edit.object):
+                continue
+            decision = edit.decision
+            known = first_number + bisect_left(last_decisions, decision.id)
+            unknown = first_number + bisect_left(last_decisions, undone_by.get(decision.id, last.last_decision + 1))
+            if known < unknown:
+                prop = last.model.get_property(edit.property)
+                value = Sql(prop.as_text_sql(f"{literal(edit.value)}::{prop.type}"))
+                statement = [edit.object, *edit_mapping_and_record(decision), edit.property, value]
+                author = [decision.id, decision.decided_by, decision.reason]
+                yield [*statement, *author, edit_valid_from(decision), Sql(FUTURE), known, unknown]
+
+    def _winners_sql(self, instant: datetime) -> str:
+        """Return the query for the winning record and value of each object and property, in the last publication."""
         published = self._publications[-1]
         assert published is not None
-        won = ", ".join(
-            f"{{property: {literal(prop.name)}, record: {winner_column(prop.name)}, value: {prop.as_text_sql(ident(prop.name))}}}"
+        winners = ", ".join(
+            f"{{property: {literal(prop.name)}, record: {winner_column(prop.name)}, "
+            f"value: {prop.as_text_sql(ident(prop.name))}}}"
             for prop in published.model.stored_properties
         )
-        objects = f"SELECT {OBJECT_COLUMN}::TEXT AS object, unnest([{won}], recursive := true), true AS wins"
         claims = published.claims_sql if self._only is None else published.object_claims_sql(self._only)
         resolved = published.resolver.resolve_sql(claims_at_sql(claims, literal(instant)))
-        return f"{objects} FROM ({published.resolver.not_withheld_sql(resolved)})"
+        return (
+            f"SELECT {OBJECT_COLUMN}::TEXT AS object, unnest([{winners}], recursive := true), true AS wins "
+            f"FROM ({published.resolver.not_withheld_sql(resolved)})"
+        )
 
 
-def _same_form(one: PublishedType, other: PublishedType) -> bool:
-    return one.model.keys == other.model.keys and one.records.has_columns(other.records.columns)
-
-
-def _all_rows(published: PublishedType, weight: int) -> str:
+def _all_records_sql(published: PublishedType, weight: int) -> str:
     return changes.weighted_sql(published.engine.scan(published.records), weight)
 
 
-def _narrow(wide: str) -> str:
+def _unpivot_sql(wide: str) -> str:
+    """Return the query with one row for each value in the list `stated` that is not NULL."""
     values = f"SELECT * EXCLUDE (stated), unnest(stated, recursive := true) FROM ({wide})"
-    return f"SELECT {', '.join(_NARROW)} FROM ({values}) WHERE value IS NOT NULL"
+    return f"SELECT {', '.join(_STATEMENT)}, since, until, known, {WEIGHT} FROM ({values}) WHERE value IS NOT NULL"

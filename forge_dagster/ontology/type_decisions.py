@@ -1,4 +1,13 @@
-"""What people have decided about a type's objects, with the keys that they have today."""
+"""People's decisions about the objects of one type, in the form in which a build applies them.
+
+There are two kinds. Their `Decision.about` is stored, and holds the type's `version` and:
+
+- For an action: the `action`'s name, the `object`, the values that it `set` as text, and their `valid_from`.
+- For a decided conflict: the `reference`, the `object` that had several `candidates`, and the `chosen` one. Its
+  `property` is the reference again, or the table of a one-to-one link if several objects competed for one target.
+
+A decision holds the keys of its day. Objects may have merged since, so each key is looked up among the aliases.
+"""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -7,26 +16,31 @@ from functools import cached_property
 from typing import Any
 
 from forge_dagster.core.datatypes import INSTANT, TEXT
-from forge_dagster.core.errors import ForgeError, Location
+from forge_dagster.core.errors import ErrorCode, ForgeError, Location
 from forge_dagster.core.quoting import literal
 from forge_dagster.ontology.intervals import FUTURE
-from forge_dagster.ontology.model import ReferenceTarget, TypeModel, side_table
+from forge_dagster.ontology.model import PropertyDef, TypeModel, side_table
 from forge_dagster.ontology.objects.claims import KeyResolver
 from forge_dagster.ontology.values.conversion import Conversion, limit_faults
 from forge_dagster.sql.engine import Engine, values_sql
 from forge_dagster.store.records import Decision, active_decisions
 
+#: The `Decision.kind` of an action that was run.
 ACTION = "action"
 _EDIT_COLUMNS = {
-    **dict.fromkeys(("object", "mapping", "record", "value"), TEXT),
-    **dict.fromkeys(("since", "arrived"), INSTANT),
+    "object": TEXT,
+    "mapping": TEXT,
+    "record": TEXT,
+    "value": TEXT,
+    "since": INSTANT,
+    "arrived": INSTANT,
     "decision": "BIGINT",
 }
 
 
 @dataclass(frozen=True)
 class Edit:
-    """One value that an action set."""
+    """One value that an action has set."""
 
     decision: Decision
     object: str
@@ -35,7 +49,10 @@ class Edit:
 
 
 def edit_mapping_and_record(decision: Decision) -> tuple[str, str]:
-    """What stands for the mapping and the record. No mapping has a colon in its name."""
+    """Return what an edit shows as its mapping and its record, such as `action:move` and `action:move:7`.
+
+    A real mapping cannot have a colon in its name, so these never collide with one.
+    """
     mapping = f"{ACTION}:{decision.about['action']}"
     return mapping, f"{mapping}:{decision.id}"
 
@@ -44,39 +61,42 @@ def edit_valid_from(decision: Decision) -> datetime:
     return datetime.fromisoformat(decision.about["valid_from"])
 
 
-def is_about_referrer(ruling: Decision) -> bool:
-    """Whether its object is one of the type's own, and its candidates the target's. Otherwise it is the reverse."""
-    return bool(ruling.about["property"] == ruling.about["reference"])
+def is_about_referrer(decision: Decision) -> bool:
+    """Return True if a decided conflict chose a target for an object, and False if it chose an object for a target."""
+    return bool(decision.about["property"] == decision.about["reference"])
 
 
-def keys_named_by(rulings: Iterable[Decision]) -> tuple[list[str], list[str]]:
-    """The type's own keys that they name, and the target's."""
-    own: list[str] = []
-    targets: list[str] = []
-    for ruling in rulings:
-        subjects, choices = (own, targets) if is_about_referrer(ruling) else (targets, own)
-        subjects.append(ruling.about["object"])
-        choices += ruling.about["candidates"]
-    return own, targets
+def keys_named_by(decisions: Iterable[Decision]) -> tuple[list[str], list[str]]:
+    """Return the keys that decided conflicts name: those of the type's own objects, and those of their targets."""
+    own_keys: list[str] = []
+    target_keys: list[str] = []
+    for decision in decisions:
+        subjects, choices = (own_keys, target_keys) if is_about_referrer(decision) else (target_keys, own_keys)
+        subjects.append(decision.about["object"])
+        choices.extend(decision.about["candidates"])
+    return own_keys, target_keys
 
 
-def replace_keys(ruling: Decision, own: Mapping[str, str | None], targets: Mapping[str, str | None]) -> dict[str, Any]:
-    """What a ruling is about, with each key replaced."""
-    subjects, choices = (own, targets) if is_about_referrer(ruling) else (targets, own)
+def replace_keys(
+    decision: Decision, own_keys: Mapping[str, str | None], target_keys: Mapping[str, str | None]
+) -> dict[str, Any]:
+    """Return the `about` of a decided conflict with every key replaced by its new one."""
+    subjects, choices = (own_keys, target_keys) if is_about_referrer(decision) else (target_keys, own_keys)
     return {
-        **ruling.about,
-        "object": subjects[ruling.about["object"]],
-        "chosen": choices[ruling.about["chosen"]],
-        "candidates": [choices[key] for key in ruling.about["candidates"]],
+        **decision.about,
+        "object": subjects[decision.about["object"]],
+        "chosen": choices[decision.about["chosen"]],
+        "candidates": [choices[key] for key in decision.about["candidates"]],
     }
 
 
 @dataclass(frozen=True)
 class TypeDecisions:
-    """`decisions` are in the present version, and include the undone ones and their undoing."""
+    """The edits and decided conflicts of a type, with the keys that the objects have now."""
 
     engine: Engine
     key_resolver: KeyResolver
+    #: Migrated to the model's version already. Those that were undone are included, and so are the undos.
     decisions: Sequence[Decision]
 
     @property
@@ -85,78 +105,95 @@ class TypeDecisions:
 
     @cached_property
     def conflict_decisions(self) -> list[Decision]:
-        """The decisions about conflicts."""
-        renamed = []
+        """The decisions about conflicts in the order of their ids, including those that were undone."""
+        rekeyed = []
         for prop in self._model.references:
-            rulings = [each for each in self.decisions if each.kind != ACTION and each.about["reference"] == prop.name]
-            own, targets = keys_named_by(rulings)
-            objects = self._objects(self._model, own), self._objects(prop.target, targets)
-            renamed += [replace(each, about=replace_keys(each, *objects)) for each in rulings]
-        return sorted(renamed, key=lambda each: each.id)
+            decisions = [
+                decision
+                for decision in self.decisions
+                if decision.kind != ACTION and decision.about["reference"] == prop.name
+            ]
+            own_keys, target_keys = keys_named_by(decisions)
+            own_now = self._current_keys(self._model.name, own_keys)
+            targets_now = self._current_target_keys(prop, target_keys)
+            rekeyed += [replace(decision, about=replace_keys(decision, own_now, targets_now)) for decision in decisions]
+        return sorted(rekeyed, key=lambda decision: decision.id)
 
     @cached_property
     def edits(self) -> list[Edit]:
-        """Undone ones too."""
-        actions = [each for each in self.decisions if each.kind == ACTION and each.undoes is None]
-        keys = self._objects(self._model, [each.about["object"] for each in actions])
+        """Every edit, including those that were undone."""
+        actions = [decision for decision in self.decisions if decision.kind == ACTION and decision.undoes is None]
+        keys = self._current_keys(self._model.name, [action.about["object"] for action in actions])
         edits = [
-            Edit(each, keys[each.about["object"]], name, value)
-            for each in actions
-            for name, value in each.about["set"].items()
+            Edit(action, keys[action.about["object"]], name, value)
+            for action in actions
+            for name, value in action.about["set"].items()
         ]
         for prop in self._model.references:
-            now = self._objects(prop.target, [edit.value for edit in edits if edit.property == prop.name])
-            edits = [replace(edit, value=now[edit.value]) if edit.property == prop.name else edit for edit in edits]
+            targets = self._current_target_keys(prop, [edit.value for edit in edits if edit.property == prop.name])
+            edits = [replace(edit, value=targets[edit.value]) if edit.property == prop.name else edit for edit in edits]
         return edits
 
     @cached_property
     def edits_in_force(self) -> list[Edit]:
-        ids = {each.id for each in active_decisions(self.decisions)}
-        return [edit for edit in self.edits if edit.decision.id in ids]
+        """The edits that have not been undone."""
+        active = {decision.id for decision in active_decisions(self.decisions)}
+        return [edit for edit in self.edits if edit.decision.id in active]
 
     @cached_property
     def edit_queries(self) -> dict[str, str]:
-        """For each edited property, a query for its edits. Each holds `until` one that was made later begins."""
-        queries = {}
-        for name in dict.fromkeys(edit.property for edit in self.edits_in_force):
-            rows = (
-                [
-                    e.object,
-                    *edit_mapping_and_record(e.decision),
-                    e.value,
-                    edit_valid_from(e.decision),
-                    e.decision.decided_at,
-                    e.decision.id,
-                ]
-                for e in self.edits_in_force
-                if e.property == name
-            )
-            later = "PARTITION BY object ORDER BY decision ROWS BETWEEN 1 FOLLOWING AND UNBOUNDED FOLLOWING"
-            picks = f"* REPLACE (value::{self._model.get_property(name).type} AS value)"
-            picks += f", coalesce(min(since) OVER ({later}), {FUTURE})"
-            queries[name] = f"SELECT {picks} AS until FROM ({values_sql(_EDIT_COLUMNS, rows)}) QUALIFY since < until"
-        return queries
+        """For each edited property, a query for its edits in force, with the time `since` and `until` each is valid."""
+        names = dict.fromkeys(edit.property for edit in self.edits_in_force)
+        return {name: self._edits_sql(self._model.get_property(name)) for name in names}
+
+    def _edits_sql(self, prop: PropertyDef) -> str:
+        """Return the query for one property's edits. Each is valid until one that was made after it begins."""
+        rows = []
+        for edit in self.edits_in_force:
+            if edit.property == prop.name:
+                decision = edit.decision
+                mapping, record = edit_mapping_and_record(decision)
+                since = edit_valid_from(decision)
+                rows.append([edit.object, mapping, record, edit.value, since, decision.decided_at, decision.id])
+        made_later = "PARTITION BY object ORDER BY decision ROWS BETWEEN 1 FOLLOWING AND UNBOUNDED FOLLOWING"
+        return (
+            f"SELECT * REPLACE (value::{prop.type} AS value), coalesce(min(since) OVER ({made_later}), {FUTURE}) "
+            f"AS until FROM ({values_sql(_EDIT_COLUMNS, rows)}) QUALIFY since < until"
+        )
 
     def validate_edits(self, location: Location) -> None:
-        for decision, name, reason in self._misfits():
-            message = f"The {name} that decision {decision} set no longer fits {self._model.name}: {reason}."
-            raise ForgeError(message, location, f"Carry it with a migration, or run forge undo {decision}.")
+        """Raise if an edit in force has a value that the type no longer allows."""
+        if invalid := next(self._invalid_edits(), None):
+            decision_id, name, reason = invalid
+            raise ForgeError(
+                f"The {name} that decision {decision_id} set no longer fits {self._model.name}: {reason}.",
+                location,
+                f"Convert it with a migration, or run forge undo {decision_id}.",
+                code=ErrorCode.INVALID_VALUE,
+                fields={"type": self._model.name, "property": name, "decision": decision_id},
+            )
 
-    def _misfits(self) -> Iterator[tuple[int, str, str]]:
-        """Each edit in force that the type no longer allows: its decision, its property and the reason."""
-        for each in active_decisions(self.decisions):
-            yield from ((each.id, name, reason) for name, reason in each.about.get("misfits", {}).items())
+    def _invalid_edits(self) -> Iterator[tuple[int, str, str]]:
+        """Yield the decision's id, the property and the reason for each such edit."""
+        for decision in active_decisions(self.decisions):
+            # `DecisionMigrator` lists the values that a migration could not convert.
+            for name, reason in decision.about.get("misfits", {}).items():
+                yield decision.id, name, reason
         for name, edits in self.edit_queries.items():
             check = Conversion.of_value("", "value", TEXT)
             check.faults += limit_faults(self._model.get_property(name), "value")
             reasons = f"SELECT decision, {literal(name)}, {check.reason_sql} AS reason FROM ({edits})"
             yield from self.engine.rows(f"{reasons} WHERE reason IS NOT NULL ORDER BY 1")
 
-    def _objects(self, of: TypeModel | ReferenceTarget | None, keys: Sequence[Any]) -> dict[Any, Any]:
-        """The object that each key names."""
-        table = self.key_resolver.lookups.get(side_table("aliases", of.name if of else ""))
-        wanted = f"key::TEXT IN {literal(sorted(set(filter(None, keys))))}::TEXT[]"
-        found = (
-            self.engine.rows(f"SELECT key::TEXT, object::TEXT FROM ({table}) WHERE {wanted}") if table and keys else []
-        )
-        return {key: key for key in keys} | dict(found)
+    def _current_target_keys(self, reference: PropertyDef, keys: Sequence[Any]) -> dict[Any, Any]:
+        assert reference.target is not None
+        return self._current_keys(reference.target.name, keys)
+
+    def _current_keys(self, type_name: str, keys: Sequence[Any]) -> dict[Any, Any]:
+        """Map each key to that of the object which it names now. A key that is no alias, or None, maps to itself."""
+        current = {key: key for key in keys}
+        aliases = self.key_resolver.lookups.get(side_table("aliases", type_name))
+        if aliases and keys:
+            wanted = f"key::TEXT IN {literal(sorted(set(filter(None, keys))))}::TEXT[]"
+            current.update(self.engine.rows(f"SELECT key::TEXT, object::TEXT FROM ({aliases}) WHERE {wanted}"))
+        return current

@@ -75,7 +75,7 @@ class ProjectComparison:
             old or empty_state({}, None),
             new or empty_state({}, None),
             is_masked=partial(self._is_masked, name),
-            geometries={prop.name for type_ in types for prop in type_.model.slots if prop.kind == "geometry"},
+            geometries={prop.name for type_ in types for prop in type_.model.slots if prop.property_type.is_wkb},
         )
         if not old or not new:
             return rows.diff_of_one_side(name)

@@ -243,7 +243,7 @@ def _with_typed_values(engine: Engine, report: ObjectReport, properties: Sequenc
     typed_values = {
         prop.name: _parse_values(engine, prop, {row["value"] for row in all_rows if row["property"] == prop.name})
         for prop in properties
-        if prop.type != TEXT and prop.kind != "geometry"
+        if prop.type != TEXT and not prop.property_type.is_wkb
     }
 
     def convert(rows: Rows) -> Rows:

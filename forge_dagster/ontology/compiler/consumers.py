@@ -1,18 +1,22 @@
-"""Checks queries, actions and roles against the versions that they name."""
+"""Compiles the consumers of types, which are named queries, actions and roles, against the versions that they name."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
-from forge_dagster.core.errors import Diagnostics, InvalidError, Location
+from forge_dagster.core.errors import Diagnostics, ErrorCode, InvalidError, Location
 from forge_dagster.core.quoting import Sql, ident, table_ident
-from forge_dagster.core.table_names import SYSTEM_TABLES, find_name
+from forge_dagster.core.table_names import SYSTEM_TABLES, Namespace, TableName, find_name, version_table
 from forge_dagster.core.tables import UNKNOWN_SCHEMA, InferredSchema
 from forge_dagster.core.wording import suggest
 from forge_dagster.ontology.actions import CompiledAction, convert_parameter, parameter_column
 from forge_dagster.ontology.compiler.context import OntologyContext
 from forge_dagster.ontology.compiler.declared_types import Ontology
-from forge_dagster.ontology.compiler.properties import compile_property, validate_unit_and_pattern
-from forge_dagster.ontology.compiler.versions import compile_formula
+from forge_dagster.ontology.compiler.formulas import compile_formula
+from forge_dagster.ontology.compiler.properties import (
+    compile_property,
+    unknown_property_error,
+    validate_unit_and_pattern,
+)
 from forge_dagster.ontology.consumer_spec import Action, Query, Role
 from forge_dagster.ontology.model import PropertyDef, TypeVersion
 from forge_dagster.ontology.values.units import UnitConverter
@@ -25,15 +29,17 @@ from forge_dagster.sql.time_travel import replace_time_travel_calls
 
 @dataclass(frozen=True)
 class NamedQuery:
-    """`sql` has its parameters filled in. `statement` is the same without the times that it gives to tables."""
+    """A compiled `query` document."""
 
     spec: Query
+    #: The text to run, with its parameters filled in.
     sql: str
+    #: The same parsed, with each call such as `objects.Customer(valid_at := ...)` reduced to its table.
     statement: Statement
     inputs: tuple[str, ...]
 
     def validate_columns(self, engine: Engine, schemas: Mapping[str, InferredSchema]) -> None:
-        """Refuse it unless it runs on its inputs' columns, where they are all known."""
+        """Raise unless it runs on the columns of its inputs. It is not checked while some of those are unknown."""
         inputs = {table: schemas.get(table, UNKNOWN_SCHEMA) for table in self.inputs}
         if self.statement.has_dynamic_pivot or not all(schema.complete for schema in inputs.values()):
             return
@@ -45,19 +51,22 @@ class NamedQuery:
         except SqlError as error:
             columns = {table: schema.columns for table, schema in inputs.items()}
             problem = self.statement.explain_error(error, f"DESCRIBE {self.statement.text}", columns)
-            raise InvalidError(problem.message, problem.location, problem.hint) from None
+            raise InvalidError.of(problem) from None
 
 
 @dataclass(frozen=True)
 class CompiledRole:
-    """`versions` holds the newest version that it may read, by type."""
+    """A compiled `role` document."""
 
     spec: Role
+    #: The newest version that it may read, by the name of the type.
     versions: Mapping[str, int]
 
 
 @dataclass
 class Consumers:
+    """The valid consumers of a project, by name."""
+
     queries: dict[str, NamedQuery] = field(default_factory=dict)
     actions: dict[str, CompiledAction] = field(default_factory=dict)
     roles: dict[str, CompiledRole] = field(default_factory=dict)
@@ -65,117 +74,142 @@ class Consumers:
 
 @dataclass(frozen=True)
 class ConsumerCompiler:
+    """Compiles all consumers, once the versions of the types are known."""
+
     context: OntologyContext
     ontology: Ontology
     units: UnitConverter
+    #: Where each consumer so far is declared, by its kind and its name in lower case.
+    _locations: dict[tuple[str, str], Location] = field(default_factory=dict)
 
     def compile(self) -> Consumers:
         consumers = Consumers()
-        places: dict[tuple[str, str], Query | Action | Role] = {}
         for spec in self.context.declared.consumers:
-            kind = type(spec).__name__.lower()
-            name = getattr(spec, kind)
             with self.context.diagnostics.collect():
-                if (first := places.setdefault((kind, name.lower()), spec)) is not spec:
-                    message = f"{first.at(kind)} already declares the {kind} {name}."
-                    raise InvalidError(message, spec.at(kind), "Rename one of them.")
                 match spec:
                     case Query():
-                        consumers.queries[name] = self._query(spec)
+                        self._register("query", spec.query, spec.at("query"))
+                        consumers.queries[spec.query] = self._compile_query(spec)
                     case Action():
-                        consumers.actions[name] = self._action(spec)
+                        self._register("action", spec.action, spec.at("action"))
+                        consumers.actions[spec.action] = self._compile_action(spec)
                     case Role():
-                        consumers.roles[name] = self._role(spec)
+                        self._register("role", spec.role, spec.at("role"))
+                        consumers.roles[spec.role] = self._compile_role(spec)
         return consumers
 
-    def _query(self, spec: Query) -> NamedQuery:
-        engine, parameters, location = self.context.engine, self.context.parameters, spec.at("sql")
-        start = Location(location.file, (location.line or 1) + spec.sql.endswith("\n"))
+    def _register(self, kind: str, name: str, location: Location) -> None:
+        """Raise if another consumer of this kind has the name."""
+        if first := self._locations.get((kind, name.lower())):
+            message = f"{first} already declares the {kind} {name}."
+            fields = {kind: name}
+            raise InvalidError(message, location, "Rename one of them.", code=ErrorCode.DUPLICATE_NAME, fields=fields)
+        self._locations[kind, name.lower()] = location
 
-        def parsed(text: str) -> Statement:
-            return Statement.parse_query(
-                engine, replace_time_travel_calls(text, start, lambda c: table_ident(c.table)), start
-            )
+    def _compile_query(self, spec: Query) -> NamedQuery:
+        parameters = self.context.parameters
+        location = spec.at("sql")
+        # A YAML block, which ends in a line break, begins on the line below its key.
+        lines_below = 1 if spec.sql.endswith("\n") else 0
+        start = Location(location.file, (location.line or 1) + lines_below)
 
-        missing = Diagnostics()
-        parsed(spec.sql).require_parameters(parameters, missing)
-        missing.raise_if_errors()
+        def parse(text: str) -> Statement:
+            without_times = replace_time_travel_calls(text, start, lambda call: table_ident(call.table))
+            return Statement.parse_query(self.context.engine, without_times, start)
+
+        missing_parameters = Diagnostics()
+        parse(spec.sql).require_parameters(parameters, missing_parameters)
+        missing_parameters.raise_if_errors()
         sql = fill_parameters(spec.sql, parameters)
-        statement = parsed(sql)
-        inputs = [self._table(name, where, f"the query {spec.query}") for name, where in statement.tables.items()]
+        statement = parse(sql)
+        user = f"the query {spec.query}"
+        inputs = [self._resolve_table(name, written_at, user) for name, written_at in statement.tables.items()]
         return NamedQuery(spec, sql, statement, tuple(dict.fromkeys(inputs)))
 
-    def _table(self, name: str, location: Location, user: str) -> str:
-        namespace, _, rest = name.partition(".")
-        if namespace.lower() == "objects":
-            types = [entity.name for entity in self.ontology.types.values()]
-            written, at, number = rest.partition("@")
-            type_, version = self.ontology.resolve_version(
-                f"{find_name(written, types) or written}{at}{number}", location, user
-            )
-            return f"objects.{type_}@{version.number}"
-        entities = self.ontology.types.values()
-        others = [f"{kind}.{entity.name}" for entity in entities for kind in ("statements", "identity")]
-        return find_name(name, [*others, *SYSTEM_TABLES]) or self.context.names.resolve(name, location, user)
+    def _resolve_table(self, name: str, location: Location, user: str) -> str:
+        """Return the table that a query means by a name, in which case does not count. Objects need a version."""
+        type_names = [declared.name for declared in self.ontology.types.values()]
+        if TableName.parse(name.lower()).is_object_type:
+            written, at, number = name.partition(".")[2].partition("@")
+            spelling = find_name(written, type_names) or written
+            type_name, version = self.ontology.resolve_version(f"{spelling}{at}{number}", location, user)
+            return version_table(Namespace.OBJECTS.table(type_name), version.number)
+        # Queries can read these, though no step builds them.
+        computed = [
+            namespace.table(type_name)
+            for type_name in type_names
+            for namespace in (Namespace.STATEMENTS, Namespace.IDENTITY)
+        ]
+        return find_name(name, [*computed, *SYSTEM_TABLES]) or self.context.names.resolve(name, location, user)
 
-    def _role(self, spec: Role) -> CompiledRole:
+    def _compile_role(self, spec: Role) -> CompiledRole:
+        diagnostics = self.context.diagnostics
+        user = f"the role {spec.role}"
         versions: dict[str, int] = {}
         for index, written in enumerate(spec.objects):
-            with self.context.diagnostics.collect():
-                name, version = self.ontology.resolve_version(
-                    written, spec.at("objects", index), f"the role {spec.role}"
-                )
-                versions[name] = max(version.number, versions.get(name, 0))
-        actions = {each.action: each for each in self.context.declared.consumers if isinstance(each, Action)}
+            with diagnostics.collect():
+                type_name, version = self.ontology.resolve_version(written, spec.at("objects", index), user)
+                versions[type_name] = max(version.number, versions.get(type_name, 0))
+
+        actions = {other.action: other for other in self.context.declared.consumers if isinstance(other, Action)}
         for index, name in enumerate(spec.actions):
-            location, diagnostics = spec.at("actions", index), self.context.diagnostics
+            location = spec.at("actions", index)
             if name not in actions:
-                diagnostics.error(f'There is no action "{name}".', location, suggest(name, actions))
-            elif not find_name(type_ := actions[name].object.partition("@")[0], versions):
-                diagnostics.error(
-                    f"{name} is about {type_}, which {spec.role} may not read.", location, "Add it to objects."
-                )
+                message, hint = f'There is no action "{name}".', suggest(name, actions)
+                diagnostics.error(message, location, hint, code=ErrorCode.UNKNOWN_NAME, fields={"action": name})
+                continue
+            type_name = actions[name].object.partition("@")[0]
+            if not find_name(type_name, versions):
+                message = f"{name} is about {type_name}, which {spec.role} may not read."
+                diagnostics.error(message, location, "Add it to objects.")
         return CompiledRole(spec, versions)
 
-    def _action(self, spec: Action) -> CompiledAction:
-        diagnostics, errors = self.context.diagnostics, len(self.context.diagnostics.errors)
-        type_, version = self.ontology.resolve_version(spec.object, spec.at("object"), f"the action {spec.action}")
-        parameters = {name: self._parameter(spec, name) for name in spec.parameters}
+    def _compile_action(self, spec: Action) -> CompiledAction:
+        context, diagnostics = self.context, self.context.diagnostics
+        errors_before = len(diagnostics.errors)
+        type_name, version = self.ontology.resolve_version(spec.object, spec.at("object"), f"the action {spec.action}")
+        parameters = {name: self._compile_parameter(spec, name) for name in spec.parameters}
+        # In the formulas, each $name becomes a column beside the object's properties.
         columns = version.columns | {parameter_column(name): prop.type for name, prop in parameters.items()}
-        given = {name: Sql(ident(parameter_column(name))) for name in parameters}
-        when, values = None, {}
+        as_columns = {name: Sql(ident(parameter_column(name))) for name in parameters}
+
+        when = None
         if spec.when is not None:
             with diagnostics.collect():
-                when = compile_formula(
-                    self.context, spec.when, spec.at("when"), spec.object, columns, given, condition=True
-                )
+                location = spec.at("when")
+                when = compile_formula(context, spec.when, location, spec.object, columns, as_columns, condition=True)
+        values = {}
         for name, text in spec.set.items():
             with diagnostics.collect():
-                self._validate_editable(type_, version, name, spec.at("set", name))
-                values[name] = compile_formula(self.context, text, spec.at("set", name), spec.object, columns, given)
-        if len(diagnostics.errors) > errors:
+                location = spec.at("set", name)
+                self._validate_editable(type_name, version, name, location)
+                values[name] = compile_formula(context, text, location, spec.object, columns, as_columns)
+        if len(diagnostics.errors) > errors_before:
             raise AlreadyReportedError
-        return CompiledAction(spec, type_, version.number, parameters, when, values)
+        return CompiledAction(spec, type_name, version.number, parameters, when, values)
 
-    def _parameter(self, action: Action, name: str) -> PropertyDef:
+    def _compile_parameter(self, action: Action, name: str) -> PropertyDef:
         spec = action.parameters[name]
         location = action.at("parameters", name)
         validate_unit_and_pattern(self.context.engine, self.units, spec)
-        prop = compile_property(name, spec, None if spec.to is None else self.ontology.target_key(spec.to, location))
+        target_key = None if spec.to is None else self.ontology.target_key(spec.to, location)
+        parameter = compile_property(name, spec, target_key)
         if spec.default is not None:
             try:
-                convert_parameter(self.context.engine, prop, spec.default)
+                convert_parameter(self.context.engine, parameter, spec.default)
             except InvalidError as error:
-                raise InvalidError(error.problems[0].message, location, "Change the default.") from None
-        return prop
+                problem = replace(error.problems[0], location=location, hint="Change the default.")
+                raise InvalidError.of(problem) from None
+        return parameter
 
-    def _validate_editable(self, type_: str, version: TypeVersion, name: str, location: Location) -> None:
+    def _validate_editable(self, type_name: str, version: TypeVersion, name: str, location: Location) -> None:
+        """Raise unless an action on this version can set the property, with an effect on the current version."""
         if name not in version.columns:
-            message = f'{type_}@{version.number} has no property "{name}".'
-            raise InvalidError(message, location, suggest(name, version.columns))
-        if name in version.keys or version.get_property(name).derived:
-            message = f"{name} is {'the key' if name in version.keys else 'derived'}, so no action can set it."
-            raise InvalidError(message, location, "Remove it here.")
-        if not self.ontology.successors(f"objects.{type_}", version.number, name):
-            message = f"No property of the newest {type_} is made from {name}, so this would set nothing."
-            raise InvalidError(message, location, "Remove it here, or carry it in the migration's forward.")
+            raise unknown_property_error(f"{type_name}@{version.number}", name, location, version.columns)
+        if name in version.keys:
+            raise InvalidError(f"{name} is the key, so no action can set it.", location, "Remove it here.")
+        if version.get_property(name).derived:
+            raise InvalidError(f"{name} is derived, so no action can set it.", location, "Remove it here.")
+        if not self.ontology.successors(Namespace.OBJECTS.table(type_name), version.number, name):
+            message = f"No property of the newest {type_name} is made from {name}, so this would set nothing."
+            raise InvalidError(message, location, "Remove it here, or use it in the migration's forward.")

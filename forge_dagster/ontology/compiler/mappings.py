@@ -1,133 +1,189 @@
-"""Checks a mapping against its type, and parses what it computes."""
+"""Checks one mapping against its type, and parses its fields. `RecordStep` checks it against its dataset."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from glob import has_magic
 
 from forge_dagster.core.digest import digest
-from forge_dagster.core.errors import InvalidError, Location
+from forge_dagster.core.errors import ErrorCode, InvalidError, Location
+from forge_dagster.core.table_names import Namespace
 from forge_dagster.core.wording import format_list, suggest
 from forge_dagster.ontology.compiler.context import OntologyContext
 from forge_dagster.ontology.compiler.declared_types import DeclaredType
+from forge_dagster.ontology.compiler.properties import unknown_property_error
 from forge_dagster.ontology.digest_forms import formulas_form, property_form
 from forge_dagster.ontology.model import PropertyDef, TypeVersion
+from forge_dagster.ontology.property_types import PROPERTY_TYPES
 from forge_dagster.ontology.records.parsed_mapping import ParsedField, ParsedMapping
 from forge_dagster.ontology.spec import FieldSpec, MappingSpec
 from forge_dagster.ontology.values.units import UnitConverter
 from forge_dagster.ontology.versions.record_migration import source_properties
 from forge_dagster.sql.expression import Expression
 
-#: The types of property that each setting of a feed is for.
-_APPLIES_TO = {"unit": "number", "timezone": "timestamp", "lon": "geometry", "keyed_by": "reference"}
-_ABOUT = {"valid_from": "timestamp", "valid_to": "timestamp", "quality": "number"}
+#: The keys of a field that only some types of property take.
+_TYPE_SETTINGS = ("unit", "timezone", "lon", "keyed_by")
+#: The fields that describe a whole row. Each is checked as if it were a property of this type.
+_METADATA_FIELDS = {"valid_from": "timestamp", "valid_to": "timestamp", "quality": "number"}
 
 
 @dataclass(frozen=True)
 class MappingCompiler:
-    """`versions` are the type's, from the one that the mapping gives to the present one."""
+    """Compiles one mapping. Mistakes go to the diagnostics, and a field that has one is left out of the result."""
 
     context: OntologyContext
     units: UnitConverter
-    entity: DeclaredType
+    declared: DeclaredType
     spec: MappingSpec
+    #: The versions of the type, from the one that the mapping gives to the current one.
     versions: Sequence[TypeVersion]
 
     def compile(self, reads: str) -> ParsedMapping:
+        """Return the mapping, which reads the given table."""
         spec, diagnostics = self.spec, self.context.diagnostics
         if not spec.mapping.strip() or re.search(r"[:\x00-\x1f]", spec.mapping):
-            diagnostics.error(
-                f'"{spec.mapping}" cannot be a mapping\'s name.', spec.at("mapping"), "Use one without a colon."
-            )
-        supplies, about = {}, {}
-        for name, feed in spec.properties.items():
+            message = f'"{spec.mapping}" cannot be a mapping\'s name.'
+            diagnostics.error(message, spec.at("mapping"), "Use one without a colon.")
+        fields = {}
+        for name, field in spec.properties.items():
+            location = spec.at("properties", name)
             with diagnostics.collect():
-                location = spec.at("properties", name)
-                supplies[name] = self._supply(name, self._property(name, location), feed, location)
-        for name, type_ in _ABOUT.items():
-            if feed := getattr(spec, name):
+                fields[name] = self._parse_field(self._find_property(name, location), field, location)
+        metadata = {}
+        for name, kind in _METADATA_FIELDS.items():
+            if field := getattr(spec, name):
                 with diagnostics.collect():
-                    about[name] = self._supply(name, PropertyDef(name=name, kind=type_, type=""), feed, spec.at(name))
+                    metadata[name] = self._parse_field(PropertyDef(name=name, kind=kind, type=""), field, spec.at(name))
+        # An unknown property may be the key, misspelt.
         if spec.properties.keys() <= self.versions[0].columns.keys():
             self._validate_keys()
-        self._validate_history(reads)
-        if not any(version.migrates for version in self.versions):
-            return ParsedMapping(spec, reads, supplies, about, {name: (supply,) for name, supply in supplies.items()})
-        gives = {}
-        for name, origins in source_properties(self.versions).items():
-            if not origins or not origins.isdisjoint(supplies):
-                gives[name] = tuple(supplies[each] for each in sorted(origins) if each in supplies)
-            if name in gives and (lacking := sorted(origins - supplies.keys())):
-                message = f"A migration makes {name} from {format_list(lacking)} too, which this mapping does not give."
-                diagnostics.warn(message, spec.at("properties"), "It is NULL there, since each record migrates alone.")
-        ways = digest(
-            [
-                [formulas_form(version.forward), [property_form(prop) for prop in version.slots]]
-                for version in self.versions[:-1]
-            ]
-        )
-        return ParsedMapping(spec, reads, supplies, about, gives, self.versions[0].number, ways)
+        self._warn_of_unsuitable_source(reads)
 
-    def _property(self, name: str, location: Location) -> PropertyDef:
+        if not any(version.migrates for version in self.versions):
+            return ParsedMapping(spec, reads, fields, metadata, {name: (parsed,) for name, parsed in fields.items()})
+        return ParsedMapping(
+            spec,
+            reads,
+            fields,
+            metadata,
+            self._follow_migrations(fields),
+            pinned=self.versions[0].number,
+            migrations_digest=self._migrations_digest(),
+        )
+
+    def _follow_migrations(self, fields: Mapping[str, ParsedField]) -> dict[str, tuple[ParsedField, ...]]:
+        """Return the fields behind each current property. Warn where a formula needs one that the mapping lacks."""
+        by_property = {}
+        for name, sources in source_properties(self.versions).items():
+            if sources and sources.isdisjoint(fields):
+                continue
+            by_property[name] = tuple(fields[source] for source in sorted(sources) if source in fields)
+            if lacking := sorted(sources - fields.keys()):
+                self.context.diagnostics.warn(
+                    f"A migration makes {name} from {format_list(lacking)} too, which this mapping does not give.",
+                    self.spec.at("properties"),
+                    "It is NULL there, since each record migrates alone.",
+                )
+        return by_property
+
+    def _migrations_digest(self) -> str:
+        steps = [
+            [formulas_form(version.forward), [property_form(prop) for prop in version.slots]]
+            for version in self.versions[:-1]
+        ]
+        return digest(steps)
+
+    def _find_property(self, name: str, location: Location) -> PropertyDef:
+        """Return the property that a field is for. Raise unless a mapping can give it."""
         version = self.versions[0]
         if name not in version.columns:
-            raise InvalidError(
-                f'{self.spec.target_name} has no property "{name}".', location, suggest(name, version.columns)
-            )
-        if (found := version.get_property(name)).derived:
+            raise unknown_property_error(self.spec.target_name, name, location, version.columns)
+        prop = version.get_property(name)
+        if prop.derived:
             raise InvalidError(f"{name} is derived, so no mapping can give it.", location, "Remove it here.")
-        return found
+        return prop
 
-    def _supply(self, name: str, target: PropertyDef, feed: FieldSpec, location: Location) -> ParsedField:
-        for setting, type_ in _APPLIES_TO.items():
-            if getattr(feed, setting) is not None and target.kind != type_:
-                raise InvalidError(f"{setting} is for a {type_}, but {name} is {target.kind}.", location, "Remove it.")
+    def _parse_field(self, prop: PropertyDef, field: FieldSpec, location: Location) -> ParsedField:
+        """Return the field with its SQL parsed and its unit looked up. Raise unless it suits the property."""
+        _validate_settings(prop, field, location)
         scaling = None
-        if feed.unit is not None:
-            if target.unit is None:
-                raise InvalidError(f"{name} has no unit to convert to.", location, "Give the property a unit.")
-            scaling = self.units.scaling(feed.unit, target.unit, location)
-        if feed.values is not None and feed.lon is not None:
-            raise InvalidError("values does not apply to lon and lat.", location, "Remove it.")
-        for given, value in (feed.values or {}).items():
-            if value is not None and target.values is not None and value not in target.values:
-                raise InvalidError(
-                    f'{name} has no value "{value}".', feed.at("values", given), suggest(value, target.values)
-                )
-        if feed.keyed_by is not None:
-            self._validate_keyed_by(feed, target.target.name if target.target else "", location)
+        if field.unit is not None:
+            if prop.unit is None:
+                raise InvalidError(f"{prop.name} has no unit to convert to.", location, "Give the property a unit.")
+            scaling = self.units.scaling(field.unit, prop.unit, location)
+        _validate_values(prop, field, location)
+        if field.keyed_by is not None and prop.target:
+            self._validate_keyed_by(field, field.keyed_by, prop.target.name, location)
         expression = None
-        if feed.sql is not None:
-            expression = Expression.parse(self.context.engine, feed.sql, location, self.context.parameters)
-        return ParsedField(feed, location, expression, scaling if scaling and scaling.changes_value else None)
+        if field.sql is not None:
+            expression = Expression.parse(self.context.engine, field.sql, location, self.context.parameters)
+        return ParsedField(field, location, expression, scaling if scaling and scaling.changes_value else None)
 
-    def _validate_keyed_by(self, feed: FieldSpec, target: str, location: Location) -> None:
-        known = {each.mapping: each for each in self.context.declared.mappings if each.table == f"objects.{target}"}
-        if (mapping := known.get(feed.keyed_by or "")) is None:
-            if not self.context.names.is_broken(f"objects.{target}"):
-                message = f'{target} has no mapping "{feed.keyed_by}".'
-                raise InvalidError(message, location, suggest(feed.keyed_by or "", known))
-        elif len(mapping.key) != (len(feed.column) or 1):
-            message = f"The records of {feed.keyed_by} have the key {', '.join(mapping.key)}."
+    def _validate_keyed_by(self, field: FieldSpec, mapping_name: str, target: str, location: Location) -> None:
+        """Raise unless the target has this mapping, and the field has one column for each part of its record key."""
+        table = Namespace.OBJECTS.table(target)
+        mappings = {mapping.mapping: mapping for mapping in self.context.declared.mappings if mapping.table == table}
+        if mapping_name not in mappings:
+            if self.context.names.is_broken(table):
+                return
+            raise InvalidError(
+                f'{target} has no mapping "{mapping_name}".',
+                location,
+                suggest(mapping_name, mappings),
+                code=ErrorCode.UNKNOWN_NAME,
+                fields={"type": target, "mapping": mapping_name},
+            )
+        key = mappings[mapping_name].key
+        if len(key) != (len(field.column) or 1):
+            message = f"The records of {mapping_name} have the key {', '.join(key)}."
             raise InvalidError(message, location, "List one column for each part, as in column: [plant, number].")
 
     def _validate_keys(self) -> None:
-        for key in self.versions[0].keys:
-            if self.versions[0].get_property(key).kind != "text" and key not in self.spec.properties:
-                message = f'Every {self.entity.name} needs "{key}", but this mapping does not give it.'
+        """Report a key that the mapping does not give. Only a text key can fall back to the record's id."""
+        version = self.versions[0]
+        for key in version.keys:
+            if key not in self.spec.properties and not version.get_property(key).property_type.is_free_text:
+                message = f'Every {self.declared.name} needs "{key}", but this mapping does not give it.'
                 self.context.diagnostics.error(message, self.spec.at("properties"), "Map it.")
 
-    def _validate_history(self, reads: str) -> None:
-        source = self.context.sources.get(reads)
+    def _warn_of_unsuitable_source(self, reads: str) -> None:
+        """Warn if a source keeps old rows that the mapping cannot date, or drops old rows that it dates."""
+        spec, source = self.spec, self.context.sources.get(reads)
         if source is None:
             return
-        piles_up = source.mode == "append" and (has_magic(source.path) or source.on_rewrite == "append")
-        if piles_up and not source.key and not self.spec.valid_from:
+        keeps_old_rows = source.mode == "append" and (has_magic(source.path) or source.on_rewrite == "append")
+        if keeps_old_rows and not source.key and not spec.valid_from:
             message = f"{reads} keeps every row, and without valid_from all rows of a record hold at once."
             hint = "Give the source a key, or the mapping valid_from."
-            self.context.diagnostics.warn(message, self.spec.at("reads"), hint)
-        record_key = {name.lower() for name in self.spec.key}
-        if self.spec.valid_from and source.key and {name.lower() for name in source.key} <= record_key:
+            self.context.diagnostics.warn(message, spec.at("reads"), hint)
+        record_key = {name.lower() for name in spec.key}
+        if spec.valid_from and source.key and {name.lower() for name in source.key} <= record_key:
             message = f"{reads} keeps one row for each record, so each change erases the valid time before it."
-            hint = f"Read history.{reads} instead."
-            self.context.diagnostics.warn(message, self.spec.at("valid_from"), hint)
+            hint = f"Read {Namespace.HISTORY.table(reads)} instead."
+            self.context.diagnostics.warn(message, spec.at("valid_from"), hint)
+
+
+def _validate_settings(prop: PropertyDef, field: FieldSpec, location: Location) -> None:
+    """Raise for a key of the field that is meant for another type of property."""
+    for setting in _TYPE_SETTINGS:
+        if getattr(field, setting) is not None and setting not in prop.property_type.mapping_settings:
+            fitting = next(name for name, other in PROPERTY_TYPES.items() if setting in other.mapping_settings)
+            raise InvalidError(
+                f"{setting} is for a {fitting}, but {prop.name} is {prop.kind}.",
+                location,
+                "Remove it.",
+                code=ErrorCode.INVALID_SETTING,
+                fields={"property": prop.name, "setting": setting},
+            )
+
+
+def _validate_values(prop: PropertyDef, field: FieldSpec, location: Location) -> None:
+    """Raise if the field's `values` cannot apply, or translate to something that the enum does not have."""
+    if field.values is None:
+        return
+    if field.lon is not None:
+        raise InvalidError("values does not apply to lon and lat.", location, "Remove it.")
+    for given, value in field.values.items():
+        if value is not None and prop.values is not None and value not in prop.values:
+            message = f'{prop.name} has no value "{value}".'
+            raise InvalidError(message, field.at("values", given), suggest(value, prop.values))

@@ -1,21 +1,22 @@
-"""Compiles an object type or a link with its mappings to a model."""
+"""Compiles an object type or a link, together with its mappings, to a `TypeModel`.
+
+The SQL and the words of derivations and constraints are stored with the model, and some go into digests.
+"""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from graphlib import TopologicalSorter
 
 from forge_dagster.core.digest import digest
-from forge_dagster.core.errors import InvalidError, Location
+from forge_dagster.core.errors import ErrorCode, InvalidError, Location
 from forge_dagster.core.quoting import ident, literal
 from forge_dagster.core.table_names import find_name
 from forge_dagster.core.tables import INTERNAL_PREFIX, InferredSchema
-from forge_dagster.core.wording import suggest
 from forge_dagster.ontology.compiler.context import OntologyContext
 from forge_dagster.ontology.compiler.declared_types import DeclaredType, Ontology
-from forge_dagster.ontology.compiler.precedence import warn_of_undated_mappings
 from forge_dagster.ontology.compiler.properties import validate_unit_and_pattern
-from forge_dagster.ontology.model import Constraint, PropertyDef, TypeModel
+from forge_dagster.ontology.model import WITHHELD_SUFFIX, Constraint, Formula, PropertyDef, TypeModel, TypeVersion
 from forge_dagster.ontology.objects.resolution import winner_column
 from forge_dagster.ontology.records.parsed_mapping import ParsedMapping
 from forge_dagster.ontology.spec import Property
@@ -27,115 +28,161 @@ from forge_dagster.sql.column_lineage.queries import columns_used
 from forge_dagster.sql.engine import empty_table_sql
 from forge_dagster.sql.expression import Expression
 
-_WITHHELD = ", so the object is withheld"
-
 
 @dataclass(frozen=True)
 class ModelCompiler:
+    """Compiles one type whose versions are compiled already."""
+
     context: OntologyContext
     ontology: Ontology
     units: UnitConverter
-    entity: DeclaredType
-    _fingerprints: list[str] = field(default_factory=list)
+    declared: DeclaredType
+    #: Those of the derived properties and the rules, in the order in which they were parsed.
+    _sql_fingerprints: list[str] = field(default_factory=list)
 
-    def compile(self, mappers: Sequence[ParsedMapping]) -> TypeModel:
-        entity, diagnostics = self.entity, self.context.diagnostics
-        *earlier, present = self.ontology.versions[entity.table]
-        declared = {prop.name: prop for prop in present.slots}
-        slots = []
-        for name, spec in entity.properties.items():
-            with diagnostics.collect():
-                self._validate(name, spec)
-                slots.append(self._fed(declared[name], spec, mappers))
-        if len(slots) < len(entity.properties):
-            raise AlreadyReportedError
-        columns = {prop.name: prop.type for prop in slots}
-        uses, derivation, constraints = self._derivation(slots, columns)
-        slots = [prop.model_copy(update={"uses": uses.get(prop.name, ())}) for prop in slots]
-        constraints += self._requirements()
-        for name, text in entity.spec.rules.items():
-            with diagnostics.collect():
-                constraints.append(self._rule(name, text, columns))
-        meaning = [prop.model_dump(exclude={"fed_by"}) for prop in slots], [each.check for each in constraints]
-        past = [version.model_dump() for version in earlier]
-        identity = entity.identity
-        match = identity and identity.match
-        compared = [*match.compare, *(name for block in match.block or () for name in block)] if match else []
+    @property
+    def _current(self) -> TypeVersion:
+        return self.ontology.versions[self.declared.table][-1]
+
+    def compile(self, mappings: Sequence[ParsedMapping]) -> TypeModel:
+        declared, identity = self.declared, self.declared.identity
+        earlier = self.ontology.versions[declared.table][:-1]
+        properties = self._compile_properties(mappings)
+        formulas = self._parse_derived()
+        for name, formula in formulas.items():
+            properties[name] = properties[name].model_copy(update={"uses": formula.uses})
+        derivation, constraints = self._compile_derivation(properties, formulas)
+        constraints += [self._compile_required(name) for name, spec in declared.properties.items() if spec.required]
+        for name, text in declared.spec.rules.items():
+            with self.context.diagnostics.collect():
+                constraints.append(self._compile_rule(name, text, properties))
+
+        crosswalk = None
+        if identity and identity.crosswalk:
+            crosswalk = find_name(identity.crosswalk, self.context.names.tables)
         return TypeModel(
-            name=entity.name,
-            number=present.number,
-            form=present.form,
-            fingerprint=digest(entity.keys, identity is not None, meaning, past, self._fingerprints),
-            is_link=entity.is_link,
+            name=declared.name,
+            number=self._current.number,
+            form=self._current.form,
+            fingerprint=self._fingerprint(properties, constraints, earlier),
+            is_link=declared.is_link,
             merges=identity is not None,
-            keys=entity.keys,
-            slots=tuple(slots),
-            mappings={mapper.name: mapper.compiled for mapper in mappers},
+            keys=declared.keys,
+            slots=tuple(properties.values()),
+            mappings={mapping.name: mapping.compiled for mapping in mappings},
             derivation=tuple(derivation),
             constraints=tuple(constraints),
-            identifying=tuple(dict.fromkeys([*(identity.keys if identity else ()), *compared])),
-            crosswalk=identity and identity.crosswalk and find_name(identity.crosswalk, self.context.names.tables),
+            identifying=self._identifying_properties(),
+            crosswalk=crosswalk,
             earlier=tuple(earlier),
         )
 
-    def _fed(self, prop: PropertyDef, spec: Property, mappers: Sequence[ParsedMapping]) -> PropertyDef:
-        """The slot with what its mappings and the other types tell."""
-        entity, target = self.entity, prop.target
-        if target:
-            merges = self.ontology.object_type(target.name, entity.location).identity is not None
-            target = target.model_copy(update={"merges": merges})
-        feeding = [mapper for mapper in mappers if prop.name in mapper.fields_by_property]
-        more = {
-            "fed_by": tuple(mapper.name for mapper in feeding),
-            "resolve": spec.resolve.by if spec.resolve else None,
-            "leading": spec.resolve.leading if spec.resolve else (),
-            "target": target,
-            "by_record": bool(target)
-            and any(s.spec.keyed_by for mapper in feeding for s in mapper.fields_by_property[prop.name]),
-            "one_to_one": None if entity.is_link else self.ontology.one_to_one.get((entity.name, prop.name)),
-        }
-        return prop.model_copy(update=more)
+    def _fingerprint(
+        self, properties: Mapping[str, PropertyDef], constraints: Sequence[Constraint], earlier: Sequence[TypeVersion]
+    ) -> str:
+        """Return the model's digest. A new field of a property or a version must be left out while at its default."""
+        current = (
+            [prop.model_dump(exclude={"fed_by"}) for prop in properties.values()],
+            [constraint.check for constraint in constraints],
+        )
+        history = [version.model_dump() for version in earlier]
+        return digest(self.declared.keys, self.declared.identity is not None, current, history, self._sql_fingerprints)
 
-    def _validate(self, name: str, spec: Property) -> None:
-        entity, location = self.entity, self.entity.at(name)
-        if (first := find_name(name, entity.properties)) != name:
-            raise InvalidError(f'"{name}" and "{first}" differ only by case.', location, "Rename one of them.")
+    def _identifying_properties(self) -> tuple[str, ...]:
+        """Return the properties that matching uses as keys, compares, or blocks on."""
+        identity = self.declared.identity
+        if identity is None:
+            return ()
+        names = list(identity.keys)
+        if identity.match:
+            names += identity.match.compare
+            names += [name for block in identity.match.block or () for name in block]
+        return tuple(dict.fromkeys(names))
+
+    def _compile_properties(self, mappings: Sequence[ParsedMapping]) -> dict[str, PropertyDef]:
+        """Return all properties by name. Raise, after reporting each invalid one, if there are any."""
+        properties = {}
+        for name, spec in self.declared.properties.items():
+            with self.context.diagnostics.collect():
+                self._validate_property(name, spec)
+                properties[name] = self._complete_property(self._current.get_property(name), spec, mappings)
+        if len(properties) < len(self.declared.properties):
+            raise AlreadyReportedError
+        return properties
+
+    def _validate_property(self, name: str, spec: Property) -> None:
+        location = self.declared.at(name)
+        first = find_name(name, self.declared.properties)
+        if first != name:
+            raise InvalidError(
+                f'"{name}" and "{first}" differ only by case.',
+                location,
+                "Rename one of them.",
+                code=ErrorCode.DUPLICATE_NAME,
+                fields={"type": self.declared.name, "property": name},
+            )
         if not name.strip() or name.lower().startswith(INTERNAL_PREFIX) or re.search(r"[.\x00-\x1f]", name):
             hint = f"Use one without dots that does not start with {INTERNAL_PREFIX}."
             raise InvalidError(f'"{name}" cannot be a property\'s name.', location, hint)
         validate_unit_and_pattern(self.context.engine, self.units, spec)
-        if spec.derived is not None and spec.type == "geometry":
-            raise InvalidError("A geometry cannot be derived.", location, "Give it in a mapping, as with lon and lat.")
+        # A derivation is stored as plain SQL, and a parser may need functions that only a build registers.
+        if spec.derived is not None and spec.property_type.parser:
+            example = ", as with lon and lat" if "lon" in spec.property_type.mapping_settings else ""
+            raise InvalidError(f"A {spec.type} cannot be derived.", location, f"Give it in a mapping{example}.")
 
-    def _expression(
-        self, text: str, location: Location, columns: dict[str, str], condition: bool = False
-    ) -> Expression:
-        expression = Expression.parse(self.context.engine, text, location, self.context.parameters)
-        expression.validate_against(self.context.engine, self.entity.name, InferredSchema(columns), condition)
-        self._fingerprints.append(expression.fingerprint)
-        return expression
+    def _complete_property(self, prop: PropertyDef, spec: Property, mappings: Sequence[ParsedMapping]) -> PropertyDef:
+        """Return the property with its `resolve` rule, and with what its mappings and the other types say about it."""
+        declared = self.declared
+        feeding = [mapping for mapping in mappings if prop.name in mapping.fields_by_property]
+        update: dict[str, object] = {"fed_by": tuple(mapping.name for mapping in feeding)}
+        if spec.resolve:
+            update["resolve"] = spec.resolve.by
+            update["leading"] = spec.resolve.leading
+        if prop.target:
+            target_type = self.ontology.object_type(prop.target.name, declared.location)
+            fields = [parsed for mapping in feeding for parsed in mapping.fields_by_property[prop.name]]
+            update["target"] = prop.target.model_copy(update={"merges": target_type.identity is not None})
+            update["by_record"] = any(parsed.spec.keyed_by for parsed in fields)
+            if not declared.is_link:
+                update["one_to_one"] = self.ontology.one_to_one.get((declared.name, prop.name))
+        return prop.model_copy(update=update)
 
-    def _derivation(
-        self, slots: Sequence[PropertyDef], columns: dict[str, str]
-    ) -> tuple[dict[str, tuple[str, ...]], list[tuple[str, str]], list[Constraint]]:
-        """What each derived property uses, the steps to all of them, and their checks."""
-        entity, engine = self.entity, self.context.engine
-        expressions = {}
-        for name, spec in entity.properties.items():
+    def _parse(self, text: str, location: Location, *, condition: bool = False) -> Formula:
+        """Parse an expression over the type's properties, and add it to the model's fingerprint."""
+        engine, columns = self.context.engine, self._columns
+        expression = Expression.parse(engine, text, location, self.context.parameters)
+        expression.validate_against(engine, self.declared.name, InferredSchema(columns), condition=condition)
+        self._sql_fingerprints.append(expression.fingerprint)
+        return Formula(sql=expression.sql, uses=columns_used(engine, expression.sql, columns))
+
+    @property
+    def _columns(self) -> dict[str, str]:
+        """The type's columns in the order in which they are declared now. The lock file may have another."""
+        return {name: self._current.get_property(name).type for name in self.declared.properties}
+
+    def _parse_derived(self) -> dict[str, Formula]:
+        formulas = {}
+        for name, spec in self.declared.properties.items():
             if spec.derived is not None:
                 with self.context.diagnostics.collect():
-                    expressions[name] = self._expression(spec.derived, entity.at(name, "derived"), columns)
-        uses = {name: columns_used(engine, each.sql, columns) for name, each in expressions.items()}
-        needs = {name: [other for other in used if other in expressions] for name, used in uses.items()}
-        for cycle in graph.find_cycles(needs):
-            message = f"These derived properties form a cycle: {' -> '.join(cycle)}."
-            raise InvalidError(message, entity.at(cycle[0], "derived"), "Derive one of them from other properties.")
-        derivation, constraints = [], []
-        for number, name in enumerate(TopologicalSorter(needs).static_order()):
-            spec, sql = entity.properties[name], expressions[name].sql
-            conversion = Conversion.of_sql(engine, f"{INTERNAL_PREFIX}d{number}", sql, empty_table_sql(columns))
-            (conversion.to_type if spec.scale is None else conversion.to_rounded)(columns[name])
-            conversion.faults += limit_faults(next(prop for prop in slots if prop.name == name), conversion.value)
+                    formulas[name] = self._parse(spec.derived, self.declared.at(name, "derived"))
+        return formulas
+
+    def _compile_derivation(
+        self, properties: Mapping[str, PropertyDef], formulas: Mapping[str, Formula]
+    ) -> tuple[list[tuple[str, str]], list[Constraint]]:
+        """Return `TypeModel.derivation`, and for each derived property the constraint that its value is valid."""
+        derivation: list[tuple[str, str]] = []
+        constraints = []
+        rows = empty_table_sql(self._columns)
+        for number, name in enumerate(self._sort_by_dependency(formulas)):
+            prop = properties[name]
+            conversion = Conversion.of_sql(self.context.engine, f"{INTERNAL_PREFIX}d{number}", formulas[name].sql, rows)
+            if prop.scale is None:
+                conversion.to_type(prop.type)
+            else:
+                conversion.to_rounded(prop.type)
+            conversion.faults += limit_faults(prop, conversion.value)
             derivation += [*conversion.steps, (name, conversion.value)]
             constraints.append(
                 Constraint(
@@ -144,73 +191,53 @@ class ModelCompiler:
                     property=name,
                     violation=f"{conversion.reason_sql} IS NOT NULL",
                     value=conversion.input_text,
-                    reason=f"{conversion.reason_sql} || {literal(_WITHHELD)}",
+                    reason=f"{conversion.reason_sql} || {literal(WITHHELD_SUFFIX)}",
                     uses=(name,),
                 )
             )
-        return uses, derivation, constraints
+        return derivation, constraints
 
-    def _requirements(self) -> list[Constraint]:
-        """A key that FORGE assigned does not count as a value."""
-        return [
-            Constraint(
-                check=f"required {name}",
-                says=f"a value for {name}",
-                property=name,
-                violation=f"{winner_column(name) if name in self.entity.keys else ident(name)} IS NULL",
-                value="NULL",
-                reason=literal(f"{name} is required{_WITHHELD}"),
-                uses=(name,),
+    def _sort_by_dependency(self, formulas: Mapping[str, Formula]) -> list[str]:
+        """Return the derived properties so that each follows those that it uses. Raise if they form a cycle."""
+        needs = {name: [used for used in formula.uses if used in formulas] for name, formula in formulas.items()}
+        if cycle := next(iter(graph.find_cycles(needs)), None):
+            raise InvalidError(
+                f"These derived properties form a cycle: {' -> '.join(cycle)}.",
+                self.declared.at(cycle[0], "derived"),
+                "Derive one of them from other properties.",
+                code=ErrorCode.CYCLE,
+                fields={"type": self.declared.name, "property": cycle[0]},
             )
-            for name, spec in self.entity.properties.items()
-            if spec.required
-        ]
+        return list(TopologicalSorter(needs).static_order())
 
-    def _rule(self, name: str, text: str, columns: dict[str, str]) -> Constraint:
-        """As in SQL's CHECK, a rule that gives NULL holds."""
-        engine = self.context.engine
-        expression = self._expression(text, self.entity.spec.at("rules", name), columns, condition=True)
-        broken = try_sql(engine, f"{expression.sql} IS FALSE", empty_table_sql(columns))
-        uses = columns_used(engine, expression.sql, columns)
-        used = [column for column in uses if columns[column] != "BLOB"]
-        shown = (f"{literal(column + ' = ')} || coalesce({ident(column)}::TEXT, 'NULL')" for column in used)
+    def _compile_required(self, name: str) -> Constraint:
+        """Return the constraint that a property has a value. A key must come from a record, and not be its id."""
+        column = winner_column(name) if name in self.declared.keys else ident(name)
+        return Constraint(
+            check=f"required {name}",
+            says=f"a value for {name}",
+            property=name,
+            violation=f"{column} IS NULL",
+            value="NULL",
+            reason=literal(f"{name} is required{WITHHELD_SUFFIX}"),
+            uses=(name,),
+        )
+
+    def _compile_rule(self, name: str, text: str, properties: Mapping[str, PropertyDef]) -> Constraint:
+        """Return the constraint for a rule. As with SQL's CHECK, one that gives NULL holds. One that fails does not."""
+        formula = self._parse(text, self.declared.spec.at("rules", name), condition=True)
+        is_false = try_sql(self.context.engine, f"{formula.sql} IS FALSE", empty_table_sql(self._columns))
+        shown = [
+            f"{literal(used + ' = ')} || coalesce({ident(used)}::TEXT, 'NULL')"
+            for used in formula.uses
+            if properties[used].type != "BLOB"
+        ]
         return Constraint(
             check=f"rule {name}",
             says=f"the rule {name} to hold",
             property=None,
-            violation=f"({broken}).v IS NOT FALSE",
+            violation=f"({is_false}).v IS NOT FALSE",
             value=f"concat_ws(', ', {', '.join(shown) or 'NULL'})",
-            reason=literal(f"the rule {name} does not hold{_WITHHELD}"),
-            uses=uses,
+            reason=literal(f"the rule {name} does not hold{WITHHELD_SUFFIX}"),
+            uses=formula.uses,
         )
-
-
-def validate_mapping_coverage(entity: DeclaredType, mappers: Sequence[ParsedMapping], context: OntologyContext) -> None:
-    """What a type expects of its mappings as a whole."""
-    diagnostics, names = context.diagnostics, [mapper.name for mapper in mappers]
-    migrated = any(each.migration == entity.name for each in context.declared.migrations)
-    if not mappers:
-        kind = "link" if entity.is_link else "object"
-        hint = f"Add a document with mapping, {kind}: {entity.name}, reads, key and properties."
-        return diagnostics.warn(f"{entity.name} has no mapping, so it is empty.", entity.location, hint)
-    for name, spec in entity.properties.items():
-        feeding = [mapper for mapper in mappers if name in mapper.fields_by_property]
-        if spec.required and spec.derived is None and not feeding and name not in entity.keys:
-            hint = "Map it, or let a mapping name the version before the migration that gives it."
-            diagnostics.error(
-                f'Every {entity.name} needs "{name}", but no mapping gives it.',
-                entity.at(name),
-                hint if migrated else "Map it.",
-            )
-        for leading in (each for each in (spec.resolve.leading if spec.resolve else ()) if each not in names):
-            message = f'{entity.name} has no mapping "{leading}".'
-            diagnostics.error(message, entity.at(name, "resolve"), suggest(leading, names))
-        if (
-            spec.resolve
-            and spec.resolve.by == "quality"
-            and not any("quality" in each.metadata_fields for each in feeding)
-        ):
-            message = f"{name} resolves by quality, but none of its mappings has one."
-            diagnostics.warn(message, entity.at(name, "resolve"), "Add quality: to them.")
-        warn_of_undated_mappings(entity, name, feeding, diagnostics)
-    return None

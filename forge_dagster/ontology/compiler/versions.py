@@ -1,204 +1,248 @@
-"""A type's versions: its forms from the lock file, joined by its migrations."""
+"""Compiles the versions of each type: its definitions from the lock file, and the migrations between them."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from textwrap import indent
+from typing import Literal
 
 from forge_dagster.config.yaml import as_yaml
-from forge_dagster.core.errors import Diagnostics, InvalidError, Location
-from forge_dagster.core.table_names import TableName, version_table
-from forge_dagster.core.tables import InferredSchema
+from forge_dagster.core.errors import ErrorCode, InvalidError, Location
+from forge_dagster.core.table_names import Namespace, version_table
 from forge_dagster.core.wording import format_list, suggest
 from forge_dagster.ontology.compiler.context import OntologyContext
-from forge_dagster.ontology.compiler.declared_types import DeclaredType, Ontology, validate_key
-from forge_dagster.ontology.compiler.properties import compile_property
+from forge_dagster.ontology.compiler.declared_types import DeclaredType, Ontology
+from forge_dagster.ontology.compiler.formulas import compile_formula
+from forge_dagster.ontology.compiler.properties import compile_property, unknown_property_error
 from forge_dagster.ontology.model import Formula, TypeVersion
 from forge_dagster.ontology.values.units import UnitConverter
-from forge_dagster.ontology.versions.breaking_changes import draft_migration, find_breaking_changes
+from forge_dagster.ontology.versions.breaking_changes import BreakingChange, draft_migration, find_breaking_changes
 from forge_dagster.ontology.versions.lock import VersionLock, parse_definition
 from forge_dagster.ontology.versions.spec import Migration, TypeDefinition
 from forge_dagster.pipeline.table_registry import AlreadyReportedError
-from forge_dagster.sql.column_lineage.queries import columns_used
-from forge_dagster.sql.expression import Expression
-from forge_dagster.sql.statement import PARAMETERS_FILE
 
-#: Tells the forms that production has built of a table, from version 1.
+#: Given a type's table, returns the YAML of each definition that production has built, from version 1.
 BuiltDefinitions = Callable[[str], list[str]]
-
-
-def compile_formula(
-    context: OntologyContext,
-    text: str | None,
-    location: Location,
-    owner: str,
-    columns: Mapping[str, str],
-    parameters: Mapping[str, object] | None = None,
-    condition: bool = False,
-) -> Formula:
-    """SQL in a YAML file over the properties of `owner`. Nothing at all stands for NULL."""
-    engine, given = context.engine, {**context.parameters, **(parameters or {})}
-    expression = Expression.parse(
-        engine, "NULL" if text is None else text, location, given, "The action" if parameters else PARAMETERS_FILE
-    )
-    expression.validate_against(engine, owner, InferredSchema(columns), condition)
-    return Formula(sql=expression.sql, uses=columns_used(engine, expression.sql, columns))
 
 
 def compile_versions(
     context: OntologyContext, ontology: Ontology, units: UnitConverter, lock: VersionLock, built: BuiltDefinitions
 ) -> None:
-    """Settle each entity's forms in the lock, note its versions in the ontology, and claim their names."""
-    names, diagnostics, migrations = context.names, context.diagnostics, context.declared.migrations
-    known = [entity.name for entity in ontology.types.values()]
-    for each in (each for each in migrations if each.migration not in known):
-        if not any(names.is_broken(f"{namespace}.{each.migration}") for namespace in ("objects", "links")):
-            diagnostics.error(
-                f'There is no type "{each.migration}".', each.at("migration"), suggest(each.migration, known)
+    """Record each type's definition in the lock, fill `ontology.versions`, and register a name for each version."""
+    names = context.names
+    _validate_migrated_types(context, ontology)
+    for table, declared in ontology.types.items():
+        migrations = context.declared.migrations_of(declared.name)
+        with context.diagnostics.collect():
+            definitions = lock.record_definition(
+                declared.name,
+                _current_definition(declared, ontology),
+                built=[parse_definition(text) for text in built(table)],
+                migrated_to=max((migration.to for migration in migrations), default=0),
             )
-    for table, entity in ontology.types.items():
-        own = [each for each in migrations if each.migration == entity.name]
-        with diagnostics.collect():
-            newest = max((each.to for each in own), default=0)
-            forms = lock.record_definition(
-                entity.name, _form(entity, ontology), list(map(parse_definition, built(table))), newest
-            )
-            ontology.versions[table] = VersionCompiler(context, units, entity, forms, own).compile()
+            ontology.versions[table] = _VersionCompiler(context, units, declared, definitions, migrations).compile()
         if table not in ontology.versions:
             names.broken.add(table)
         for version in ontology.versions.get(table, ()):
-            names.register(f"{entity.name}@{version.number}", entity.location, TableName.parse(table).namespace)
+            names.register(f"{declared.name}@{version.number}", declared.location, declared.namespace)
             if not version.readable:
                 names.retired[version_table(table, version.number).lower()] = []
 
 
 def validate_retired_versions(context: OntologyContext, ontology: Ontology) -> None:
-    """Once all names are resolved."""
+    """Report each version that cannot be read any more but is still in use. Call it once all names are resolved."""
     for table, versions in ontology.versions.items():
-        entity = ontology.types[table]
+        declared = ontology.types[table]
         for version in versions:
-            if users := context.names.retired.get(version_table(table, version.number).lower()):
-                location, hint = entity.spec.at("retired"), "Move these to a newer version first."
-                if version.number not in entity.spec.retired:
-                    last = max(
-                        each.number for each in versions if not each.readable and each.number not in entity.spec.retired
-                    )
-                    location = next(
-                        m for m in context.declared.migrations if m.migration == entity.name and m.to > last
-                    ).at()
-                    hint = "Move these to a newer version, or keep it readable with backward in this migration."
-                message = f"{entity.name}@{version.number} cannot be retired. It is named by: {', '.join(users)}."
-                context.diagnostics.error(message, location, hint)
+            users = context.names.retired.get(version_table(table, version.number).lower())
+            if not users:
+                continue
+            if version.number in declared.spec.retired:
+                location = declared.spec.at("retired")
+                hint = "Move these to a newer version first."
+            else:
+                location = _locate_one_way_migration(context, declared, versions)
+                hint = "Move these to a newer version, or keep it readable with backward in this migration."
+            context.diagnostics.error(
+                f"{declared.name}@{version.number} cannot be retired. It is named by: {', '.join(users)}.",
+                location,
+                hint,
+                code=ErrorCode.BREAKING_CHANGE,
+                fields={"type": declared.name, "version": version.number},
+            )
 
 
-def _form(entity: DeclaredType, ontology: Ontology) -> TypeDefinition:
-    vetted = Diagnostics()
-    validate_key(entity, vetted)
-    vetted.raise_if_errors()
-    references = {name: spec.to for name, spec in entity.properties.items() if spec.to}
-    targets = {name: ontology.target_key(to, entity.at(name, "to")).model_dump() for name, to in references.items()}
-    written = {key: value for key, value in entity.spec.written.items() if key in TypeDefinition.model_fields}
-    return parse_definition(as_yaml({**written, **({"targets": targets} if targets else {})}))
+def _locate_one_way_migration(
+    context: OntologyContext, declared: DeclaredType, versions: Sequence[TypeVersion]
+) -> Location:
+    """Return where the migration is whose lack of `backward` makes the versions before it unreadable."""
+    cut_off = [
+        version.number for version in versions if not version.readable and version.number not in declared.spec.retired
+    ]
+    migrations = context.declared.migrations_of(declared.name)
+    return next(migration for migration in migrations if migration.to > max(cut_off)).at()
+
+
+def _validate_migrated_types(context: OntologyContext, ontology: Ontology) -> None:
+    """Report each migration of a type that does not exist."""
+    known = [declared.name for declared in ontology.types.values()]
+    for migration in context.declared.migrations:
+        name = migration.migration
+        tables = Namespace.OBJECTS.table(name), Namespace.LINKS.table(name)
+        if name not in known and not any(map(context.names.is_broken, tables)):
+            context.diagnostics.error(
+                f'There is no type "{name}".',
+                migration.at("migration"),
+                suggest(name, known),
+                code=ErrorCode.UNKNOWN_NAME,
+                fields={"type": name},
+            )
+
+
+def _current_definition(declared: DeclaredType, ontology: Ontology) -> TypeDefinition:
+    """Return the entry for the lock file: the type in the user's own words, and the keys of its references' targets."""
+    declared.validate_key()
+    document = {key: value for key, value in declared.spec.written.items() if key in TypeDefinition.model_fields}
+    targets = {
+        name: ontology.target_key(spec.to, declared.at(name, "to")).model_dump()
+        for name, spec in declared.properties.items()
+        if spec.to
+    }
+    if targets:
+        document["targets"] = targets
+    return parse_definition(as_yaml(document))
+
+
+def _compile_definition(number: int, definition: TypeDefinition) -> TypeVersion:
+    properties = tuple(
+        compile_property(name, spec, definition.targets.get(name)) for name, spec in definition.all_properties.items()
+    )
+    return TypeVersion(number=number, form=as_yaml(definition.written), keys=definition.keys, slots=properties)
 
 
 @dataclass(frozen=True)
-class VersionCompiler:
-    """`forms` are the type's, from version 1 to the present one."""
+class _VersionCompiler:
+    """Compiles the versions of one type."""
 
     context: OntologyContext
     units: UnitConverter
-    entity: DeclaredType
-    forms: Sequence[TypeDefinition]
+    declared: DeclaredType
+    #: From version 1 to the current one.
+    definitions: Sequence[TypeDefinition]
     migrations: Sequence[Migration]
 
     def compile(self) -> list[TypeVersion]:
-        diagnostics, name, present = self.context.diagnostics, self.entity.name, len(self.forms)
-        errors = len(diagnostics.errors)
-        by_number: dict[int, Migration] = {}
-        for each in self.migrations:
-            if (first := by_number.setdefault(each.to, each)) is not each:
-                diagnostics.error(
-                    f"{first.at()} also migrates {name} to {each.to}.", each.at("to"), "Keep one of them."
-                )
-            elif each.to > present:
-                hint = f"Write to: {present}." if present > 1 and present not in by_number else "Change the type first."
-                diagnostics.error(
-                    f"{name} is at version {present}, so there is none to migrate to.", each.at("to"), hint
-                )
-        for number in (each for each in self.entity.spec.retired if not 0 < each < present):
-            message = f"{name} is at version {present}, so it has no old version {number} to retire."
-            diagnostics.error(message, self.entity.spec.at("retired"), "Remove it here.")
-        versions = [self._version(number, form) for number, form in enumerate(self.forms, 1)]
-        reachable = True
-        for number in reversed(range(1, present)):
+        diagnostics = self.context.diagnostics
+        errors_before = len(diagnostics.errors)
+        migrations = self._migrations_by_target()
+        self._validate_retired_numbers()
+        versions = [_compile_definition(number, definition) for number, definition in enumerate(self.definitions, 1)]
+        # Go back from the current version. One can be read as long as every step back to it is possible.
+        is_reachable = True
+        for number in reversed(range(1, len(versions))):
             with diagnostics.collect():
-                old = self._joined(versions[number - 1], versions[number], by_number.get(number + 1), reachable)
-                reachable = old.readable
-                versions[number - 1] = old.model_copy(update={"readable": reachable and not self._is_retired(number)})
-        if len(diagnostics.errors) > errors:
+                old = self._connect(versions[number - 1], versions[number], migrations.get(number + 1))
+                is_reachable = is_reachable and old.readable
+                is_readable = is_reachable and number not in self.declared.spec.retired
+                versions[number - 1] = old.model_copy(update={"readable": is_readable})
+        if len(diagnostics.errors) > errors_before:
             raise AlreadyReportedError
         return versions
 
-    def _is_retired(self, number: int) -> bool:
-        return number in self.entity.spec.retired
+    def _migrations_by_target(self) -> dict[int, Migration]:
+        """Return the migrations by the version that they lead to. Report a second one, and one to no version."""
+        name, current = self.declared.name, len(self.definitions)
+        by_target: dict[int, Migration] = {}
+        for migration in self.migrations:
+            first = by_target.setdefault(migration.to, migration)
+            if first is not migration:
+                message = f"{first.at()} also migrates {name} to {migration.to}."
+                self.context.diagnostics.error(message, migration.at("to"), "Keep one of them.")
+            elif migration.to > current:
+                message = f"{name} is at version {current}, so there is none to migrate to."
+                hint = f"Write to: {current}." if current > 1 and current not in by_target else "Change the type first."
+                self.context.diagnostics.error(message, migration.at("to"), hint)
+        return by_target
 
-    @staticmethod
-    def _version(number: int, form: TypeDefinition) -> TypeVersion:
-        slots = (compile_property(name, spec, form.targets.get(name)) for name, spec in form.all_properties.items())
-        return TypeVersion(number=number, form=as_yaml(form.written), keys=form.keys, slots=tuple(slots))
+    def _validate_retired_numbers(self) -> None:
+        spec, current = self.declared.spec, len(self.definitions)
+        for number in spec.retired:
+            if not 0 < number < current:
+                message = f"{self.declared.name} is at version {current}, so it has no old version {number} to retire."
+                self.context.diagnostics.error(message, spec.at("retired"), "Remove it here.")
 
-    def _joined(self, old: TypeVersion, new: TypeVersion, migration: Migration | None, reachable: bool) -> TypeVersion:
-        """The old version with the ways to and from the new one, and whether the way back is whole."""
-        name, forms = self.entity.name, self.forms[old.number - 1 : new.number]
-        found = find_breaking_changes(forms[0], forms[1], self.units)
+    def _connect(self, old: TypeVersion, new: TypeVersion, migration: Migration | None) -> TypeVersion:
+        """Return the old version with its migration's formulas. It is `readable` if the new one can be turned back."""
+        name = self.declared.name
+        changes = find_breaking_changes(self.definitions[old.number - 1], self.definitions[new.number - 1], self.units)
         if migration is None:
-            if found and not self.context.names.is_broken(self.entity.table):
-                reasons = "; ".join(dict.fromkeys(each.description for each in found))
-                first = found[0].property
-                location = self.entity.at(first) if first in self.entity.properties else self.entity.location
-                start = indent(draft_migration(name, new.number, forms[0], forms[1], found).rstrip(), "    ")
-                hint = f"Add one under ontology/. This is a start:\n\n{start}\n"
-                raise InvalidError(f"Version {new.number} of {name} needs a migration: {reasons}.", location, hint)
-            return old.model_copy(update={"readable": reachable})
-        stored = [{prop.name: prop.type for prop in each.stored_properties} for each in (old, new)]
-        forward = self._formulas(migration, "forward", old, stored[0], new, stored[1])
-        backward = self._formulas(migration, "backward", new, new.columns, old, old.columns)
-        if missing := [each for each in found if each.forward and each.property not in migration.forward]:
-            message = f"forward does not give {missing[0].property}, but {missing[0].description}."
-            raise InvalidError(
-                message, migration.at("forward"), f"Add it, as in {missing[0].property}: {missing[0].forward}."
-            )
-        lost = list(
-            dict.fromkeys(e.property for e in found if e.backward and e.property not in (migration.backward or ()))
-        )
-        if lost and migration.backward:
-            hint = f"Add it, or remove backward to retire {name}@{old.number}."
-            raise InvalidError(f"backward does not give {format_list(lost)}.", migration.at("backward"), hint)
-        ways = {"migrates": True, "forward": forward, "backward": backward, "readable": reachable and not lost}
-        return old.model_copy(update=ways)
+            # If a document about this type could not be read, that may have been the migration.
+            if changes and not self.context.names.is_broken(self.declared.table):
+                raise self._missing_migration_error(new.number, changes)
+            return old
 
-    def _formulas(
-        self,
-        migration: Migration,
-        way: str,
-        source: TypeVersion,
-        columns: Mapping[str, str],
-        result: TypeVersion,
-        allowed: Mapping[str, str],
-    ) -> dict[str, Formula]:
-        formulas = {}
-        for name, text in (getattr(migration, way) or {}).items():
-            location, own, other = (
-                migration.at(way, name),
-                *(f"{self.entity.name}@{v.number}" for v in (result, source)),
+        forward = self._compile_formulas(migration, "forward", source=old, result=new)
+        backward = self._compile_formulas(migration, "backward", source=new, result=old)
+        for change in changes:
+            if change.forward and change.property not in migration.forward:
+                raise InvalidError(
+                    f"forward does not give {change.property}, but {change.description}.",
+                    migration.at("forward"),
+                    f"Add it, as in {change.property}: {change.forward}.",
+                    code=ErrorCode.BREAKING_CHANGE,
+                    fields={"type": name, "version": new.number, "property": change.property},
+                )
+        need_backward = dict.fromkeys(change.property for change in changes if change.backward)
+        lost = [property_name for property_name in need_backward if property_name not in (migration.backward or ())]
+        if lost and migration.backward:
+            raise InvalidError(
+                f"backward does not give {format_list(lost)}.",
+                migration.at("backward"),
+                f"Add it, or remove backward to retire {name}@{old.number}.",
+                code=ErrorCode.BREAKING_CHANGE,
+                fields={"type": name, "version": new.number, "property": lost[0]},
             )
+        return old.model_copy(update={"migrates": True, "forward": forward, "backward": backward, "readable": not lost})
+
+    def _missing_migration_error(self, number: int, changes: list[BreakingChange]) -> InvalidError:
+        """Return the error that lists the breaking changes of a version, with a draft of its migration."""
+        declared = self.declared
+        descriptions = "; ".join(dict.fromkeys(change.description for change in changes))
+        first = changes[0].property
+        old, new = self.definitions[number - 2], self.definitions[number - 1]
+        draft = indent(draft_migration(declared.name, number, old, new, changes).rstrip(), "    ")
+        return InvalidError(
+            f"Version {number} of {declared.name} needs a migration: {descriptions}.",
+            declared.at(first) if first in declared.properties else declared.location,
+            f"Add one under ontology/. This is a start:\n\n{draft}\n",
+            code=ErrorCode.BREAKING_CHANGE,
+            fields={"type": declared.name, "version": number, "property": first},
+        )
+
+    def _compile_formulas(
+        self, migration: Migration, direction: Literal["forward", "backward"], source: TypeVersion, result: TypeVersion
+    ) -> dict[str, Formula]:
+        """Compile one direction of a migration, and report each invalid formula.
+
+        `forward` runs on records, which have no derived properties. `backward` runs on objects, which have them.
+        """
+        texts: Mapping[str, str | None]
+        if direction == "forward":
+            texts, readable, writable = migration.forward, source.stored_columns, result.stored_columns
+        else:
+            texts, readable, writable = migration.backward or {}, source.columns, result.columns
+        source_name = f"{self.declared.name}@{source.number}"
+        result_name = f"{self.declared.name}@{result.number}"
+        formulas = {}
+        for name, text in texts.items():
+            location = migration.at(direction, name)
             with self.context.diagnostics.collect():
-                if name in result.columns and name not in allowed:
-                    raise InvalidError(f"{name} is derived in {own}.", location, "Remove it here.")
-                if name not in allowed:
-                    raise InvalidError(f'{own} has no property "{name}".', location, suggest(name, allowed))
-                formulas[name] = compile_formula(self.context, text, location, other, source.columns)
-                for used in (each for each in formulas[name].uses if each not in columns):
-                    raise InvalidError(
-                        f"{used} is derived, so no record has it.", location, "Use what it is made from."
-                    )
+                if name not in result.columns:
+                    raise unknown_property_error(result_name, name, location, writable)
+                if name not in writable:
+                    raise InvalidError(f"{name} is derived in {result_name}.", location, "Remove it here.")
+                formulas[name] = compile_formula(self.context, text, location, source_name, source.columns)
+                for used in formulas[name].uses:
+                    if used not in readable:
+                        message = f"{used} is derived, so no record has it."
+                        raise InvalidError(message, location, "Use what it is made from.")
         return formulas

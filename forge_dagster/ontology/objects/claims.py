@@ -1,4 +1,11 @@
-"""Stored rows of records, with the objects that they are about and point to."""
+"""Turns stored rows of records into *claims*: the same rows, with the objects that they are about and point to.
+
+Records hold keys as their sources gave them. Which object a key names changes when matching merges objects, so it is
+looked up at each use and never stored. If C2 has been merged into C1, and the target's record `erp:9` has the key P9:
+
+    stored   record = 'crm:2', v_number = 'C2', of_part = 'erp:9', v_part = NULL
+    claim    record = 'crm:2', v_number = 'C2', of_part = 'erp:9', v_part = 'P9', object = 'C1'
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -9,59 +16,70 @@ from forge_dagster.ontology.model import PropertyDef, TypeModel, composite_key_s
 
 @dataclass(frozen=True)
 class KeyResolver:
-    """`lookups` holds a query for each of the model's."""
+    """Looks up the keys in rows of records. Each method takes a query for such rows."""
 
     model: TypeModel
+    #: A query for each of the model's `lookup_tables`.
     lookups: Mapping[str, str]
 
-    def with_target_keys_sql(self, records: str) -> str:
-        """A reference to a record holds that record's own key, or NULL if there is no such record."""
-        for prop in self.model.stored_properties:
-            if prop.by_record and prop.target:
-                key = ident(f"v_{prop.target.key}")
-                keys = f"SELECT DISTINCT record, {key} AS key FROM ({self.lookups[records_table(prop.target.name)]})"
-                records = (
-                    f"SELECT r.* REPLACE (coalesce(r.{prop.value_column}, t.key) AS {prop.value_column}) "
-                    f"FROM ({records}) r LEFT JOIN ({keys}) t ON t.record = r.{prop.target_record_column}"
-                )
-        return records
+    def claims_sql(self, records: str) -> str:
+        """Return the rows with their `object`. For a link that is both ends as one text, and it needs both."""
+        rows = self.follow_aliases_sql(records)
+        if not self.model.is_link:
+            return rows
+        ends = [prop.value_column for prop in self.model.key_properties]
+        has_both_ends = " AND ".join(f"{end} IS NOT NULL" for end in ends)
+        return f"SELECT *, {composite_key_sql(ends)} AS object FROM ({rows}) WHERE {has_both_ends}"
 
     def follow_aliases_sql(self, records: str) -> str:
-        """Each reference holds the key of an object, and the rows of a type have their own `object`."""
-        records = self.with_target_keys_sql(records)
+        """Return the rows with each reference as the key of an object. Those of an object type get `object` too."""
+        rows = self.with_target_keys_sql(records)
         for prop in self.model.stored_properties:
             if prop.target and prop.target.merges:
                 aliases = self.lookups[side_table("aliases", prop.target.name)]
-                records = (
+                rows = (
                     f"SELECT r.* REPLACE (coalesce(a.object, r.{prop.value_column}) AS {prop.value_column}) "
-                    f"FROM ({records}) r LEFT JOIN ({aliases}) a ON a.key = r.{prop.value_column}"
+                    f"FROM ({rows}) r LEFT JOIN ({aliases}) a ON a.key = r.{prop.value_column}"
                 )
+        if self.model.is_link:
+            return rows
         key = self.model.key_properties[0].value_column
-        if self.model.merges:
-            aliases = self.lookups[self.model.side_table("aliases")]
-            both = f"FROM ({records}) r LEFT JOIN ({aliases}) a ON a.key = {key}"
-            return f"SELECT r.*, coalesce(a.object, {key}) AS object {both}"
-        return records if self.model.is_link else f"SELECT *, {key} AS object FROM ({records})"
-
-    def claims_sql(self, records: str) -> str:
-        """The rows with their `object`: its key, or for a link both ends as one text."""
-        if not self.model.is_link:
-            return self.follow_aliases_sql(records)
-        keys = [prop.value_column for prop in self.model.key_properties]
-        complete = " AND ".join(f"{key} IS NOT NULL" for key in keys)
+        if not self.model.merges:
+            return f"SELECT *, {key} AS object FROM ({rows})"
+        aliases = self.lookups[self.model.side_table("aliases")]
         return (
-            f"SELECT *, {composite_key_sql(keys)} AS object FROM ({self.follow_aliases_sql(records)}) WHERE {complete}"
+            f"SELECT r.*, coalesce(a.object, {key}) AS object FROM ({rows}) r LEFT JOIN ({aliases}) a ON a.key = {key}"
         )
 
+    def with_target_keys_sql(self, records: str) -> str:
+        """Return the rows with each reference to a record as that record's key, or NULL if there is no such record."""
+        rows = records
+        for prop in self.model.stored_properties:
+            if prop.by_record and prop.target:
+                target_records = self.lookups[records_table(prop.target.name)]
+                target_key = ident(f"v_{prop.target.key}")
+                keys = f"SELECT DISTINCT record, {target_key} AS key FROM ({target_records})"
+                rows = (
+                    f"SELECT r.* REPLACE (coalesce(r.{prop.value_column}, t.key) AS {prop.value_column}) "
+                    f"FROM ({rows}) r LEFT JOIN ({keys}) t ON t.record = r.{prop.target_record_column}"
+                )
+        return rows
 
-def arrival_sql(prop: PropertyDef, of: str = "") -> str:
-    return f"coalesce({of}{prop.arrival_column}, {of}arrived)"
+
+def arrival_sql(prop: PropertyDef, prefix: str = "") -> str:
+    """Return SQL for when a row's value of a property arrived. `prefix` is a table's alias with its dot."""
+    return f"coalesce({prefix}{prop.arrival_column}, {prefix}arrived)"
 
 
-def precedence_terms(prop: PropertyDef, of: str = "") -> list[str]:
-    """The least wins. After these terms come the record and then the value."""
-    newest = f"-epoch_us(coalesce({of}valid_from, {arrival_sql(prop, of)}))"
+def precedence_terms(prop: PropertyDef, prefix: str = "") -> list[str]:
+    """Return the sort key of a property's `resolve` rule, as SQL terms. The least claim wins.
+
+    Callers break ties by the record's id and then by the value.
+    """
+    newest_first = f"-epoch_us(coalesce({prefix}valid_from, {arrival_sql(prop, prefix)}))"
     if prop.resolve == "leading":
-        places = " ".join(f"WHEN {literal(name)} THEN {place}" for place, name in enumerate(prop.leading))
-        return [f"CASE {of}mapping {places} ELSE {len(prop.leading)} END", newest]
-    return [f"coalesce(-{of}quality, 'infinity')", newest] if prop.resolve == "quality" else [newest]
+        ranks = " ".join(f"WHEN {literal(name)} THEN {rank}" for rank, name in enumerate(prop.leading))
+        return [f"CASE {prefix}mapping {ranks} ELSE {len(prop.leading)} END", newest_first]
+    if prop.resolve == "quality":
+        return [f"coalesce(-{prefix}quality, 'infinity')", newest_first]
+    return [newest_first]

@@ -1,9 +1,22 @@
-"""From claims to the objects of an instant: one value for each property, then what is derived and required."""
+"""Resolves the claims that are valid at an instant into objects, which are also known as golden records.
+
+1. References that a conflict holds back are set to NULL.
+2. For each object and property, the best claim that has a value wins. In outline:
+
+       SELECT object, arg_min(v_name, (<precedence>, record, v_name)) AS name, ... FROM claims GROUP BY object
+
+3. Edits replace the winners.
+4. Derived properties are computed.
+5. An object that violates a constraint is withheld.
+
+A *resolved* row is the result of step 4. Besides the properties it has `OBJECT_COLUMN`, `INSTANT_COLUMN`, and a
+`winner_column` for each stored property.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import reduce
 
+from forge_dagster.core.datatypes import TEXT
 from forge_dagster.core.quoting import ident, idents, literal
 from forge_dagster.core.tables import INTERNAL_PREFIX
 from forge_dagster.ontology.intervals import valid_at_sql
@@ -12,162 +25,203 @@ from forge_dagster.ontology.objects.claims import precedence_terms
 from forge_dagster.ontology.records.reconciliation import FAULT_COLUMNS
 from forge_dagster.sql.engine import Engine
 
-OBJECT_COLUMN, INSTANT_COLUMN = f"{INTERNAL_PREFIX}object", f"{INTERNAL_PREFIX}instant"
-WITHHELD_COLUMNS = {**FAULT_COLUMNS, "object": "VARCHAR", "broken": "VARCHAR"}
+OBJECT_COLUMN = f"{INTERNAL_PREFIX}object"
+INSTANT_COLUMN = f"{INTERNAL_PREFIX}instant"
+#: The columns of the table that says why objects are withheld. `broken` is the name of the constraint's check.
+WITHHELD_COLUMNS = {**FAULT_COLUMNS, "object": TEXT, "broken": TEXT}
 
 
 def winner_column(name: str) -> str:
-    """The column for the record whose value a resolved object has."""
+    """Return the quoted name of the column that says from which record a resolved row has a property's value."""
     return ident(f"{INTERNAL_PREFIX}by_{name}")
 
 
 def instant_sql(microseconds: int) -> str:
+    """Return SQL for an instant that is given in microseconds since 1970."""
     return f"make_timestamptz({literal(microseconds)}::BIGINT)"
 
 
 def claims_at_sql(claims: str, instant: str) -> str:
+    """Return the query for the claims that are valid at an instant, with that as their column `instant`."""
     return f"SELECT *, {instant} AS instant FROM ({claims}) WHERE {valid_at_sql(instant)}"
 
 
 @dataclass(frozen=True)
 class ObjectResolver:
-    """`held` is a query for the references that conflicts hold back. `rows` are claims with an `instant`.
-
-    `edited` holds a query for the edits of each property that has some. They beat every claim.
-    """
+    """Generates the queries from claims to objects. `claims` always have an `instant`, as from `claims_at_sql`."""
 
     model: TypeModel
+    #: The query for the references that conflicts hold back, if there are any.
     held: str | None
+    #: From `TypeDecisions.edit_queries`.
     edit_queries: Mapping[str, str] = field(default_factory=dict)
 
-    def resolve_sql(self, rows: str) -> str:
-        """A row for each object and instant, withheld or not."""
-        return self._finished(self._grouped(self._unhindered(rows)))
+    def resolve_sql(self, claims: str) -> str:
+        """Return the query for one resolved row per object and instant, whether it is withheld or not."""
+        return self._finish_sql(self._pick_by_grouping_sql(self._without_held_sql(claims)))
 
-    def resolve_in_bulk_sql(self, engine: Engine, rows: str) -> str:
-        """The same for one instant. Where each mapping has one row of an object, a join is several times faster."""
-        repeated = f"SELECT hash(object, mapping) AS h FROM ({rows}) GROUP BY h HAVING count(*) > 1"
-        crowded = engine.materialize(
-            f"SELECT object FROM ({rows}) SEMI JOIN {engine.materialize(repeated)} ON h = hash(object, mapping)"
-        )
-        rows = self._unhindered(rows)
+    def resolve_in_bulk_sql(self, engine: Engine, claims: str) -> str:
+        """Return the same as `resolve_sql` for many claims of one instant, but faster.
+
+        Most objects have at most one claim from each mapping. For those, a join is several times faster than grouping.
+        """
+        pair = "hash(object, mapping)"
+        repeated = engine.materialize(f"SELECT {pair} AS h FROM ({claims}) GROUP BY h HAVING count(*) > 1")
+        to_group = engine.materialize(f"SELECT object FROM ({claims}) SEMI JOIN {repeated} ON h = {pair}")
+        claims = self._without_held_sql(claims)
         if not self.model.mappings:
-            return self._finished(self._grouped(rows))
-        if not engine.exists(f"FROM {crowded}"):
-            return self._finished(self._joined(rows))
-        plain, others = (f"FROM ({rows}) {how} JOIN {crowded} USING (object)" for how in ("ANTI", "SEMI"))
-        return self._finished(f"FROM ({self._joined(plain)}) UNION ALL FROM ({self._grouped(others)})")
+            return self._finish_sql(self._pick_by_grouping_sql(claims))
+        if not engine.exists(f"FROM {to_group}"):
+            return self._finish_sql(self._pick_by_joining_sql(claims))
+        joined = self._pick_by_joining_sql(f"FROM ({claims}) ANTI JOIN {to_group} USING (object)")
+        grouped = self._pick_by_grouping_sql(f"FROM ({claims}) SEMI JOIN {to_group} USING (object)")
+        return self._finish_sql(f"FROM ({joined}) UNION ALL FROM ({grouped})")
+
+    def with_derived_sql(self, rows: str) -> str:
+        """Return rows that have the stored properties, with the derived ones added."""
+        for name, sql in self.model.derivation:
+            rows = f"SELECT *, {sql} AS {ident(name)} FROM ({rows})"
+        return rows
 
     def not_withheld_sql(self, resolved: str) -> str:
+        """Return the resolved rows that meet every constraint."""
         return f"FROM ({resolved}) WHERE NOT ({self.is_withheld_sql})"
 
     def objects_sql(self, resolved: str) -> str:
+        """Return the resolved rows that meet every constraint, with the type's columns alone."""
         return f"SELECT {idents(self.model.columns)} FROM ({self.not_withheld_sql(resolved)})"
 
     @property
     def is_withheld_sql(self) -> str:
-        return " OR ".join(f"({each.violation}) IS TRUE" for each in self.model.constraints) or "false"
+        """The condition that a resolved row violates a constraint."""
+        return " OR ".join(f"({constraint.violation}) IS TRUE" for constraint in self.model.constraints) or "false"
 
     @property
     def violations_sql(self) -> str:
-        """A list of what a resolved object breaks."""
-        breaches = ", ".join(
-            f"if({each.violation}, {{broken: {literal(each.check)}, property: {literal(each.property)}::TEXT, "
-            f"value: {each.value}::TEXT, reason: {each.reason}}}, NULL)"
-            for each in self.model.constraints
+        """SQL for the list of a resolved row's violations, each with `broken`, `property`, `value` and `reason`."""
+        violations = ", ".join(
+            f"if({constraint.violation}, {{broken: {literal(constraint.check)}, "
+            f"property: {literal(constraint.property)}::TEXT, "
+            f"value: {constraint.value}::TEXT, reason: {constraint.reason}}}, NULL)"
+            for constraint in self.model.constraints
         )
-        return f"list_filter([{breaches}], lambda breach: breach IS NOT NULL)"
+        return f"list_filter([{violations}], lambda breach: breach IS NOT NULL)"
 
-    def withheld_sql(self, resolved: str, rows: str) -> str:
-        """Each breach, once for each record of its object."""
-        failing = f"SELECT {OBJECT_COLUMN}, unnest({self.violations_sql}) AS breach FROM ({resolved}) WHERE {self.is_withheld_sql}"
-        records = f"SELECT object, mapping, record, valid_from FROM ({rows})"
-        both = f"SELECT DISTINCT mapping, record, valid_from, object::TEXT AS object, breach.* FROM ({records})"
-        return f"SELECT {idents(WITHHELD_COLUMNS)} FROM ({both} JOIN ({failing}) ON object = {OBJECT_COLUMN})"
+    def withheld_sql(self, resolved: str, claims: str) -> str:
+        """Return the query for each violation, once for each record of the withheld object."""
+        violations = (
+            f"SELECT {OBJECT_COLUMN}, unnest({self.violations_sql}) AS breach "
+            f"FROM ({resolved}) WHERE {self.is_withheld_sql}"
+        )
+        records = f"SELECT object, mapping, record, valid_from FROM ({claims})"
+        per_record = (
+            "SELECT DISTINCT mapping, record, valid_from, object::TEXT AS object, breach.* "
+            f"FROM ({records}) JOIN ({violations}) ON object = {OBJECT_COLUMN}"
+        )
+        return f"SELECT {idents(WITHHELD_COLUMNS)} FROM ({per_record})"
 
-    def _unhindered(self, rows: str) -> str:
-        for prop in self.model.references if self.held else ():
-            rows = (
-                f"SELECT r.* REPLACE (if(h.record IS NULL, r.{prop.value_column}, NULL) AS {prop.value_column}) FROM ({rows}) r "
+    def _without_held_sql(self, claims: str) -> str:
+        """Return the claims with NULL for each reference that is held back at their instant."""
+        if not self.held:
+            return claims
+        for prop in self.model.references:
+            value = prop.value_column
+            claims = (
+                f"SELECT r.* REPLACE (if(h.record IS NULL, r.{value}, NULL) AS {value}) FROM ({claims}) r "
                 f"LEFT JOIN (FROM ({self.held}) WHERE property = {literal(prop.name)}) h "
-                f"ON h.record = r.record AND h.object = r.object::TEXT AND h.value = r.{prop.value_column}::TEXT "
+                f"ON h.record = r.record AND h.object = r.object::TEXT AND h.value = r.{value}::TEXT "
                 "AND h.since <= r.instant AND r.instant < h.until"
             )
-        return rows
+        return claims
 
-    def _grouped(self, rows: str) -> str:
-        picks = [f"object AS {OBJECT_COLUMN}", f"instant AS {INSTANT_COLUMN}"]
+    def _pick_by_grouping_sql(self, claims: str) -> str:
+        """Return the query for the winning values, for any number of claims per object."""
+        selected = [f"object AS {OBJECT_COLUMN}", f"instant AS {INSTANT_COLUMN}"]
         for prop in self.model.stored_properties:
-            order = f"({', '.join(self._precedence(prop))}, record, {prop.value_column})"
-            value = f"arg_min({prop.value_column}, {order})"
-            if prop.type == "DOUBLE":
-                # arg_min passes its value through a sort key, which loses the sign of -0.0.
-                value = f"arg_min({prop.value_column}::TEXT, {order})::DOUBLE"
+            order = f"({', '.join(self._precedence_terms(prop))}, record, {prop.value_column})"
             if prop.name in self.model.keys:
                 value = f"min({prop.value_column})" if self.model.is_link else "object"
+            elif prop.type == "DOUBLE":
+                # arg_min passes its value through a sort key, which loses the sign of -0.0.
+                value = f"arg_min({prop.value_column}::TEXT, {order})::DOUBLE"
+            else:
+                value = f"arg_min({prop.value_column}, {order})"
             record = f"arg_min(if({self.model.has_value_sql(prop)}, record, NULL), {order})"
-            picks += [f"{value} AS {ident(prop.name)}", f"{record} AS {winner_column(prop.name)}"]
-        return f"SELECT {', '.join(picks)} FROM ({rows}) GROUP BY object, instant"
+            selected += [f"{value} AS {ident(prop.name)}", f"{record} AS {winner_column(prop.name)}"]
+        return f"SELECT {', '.join(selected)} FROM ({claims}) GROUP BY object, instant"
 
-    def _joined(self, rows: str) -> str:
-        """Records are named after their mappings, so among these the order of records is known beforehand."""
-        names = sorted(self.model.mappings, key=lambda name: f"{name}:")
-        aliases = {name: f"m{number}." for number, name in enumerate(names)}
-        tables = [f"(FROM ({rows}) WHERE mapping = {literal(name)}) {aliases[name][:-1]}" for name in names]
-        picks = [f"object AS {OBJECT_COLUMN}", f"coalesce({', '.join(f'{of}instant' for of in aliases.values())})"]
-        picks[1] += f" AS {INSTANT_COLUMN}"
+    def _pick_by_joining_sql(self, claims: str) -> str:
+        """Return the query for the winning values, for objects with at most one claim from each mapping.
+
+            SELECT CASE WHEN <m0 has a name, and m1 does not beat it> THEN m0.v_name
+                        WHEN <m1 has a name> THEN m1.v_name END AS name, ...
+            FROM (<claims of crm>) m0 FULL JOIN (<claims of erp>) m1 USING (object)
+
+        Ties go to the first record by id. An id starts with "mapping:", so sorting the mappings that way settles them.
+        """
+        mappings = sorted(self.model.mappings, key=lambda name: f"{name}:")
+        aliases = {name: f"m{number}" for number, name in enumerate(mappings)}
+        instants = ", ".join(f"{alias}.instant" for alias in aliases.values())
+        selected = [f"object AS {OBJECT_COLUMN}", f"coalesce({instants}) AS {INSTANT_COLUMN}"]
         for prop in self.model.stored_properties:
-            feeding = [of for name, of in aliases.items() if name in prop.fed_by or prop.name in self.model.keys]
-            cases = [(self._wins(prop, of, feeding[place + 1 :]), of) for place, of in enumerate(feeding)]
-            value, record = (
-                "CASE " + " ".join(f"WHEN {wins} THEN {of}{column}" for wins, of in cases) + " END" if cases else "NULL"
-                for column in (prop.value_column, "record")
-            )
-            if prop.name in self.model.keys:
-                value = (
-                    f"coalesce({', '.join(of + prop.value_column for of in feeding)})"
-                    if self.model.is_link
-                    else "object"
-                )
-            picks += [
-                f"({value})::{prop.type} AS {ident(prop.name)}",
-                f"({record})::TEXT AS {winner_column(prop.name)}",
-            ]
-        joins = reduce(lambda left, right: f"{left} FULL JOIN {right} USING (object)", tables)
-        return f"SELECT {', '.join(picks)} FROM {joins}"
+            is_key = prop.name in self.model.keys
+            prefixes = [f"{alias}." for name, alias in aliases.items() if is_key or name in prop.fed_by]
+            if not is_key:
+                value = self._winning_sql(prop, prefixes, prop.value_column)
+            elif self.model.is_link:
+                value = f"coalesce({', '.join(prefix + prop.value_column for prefix in prefixes)})"
+            else:
+                value = "object"
+            record = self._winning_sql(prop, prefixes, "record")
+            selected.append(f"({value})::{prop.type} AS {ident(prop.name)}")
+            selected.append(f"({record})::TEXT AS {winner_column(prop.name)}")
+        first, *others = [f"(FROM ({claims}) WHERE mapping = {literal(name)}) {aliases[name]}" for name in mappings]
+        joins = "".join(f" FULL JOIN {table} USING (object)" for table in others)
+        return f"SELECT {', '.join(selected)} FROM {first}{joins}"
 
-    def _wins(self, prop: PropertyDef, of: str, later: list[str]) -> str:
-        """Whether this row states a value that none of the later ones beats."""
-        conditions = [self.model.has_value_sql(prop, of)]
-        for other in later:
-            *firsts, (own, its) = zip(self._precedence(prop, of), self._precedence(prop, other), strict=True)
-            beats = f"{own} <= {its}"
-            for own, its in reversed(firsts):
-                beats = f"({own} < {its} OR {own} = {its} AND {beats})"
-            conditions.append(f"(({self.model.has_value_sql(prop, other)}) IS NOT TRUE OR {beats})")
+    def _winning_sql(self, prop: PropertyDef, prefixes: list[str], column: str) -> str:
+        """Return SQL for a column of the joined claim that wins a property."""
+        cases = [
+            f"WHEN {self._wins_sql(prop, prefix, prefixes[index + 1 :])} THEN {prefix}{column}"
+            for index, prefix in enumerate(prefixes)
+        ]
+        return f"CASE {' '.join(cases)} END" if cases else "NULL"
+
+    def _wins_sql(self, prop: PropertyDef, prefix: str, later_prefixes: list[str]) -> str:
+        """Return the condition that one joined claim has a value, and none of the later ones has a better one."""
+        conditions = [self.model.has_value_sql(prop, prefix)]
+        for other in later_prefixes:
+            ranks_first = _sorts_no_later_sql(self._precedence_terms(prop, prefix), self._precedence_terms(prop, other))
+            conditions.append(f"(({self.model.has_value_sql(prop, other)}) IS NOT TRUE OR {ranks_first})")
         return " AND ".join(conditions)
 
-    def _precedence(self, prop: PropertyDef, of: str = "") -> list[str]:
-        """A key that has become an alias loses to the object's own."""
-        is_alias = (
-            [f"({of}{prop.value_column} <> {of}object)"] if self.model.merges and prop.name in self.model.keys else []
-        )
-        return [*is_alias, *precedence_terms(prop, of)]
+    def _precedence_terms(self, prop: PropertyDef, prefix: str = "") -> list[str]:
+        """Return the sort key for a property. A key that has become an alias loses to the object's own."""
+        terms = precedence_terms(prop, prefix)
+        if self.model.merges and prop.name in self.model.keys:
+            return [f"({prefix}{prop.value_column} <> {prefix}object)", *terms]
+        return terms
 
-    def _finished(self, resolved: str) -> str:
+    def _finish_sql(self, winners: str) -> str:
+        """Return the winning values with the edits applied and the derived properties added."""
+        rows = winners
         for name, edits in self.edit_queries.items():
             value = "e.value"
             if self.held and self.model.get_property(name).one_to_one:
-                held = f"h.record = e.record AND h.since <= {INSTANT_COLUMN} AND {INSTANT_COLUMN} < h.until"
-                value = f"if(EXISTS (FROM ({self.held}) h WHERE {held}), NULL, e.value)"
-            resolved = (
+                # Even an edit can lose its target to another object.
+                is_held = f"h.record = e.record AND h.since <= {INSTANT_COLUMN} AND {INSTANT_COLUMN} < h.until"
+                value = f"if(EXISTS (FROM ({self.held}) h WHERE {is_held}), NULL, e.value)"
+            rows = (
                 f"SELECT r.* REPLACE (if(e.record IS NULL, r.{ident(name)}, {value}) AS {ident(name)}, "
-                f"coalesce(e.record, {winner_column(name)}) AS {winner_column(name)}) FROM ({resolved}) r LEFT JOIN ({edits}) e "
+                f"coalesce(e.record, {winner_column(name)}) AS {winner_column(name)}) "
+                f"FROM ({rows}) r LEFT JOIN ({edits}) e "
                 f"ON e.object = {OBJECT_COLUMN}::TEXT AND e.since <= {INSTANT_COLUMN} AND {INSTANT_COLUMN} < e.until"
             )
-        return self.with_derived_sql(resolved)
+        return self.with_derived_sql(rows)
 
-    def with_derived_sql(self, resolved: str) -> str:
-        for alias, sql in self.model.derivation:
-            resolved = f"SELECT *, {sql} AS {ident(alias)} FROM ({resolved})"
-        return resolved
+
+def _sorts_no_later_sql(left: list[str], right: list[str]) -> str:
+    """Return `left <= right` for two sort keys, term by term: (a1 < b1 OR a1 = b1 AND a2 <= b2)."""
+    if len(left) == 1:
+        return f"{left[0]} <= {right[0]}"
+    return f"({left[0]} < {right[0]} OR {left[0]} = {right[0]} AND {_sorts_no_later_sql(left[1:], right[1:])})"

@@ -1,9 +1,16 @@
-"""The second half of an object type or link: the objects that its records give now."""
+"""The step that resolves the records of a type into the objects that are valid now. It carries all of the checks.
+
+An object depends only on its own claims and decisions. So an update finds the objects that may have changed and
+resolves those again, and a distributed build partitions the claims by object. The exception is a one-to-one link,
+where one object's reference can displace another's. Its conflicts are always detected over all claims.
+"""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import NamedTuple
 
+from forge_dagster.core.datatypes import TEXT
 from forge_dagster.core.quoting import ident, literal
 from forge_dagster.core.table_names import version_table
 from forge_dagster.core.tables import LAST_DECISION_NOTE, VALID_RANGE_NOTE, InferredSchema, States, TableState
@@ -12,17 +19,19 @@ from forge_dagster.ontology.intervals import valid_at_sql
 from forge_dagster.ontology.model import TypeModel, records_table, side_table
 from forge_dagster.ontology.objects.claims import KeyResolver
 from forge_dagster.ontology.objects.conflicts import CONFLICT_COLUMNS, HELD_COLUMNS, ConflictDetector
-from forge_dagster.ontology.objects.resolution import WITHHELD_COLUMNS, ObjectResolver, claims_at_sql, instant_sql
-from forge_dagster.ontology.published import instant_within, load_decisions, object_state_notes
+from forge_dagster.ontology.objects.resolution import (
+    OBJECT_COLUMN,
+    WITHHELD_COLUMNS,
+    ObjectResolver,
+    claims_at_sql,
+    instant_sql,
+)
+from forge_dagster.ontology.objects.state import ValidRange, instant_within, is_within, object_state_notes
+from forge_dagster.ontology.published import load_decisions
 from forge_dagster.ontology.records.step import is_aborted
 from forge_dagster.ontology.type_decisions import TypeDecisions
 from forge_dagster.pipeline.context import BuildContext, StagedResult
-from forge_dagster.pipeline.distribution import (
-    DistributedJob,
-    PartitionSpec,
-    combine_partitions,
-    plan_job,
-)
+from forge_dagster.pipeline.distribution import DistributedJob, PartitionSpec, combine_partitions, plan_job
 from forge_dagster.pipeline.step import SchemaContext, Step
 from forge_dagster.pipeline.update import update_or_rebuild_all
 from forge_dagster.sql import changes
@@ -30,12 +39,16 @@ from forge_dagster.sql.engine import empty_table_sql, locate_sql_errors
 from forge_dagster.sql.writer import TableWriter, empty_state
 from forge_dagster.store.records import active_decisions, epoch_microseconds, now
 
-UNRESOLVED_COLUMNS = dict.fromkeys(("property", "record", "names"), "VARCHAR")
+#: The columns of the table of references to records that do not exist. `names` is the id of the missing record.
+UNRESOLVED_COLUMNS = {"property": TEXT, "record": TEXT, "names": TEXT}
+#: In a distributed job, the name of the input with the claims.
 _CLAIMS = "claims"
 
 
 @dataclass(frozen=True, kw_only=True)
 class ObjectStep(Step):
+    """Builds `objects.Type`, or `links.Name` for a many-to-many link."""
+
     kind = "object"
     needs_own_tables = True
 
@@ -47,16 +60,17 @@ class ObjectStep(Step):
 
     @property
     def side_tables(self) -> dict[str, Mapping[str, str]]:
-        model, side = self.model, self.model.side_table
-        return {
-            **({side("withheld"): WITHHELD_COLUMNS} if model.constraints else {}),
-            **({side("held"): HELD_COLUMNS, side("conflicts"): CONFLICT_COLUMNS} if model.references else {}),
-            **(
-                {side("unresolved"): UNRESOLVED_COLUMNS}
-                if any(prop.by_record for prop in model.stored_properties)
-                else {}
-            ),
-        }
+        """The private tables that it writes beside the objects, with their columns."""
+        model = self.model
+        tables: dict[str, Mapping[str, str]] = {}
+        if model.constraints:
+            tables[model.side_table("withheld")] = WITHHELD_COLUMNS
+        if model.references:
+            tables[model.side_table("held")] = HELD_COLUMNS
+            tables[model.side_table("conflicts")] = CONFLICT_COLUMNS
+        if any(prop.by_record for prop in model.stored_properties):
+            tables[model.side_table("unresolved")] = UNRESOLVED_COLUMNS
+        return tables
 
     @property
     def tables(self) -> tuple[str, ...]:
@@ -72,7 +86,7 @@ class ObjectStep(Step):
 
     @property
     def code(self) -> dict[str, str]:
-        mappings = {f"mapping {name}": origin.version for name, origin in self.model.mappings.items()}
+        mappings = {f"mapping {name}": mapping.version for name, mapping in self.model.mappings.items()}
         return {"type": self.model.fingerprint, **mappings}
 
     def infer_schemas(self, context: SchemaContext) -> dict[str, InferredSchema]:
@@ -82,212 +96,251 @@ class ObjectStep(Step):
 
     def stage(self, context: BuildContext) -> StagedResult | DistributedJob:
         if is_aborted(context.states[self.helper]):
-            # The check of the refused rows rejects this.
+            # The check of the refused rows is certain to reject the result, so these empty tables are never published.
             tables = {self.name: self.model.columns, **self.side_tables}
             return StagedResult({table: empty_state(columns, None) for table, columns in tables.items()})
         with locate_sql_errors(self.location):
-            build = _Build(self, context)
-            staged = update_or_rebuild_all(context, self.inputs, build.update, build.rebuild)
-        return staged if isinstance(staged, DistributedJob) else replace(staged, warnings=build.warnings)
+            builder = _ObjectBuilder(self, context)
+            staged = update_or_rebuild_all(context, self.inputs, builder.update, builder.rebuild)
+        return staged if isinstance(staged, DistributedJob) else replace(staged, warnings=builder.warnings)
 
 
-def _following(model: TypeModel, context: BuildContext) -> KeyResolver:
-    return KeyResolver(model, {table: context.rows_sql(table) for table in model.lookup_tables})
+class _AsOf(NamedTuple):
+    """What a build depends on besides its inputs. All tasks of one build must agree on it."""
+
+    #: The valid time, in microseconds since 1970.
+    instant: int
+    #: The id of the last decision to apply. None stands for all of them.
+    last_decision: int | None
 
 
-def _part(step: ObjectStep, moment: tuple[int, int], context: BuildContext) -> States:
-    with locate_sql_errors(step.location):
-        return _Build(step, context, moment).resolved(context.rows_sql(_CLAIMS))
+class _ObjectBuilder:
+    """One build of an `ObjectStep`, or one task of it."""
 
-
-def _finish(step: ObjectStep, moment: tuple[int, int], context: BuildContext, tables: States) -> StagedResult:
-    with locate_sql_errors(step.location):
-        build = _Build(step, context, moment)
-        return StagedResult(build.finished(combine_partitions(context, tables)), warnings=build.warnings)
-
-
-class _Build:
-    def __init__(self, step: ObjectStep, context: BuildContext, moment: tuple[int, int] | None = None) -> None:
-        """`moment` holds the instant and the last decision, on which all tasks of one build must agree."""
-        self._step, self._context, self._engine, self._model = step, context, context.engine, step.model
-        self._side = step.model.side_table
-        self._following = _following(step.model, context)
+    def __init__(self, step: ObjectStep, context: BuildContext, as_of: _AsOf | None = None) -> None:
+        self._step = step
+        self._context = context
+        self._engine = context.engine
+        self._model = step.model
+        self._key_resolver = _key_resolver(step.model, context)
         self._records = context.rows_sql(step.helper)
-        self._claims = self._following.claims_sql(self._records)
+        self._claims = self._key_resolver.claims_sql(self._records)
+        #: The new states that have been written so far.
         self._tables: dict[str, TableState] = {}
-        if context.is_replay:
-            moment = (
-                instant_within(context.states[step.name].notes[VALID_RANGE_NOTE]),
-                context.states[step.name].notes[LAST_DECISION_NOTE],
-            )
-        self._instant, seen = moment or (epoch_microseconds(now()), None)
-        decisions = load_decisions(context.engine, context.store.ledger, step.model, seen)
-        self._seen = max((each.id for each in decisions), default=0)
-        self._decided = TypeDecisions(context.engine, self._following, decisions)
-        self._decided.validate_edits(step.location)
-        self.warnings = [
-            f"Decision {each.id} is about {format_list(names)} in a withdrawn version, and has no effect on this one."
-            for each in active_decisions(decisions)
-            if (names := each.about.get("dormant"))
-        ]
 
-    def rebuild(self) -> States | DistributedJob:
-        step, context, moment = self._step, self._context, (self._instant, self._seen)
-        if not self._displaces:
-            partition_spec = PartitionSpec(
-                context.states[step.helper],
-                "object",
-                lambda context, rows: _following(step.model, context).claims_sql(rows),
-            )
-            if job := plan_job(
-                context, {_CLAIMS: partition_spec}, partial(_part, step, moment), partial(_finish, step, moment)
-            ):
-                return job
-        return self.finished(self.resolved(self._claims))
+        if context.is_replay:
+            notes = context.states[step.name].notes
+            as_of = _AsOf(instant_within(notes[VALID_RANGE_NOTE]), notes[LAST_DECISION_NOTE])
+        elif as_of is None:
+            as_of = _AsOf(epoch_microseconds(now()), last_decision=None)
+        decisions = load_decisions(context.engine, context.store.ledger, step.model, as_of.last_decision)
+        self._instant = as_of.instant
+        self._last_decision = max((decision.id for decision in decisions), default=0)
+        self._decisions = TypeDecisions(context.engine, self._key_resolver, decisions)
+        self._decisions.validate_edits(step.location)
+        self.warnings = [
+            f"Decision {decision.id} is about {format_list(dormant)} in a withdrawn version, "
+            "and has no effect on this one."
+            for decision in active_decisions(decisions)
+            if (dormant := decision.about.get("dormant"))
+        ]
 
     @property
-    def _displaces(self) -> bool:
-        """Whether one object's reference can displace another's, so that all of them are compared."""
+    def _has_one_to_one(self) -> bool:
         return any(prop.one_to_one for prop in self._model.references)
 
-    def resolved(self, claims: str) -> States:
-        """`claims` holds all or none of an object's."""
-        self._rewrite(self._contest(claims))
-        resolution, rows = self._resolution(), claims_at_sql(claims, instant_sql(self._instant))
-        self._rewrite(self._outcome(resolution, resolution.resolve_in_bulk_sql(self._engine, rows), rows))
+    def rebuild(self) -> States | DistributedJob:
+        """Resolve every object."""
+        if not self._has_one_to_one and (job := self._plan_job()):
+            return job
+        return self.finish(self.resolve_all(self._claims))
+
+    def _plan_job(self) -> DistributedJob | None:
+        step, context = self._step, self._context
+        as_of = _AsOf(self._instant, self._last_decision)
+        inputs = {_CLAIMS: PartitionSpec(context.states[step.helper], "object", partial(_claims_sql, step.model))}
+        return plan_job(context, inputs, partial(_resolve_partition, step, as_of), partial(_finish_job, step, as_of))
+
+    def resolve_all(self, claims: str) -> States:
+        """Write the tables anew from these claims, which include either all or none of an object's."""
+        self._rewrite(self._conflict_queries(claims))
+        resolver = self._resolver()
+        valid_claims = claims_at_sql(claims, instant_sql(self._instant))
+        resolved = resolver.resolve_in_bulk_sql(self._engine, valid_claims)
+        self._rewrite({self._step.name: resolver.objects_sql(resolved)})
+        self._rewrite(self._withheld_queries(resolver, resolved, valid_claims))
         return self._tables
 
-    def update(self) -> dict[str, TableState]:
-        """An object is resolved again if its records, its references or a decision changed, or its time has come."""
-        context, engine = self._context, self._engine
-        context.require_small_changes([self._step.helper])
-        touched = self._touched()
-        if self._displaces:
-            held = self._side("held")
-            self._rewrite(self._contest(self._claims))
-            old, new = context.states[held], self._tables[held]
-            moved = changes.difference_sql(engine.scan(old), engine.scan(new), new.columns)
-            touched.append(f"FROM ({self._claims}) WHERE object::TEXT IN (SELECT object FROM ({moved}))")
-        is_link = self._model.is_link
-        keys = ", ".join(
-            f"{prop.value_column if is_link else 'object'} AS {ident(prop.name)}" for prop in self._model.key_properties
-        )
-        scope = engine.materialize(
-            " UNION ".join(f"SELECT DISTINCT {keys}, object AS _forge_object FROM ({t})" for t in touched)
-        )
-        names = engine.create_view(f"SELECT _forge_object::TEXT AS object FROM {scope}")
-        claims = (
-            f"FROM {engine.materialize(f'FROM ({self._claims}) c SEMI JOIN {scope} s ON c.object = s._forge_object')}"
-        )
-        if not self._tables:
-            self._replace(self._contest(claims), names)
-        resolution, rows = self._resolution(), claims_at_sql(claims, instant_sql(self._instant))
-        outcome = self._outcome(resolution, f"FROM {engine.materialize(resolution.resolve_sql(rows))}", rows)
-        objects, name = outcome.pop(self._step.name), self._step.name
+    def update(self) -> States:
+        """Resolve the objects that may have changed, and replace their rows."""
+        engine, name = self._engine, self._step.name
+        self._context.require_small_changes([self._step.helper])
+        touched = [*self._claims_with_changed_rows(), *self._claims_with_changed_time(), *self._claims_with_decisions()]
+        if self._has_one_to_one:
+            self._rewrite(self._conflict_queries(self._claims))
+            touched.append(self._claims_with_changed_holds())
+
+        scope = self._materialize_keys(touched)
+        scope_as_text = engine.create_view(f"SELECT {OBJECT_COLUMN}::TEXT AS object FROM {scope}")
+        claims_in_scope = f"FROM ({self._claims}) c SEMI JOIN {scope} s ON c.object = s.{OBJECT_COLUMN}"
+        claims = f"FROM {engine.materialize(claims_in_scope)}"
+        if not self._has_one_to_one:
+            self._replace_objects(self._conflict_queries(claims), scope_as_text)
+
+        resolver = self._resolver()
+        valid_claims = claims_at_sql(claims, instant_sql(self._instant))
+        resolved = f"FROM {engine.materialize(resolver.resolve_sql(valid_claims))}"
         self._tables[name] = TableWriter(engine, name).replace_keys(
-            context.states[name], scope, self._model.keys, objects
+            self._context.states[name], scope, self._model.keys, resolver.objects_sql(resolved)
         )
-        self._replace(outcome, names)
-        return self.finished(self._tables)
+        self._replace_objects(self._withheld_queries(resolver, resolved, valid_claims), scope_as_text)
+        return self.finish(self._tables)
 
-    def _touched(self) -> list[str]:
-        """Queries for claims, whose objects may have changed."""
-        context, own = self._context, self._step.helper
-        notes = context.states[self._step.name].notes
-        moved = [context.change_sql(own) if context.has_changed(own) else empty_table_sql(self._model.record_columns)]
-        moved += self._redirected()
-        touched = [self._following.claims_sql(rows) for rows in moved]
-        if any(map(context.has_changed, self._model.lookup_tables)):
-            then = KeyResolver(
-                self._model, {table: context.previous_rows_sql(table) for table in self._model.lookup_tables}
-            )
-            touched += map(then.claims_sql, moved)
-        since, until = notes[VALID_RANGE_NOTE]
-        if (until is not None and until <= self._instant) or (since is not None and self._instant < since):
-            before, after = (
-                valid_at_sql(instant_sql(instant))
-                for instant in (instant_within(notes[VALID_RANGE_NOTE]), self._instant)
-            )
-            touched.append(f"FROM ({self._claims}) WHERE ({before}) <> ({after})")
-        decided = [
-            each.about["object"] for each in self._decided.conflict_decisions if each.id > notes[LAST_DECISION_NOTE]
-        ]
-        # Edits are few, and one can begin, be undone or follow its target.
-        if decided := sorted({*decided, *(edit.object for edit in self._decided.edits)}):
-            touched.append(f"FROM ({self._claims}) WHERE object::TEXT IN {literal(decided)}")
-        return touched
+    def _claims_with_changed_rows(self) -> list[str]:
+        """Return queries for the claims that are new or gone, or in which a key now names another object."""
+        context, model, records = self._context, self._model, self._step.helper
+        changed = context.change_sql(records) if context.has_changed(records) else empty_table_sql(model.record_columns)
+        row_queries = [changed, *self._redirected_rows()]
+        claims = [self._key_resolver.claims_sql(rows) for rows in row_queries]
+        if any(map(context.has_changed, model.lookup_tables)):
+            # The objects that these rows belonged to before have changed too.
+            old_lookups = {table: context.previous_rows_sql(table) for table in model.lookup_tables}
+            claims += [KeyResolver(model, old_lookups).claims_sql(rows) for rows in row_queries]
+        return claims
 
-    def _redirected(self) -> Iterator[str]:
-        """Queries for the rows that are about, or point to, a record or key that may now mean another object."""
+    def _redirected_rows(self) -> Iterator[str]:
+        """Yield queries for the rows of records that hold a key or a record's id whose lookup has changed."""
         context, model = self._context, self._model
-
-        def among(rows: str, column: str, table: str, changed: str) -> list[str]:
-            moved = table in model.lookup_tables and context.has_changed(table)
-            return (
-                [f"FROM ({rows}) WHERE {column} IN (SELECT {changed} FROM ({context.change_sql(table)}))"]
-                if moved
-                else []
-            )
-
-        yield from among(self._records, model.key_properties[0].value_column, self._side("aliases"), "key")
+        # Each is a query for rows, their column to look up, the lookup table, and the column to find it in.
+        lookups = [(self._records, model.key_properties[0].value_column, model.side_table("aliases"), "key")]
+        with_target_keys = self._key_resolver.with_target_keys_sql(self._records)
         for prop in model.stored_properties:
             if prop.target:
-                by_key = self._following.with_target_keys_sql(self._records)
-                yield from among(by_key, prop.value_column, side_table("aliases", prop.target.name), "key")
+                lookups.append((with_target_keys, prop.value_column, side_table("aliases", prop.target.name), "key"))
             if prop.target and prop.by_record:
-                yield from among(self._records, prop.target_record_column, records_table(prop.target.name), "record")
+                lookups.append((self._records, prop.target_record_column, records_table(prop.target.name), "record"))
+        for rows, column, table, lookup_column in lookups:
+            if table in model.lookup_tables and context.has_changed(table):
+                yield f"FROM ({rows}) WHERE {column} IN (SELECT {lookup_column} FROM ({context.change_sql(table)}))"
 
-    def _contest(self, claims: str) -> dict[str, str]:
-        if not self._model.references:
+    def _claims_with_changed_time(self) -> Iterator[str]:
+        """Yield a query for the claims that have begun or ceased to be valid since the last build, if any have."""
+        valid_range = self._context.states[self._step.name].notes[VALID_RANGE_NOTE]
+        if not is_within(self._instant, valid_range):
+            was_valid = valid_at_sql(instant_sql(instant_within(valid_range)))
+            is_valid = valid_at_sql(instant_sql(self._instant))
+            yield f"FROM ({self._claims}) WHERE ({was_valid}) <> ({is_valid})"
+
+    def _claims_with_decisions(self) -> Iterator[str]:
+        """Yield a query for the claims of objects with a newly decided conflict, or with any edit at all.
+
+        An edit can begin, be undone, or follow its target into a merge. Edits are few, so all of them are redone.
+        """
+        last_applied = self._context.states[self._step.name].notes[LAST_DECISION_NOTE]
+        keys = {
+            decision.about["object"] for decision in self._decisions.conflict_decisions if decision.id > last_applied
+        }
+        keys.update(edit.object for edit in self._decisions.edits)
+        if keys:
+            yield f"FROM ({self._claims}) WHERE object::TEXT IN {literal(sorted(keys))}"
+
+    def _claims_with_changed_holds(self) -> str:
+        """Return the query for the claims of objects whose held references differ from those of the last build."""
+        table = self._model.side_table("held")
+        old, new = self._context.states[table], self._tables[table]
+        difference = changes.difference_sql(self._engine.scan(old), self._engine.scan(new), new.columns)
+        return f"FROM ({self._claims}) WHERE object::TEXT IN (SELECT object FROM ({difference}))"
+
+    def _materialize_keys(self, claim_queries: list[str]) -> str:
+        """Return the name of a table with the key properties and `OBJECT_COLUMN` of the objects of these claims."""
+        if self._model.is_link:
+            keys = ", ".join(f"{prop.value_column} AS {ident(prop.name)}" for prop in self._model.key_properties)
+        else:
+            keys = f"object AS {ident(self._model.keys[0])}"
+        queries = [f"SELECT DISTINCT {keys}, object AS {OBJECT_COLUMN} FROM ({claims})" for claims in claim_queries]
+        return self._engine.materialize(" UNION ".join(queries))
+
+    def _conflict_queries(self, claims: str) -> dict[str, str]:
+        """Return the query for each of the two tables of conflicts, if the type has them."""
+        model = self._model
+        if not model.references:
             return {}
-        queries = ConflictDetector(
-            self._engine, self._model, active_decisions(self._decided.conflict_decisions), self._decided.edit_queries
-        ).detect(claims)
-        return dict(zip((self._side("held"), self._side("conflicts")), queries, strict=True))
+        decided = active_decisions(self._decisions.conflict_decisions)
+        held, conflicts = ConflictDetector(self._engine, model, decided, self._decisions.edit_queries).detect(claims)
+        return {model.side_table("held"): held, model.side_table("conflicts"): conflicts}
 
-    def _resolution(self) -> ObjectResolver:
-        held = self._tables.get(self._side("held"))
-        return ObjectResolver(
-            self._model, self._engine.scan(held) if held and held.rows else None, self._decided.edit_queries
-        )
+    def _withheld_queries(self, resolver: ObjectResolver, resolved: str, claims: str) -> dict[str, str]:
+        """Return the query for the table of withheld objects, if the type has one."""
+        if not self._model.constraints:
+            return {}
+        return {self._model.side_table("withheld"): resolver.withheld_sql(resolved, claims)}
 
-    def _outcome(self, resolution: ObjectResolver, resolved: str, rows: str) -> dict[str, str]:
-        withheld = {self._side("withheld"): resolution.withheld_sql(resolved, rows)} if self._model.constraints else {}
-        return {self._step.name: resolution.objects_sql(resolved), **withheld}
+    def _resolver(self) -> ObjectResolver:
+        """Return a resolver for this build. The table of held references must have been written."""
+        held = self._tables.get(self._model.side_table("held"))
+        held_sql = self._engine.scan(held) if held and held.rows else None
+        return ObjectResolver(self._model, held_sql, self._decisions.edit_queries)
 
     def _rewrite(self, queries: Mapping[str, str]) -> None:
         for table, query in queries.items():
             self._tables[table] = TableWriter(self._engine, table).rewrite(query, self._context.states.get(table))
 
-    def _replace(self, queries: Mapping[str, str], objects: str) -> None:
+    def _replace_objects(self, queries: Mapping[str, str], objects: str) -> None:
+        """In each side table, replace the rows of the listed objects by the result of its query."""
         for table, query in queries.items():
             writer = TableWriter(self._engine, table)
             self._tables[table] = writer.replace_keys(self._context.states[table], objects, ["object"], query)
 
-    def finished(self, tables: States) -> dict[str, TableState]:
+    def finish(self, tables: States) -> States:
+        """Add the table of unresolved references, and the notes of the objects' state. Return all tables."""
+        step = self._step
         self._tables = dict(tables)
-        rows = claims_at_sql(self._following.with_target_keys_sql(self._records), instant_sql(self._instant))
-        unresolved = " UNION ALL ".join(
-            f"SELECT DISTINCT {literal(prop.name)} AS property, record, {prop.target_record_column} AS names FROM ({rows}) "
-            f"WHERE {prop.target_record_column} IS NOT NULL AND {prop.value_column} IS NULL"
+        if unresolved := self._unresolved_sql():
+            self._rewrite({self._model.side_table("unresolved"): unresolved})
+        pinned = {table: self._context.states[table] for table in step.inputs}
+        pinned |= {table: self._tables[table] for table in step.side_tables}
+        notes = object_state_notes(self._model, pinned, self._valid_range(), self._last_decision)
+        return {**self._tables, step.name: self._tables[step.name].with_notes(notes)}
+
+    def _unresolved_sql(self) -> str:
+        """Return the query for valid references to records that do not exist, or "" if no mapping uses `keyed_by`."""
+        rows = claims_at_sql(self._key_resolver.with_target_keys_sql(self._records), instant_sql(self._instant))
+        return " UNION ALL ".join(
+            f"SELECT DISTINCT {literal(prop.name)} AS property, record, {prop.target_record_column} AS names "
+            f"FROM ({rows}) WHERE {prop.target_record_column} IS NOT NULL AND {prop.value_column} IS NULL"
             for prop in self._model.stored_properties
             if prop.by_record
         )
-        self._rewrite({self._side("unresolved"): unresolved} if unresolved else {})
-        name = self._step.name
-        parts = {table: self._context.states[table] for table in self._step.inputs}
-        parts |= {table: self._tables[table] for table in self._step.side_tables}
-        notes = object_state_notes(self._model, parts, self._valid(), self._seen)
-        return {**self._tables, name: self._tables[name].with_notes(notes)}
 
-    def _valid(self) -> tuple[int | None, int | None]:
-        """The nearest instants before and after this one at which a row begins or ceases to hold."""
+    def _valid_range(self) -> ValidRange:
+        """Return the nearest instants before and after the build's own at which a row or an edit begins or ends."""
         instant = instant_sql(self._instant)
         bounds = ("valid_from", "valid_to")
         before = ", ".join(f"max(if({bound} <= {instant}, {bound}, NULL))" for bound in bounds)
         after = ", ".join(f"min(if({bound} > {instant}, {bound}, NULL))" for bound in bounds)
-        edits = [f"SELECT since, NULL FROM ({edits})" for edits in self._decided.edit_queries.values()]
-        rows = " UNION ALL ".join([f"SELECT valid_from, valid_to FROM ({self._records})", *edits])
-        nearest = f"SELECT epoch_us(greatest({before})), epoch_us(least({after})) FROM ({rows})"
-        [(since, until)] = self._engine.rows(nearest)
-        return since, until
+        edit_starts = [f"SELECT since, NULL FROM ({edits})" for edits in self._decisions.edit_queries.values()]
+        rows = " UNION ALL ".join([f"SELECT valid_from, valid_to FROM ({self._records})", *edit_starts])
+        [nearest] = self._engine.rows(f"SELECT epoch_us(greatest({before})), epoch_us(least({after})) FROM ({rows})")
+        return nearest
+
+
+def _key_resolver(model: TypeModel, context: BuildContext) -> KeyResolver:
+    return KeyResolver(model, {table: context.rows_sql(table) for table in model.lookup_tables})
+
+
+# The stages of a distributed build. They run in other processes, so each makes a builder of its own.
+
+
+def _claims_sql(model: TypeModel, context: BuildContext, records: str) -> str:
+    return _key_resolver(model, context).claims_sql(records)
+
+
+def _resolve_partition(step: ObjectStep, as_of: _AsOf, context: BuildContext) -> States:
+    with locate_sql_errors(step.location):
+        return _ObjectBuilder(step, context, as_of).resolve_all(context.rows_sql(_CLAIMS))
+
+
+def _finish_job(step: ObjectStep, as_of: _AsOf, context: BuildContext, tables: States) -> StagedResult:
+    with locate_sql_errors(step.location):
+        builder = _ObjectBuilder(step, context, as_of)
+        return StagedResult(builder.finish(combine_partitions(context, tables)), warnings=builder.warnings)

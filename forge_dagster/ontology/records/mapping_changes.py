@@ -1,4 +1,8 @@
-"""What a change of a type or its mappings means for the rows that are stored."""
+"""Tells which stored values of records were computed by code that has changed since.
+
+That matters twice. A value from old code must not stand in for a refused row. And a value that differs only because
+the code does is no new data, so it keeps its arrival.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -9,50 +13,59 @@ from forge_dagster.ontology.model import PropertyDef, TypeModel
 from forge_dagster.ontology.records.parsed_mapping import ParsedMapping
 from forge_dagster.sql.casts.values import exact_cast
 
-#: By mapping: a digest of how each property is made, and under "" of how its rows are keyed and dated.
+#: For each mapping and property, a digest of how the value is computed. The state of the records stores these.
 MappingDigests = Mapping[str, Mapping[str, str]]
+#: In place of a property: how the mapping computes a row's key and valid time.
+_WHOLE_ROW = ""
 
 
-def mapping_digests(model: TypeModel, mappers: Sequence[ParsedMapping]) -> MappingDigests:
-    found = {}
-    for mapper in mappers:
-        own = {
-            prop.name: digest(
-                [supply.code for supply in mapper.fields_by_property[prop.name]],
-                mapper.migrations_digest,
-                prop.kind,
-                prop.unit,
-                prop.target and prop.target.name,
-            )
-            for prop in model.stored_properties
-            if prop.name in mapper.fields_by_property
-        }
-        times = [supply.code for name, supply in mapper.metadata_fields.items() if name != "quality"]
-        found[mapper.name] = {**own, "": digest(times, [(key, own.get(key)) for key in model.keys])}
-    return found
+def mapping_digests(model: TypeModel, mappings: Sequence[ParsedMapping]) -> MappingDigests:
+    return {mapping.name: _digests_of(model, mapping) for mapping in mappings}
+
+
+def _digests_of(model: TypeModel, mapping: ParsedMapping) -> dict[str, str]:
+    digests = {}
+    for prop in model.stored_properties:
+        if prop.name in mapping.fields_by_property:
+            code = [parsed.code for parsed in mapping.fields_by_property[prop.name]]
+            target = prop.target.name if prop.target else None
+            digests[prop.name] = digest(code, mapping.migrations_digest, prop.kind, prop.unit, target)
+    times = [parsed.code for name, parsed in mapping.metadata_fields.items() if name != "quality"]
+    digests[_WHOLE_ROW] = digest(times, [(key, digests.get(key)) for key in model.keys])
+    return digests
 
 
 @dataclass(frozen=True)
 class MappingChanges:
-    """`migrated` says that a migration has brought the stored rows into the present form."""
+    """Compares the code that made the stored records with today's. Without arguments, nothing has changed.
 
-    then: MappingDigests = field(default_factory=dict)
-    now: MappingDigests = field(default_factory=dict)
+    Each method takes a property, or None to ask about a row's key and valid time.
+    """
+
+    stored: MappingDigests = field(default_factory=dict)
+    current: MappingDigests = field(default_factory=dict)
+    #: Whether a migration has just brought the stored rows into the current version.
     migrated: bool = False
 
+    def is_changed_sql(self, prop: PropertyDef | None, prefix: str = "") -> str:
+        """Return the condition that a stored row's value would be computed in another way now."""
+        name = prop.name if prop else _WHOLE_ROW
+        changed = [
+            mapping
+            for mapping, digests in self.current.items()
+            if self.stored.get(mapping, {}).get(name) != digests.get(name)
+        ]
+        return f"{prefix}mapping IN {literal(changed)}" if changed else "false"
+
     def is_obsolete_sql(self, prop: PropertyDef | None) -> str:
-        """The condition that what is stored can no longer stand in for a refused row."""
+        """Return the condition that a stored row's value can no longer stand in for a refused row."""
         return "false" if self.migrated else self.is_changed_sql(prop)
 
-    def is_changed_sql(self, prop: PropertyDef | None, of: str = "") -> str:
-        """The condition that a stored row's value, or with None its key or time, would be made in another way now."""
-        name = prop.name if prop else ""
-        mappings = [each for each, own in self.now.items() if self.then.get(each, {}).get(name) != own.get(name)]
-        return f"{of}mapping IN {literal(mappings)}" if mappings else "false"
 
-
-def cast_to_columns_sql(rows: str, held: Mapping[str, str], columns: Mapping[str, str]) -> str:
-    """A value that does not fit its column any more is NULL."""
-    values = {name: exact_cast(ident(name), held[name], type_) for name, type_ in columns.items() if name in held}
-    picks = (f"CAST({values.get(name, 'NULL')} AS {type_}) AS {ident(name)}" for name, type_ in columns.items())
-    return f"SELECT {', '.join(picks)} FROM ({rows})"
+def cast_to_columns_sql(rows: str, old_columns: Mapping[str, str], new_columns: Mapping[str, str]) -> str:
+    """Return `rows` with other columns. A new column is NULL, and so is a value that does not fit its new type."""
+    selected = []
+    for name, type_ in new_columns.items():
+        value = exact_cast(ident(name), old_columns[name], type_) if name in old_columns else "NULL"
+        selected.append(f"CAST({value} AS {type_}) AS {ident(name)}")
+    return f"SELECT {', '.join(selected)} FROM ({rows})"

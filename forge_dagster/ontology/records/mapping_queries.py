@@ -1,161 +1,187 @@
-"""A mapping as SQL: each row of its dataset as a row of a record, with the faults that refuse it."""
+"""Generates the SQL of one mapping, which turns each row of its dataset into a row of a record.
+
+For `{mapping: crm, key: id, properties: {credit: amount}}`, `checked_rows_sql` is in outline:
+
+    SELECT 'crm' AS mapping, 'crm:' || id AS record, c1_0 AS v_credit, ...,
+           CASE WHEN <any fault> THEN [{property: 'credit', value: amount::TEXT, reason: ...}] END AS faults
+    FROM (SELECT *, TRY_CAST(amount AS DOUBLE) AS c1_0 FROM customers)
+
+A mapping that is pinned to an old version gives rows of that version, which are then migrated.
+"""
 
 from collections.abc import Mapping
+from typing import Literal
 
 from forge_dagster.core.datatypes import TEXT
 from forge_dagster.core.quoting import ident, idents, literal
 from forge_dagster.core.table_names import find_name
 from forge_dagster.core.tables import INTERNAL_PREFIX
-from forge_dagster.ontology.model import (
-    CompiledField,
-    CompiledMapping,
-    PropertyDef,
-    TypeModel,
-    composite_key_sql,
-    is_arrival_column,
-)
+from forge_dagster.ontology.model import CompiledField, CompiledMapping, PropertyDef, TypeModel, record_id_sql
 from forge_dagster.ontology.values.conversion import Conversion, fault_list_sql, limit_faults, with_conversions_sql
 from forge_dagster.ontology.versions.record_migration import RecordMigrator
 from forge_dagster.sql.engine import Engine, empty_table_sql
 
 
 class MappingQueries:
-    """The queries of one mapping over a dataset with these columns."""
+    """The queries of one mapping over a dataset with these columns. `rows` is always a query for rows of it."""
 
-    def __init__(self, engine: Engine, model: TypeModel, origin: CompiledMapping, columns: Mapping[str, str]) -> None:
-        self.mapping, self._present = origin, model
-        self._carrier = RecordMigrator(engine, model, origin.pinned) if origin.pinned else None
-        model = model.at_version(origin.pinned) if origin.pinned else model
-        self._engine, self._model, self._columns = engine, model, columns
+    def __init__(self, engine: Engine, model: TypeModel, mapping: CompiledMapping, columns: Mapping[str, str]) -> None:
+        self.mapping = mapping
+        self._engine = engine
+        self._columns = columns
+        #: The version of the type that the mapping gives.
+        self._model = model.at_version(mapping.pinned) if mapping.pinned else model
+        self._migrator = RecordMigrator(engine, model, mapping.pinned) if mapping.pinned else None
+        #: Each conversion with the name under which its faults are reported. That of the record key has none.
         self._conversions: list[tuple[str | None, Conversion]] = []
-        #: The SQL of each column of the records that this mapping fills.
-        self._picks = {"mapping": literal(origin.name), "record": origin.record_id_sql}
-        # Only its values can tell which row has no key.
-        whole = ", ".join(f"{ident(name)} := {ident(name)}" for name in columns)
-        named = Conversion.of_value("", f"to_json(struct_pack({whole}))", TEXT)
-        blank = " AND ".join(f"coalesce(trim({ident(name)}::TEXT), '') = ''" for name in origin.key)
-        named.faults.append((blank, literal(f"the record key {', '.join(origin.key)} is empty")))
-        self._conversions.append((None, named))
-        self._times = self._take_times()
-        if quality := origin.about.get("quality"):
-            conversion = self._start("quality", quality)
-            conversion.to_type("DOUBLE")
-            self._picks["quality"] = conversion.value
-        for prop in model.stored_properties:
-            if supply := origin.supplies.get(prop.name):
-                self._take(prop, supply)
-            elif prop.name in model.keys:
-                self._picks[f"v_{prop.name}"] = origin.record_id_sql
+        #: The SQL for each column of the records that this mapping fills.
+        self._selected = {"mapping": literal(mapping.name), "record": mapping.record_id_sql}
 
-    @property
-    def _key(self) -> dict[str, str]:
-        """Rows of one record agree in these. They are cheaper to compare than its name."""
-        key = (self._column(name, "") for name in self.mapping.key)
-        return {
-            f"{INTERNAL_PREFIX}key{i}": f"coalesce({c.value}, '')" if c.value_type == TEXT else c.value
-            for i, c in enumerate(key)
-        }
-
-    def record_counts_sql(self, rows: str) -> str:
-        """Each record with its number of rows."""
-        picks = ", ".join(f"{sql} AS {alias}" for alias, sql in self._key.items())
-        return f"SELECT {picks}, count(*) AS copies FROM ({rows}) GROUP BY ALL"
-
-    def record_ids_sql(self, records: str) -> str:
-        return f"SELECT {literal(self.mapping.name + ':')} || {composite_key_sql(list(self._key))} AS record FROM {records}"
-
-    def rows_of_records_sql(self, rows: str, records: str, how: str = "SEMI") -> str:
-        same = " AND ".join(f"{sql} IS NOT DISTINCT FROM {alias}" for alias, sql in self._key.items())
-        return f"FROM ({rows}) {how} JOIN (SELECT {', '.join(self._key)} FROM {records}) ON {same}"
+        self._add_record_key_check()
+        self._valid_times = self._add_valid_times()
+        self._add_quality()
+        for prop in self._model.stored_properties:
+            if field := mapping.supplies.get(prop.name):
+                self._add_property(prop, field)
+            elif prop.name in self._model.keys:
+                self._selected[f"v_{prop.name}"] = mapping.record_id_sql
 
     @property
     def filled_columns(self) -> list[str]:
         """The columns of the records that this mapping fills."""
-        return (
-            [name for name in self._present.record_columns if not is_arrival_column(name)]
-            if self._carrier
-            else [*self._picks]
-        )
+        return list(self._migrator.model.mapped_columns if self._migrator else self._selected)
 
     def accepted_rows_sql(self, rows: str) -> str:
-        """The rows without a fault, with only the columns that this mapping fills."""
-        if self._carrier:
+        """Return the query for the mapped rows that have no fault, with only the `filled_columns`."""
+        if self._migrator:
             return f"SELECT {idents(self.filled_columns)} FROM ({self.checked_rows_sql(rows)}) WHERE faults IS NULL"
-        picks = ", ".join(f"{sql} AS {ident(name)}" for name, sql in self._picks.items())
-        return f"SELECT {picks} FROM ({self._converted(rows)}) WHERE NOT ({self._faulty})"
+        selected = ", ".join(f"{sql} AS {ident(name)}" for name, sql in self._selected.items())
+        return f"SELECT {selected} FROM ({self._converted_sql(rows)}) WHERE NOT ({self._has_fault_sql})"
 
-    def checked_rows_sql(self, rows: str, faulty_only: bool = False, along: Mapping[str, str] | None = None) -> str:
-        """With every column that a record gives, its `faults`, and whether it is `untimed` for one of them.
+    def checked_rows_sql(self, rows: str, *, faulty_only: bool = False, along: Mapping[str, str] | None = None) -> str:
+        """Return the query for the mapped rows, with all columns of records but the arrivals, and two more.
 
-        `along` holds SQL over the dataset's row for further columns.
+        `faults` lists the refused values, and is NULL for a valid row. `untimed` says that a bound of the valid time
+        is among them. `along` adds further columns, each as SQL over the dataset's row.
         """
-        given = {name: type_ for name, type_ in self._model.record_columns.items() if not is_arrival_column(name)}
-        picks = [f"CAST({self._picks.get(name, 'NULL')} AS {type_}) AS {ident(name)}" for name, type_ in given.items()]
-        more = {
-            "faults": f"CASE WHEN {self._faulty} THEN {fault_list_sql(self._conversions)} END",
-            "untimed": " OR ".join(f"{each.reason_sql} IS NOT NULL" for each in self._times) or "false",
+        columns = self._model.mapped_columns
+        extra = {
+            "faults": f"CASE WHEN {self._has_fault_sql} THEN {fault_list_sql(self._conversions)} END",
+            "untimed": " OR ".join(f"{bound.reason_sql} IS NOT NULL" for bound in self._valid_times) or "false",
             **(along or {}),
         }
-        picks += [f"{sql} AS {name}" for name, sql in more.items()]
-        query = f"SELECT {', '.join(picks)} FROM ({self._converted(rows)})"
-        if self._carrier:
-            query = self._carrier.records_sql(query, [*given, *more])
+        selected = [
+            f"CAST({self._selected.get(name, 'NULL')} AS {type_}) AS {ident(name)}" for name, type_ in columns.items()
+        ]
+        selected += [f"{sql} AS {name}" for name, sql in extra.items()]
+        query = f"SELECT {', '.join(selected)} FROM ({self._converted_sql(rows)})"
+        if self._migrator:
+            query = self._migrator.records_sql(query, [*columns, *extra])
             return f"FROM ({query}) WHERE faults IS NOT NULL" if faulty_only else query
-        return f"{query} WHERE {self._faulty}" if faulty_only else query
+        return f"{query} WHERE {self._has_fault_sql}" if faulty_only else query
+
+    def record_counts_sql(self, rows: str) -> str:
+        """Return the query for the key of each record, with its number of rows as `copies`."""
+        key = ", ".join(f"{sql} AS {name}" for name, sql in self._key_columns.items())
+        return f"SELECT {key}, count(*) AS copies FROM ({rows}) GROUP BY ALL"
+
+    def record_ids_sql(self, records: str) -> str:
+        """Return the query for the id of each record in a table that `record_counts_sql` has filled."""
+        return f"SELECT {record_id_sql(self.mapping.name, list(self._key_columns))} AS record FROM {records}"
+
+    def rows_of_records_sql(self, rows: str, records: str, join: Literal["SEMI", "ANTI"] = "SEMI") -> str:
+        """Return the rows that belong to the records in such a table, or with ANTI those that do not."""
+        same_key = " AND ".join(f"{sql} IS NOT DISTINCT FROM {name}" for name, sql in self._key_columns.items())
+        return f"FROM ({rows}) {join} JOIN (SELECT {', '.join(self._key_columns)} FROM {records}) ON {same_key}"
 
     @property
-    def _faulty(self) -> str:
-        conditions = (condition for _, each in self._conversions for condition, _ in each.faults)
-        return " OR ".join(f"({condition}) IS TRUE" for condition in conditions)
+    def _key_columns(self) -> dict[str, str]:
+        """A name and the SQL for each part of the record key. These are cheaper to compare than the record's id."""
+        columns = {}
+        for number, name in enumerate(self.mapping.key):
+            # NULL and empty text give the same id.
+            is_text = self._type_of(name) == TEXT
+            columns[f"{INTERNAL_PREFIX}key{number}"] = f"coalesce({ident(name)}, '')" if is_text else ident(name)
+        return columns
 
-    def _converted(self, rows: str) -> str:
+    @property
+    def _has_fault_sql(self) -> str:
+        faults = [fault for _, conversion in self._conversions for fault in conversion.faults]
+        return " OR ".join(f"({fault.condition}) IS TRUE" for fault in faults)
+
+    def _converted_sql(self, rows: str) -> str:
         return with_conversions_sql(rows, [conversion for _, conversion in self._conversions])
 
-    def _column(self, name: str, alias: str) -> Conversion:
-        return Conversion.of_value(alias, ident(name), self._columns[find_name(name, self._columns) or name])
+    def _type_of(self, column: str) -> str:
+        return self._columns[find_name(column, self._columns) or column]
 
-    def _start(self, name: str, supply: CompiledField) -> Conversion:
-        alias, feed = f"{INTERNAL_PREFIX}c{len(self._conversions)}", supply.feed
-        if feed.sql:
-            conversion = Conversion.of_sql(self._engine, alias, feed.sql, empty_table_sql(self._columns))
+    def _start_conversion(self, name: str, field: CompiledField) -> Conversion:
+        """Register the conversion of a field, and return it with the input read and its `values` translated."""
+        alias = f"{INTERNAL_PREFIX}c{len(self._conversions)}"
+        spec = field.feed
+        if spec.sql:
+            conversion = Conversion.of_sql(self._engine, alias, spec.sql, empty_table_sql(self._columns))
         else:
-            conversion = self._column(feed.columns[0], alias)
-        if feed.values is not None:
-            conversion.look_up(feed.values)
+            conversion = Conversion.of_value(alias, ident(spec.columns[0]), self._type_of(spec.columns[0]))
+        if spec.values is not None:
+            conversion.look_up(spec.values)
         self._conversions.append((name, conversion))
         return conversion
 
-    def _take_times(self) -> list[Conversion]:
+    def _add_record_key_check(self) -> None:
+        """Refuse a row whose record key is empty. The fault shows the whole row, since nothing else identifies it."""
+        whole_row = ", ".join(f"{ident(name)} := {ident(name)}" for name in self._columns)
+        check = Conversion.of_value("", f"to_json(struct_pack({whole_row}))", TEXT)
+        is_empty = " AND ".join(f"coalesce(trim({ident(name)}::TEXT), '') = ''" for name in self.mapping.key)
+        check.refuse_if(is_empty, f"the record key {', '.join(self.mapping.key)} is empty")
+        self._conversions.append((None, check))
+
+    def _add_valid_times(self) -> list[Conversion]:
+        """Add `valid_from` and `valid_to`, as far as the mapping has them, and return their conversions."""
         bounds = []
-        for name, unbounded in (("valid_from", "-infinity"), ("valid_to", "infinity")):
-            if supply := self.mapping.about.get(name):
-                bounds.append(self._start(name, supply))
-                bounds[-1].to_valid_time(supply.feed.timezone, unbounded)
-                self._picks[name] = bounds[-1].value
-        if len(bounds) > 1:
-            bounds[1].faults.append((f"{bounds[1].value} < {bounds[0].value}", literal("this is before valid_from")))
+        for name, open_end in (("valid_from", "-infinity"), ("valid_to", "infinity")):
+            if field := self.mapping.about.get(name):
+                bound = self._start_conversion(name, field)
+                bound.to_valid_time(field.feed.timezone, open_end)
+                self._selected[name] = bound.value
+                bounds.append(bound)
+        if len(bounds) == 2:
+            start, end = bounds
+            end.refuse_if(f"{end.value} < {start.value}", "this is before valid_from")
         return bounds
 
-    def _take(self, prop: PropertyDef, supply: CompiledField) -> None:
-        feed, conversion = supply.feed, self._start(prop.name, supply)
-        if prop.target or prop.kind == "enum" or prop.name in self._model.keys:
+    def _add_quality(self) -> None:
+        if field := self.mapping.about.get("quality"):
+            conversion = self._start_conversion("quality", field)
+            conversion.to_type("DOUBLE")
+            self._selected["quality"] = conversion.value
+
+    def _add_property(self, prop: PropertyDef, field: CompiledField) -> None:
+        """Convert a field to the property's type and unit, and check its limits."""
+        spec = field.feed
+        is_key = prop.name in self._model.keys
+        conversion = self._start_conversion(prop.name, field)
+        if is_key or prop.property_type.blank_is_null:
             conversion.blank_to_null()
-        if feed.keyed_by is not None:
-            parts = [conversion.value, *map(ident, feed.column[1:])]
-            filled = " OR ".join(f"trim({part}::TEXT) <> ''" for part in parts)
-            conversion.value = (
-                f"CASE WHEN {filled} THEN {literal(feed.keyed_by + ':')} || {composite_key_sql(parts)} END"
-            )
-        elif feed.lat is not None:
-            conversion.to_point(self._engine, self._column(feed.lat, f"{conversion.alias}_lat"))
-        elif supply.scaling:
-            conversion.to_unit(supply.scaling, prop.scale)
+
+        if spec.keyed_by is not None:
+            # The id of the target's record is stored. Its key is looked up when objects are resolved.
+            parts = [conversion.value, *map(ident, spec.column[1:])]
+            is_given = " OR ".join(f"trim({part}::TEXT) <> ''" for part in parts)
+            conversion.value = f"CASE WHEN {is_given} THEN {record_id_sql(spec.keyed_by, parts)} END"
+        elif spec.lat is not None:
+            latitude = Conversion.of_value(f"{conversion.alias}_lat", ident(spec.lat), self._type_of(spec.lat))
+            conversion.to_point(self._engine, latitude)
+        elif field.scaling:
+            conversion.to_unit(field.scaling, prop.scale)
         else:
-            conversion.to_property(self._engine, prop, feed.timezone)
+            conversion.to_property(self._engine, prop, spec.timezone)
         conversion.faults += limit_faults(prop, conversion.value)
+
         value = conversion.value
-        if prop.name in self._model.keys and prop.kind == "text":
+        if self._model.defaults_to_record_id(prop):
             value = f"coalesce({value}, {self.mapping.record_id_sql})"
-        elif prop.name in self._model.keys:
-            conversion.faults.append((f"{value} IS NULL", literal("the key is empty")))
-        self._picks[f"{'v' if feed.keyed_by is None else 'of'}_{prop.name}"] = value
+        elif is_key:
+            conversion.refuse_if(f"{value} IS NULL", "the key is empty")
+        column = f"v_{prop.name}" if spec.keyed_by is None else f"of_{prop.name}"
+        self._selected[column] = value

@@ -1,7 +1,11 @@
-"""A mapping, checked against its type, with the place of each of its parts."""
+"""A mapping that has been checked against its type, and still knows where each of its parts was written.
 
-from collections.abc import Mapping as Dict
-from dataclasses import astuple, dataclass
+A mapping has three forms. `MappingSpec` is the YAML. `ParsedMapping` adds the parsed SQL, for errors and digests.
+`CompiledMapping` is the part that is stored with the type, and that queries are generated from.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
 
 from forge_dagster.core.digest import digest
 from forge_dagster.core.errors import Location
@@ -13,23 +17,23 @@ from forge_dagster.sql.expression import Expression
 
 @dataclass(frozen=True)
 class ParsedField:
-    """A feed with its parsed SQL and its change of unit."""
+    """How a mapping computes one value."""
 
     spec: FieldSpec
     location: Location
+    #: Set if it is given as `sql`.
     expression: Expression | None = None
+    #: Set if the value has to be converted to another unit.
     scaling: UnitScaling | None = None
 
     @property
     def code(self) -> list[object]:
-        written = self.spec.model_dump(exclude={"sql", "unit", "values"}, exclude_defaults=True)
-        values = sorted((self.spec.values or {}).items())
-        return [
-            written,
-            values,
-            self.expression and self.expression.fingerprint,
-            self.scaling and astuple(self.scaling),
-        ]
+        """What goes into digests. It is the same for every way of writing the same field."""
+        settings = self.spec.model_dump(exclude={"sql", "unit", "values"}, exclude_defaults=True)
+        translations = sorted((self.spec.values or {}).items())
+        sql = self.expression.fingerprint if self.expression else None
+        scaling = (self.scaling.factor, self.scaling.offset, self.scaling.divisor) if self.scaling else None
+        return [settings, translations, sql, scaling]
 
     @property
     def compiled(self) -> CompiledField:
@@ -39,18 +43,21 @@ class ParsedField:
 
 @dataclass(frozen=True)
 class ParsedMapping:
-    """`supplies` are by property as the mapping names them, and `about` holds those of its times and quality.
-
-    `gives` has, for each property of the present version, the supplies that it is made from. Only a `pinned`
-    mapping has other names for them, and a digest of the `migrations` that its rows go through.
-    """
+    """A valid mapping with its parsed fields."""
 
     spec: MappingSpec
+    #: The table that it reads.
     reads: str
-    fields: Dict[str, ParsedField]
-    metadata_fields: Dict[str, ParsedField]
-    fields_by_property: Dict[str, tuple[ParsedField, ...]]
+    #: Its fields, under the names of properties that it uses itself.
+    fields: Mapping[str, ParsedField]
+    #: Its fields for `valid_from`, `valid_to` and `quality`, as far as it has them.
+    metadata_fields: Mapping[str, ParsedField]
+    #: For each property of the current version that it gives, the fields that go into it. Unless the mapping is
+    #: pinned, that is the one field of the same name.
+    fields_by_property: Mapping[str, tuple[ParsedField, ...]]
+    #: The version of the type that it gives, if its rows must be migrated from there to the current one.
     pinned: int | None = None
+    #: A digest of those migrations.
     migrations_digest: str = ""
 
     @property
@@ -58,10 +65,15 @@ class ParsedMapping:
         return self.spec.mapping
 
     @property
+    def aborts(self) -> bool:
+        """Whether one invalid row keeps the whole type from being published."""
+        return self.spec.on_invalid == "abort"
+
+    @property
     def version(self) -> str:
-        """The same for every way of writing the same mapping."""
-        feeds = ([(name, each[name].code) for name in sorted(each)] for each in (self.fields, self.metadata_fields))
-        return digest(self.reads, self.spec.key, *feeds, self.migrations_digest)[:12]
+        """A short digest that is the same for every way of writing the same mapping."""
+        fields, metadata_fields = _code_of(self.fields), _code_of(self.metadata_fields)
+        return digest(self.reads, self.spec.key, fields, metadata_fields, self.migrations_digest)[:12]
 
     @property
     def compiled(self) -> CompiledMapping:
@@ -70,7 +82,11 @@ class ParsedMapping:
             version=self.version,
             dataset=self.reads,
             key=self.spec.key,
-            supplies={name: each.compiled for name, each in self.fields.items()},
-            about={name: each.compiled for name, each in self.metadata_fields.items()},
+            supplies={name: field.compiled for name, field in self.fields.items()},
+            about={name: field.compiled for name, field in self.metadata_fields.items()},
             pinned=self.pinned,
         )
+
+
+def _code_of(fields: Mapping[str, ParsedField]) -> list[tuple[str, list[object]]]:
+    return [(name, fields[name].code) for name in sorted(fields)]

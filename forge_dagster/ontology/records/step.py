@@ -1,6 +1,10 @@
-"""The first half of an object type or link: its mappings' rows, converted and checked, and its identity.
+"""The step that maps the rows of datasets to the records of a type, and runs matching on them.
 
-It depends on no other type, so types can refer to each other. Nobody reads its tables but through the second half.
+It reads no other type, so types can refer to each other without a cycle in the graph. Its tables are private, and
+readers reach them only through the state of the `ObjectStep` that follows.
+
+Arrivals and the last accepted values of refused records exist nowhere else. So even a full build starts from the
+previous records.
 """
 
 from collections.abc import Mapping, Sequence
@@ -9,7 +13,7 @@ from functools import partial
 
 from forge_dagster.core.datatypes import INSTANT, TEXT
 from forge_dagster.core.digest import digest
-from forge_dagster.core.errors import Diagnostics, Location, NotIncrementalError
+from forge_dagster.core.errors import Diagnostics, ErrorCode, Location, NotIncrementalError
 from forge_dagster.core.quoting import idents, literal
 from forge_dagster.core.table_names import find_name
 from forge_dagster.core.tables import LAST_DECISION_NOTE, InferredSchema, States, TableState
@@ -22,26 +26,28 @@ from forge_dagster.ontology.records.parsed_mapping import ParsedMapping
 from forge_dagster.ontology.records.reconciliation import FAULT_COLUMNS, RecordReconciler
 from forge_dagster.ontology.versions.migration_check import MigrationCheck
 from forge_dagster.pipeline.context import BuildContext, StagedResult
-from forge_dagster.pipeline.distribution import (
-    DistributedJob,
-    Finish,
-    PartitionSpec,
-    combine_partitions,
-    plan_job,
-)
+from forge_dagster.pipeline.distribution import DistributedJob, Finish, PartitionSpec, combine_partitions, plan_job
 from forge_dagster.pipeline.step import SchemaContext, Step
 from forge_dagster.pipeline.update import update_or_rebuild_all
 from forge_dagster.sql import changes
 from forge_dagster.sql.engine import Engine, empty_table_sql, locate_sql_errors
 from forge_dagster.sql.writer import TableWriter, empty_state
 
-_BEFORE = "records before"
-_CHECKED = {"kind", "unit", "bounds", "pattern"}
+# The notes of a state of records.
+#: The `MappingDigests` that its rows were computed with.
+_DIGESTS_NOTE = "recipes"
+#: The versions from which its rows have been migrated.
+_MIGRATIONS_NOTE = "migrations"
+#: Present if an abort has kept the rows as they were.
+_ABORTED_NOTE = "behind"
+
+#: In a distributed job, the name of the input with the stored records.
+_PREVIOUS_RECORDS = "records before"
 
 
 @dataclass(frozen=True, kw_only=True)
 class RecordStep(Step):
-    """`migration` is the place of the type's last one."""
+    """Builds `records.Type`, the table of refused values, and the tables of matching."""
 
     kind = "records"
     activity = "mapping"
@@ -49,12 +55,18 @@ class RecordStep(Step):
 
     model: TypeModel
     mappings: tuple[ParsedMapping, ...]
+    #: Where the type's last migration is declared, if it has any.
     migration: Location | None = None
     identity: CompiledIdentity | None = None
 
     @property
+    def refused_table(self) -> str:
+        return self.model.side_table("refused")
+
+    @property
     def tables(self) -> tuple[str, ...]:
-        return self.name, self.model.side_table("refused"), *(self.identity.tables if self.identity else ())
+        matching_tables = self.identity.tables if self.identity else ()
+        return self.name, self.refused_table, *matching_tables
 
     @property
     def helper_for(self) -> str:
@@ -62,252 +74,313 @@ class RecordStep(Step):
 
     @property
     def code(self) -> dict[str, str]:
-        checked = [
-            (prop.model_dump(include=_CHECKED), sorted(prop.values or ())) for prop in self.model.stored_properties
+        """Of the type it covers only what decides about single rows, so a new rule or `resolve` rebuilds no record."""
+        model = self.model
+        limits = [
+            (prop.model_dump(include={"kind", "unit", "bounds", "pattern"}), sorted(prop.values or ()))
+            for prop in model.stored_properties
         ]
-        mappings = {f"mapping {name}": origin.version for name, origin in self.model.mappings.items()}
-        own = digest(self.model.keys, self.model.record_columns, checked, self.aborting, _migrations(self.model))
-        return {"type": own, **mappings, **(self.identity.code if self.identity else {})}
+        return {
+            "type": digest(model.keys, model.record_columns, limits, self.aborting_mappings, _migrated_versions(model)),
+            **{f"mapping {name}": mapping.version for name, mapping in model.mappings.items()},
+            **(self.identity.code if self.identity else {}),
+        }
 
     @property
-    def aborting(self) -> list[str]:
-        return [mapper.name for mapper in self.mappings if mapper.spec.on_invalid == "abort"]
+    def aborting_mappings(self) -> list[str]:
+        return [mapping.name for mapping in self.mappings if mapping.aborts]
+
+    @property
+    def error_location(self) -> Location:
+        """Where to report a failure of its SQL: at the mapping if there is only one, and otherwise at the type."""
+        return self.mappings[0].spec.at() if len(self.mappings) == 1 else self.location
 
     def infer_schemas(self, context: SchemaContext) -> dict[str, InferredSchema]:
-        for mapper in self.mappings:
-            _bind(context.engine, mapper, context.schemas[mapper.reads], context.diagnostics)
-        self._bind_crosswalk(context.schemas, context.diagnostics)
+        self._validate_inputs(context.engine, context.schemas, context.diagnostics)
         return {}
 
-    def _bind_crosswalk(self, schemas: Mapping[str, InferredSchema], diagnostics: Diagnostics) -> None:
-        if self.identity and (table := self.identity.crosswalk):
+    def stage(self, context: BuildContext) -> StagedResult | DistributedJob:
+        # The columns of some inputs are known only now that they are built.
+        diagnostics = Diagnostics()
+        schemas = {table: InferredSchema(context.states[table].columns) for table in self.inputs}
+        self._validate_inputs(context.engine, schemas, diagnostics)
+        diagnostics.raise_if_errors()
+        with locate_sql_errors(self.error_location):
+            builder = _RecordBuilder(self, context)
+            staged = update_or_rebuild_all(context, self.inputs, builder.update, builder.rebuild)
+        return staged if isinstance(staged, DistributedJob) else replace(staged, warnings=builder.warnings)
+
+    def _validate_inputs(self, engine: Engine, schemas: Mapping[str, InferredSchema], diagnostics: Diagnostics) -> None:
+        for mapping in self.mappings:
+            _validate_mapping(engine, mapping, schemas[mapping.reads], diagnostics)
+        if self.identity and (crosswalk := self.identity.crosswalk):
             for column in ("left_record", "right_record"):
                 with diagnostics.collect():
-                    schemas[table].require_column(column, table, self.identity.spec.at("crosswalk"))
-
-    def stage(self, context: BuildContext) -> StagedResult | DistributedJob:
-        diagnostics = Diagnostics()
-        for mapper in self.mappings:
-            _bind(context.engine, mapper, InferredSchema(context.states[mapper.reads].columns), diagnostics)
-        self._bind_crosswalk(
-            {table: InferredSchema(context.states[table].columns) for table in self.inputs}, diagnostics
-        )
-        diagnostics.raise_if_errors()
-        with locate_sql_errors(self.blamed):
-            build = _Build(self, context)
-            staged = update_or_rebuild_all(context, self.inputs, build.update, build.rebuild)
-        return staged if isinstance(staged, DistributedJob) else replace(staged, warnings=build.warnings)
-
-    @property
-    def blamed(self) -> Location:
-        return self.mappings[0].spec.at() if len(self.mappings) == 1 else self.location
+                    schemas[crosswalk].require_column(column, crosswalk, self.identity.spec.at("crosswalk"))
 
 
 def is_aborted(records: TableState) -> bool:
-    """Whether a refused row of an aborting mapping has kept these records from following their inputs."""
-    return "behind" in records.notes
+    """Return whether these records are out of date, because a mapping with `on_invalid: abort` refused a row."""
+    return _ABORTED_NOTE in records.notes
 
 
-def _bind(engine: Engine, mapper: ParsedMapping, schema: InferredSchema, diagnostics: Diagnostics) -> None:
-    for column in mapper.spec.key:
+def _validate_mapping(engine: Engine, mapping: ParsedMapping, schema: InferredSchema, diagnostics: Diagnostics) -> None:
+    """Report the columns that a mapping names and its dataset lacks, and SQL that does not run on the dataset."""
+    for column in mapping.spec.key:
         with diagnostics.collect():
-            schema.require_column(column, mapper.reads, mapper.spec.at("key"))
-    for supply in (*mapper.metadata_fields.values(), *mapper.fields.values()):
-        location, feed = supply.location, supply.spec
+            schema.require_column(column, mapping.reads, mapping.spec.at("key"))
+    for field in (*mapping.metadata_fields.values(), *mapping.fields.values()):
         with diagnostics.collect():
-            for column in feed.columns:
-                schema.require_column(column, mapper.reads, location)
-                if feed.timezone and schema.columns.get(find_name(column, schema.columns) or "") == INSTANT:
-                    message = f'timezone has no effect, since "{column}" is an instant already.'
+            for column in field.spec.columns:
+                schema.require_column(column, mapping.reads, field.location)
+                if field.spec.timezone and schema.columns.get(find_name(column, schema.columns) or "") == INSTANT:
                     diagnostics.warn(
-                        message, location, "Declare the column as timestamp, or give the source read.timezone."
+                        f'timezone has no effect, since "{column}" is an instant already.',
+                        field.location,
+                        "Declare the column as timestamp, or give the source read.timezone.",
+                        code=ErrorCode.INVALID_SETTING,
+                        fields={"mapping": mapping.name, "column": column, "setting": "timezone"},
                     )
-            if supply.expression:
-                supply.expression.validate_against(engine, mapper.reads, schema)
+            if field.expression:
+                field.expression.validate_against(engine, mapping.reads, schema)
 
 
-def _migrations(model: TypeModel) -> list[int]:
+def _migrated_versions(model: TypeModel) -> list[int]:
+    """Return the versions from which a migration starts."""
     return [version.number for version in model.earlier if version.migrates]
 
 
-def _published(step: RecordStep, context: BuildContext) -> PublishedType | None:
-    state = context.states.get(step.model.table)
-    return PublishedType(context.engine, context.store.ledger, state) if state and is_object_state(state) else None
+class _RecordBuilder:
+    """One build of a `RecordStep`, or one task of it."""
 
-
-def _migrating(step: RecordStep, context: BuildContext) -> MigrationCheck | None:
-    published = _published(step, context) if step.migration else None
-    if step.migration and published and max(_migrations(step.model), default=0) >= published.model.number:
-        return MigrationCheck(context, step.model, published, step.migration)
-    return None
-
-
-def _share_of(origin: CompiledMapping) -> str:
-    """One dataset may feed several mappings, each by another key."""
-    return f"mapping {origin.name}"
-
-
-def _part(step: RecordStep, context: BuildContext) -> States:
-    with locate_sql_errors(step.blamed):
-        before = context.partitions.get(_BEFORE)
-        build = _Build(step, context)
-        return build.mapped(context.states[step.name] if before and context.engine.exists(before) else None)
-
-
-def _finish(step: RecordStep, context: BuildContext, tables: States) -> StagedResult | DistributedJob:
-    return _resume(step, {}, [], context, combine_partitions(context, tables))
-
-
-def _resume(
-    step: RecordStep, made: States, warnings: Sequence[str], context: BuildContext, tables: States
-) -> StagedResult | DistributedJob:
-    """With the records and whatever else earlier tasks have made."""
-    with locate_sql_errors(step.blamed):
-        build, made = _Build(step, context), {**made, **tables}
-        build.warnings += warnings
-        result = build.result(made[step.name], made[step.tables[1]], None, made)
-    return result if isinstance(result, DistributedJob) else StagedResult(result, warnings=build.warnings)
-
-
-def _resumption(step: RecordStep, made: States, warnings: Sequence[str], more: States) -> Finish:
-    return partial(_resume, step, {**made, **more}, warnings)
-
-
-class _Build:
     def __init__(self, step: RecordStep, context: BuildContext) -> None:
-        self._step, self._context, self._engine, self._model = step, context, context.engine, step.model
-        self._records, self._refused = (TableWriter(context.engine, table) for table in step.tables[:2])
-        self._old_records, self._old_refused = (context.states.get(table) for table in step.tables[:2])
-        self._mapped = [
-            MappingQueries(context.engine, step.model, origin, context.states[origin.dataset].columns)
-            for origin in step.model.mappings.values()
+        self._step = step
+        self._context = context
+        self._engine = context.engine
+        self._model = step.model
+        self._records_writer = TableWriter(context.engine, step.name)
+        self._refused_writer = TableWriter(context.engine, step.refused_table)
+        self._old_records = context.states.get(step.name)
+        self._old_refused = context.states.get(step.refused_table)
+        self._queries = [
+            MappingQueries(context.engine, step.model, mapping, context.states[mapping.dataset].columns)
+            for mapping in step.model.mappings.values()
         ]
-        self._migrating = _migrating(step, context)
-        seen = self._old_records.notes[LAST_DECISION_NOTE] if context.is_replay and self._old_records else None
-        self._decisions = context.store.ledger.decisions(step.name, seen)
+        self._digests = mapping_digests(step.model, step.mappings)
+        self._published = self._find_published()
+        self._migration = self._find_due_migration()
+        until = self._old_records.notes[LAST_DECISION_NOTE] if context.is_replay and self._old_records else None
+        #: People's decisions about matches.
+        self._decisions = context.store.ledger.decisions(step.name, until)
         self.warnings: list[str] = []
-        self._recipes = mapping_digests(step.model, step.mappings)
-        self._settling = partial(RecordReconciler, context.engine, step.model, context.started_at)
+
+    def _find_published(self) -> PublishedType | None:
+        state = self._context.states.get(self._model.table)
+        if state and is_object_state(state):
+            return PublishedType(self._engine, self._context.store.ledger, state)
+        return None
+
+    def _find_due_migration(self) -> MigrationCheck | None:
+        """Return the check to run if a migration lies between the published version and the current one."""
+        location, published = self._step.migration, self._published
+        if location and published and max(_migrated_versions(self._model), default=0) >= published.model.number:
+            return MigrationCheck(self._context, self._model, published, location)
+        return None
 
     def update(self) -> States | DistributedJob:
-        """Every row of a record is settled again if one of them has changed."""
-        context, engine, previous, refused = self._context, self._engine, self._old_records, self._old_refused
-        assert previous is not None
-        assert refused is not None
-        if self._migrating:
+        """Map and reconcile all rows of those records of which any row has changed."""
+        context, engine = self._context, self._engine
+        old_records, old_refused = self._old_records, self._old_refused
+        assert old_records is not None
+        assert old_refused is not None
+        if self._migration:
             raise NotIncrementalError("a migration")
-        if is_aborted(previous):
+        if is_aborted(old_records):
             raise NotIncrementalError("the abort before it")
-        if not previous.rows and self._step.identity:
+        if not old_records.rows and self._step.identity:
             raise NotIncrementalError("its first records")
-        context.require_small_changes(each.reads for each in self._step.mappings)
-        moved = [each for each in self._mapped if context.has_changed(each.mapping.dataset)]
-        if not moved:
-            return self.result(previous, refused, engine.materialize(empty_table_sql({"record": TEXT})))
-        changed = {
-            each: engine.materialize(each.record_counts_sql(context.change_sql(each.mapping.dataset))) for each in moved
-        }
-        touched = engine.materialize(
-            " UNION ALL ".join(each.record_ids_sql(records) for each, records in changed.items())
+        context.require_small_changes(mapping.reads for mapping in self._step.mappings)
+
+        record_ids, checked_rows = [], []
+        for queries in self._queries:
+            dataset = queries.mapping.dataset
+            if context.has_changed(dataset):
+                keys = engine.materialize(queries.record_counts_sql(context.change_sql(dataset)))
+                record_ids.append(queries.record_ids_sql(keys))
+                input_rows = queries.rows_of_records_sql(context.rows_sql(dataset), keys)
+                checked_rows.append(queries.checked_rows_sql(input_rows))
+        if not record_ids:
+            return self.finish(old_records, old_refused, engine.materialize(empty_table_sql({"record": TEXT})))
+
+        touched = engine.materialize(" UNION ALL ".join(record_ids))
+        old_rows = engine.materialize(
+            f"FROM ({engine.scan(old_records, positions=True)}) SEMI JOIN {touched} USING (record)"
         )
-        old = engine.materialize(f"FROM ({engine.scan(previous, positions=True)}) SEMI JOIN {touched} USING (record)")
-        before = f"SELECT {idents(previous.columns)} FROM {old}"
-        judged = (
-            each.checked_rows_sql(each.rows_of_records_sql(context.rows_sql(each.mapping.dataset), changed[each]))
-            for each in moved
-        )
-        rows, faults = self._settling(before).reconcile(" UNION ALL ".join(judged))
-        change = changes.difference_sql(before, self._in_order(rows), previous.columns)
-        return self.result(
-            self._records.apply_change(previous, change, among=f"FROM {old}"),
-            self._refused.replace_keys(refused, touched, ["record"], faults),
+        previous = f"SELECT {idents(old_records.columns)} FROM {old_rows}"
+        reconciler = RecordReconciler(engine, self._model, context.started_at, previous)
+        rows, faults = reconciler.reconcile(" UNION ALL ".join(checked_rows))
+        new_rows = f"SELECT {idents(self._model.record_columns)} FROM ({rows})"
+        change = changes.difference_sql(previous, new_rows, old_records.columns)
+        return self.finish(
+            self._records_writer.apply_change(old_records, change, among=f"FROM {old_rows}"),
+            self._refused_writer.replace_keys(old_refused, touched, ["record"], faults),
             touched,
         )
 
     def rebuild(self) -> States | DistributedJob:
-        step, context, previous = self._step, self._context, self._old_records
-        if published := _published(step, context):
-            # The records may have gone through a migration that an abort has kept the objects from.
-            is_ahead = previous and previous.notes.get("migrations") != _migrations(published.model)
-            previous = published.records if is_ahead or self._migrating else previous
-        if previous is self._old_records and not self._migrating:
-            origins = self._model.mappings.values()
-            partition_specs = {
-                _share_of(origin): PartitionSpec(context.states[origin.dataset], origin.record_id_sql)
-                for origin in origins
-            }
-            partition_specs |= {_BEFORE: PartitionSpec(previous, "record")} if previous else {}
-            if job := plan_job(context, partition_specs, partial(_part, step), partial(_finish, step)):
-                return job
-        tables = self.mapped(previous if previous and previous.rows else None)
-        return self.result(tables[step.name], tables[step.tables[1]], None)
+        """Map and reconcile every record."""
+        previous = self._records_to_start_from()
+        if previous is self._old_records and not self._migration and (job := self._plan_job()):
+            return job
+        tables = self.map_all(previous if previous and previous.rows else None)
+        return self.finish(tables[self._step.name], tables[self._step.refused_table], touched=None)
 
-    def mapped(self, previous: TableState | None) -> States:
-        """The records and the refused rows. In a part of a divided build, the shares stand in for the tables."""
-        migrating, state = self._migrating, empty_state(self._model.record_columns, self._old_records)
-        if previous is None:
-            settling, judged = self._settling(None), []
-            for each in self._mapped:
-                state, rest = self._first_rows(state, each)
-                judged += rest
-        else:
-            rows = self._context.partitions.get(_BEFORE) or self._engine.scan(previous)
-            before = cast_to_columns_sql(rows, previous.columns, state.columns)
-            revision = MappingChanges(previous.notes["recipes"], self._recipes, migrated=migrating is not None)
-            settling = self._settling(migrating.records if migrating else before, revision)
-            judged = [each.checked_rows_sql(self._rows(each.mapping)) for each in self._mapped]
-        faults = empty_table_sql(FAULT_COLUMNS)
-        if judged:
-            rows, faults = settling.reconcile(" UNION ALL ".join(judged))
-            state = self._records.append(state, rows)
-        if migrating:
-            self.warnings += migrating.compare(self._engine.scan(state))
-        states = (
-            self._records.reuse_if_unchanged(state, self._old_records),
-            self._refused.rewrite(faults, self._old_refused),
-        )
-        return dict(zip(self._step.tables, states, strict=False))
+    def _records_to_start_from(self) -> TableState | None:
+        """Return the step's last records, or around a migration those that the published objects were made from."""
+        old_records, published = self._old_records, self._published
+        if published is None:
+            return old_records
+        # The records may have gone through a migration while an abort kept the objects in the old version.
+        is_ahead = old_records and old_records.notes.get(_MIGRATIONS_NOTE) != _migrated_versions(published.model)
+        return published.records if is_ahead or self._migration else old_records
 
-    def _rows(self, origin: CompiledMapping) -> str:
-        return self._context.partitions.get(_share_of(origin)) or self._context.rows_sql(origin.dataset)
-
-    def _first_rows(self, state: TableState, mapped: MappingQueries) -> tuple[TableState, list[str]]:
-        """A new record with one sound row needs no settling, so it goes straight to a file. The others are left."""
-        engine, context, rows = self._engine, self._context, self._rows(mapped.mapping)
-        total = engine.count(rows) if context.partitions else context.states[mapped.mapping.dataset].rows
-        several = engine.materialize(f"{mapped.record_counts_sql(rows)} HAVING count(*) > 1")
-        crowded = engine.value(f"SELECT coalesce(sum(copies), 0) FROM {several}")
-        single = mapped.rows_of_records_sql(rows, several, "ANTI") if crowded else rows
-        accepted = f"SELECT *, {literal(self._context.started_at)} AS arrived FROM ({mapped.accepted_rows_sql(single)})"
-        grown = self._records.append(state, accepted, only=[*mapped.filled_columns, "arrived"])
-        rest = [mapped.checked_rows_sql(mapped.rows_of_records_sql(rows, several))] if crowded else []
-        if grown.rows - state.rows < total - crowded:
-            rest.append(mapped.checked_rows_sql(single, faulty_only=True))
-        return grown, rest
-
-    def _in_order(self, rows: str) -> str:
-        return f"SELECT {idents(self._model.record_columns)} FROM ({rows})"
-
-    def result(
-        self, records: TableState, refused: TableState, touched: str | None, made: States | None = None
-    ) -> States | DistributedJob:
-        """Before an abort the records stay as they were, or other types would follow them."""
-        step, decided = self._step, {LAST_DECISION_NOTE: max((each.id for each in self._decisions), default=0)}
-        aborts = f"FROM ({self._engine.scan(refused)}) WHERE mapping IN {literal(step.aborting)}"
-        if step.aborting and self._engine.exists(aborts):
-            kept = self._old_records or empty_state(records.columns, None)
-            return {step.name: kept.with_notes({**kept.notes, **decided, "behind": True}), step.tables[1]: refused}
-        tables = {
-            step.name: records.with_notes(
-                {"recipes": self._recipes, "migrations": _migrations(self._model), **decided}
-            ),
-            step.tables[1]: refused,
+    def _plan_job(self) -> DistributedJob | None:
+        """Partition the datasets and the stored records by record id, so that each task has whole records."""
+        step = self._step
+        inputs = {
+            _input_name(mapping): PartitionSpec(self._context.states[mapping.dataset], mapping.record_id_sql)
+            for mapping in self._model.mappings.values()
         }
+        if self._old_records:
+            inputs[_PREVIOUS_RECORDS] = PartitionSpec(self._old_records, "record")
+        return plan_job(self._context, inputs, partial(_map_partition, step), partial(_finish_mapping, step))
+
+    def map_all(self, previous: TableState | None) -> States:
+        """Write the records and the refused values. In a task of a distributed job, do so for its partition."""
+        records = empty_state(self._model.record_columns, self._old_records)
+        if previous is None:
+            reconciler = RecordReconciler(self._engine, self._model, self._context.started_at, previous=None)
+            to_reconcile = []
+            for queries in self._queries:
+                records, remaining = self._write_simple_records(records, queries)
+                to_reconcile += remaining
+        else:
+            reconciler = self._reconciler_for(previous, records.columns)
+            to_reconcile = [queries.checked_rows_sql(self._input_sql(queries.mapping)) for queries in self._queries]
+
+        faults = empty_table_sql(FAULT_COLUMNS)
+        if to_reconcile:
+            rows, faults = reconciler.reconcile(" UNION ALL ".join(to_reconcile))
+            records = self._records_writer.append(records, rows)
+        if self._migration:
+            self.warnings += self._migration.compare_with_mappings(self._engine.scan(records))
+        return {
+            self._step.name: self._records_writer.reuse_if_unchanged(records, self._old_records),
+            self._step.refused_table: self._refused_writer.rewrite(faults, self._old_refused),
+        }
+
+    def _reconciler_for(self, previous: TableState, columns: Mapping[str, str]) -> RecordReconciler:
+        """Return a reconciler for stored records, which other code may have written with other columns."""
+        if self._migration:
+            stored = self._migration.migrated_records_sql
+        else:
+            rows = self._context.partitions.get(_PREVIOUS_RECORDS) or self._engine.scan(previous)
+            stored = cast_to_columns_sql(rows, previous.columns, columns)
+        changed = MappingChanges(previous.notes[_DIGESTS_NOTE], self._digests, migrated=self._migration is not None)
+        return RecordReconciler(self._engine, self._model, self._context.started_at, stored, changed)
+
+    def _input_sql(self, mapping: CompiledMapping) -> str:
+        return self._context.partitions.get(_input_name(mapping)) or self._context.rows_sql(mapping.dataset)
+
+    def _write_simple_records(self, records: TableState, queries: MappingQueries) -> tuple[TableState, list[str]]:
+        """In a first build, append the records that have a single valid row, since they need no reconciling.
+
+        Return the new state, and queries for the checked rows of all other records.
+        """
+        engine, context = self._engine, self._context
+        rows = self._input_sql(queries.mapping)
+        total = engine.count(rows) if context.partitions else context.states[queries.mapping.dataset].rows
+        repeated_keys = engine.materialize(f"{queries.record_counts_sql(rows)} HAVING count(*) > 1")
+        repeated_count = engine.value(f"SELECT coalesce(sum(copies), 0) FROM {repeated_keys}")
+
+        remaining = []
+        single_rows = rows
+        if repeated_count:
+            single_rows = queries.rows_of_records_sql(rows, repeated_keys, "ANTI")
+            remaining.append(queries.checked_rows_sql(queries.rows_of_records_sql(rows, repeated_keys)))
+        accepted = f"SELECT *, {literal(context.started_at)} AS arrived FROM ({queries.accepted_rows_sql(single_rows)})"
+        grown = self._records_writer.append(records, accepted, only=[*queries.filled_columns, "arrived"])
+        # The counts tell whether any row was refused, which saves a second scan in the usual case.
+        if grown.rows - records.rows < total - repeated_count:
+            remaining.append(queries.checked_rows_sql(single_rows, faulty_only=True))
+        return grown, remaining
+
+    def finish(
+        self, records: TableState, refused: TableState, touched: str | None, already_built: States | None = None
+    ) -> States | DistributedJob:
+        """Run matching on the new records, and return all tables of the step.
+
+        `touched` names a table of the records that have changed, or is None after a full build. `already_built` holds
+        what earlier stages of a distributed job have made.
+        """
+        step = self._step
+        last_decision = {LAST_DECISION_NOTE: max((decision.id for decision in self._decisions), default=0)}
+        if self._must_abort(refused):
+            # The records stay as they were, or the references of other types would follow the new ones.
+            kept = self._old_records or empty_state(records.columns, None)
+            notes = {**kept.notes, **last_decision, _ABORTED_NOTE: True}
+            return {step.name: kept.with_notes(notes), step.refused_table: refused}
+
+        notes = {_DIGESTS_NOTE: self._digests, _MIGRATIONS_NOTE: _migrated_versions(self._model), **last_decision}
+        tables = {step.name: records.with_notes(notes), step.refused_table: refused}
         if step.identity:
-            rekeyed = self._migrating.keys if self._migrating else None
-            identity = IdentityBuilder(step.identity, self._context, records, touched, self._decisions, rekeyed)
-            settled = {step.name: records, step.tables[1]: refused}
-            if job := identity.run(made or {}, partial(_resumption, step, settled, self.warnings)):
+            new_keys = self._migration.new_keys_sql if self._migration else None
+            identity = IdentityBuilder(step.identity, self._context, records, touched, self._decisions, new_keys)
+            mapped = {step.name: records, step.refused_table: refused}
+            if job := identity.run(already_built or {}, partial(_resume_later, step, mapped, self.warnings)):
                 return job
-            tables, self.warnings = tables | identity.tables, self.warnings + identity.warnings
+            tables |= identity.tables
+            self.warnings = self.warnings + identity.warnings
         return tables
+
+    def _must_abort(self, refused: TableState) -> bool:
+        aborting = self._step.aborting_mappings
+        if not aborting:
+            return False
+        return self._engine.exists(f"FROM ({self._engine.scan(refused)}) WHERE mapping IN {literal(aborting)}")
+
+
+# The stages of a distributed build. They run in other processes, so each makes a builder of its own.
+
+
+def _input_name(mapping: CompiledMapping) -> str:
+    """Name a job's input after the mapping, since one dataset may feed several mappings, each by another key."""
+    return f"mapping {mapping.name}"
+
+
+def _map_partition(step: RecordStep, context: BuildContext) -> States:
+    with locate_sql_errors(step.error_location):
+        stored_rows = context.partitions.get(_PREVIOUS_RECORDS)
+        has_previous = stored_rows and context.engine.exists(stored_rows)
+        return _RecordBuilder(step, context).map_all(context.states[step.name] if has_previous else None)
+
+
+def _finish_mapping(step: RecordStep, context: BuildContext, tables: States) -> StagedResult | DistributedJob:
+    return _resume(step, {}, [], context, combine_partitions(context, tables))
+
+
+def _resume_later(step: RecordStep, mapped: States, warnings: Sequence[str], matching_tables: States) -> Finish:
+    """Return the `finish` for a job of matching, which takes up the build again with all tables made so far."""
+    return partial(_resume, step, {**mapped, **matching_tables}, warnings)
+
+
+def _resume(
+    step: RecordStep, earlier_tables: States, warnings: Sequence[str], context: BuildContext, new_tables: States
+) -> StagedResult | DistributedJob:
+    """Go on with a build whose records are written, given the tables of earlier stages and of the last one."""
+    tables = {**earlier_tables, **new_tables}
+    with locate_sql_errors(step.error_location):
+        builder = _RecordBuilder(step, context)
+        builder.warnings += warnings
+        result = builder.finish(tables[step.name], tables[step.refused_table], touched=None, already_built=tables)
+    return result if isinstance(result, DistributedJob) else StagedResult(result, warnings=builder.warnings)

@@ -1,8 +1,20 @@
-"""The way from what a source gives to a property's value, and each reason to refuse it."""
+"""Builds the SQL that converts an input to a property's value, together with every reason to refuse it.
+
+Bad data must not fail the query, since the other rows have to go on. So a conversion is a chain of steps that give
+NULL where they cannot convert, and a list of *faults*: conditions that tell afterwards what went wrong. For a text
+column `qty` and an integer property with `min: 0`, in outline:
+
+    steps    c_0 = TRY_CAST(qty AS BIGINT)
+    value    c_0
+    faults   c_0 IS NULL AND qty IS NOT NULL   ->  'this is not a valid integer'
+             c_0 < 0                           ->  'this is below the minimum of 0'
+
+The SQL for derived properties is stored in the `TypeModel`, so its text must not change.
+"""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Self
+from typing import NamedTuple, Self
 
 from forge_dagster.config.read_settings import ReadSettings
 from forge_dagster.core import datatypes
@@ -10,205 +22,237 @@ from forge_dagster.core.datatypes import INSTANT, TEXT
 from forge_dagster.core.quoting import literal
 from forge_dagster.core.wording import format_list
 from forge_dagster.ontology.model import PropertyDef
-from forge_dagster.ontology.spec import TypedValueSpec
+from forge_dagster.ontology.property_types import PROPERTY_TYPES
 from forge_dagster.ontology.values.units import INPUT_DECIMAL, UnitScaling
 from forge_dagster.sql.casts.dates import is_before_year_one
 from forge_dagster.sql.casts.values import Conventions, convert_cell_sql, trimmed_cell_sql
 from forge_dagster.sql.engine import Engine, SqlError
 
-_TYPES = {
-    **dict.fromkeys(("text", "enum"), TEXT),
-    "integer": "BIGINT",
-    "number": "DOUBLE",
-    "boolean": "BOOLEAN",
-    "date": "DATE",
-    "timestamp": INSTANT,
-    "geometry": "BLOB",
-}
-_WORDS = {"BIGINT": "integer", "DOUBLE": "number", "BOOLEAN": "boolean", "DATE": "date", INSTANT: "timestamp"}
-
-#: A condition, and SQL for the reason to refuse a value that meets it.
-Fault = tuple[str, str]
+#: The DuckDB type of the list of a row's refused values.
 FAULT_LIST_TYPE = 'STRUCT(property TEXT, "value" TEXT, reason TEXT)[]'
 
 
-def storage_type(spec: TypedValueSpec) -> str:
-    """A reference has the type of its target's key."""
-    return _TYPES[spec.type] if spec.scale is None else f"DECIMAL(38,{spec.scale})"
+class Fault(NamedTuple):
+    """One way in which a value can be refused."""
+
+    #: SQL that is true for such a value.
+    condition: str
+    #: SQL for the text that says why.
+    reason: str
 
 
 def limit_faults(prop: PropertyDef, value: str) -> list[Fault]:
-    """A property's range, format and choices, for a value that has its type."""
-    faults = [(f"{value} {sign} {bound}", f"this is {words}") for sign, (bound, words) in prop.bounds.items()]
+    """Return the faults for a property's min, max, pattern and enum values. `value` has the property's type."""
+    faults = [
+        Fault(f"{value} {operator} {bound}", literal(f"this is {words}"))
+        for operator, (bound, words) in prop.bounds.items()
+    ]
     if prop.pattern is not None:
-        faults.append(
-            (f"NOT regexp_full_match({value}, {literal(prop.pattern)})", f"this does not match {prop.pattern}")
-        )
+        mismatch = f"NOT regexp_full_match({value}, {literal(prop.pattern)})"
+        faults.append(Fault(mismatch, literal(f"this does not match {prop.pattern}")))
     if prop.values is not None:
-        choices = ", ".join(map(literal, prop.values))
-        faults.append((f"{value} NOT IN ({choices})", f"this is not one of {format_list(prop.values, 9)}"))
-    return [(condition, literal(reason)) for condition, reason in faults]
+        unlisted = f"{value} NOT IN ({', '.join(map(literal, prop.values))})"
+        faults.append(Fault(unlisted, literal(f"this is not one of {format_list(prop.values, 9)}")))
+    return faults
 
 
 def try_sql(engine: Engine, sql: str, rows: str) -> str:
-    """A struct that holds the expression as `v`, or is NULL for a row on which it fails."""
+    """Return SQL for a struct that holds an expression over `rows` as `v`, or is NULL for a row on which it fails.
+
+    The struct tells a failure from an expression that gives NULL.
+    """
     tried = f"try({{v: {sql}}})"
     try:
         engine.describe(f"SELECT {tried} FROM ({rows})")
     except SqlError:
-        # DuckDB cannot try a subquery or error(). These then fail the build.
+        # DuckDB allows no subquery and no error() inside try(). If such an expression fails, so does the build.
         return f"{{v: {sql}}}"
     return tried
 
 
 @dataclass
 class Conversion:
-    """Each of `steps` may use the one before it. `value` has the type `held`, and `shown` is what was given."""
+    """The conversion of one input. Each method adds steps and faults, and moves `value` on to the last step."""
 
+    #: The prefix for the names of its steps. It is unique within a query.
     alias: str
+    #: SQL for the value so far.
     value: str
+    #: The DuckDB type of `value`.
     value_type: str
+    #: SQL for the original input as text, to show if it is refused.
     input_text: str
+    #: The columns that `with_conversions_sql` adds, each as a name and its SQL. A step may use those before it.
     steps: list[tuple[str, str]] = field(default_factory=list)
+    #: The first one that applies gives the reason.
     faults: list[Fault] = field(default_factory=list)
 
     @classmethod
-    def of_value(cls, alias: str, value: str, held: str) -> Self:
-        return cls(alias, value, held, f"{value}::TEXT")
+    def of_value(cls, alias: str, value: str, value_type: str) -> Self:
+        """Start from a column, or from other SQL that cannot fail."""
+        return cls(alias, value, value_type, f"{value}::TEXT")
 
     @classmethod
     def of_sql(cls, engine: Engine, alias: str, sql: str, rows: str) -> Self:
-        [(_, held)] = engine.describe(f"SELECT {sql} FROM ({rows})")
-        conversion = cls(alias, "", held, "")
-        result = conversion._step(try_sql(engine, sql, rows))
-        conversion.faults.append((f"{result} IS NULL", literal("its SQL fails on these values")))
-        conversion.value, conversion.input_text = f"{result}.v", f"{result}.v::TEXT"
+        """Start from a user's expression over the columns of `rows`. A row on which it fails is refused."""
+        [(_, value_type)] = engine.describe(f"SELECT {sql} FROM ({rows})")
+        conversion = cls(alias, "", value_type, "")
+        result = conversion._add_step(try_sql(engine, sql, rows))
+        conversion.refuse_if(f"{result} IS NULL", "its SQL fails on these values")
+        conversion.value = f"{result}.v"
+        conversion.input_text = f"{result}.v::TEXT"
         return conversion
 
     @property
     def reason_sql(self) -> str:
-        """NULL for a value that is accepted."""
+        """SQL for the reason to refuse the value. It is NULL for a value that is accepted."""
         cases = " ".join(f"WHEN {condition} THEN {reason}" for condition, reason in self.faults)
         return f"CASE {cases} END" if cases else "NULL::TEXT"
 
-    def _step(self, sql: str) -> str:
-        self.steps.append((f"{self.alias}_{len(self.steps)}", sql))
-        return self.steps[-1][0]
-
-    @property
-    def filled(self) -> str:
-        return f"{trimmed_cell_sql(self.value, self.value_type, ReadSettings())} IS NOT NULL"
-
-    def _become(self, sql: str, type_: str, otherwise: str = "") -> None:
-        """`otherwise` is the reason to refuse a value that gives NULL."""
-        filled = self.filled
-        self.value, self.value_type = self._step(sql), type_
-        if otherwise:
-            self.faults.append((f"{self.value} IS NULL AND {filled}", otherwise))
+    def refuse_if(self, condition: str, reason: str) -> None:
+        """Add a fault whose reason is a fixed text."""
+        self.faults.append(Fault(condition, literal(reason)))
 
     def blank_to_null(self) -> None:
         if self.value_type == TEXT:
-            self._become(f"if(trim({self.value}) = '', NULL, {self.value})", TEXT)
+            self._convert(f"if(trim({self.value}) = '', NULL, {self.value})", TEXT)
 
-    def look_up(self, table: Mapping[str, str | None]) -> None:
-        given = f"trim({self.value}::TEXT)"
-        unlisted = f"{self.filled} AND {given} NOT IN {literal(list(table))}::TEXT[]"
-        self.faults.append((unlisted, literal(f"the mapping's values are {format_list(table, 9)}, but not this")))
-        position = f"list_position({literal(list(table))}::TEXT[], {given})"
-        self._become(f"list_extract({literal(list(table.values()))}::TEXT[], {position})", TEXT)
-
-    def to_type(self, type_: str, zone: str | None = None) -> None:
-        """Exactly, or not at all."""
-        digits = datatypes.decimal_digits(type_)
-        kind = f"number with {digits[1]} decimal places" if digits else _WORDS.get(type_, "text")
-        reason = literal(f"this is not a valid {kind}")
-        if zone:
-            skipped = literal(f"the clocks in {zone} skip this time")
-            reason = f"if({_exact(self.value, self.value_type, type_)} IS NULL, {reason}, {skipped})"
-        if self.value_type != type_:
-            self._become(_exact(self.value, self.value_type, type_, zone), type_, reason if type_ != TEXT else "")
-        if type_ in ("DOUBLE", "DATE", INSTANT):
-            self.faults.append((f"NOT isfinite({self.value})", reason))
-        if type_ in datatypes.TIMES:
-            too_early = f"this is not a valid {kind}: it lies before the year 1, so mend it or give NULL instead"
-            self._become(f"if({is_before_year_one(self.value)}, NULL, {self.value})", type_, literal(too_early))
+    def look_up(self, translations: Mapping[str, str | None]) -> None:
+        """Replace the value by what a mapping's `values` say that it stands for. Refuse any that they do not list."""
+        text = f"trim({self.value}::TEXT)"
+        inputs = f"{literal(list(translations))}::TEXT[]"
+        outputs = f"{literal(list(translations.values()))}::TEXT[]"
+        self.refuse_if(
+            f"{self._has_value} AND {text} NOT IN {inputs}",
+            f"the mapping's values are {format_list(translations, 9)}, but not this",
+        )
+        self._convert(f"list_extract({outputs}, list_position({inputs}, {text}))", TEXT)
 
     def to_property(self, engine: Engine, prop: PropertyDef, zone: str | None = None) -> None:
-        if prop.kind == "geometry":
-            self.to_geometry(engine)
+        """Convert to the type of a property. Its limits are not checked here, but by `limit_faults`."""
+        if parser := prop.property_type.parser:
+            self.blank_to_null()
+            self._take_parsed(parser(engine, self.value, self.value_type), prop.type)
         else:
             self.to_type(prop.type, zone)
 
-    def to_valid_time(self, zone: str | None, unbounded: str) -> None:
-        """A bound of valid time may be infinite in its own direction, which is the same as none."""
+    def to_type(self, type_: str, zone: str | None = None) -> None:
+        """Convert to a DuckDB type exactly, or refuse the value. `zone` is that of times without an offset."""
+        invalid = f"this is not a valid {_describe_type(type_)}"
+        reason = literal(invalid)
+        if zone:
+            # A time that converts in UTC but not in the zone lies in the gap at the start of summer time.
+            skipped = literal(f"the clocks in {zone} skip this time")
+            reason = f"if({_exact_cast_sql(self.value, self.value_type, type_)} IS NULL, {reason}, {skipped})"
+        if self.value_type != type_:
+            cast = _exact_cast_sql(self.value, self.value_type, type_, zone)
+            self._convert(cast, type_, reason_if_lost="" if type_ == TEXT else reason)
+        if type_ in ("DOUBLE", "DATE", INSTANT):
+            self.faults.append(Fault(f"NOT isfinite({self.value})", reason))
+        if type_ in datatypes.TIMES:
+            too_early = literal(f"{invalid}: it lies before the year 1, so mend it or give NULL instead")
+            self._convert(f"if({is_before_year_one(self.value)}, NULL, {self.value})", type_, too_early)
+
+    def to_valid_time(self, zone: str | None, open_end: str) -> None:
+        """Convert to a bound of valid time. `open_end` is the infinity that means no bound on this side."""
         if self.value_type in datatypes.TIMES:
-            self._become(f"nullif({self.value}, '{unbounded}'::{self.value_type})", self.value_type)
+            self._convert(f"nullif({self.value}, '{open_end}'::{self.value_type})", self.value_type)
         self.to_type(INSTANT, zone)
 
     def to_rounded(self, type_: str) -> None:
-        self._become(f"TRY_CAST({self.value} AS {type_})", type_, literal("this is no number, or too large"))
+        """Round to a decimal type."""
+        self._convert(f"TRY_CAST({self.value} AS {type_})", type_, literal("this is no number, or too large"))
 
     def to_unit(self, scaling: UnitScaling, scale: int | None) -> None:
+        """Convert a number to another unit: as a DOUBLE, or as a decimal that is rounded to `scale` places."""
         if scale is None:
             self.to_type("DOUBLE")
-            self._become(scaling.double_sql(self.value), "DOUBLE")
-            self.faults.append((f"NOT isfinite({self.value})", literal("this is too large")))
+            self._convert(scaling.double_sql(self.value), "DOUBLE")
+            self.refuse_if(f"NOT isfinite({self.value})", "this is too large")
             return
-        exact, near = (_exact(self.value, self.value_type, type_) for type_ in (INPUT_DECIMAL, "DOUBLE"))
-        given = f"coalesce({exact}, TRY_CAST({near} AS {INPUT_DECIMAL}))"
-        self._become(given, INPUT_DECIMAL, literal("this is not a valid number"))
-        self._become(scaling.decimal_sql(self.value, scale), f"DECIMAL(38,{scale})", literal("this is too large"))
-
-    def to_geometry(self, engine: Engine) -> None:
-        from forge_dagster.ontology.values.geometry import parse_geometry_sql
-
-        self.blank_to_null()
-        self._take_geometry(parse_geometry_sql(engine, self.value, self.value_type))
+        exact = _exact_cast_sql(self.value, self.value_type, INPUT_DECIMAL)
+        approximate = _exact_cast_sql(self.value, self.value_type, "DOUBLE")
+        decimal = f"coalesce({exact}, TRY_CAST({approximate} AS {INPUT_DECIMAL}))"
+        self._convert(decimal, INPUT_DECIMAL, literal("this is not a valid number"))
+        self._convert(scaling.decimal_sql(self.value, scale), f"DECIMAL(38,{scale})", literal("this is too large"))
 
     def to_point(self, engine: Engine, latitude: "Conversion") -> None:
-        """This is the longitude."""
+        """Take this value as a longitude, and make a geometry of it and a latitude."""
+        # Shapely is slow to import, and most projects have no geometry.
         from forge_dagster.ontology.values.geometry import point_sql
 
-        halves = f"({self.filled}) <> ({latitude.filled})"
+        only_one_given = f"({self._has_value}) <> ({latitude._has_value})"
         self.input_text = f"concat({self.input_text}, ' ', {latitude.input_text})"
-        for part in (self, latitude):
-            part.to_type("DOUBLE")
+        self.to_type("DOUBLE")
+        latitude.to_type("DOUBLE")
         self.steps += latitude.steps
-        self.faults += [
-            *latitude.faults,
-            (halves, literal("longitude and latitude only count together")),
-            (f"abs({self.value}) > 180", literal("a longitude is between -180 and 180")),
-            (f"abs({latitude.value}) > 90", literal("a latitude is between -90 and 90")),
-        ]
-        self._take_geometry(point_sql(engine, self.value, latitude.value))
+        self.faults += latitude.faults
+        self.refuse_if(only_one_given, "longitude and latitude only count together")
+        self.refuse_if(f"abs({self.value}) > 180", "a longitude is between -180 and 180")
+        self.refuse_if(f"abs({latitude.value}) > 90", "a latitude is between -90 and 90")
+        self._take_parsed(point_sql(engine, self.value, latitude.value), "BLOB")
 
-    def _take_geometry(self, sql: str) -> None:
-        result = self._step(sql)
-        self.value, self.value_type = f"{result}.wkb", "BLOB"
-        self.faults.append((f"{result}.flaw IS NOT NULL", f"{result}.flaw"))
+    @property
+    def _has_value(self) -> str:
+        """The condition that the value so far is neither NULL nor blank."""
+        return f"{trimmed_cell_sql(self.value, self.value_type, ReadSettings())} IS NOT NULL"
+
+    def _add_step(self, sql: str) -> str:
+        """Add a column, and return its name."""
+        name = f"{self.alias}_{len(self.steps)}"
+        self.steps.append((name, sql))
+        return name
+
+    def _convert(self, sql: str, type_: str, reason_if_lost: str = "") -> None:
+        """Make `sql` the new value. With SQL for a reason, refuse a value that this turns into NULL."""
+        had_value = self._has_value
+        self.value = self._add_step(sql)
+        self.value_type = type_
+        if reason_if_lost:
+            self.faults.append(Fault(f"{self.value} IS NULL AND {had_value}", reason_if_lost))
+
+    def _take_parsed(self, sql: str, type_: str) -> None:
+        """Make the result of a `Parser` the new value, and its flaw a fault."""
+        result = self._add_step(sql)
+        self.value = f"{result}.parsed"
+        self.value_type = type_
+        self.faults.append(Fault(f"{result}.flaw IS NOT NULL", f"{result}.flaw"))
 
 
 def with_conversions_sql(rows: str, conversions: Sequence[Conversion]) -> str:
-    for depth in range(max((len(conversion.steps) for conversion in conversions), default=0)):
-        steps = (conversion.steps[depth] for conversion in conversions if depth < len(conversion.steps))
-        rows = f"SELECT *, {', '.join(f'{sql} AS {alias}' for alias, sql in steps)} FROM ({rows})"
+    """Return `rows` with a column for every step. One SELECT adds all first steps, the next all second ones, etc."""
+    deepest = max((len(conversion.steps) for conversion in conversions), default=0)
+    for depth in range(deepest):
+        steps = [conversion.steps[depth] for conversion in conversions if depth < len(conversion.steps)]
+        columns = ", ".join(f"{sql} AS {name}" for name, sql in steps)
+        rows = f"SELECT *, {columns} FROM ({rows})"
     return rows
 
 
 def fault_list_sql(conversions: Iterable[tuple[str | None, Conversion]]) -> str:
-    """A list of each refused value with its property and reason."""
-    faults = ", ".join(
-        f"{{property: {literal(name)}::TEXT, value: {each.input_text}, reason: {each.reason_sql}}}"
-        for name, each in conversions
+    """Return SQL for the list of a row's refused values, given each property's name with its conversion."""
+    entries = ", ".join(
+        f"{{property: {literal(name)}::TEXT, value: {conversion.input_text}, reason: {conversion.reason_sql}}}"
+        for name, conversion in conversions
     )
-    return f"list_filter([{faults}]::{FAULT_LIST_TYPE}, lambda fault: fault.reason IS NOT NULL)"
+    return f"list_filter([{entries}]::{FAULT_LIST_TYPE}, lambda fault: fault.reason IS NOT NULL)"
 
 
-def _exact(value: str, held: str, type_: str, zone: str | None = None) -> str:
-    """No file is at hand to tell what a comma in a number means, so such text is not valid."""
-    if type_ == "DOUBLE" and datatypes.decimal_digits(held):
+def _describe_type(type_: str) -> str:
+    """Return what a reason calls a DuckDB type, such as "integer" for BIGINT."""
+    if digits := datatypes.decimal_digits(type_):
+        return f"number with {digits[1]} decimal places"
+    return next((name for name, property_type in PROPERTY_TYPES.items() if property_type.storage == type_), "text")
+
+
+def _exact_cast_sql(value: str, value_type: str, type_: str, zone: str | None = None) -> str:
+    """Return SQL that converts a value without loss, or gives NULL."""
+    if type_ == "DOUBLE" and datatypes.decimal_digits(value_type):
         return f"{value}::DOUBLE"
     settings = ReadSettings(timezone=zone) if zone else ReadSettings()
     # `to_type` checks the year itself, to give that as the reason.
-    exact = convert_cell_sql(value, held, type_, settings, Conventions("."), any_year=True)
-    return f"if(contains({value}, ','), NULL, {exact})" if held == TEXT and datatypes.is_number(type_) else exact
+    cast = convert_cell_sql(value, value_type, type_, settings, Conventions("."), any_year=True)
+    if value_type == TEXT and datatypes.is_number(type_):
+        # Only a whole file can tell whether a comma separates decimals or thousands, and none is at hand here.
+        return f"if(contains({value}, ','), NULL, {cast})"
+    return cast

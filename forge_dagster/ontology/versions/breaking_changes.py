@@ -1,4 +1,4 @@
-"""Which changes to a type break those who use it, and a migration to start from."""
+"""Finds the changes of a type that would break its data or its consumers, and drafts a migration for them."""
 
 import re
 from collections.abc import Iterator
@@ -15,102 +15,137 @@ from forge_dagster.ontology.versions.spec import TypeDefinition
 
 @dataclass(frozen=True)
 class BreakingChange:
-    """`forward` and `backward` are a first guess at the SQL for the property, where a migration has to give it."""
+    """One change that needs a migration."""
 
     property: str
+    #: Such as "weight is in g, and was in kg".
     description: str
+    #: Set if the migration's `forward` has to give the property. It is a first guess at the SQL.
     forward: str | None = None
+    #: The same for `backward`, without which the old version can no longer be read.
     backward: str | None = None
 
 
 def find_breaking_changes(old: TypeDefinition, new: TypeDefinition, units: UnitConverter) -> list[BreakingChange]:
+    """Return the breaking changes between two successive versions. Adding an optional property is none."""
     before, after = old.all_properties, new.all_properties
-    found = []
+    renames = _guess_renames(old, new)
+    old_names = {new_name: old_name for old_name, new_name in renames.items()}
+    changes = []
     if old.keys != new.keys:
-        found.append(
-            BreakingChange(new.keys[0], f"the key is {format_list(new.keys)}, and was {format_list(old.keys)}")
-        )
-    heirs = _heirs(old, new)
-    for name in (name for name in before if name not in after):
-        found.append(
-            BreakingChange(name, f"{name} is removed", backward=_column(heirs[name]) if name in heirs else "NULL")
-        )
+        description = f"the key is {format_list(new.keys)}, and was {format_list(old.keys)}"
+        changes.append(BreakingChange(new.keys[0], description))
+    for name in before:
+        if name not in after:
+            guess = _column(renames[name]) if name in renames else "NULL"
+            changes.append(BreakingChange(name, f"{name} is removed", backward=guess))
     for name, spec in after.items():
         if name in before:
-            found += _of_property(name, old, new, units)
+            changes += _changes_of_property(name, old, new, units)
         elif spec.required or name in new.keys:
-            guess = next((_column(gone) for gone, heir in heirs.items() if heir == name), "NULL")
-            found.append(BreakingChange(name, f"{name} is new and required", forward=None if spec.derived else guess))
-    return found
+            guess = _column(old_names[name]) if name in old_names else "NULL"
+            changes.append(BreakingChange(name, f"{name} is new and required", None if spec.derived else guess))
+    return changes
 
 
-def _heirs(old: TypeDefinition, new: TypeDefinition) -> dict[str, str]:
-    """Where one property goes and one comes, the second is probably the first in a new form."""
-    gone, added = (
-        [name for name, spec in one.all_properties.items() if name not in other.all_properties and not spec.derived]
-        for one, other in ((old, new), (new, old))
-    )
-    return {gone[0]: added[0]} if len(gone) == len(added) == 1 else {}
+def draft_migration(
+    name: str, number: int, old: TypeDefinition, new: TypeDefinition, changes: list[BreakingChange]
+) -> str:
+    """Return the YAML of a migration to version `number`, for the user to start from."""
+    forward = {new_name: _column(old_name) for old_name, new_name in _guess_renames(old, new).items()}
+    forward |= {change.property: change.forward for change in changes if change.forward}
+    backward = {change.property: change.backward for change in changes if change.backward}
+    return as_yaml({"migration": name, "to": number, "forward": forward, "backward": backward})
 
 
-def _of_property(name: str, old: TypeDefinition, new: TypeDefinition, units: UnitConverter) -> Iterator[BreakingChange]:
-    before, after, column = old.all_properties[name], new.all_properties[name], _column(name)
+def _guess_renames(old: TypeDefinition, new: TypeDefinition) -> dict[str, str]:
+    """Map an old name to a new one if exactly one stored property goes and one comes, which is probably a rename."""
+    removed, added = _stored_only_in(old, new), _stored_only_in(new, old)
+    return {removed[0]: added[0]} if len(removed) == len(added) == 1 else {}
 
-    def changed(what: str, forward: str, backward: str) -> BreakingChange:
-        source = forward if before.derived is None else "NULL"
-        return BreakingChange(name, f"{name} {what}", source if after.derived is None else None, backward)
+
+def _stored_only_in(one: TypeDefinition, other: TypeDefinition) -> list[str]:
+    return [name for name, spec in one.all_properties.items() if name not in other.all_properties and not spec.derived]
+
+
+def _changes_of_property(
+    name: str, old: TypeDefinition, new: TypeDefinition, units: UnitConverter
+) -> Iterator[BreakingChange]:
+    """Yield the breaking changes of a property that both versions have."""
+    before, after = old.all_properties[name], new.all_properties[name]
+    column = _column(name)
+
+    def needs_conversion(description: str, forward: str, backward: str) -> BreakingChange:
+        if after.derived is not None:
+            # No record stores it any more, so there is nothing to convert.
+            return BreakingChange(name, f"{name} {description}", backward=backward)
+        return BreakingChange(name, f"{name} {description}", forward if before.derived is None else "NULL", backward)
 
     if (before.type, before.scale, before.to) != (after.type, after.scale, after.to):
-        what = f"is {_kind(after)}, and was {_kind(before)}"
-        yield changed(what, column, column)
+        yield needs_conversion(f"is {_describe_type(after)}, and was {_describe_type(before)}", column, column)
     elif old.targets.get(name) != new.targets.get(name):
-        yield changed(f"points to {after.to}, which has a new kind of key", column, column)
+        yield needs_conversion(f"points to {after.to}, which has a new kind of key", column, column)
     elif before.unit != after.unit:
-        what = f"is in {after.unit or 'no unit'}, and was in {before.unit or 'none'}"
-        yield changed(
-            what, _scaled(column, before.unit, after.unit, units), _scaled(column, after.unit, before.unit, units)
+        yield needs_conversion(
+            f"is in {after.unit or 'no unit'}, and was in {before.unit or 'none'}",
+            _unit_conversion_sql(column, before.unit, after.unit, units),
+            _unit_conversion_sql(column, after.unit, before.unit, units),
         )
-    old_values, new_values = before.values or {}, after.values or {}
-    lost = [value for value in old_values if new_values and value not in new_values]
-    changed_in_meaning = [
-        value for value, was in old_values.items() if was and new_values.get(value) not in (None, "", was)
-    ]
-    cases = " ".join(f"WHEN {literal(value)} THEN {literal(value)}" for value in (*lost, *changed_in_meaning))
+
+    lost, redefined = _changed_enum_values(before, after)
+    # The draft maps each of these values to itself, for the user to fill in.
+    cases = " ".join(f"WHEN {literal(value)} THEN {literal(value)}" for value in (*lost, *redefined))
     recoded = f"CASE {column} {cases} ELSE {column} END"
-    yield from (changed(f"has lost the value {value}", recoded, column) for value in lost)
-    yield from (changed(f"has a new meaning for {value}", recoded, recoded) for value in changed_in_meaning)
+    for value in lost:
+        yield needs_conversion(f"has lost the value {value}", recoded, column)
+    for value in redefined:
+        yield needs_conversion(f"has a new meaning for {value}", recoded, recoded)
+
     if after.required and not before.required and name not in new.keys:
         yield BreakingChange(name, f"{name} has become required")
     if after.derived is not None and before.derived is None:
         yield BreakingChange(name, f"{name} has become derived, which drops its edits")
 
 
-def draft_migration(
-    name: str, number: int, old: TypeDefinition, new: TypeDefinition, found: list[BreakingChange]
-) -> str:
-    forward = {heir: _column(gone) for gone, heir in _heirs(old, new).items()}
-    forward |= {each.property: each.forward for each in found if each.forward}
-    backward = {each.property: each.backward for each in found if each.backward}
-    return as_yaml({"migration": name, "to": number, "forward": forward, "backward": backward})
+def _changed_enum_values(before: Property, after: Property) -> tuple[list[str], list[str]]:
+    """Return the values that an enum has lost, and those that had a meaning and now have another."""
+    if not before.values or not after.values:
+        return [], []
+    lost = [value for value in before.values if value not in after.values]
+    redefined = [
+        value
+        for value, meaning in before.values.items()
+        if meaning and after.values.get(value) not in (None, "", meaning)
+    ]
+    return lost, redefined
 
 
 def _column(name: str) -> str:
+    """Return a property's name as a person would write it in SQL, with quotes only if it needs them."""
     return name if re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII) else ident(name)
 
 
-def _kind(spec: Property) -> str:
-    return (
-        f"a reference to {spec.to}" if spec.to else spec.type + (f" with scale {spec.scale}" * (spec.scale is not None))
-    )
+def _describe_type(spec: Property) -> str:
+    if spec.to:
+        return f"a reference to {spec.to}"
+    if spec.scale is not None:
+        return f"{spec.type} with scale {spec.scale}"
+    return spec.type
 
 
-def _scaled(column: str, given: str | None, wanted: str | None, units: UnitConverter) -> str:
-    try:
-        scaling = units.scaling(given, wanted, Location("")) if given and wanted else None
-    except ForgeError:
-        scaling = None
-    if scaling is None:
+def _unit_conversion_sql(column: str, from_unit: str | None, to_unit: str | None, units: UnitConverter) -> str:
+    """Return readable SQL such as `weight * 1000`, or the column alone if the units do not convert."""
+    if not from_unit or not to_unit:
         return column
-    sql = column + f" * {scaling.factor}" * (scaling.factor != 1)
-    sql = f"({sql} + {scaling.offset})" if scaling.offset else sql
-    return sql + f" / {scaling.divisor}" * (scaling.divisor != 1)
+    try:
+        scaling = units.scaling(from_unit, to_unit, Location(""))
+    except ForgeError:
+        return column
+    sql = column
+    if scaling.factor != 1:
+        sql = f"{sql} * {scaling.factor}"
+    if scaling.offset:
+        sql = f"({sql} + {scaling.offset})"
+    if scaling.divisor != 1:
+        sql = f"{sql} / {scaling.divisor}"
+    return sql

@@ -1,110 +1,135 @@
-"""Decisions that were made before a migration, in the terms of the present version.
+"""Rewrites stored decisions so that they refer to the current version of their type.
 
-The ledger keeps them as they were made. They are carried whenever they are applied, each with its object as the last
-state before the migration had it.
+The ledger keeps each decision as it was made, so this is done again whenever decisions are applied. It must give the
+same result each time. A migration may compute one property from several, while an edit sets only some of them. The
+others are therefore taken from the last state before the migration, which never changes, and not from today's data.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from forge_dagster.core.quoting import ident, literal
+from forge_dagster.core.quoting import literal
 from forge_dagster.ontology.model import TypeModel
 from forge_dagster.ontology.objects.resolution import OBJECT_COLUMN, ObjectResolver, claims_at_sql, instant_sql
+from forge_dagster.ontology.objects.state import ObjectState
 from forge_dagster.ontology.type_decisions import ACTION, is_about_referrer, keys_named_by, replace_keys
-from forge_dagster.ontology.versions.record_migration import RecordMigrator, TextRow
+from forge_dagster.ontology.versions.record_migration import RecordMigrator, TextRow, text_row_sql
 from forge_dagster.store.records import Decision, active_decisions
 
-if TYPE_CHECKING:
-    from forge_dagster.ontology.published import PublishedType
+#: For each decision's id, the entries of its `about` to replace.
+_Changes = dict[int, dict[str, Any]]
 
 
 def next_version_to_migrate(model: TypeModel, decisions: Sequence[Decision]) -> int | None:
-    """The first version from which any of them has to be migrated."""
-    oldest = min((each.about["version"] for each in decisions), default=model.number)
+    """Return the first version from which one of the decisions has to be migrated, or None if none has to."""
+    oldest = min((decision.about["version"] for decision in decisions), default=model.number)
     return next((version.number for version in model.earlier[oldest - 1 :] if version.migrates), None)
 
 
 def migrate_decisions(
-    model: TypeModel, decisions: Sequence[Decision], lasts: Mapping[int, "PublishedType"]
+    model: TypeModel, decisions: Sequence[Decision], last_states: Mapping[int, ObjectState]
 ) -> list[Decision]:
-    """`lasts` holds the last state of each earlier version that was built."""
+    """Return the decisions in the model's version. `last_states` has the last state of each old version that was built.
+
+    They move from one version that was built to the next, since only those have objects to take values from.
+    """
     while (number := next_version_to_migrate(model, decisions)) is not None:
-        old = lasts[max(each for each in lasts if each <= number)]
-        later = min(each for each in (*lasts, model.number) if each > number)
-        new = model if later == model.number else model.at_version(later)
-        due = [each for each in decisions if each.about["version"] <= number]
-        moved = {
-            each.id: each
-            for each in DecisionMigrator(old, RecordMigrator(old.engine, new, old.model.number), due).migrate()
-        }
-        decisions = [moved.get(each.id, each) for each in decisions]
+        old_state = last_states[max(built for built in last_states if built <= number)]
+        next_built = min(built for built in (*last_states, model.number) if built > number)
+        new_model = model if next_built == model.number else model.at_version(next_built)
+        migrator = RecordMigrator(old_state.engine, new_model, old_state.model.number)
+        due = [decision for decision in decisions if decision.about["version"] <= number]
+        migrated = {decision.id: decision for decision in DecisionMigrator(old_state, migrator, due).migrate()}
+        decisions = [migrated.get(decision.id, decision) for decision in decisions]
     return list(decisions)
 
 
 class DecisionMigrator:
-    """Of the decisions that are `due`, from the version of `old` by way of the carrier."""
+    """Migrates decisions from the version of an old state to that of a `RecordMigrator`."""
 
-    def __init__(self, old: "PublishedType", carrier: RecordMigrator, due: Sequence[Decision]) -> None:
-        self._old, self._carrier, self._due = old, carrier, due
-        self._decided = old.bind_decisions(due)
+    def __init__(self, old_state: ObjectState, migrator: RecordMigrator, decisions: Sequence[Decision]) -> None:
+        self._old_state = old_state
+        self._migrator = migrator
+        self._decisions = decisions
+        self._with_old_keys = old_state.bind_decisions(decisions)
 
     def migrate(self) -> Iterator[Decision]:
-        """One whose object or reference is gone comes out empty, since other decisions count by its id."""
-        about = self._edits() | self._rulings()
-        for each in self._due:
-            empty: dict[str, Any] = {"set": {}} if each.kind == ACTION else {"reference": None}
-            changed = about.get(each.id, empty)
-            yield replace(each, about={**each.about, **changed, "version": self._carrier.model.number})
+        """Yield every decision in the new version, in the same order.
 
-    def _objects(self, keys: set[str]) -> dict[str, TextRow]:
-        """What the sources give for each. Of one that does not hold, only the key is known."""
-        old, model = self._old, self._old.model
-        claims = f"FROM ({old.claims_sql}) WHERE object::TEXT IN {literal(sorted(keys))}::TEXT[]"
-        resolved = ObjectResolver(model, old.held_sql).resolve_sql(claims_at_sql(claims, instant_sql(old.instant)))
-        texts = ", ".join(f"{ident(prop.name)}: {ident(prop.name)}::TEXT" for prop in model.stored_properties)
-        found = dict(old.engine.rows(f"SELECT {OBJECT_COLUMN}::TEXT, {{{texts}}} FROM ({resolved})"))
-        return {key: found.get(key, {model.keys[0]: key}) for key in keys}
+        One that has nothing left to be about comes out empty. It cannot be dropped, since others refer to its id.
+        """
+        changes = self._migrate_edits() | self._migrate_conflict_decisions()
+        for decision in self._decisions:
+            emptied: dict[str, Any] = {"set": {}} if decision.kind == ACTION else {"reference": None}
+            about = {**decision.about, **changes.get(decision.id, emptied), "version": self._migrator.model.number}
+            yield replace(decision, about=about)
+
+    def _migrate_edits(self) -> _Changes:
+        """Apply each action to its object in turn, migrate the whole object, and read the edited properties from it."""
+        values_by_id: dict[int, dict[str, str | None]] = {}
+        key_by_id: dict[int, str] = {}
+        for edit in self._with_old_keys.edits:
+            values_by_id.setdefault(edit.decision.id, {})[edit.property] = edit.value
+            key_by_id[edit.decision.id] = edit.object
+        objects = self._unedited_objects(set(key_by_id.values()))
+        new_keys = self._new_keys(objects)
+
+        active = {decision.id for decision in active_decisions(self._decisions)}
+        edited_rows = []
+        for decision_id, key in key_by_id.items():
+            edited = {**objects[key], **values_by_id[decision_id]}
+            edited_rows.append(edited)
+            if decision_id in active:
+                objects[key] = edited
+
+        changes = {}
+        migrated_rows = self._migrator.migrate_values(edited_rows)
+        for (decision_id, key), (row, faults) in zip(key_by_id.items(), migrated_rows, strict=True):
+            names = self._migrator.editable_successors(values_by_id[decision_id])
+            changes[decision_id] = {
+                "object": new_keys[key],
+                "set": {name: row[name] for name in names},
+                "misfits": {name: faults[name] for name in names if name in faults},
+            }
+        return changes
+
+    def _migrate_conflict_decisions(self) -> _Changes:
+        """Move each decided conflict to the first new reference that is made from its old one, with the new keys."""
+        by_reference: dict[str, list[Decision]] = {}
+        for decision in self._with_old_keys.conflict_decisions:
+            by_reference.setdefault(decision.about["reference"], []).append(decision)
+
+        changes = {}
+        for reference, decisions in by_reference.items():
+            successors = self._migrator.successors([reference])
+            successor = next((prop.name for prop in self._migrator.model.references if prop.name in successors), None)
+            if successor is None:
+                continue
+            own_keys, target_keys = keys_named_by(decisions)
+            rows = self._migrator.migrate_values([{reference: key} for key in target_keys])
+            new_target_keys = {key: row[successor] for key, (row, _) in zip(target_keys, rows, strict=True)}
+            new_own_keys = self._new_keys(self._unedited_objects(set(own_keys)))
+            for decision in decisions:
+                about = replace_keys(decision, new_own_keys, new_target_keys)
+                about["reference"] = successor
+                if is_about_referrer(decision):
+                    about["property"] = successor
+                changes[decision.id] = about
+        return changes
+
+    def _unedited_objects(self, keys: set[str]) -> dict[str, TextRow]:
+        """Return the objects as the old state's records give them. Of one that was not valid, only the key is known."""
+        state, model = self._old_state, self._old_state.model
+        claims = f"FROM ({state.claims_sql}) WHERE object::TEXT IN {literal(sorted(keys))}::TEXT[]"
+        resolved = ObjectResolver(model, state.held_sql).resolve_sql(claims_at_sql(claims, instant_sql(state.instant)))
+        objects = dict(state.engine.rows(f"SELECT {OBJECT_COLUMN}::TEXT, {text_row_sql(model)} FROM ({resolved})"))
+        return {key: objects.get(key, {model.keys[0]: key}) for key in keys}
 
     def _new_keys(self, objects: Mapping[str, TextRow]) -> dict[str, str]:
-        if not self._carrier.changes_keys or self._old.model.is_link:
+        """Map the key of each object to the one that it has in the new version, or to "" if it has none."""
+        if not self._migrator.changes_keys or self._old_state.model.is_link:
             return {key: key for key in objects}
-        rows = self._carrier.migrate_values(list(objects.values()))
-        return {key: row[self._carrier.model.keys[0]] or "" for key, (row, _) in zip(objects, rows, strict=True)}
-
-    def _edits(self) -> dict[int, dict[str, Any]]:
-        """A property that is made from several takes the others from the sources and the edits before this one."""
-        values: dict[int, dict[str, str | None]] = {}
-        keys: dict[int, str] = {}
-        for edit in self._decided.edits:
-            values.setdefault(edit.decision.id, {})[edit.property] = edit.value
-            keys[edit.decision.id] = edit.object
-        objects, standing = self._objects(set(keys.values())), {each.id for each in active_decisions(self._due)}
-        new_keys, rows = self._new_keys(objects), []
-        for number, key in keys.items():
-            rows.append({**objects[key], **values[number]})
-            objects[key] = rows[-1] if number in standing else objects[key]
-        about = {}
-        for (number, key), (row, misfits) in zip(keys.items(), self._carrier.migrate_values(rows), strict=True):
-            names = self._carrier.editable_successors(values[number])
-            faults = {name: misfits[name] for name in names if name in misfits}
-            about[number] = {"object": new_keys[key], "set": {name: row[name] for name in names}, "misfits": faults}
-        return about
-
-    def _rulings(self) -> dict[int, dict[str, Any]]:
-        """Each goes with its reference, to the first that this flows into."""
-        found = {}
-        for reference in dict.fromkeys(each.about["reference"] for each in self._decided.conflict_decisions):
-            heirs = self._carrier.successors([reference])
-            heir = next((prop.name for prop in self._carrier.model.references if prop.name in heirs), None)
-            if heir is None:
-                continue
-            rulings = [each for each in self._decided.conflict_decisions if each.about["reference"] == reference]
-            own, targets = keys_named_by(rulings)
-            rows = self._carrier.migrate_values([{reference: key} for key in targets])
-            new_own = self._new_keys(self._objects(set(own)))
-            new_targets = {key: row[heir] for key, (row, _) in zip(targets, rows, strict=True)}
-            for each in rulings:
-                names = {"reference": heir, "property": heir if is_about_referrer(each) else each.about["property"]}
-                found[each.id] = replace_keys(each, new_own, new_targets) | names
-        return found
+        key_property = self._migrator.model.keys[0]
+        rows = self._migrator.migrate_values(list(objects.values()))
+        return {key: row[key_property] or "" for key, (row, _) in zip(objects, rows, strict=True)}

@@ -1,12 +1,12 @@
-"""ontology/versions.lock: every form that each type has had."""
+"""Reads and updates ontology/versions.lock, which lists every definition that each type has had."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
 from forge_dagster.config.yaml import as_yaml, parse_documents, read_document
-from forge_dagster.core.errors import Diagnostics, InvalidError, Location
+from forge_dagster.core.errors import Diagnostics, ErrorCode, InvalidError, Location
 from forge_dagster.core.project_files import LOCK_FILE
 from forge_dagster.ontology.versions.spec import TypeDefinition
 
@@ -15,82 +15,100 @@ _RESTORE = "Restore the file from Git. If that cannot be done, delete it: the ve
 
 
 def parse_definition(text: str) -> TypeDefinition:
-    """A form that FORGE has written itself."""
+    """Parse a definition that FORGE has written itself, and that is therefore valid."""
     [(document, location)] = parse_documents(text, LOCK_FILE)
-    form = TypeDefinition.parse(document, location, Diagnostics())
-    assert form is not None
-    return form
-
-
-def _same(one: TypeDefinition, other: TypeDefinition) -> bool:
-    return one.model_dump() == other.model_dump()
+    definition = TypeDefinition.parse(document, location, Diagnostics())
+    assert definition is not None
+    return definition
 
 
 @dataclass
 class VersionLock:
-    """`found` is what the file holds, and `settled` what it should. Both list each type's forms from version 1.
+    """What the lock file holds, and what it should hold. Both list each type's definitions from version 1."""
 
-    It is `behind` if it is that of a Git branch which lacks the released commit.
-    """
-
-    found: Mapping[str, list[TypeDefinition]]
-    behind: bool = False
-    settled: dict[str, list[TypeDefinition]] = field(default_factory=dict)
+    in_file: Mapping[str, list[TypeDefinition]]
+    #: Whether the file is that of a Git branch which lacks the released commit.
+    lacks_release: bool = False
+    #: Filled by `record_definition` while the project is compiled.
+    wanted: dict[str, list[TypeDefinition]] = field(default_factory=dict)
 
     @classmethod
-    def read(cls, root: Path, behind: bool) -> Self:
+    def read(cls, root: Path, lacks_release: bool) -> Self:
+        """Read the project's lock file, which may be missing. Raise if it is damaged."""
         if not (root / LOCK_FILE).exists():
             return cls({})
-        diagnostics, found = Diagnostics(), {}
+        diagnostics = Diagnostics()
+        in_file = {}
         with diagnostics.collect():
             document = read_document(root, LOCK_FILE)
             for name, versions in document.items():
-                location = document.locations[name]
-                if not isinstance(versions, dict) or list(versions) != [str(n + 1) for n in range(len(versions))]:
-                    raise InvalidError(f"The versions of {name} do not count from 1.", location)
-                found[name] = [
-                    form for each in versions.values() if (form := TypeDefinition.parse(each, location, diagnostics))
-                ]
-                for form in found[name]:
-                    references = {key for key, spec in form.all_properties.items() if spec.to}
-                    if not set(form.keys) <= form.all_properties.keys() or references != form.targets.keys():
-                        raise InvalidError(f"A version of {name} is incomplete.", form.at())
-        for problem in diagnostics.errors:
-            raise InvalidError(problem.message, problem.location or Location(LOCK_FILE), _RESTORE)
-        return cls(found, behind)
+                in_file[name] = _parse_versions(name, versions, document.locations[name], diagnostics)
+        if diagnostics.errors:
+            first = diagnostics.errors[0]
+            raise InvalidError.of(replace(first, location=first.location or Location(LOCK_FILE), hint=_RESTORE))
+        return cls(in_file, lacks_release)
 
     def record_definition(
-        self, name: str, present: TypeDefinition, built: list[TypeDefinition], migrated_to: int
+        self, name: str, current: TypeDefinition, built: list[TypeDefinition], migrated_to: int
     ) -> list[TypeDefinition]:
-        """The type's forms. Those that were `built` are fixed, as are those that a migration starts from.
+        """Note a type's current definition, and return all of its definitions from version 1.
 
-        The newest of the others is rewritten. Where the file and the store disagree, the store is right.
+        Those that production has `built` are fixed, and so are those before the version that the last migration leads
+        to. If the newest one is not fixed, a change rewrites it, so that editing a draft makes no new version.
+        Where the file and the store disagree, the store is right.
         """
-        forms = list(self.found.get(name, ()))
-        if len(forms) < len(built) or not all(map(_same, forms, built)):
-            if self.behind and forms:
-                message = f"Production has {name}@{len(built)}, which this branch lacks."
-                raise InvalidError(message, Location(LOCK_FILE), "Merge the mainline into it.")
-            forms = list(built)
-        if forms and not _same(forms[-1], present):
-            forms = forms[: max(len(built), len(forms) - 1, migrated_to - 1)]
-        self.settled[name] = forms if forms and _same(forms[-1], present) else [*forms, present]
-        return self.settled[name]
+        definitions = list(self.in_file.get(name, ()))
+        if not _are_same(definitions[: len(built)], built):
+            if self.lacks_release and definitions:
+                raise InvalidError(
+                    f"Production has {name}@{len(built)}, which this branch lacks.",
+                    Location(LOCK_FILE),
+                    "Merge the mainline into it.",
+                    code=ErrorCode.LOCK_OUTDATED,
+                    fields={"type": name, "version": len(built)},
+                )
+            definitions = list(built)
+        if definitions and not _are_same(definitions[-1:], [current]):
+            definitions = definitions[: max(len(built), len(definitions) - 1, migrated_to - 1)]
+        if not _are_same(definitions[-1:], [current]):
+            definitions.append(current)
+        self.wanted[name] = definitions
+        return definitions
 
     @property
     def changed_types(self) -> list[str]:
-        """The types for which the file has to be written, each with its newest version."""
-        return [
-            f"{name}@{len(settled)}" if settled else name
-            for name in {**self.settled, **self.found}
-            for found, settled in [(self.found.get(name, []), self.settled.get(name, []))]
-            if len(found) != len(settled) or not all(map(_same, found, settled))
-        ]
+        """The types for which the file has to be written, such as `Customer@2`. One that is gone has no version."""
+        changed = []
+        for name in {**self.wanted, **self.in_file}:
+            wanted = self.wanted.get(name, [])
+            if not _are_same(self.in_file.get(name, []), wanted):
+                changed.append(f"{name}@{len(wanted)}" if wanted else name)
+        return changed
 
     @property
     def text(self) -> str:
+        """The content that the file should have."""
         document: dict[str, Any] = {
-            name: {number: form.written for number, form in enumerate(self.settled[name], 1)}
-            for name in sorted(self.settled)
+            name: {number: definition.written for number, definition in enumerate(self.wanted[name], 1)}
+            for name in sorted(self.wanted)
         }
         return _HEADER + (as_yaml(document) if document else "")
+
+
+def _parse_versions(name: str, versions: Any, location: Location, diagnostics: Diagnostics) -> list[TypeDefinition]:
+    """Return the definitions in one type's entry of the file."""
+    if not isinstance(versions, dict) or list(versions) != [str(index + 1) for index in range(len(versions))]:
+        raise InvalidError(f"The versions of {name} do not count from 1.", location)
+    parsed = [TypeDefinition.parse(document, location, diagnostics) for document in versions.values()]
+    definitions = [definition for definition in parsed if definition]
+    for definition in definitions:
+        properties = definition.all_properties
+        references = {key for key, spec in properties.items() if spec.to}
+        if not set(definition.keys) <= properties.keys() or references != definition.targets.keys():
+            raise InvalidError(f"A version of {name} is incomplete.", definition.at())
+    return definitions
+
+
+def _are_same(left: list[TypeDefinition], right: list[TypeDefinition]) -> bool:
+    """Compare by content. `==` would also compare where each definition was written."""
+    return [definition.model_dump() for definition in left] == [definition.model_dump() for definition in right]

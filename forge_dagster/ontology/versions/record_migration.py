@@ -1,4 +1,12 @@
-"""Rows of one version of a type as rows of another."""
+"""Generates the SQL that turns rows of one version of a type into rows of another.
+
+Each migration on the way is one SELECT around the previous one. For `forward: {weight: weight * 1000}`, in outline:
+
+    SELECT number, CAST(weight * 1000 AS DOUBLE) AS weight, name FROM (<rows of version 1>)
+
+Going forward, values are converted and checked as a mapping's are, and the faults are listed with the row. Going
+backward only serves readers of an old version, so it is a plain projection.
+"""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -8,7 +16,7 @@ from itertools import pairwise
 from forge_dagster.core.datatypes import TEXT
 from forge_dagster.core.quoting import ident, idents, literal
 from forge_dagster.core.tables import INTERNAL_PREFIX
-from forge_dagster.ontology.model import TypeModel, TypeVersion
+from forge_dagster.ontology.model import PropertyDef, TypeModel, TypeVersion
 from forge_dagster.ontology.values.conversion import (
     FAULT_LIST_TYPE,
     Conversion,
@@ -19,67 +27,70 @@ from forge_dagster.ontology.values.conversion import (
 )
 from forge_dagster.sql.engine import Engine, empty_table_sql, values_sql
 
-#: A list of the values in a row that do not fit their new form.
+#: The column with the list of a row's values that do not fit the new version.
 MIGRATION_FAULTS = f"{INTERNAL_PREFIX}misfits"
-#: A row of a type, with each value as text.
+#: The column with the whole original row of a record, as a struct.
+_OLD_ROW = f"{INTERNAL_PREFIX}row"
+#: An object's values as text, by property.
 TextRow = Mapping[str, str | None]
 
 
 def downgrade_sql(model: TypeModel, objects: str, number: int, along: Sequence[str] = ()) -> str:
-    """Objects of the present version in an earlier one. The internal columns `along` stay as they are."""
+    """Return the query for objects of the current version in an earlier one. The columns `along` pass through.
+
+    The text goes into the digest of a `VersionStep`, so it must not change.
+    """
+    # For the current version itself, one SELECT still picks its columns.
     for version in reversed(model.earlier[number - 1 :] or [model]):
-        values = {name: formula.sql for name, formula in version.backward.items()}
-        picks = [
-            f"CAST({values.get(name, ident(name))} AS {t}) AS {ident(name)}" for name, t in version.columns.items()
-        ]
-        objects = f"SELECT {', '.join([*picks, *along])} FROM ({objects})"
+        selected = []
+        for name, type_ in version.columns.items():
+            value = version.backward[name].sql if name in version.backward else ident(name)
+            selected.append(f"CAST({value} AS {type_}) AS {ident(name)}")
+        objects = f"SELECT {', '.join([*selected, *along])} FROM ({objects})"
     return objects
 
 
 def downgrade_failures_sql(model: TypeModel, number: int, engine: Engine, objects: str) -> str:
-    """The `object`s for which a `backward` fails on the way to an earlier version."""
-    failed = f"{INTERNAL_PREFIX}failed"
-    objects = (
-        f"SELECT *, concat_ws('|', {idents(model.keys)}) AS {INTERNAL_PREFIX}key, false AS {failed} FROM ({objects})"
-    )
-    for version, newer in reversed(list(pairwise(model.versions[number - 1 :]))):
+    """Return the query for each `object` for which a `backward` formula fails on the way to an earlier version."""
+    key, failed = f"{INTERNAL_PREFIX}key", f"{INTERNAL_PREFIX}failed"
+    rows = f"SELECT *, concat_ws('|', {idents(model.keys)}) AS {key}, false AS {failed} FROM ({objects})"
+    for older, newer in reversed(list(pairwise(model.versions[number - 1 :]))):
         tried = {
-            name: try_sql(engine, f"CAST({formula.sql} AS {version.columns[name]})", empty_table_sql(newer.columns))
-            for name, formula in version.backward.items()
+            name: try_sql(engine, f"CAST({formula.sql} AS {older.columns[name]})", empty_table_sql(newer.columns))
+            for name, formula in older.backward.items()
         }
-        picks = [f"({tried[name]}).v AS {ident(name)}" if name in tried else ident(name) for name in version.columns]
-        fails = " OR ".join([failed, *(f"{each} IS NULL" for each in tried.values())])
-        objects = f"SELECT {', '.join(picks)}, {INTERNAL_PREFIX}key, {fails} AS {failed} FROM ({objects})"
-    return f"SELECT {INTERNAL_PREFIX}key AS object FROM ({objects}) WHERE {failed}"
+        selected = [f"({tried[name]}).v AS {ident(name)}" if name in tried else ident(name) for name in older.columns]
+        has_failed = " OR ".join([failed, *(f"{result} IS NULL" for result in tried.values())])
+        rows = f"SELECT {', '.join(selected)}, {key}, {has_failed} AS {failed} FROM ({rows})"
+    return f"SELECT {key} AS object FROM ({rows}) WHERE {failed}"
 
 
 def source_properties(versions: Sequence[TypeVersion]) -> dict[str, frozenset[str]]:
-    """For each stored property of the last version that has values from the first: the properties there.
+    """Map the stored properties of the last version to those of the first version that they are made from.
 
-    One that a migration fills with a constant is made from none.
+    One that a migration fills with a constant is made from none. One that gets no value at all is left out.
     """
-    found = {prop.name: frozenset([prop.name]) for prop in versions[0].stored_properties}
+    sources = {prop.name: frozenset([prop.name]) for prop in versions[0].stored_properties}
     for old, new in pairwise(versions):
-        uses = {prop.name: (prop.name,) for prop in new.stored_properties} | {
-            n: each.uses for n, each in old.forward.items()
+        inputs: dict[str, tuple[str, ...]] = {prop.name: (prop.name,) for prop in new.stored_properties}
+        inputs |= {name: formula.uses for name, formula in old.forward.items()}
+        sources = {
+            name: frozenset(source for old_name in used for source in sources.get(old_name, ()))
+            for name, used in inputs.items()
+            if not used or any(old_name in sources for old_name in used)
         }
-        found = {
-            name: frozenset(origin for each in used for origin in found.get(each, ()))
-            for name, used in uses.items()
-            if not used or not found.keys().isdisjoint(used)
-        }
-    return found
+    return sources
 
 
 def successor_properties(versions: Sequence[TypeVersion], names: Iterable[str]) -> list[str]:
-    """The properties of the last version that these of the first flow into."""
-    old = set(names)
-    return [name for name, origins in source_properties(versions).items() if origins & old]
+    """Return the properties of the last version that are made from any of these of the first version."""
+    old_names = set(names)
+    return [name for name, sources in source_properties(versions).items() if sources & old_names]
 
 
 @dataclass(frozen=True)
 class RecordMigrator:
-    """Carries rows from the version `number` to the present one."""
+    """Migrates records, objects or single values from an earlier version to that of the model."""
 
     engine: Engine
     model: TypeModel
@@ -91,108 +102,149 @@ class RecordMigrator:
 
     @property
     def changes_keys(self) -> bool:
-        """Whether an object may have another key by now."""
+        """Whether an object may have another key afterwards."""
         return any(
-            old.keys != new.keys or not old.forward.keys().isdisjoint(new.keys) for old, new in pairwise(self._versions)
+            old.keys != new.keys or any(key in old.forward for key in new.keys) for old, new in pairwise(self._versions)
         )
 
     @cached_property
     def sources(self) -> dict[str, frozenset[str]]:
+        """For each current property, the old ones that it is made from."""
         return source_properties(self._versions)
 
     def successors(self, names: Iterable[str]) -> list[str]:
-        """The present properties that these of the old version flow into."""
+        """Return the current properties that are made from any of these old ones."""
         return successor_properties(self._versions, names)
 
     def editable_successors(self, names: Iterable[str]) -> list[str]:
-        """The present properties that an edit of these sets."""
+        """Return the current properties that an edit of these old ones sets. An edit never sets the key."""
         return [name for name in self.successors(names) if name not in self.model.keys]
 
     def migrate_values(self, rows: Sequence[TextRow]) -> list[tuple[TextRow, dict[str, str]]]:
-        """A few rows in the present version, each with the reason for every value that does not fit."""
-        slots, place = self._versions[0].stored_properties, f"{INTERNAL_PREFIX}place"
+        """Migrate a few rows. Return each with the reason, by property, for every value that does not fit."""
+        old_columns = self._versions[0].stored_columns
+        position = f"{INTERNAL_PREFIX}position"
         given = values_sql(
-            {place: "BIGINT", **{prop.name: TEXT for prop in slots}},
-            ([number, *(row.get(prop.name) for prop in slots)] for number, row in enumerate(rows)),
+            {position: "BIGINT", **dict.fromkeys(old_columns, TEXT)},
+            ([number, *map(row.get, old_columns)] for number, row in enumerate(rows)),
         )
-        typed = ", ".join(f"{ident(prop.name)}::{prop.type} AS {ident(prop.name)}" for prop in slots)
-        texts = ", ".join(f"{ident(prop.name)}: {ident(prop.name)}::TEXT" for prop in self.model.stored_properties)
-        carried = self.objects_sql(f"SELECT {place}, {typed} FROM ({given})", [place])
-        found = self.engine.rows(f"SELECT {{{texts}}}, {MIGRATION_FAULTS} FROM ({carried}) ORDER BY {place}")
-        return [(row, {each["property"]: each["reason"] for each in misfits}) for row, misfits in found]
+        typed = ", ".join(f"{ident(name)}::{type_} AS {ident(name)}" for name, type_ in old_columns.items())
+        migrated = self.objects_sql(f"SELECT {position}, {typed} FROM ({given})", [position])
+        query = f"SELECT {text_row_sql(self.model)}, {MIGRATION_FAULTS} FROM ({migrated}) ORDER BY {position}"
+        return [
+            (row, {fault["property"]: fault["reason"] for fault in faults}) for row, faults in self.engine.rows(query)
+        ]
 
     def objects_sql(self, rows: str, along: Sequence[str] = ()) -> str:
-        """`rows` has a column for each stored property. The result has MISFITS too, and the internal ones `along`."""
-        return self._checked(self._forward(rows, along))
+        """Return the query that migrates rows with a column for each stored property.
 
-    def _forward(self, rows: str, along: Sequence[str]) -> str:
-        rows = f"SELECT *, []::{FAULT_LIST_TYPE} AS {MIGRATION_FAULTS} FROM ({rows})"
-        for old, new in pairwise(self._versions):
-            held = {prop.name: prop.type for prop in old.stored_properties}
-            conversions = {}
-            for number, (name, formula) in enumerate(old.forward.items()):
-                conversions[name] = Conversion.of_sql(
-                    self.engine, f"{INTERNAL_PREFIX}m{number}", formula.sql, empty_table_sql(held)
-                )
-                conversions[name].to_property(self.engine, new.get_property(name))
-            values = {name: ident(name) for name in held} | {name: each.value for name, each in conversions.items()}
-            picks = [
-                f"CAST({values.get(s.name, 'NULL')} AS {s.type}) AS {ident(s.name)}" for s in new.stored_properties
-            ]
-            picks += [f"{MIGRATION_FAULTS} || {fault_list_sql(conversions.items())} AS {MIGRATION_FAULTS}", *along]
-            rows = f"SELECT {', '.join(picks)} FROM ({with_conversions_sql(rows, list(conversions.values()))})"
-        return rows
-
-    def _checked(self, rows: str) -> str:
-        checks = {
-            prop.name: Conversion.of_value("", ident(prop.name), prop.type) for prop in self.model.stored_properties
-        }
-        for prop in self.model.stored_properties:
-            checks[prop.name].faults += limit_faults(prop, ident(prop.name))
-        misfits = fault_list_sql((name, each) for name, each in checks.items() if each.faults)
-        return f"SELECT * REPLACE ({MIGRATION_FAULTS} || {misfits} AS {MIGRATION_FAULTS}) FROM ({rows})"
+        The result also has `MIGRATION_FAULTS`, and the columns `along`, which pass through.
+        """
+        return self._with_limit_faults_sql(self._forward_sql(rows, along))
 
     def records_sql(self, rows: str, columns: Sequence[str]) -> str:
-        """Rows of records with these columns, each property's arrival included if they have `arrived`.
+        """Return the query that migrates rows of records with these columns. What does not fit is added to `faults`.
 
-        What does not fit is added to their `faults`. A row keeps only what its mapping gives in the present version.
+        If the rows have `arrived`, each value gets the latest arrival among those that it is made from.
         """
-        old, model, row = self.model.at_version(self.from_version), self.model, f"{INTERNAL_PREFIX}row"
-        given = [
+        old = self.model.at_version(self.from_version)
+        old_columns = {
+            column
+            for prop in old.stored_properties
+            for column in (prop.value_column, prop.arrival_column, prop.target_record_column)
+        }
+        quoted_columns = [ident(name) for name in columns]
+        selected = {column: f"{_OLD_ROW}.{column}" for column in quoted_columns if column not in old_columns}
+        for prop in self.model.stored_properties:
+            sources = [old.get_property(name) for name in sorted(self.sources.get(prop.name, ()))]
+            selected |= self._record_columns_of(prop, sources, quoted_columns)
+        faults = [selected.pop(ident("faults"), "NULL"), MIGRATION_FAULTS, *self._empty_key_faults()]
+        selected["faults"] = f"nullif(list_concat({', '.join(faults)}), [])"
+
+        # Callers combine this with other queries by position, so the columns of records come first, in their order.
+        leading = [column for column in map(ident, self.model.record_columns) if column in selected]
+        order = dict.fromkeys([*leading, "faults", *selected])
+        select_list = ", ".join(f"{selected[column]} AS {column}" for column in order)
+        return f"SELECT {select_list} FROM ({self._record_values_sql(old, rows, quoted_columns)})"
+
+    def _record_values_sql(self, old: TypeModel, rows: str, quoted_columns: Sequence[str]) -> str:
+        """Return the query for the migrated values of records, under their properties' names, and `_OLD_ROW`."""
+        values = [
             f"if({old.has_value_sql(prop)}, {prop.value_column}, NULL) AS {ident(prop.name)}"
             for prop in old.stored_properties
         ]
-        whole = f"struct_pack({', '.join(f'{ident(name)} := {ident(name)}' for name in columns)}) AS {row}"
-        carried = self._forward(f"SELECT {', '.join(given)}, {whole} FROM ({rows})", [row])
-        fed = ", ".join(
-            f"if({row}.mapping IN {literal(prop.fed_by)}::TEXT[], {ident(prop.name)}, NULL) AS {ident(prop.name)}"
-            for prop in model.stored_properties
+        old_row = ", ".join(f"{column} := {column}" for column in quoted_columns)
+        unpacked = f"SELECT {', '.join(values)}, struct_pack({old_row}) AS {_OLD_ROW} FROM ({rows})"
+        # A row keeps only the properties that its mapping gives in the current version.
+        still_given = ", ".join(
+            f"if({_OLD_ROW}.mapping IN {literal(prop.fed_by)}::TEXT[], {ident(prop.name)}, NULL) AS {ident(prop.name)}"
+            for prop in self.model.stored_properties
         )
-        own = {
-            ident(name) for prop in old.stored_properties for name in (f"{p}_{prop.name}" for p in ("v", "at", "of"))
-        }
-        picks = {ident(name): f"{row}.{ident(name)}" for name in columns if ident(name) not in own}
-        misfits = [f"{row}.faults" if "faults" in columns else "NULL", MIGRATION_FAULTS]
-        for prop in model.stored_properties:
-            origins = [old.get_property(name) for name in sorted(self.sources.get(prop.name, ()))]
-            picks[prop.value_column] = ident(prop.name)
-            if prop.name in model.keys and prop.kind == "text":
-                picks[prop.value_column] = f"coalesce({ident(prop.name)}, {row}.record)"
-            elif prop.name in model.keys and not prop.by_record:
-                empty_key = (
-                    f"[{{property: {literal(prop.name)}, value: NULL, reason: 'the key is empty'}}]::{FAULT_LIST_TYPE}"
-                )
-                misfits.append(f"if({ident(prop.name)} IS NULL, {empty_key}, NULL)")
-            if prop.by_record:
-                named = [
-                    f"{row}.{s.target_record_column}" for s in origins if s.target_record_column in map(ident, columns)
-                ]
-                picks[prop.target_record_column] = f"coalesce({', '.join([*named, 'NULL::TEXT'])})"
-            if "arrived" in columns:
-                times = [f"coalesce({row}.{s.arrival_column}, {row}.arrived)" for s in origins] or [f"{row}.arrived"]
-                picks[prop.arrival_column] = f"nullif(greatest({', '.join(times)}), {row}.arrived)"
-        picks["faults"] = f"nullif(list_concat({', '.join(misfits)}), [])"
-        picks.pop('"faults"', None)
-        order = [name for name in map(ident, model.record_columns) if name in picks] + ["faults"]
-        listed = ", ".join(f"{picks[name]} AS {name}" for name in dict.fromkeys([*order, *picks]))
-        return f"SELECT {listed} FROM ({self._checked(f'SELECT * REPLACE ({fed}) FROM ({carried})')})"
+        migrated = self._forward_sql(unpacked, [_OLD_ROW])
+        return self._with_limit_faults_sql(f"SELECT * REPLACE ({still_given}) FROM ({migrated})")
+
+    def _record_columns_of(
+        self, prop: PropertyDef, sources: Sequence[PropertyDef], quoted_columns: Sequence[str]
+    ) -> dict[str, str]:
+        """Return the SQL for each of a property's columns among the records, given the old properties behind it."""
+        value = ident(prop.name)
+        if self.model.defaults_to_record_id(prop):
+            value = f"coalesce({value}, {_OLD_ROW}.record)"
+        selected = {prop.value_column: value}
+        if prop.by_record:
+            targets = [
+                f"{_OLD_ROW}.{source.target_record_column}"
+                for source in sources
+                if source.target_record_column in quoted_columns
+            ]
+            selected[prop.target_record_column] = f"coalesce({', '.join([*targets, 'NULL::TEXT'])})"
+        if ident("arrived") in quoted_columns:
+            row_arrival = f"{_OLD_ROW}.arrived"
+            arrivals = [f"coalesce({_OLD_ROW}.{source.arrival_column}, {row_arrival})" for source in sources]
+            selected[prop.arrival_column] = f"nullif(greatest({', '.join(arrivals) or row_arrival}), {row_arrival})"
+        return selected
+
+    def _empty_key_faults(self) -> list[str]:
+        """Return SQL for a list with one fault, or NULL, for each key that a migrated record must have."""
+        faults = []
+        for prop in self.model.key_properties:
+            if not self.model.defaults_to_record_id(prop) and not prop.by_record:
+                fault = f"{{property: {literal(prop.name)}, value: NULL, reason: 'the key is empty'}}"
+                faults.append(f"if({ident(prop.name)} IS NULL, [{fault}]::{FAULT_LIST_TYPE}, NULL)")
+        return faults
+
+    def _forward_sql(self, rows: str, along: Sequence[str]) -> str:
+        """Return the query that applies the `forward` formulas of each version in turn."""
+        rows = f"SELECT *, []::{FAULT_LIST_TYPE} AS {MIGRATION_FAULTS} FROM ({rows})"
+        for old, new in pairwise(self._versions):
+            values = {name: ident(name) for name in old.stored_columns}
+            conversions = {}
+            for number, (name, formula) in enumerate(old.forward.items()):
+                alias = f"{INTERNAL_PREFIX}m{number}"
+                conversion = Conversion.of_sql(self.engine, alias, formula.sql, empty_table_sql(old.stored_columns))
+                conversion.to_property(self.engine, new.get_property(name))
+                conversions[name] = conversion
+                values[name] = conversion.value
+            selected = [
+                f"CAST({values.get(name, 'NULL')} AS {type_}) AS {ident(name)}"
+                for name, type_ in new.stored_columns.items()
+            ]
+            selected += [f"{MIGRATION_FAULTS} || {fault_list_sql(conversions.items())} AS {MIGRATION_FAULTS}", *along]
+            rows = f"SELECT {', '.join(selected)} FROM ({with_conversions_sql(rows, list(conversions.values()))})"
+        return rows
+
+    def _with_limit_faults_sql(self, rows: str) -> str:
+        """Return the rows with a fault for each value outside the limits. Only those of the last version count."""
+        checks = []
+        for prop in self.model.stored_properties:
+            check = Conversion.of_value("", ident(prop.name), prop.type)
+            check.faults += limit_faults(prop, check.value)
+            if check.faults:
+                checks.append((prop.name, check))
+        return f"SELECT * REPLACE ({MIGRATION_FAULTS} || {fault_list_sql(checks)} AS {MIGRATION_FAULTS}) FROM ({rows})"
+
+
+def text_row_sql(version: TypeVersion) -> str:
+    """Return SQL for an object's stored properties as a struct of texts, which Python receives as a `TextRow`."""
+    fields = ", ".join(f"{ident(name)}: {ident(name)}::TEXT" for name in version.stored_columns)
+    return f"{{{fields}}}"

@@ -1,4 +1,4 @@
-"""Migrations, and the entries of ontology/versions.lock."""
+"""The YAML of migrations, and of the entries in ontology/versions.lock."""
 
 from pydantic import Field
 
@@ -8,6 +8,8 @@ from forge_dagster.ontology.spec import LINK_ENDS, Property, TypeBodySpec, YamlT
 
 
 class Migration(Spec):
+    """How the data of a type gets from one version to the next, and back."""
+
     migration: str
     """An object type or a many-to-many link."""
     to: int = Field(ge=2)
@@ -19,19 +21,22 @@ class Migration(Spec):
 
 
 class TargetKey(Spec):
-    """The key of the type that a reference points to, and its type in DuckDB."""
+    """The key of the type that a reference points to."""
 
     key: str
+    """The name of the key property."""
     stored: str
+    """Its DuckDB type."""
 
 
 class TypeDefinition(TypeBodySpec):
-    """One version of an object type, which has a `key`, or of a link, which is `between` two types."""
+    """One version in the lock file: of an object type, which has a `key`, or of a link `between` two types."""
 
     key: str | None = None
     between: tuple[str, ...] = ()
     identity: Identity | None = None
     targets: dict[str, TargetKey] = {}
+    """For each reference, the key that its target had then. A new key there is a new version here too."""
 
     @property
     def keys(self) -> tuple[str, ...]:
@@ -39,4 +44,5 @@ class TypeDefinition(TypeBodySpec):
 
     @property
     def all_properties(self) -> dict[str, Property]:
+        """The declared properties, and the ends of a link."""
         return with_link_ends(self.between, self.properties)
