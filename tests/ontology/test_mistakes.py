@@ -1,6 +1,8 @@
 import pytest
 from things import declare
 
+from forge_dagster.core.errors import ErrorCode, ForgeError
+
 ONTOLOGY = """
     object: Site
     key: code
@@ -89,6 +91,20 @@ def test_a_mistake_is_reported_once_with_its_line(plant, old, new, line, message
     assert error.startswith(f"ontology/t.yaml:{line}: ")
 
 
+@pytest.mark.parametrize(
+    ("old", "new", "code", "fields"),
+    [
+        ("number: id", "numbr: id", ErrorCode.UNKNOWN_NAME, {"type": "Machine", "property": "numbr"}),
+        ("unit: lb", "timezone: UTC", ErrorCode.INVALID_SETTING, {"property": "mass", "setting": "timezone"}),
+        ("[state]", "[a]", ErrorCode.CYCLE, {"type": "Machine", "property": "a"}),
+    ],
+)
+def test_a_mistake_has_a_code_and_names_what_it_is_about(plant, old, new, code, fields):
+    with pytest.raises(ForgeError) as raised:
+        plant.edit("ontology/t.yaml", old, new).project.check()
+    assert [(problem.code, problem.fields) for problem in raised.value.problems] == [(code, fields)]
+
+
 def test_a_logarithmic_unit_is_refused(plant):
     plant.edit("ontology/t.yaml", "unit: kg", "unit: W").edit("ontology/t.yaml", "unit: lb", "unit: dBm")
     assert "Convert with sql" in plant.errors()[0]
@@ -116,9 +132,13 @@ RIVALS = """
 CITY = "city: {type: text}"
 
 
+def build_sources_of_rivals(scratch):
+    declare(scratch, RIVALS, master="id,city 1,Bonn", moves="id,since,city 1,2024-05-01,Jena").build("master", "moves")
+
+
 @pytest.fixture
-def rivals(scratch):
-    return declare(scratch, RIVALS, master="id,city 1,Bonn", moves="id,since,city 1,2024-05-01,Jena")
+def rivals(built):
+    return built(build_sources_of_rivals)
 
 
 def changed(project, edits):

@@ -24,9 +24,17 @@ HEADER = "no,since,name,state"
 STATEMENTS = "SELECT property, value, valid_from::DATE::TEXT, valid_to::DATE::TEXT FROM statements.Machine"
 
 
+def declare_plant(scratch):
+    return declare(scratch, MACHINES, field=f"{HEADER} m1,2024-01-01,Press,running")
+
+
+def build_plant(scratch):
+    declare_plant(scratch).build()
+
+
 @pytest.fixture
 def plant(scratch):
-    return declare(scratch, MACHINES, field=f"{HEADER} m1,2024-01-01,Press,running")
+    return declare_plant(scratch)
 
 
 def test_late_data_slots_into_the_past_and_an_unchanged_property_gets_no_new_statement(plant):
@@ -51,8 +59,8 @@ def test_late_data_slots_into_the_past_and_an_unchanged_property_gets_no_new_sta
     assert plant.value("SELECT count(known_to) FROM statements.Machine", known_at=first) == 0
 
 
-def test_a_rebuild_that_changes_nothing_adds_nothing(plant):
-    plant.build()
+def test_a_rebuild_that_changes_nothing_adds_nothing(built):
+    plant = built(build_plant)
     statements, table = plant.rows("FROM statements.Machine ORDER BY ALL"), "objects.Machine"
     snapshots = len(plant.project.catalog().load_table(table).snapshots())
     assert "the result is unchanged" in plant.build(full=True)[table].reason
@@ -132,14 +140,14 @@ def test_an_object_that_was_incomplete_in_the_past_is_listed_for_that_time(plant
         ("records.Machine", "There is no table"),
     ],
 )
-def test_a_mistake_in_a_timed_table_is_explained(plant, call, message):
-    plant.build()
+def test_a_mistake_in_a_timed_table_is_explained(built_once, call, message):
+    plant = built_once(build_plant)
     with pytest.raises(ForgeError, match=message):
         plant.rows(f"SELECT {{valid_at: 1}}, struct_pack(known_at := 1)\nFROM {call}")
 
 
 @pytest.mark.parametrize(
-    ("feed", "early"),
+    ("field", "early"),
     [
         ("{}", "0000-10-17"),
         ("{}", "0001-01-01T00:00:00+02:00"),
@@ -147,7 +155,7 @@ def test_a_mistake_in_a_timed_table_is_explained(plant, call, message):
         ("{{sql: '{}::DATE'}}", "0000-10-17"),
     ],
 )
-def test_a_mapping_refuses_values_and_valid_times_before_the_year_one(scratch, feed, early):
+def test_a_mapping_refuses_values_and_valid_times_before_the_year_one(scratch, field, early):
     ontology = f"""
         {{object: Person, key: id, properties: {{id: {{type: text}}, born: {{type: timestamp}}}}}}
         ---
@@ -155,8 +163,8 @@ def test_a_mapping_refuses_values_and_valid_times_before_the_year_one(scratch, f
         object: Person
         reads: people
         key: id
-        valid_from: {feed.format("since")}
-        properties: {{id: id, born: {feed.format("born")}}}
+        valid_from: {field.format("since")}
+        properties: {{id: id, born: {field.format("born")}}}
         """
     rows = f"id,born,since a,{early},2024-01-01 b,2024-01-01,{early} c,0001-01-02,0001-01-02"
     declare(scratch, ontology, people=rows).build()

@@ -1,6 +1,7 @@
 import csv
 import io
 import json
+import re
 from datetime import UTC, date, datetime
 from decimal import Decimal
 
@@ -8,6 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import shapely
+from projects import Scratch
 from things import declare, deliver, failing
 
 
@@ -15,16 +17,37 @@ class Refused(str):
     pass
 
 
-def mapped(scratch, spec, feed, path="1.csv"):
+def map_cases(scratch, path, cases):
+    """Build one type with a property for each case, and return the outcome of each input by case.
+
+    A case is a declaration, a field that reads the column `v`, and its inputs. Each input has a row to itself.
+    """
+    owners = [name for name, (_, _, inputs) in cases.items() for _ in inputs]
+    columns = {"id": list(range(len(owners))), "zero": [0 if owner == "point" else None for owner in owners]}
+    for name, (_, _, inputs) in cases.items():
+        remaining = iter(inputs)
+        columns[f"in_{name}"] = [next(remaining) if owner == name else None for owner in owners]
+    if path.endswith(".parquet"):
+        pq.write_table(pa.table(columns), scratch.root / path)
+    else:
+        text = io.StringIO()
+        csv.writer(text).writerows([columns, *zip(*columns.values(), strict=True)])
+        scratch.write({path: text.getvalue().encode()})
+
+    properties = ", ".join(f"{name}: {spec}" for name, (spec, _, _) in cases.items())
+    fields = ", ".join(name + ": " + re.sub(r"\bv\b", f"in_{name}", field) for name, (_, field, _) in cases.items())
     ontology = f"""
-        {{object: T, key: id, properties: {{id: {{type: integer}}, p: {spec}}}}}
+        {{object: T, key: id, properties: {{id: {{type: integer}}, {properties}}}}}
         ---
-        {{mapping: m, object: T, reads: s, key: id, properties: {{id: id, p: {feed}}}}}
+        {{mapping: m, object: T, reads: s, key: id, properties: {{id: id, {fields}}}}}
         """
     scratch.source(f"path: {path}", {"ontology/t.yaml": ontology}).build()
-    refused = "SELECT record[3:]::INTEGER, reason FROM forge.rejects WHERE property = 'p'"
-    found = dict(scratch.rows("FROM objects.T")) | {row: Refused(reason) for row, reason in scratch.rows(refused)}
-    return [found[row] for row in sorted(found)]
+
+    by_row = {row["id"]: row[owners[row["id"]]] for row in scratch.project.query("FROM objects.T").to_pylist()}
+    for row, name, reason in scratch.rows("SELECT record[3:]::INTEGER, property, reason FROM forge.rejects"):
+        assert name == owners[row]
+        by_row[row] = Refused(reason)
+    return {name: [by_row[row] for row, owner in enumerate(owners) if owner == name] for name in cases}
 
 
 def assert_outcomes(found, expected):
@@ -82,36 +105,43 @@ CASES = {
         "POLYGON ((0 0, 1 1, 1 0, 0 1, 0 0))": Refused("Self-intersection"), "Bonn": Refused("neither WKT nor GeoJSON"),
         "{}": Refused("neither"), "CIRCULARSTRING (0 0, 1 1, 2 0)": Refused("neither"),
     }),
-    "point": ("{type: geometry}", "{lon: id, lat: v}", {
+    "point": ("{type: geometry}", "{lon: zero, lat: v}", {
         "50.7": wkb("POINT (0 50.7)"), "91": Refused("latitude is between"), "": Refused("only count together")
     }),
 }  # fmt: skip
 
 
+TYPED_CASES = {
+    "integer": ("{type: integer}", "v", [2.0, 2.5], [2, Refused("integer")]),
+    "number": ("{type: number}", "v", [Decimal("0.100000000000000000")], [0.1]),
+    "money": ("{type: number, scale: 2}", "v", [19.99, 0.125], [Decimal("19.99"), Refused("2 decimal places")]),
+    "date": ("{type: date}", "v", [datetime(2024, 1, 1), datetime(2024, 1, 1, 9)], [date(2024, 1, 1), Refused("date")]),
+    "zone": ("{type: timestamp}", "{column: v, timezone: Asia/Tokyo}", [date(2024, 1, 2)], [utc(2024, 1, 1, 15)]),
+    "wkb": ("{type: geometry}", "v", [wkb("POINT (1 2)"), b"no"], [wkb("POINT (1 2)"), Refused("not WKB")]),
+    "geojson": ("{type: geometry}", "v", [{"type": "Point", "coordinates": [1, 2]}], [wkb("POINT (1 2)")]),
+    "table": ("{type: text}", "{column: v, values: {1: one, true: yes}}", [1, 2], ["one", Refused("not this")]),
+}
+
+
+@pytest.fixture(scope="module")
+def from_text(tmp_path_factory):
+    return map_cases(Scratch(tmp_path_factory.mktemp("text")), "1.csv", CASES)
+
+
+@pytest.fixture(scope="module")
+def from_typed_columns(tmp_path_factory):
+    cases = {name: case[:3] for name, case in TYPED_CASES.items()}
+    return map_cases(Scratch(tmp_path_factory.mktemp("typed")), "1.parquet", cases)
+
+
 @pytest.mark.parametrize("case", CASES)
-def test_text_is_converted_or_refused_with_a_reason(scratch, case):
-    spec, feed, outcomes = CASES[case]
-    text = io.StringIO()
-    csv.writer(text).writerows([("id", "v"), *enumerate(outcomes)])
-    assert_outcomes(mapped(scratch.write({"1.csv": text.getvalue().encode()}), spec, feed), list(outcomes.values()))
+def test_text_is_converted_or_refused_with_a_reason(from_text, case):
+    assert_outcomes(from_text[case], list(CASES[case][2].values()))
 
 
-@pytest.mark.parametrize(
-    ("spec", "feed", "values", "outcomes"),
-    [
-        ("{type: integer}", "v", [2.0, 2.5], [2, Refused("integer")]),
-        ("{type: number}", "v", [Decimal("0.100000000000000000")], [0.1]),
-        ("{type: number, scale: 2}", "v", [19.99, 0.125], [Decimal("19.99"), Refused("2 decimal places")]),
-        ("{type: date}", "v", [datetime(2024, 1, 1), datetime(2024, 1, 1, 9)], [date(2024, 1, 1), Refused("date")]),
-        ("{type: timestamp}", "{column: v, timezone: Asia/Tokyo}", [date(2024, 1, 2)], [utc(2024, 1, 1, 15)]),
-        ("{type: geometry}", "v", [wkb("POINT (1 2)"), b"no"], [wkb("POINT (1 2)"), Refused("not WKB")]),
-        ("{type: geometry}", "v", [{"type": "Point", "coordinates": [1, 2]}], [wkb("POINT (1 2)")]),
-        ("{type: text}", "{column: v, values: {1: one, true: yes}}", [1, 2], ["one", Refused("not this")]),
-    ],
-)
-def test_typed_columns_are_converted_exactly(scratch, spec, feed, values, outcomes):
-    pq.write_table(pa.table({"id": range(len(values)), "v": values}), scratch.root / "1.parquet")
-    assert_outcomes(mapped(scratch, spec, feed, "1.parquet"), outcomes)
+@pytest.mark.parametrize("case", TYPED_CASES)
+def test_typed_columns_are_converted_exactly(from_typed_columns, case):
+    assert_outcomes(from_typed_columns[case], TYPED_CASES[case][3])
 
 
 PARTS = """
@@ -133,12 +163,25 @@ PARTS = """
 ERP = "plant,id,no,net,kind"
 
 
-@pytest.fixture
-def parts(scratch):
+def declare_parts(scratch):
     return declare(scratch, PARTS, erp=f"{ERP} a|b,1,P1,0.25,own", pim="id,no,name 1,P1,Bolt 2,,Nut")
 
 
-def test_records_with_one_key_are_one_object_and_a_record_without_gets_its_name(parts):
+def build_parts(scratch):
+    declare_parts(scratch).build()
+
+
+def build_aborting_parts(scratch):
+    declare_parts(scratch).edit("ontology/t.yaml", "reads: erp", "reads: erp, on_invalid: abort").build()
+
+
+@pytest.fixture
+def parts(scratch):
+    return declare_parts(scratch)
+
+
+def test_records_with_one_key_are_one_object_and_a_record_without_gets_its_name(built):
+    parts = built(build_parts)
     parts.write({"transforms/names.sql": "SELECT label FROM objects.part WHERE label NOTNULL"}).build()
     assert parts.rows("FROM identity.Part ORDER BY 1") == [("erp:a\\|b|1", "P1"), ("pim:1", "P1"), ("pim:2", "pim:2")]
     assert parts.value("FROM names") == "Bolt at 0.30"
@@ -163,8 +206,8 @@ def test_an_object_that_breaks_a_constraint_is_withheld_and_listed_with_its_reco
     assert failing(build, "objects.Part") == dict.fromkeys(checks, 1)
 
 
-def test_a_refused_update_leaves_the_last_accepted_values_while_they_meet_the_type(parts):
-    parts.build()
+def test_a_refused_update_leaves_the_last_accepted_values_while_they_meet_the_type(built):
+    parts = built(build_parts)
     deliver(parts, erp=f"{ERP} a|b,1,P1,-1,bought").build()
     parts.build(full=True)
     assert parts.rows("SELECT net, kind FROM objects.Part WHERE number = 'P1'") == [(Decimal("0.25"), "own")]
@@ -174,8 +217,8 @@ def test_a_refused_update_leaves_the_last_accepted_values_while_they_meet_the_ty
     assert parts.value("SELECT net FROM objects.Part WHERE number = 'P1'") is None
 
 
-def test_an_accepted_value_is_not_kept_once_its_code_has_changed(parts):
-    parts.build()
+def test_an_accepted_value_is_not_kept_once_its_code_has_changed(built):
+    parts = built(build_parts)
     deliver(parts, erp=f"{ERP} a|b,1,P1,-1,own").edit(
         "ontology/t.yaml", "net: net", "net: {sql: net::DOUBLE * 2}"
     ).build()
@@ -204,8 +247,8 @@ def test_an_undated_mapping_of_a_source_that_keeps_every_row_is_warned_of(parts)
 
 
 @pytest.mark.parametrize(("row", "check"), [("a,2,P1,-1,own", "valid_erp"), ("a,2,P2,1,own", "complete_erp")])
-def test_an_abort_publishes_none_of_the_types_tables(parts, row, check):
-    parts.edit("ontology/t.yaml", "reads: erp", "reads: erp, on_invalid: abort").build()
+def test_an_abort_publishes_none_of_the_types_tables(built, row, check):
+    parts = built(build_aborting_parts)
     tables = [
         f"FROM {name} ORDER BY ALL" for name in ("objects.Part", "statements.Part", "identity.Part", "forge.rejects")
     ]
@@ -222,7 +265,8 @@ def test_an_abort_publishes_none_of_the_types_tables(parts, row, check):
     ]
 
 
-def test_a_mapping_that_fails_as_a_whole_fails_its_type_and_keeps_the_objects(parts):
+def test_a_mapping_that_fails_as_a_whole_fails_its_type_and_keeps_the_objects(built):
+    parts = built(build_parts)
     parts.edit("ontology/t.yaml", "name: name", """name: {sql: "if(id = '9', error('no nines'), name)"}""").build()
     build = deliver(parts, pim="id,no,name 9,P1,Bolt").build(ok=False)
     assert build.having("failed") == {"objects.Part"}

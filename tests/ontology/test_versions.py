@@ -11,10 +11,13 @@ from forge_dagster import ForgeError
 LOCK = "ontology/versions.lock"
 
 
-@pytest.fixture
-def parts(scratch):
+def build_parts(scratch):
     declare_parts(scratch).build()
-    return scratch
+
+
+@pytest.fixture
+def parts(built):
+    return built(build_parts)
 
 
 def versions(scratch):
@@ -342,7 +345,7 @@ def test_a_role_reads_the_version_that_it_names_and_a_marking_survives_a_rename(
         ("{migration: Prt, to: 2}", 'There is no type "Prt". Did you mean "Part"?'),
     ],
 )
-def test_a_mistake_is_told_with_its_place(scratch, document, said):
+def test_a_mistake_in_a_consumer_or_migration_is_reported_with_its_line(scratch, document, said):
     [error] = declare(scratch, PARTS, erp=ERP).write({"ontology/z.yaml": document}).errors()
     assert error.startswith("ontology/z.yaml:1: ")
     assert said in error
