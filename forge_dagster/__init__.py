@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from forge_dagster.version import __version__
 
 if TYPE_CHECKING:
+    from forge_dagster.core.check_codes import CheckCode
     from forge_dagster.core.errors import ErrorCode, ForgeError, Location, Problem
     from forge_dagster.core.reasons import Reason, ReasonCode
     from forge_dagster.dagster.component import ForgeProjectComponent
@@ -61,6 +62,7 @@ __all__ = [
     "BadFile",
     "BranchRow",
     "BuildReport",
+    "CheckCode",
     "CheckReport",
     "CheckSummary",
     "ColumnDiff",
@@ -105,6 +107,7 @@ __all__ = [
 
 #: The module of each public name. The names that are missing here are the classes of `results`.
 _MODULES = {
+    "CheckCode": "core.check_codes",
     "ErrorCode": "core.errors",
     "ForgeError": "core.errors",
     "Location": "core.errors",

@@ -1,5 +1,7 @@
 import gc
 import os
+import shutil
+from contextlib import ExitStack
 from functools import cache
 
 import pytest
@@ -59,9 +61,21 @@ def built_once(tmp_path_factory):
 
 
 @pytest.fixture
-def built(built_once, tmp_path):
-    """Returns a copy of such a project, which the test may change. With `def towns(scratch)`, call `built(towns)`."""
-    return lambda set_up: built_once(set_up).copy_to(tmp_path / "project")
+def built(built_once, tmp_path_factory):
+    """Returns such a project for a test that changes it. With `def towns(scratch)`, call `built(towns)`.
+
+    Its files are put back after the test. A copy elsewhere would have to rewrite its Iceberg catalog.
+    """
+    with ExitStack() as restoring:
+
+        def borrow(set_up):
+            folder = built_once(set_up).root.parent
+            backup = shutil.copytree(folder, tmp_path_factory.mktemp("backup") / "files", symlinks=True)
+            restoring.callback(backup.rename, folder)
+            restoring.callback(folder.rename, backup.with_name("after the test"))
+            return Scratch(folder / "project")
+
+        yield borrow
 
 
 @pytest.fixture
