@@ -20,14 +20,16 @@ import os
 import pty
 import re
 import shlex
-import shutil
 import subprocess
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
-from projects import BIN, REPOSITORY, Scratch
+from projects import BIN, REPOSITORY
+
+import forge_dagster
+from forge_dagster.core.check_codes import CheckCode
 
 DOCS = REPOSITORY / "docs"
 PAGES = [REPOSITORY / "README.md", REPOSITORY / "examples/flights/README.md", *sorted(DOCS.rglob("*.md"))]
@@ -43,7 +45,7 @@ VARYING = {
     r"run-\d{8}-\d{6}-\w{6}": "<run>",
     # The examples' own data is older than 2026.
     r"20(?:2[6-9]|[3-9]\d)-\d\d-\d\d(?:[ T]\d\d:\d\d(?::\d\d)?(?:\.\d+)?)?": "<now>",
-    r"\b\d+\.\d ?s\b": "<seconds>",
+    r"\b\d+\.\d ?s\b|(?<=\"seconds\": )[\d.]+": "<seconds>",
     r"\b\d+(?:\.\d)? [kM]B\b": "<size>",
     r"\b[0-9a-f]{7,64}\b": "<id>",
     r"─+": "─",
@@ -134,20 +136,17 @@ def rewrite_output(page: Path, outputs: dict[Command, str]) -> None:
     page.write_text(text)
 
 
-@pytest.fixture(scope="session")
-def built_example(tmp_path_factory):
-    outside = Scratch(tmp_path_factory.mktemp("manual"))
-    outside.forge("init", "acme")
-    outside.forge("-C", "acme", "build")
-    return outside.root / "acme"
+def example_project(scratch):
+    scratch.forge("init", ".")
+    scratch.build()
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("page", [page for page in PAGES if "```console" in page.read_text()], ids=name_of)
-def test_commands_print_what_the_page_shows(page, tmp_path, request):
+def test_commands_print_what_the_page_shows(page, tmp_path, built_once):
     folder = tmp_path
     if name_of(page) not in START_EMPTY:
-        folder = shutil.copytree(request.getfixturevalue("built_example"), tmp_path / "acme")
+        folder = built_once(example_project).copy_to(tmp_path / "acme").root
     script, commands = parse_examples(page.read_text())
     results = dict(zip(commands, run_on_terminal(script, folder, home=tmp_path), strict=True))
 
@@ -222,3 +221,12 @@ def test_links_and_anchors_resolve():
 def test_the_index_lists_every_page():
     index = DOCS / "README.md"
     assert set(DOCS.rglob("*.md")) - {target for target, _ in links_of(index)} == {index}
+
+
+def test_the_reference_names_every_export_method_and_code():
+    exports = [name for name in forge_dagster.__all__ if name != "__version__"]
+    methods = [name for name in vars(forge_dagster.Project) if not name.startswith("_")]
+    codes = [*forge_dagster.ErrorCode, *forge_dagster.ReasonCode, *CheckCode]
+    for page, names in {"python.md": exports + methods, "reports.md": codes}.items():
+        text = prose_of(DOCS / "reference" / page)
+        assert [name for name in names if not re.search(rf"[`.]{name}[`(]", text)] == []
