@@ -45,34 +45,34 @@ def git(root: Path, *arguments: str, text: str = "", env: Mapping[str, str] | No
     return done.stdout.removesuffix("\n")
 
 
-def ask(root: Path, *arguments: str) -> str | None:
+def try_git(root: Path, *arguments: str) -> str | None:
     """Run Git and return its output, or None if it fails or is not installed."""
     done = run(root, *arguments)
     return None if done.returncode else done.stdout.removesuffix("\n")
 
 
-def revision(root: Path, files: Iterable[str]) -> tuple[str | None, bool]:
+def current_revision(root: Path, files: Iterable[str]) -> tuple[str | None, bool]:
     """Return the current commit, if there is one, and whether the project's code differs from it.
 
     Landing files are not code. Neither is the lock file, which follows from the code.
     """
     paths = {"transforms", "ontology", *(file for file in files if not file.startswith(("transforms/", "ontology/")))}
     command = ["--no-optional-locks", "--literal-pathspecs", "status", "--porcelain=v2", "--branch", "-unormal"]
-    lines = (ask(root, *command, "--", *paths) or "").splitlines()
+    lines = (try_git(root, *command, "--", *paths) or "").splitlines()
     commit = next((line.split()[-1] for line in lines if line.startswith("# branch.oid")), "(initial)")
     if commit == "(initial)":
         return None, False
     return commit, any(not line.startswith("#") and not line.endswith(LOCK_FILE) for line in lines)
 
 
-def user(root: Path) -> str | None:
+def user_email(root: Path) -> str | None:
     """Return the e-mail address with which Git would credit a commit here."""
-    return ask(root, "config", "user.email") or None
+    return try_git(root, "config", "user.email") or None
 
 
-def person(root: Path) -> str:
+def user_name(root: Path) -> str:
     """Return Git's user or, failing that, the name of the system's."""
-    if name := user(root):
+    if name := user_email(root):
         return name
     with suppress(OSError, KeyError):
         return getpass.getuser()
@@ -84,19 +84,21 @@ def commit_of(root: Path, name: str) -> str | None:
     names = [name] if name == DETACHED else [f"refs/heads/{name}", f"refs/remotes/origin/{name}", name]
     if name.startswith("origin/"):
         names.insert(0, f"refs/remotes/{name}")
-    found = (ask(root, "rev-parse", "--verify", "--quiet", "--end-of-options", f"{each}^{{commit}}") for each in names)
+    found = (
+        try_git(root, "rev-parse", "--verify", "--quiet", "--end-of-options", f"{each}^{{commit}}") for each in names
+    )
     return next(filter(None, found), None)
 
 
 def contains(root: Path, commit: str, ancestor: str) -> bool:
     """Return whether `ancestor` is in the history of `commit`."""
-    return ask(root, "merge-base", "--is-ancestor", ancestor, commit) is not None
+    return try_git(root, "merge-base", "--is-ancestor", ancestor, commit) is not None
 
 
-def tip(root: Path, branch: str) -> str | None:
+def branch_tip(root: Path, branch: str) -> str | None:
     """Return the commit of a branch, here or else at `origin`. A tag of that name does not count."""
     refs = (f"refs/{home}/{branch}" for home in ("heads", "remotes/origin"))
-    return next(filter(None, (ask(root, "show-ref", "--verify", "--hash", ref) for ref in refs)), None)
+    return next(filter(None, (try_git(root, "show-ref", "--verify", "--hash", ref) for ref in refs)), None)
 
 
 def current_branch(root: Path) -> str | None:

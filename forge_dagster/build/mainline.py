@@ -35,7 +35,7 @@ def choose_branches(store: Store, named: str | None) -> tuple[str, str]:
     store = store.on_branch(PRODUCTION) if store.branch != PRODUCTION else store
     named = named or os.environ.get("FORGE_BRANCH")
     # Naming the data branch is the way out when Git cannot read the repository, so that is no error then.
-    checked_out = git.ask(store.root, "branch", "--show-current") if named else git.current_branch(store.root)
+    checked_out = git.try_git(store.root, "branch", "--show-current") if named else git.current_branch(store.root)
     if named == git.MAIN or not (named or checked_out):
         # This is production whatever the mainline is, so a damaged setting or release must not lock anybody out.
         with suppress(ForgeError):
@@ -66,7 +66,7 @@ def _declared_in_release(store: Store, releases: list[Release]) -> str | None:
     try:
         folder = unpack_release(store, latest).folder
     except ForgeError as error:
-        text = git.ask(store.root, "cat-file", "blob", f"{latest.commit}:./{CONFIG_FILE}")
+        text = git.try_git(store.root, "cat-file", "blob", f"{latest.commit}:./{CONFIG_FILE}")
         if text is not None:
             with TemporaryDirectory(prefix="forge-") as scratch:
                 Path(scratch, CONFIG_FILE).write_bytes(git.to_bytes(text))
@@ -129,7 +129,7 @@ def _candidates(store: Store) -> set[str]:
     if len(by_commit := _having_productions_commit(store)) == 1:
         # This outweighs origin/HEAD, which stays as it was when the host changes its default branch.
         return by_data_branch | by_commit
-    by_host, local = {hosts_default(root)} & existing, _usual_branches(root, _LOCAL)
+    by_host, local = {remote_default_branch(root)} & existing, _usual_branches(root, _LOCAL)
     if by_data_branch:
         return by_data_branch | by_host
     if not store.ledger.last_entry_id():
@@ -152,19 +152,19 @@ def _having_productions_commit(store: Store) -> set[str]:
 def _usual_branches(root: Path, *homes: str) -> set[str]:
     """Return which of `main` and `master` exist below these prefixes of Git's refs."""
     refs = {f"{home}/{name}": name for home in homes for name in _USUAL_NAMES}
-    existing = (git.ask(root, "for-each-ref", "--format=%(refname)", *refs) or "").splitlines()
+    existing = (git.try_git(root, "for-each-ref", "--format=%(refname)", *refs) or "").splitlines()
     return {name for ref, name in refs.items() if ref in existing}
 
 
-def hosts_default(root: Path) -> str:
+def remote_default_branch(root: Path) -> str:
     """Return the branch that origin/HEAD names, or "" if there is none."""
-    return (git.ask(root, "symbolic-ref", "--quiet", f"{_ORIGIN}/HEAD") or "").removeprefix(f"{_ORIGIN}/")
+    return (git.try_git(root, "symbolic-ref", "--quiet", f"{_ORIGIN}/HEAD") or "").removeprefix(f"{_ORIGIN}/")
 
 
 def proposed_default(root: Path, checked_out: str | None) -> str:
     """Return `main` or `master`, for `forge init` to propose as the setting. This marks nothing."""
     existing = _usual_branches(root, _LOCAL, _ORIGIN)
-    likeliest_first = (_marked_default(root), hosts_default(root), checked_out, *sorted(existing))
+    likeliest_first = (_marked_default(root), remote_default_branch(root), checked_out, *sorted(existing))
     return next((name for name in likeliest_first if name and name in _USUAL_NAMES), git.MAIN)
 
 
@@ -176,7 +176,7 @@ def _marked_default(root: Path) -> str | None:
 def _marked(root: Path, mark: str, value: str) -> list[str]:
     """Return the branches that have this mark with this value."""
     suffix = f".{mark.lower()}"
-    found = git.ask(root, "config", "--local", "--null", "--get-regexp", rf"^branch\..*\{suffix}$") or ""
+    found = git.try_git(root, "config", "--local", "--null", "--get-regexp", rf"^branch\..*\{suffix}$") or ""
     settings = (setting.partition("\n") for setting in found.split("\0"))
     return [key.removeprefix("branch.").removesuffix(suffix) for key, _, given in settings if given == value]
 
@@ -184,9 +184,9 @@ def _marked(root: Path, mark: str, value: str) -> list[str]:
 def _move_mark(root: Path, mark: str, value: str, marked: list[str], branch: str | None) -> None:
     """Leave the mark on this branch alone. A repository that cannot be written stays as it is."""
     for other in set(marked) - {branch}:
-        git.ask(root, "config", "--local", "--fixed-value", "--unset-all", f"branch.{other}.{mark}", value)
+        git.try_git(root, "config", "--local", "--fixed-value", "--unset-all", f"branch.{other}.{mark}", value)
     if branch and branch not in marked:
-        git.ask(root, "config", "--local", "--add", f"branch.{branch}.{mark}", value)
+        git.try_git(root, "config", "--local", "--add", f"branch.{branch}.{mark}", value)
 
 
 def data_branch_of(git_branch: str, mainline: str) -> str:

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 
 from forge_dagster.build import openlineage
 from forge_dagster.build.crash_log import CrashLog
-from forge_dagster.build.git import MAIN, revision
+from forge_dagster.build.git import MAIN, current_revision
 from forge_dagster.build.reports import BuildReport, dataset_reports
 from forge_dagster.build.workspace import Workspace
 from forge_dagster.core.errors import ErrorCode, ForgeError, OutageError, Problem, SafeTextError, is_systemic
@@ -117,7 +117,7 @@ class Build:
             self.warnings += [f"{text}." for name, text in self._landing.waiting.items() if name in self._to_build]
             commit, dirty = self.code.commit, self.code.dirty
             if not commit:
-                commit, dirty = revision(self.code.folder, self.manifest.files)
+                commit, dirty = current_revision(self.code.folder, self.manifest.files)
             self.run = Run.start(commit, dirty, self._host.dagster_run)
             self.store.ledger.record_run(self.run, self.head)
             logger.info("Started %s on the data branch %s", self.run.id, self.store.branch or MAIN)

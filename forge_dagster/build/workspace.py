@@ -69,7 +69,7 @@ class Workspace:
     @property
     def user_name(self) -> str:
         """The name that is recorded with a decision or a release."""
-        return self.user or git.person(self.root)
+        return self.user or git.user_name(self.root)
 
     def require_branch(self) -> None:
         """Raise if the data branch does not exist. A misspelt name must not pass for a branch without changes."""

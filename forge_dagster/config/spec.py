@@ -138,7 +138,7 @@ def _explain(error: Any) -> str:
 
 def _column_type(text: str) -> str:
     try:
-        return datatypes.declared(text)
+        return datatypes.parse_declared_type(text)
     except ForgeError as error:
         quoting = " Inside {...}, put a type with a comma in quotes." if text.count("(") > text.count(")") else ""
         raise ValueError(f"{error}{quoting}") from None

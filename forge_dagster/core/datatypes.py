@@ -59,7 +59,7 @@ def is_number(type_: str) -> bool:
 
 
 @cache
-def nested(type_: str) -> tuple[str, tuple[tuple[str, str], ...]]:
+def nested_parts(type_: str) -> tuple[str, tuple[tuple[str, str], ...]]:
     """Return "list", "map" or "struct" with the names and types of its parts. Any other type has the kind ""."""
     if type_ in _STORED or type_ in _WIDENED or decimal_digits(type_):
         return "", ()
@@ -71,20 +71,20 @@ def nested(type_: str) -> tuple[str, tuple[tuple[str, str], ...]]:
     return "", ()
 
 
-def width(type_: str) -> int:
+def field_count(type_: str) -> int:
     """Return how many Iceberg field ids a column of this type takes."""
-    return 1 + sum(width(part) for _, part in nested(type_)[1])
+    return 1 + sum(field_count(part) for _, part in nested_parts(type_)[1])
 
 
 @cache
-def storable(type_: str) -> str:
+def storable_type(type_: str) -> str:
     """Return the type in which values of this type are stored, or raise if Iceberg has none that fits."""
     if type_ in _STORED or decimal_digits(type_):
         return type_
     if type_ in _WIDENED:
         return _WIDENED[type_]
-    kind, parts = nested(type_)
-    inner = [storable(part) for _, part in parts]
+    kind, parts = nested_parts(type_)
+    inner = [storable_type(part) for _, part in parts]
     if kind == "list":
         return f"{inner[0]}[]"
     if kind == "map":
@@ -97,9 +97,9 @@ def storable(type_: str) -> str:
     raise ForgeError(f"Iceberg cannot store the type {type_}.", hint=_INSTEAD.get(type_, "Cast it to another type."))
 
 
-def stored_value(value: str, type_: str) -> str:
+def to_storable_sql(value: str, type_: str) -> str:
     """Return SQL that casts a value to its storable type. It fails where it would lose nanoseconds."""
-    target = storable(type_)
+    target = storable_type(type_)
     if target == type_:
         return value
     cast = f"CAST({value} AS {target})"
@@ -110,12 +110,12 @@ def stored_value(value: str, type_: str) -> str:
 
 
 @cache
-def declared(text: str) -> str:
+def parse_declared_type(text: str) -> str:
     """Return the stored type for a type as a user writes it, such as VARCHAR for `text`."""
     if text.upper() in _STORED:
         return text.upper()
     try:
-        return storable(str(_parse(text)))
+        return storable_type(str(_parse(text)))
     except duckdb.Error:
         raise ForgeError(f'"{text}" is not a type.', hint=suggest(text, _COMMON)) from None
 

@@ -33,7 +33,7 @@ def table_ident(table: str) -> str:
     return ".".join(map(ident, table.split(".", 1)))
 
 
-def same(names: Iterable[str], left: str, right: str) -> str:
+def equal_on(names: Iterable[str], left: str, right: str) -> str:
     """Return the condition that the rows `left` and `right` agree in these columns, where NULL equals NULL."""
     return " AND ".join(f"{left}.{ident(name)} IS NOT DISTINCT FROM {right}.{ident(name)}" for name in names) or "true"
 

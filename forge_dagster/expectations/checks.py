@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 from forge_dagster.core import datatypes
 from forge_dagster.core.check_codes import CheckCode
 from forge_dagster.core.errors import InvalidError
-from forge_dagster.core.quoting import ident, idents, literal, same
+from forge_dagster.core.quoting import equal_on, ident, idents, literal
 from forge_dagster.core.tables import InferredSchema
 from forge_dagster.core.wording import pluralize
 from forge_dagster.expectations.base import CAST_HINT, CheckedRows, CheckOutcome, Expectation
@@ -74,7 +74,7 @@ class Unique(Expectation):
         )
 
     def _rows_with_keys_sql(self, rows: str, keys: str) -> str:
-        return f"SELECT r.* FROM ({rows}) r SEMI JOIN ({keys}) k ON {same(self.columns, 'r', 'k')}"
+        return f"SELECT r.* FROM ({rows}) r SEMI JOIN ({keys}) k ON {equal_on(self.columns, 'r', 'k')}"
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from forge_dagster.core.datatypes import INSTANT
-from forge_dagster.core.quoting import Sql, ident, idents, literal, same
+from forge_dagster.core.quoting import Sql, equal_on, ident, idents, literal
 from forge_dagster.ingest.ordering import active_periods
 from forge_dagster.ingest.readers.cells import LINE
 from forge_dagster.ingest.spec import Source
@@ -120,7 +120,8 @@ class SourceQueries:
             FROM marked WHERE NOT _forge_contested
             UNION ALL
             SELECT m.* REPLACE (p._from AS _from, p._to AS _to)
-            FROM pieces p JOIN marked m ON {same(self.source.key, "p", "m")} AND m._from <= p._from AND p._from < m._to
+            FROM pieces p JOIN marked m ON {equal_on(self.source.key, "p", "m")}
+                AND m._from <= p._from AND p._from < m._to
             QUALIFY {self._is_first(by_rank)}
         """
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from forge_dagster.core.datatypes import TEXT
 from forge_dagster.core.errors import ErrorCode, ForgeError, Location, UnsupportedSchemaError
-from forge_dagster.core.quoting import ident, idents, literal, same
+from forge_dagster.core.quoting import equal_on, ident, idents, literal
 from forge_dagster.core.table_names import Namespace
 from forge_dagster.core.tables import States, TableState, new_id
 from forge_dagster.ingest.columns import ColumnLayout, default_to_text, type_of, with_source_columns
@@ -207,7 +207,7 @@ class RawTableWriter:
         """Raise if two rows of one file have the same key but other values, and `order_by` does not say which wins."""
         key, order_by = self._source.key, self._source.order_by
         repeated_keys = self._engine.materialize(f"SELECT {idents(key)} FROM ({rows}) GROUP BY ALL HAVING count(*) > 1")
-        rivals = f"SELECT r.* FROM ({rows}) r SEMI JOIN {repeated_keys} k ON {same(key, 'r', 'k')}"
+        rivals = f"SELECT r.* FROM ({rows}) r SEMI JOIN {repeated_keys} k ON {equal_on(key, 'r', 'k')}"
         if order_by:
             greatest_first = ", ".join(f"{ident(name)} DESC NULLS LAST" for name in order_by)
             rivals = f"FROM ({rivals}) QUALIFY rank() OVER (PARTITION BY {idents(key)} ORDER BY {greatest_first}) = 1"

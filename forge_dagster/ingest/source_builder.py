@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from forge_dagster.core.errors import ErrorCode, ForgeError, Location
-from forge_dagster.core.quoting import idents, same
+from forge_dagster.core.quoting import equal_on, idents
 from forge_dagster.core.table_names import Namespace
 from forge_dagster.core.tables import LAST_DECISION_NOTE, TableState
 from forge_dagster.ingest import source_warnings
@@ -146,7 +146,7 @@ class SourceBuilder:
         new_deliveries = self._deliveries[len(self._seen) :]
         touched = (delivery_rows_sql(self._raw_rows, new_deliveries), delivery_rows_sql(old_rows, deactivated))
         keys = engine.materialize(" UNION ".join(f"SELECT {idents(key)} FROM ({rows})" for rows in touched))
-        with_those_keys = f"SELECT r.* FROM ({self._raw_rows}) r SEMI JOIN {keys} k ON {same(key, 'r', 'k')}"
+        with_those_keys = f"SELECT r.* FROM ({self._raw_rows}) r SEMI JOIN {keys} k ON {equal_on(key, 'r', 'k')}"
         raw_rows = f"FROM {engine.materialize(with_those_keys)}"
 
         current = self._queries.current_rows_sql(raw_rows, self._active)

@@ -5,7 +5,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from forge_dagster.core.quoting import same
+from forge_dagster.core.quoting import equal_on
 from forge_dagster.core.wording import pluralize
 from forge_dagster.ingest.ordering import active_deliveries, except_deliveries, in_source_order, skips_duplicate_files
 from forge_dagster.ingest.queries import delivery_rows_sql
@@ -31,7 +31,7 @@ def late_files(
                 yield f"{fact}, so it did not replace it."
             elif source.key:
                 late_rows, later_rows = delivery_rows_sql(raw_rows, [delivery]), delivery_rows_sql(raw_rows, later)
-                outranked = f"FROM ({late_rows}) r SEMI JOIN ({later_rows}) k ON {same(source.key, 'r', 'k')}"
+                outranked = f"FROM ({late_rows}) r SEMI JOIN ({later_rows}) k ON {equal_on(source.key, 'r', 'k')}"
                 if count := engine.count(outranked):
                     yield f"{fact}, so {pluralize(count, 'row')} of it did not replace later ones."
 

@@ -17,7 +17,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 
 from forge_dagster.core.datatypes import INSTANT, TEXT
-from forge_dagster.core.quoting import Sql, ident, literal, same
+from forge_dagster.core.quoting import Sql, equal_on, ident, literal
 from forge_dagster.core.tables import WEIGHT, ChangeFile
 from forge_dagster.ontology.intervals import (
     END,
@@ -126,7 +126,8 @@ class StatementHistory:
         in_force = f"wins IS NOT NULL AND known_to IS NULL AND {valid_at_sql(literal(instant))} AS in_force"
         return (
             f"SELECT s.* EXCLUDE ({decision_columns}), {in_force}, {decision_columns} FROM ({statements}) s "
-            f"LEFT JOIN ({self._winners_sql(instant)}) w ON {same(['object', 'property', 'record', 'value'], 's', 'w')}"
+            f"LEFT JOIN ({self._winners_sql(instant)}) w "
+            f"ON {equal_on(['object', 'property', 'record', 'value'], 's', 'w')}"
         )
 
     def _mapping_versions_sql(self) -> str:

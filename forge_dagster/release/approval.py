@@ -9,7 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from forge_dagster.build.git import ask, commit_of, contains, current_branch, git, run, tip, user
+from forge_dagster.build.git import branch_tip, commit_of, contains, current_branch, git, run, try_git, user_email
 from forge_dagster.build.workspace import Workspace
 from forge_dagster.core.errors import ErrorCode, ForgeError
 from forge_dagster.release import commits
@@ -67,11 +67,11 @@ def merge(workspace: Workspace, branch: str) -> Merge:
     merge_commit = _create_merge_commit(proposal, approval)
     proposal.policy.validate_merge(merge_commit)
 
-    if tip(root, mainline) != proposal.base:
+    if branch_tip(root, mainline) != proposal.base:
         raise ForgeError(f"{mainline} has moved meanwhile.", hint="Try again.", code=ErrorCode.COMMIT_CONFLICT)
     if current_branch(root) == mainline:
         git(root, "merge", "--quiet", "--ff-only", "--no-verify-signatures", merge_commit)
-    elif worktree := ask(root, "for-each-ref", "--format=%(worktreepath)", f"refs/heads/{mainline}"):
+    elif worktree := try_git(root, "for-each-ref", "--format=%(worktreepath)", f"refs/heads/{mainline}"):
         message = f"{mainline} is checked out in {worktree}."
         raise ForgeError(message, hint="Run forge merge there.", code=ErrorCode.GIT_FAILED)
     else:
@@ -94,7 +94,7 @@ def _read_proposal(workspace: Workspace, branch: str) -> _Proposal:
     if contains(root, base, commit):
         hint = "Commit the change on a branch."
         raise ReviewRefusedError(f"{branch} has no commit that {mainline} lacks.", hint=hint)
-    if not user(root):
+    if not user_email(root):
         hint = "Run git config user.email ADDRESS."
         raise ForgeError("Git does not know who you are.", hint=hint, code=ErrorCode.GIT_FAILED)
     [person] = re.findall("<(.*?)>", git(root, "var", "GIT_COMMITTER_IDENT"))
@@ -106,7 +106,7 @@ def _sign_tag(proposal: _Proposal, report: DiffReport, report_sha256: str) -> st
     root, commit = proposal.root, proposal.commit
     tag = _tag_name(proposal)
     ref = f"refs/tags/{tag}"
-    replaced_tag = ask(root, "rev-parse", "--verify", "--quiet", ref)
+    replaced_tag = try_git(root, "rev-parse", "--verify", "--quiet", ref)
     text = f"{approval_header(root)}\nAgainst: {report.against}\nReport: sha256:{report_sha256}\n\n{_summary(report)}"
     try:
         run_git_signed(root, "tag", "--sign", "--force", "--cleanup=verbatim", "--file=-", tag, commit, text=text)
@@ -122,7 +122,7 @@ def _sign_tag(proposal: _Proposal, report: DiffReport, report_sha256: str) -> st
 
 def _tag_name(proposal: _Proposal) -> str:
     """Return `approved/COMMIT-PERSON`. Beside a tag named `approved` Git allows no such name, so a dash is used."""
-    separator = "-" if ask(proposal.root, "show-ref", "--verify", f"refs/tags/{_TAG_PREFIX}") else "/"
+    separator = "-" if try_git(proposal.root, "show-ref", "--verify", f"refs/tags/{_TAG_PREFIX}") else "/"
     person = re.sub(r"[^A-Za-z0-9]+", "-", proposal.person).strip("-")
     return f"{_TAG_PREFIX}{separator}{proposal.commit[:12]}-{person}"
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from forge_dagster.build.code_version import landing_files
-from forge_dagster.build.git import DETACHED, ask, commit_of, contains, current_branch, git, run, tip
+from forge_dagster.build.git import DETACHED, branch_tip, commit_of, contains, current_branch, git, run, try_git
 from forge_dagster.core.errors import ErrorCode, ForgeError, InvalidError
 from forge_dagster.core.project_files import CONFIG_FILE, is_code, is_hidden
 from forge_dagster.core.wording import format_list, suggest
@@ -41,7 +41,7 @@ def require_commit(root: Path, name: str) -> str:
 
 def require_mainline(root: Path, mainline: str) -> str:
     """Return the mainline's last commit, or raise if Git has no such branch."""
-    if commit := tip(root, mainline):
+    if commit := branch_tip(root, mainline):
         return commit
     require_commit(root, DETACHED)
     raise InvalidError(
@@ -101,7 +101,7 @@ def merged_tree(root: Path, base: str, commit: str) -> str:
         message = f"The change conflicts with commit {base[:8]} in {format_list(conflicts)}."
     else:
         message = f"Git cannot merge the change with {base[:8]}. That takes a shared history and Git 2.38."
-        if ask(root, "rev-parse", "--is-shallow-repository") == "true":
+        if try_git(root, "rev-parse", "--is-shallow-repository") == "true":
             hint = "Run git fetch --unshallow."
     raise ForgeError(message, hint=hint, code=ErrorCode.GIT_FAILED)
 

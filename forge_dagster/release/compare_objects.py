@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from forge_dagster.core.quoting import idents, same
+from forge_dagster.core.quoting import equal_on, idents
 from forge_dagster.ontology.masking import TypeMask
 from forge_dagster.ontology.model import is_arrival_column
 from forge_dagster.ontology.published import PublishedType
@@ -124,4 +124,4 @@ def _only_in_sql(one: PublishedType, other: PublishedType, side_table: str) -> s
         return empty_table_sql({"id": "TEXT"})
     if other_rows is None:
         return rows
-    return f"FROM ({rows}) a ANTI JOIN ({other_rows}) b ON {same(_ROW_KEYS[side_table], 'a', 'b')}"
+    return f"FROM ({rows}) a ANTI JOIN ({other_rows}) b ON {equal_on(_ROW_KEYS[side_table], 'a', 'b')}"

@@ -91,7 +91,7 @@ def production_code(workspace: Workspace, stack: ExitStack) -> CodeVersion | Non
     """
     if release := workspace.store.ledger.current_release():
         return unpack_release(workspace.store, release)
-    if commit := git.tip(workspace.root, workspace.mainline):
+    if commit := git.branch_tip(workspace.root, workspace.mainline):
         try:
             return stack.enter_context(check_out(workspace.root, commit))
         except InvalidError:
@@ -103,12 +103,12 @@ def _branch_name(workspace: Workspace, name: str | None) -> str:
     """Return what the report calls the change. `origin/feature` counts as the branch `feature`."""
     name = name or git.current_branch(workspace.root) or git.DETACHED
     local_name = name.removeprefix("origin/")
-    return local_name if git.tip(workspace.root, local_name) else name
+    return local_name if git.branch_tip(workspace.root, local_name) else name
 
 
 def _data_branch_for(workspace: Workspace, branch: str) -> str:
     """Return the data branch to build on. The mainline and bare commits share one, so production is never touched."""
-    if branch in (workspace.mainline, git.DETACHED) or not git.tip(workspace.root, branch):
+    if branch in (workspace.mainline, git.DETACHED) or not git.branch_tip(workspace.root, branch):
         return git.DETACHED
     return data_branch_of(branch, workspace.mainline)
 

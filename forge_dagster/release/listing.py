@@ -67,5 +67,5 @@ def _describe_branch(workspace: Workspace, branch: DataBranch, last_production_e
         datasets=sorted(table for table in changed if not is_private(table)),
         bytes=sum(size for _, size in store.warehouse.list_files(store.branch_prefix.as_posix())),
         behind=branch.entry < last_production_entry,
-        in_git=git.tip(workspace.root, git_branch_of(branch.name)) is not None,
+        in_git=git.branch_tip(workspace.root, git_branch_of(branch.name)) is not None,
     )

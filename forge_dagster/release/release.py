@@ -149,7 +149,7 @@ def _first_parent_history(root: Path, commit: str, released: set[str]) -> list[s
 
 
 def _require_on_protected_branch(root: Path, branch: str, commit: str) -> None:
-    history = git.ask(root, "rev-list", "--first-parent", f"refs/remotes/{branch}", "--")
+    history = git.try_git(root, "rev-list", "--first-parent", f"refs/remotes/{branch}", "--")
     if history is None:
         hint = "Run git fetch --prune, or correct its name."
         raise ReviewRefusedError(f"Git does not know the protected branch {branch}.", hint=hint)

@@ -7,7 +7,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Self
 
-from forge_dagster.build.git import ask, run, to_bytes
+from forge_dagster.build.git import run, to_bytes, try_git
 from forge_dagster.core.errors import ErrorCode, ForgeError
 
 _SIGNATURE_START = "-----BEGIN SSH SIGNATURE-----"
@@ -76,7 +76,7 @@ class SignedObject:
 
 def require_signing_key(root: Path) -> None:
     """Raise unless Git is set up with a key to sign with."""
-    if not ask(root, "config", "user.signingkey") and not ask(root, "config", "gpg.ssh.defaultKeyCommand"):
+    if not try_git(root, "config", "user.signingkey") and not try_git(root, "config", "gpg.ssh.defaultKeyCommand"):
         hint = "Run git config user.signingkey ~/.ssh/id_ed25519."
         raise ForgeError("Git has no key to sign with.", hint=hint, code=ErrorCode.GIT_FAILED)
 

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 from forge_dagster.config.read_settings import ReadSettings
 from forge_dagster.core.errors import ForgeError
-from forge_dagster.core.quoting import ident, idents, literal, same
+from forge_dagster.core.quoting import equal_on, ident, idents, literal
 from forge_dagster.core.table_names import Namespace, TableName
 from forge_dagster.core.tables import InferredSchema
 from forge_dagster.ingest import ordering
@@ -233,7 +233,7 @@ class TraceWalk:
         newest = f"PARTITION BY {idents(recipe.source.key, 'h')}, h._from ORDER BY _forge_since DESC, r.{LINE} DESC"
         return (
             f"SELECT r.* FROM ({dated_rows}) r JOIN ({self._rows_sql(build, condition)}) h "
-            f"ON {same(columns, 'r', 'h')} AND {counted_then} QUALIFY row_number() OVER ({newest}) = 1"
+            f"ON {equal_on(columns, 'r', 'h')} AND {counted_then} QUALIFY row_number() OVER ({newest}) = 1"
         )
 
     def _lookup_rows_sql(self, recipe: LookupRecipe, condition: str) -> str:

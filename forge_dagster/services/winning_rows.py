@@ -7,7 +7,7 @@ If an action's edit won, that is noted instead.
 from collections.abc import Iterator
 from typing import Any
 
-from forge_dagster.core.quoting import ident, literal, same
+from forge_dagster.core.quoting import equal_on, ident, literal
 from forge_dagster.core.table_names import find_name
 from forge_dagster.core.tables import INTERNAL_PREFIX, InferredSchema
 from forge_dagster.lineage.flows import mapped_value_edges, mapped_values_for
@@ -110,7 +110,7 @@ class WinningRows:
             # References and keys follow merges, so they may differ from what the row gave.
             if not prop.target and prop.name not in model.keys:
                 compared.append(f"v_{prop.name}")
-            gave_claim = same(compared, "r", "c")
+            gave_claim = equal_on(compared, "r", "c")
             hashes = self._engine.materialize(f"SELECT {_HASH} FROM {mapped} r SEMI JOIN ({claims}) c ON {gave_claim}")
             condition = RowHashes(hashes, list(columns.values())).matches_columns(columns)
             yield dataset, TracedRows(mapping.dataset, self._columns_used(model, mapping, prop, columns), condition)

@@ -11,7 +11,7 @@ import re
 from collections.abc import Mapping
 
 from forge_dagster.core.datatypes import FLOATS
-from forge_dagster.core.quoting import ident, idents, same
+from forge_dagster.core.quoting import equal_on, ident, idents
 from forge_dagster.sql.engine import Engine
 
 _TYPES_WITH_LOOKALIKES = re.compile(r"\b(FLOAT|DOUBLE|INTERVAL|VARIANT)\b")
@@ -40,7 +40,9 @@ def discriminators(columns: Mapping[str, str], of: str = "") -> list[str]:
 def identical_sql(columns: Mapping[str, str], left: str, right: str) -> str:
     """Return the condition that the rows with the aliases `left` and `right` hold the very same values."""
     pairs = zip(discriminators(columns, left), discriminators(columns, right), strict=True)
-    return " AND ".join([same(columns, left, right), *(f"{one} IS NOT DISTINCT FROM {other}" for one, other in pairs)])
+    return " AND ".join(
+        [equal_on(columns, left, right), *(f"{one} IS NOT DISTINCT FROM {other}" for one, other in pairs)]
+    )
 
 
 def has_lookalike_rows(engine: Engine, rows: str, columns: Mapping[str, str]) -> bool:

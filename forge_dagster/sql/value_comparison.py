@@ -6,7 +6,7 @@ This is for unit tests, diffs and `forge verify`. Builds compare exactly.
 from collections.abc import Mapping
 
 from forge_dagster.core.datatypes import FLOATS
-from forge_dagster.core.quoting import ident, idents, same
+from forge_dagster.core.quoting import equal_on, ident, idents
 from forge_dagster.core.tables import WEIGHT
 from forge_dagster.sql import changes
 from forge_dagster.sql.engine import Engine, SqlError
@@ -51,7 +51,7 @@ def added_and_removed_rows(engine: Engine, change: str, columns: Mapping[str, st
     ranked_added = engine.materialize(f"SELECT *, {rank} FROM ({added})")
     ranked_removed = engine.materialize(f"SELECT *, {rank} FROM ({removed})")
     are_close = (nearly_equal_sql(f"a.{ident(name)}", f"b.{ident(name)}", columns[name]) for name in floats)
-    is_pair = " AND ".join([same([*others, WEIGHT], "a", "b"), *are_close])
+    is_pair = " AND ".join([equal_on([*others, WEIGHT], "a", "b"), *are_close])
 
     def unpaired(rows: str, partners: str) -> str:
         return f"SELECT {idents(columns, 'a')} FROM {rows} a ANTI JOIN {partners} b ON {is_pair}"

@@ -14,7 +14,7 @@ import duckdb
 
 from forge_dagster.core import datatypes
 from forge_dagster.core.errors import ErrorCode, ForgeError, UnsupportedSchemaError
-from forge_dagster.core.quoting import ident, idents, literal, same
+from forge_dagster.core.quoting import equal_on, ident, idents, literal
 from forge_dagster.core.table_names import folder_of
 from forge_dagster.core.tables import (
     INTERNAL_PREFIX,
@@ -62,7 +62,7 @@ def stored_columns(columns: Sequence[tuple[str, str]]) -> dict[str, str]:
             raise ForgeError(f'The column name "{name}" is reserved.', hint=hint, fields={"column": name})
         seen.add(name.lower())
         try:
-            stored[name] = datatypes.storable(type_)
+            stored[name] = datatypes.storable_type(type_)
         except ForgeError as error:
             raise UnsupportedSchemaError(f'Column "{name}": {error}', fields={"column": name}) from None
         except duckdb.Error:
@@ -75,7 +75,9 @@ def stored_columns(columns: Sequence[tuple[str, str]]) -> dict[str, str]:
 
 def cast_to_stored_sql(engine: Engine, query: str) -> str:
     """Wrap a query so that each column has the type in which it is stored."""
-    casts = [f"{datatypes.stored_value(ident(name), type_)} AS {ident(name)}" for name, type_ in engine.describe(query)]
+    casts = [
+        f"{datatypes.to_storable_sql(ident(name), type_)} AS {ident(name)}" for name, type_ in engine.describe(query)
+    ]
     return f"SELECT {', '.join(casts)} FROM ({query})"
 
 
@@ -90,7 +92,7 @@ def empty_state(columns: Mapping[str, str], previous: TableState | None) -> Tabl
     for name, type_ in columns.items():
         if (name, type_) not in known:
             known[name, type_] = Field(last_id + 1, name, type_)
-            last_id += datatypes.width(type_)
+            last_id += datatypes.field_count(type_)
         fields.append(known[name, type_])
     return TableState(tuple(fields), last_id)
 
@@ -138,7 +140,7 @@ class TableWriter:
         """Replace the rows whose values in `columns` are in the table `keys` with the rows of a query."""
         engine = self._engine
         scan = engine.scan(previous, positions=True)
-        old_rows = engine.materialize(f"SELECT s.* FROM ({scan}) s SEMI JOIN {keys} k ON {same(columns, 's', 'k')}")
+        old_rows = engine.materialize(f"SELECT s.* FROM ({scan}) s SEMI JOIN {keys} k ON {equal_on(columns, 's', 'k')}")
         select = f"SELECT {idents(previous.columns)}"
         change = changes.difference_sql(f"{select} FROM {old_rows}", f"{select} FROM ({query})", previous.columns)
         return self.apply_change(previous, change, among=f"FROM {old_rows}")
@@ -258,10 +260,10 @@ def _files_to_merge(state: TableState, max_small_files: int) -> tuple[DataFile, 
 
 def _field_ids(field_id: int, type_: str) -> object:
     """Return a column's value in DuckDB's FIELD_IDS option. Nested fields take the ids after its own, depth first."""
-    _, children = datatypes.nested(type_)
+    _, children = datatypes.nested_parts(type_)
     ids: dict[str, object] = {"__duckdb_field_id": field_id}
     next_id = field_id + 1
     for name, child_type in children:
         ids[name] = _field_ids(next_id, child_type)
-        next_id += datatypes.width(child_type)
+        next_id += datatypes.field_count(child_type)
     return ids if len(ids) > 1 else field_id

@@ -44,7 +44,7 @@ def require_storable(columns: Mapping[str, str]) -> None:
 def _field_paths(path: tuple[str, ...], type_: str) -> Iterator[tuple[str, ...]]:
     """Yield the path of a field, followed by the paths of all fields inside it."""
     yield path
-    _, children = datatypes.nested(type_)
+    _, children = datatypes.nested_parts(type_)
     for name, child_type in children:
         yield from _field_paths((*path, name), child_type)
 

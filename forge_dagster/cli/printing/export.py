@@ -79,5 +79,5 @@ def _exported_value_sql(value: str, type_: str, file_format: str) -> str:
         return f"if(isfinite({value}), to_json({value}), to_json({value}::TEXT))"
     if "HUGEINT" in type_:
         # A sum of integers has this type, which DuckDB would write to Parquet as a double.
-        return datatypes.stored_value(value, type_)
+        return datatypes.to_storable_sql(value, type_)
     return value

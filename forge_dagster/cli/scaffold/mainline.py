@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from forge_dagster.build import git
-from forge_dagster.build.mainline import hosts_default, proposed_default
+from forge_dagster.build.mainline import proposed_default, remote_default_branch
 from forge_dagster.config.early_settings import read_mainline
 from forge_dagster.config.settings import BRANCH_NAME
 from forge_dagster.core.project_files import CONFIG_FILE
@@ -24,9 +24,9 @@ def repository_mainline(folder: Path) -> str | None:
     It is the host's default branch, else `main` or `master`, else the branch that is checked out.
     """
     folder = nearest_folder(folder)
-    checked_out = git.ask(folder, "branch", "--show-current")
-    candidates = (hosts_default(folder), proposed_default(folder, checked_out))
-    name = next((candidate for candidate in candidates if git.tip(folder, candidate)), None)
+    checked_out = git.try_git(folder, "branch", "--show-current")
+    candidates = (remote_default_branch(folder), proposed_default(folder, checked_out))
+    name = next((candidate for candidate in candidates if git.branch_tip(folder, candidate)), None)
     # The `master` of a new repository is often renamed after the first commit. An undeclared mainline follows that.
     if not name and checked_out != "master":
         name = checked_out
@@ -38,13 +38,13 @@ def project_mainline(root: Path) -> str:
     if declared := read_mainline(root):
         return declared
     default = _default_mainline(root)
-    if git.tip(root, default):
+    if git.branch_tip(root, default):
         return default
     return repository_mainline(root) or default
 
 
 def _default_mainline(root: Path) -> str:
-    return proposed_default(root, git.ask(root, "branch", "--show-current"))
+    return proposed_default(root, git.try_git(root, "branch", "--show-current"))
 
 
 def yaml_text(branch: str) -> str:

@@ -75,7 +75,7 @@ def _validate_name(root: Path, name: str) -> None:
 
 
 def _yaml_type(type_: str) -> str:
-    if datatypes.nested(type_)[0]:
+    if datatypes.nested_parts(type_)[0]:
         # The names of a struct's fields keep their case.
         return type_
     return {TEXT: "text", INSTANT: "timestamptz"}.get(type_, type_.lower())

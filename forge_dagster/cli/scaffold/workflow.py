@@ -16,7 +16,7 @@ def workflow_file(folder: Path, host: str) -> Path:
     Hosts look for it from the top of the repository, wherever the project lies in that.
     """
     folder = folder.resolve()
-    top = git.ask(nearest_folder(folder), "rev-parse", "--show-toplevel") or folder
+    top = git.try_git(nearest_folder(folder), "rev-parse", "--show-toplevel") or folder
     file = Path(os.path.relpath(top, folder), _FILES[host])
     if Path(top, _FILES[host]).exists():
         raise InvalidError(f"There is a {file} already.", hint="Move it away, and merge the two by hand.")

@@ -30,7 +30,7 @@ _OTHER_NAMES = {
 def is_type_name_of(name: str, type_: str) -> bool:
     """Return whether a type's name in SQL, Python, NumPy or pandas fits a column that is stored as `type_`."""
     name = name.lower()
-    family = datatypes.nested(type_)[0] or type_.partition("(")[0]
+    family = datatypes.nested_parts(type_)[0] or type_.partition("(")[0]
     # This is what pandas calls a column for which it has no type of its own.
     if name in ("object", "object_", "o"):
         return type_ not in ("BOOLEAN", *datatypes.INTEGERS, *datatypes.FLOATS, *datatypes.TIMES)
@@ -40,5 +40,5 @@ def is_type_name_of(name: str, type_: str) -> bool:
     if re.fullmatch(r"u?(int|float)\d+", name):
         return False
     with suppress(ForgeError):
-        return datatypes.declared(name) == type_
+        return datatypes.parse_declared_type(name) == type_
     return False

@@ -251,7 +251,7 @@ class _PandasQuery:
             sql = f"({_AS_SQL[function].format(*parts)})"
             [(_, type_)] = engine.describe(f"SELECT {sql} FROM ({rows})")
             if has_float or type_ not in datatypes.FLOATS:
-                return Operand("the calculated number", sql, datatypes.storable(type_))
+                return Operand("the calculated number", sql, datatypes.storable_type(type_))
         return quotients.calculate(function, [quotients.numbers_of(engine, rows, term) for term in terms])
 
     def _column(self, name: str) -> Operand:

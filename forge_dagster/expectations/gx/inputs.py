@@ -75,7 +75,7 @@ def _texts(request: InputRequest) -> GxInput:
 
 
 def _lengths(request: InputRequest) -> GxInput:
-    if request.column.type == "BLOB" or datatypes.nested(request.column.type)[0]:
+    if request.column.type == "BLOB" or datatypes.nested_parts(request.column.type)[0]:
         raise request.column.type_error("measured in characters", USE_HOLDS)
     return _texts(request)
 

@@ -173,7 +173,7 @@ def _as_exact_numbers(columns: Sequence[Operand], numbers: Sequence[Decimal | No
 
 def _parse_values(engine: Engine, column: Operand, values: Sequence[Any], type_: str, ordered: bool) -> list[str]:
     """Return the values as literals of a type that is no number. One that does not parse is NULL, or an error."""
-    if values and datatypes.nested(type_)[0]:
+    if values and datatypes.nested_parts(type_)[0]:
         raise column.type_error("compared with a written value", USE_HOLDS)
     texts = [_text(value) for value in values]
     if not texts or type_ == TEXT:

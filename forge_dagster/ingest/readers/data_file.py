@@ -112,7 +112,7 @@ def _storable_type(column: FileColumn, label: str) -> str | None:
     if column.inferred_type is None:
         return None
     try:
-        return datatypes.storable(column.inferred_type)
+        return datatypes.storable_type(column.inferred_type)
     except ForgeError as error:
         message = f'Column "{column.name}": {error.problems[0].message}'
         raise ColumnError(column.name, message, Location(label), "Declare it as text.") from None

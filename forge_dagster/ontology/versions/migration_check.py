@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from forge_dagster.core.errors import ErrorCode, ForgeError, Location, SafeTextError
-from forge_dagster.core.quoting import ident, idents, literal, same
+from forge_dagster.core.quoting import equal_on, ident, idents, literal
 from forge_dagster.core.tables import INTERNAL_PREFIX
 from forge_dagster.core.wording import pluralize
 from forge_dagster.ontology.masking import mask_of_type
@@ -204,8 +204,8 @@ class MigrationCheck:
             f"SELECT n.mapping, count_if({_differs_sql(prop, mapped, migrated)}), count_if({is_changed}), "
             f"count_if({is_changed} AND {before} = {mapped}) "
             f"FROM ({_unambiguous_rows_sql(mapped_records)}) n "
-            f"JOIN ({_unambiguous_rows_sql(self.migrated_records_sql)}) m ON {same(row, 'n', 'm')} "
-            f"JOIN ({_unambiguous_rows_sql(engine.scan(old.records))}) b ON {same(row, 'n', 'b')} "
+            f"JOIN ({_unambiguous_rows_sql(self.migrated_records_sql)}) m ON {equal_on(row, 'n', 'm')} "
+            f"JOIN ({_unambiguous_rows_sql(engine.scan(old.records))}) b ON {equal_on(row, 'n', 'b')} "
             f"WHERE {mapped} IS NOT NULL AND {migrated} IS NOT NULL GROUP BY 1 ORDER BY 1"
         )
         for mapping, differing, changed_by_migration, mapped_as_before in counts:

@@ -117,7 +117,7 @@ def _parse_text(text: str, type_: str, settings: ReadSettings, conventions: Conv
         )
     if type_ == "TIME":
         return f"if(regexp_full_match({text}, {literal(_TIME)}), TRY_CAST({text} AS TIME), NULL)"
-    if datatypes.nested(type_)[0]:
+    if datatypes.nested_parts(type_)[0]:
         raise ForgeError(
             f"Text cannot be read as {type_}.",
             hint="Leave the column as text, and cast it in a transform.",

@@ -352,11 +352,11 @@ def _iceberg_type(field_id: int, type_: str) -> types.IcebergType:
     """Convert a DuckDB type to Iceberg's. Nested fields take the ids after `field_id`, depth first."""
     if digits := datatypes.decimal_digits(type_):
         return types.DecimalType(*digits)
-    kind, children = datatypes.nested(type_)
+    kind, children = datatypes.nested_parts(type_)
     fields, next_id = [], field_id + 1
     for name, child_type in children:
         fields.append(types.NestedField(next_id, name, _iceberg_type(next_id, child_type)))
-        next_id += datatypes.width(child_type)
+        next_id += datatypes.field_count(child_type)
     match kind, fields:
         case "list", [element]:
             return types.ListType(element.field_id, element.field_type, element_required=False)

@@ -19,7 +19,7 @@ from typing import Self
 
 from forge_dagster.core import datatypes
 from forge_dagster.core.errors import NotIncrementalError
-from forge_dagster.core.quoting import ident, idents, same
+from forge_dagster.core.quoting import equal_on, ident, idents
 from forge_dagster.core.tables import INTERNAL_PREFIX, WEIGHT
 from forge_dagster.sql import changes
 from forge_dagster.sql.lookalikes import has_lookalikes
@@ -86,7 +86,7 @@ class RunningTotals:
         terms = engine.materialize(" UNION ALL ".join(self.select.weighted_terms()) or no_terms)
         stored_totals = f"SELECT s.*, 1 FROM ({stored_rows}) s"
         if self.keys:
-            stored_totals += f" SEMI JOIN {terms} p ON {same(self.keys, 's', 'p')}"
+            stored_totals += f" SEMI JOIN {terms} p ON {equal_on(self.keys, 's', 'p')}"
         totals = [
             f"CAST({_total_sql(name)} AS {self.select.columns[name]}) AS {ident(name)}"
             for name in self.sums + self.counts
@@ -118,7 +118,7 @@ def _key_columns(select: SelectRelation) -> list[str] | None:
 
 def _is_exact_total(expression: Tree, type_: str) -> bool:
     is_total = expression["class"] == "FUNCTION" and function_name(expression) in ("sum", "count", "count_star")
-    return is_total and not expression["distinct"] and datatypes.storable(type_) not in datatypes.FLOATS
+    return is_total and not expression["distinct"] and datatypes.storable_type(type_) not in datatypes.FLOATS
 
 
 def _total_sql(column: str) -> str:

@@ -40,7 +40,7 @@ def _type_of_values(engine: Engine, values: Sequence[Any]) -> str:
         [(_, type_)] = engine.describe(f"SELECT unnest([{', '.join(map(literal, values))}])")
     except SqlError:
         return datatypes.TEXT
-    return "BIGINT" if type_ == "INTEGER" else datatypes.storable(type_)
+    return "BIGINT" if type_ == "INTEGER" else datatypes.storable_type(type_)
 
 
 def rows_sql(engine: Engine, rows: Rows, columns: Mapping[str, str], location: Location) -> str:
