@@ -148,6 +148,7 @@ class ProjectLineage:
                 continue
             for constraint in model.constraints:
                 if constraint.property is None:
+                    # The stored model has a rule's name only as that of its check, "rule NAME".
                     name = f"{model.name}.{constraint.check.removeprefix('rule ')}"
                     edges = frozenset(Edge(Column(model.table, used)) for used in constraint.uses)
                     yield ColumnUse("rules", name, edges)

@@ -121,6 +121,7 @@ def test_the_duckdb_resource_configures_compute(shop, instance):
     assert run(load_definitions(shop.root), instance, asset_selection=[dg.AssetKey("big")]).success
 
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning:dagster", "ignore:.*is currently in preview")
 def test_the_component_joins_a_project_whose_assets_read_forges(built_shop, instance, monkeypatch):
     component = "type: forge_dagster.ForgeProjectComponent\nattributes: {project: ../.., duckdb: {threads: 1}}"
     built_shop.write({"host_defs/__init__.py": "", "host_defs/forge/defs.yaml": component})
