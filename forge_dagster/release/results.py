@@ -59,7 +59,7 @@ class ReleaseReport:
         return self.status != "refused"
 
     def to_dict(self) -> dict[str, Any]:
-        return asdict(self)
+        return asdict(self) | {"build": self.build and self.build.to_dict()}
 
 
 @dataclass(frozen=True)

@@ -92,6 +92,11 @@ def test_a_refused_release_leaves_no_trace_and_loses_no_delivery(released_shop):
     ).commit()
     report = json.loads(shop.forge("release", "--json", status=1).stdout)
     assert (report["status"], report["release"]) == ("refused", 1)
+    problems = [
+        [dataset["problems"] for dataset in each["build"]["datasets"] if dataset["error"]]
+        for each in (report, shop.project.release().to_dict())
+    ]
+    assert problems[0] == problems[1] != []
     assert (shop.rows("FROM forge.runs"), shop.project.branches()) == (runs, ())
     assert set((shop.root / ".forge/warehouse").rglob("*.parquet")) == files
     shop.build()
