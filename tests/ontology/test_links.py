@@ -34,8 +34,10 @@ def desks(scratch):
         {link: sits_at, between: [Employee, Desk], cardinality: one_to_one, via: Employee.desk}
         ---
         {mapping: hr, object: Employee, reads: hr, key: id, properties: {number: no, desk: desk}}
+        ---
+        {mapping: plan, object: Desk, reads: plan, key: code, properties: {code: code}}
         """
-    return declare(scratch, ontology, hr=HR)
+    return declare(scratch, ontology, hr=HR, plan="code D1 D2 D3")
 
 
 def conflict(project):
@@ -61,7 +63,7 @@ def test_types_refer_to_each_other_by_records_and_follow_a_changed_key(staff):
 
 def test_a_many_to_many_link_has_properties_and_validity_of_its_own(staff):
     first = datetime.now(UTC)
-    deliver(staff, advice=f"{ADVICE} 1,b,Ops,2,2024-01-01,2024-07-01 2,a,Ops,0,, 3,a,,1,,").build()
+    deliver(staff, advice=f"{ADVICE} 1,b,Ops,2,2024-01-01,2024-07-01 2,a,Ops,0,, 3,a,,1,,").build("links.advises")
     assert not staff.rows("FROM links.advises")
     assert staff.rows("FROM links.advises", valid_at="2024-02-01") == [(2, "Ops", 2, 0.25)]
     assert staff.value("SELECT hours FROM links.advises", valid_at="2024-02-01", known_at=first) == 4
@@ -84,7 +86,8 @@ def test_a_reference_to_a_missing_object_fails_a_check_until_the_object_comes(st
 
 def test_a_second_reference_never_overwrites_and_a_decision_lasts_until_a_new_candidate(desks):
     def desk(*codes, full=False):
-        deliver(desks, hr=" ".join([HR, *(f"a,1,,,,{code}" for code in codes)])).build(full=full)
+        deliver(desks, hr=" ".join([HR, *(f"a,1,,,,{code}" for code in codes)]))
+        desks.build("objects.Employee", full=full)
         return desks.value("SELECT desk FROM objects.Employee")
 
     assert [desk("D2"), desk("D1", "D2"), desk("D1", "D2", full=True)] == ["D2"] * 3
@@ -101,18 +104,19 @@ def test_a_second_reference_never_overwrites_and_a_decision_lasts_until_a_new_ca
     ]
 
 
-def test_one_to_one_holds_in_both_directions(staff):
-    build = deliver(staff, hr=f"{HR} a,1,n,t,,D2 b,2,n,t,a,D2").build()
-    assert staff.rows("FROM links.sits_at") == [(2, "D2")]
-    assert conflict(staff)[1:] == ("Desk", "D2", "links.sits_at", ["2", "1"])
+def test_one_to_one_holds_in_both_directions(desks):
+    deliver(desks, hr=f"{HR} a,1,n,t,,D1 b,2,n,t,a,D2").build()
+    build = deliver(desks, hr=f"{HR} a,1,n,t,,D2 b,2,n,t,a,D2").build()
+    assert desks.rows("FROM links.sits_at") == [(2, "D2")]
+    assert conflict(desks)[1:] == ("Desk", "D2", "links.sits_at", ["2", "1"])
     assert failing(build, "objects.Employee") == {"cardinality_desk": 1}
-    staff.project.resolve_conflict(conflict(staff)[0], choose=1, reason="Swapped")
-    staff.edit("ontology/t.yaml", "sits_at", "uses").build()
-    assert staff.rows("SELECT number, desk FROM objects.Employee ORDER BY 1") == [(1, "D2"), (2, None)]
+    desks.project.resolve_conflict(conflict(desks)[0], choose=1, reason="Swapped")
+    desks.edit("ontology/t.yaml", "sits_at", "uses").build()
+    assert desks.rows("SELECT number, desk FROM objects.Employee ORDER BY 1") == [(1, "D2"), (2, None)]
 
 
 def test_the_commands_decide_refuse_and_undo(desks):
-    deliver(desks, hr=f"{HR} a,1,,,,D1 a,1,,,,D2").build()
+    deliver(desks, hr=f"{HR} a,1,,,,D1 a,1,,,,D2").build("objects.Employee")
     desks.commit()
     desks.git("config", "user.email", "steward@example.org")
     resolve = ("conflict", "resolve", conflict(desks)[0], "--reason", "Moved", "--choose")
@@ -150,14 +154,14 @@ def test_show_prints_links_losers_conflicts_and_what_was_known(staff):
 def test_a_link_can_change_its_cardinality(staff):
     staff.edit("ontology/t.yaml", "one_to_many, via: Employee.boss", "many_to_many")
     mapping = "{mapping: hr, link: reports, reads: hr, key: id, properties: {from_key: no, to_key: no}}"
-    assert staff.write({"ontology/more.yaml": mapping}).build()["links.reports"].rows == 2
+    assert staff.write({"ontology/more.yaml": mapping}).build("links.reports")["links.reports"].rows == 2
     staff.remove("ontology/more.yaml").edit("ontology/t.yaml", "many_to_many}", "one_to_many, via: Employee.boss}")
-    assert staff.build()["links.reports"].rows == 1
+    assert staff.build("links.reports")["links.reports"].rows == 1
 
 
 def test_references_do_not_follow_an_aborted_delivery(staff):
     staff.edit("ontology/t.yaml", "reads: hr\n", "reads: hr\non_invalid: abort\n").build()
     deliver(staff, hr=f"{HR} a,7,,,, b,x,,,,").build(ok=False)
     assert staff.rows("FROM objects.Team") == [("Ops", 1)]
-    deliver(staff, hr=f"{HR} a,7,,,, b,8,,,,").build()
+    deliver(staff, hr=f"{HR} a,7,,,, b,8,,,,").build("objects.Team")
     assert staff.rows("FROM objects.Team") == [("Ops", 7)]
