@@ -25,7 +25,7 @@ def predict_full_builds(workspace: Workspace, head: Head, statuses: Mapping[str,
             has_inputs = all(table in head.states for table in node.inputs)
             if node.name not in compiled.steps or code_changes(node, head) or not has_inputs:
                 continue
-            # Only versions are compared, so an impossible one makes an input count as changed.
+            # Only versions are compared, so the empty version makes an input count as changed.
             previous_inputs = {
                 table: replace(head.states[table], version="" if table in will_change else pin.version)
                 for table, pin in head.in_force[node.name].inputs.items()

@@ -298,7 +298,7 @@ class Build:
         missing = [table for table in (*node.inputs, *referenced) if table and table not in self.head.states]
         causes = [table for table in missing if not is_private(table)]
         for other in before:
-            # After an abort, its own helper may lack the tables of identity. Its checks are to report that.
+            # A helper that aborted may lack its identity tables. The node is built anyway, so that its checks say why.
             is_aborted_helper = other.name == node.helper and other.name not in missing
             if other.is_private and not is_aborted_helper and not set(missing).isdisjoint(other.tables):
                 causes += self._missing_inputs(other) or [other.dataset]

@@ -1,8 +1,8 @@
 """Checks a dataset's expectations, with as few scans of its rows as give the same results.
 
 A valid result for the same rows is reused. After an incremental build, an expectation that passed is checked on the
-added rows alone. Everything else is checked in full, and so is a new failure, so that its count and sample are those
-that a full build would give.
+added rows alone, if it has `new_failures_sql`. Everything else is checked in full. So is a new failure, so that its
+count and sample are those that a full build would give.
 """
 
 from collections.abc import Callable, Sequence

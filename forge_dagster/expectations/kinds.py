@@ -1,10 +1,10 @@
 """Each kind of expectation that users can write under `expect`: its YAML, and the function that compiles it.
 
-To add a kind, edit only this file:
+To add a kind:
 
 1. If it has several settings, describe them in a `Spec`.
 2. Write a function that takes the settings and a `CheckBuilder`. If each row can be judged by itself, return
-   `builder.row_condition(...)`, as `compile_matches` does. Otherwise return your own subclass of `Expectation`.
+   `builder.row_condition(...)`, as `compile_matches` does. Otherwise add a class to `checks.py`, and return that.
 3. Give `Expect` a field for it, which names that function.
 
 By convention NULL passes every kind except `not_null`, so that users ask for values separately.

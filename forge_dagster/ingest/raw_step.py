@@ -33,6 +33,7 @@ class RawStep(Step):
     kind = "raw"
     activity = None
     redacts_own_errors = True
+    uses_column_impact = True
 
     source: Source
     #: Where the compiler looks for files from which to infer the columns.

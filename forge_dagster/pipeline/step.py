@@ -30,7 +30,7 @@ class SchemaContext:
     engine: Engine
     store: Store
     head: Head
-    #: Those of the tables that come earlier in the graph.
+    #: The columns of each table that comes earlier in the graph.
     schemas: Mapping[str, InferredSchema]
     diagnostics: Diagnostics
     #: Whether the step's published tables were built by the code as it is now.
@@ -43,8 +43,8 @@ class SchemaContext:
 class Step(ABC):
     """One node of the graph, with the code to build it.
 
-    A kind of step implements `code`, `infer_schemas` and `stage`. Everything else has a default. Staleness, checking
-    and publishing are the same for all kinds, and ask the step wherever kinds differ.
+    A kind of step sets `kind`, and implements `code`, `infer_schemas` and `stage`. Everything else has a default.
+    Staleness, checking and publishing are the same for all kinds, and ask the step wherever kinds differ.
 
     Two kinds of dataset take two steps. A source has a helper step that takes its deliveries into the raw zone, and
     an object type has one that maps rows to records. Reports show a step and its helper as one dataset.
@@ -58,6 +58,8 @@ class Step(ABC):
     needs_own_tables: ClassVar[bool] = False
     #: Whether its errors are free of marked values already.
     redacts_own_errors: ClassVar[bool] = False
+    #: Whether it calls `BuildContext.column_impact`, which is costly to send to Spark.
+    uses_column_impact: ClassVar[bool] = False
     #: False for a step that always runs in the process of the build.
     supports_spark: ClassVar[bool] = True
 
@@ -82,7 +84,10 @@ class Step(ABC):
 
     @abstractmethod
     def stage(self, context: BuildContext) -> StagedResult | DistributedJob:
-        """Write the next state of each of its tables, or return a job if `context.rows_per_task` is exceeded."""
+        """Write the next state of each of its tables.
+
+        A full build of more than `context.rows_per_task` rows may return a job for Spark instead.
+        """
 
     def stage_locally(self, context: BuildContext) -> StagedResult:
         """Run `stage` in a context that has no cluster."""

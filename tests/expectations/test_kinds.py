@@ -115,7 +115,7 @@ def test_freshness_is_checked_again_when_the_clock_moves(scratch):
     with time_machine.travel(start + timedelta(hours=35)):
         assert scratch.status() == {}
     with time_machine.travel(start + timedelta(hours=37)):
-        assert scratch.status() == {"s": ("unchecked", "fresh_t ran out")}
+        assert scratch.status() == {"s": ("unchecked", "the result of fresh_t expired")}
         for _ in range(2):
             assert not scratch.build(ok=False).check("s", "fresh_t").passed
         scratch.write({"2.csv": f"t\n{datetime.now(UTC):%F %T}\n"}).build()

@@ -228,3 +228,16 @@ def test_neither_an_echo_nor_a_missing_header_shows_a_marked_value(built):
     people.write({"transforms/day.sql": "SELECT strptime(left(first, 4), '%Y') AS day FROM crm"})
     assert not leaks(people.build(ok=False)["day"].error)
     assert not leaks(deliver(people, crm="1,Zelda,Fitz,Bonn,x 2,A,B,C,y").build(ok=False)["crm"].error)
+
+
+def test_a_role_sees_no_marked_file_name_in_the_reasons_of_runs(scratch):
+    files = {
+        "zelda.csv": "id\n1\n",
+        "transforms/who.sql": "SELECT _file AS name FROM raw.s",
+        "transforms/who.yaml": "markings: {name: [personal]}",
+        "ontology/roles.yaml": "role: guest",
+    }
+    scratch.source("path: '*.csv'", files).build()
+    for table in ("forge.runs", "forge.deliveries"):
+        assert "zelda" in str(scratch.rows(f"FROM {table}"))
+        assert "zelda" not in str(scratch.rows(f"FROM {table}", role="guest"))

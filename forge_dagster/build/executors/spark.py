@@ -56,6 +56,9 @@ class SparkExecutor(LocalExecutor):
         if not self._settings.is_local and step.needs_local_files(context):
             return super().stage(step, context)
         single_task = _context_factory(context)
+        if step.uses_column_impact:
+            # This holds all of the project's code, which a task loads only if it has to explain a missing column.
+            single_task = partial(single_task, column_impact=partial(_call_pickled, _pickle(context.column_impact)))
         may_distribute = partial(single_task, rows_per_task=self._settings.rows_per_task)
         outcome = self.run(lambda engine: step.stage(may_distribute(engine)))
         cause = ""
@@ -135,9 +138,6 @@ class SparkExecutor(LocalExecutor):
 def _context_factory(context: BuildContext) -> "partial[BuildContext]":
     values = {each.name: getattr(context, each.name) for each in fields(context) if each.init}
     del values["engine"], values["progress"], values["column_impact"]
-    if context.pending:
-        # This holds all of the project's code, which a task loads only if it has to explain a missing column.
-        values["column_impact"] = partial(_call_pickled, _pickle(context.column_impact))
     return partial(BuildContext, **values)
 
 

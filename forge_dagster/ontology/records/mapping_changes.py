@@ -1,7 +1,7 @@
 """Tells which stored values of records were computed by code that has changed since.
 
 That matters twice. A value from old code must not stand in for a refused row. And a value that differs only because
-the code does is no new data, so it keeps its arrival.
+the code does is no new data, so it keeps the time at which it first arrived.
 """
 
 from collections.abc import Mapping, Sequence

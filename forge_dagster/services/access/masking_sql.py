@@ -80,12 +80,13 @@ def _source_conditions(name: str, masked_columns: Markings) -> Conditions:
     raw_columns = [
         (parsed.name, column) for table, column in masked_columns.by_column if (parsed := TableName.parse(table)).is_raw
     ]
-    with_masked_file_names = _text_list(source for source, column in raw_columns if column == "_file")
-    conditions = dict.fromkeys(("path", "file"), f"source IN {with_masked_file_names}")
+    with_masked_file_names = [source for source, column in raw_columns if column == "_file"]
+    conditions = dict.fromkeys(("path", "file"), f"source IN {_text_list(with_masked_file_names)}")
     if name == "quarantine":
         with_masked_columns = _text_list({source for source, _ in raw_columns})
         return conditions | dict.fromkeys(("value", "reason", "row"), f"source IN {with_masked_columns}")
-    return conditions | {"error": literal(not masked_columns.is_empty)}
+    # The reason of a run names the new files.
+    return conditions | {"error": literal(not masked_columns.is_empty), "reason": literal(bool(with_masked_file_names))}
 
 
 class _Masking(NamedTuple):
