@@ -219,7 +219,8 @@ def test_failures_leave_the_last_state_and_no_files(shop):
         .build(ok=False)["sales"]
         .error
     )
-    assert (error.startswith("transforms/sales.sql:2: Could not convert"), "paid" in error) == (True, False)
+    assert error.startswith("transforms/sales.sql:2: Conversion error: ")
+    assert "paid" not in error
     code = "import os\nfrom forge_dagster import transform\n@transform(reads=['people'])\n"
     code += "def gone(people):\n    os._exit(1)"
     assert "exited unexpectedly" in shop.write({"transforms/gone.py": code}).build(ok=False)["gone"].error
