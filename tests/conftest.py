@@ -14,6 +14,8 @@ from forge_dagster.store.warehouse.base import Warehouse
 # As the command line does: most objects are those of imports.
 gc.set_threshold(200_000, 20, 20)
 os.environ.update(DAGSTER_DISABLE_TELEMETRY="1", GX_ANALYTICS_ENABLED="false")
+# On data this small, a full build would always be the cheaper way.
+os.environ["FORGE_INCREMENTAL"] = "always"
 # Whoever runs the tests has an identity, keys and a branch of their own.
 os.environ.update(GIT_CONFIG_GLOBAL=os.devnull, GIT_CONFIG_NOSYSTEM="1")
 for name in [name for name in os.environ if name.startswith(("GIT_AUTHOR_", "GIT_COMMITTER_", "FORGE_BRANCH"))]:

@@ -110,6 +110,8 @@ class TableState:
     #: The content version. Two states with the same one hold the same rows.
     version: str = field(default_factory=new_id)
     id: str = field(default_factory=new_id)
+    #: Intermediate results that the step keeps for its next incremental build, by name. Nothing else reads them.
+    auxiliary: Mapping[str, "TableState"] = field(default_factory=dict)
 
     @property
     def rows(self) -> int:
@@ -125,7 +127,7 @@ class TableState:
         paths = {file.path for file in self.files} | {file.path for file in self.deletes}
         if self.change:
             paths.add(self.change.path)
-        return paths
+        return paths.union(*(state.paths for state in self.auxiliary.values()))
 
     def has_columns(self, columns: Mapping[str, str]) -> bool:
         """Return whether the names, types and order of the columns are exactly these."""
@@ -133,11 +135,15 @@ class TableState:
 
     def without_rows(self) -> Self:
         """Return an empty state with the same columns, field ids and notes."""
-        return replace(self, files=(), deletes=(), change=None, version=new_id(), id=new_id())
+        return replace(self, files=(), deletes=(), change=None, auxiliary={}, version=new_id(), id=new_id())
 
     def with_notes(self, notes: Mapping[str, Any]) -> Self:
         """Return a state with the same rows and these notes."""
         return self if notes == self.notes else replace(self, notes=notes, id=new_id())
+
+    def with_auxiliary(self, auxiliary: Mapping[str, "TableState"]) -> Self:
+        """Return a state with the same rows and these auxiliary tables."""
+        return self if auxiliary == self.auxiliary else replace(self, auxiliary=auxiliary, id=new_id())
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)
@@ -149,6 +155,7 @@ class TableState:
             "files": tuple(DataFile(**item) for item in stored["files"]),
             "deletes": tuple(DeleteFile(**item) for item in stored["deletes"]),
             "change": stored["change"] and ChangeFile(**stored["change"]),
+            "auxiliary": {name: cls.from_dict(item) for name, item in stored.get("auxiliary", {}).items()},
         }
         return cls(**{**stored, **parts})
 
