@@ -5,8 +5,8 @@ format.
 """
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field, replace
-from typing import Any, Self
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, Self
 from uuid import uuid4
 
 from forge_dagster.core.errors import ErrorCode, InvalidError, Location
@@ -65,6 +65,18 @@ class Field:
     type: str
 
 
+class ColumnStats(NamedTuple):
+    """How many values of a column are NULL in one file, and between which bounds the others lie.
+
+    A bound is the text that DuckDB makes of a value, or None if it is unknown. `core/column_stats.py` reads them.
+    """
+
+    field_id: int
+    nulls: int
+    lower: str | None
+    upper: str | None
+
+
 @dataclass(frozen=True)
 class DataFile:
     """A Parquet file. `path` is relative to the warehouse, and `deleted` counts its rows that delete files remove."""
@@ -73,6 +85,15 @@ class DataFile:
     rows: int
     size: int
     deleted: int = 0
+    #: Of some of its columns, or of none if an earlier release wrote it. The bounds are data, and may be marked.
+    stats: tuple[ColumnStats, ...] = field(default=(), compare=False, repr=False)
+
+    def stats_of(self, column: Field) -> ColumnStats | None:
+        return next((stats for stats in self.stats if stats.field_id == column.id), None)
+
+    @classmethod
+    def from_dict(cls, stored: Mapping[str, Any]) -> Self:
+        return cls(**{**stored, "stats": tuple(ColumnStats(*item) for item in stored.get("stats", ()))})
 
 
 @dataclass(frozen=True)
@@ -146,13 +167,20 @@ class TableState:
         return self if auxiliary == self.auxiliary else replace(self, auxiliary=auxiliary, id=new_id())
 
     def to_dict(self) -> dict[str, Any]:
-        return asdict(self)
+        """Return the state's JSON. `asdict` would give the same, but it copies each value and is much slower."""
+        return vars(self) | {
+            "fields": [vars(item) for item in self.fields],
+            "files": [vars(item) for item in self.files],
+            "deletes": [vars(item) for item in self.deletes],
+            "change": self.change and vars(self.change),
+            "auxiliary": {name: state.to_dict() for name, state in self.auxiliary.items()},
+        }
 
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any]) -> Self:
         parts: dict[str, Any] = {
             "fields": tuple(Field(**item) for item in stored["fields"]),
-            "files": tuple(DataFile(**item) for item in stored["files"]),
+            "files": tuple(map(DataFile.from_dict, stored["files"])),
             "deletes": tuple(DeleteFile(**item) for item in stored["deletes"]),
             "change": stored["change"] and ChangeFile(**stored["change"]),
             "auxiliary": {name: cls.from_dict(item) for name, item in stored.get("auxiliary", {}).items()},

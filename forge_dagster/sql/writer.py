@@ -8,7 +8,6 @@ A staged state is only a description of files in the warehouse. It counts once t
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
 import duckdb
 
@@ -29,6 +28,7 @@ from forge_dagster.core.tables import (
 from forge_dagster.sql import changes
 from forge_dagster.sql.engine import FILE_INDEX, ROW_POSITION, Engine
 from forge_dagster.sql.lookalikes import identical_sql
+from forge_dagster.sql.parquet_files import write_file
 
 #: Compaction starts when a table has more small data files, or more delete files, than this.
 MAX_SMALL_FILES = 16
@@ -97,19 +97,13 @@ def empty_state(columns: Mapping[str, str], previous: TableState | None) -> Tabl
     return TableState(tuple(fields), last_id)
 
 
-class _WrittenFile(NamedTuple):
-    path: str
-    rows: int
-    size: int
-
-
 class TableWriter:
     """Writes the files for new states of one table. Methods return the new state, which is not committed yet."""
 
     def __init__(self, engine: Engine, table: str, keeps_order: bool = True) -> None:
         """Without `keeps_order`, rows are written in any order, which saves the memory that DuckDB needs to keep it."""
         self._engine = engine
-        self._order_option = "" if keeps_order else ", PRESERVE_ORDER false"
+        self._keeps_order = keeps_order
         self._folder = folder_of(table)
 
     def rewrite(self, query: str, previous: TableState | None) -> TableState:
@@ -217,37 +211,12 @@ class TableWriter:
         """Write a query's rows to one data file. Returns no file if there are no rows."""
         casts = ", ".join(f"CAST({ident(field.name)} AS {field.type}) AS {ident(field.name)}" for field in fields)
         file = self._copy(f"SELECT {casts} FROM ({query})", "data", fields)
-        return (DataFile(file.path, file.rows, file.size),) if file.rows else ()
+        return (file,) if file.rows else ()
 
-    def _copy(self, query: str, folder: str, fields: Sequence[Field] = (), version: int = 2) -> _WrittenFile:
-        """Run `COPY (query) TO` a new Parquet file in a folder of the table, with the field ids of `fields`."""
-        engine = self._engine
-        path = (engine.staging_prefix / self._folder / folder / f"{new_id()}.parquet").as_posix()
-        target = engine.warehouse.folder / path
-        target.parent.mkdir(parents=True, exist_ok=True)
-        engine.staged_paths.append(path)
-        options = "FORMAT parquet"
-        if fields:
-            options += f", FIELD_IDS {literal({field.name: _field_ids(field.id, field.type) for field in fields})}"
-        options += self._order_option
-
-        def write(parquet_version: int) -> int:
-            statement = f"COPY ({query}) TO {literal(target)} ({options}, PARQUET_VERSION v{parquet_version})"
-            return int(engine.value(statement))
-
-        rows = write(version)
-        if fields and self._has_wide_deltas(path):
-            rows = write(1)
-        return _WrittenFile(path, rows, target.stat().st_size)
-
-    def _has_wide_deltas(self, path: str) -> bool:
-        """Return whether a file has delta-encoded 32-bit columns with very large values.
-
-        DuckDB may pack their differences in 33 bits, which no other reader takes.
-        """
-        is_large = r"regexp_matches(concat(stats_min_value, ' ', stats_max_value), 'infinity|\d{7}-|\d{10}')"
-        columns = f"FROM parquet_metadata({self._engine.warehouse_paths_sql([path])}) WHERE type = 'INT32'"
-        return self._engine.exists(f"{columns} AND contains(encodings, 'DELTA') AND {is_large}")
+    def _copy(self, query: str, folder: str, fields: Sequence[Field] = (), version: int = 2) -> DataFile:
+        """Write a query's rows to a new Parquet file in a folder of the table."""
+        folder = f"{self._folder}/{folder}"
+        return write_file(self._engine, query, folder, fields, version=version, keeps_order=self._keeps_order)
 
 
 def _files_to_merge(state: TableState, max_small_files: int) -> tuple[DataFile, ...]:
@@ -256,14 +225,3 @@ def _files_to_merge(state: TableState, max_small_files: int) -> tuple[DataFile, 
     if len(small) > max_small_files:
         files += small
     return tuple(dict.fromkeys(files))
-
-
-def _field_ids(field_id: int, type_: str) -> object:
-    """Return a column's value in DuckDB's FIELD_IDS option. Nested fields take the ids after its own, depth first."""
-    _, children = datatypes.nested_parts(type_)
-    ids: dict[str, object] = {"__duckdb_field_id": field_id}
-    next_id = field_id + 1
-    for name, child_type in children:
-        ids[name] = _field_ids(next_id, child_type)
-        next_id += datatypes.field_count(child_type)
-    return ids if len(ids) > 1 else field_id

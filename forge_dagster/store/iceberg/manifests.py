@@ -3,8 +3,11 @@
 pyiceberg has no call for delete manifests, so this module relies on its private interface.
 """
 
+from collections.abc import Sequence
+from typing import Any
 from uuid import uuid4
 
+from pyiceberg.conversions import to_bytes
 from pyiceberg.manifest import (
     DataFile,
     DataFileContent,
@@ -20,7 +23,10 @@ from pyiceberg.schema import Schema
 from pyiceberg.table import Table
 from pyiceberg.table.snapshots import Operation, Snapshot, Summary, UpdateMetrics, update_snapshot_summaries
 from pyiceberg.typedef import Record
+from pyiceberg.types import PrimitiveType
 
+from forge_dagster.core.column_stats import parse_bound
+from forge_dagster.core.tables import Field
 from forge_dagster.store.iceberg.placement import PlacedFile
 
 
@@ -47,6 +53,7 @@ def current_entries(table: Table) -> list[ManifestEntry]:
 def write_snapshot(
     table: Table,
     schema: Schema,
+    fields: Sequence[Field],
     parent_entries: list[ManifestEntry],
     data: list[PlacedFile],
     deletes: list[PlacedFile],
@@ -56,7 +63,7 @@ def write_snapshot(
 
     Files among the `parent_entries` keep their sequence numbers. `properties` go into the snapshot's summary.
     """
-    files = [_iceberg_file(DataFileContent.DATA, file) for file in data]
+    files = [_iceberg_file(DataFileContent.DATA, file, **_column_metrics(file, schema, fields)) for file in data]
     files += [_iceberg_file(DataFileContent.POSITION_DELETES, file) for file in deletes]
     paths = {file.file_path for file in files}
     before = {entry.data_file.file_path: entry for entry in parent_entries}
@@ -101,7 +108,7 @@ def write_snapshot(
     )
 
 
-def _iceberg_file(content: DataFileContent, file: PlacedFile) -> DataFile:
+def _iceberg_file(content: DataFileContent, file: PlacedFile, **metrics: Any) -> DataFile:
     return DataFile.from_args(
         content=content,
         file_path=file.location,
@@ -109,7 +116,30 @@ def _iceberg_file(content: DataFileContent, file: PlacedFile) -> DataFile:
         partition=Record(),
         record_count=file.rows,
         file_size_in_bytes=file.size,
+        **metrics,
     )
+
+
+def _column_metrics(file: PlacedFile, schema: Schema, fields: Sequence[Field]) -> dict[str, dict[int, Any]]:
+    """Return the counts and bounds of a data file's columns, by which readers skip it, as a manifest names them."""
+    types = {field.id: field.type for field in fields}
+    # A source shares the files of its raw table, which have more columns.
+    columns = [stats for stats in file.stats if stats.field_id in types]
+
+    def encode(bounds: dict[int, str | None]) -> dict[int, bytes]:
+        encoded = {}
+        for field_id, text in bounds.items():
+            iceberg_type, value = schema.find_type(field_id), parse_bound(text, types[field_id])
+            if value is not None and isinstance(iceberg_type, PrimitiveType):
+                encoded[field_id] = to_bytes(iceberg_type, value)
+        return encoded
+
+    return {
+        "value_counts": {stats.field_id: file.rows for stats in columns},
+        "null_value_counts": {stats.field_id: stats.nulls for stats in columns},
+        "lower_bounds": encode({stats.field_id: stats.lower for stats in columns}),
+        "upper_bounds": encode({stats.field_id: stats.upper for stats in columns}),
+    }
 
 
 def _change_counts(added: list[DataFile], removed: list[DataFile]) -> dict[str, str]:

@@ -247,7 +247,7 @@ class IcebergMirror:
         if schema is None:
             schema = Schema(*columns, schema_id=max(table.schemas()) + 1)
             updates.append(update.AddSchemaUpdate(schema_=schema))
-        snapshot = write_snapshot(table, schema, entries, data, deletes, summary)
+        snapshot = write_snapshot(table, schema, state.fields, entries, data, deletes, summary)
         updates += [
             update.SetCurrentSchemaUpdate(schema_id=schema.schema_id),
             update.AddSnapshotUpdate(snapshot=snapshot),

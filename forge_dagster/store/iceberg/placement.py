@@ -14,7 +14,7 @@ from pathlib import Path, PurePosixPath
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
-from forge_dagster.core.tables import DataFile, DeleteFile, TableState
+from forge_dagster.core.tables import ColumnStats, DataFile, DeleteFile, TableState
 from forge_dagster.store.iceberg.fileio import WarehouseFileIO
 from forge_dagster.store.warehouse.base import Warehouse
 
@@ -27,6 +27,7 @@ class PlacedFile(NamedTuple):
     location: str
     rows: int
     size: int
+    stats: tuple[ColumnStats, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -62,7 +63,7 @@ class FilePlacement:
         location = self._snapshot_location(file.path)
         if location != self._original_location(file.path) and location not in self.current_files:
             self.files.copy(self._original_location(file.path), location)
-        return PlacedFile(location, file.rows, file.size)
+        return PlacedFile(location, file.rows, file.size, file.stats)
 
     def _place_delete_file(self, file: DeleteFile, state: TableState) -> PlacedFile:
         paths = [file.path, *(data_file.path for data_file in state.files)]
