@@ -84,6 +84,11 @@ flights: $(READY)
 	.venv/bin/forge -C examples/flights build
 
 bench: $(READY)
+	.venv/bin/uv pip install --quiet --python .venv/bin/python --constraint constraints.txt --editable '.[bench]'
+	.venv/bin/python benchmarks/tpch.py 1 --peers
+	.venv/bin/python benchmarks/tpch.py 1 --change appended
+	.venv/bin/python benchmarks/tpch.py 1 --change dimensions
+	.venv/bin/python benchmarks/tpch.py 5
 	.venv/bin/python benchmarks/pipeline.py 2000000 --peers
 	.venv/bin/python benchmarks/pipeline.py 20000000
 	.venv/bin/python benchmarks/growth.py memory builds transforms lineage

@@ -10,6 +10,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+Command = list[str | Path]
+
 FORGE = Path(sys.executable).parent / "forge"
 _NO_TELEMETRY = {
     "DO_NOT_TRACK": "1",

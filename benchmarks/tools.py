@@ -1,16 +1,13 @@
 """The orders workload as a project for each tool: the same SQL and the same five checks."""
 
-import subprocess
 import sys
 from dataclasses import dataclass
-from pathlib import Path
 
-from measure import FORGE
+import peers
+from measure import FORGE, Command
 from orders import NOT_NULL, QUERIES, SOURCES, UNIQUE
 
-_PEERS = Path(__file__).parent / ".peers"
 _FILES = {name: f"read_parquet('{path}')" for name, path in SOURCES.items()}
-Command = list[str | Path]
 
 
 @dataclass(frozen=True)
@@ -31,15 +28,6 @@ class Tool:
 def _queries(built: str, sources: dict[str, str] = _FILES) -> dict[str, str]:
     names = sources | {name: built.replace("NAME", name) for name in QUERIES}
     return {name: query.format(**names) for name, query in QUERIES.items()}
-
-
-def _installed(program: str, *requirements: str) -> Path:
-    """Each peer gets an environment of its own, with the DuckDB that it chooses."""
-    home, uv = _PEERS / program, FORGE.with_name("uv")
-    if not (home / "bin" / program).exists():
-        subprocess.run([uv, "venv", "--quiet", "--clear", "--python", sys.executable, home], check=True)
-        subprocess.run([uv, "pip", "install", "-q", "--compile-bytecode", "--python", home, *requirements], check=True)
-    return home / "bin" / program
 
 
 def plain() -> Tool:
@@ -86,27 +74,21 @@ def forge(engine: str = "{}") -> Tool:
 
 
 def dbt() -> Tool:
-    # Installing dbt-core 1.12 downloads a binary from outside the package index.
-    program = _installed("dbt", "dbt-duckdb==1.12.0", "dbt-core~=1.11.0")
     files = {
-        "dbt_project.yml": "name: orders\nprofile: orders\nmodels: {+materialized: table}\n"
-        "flags: {send_anonymous_usage_stats: false}\n",
-        "profiles.yml": "orders: {target: dev, outputs: {dev: {type: duckdb, path: dbt.duckdb}}}\n",
+        **peers.DBT_FILES,
         "tests/buyers.sql": f"FROM {{{{ ref('valid_orders') }}}} v ANTI JOIN {_FILES['buyers']} b ON b.id = buyer",
     }
     for name, query in _queries("{{ ref('NAME') }}").items():
         tests = [kind for kind, columns in (("unique", UNIQUE), ("not_null", NOT_NULL)) if name in columns]
         columns = f"[{{name: {(UNIQUE | NOT_NULL)[name]}, data_tests: {tests}}}]" if tests else "[]"
         files |= {f"models/{name}.sql": query, f"models/{name}.yml": f"models: [{{name: {name}, columns: {columns}}}]"}
-    command: Command = [program, "build", "--no-version-check"]
+    command = peers.dbt_build()
     return Tool("dbt-duckdb", files, command, command, "FROM main.{name}", "dbt.duckdb")
 
 
 def sqlmesh() -> Tool:
-    program = _installed("sqlmesh", "sqlmesh==0.236.4")
     files = {
-        "config.yaml": "gateways: {local: {connection: {type: duckdb, database: mesh.duckdb}}}\n"
-        "model_defaults: {dialect: duckdb, start: 2024-01-01}\ndisable_anonymized_analytics: true\n",
+        **peers.SQLMESH_FILES,
         "audits/buyers.sql": "AUDIT (name buyers_exist);\n"
         f"SELECT v.* FROM @this_model v ANTI JOIN {_FILES['buyers']} b ON b.id = v.buyer",
     }
@@ -116,7 +98,7 @@ def sqlmesh() -> Tool:
         audits += ["buyers_exist"] * (name == "valid_orders")
         declared = f", audits ({', '.join(audits)})" if audits else ""
         files[f"models/{name}.sql"] = f"MODEL (name shop.{name}, kind FULL{declared});\n{query}"
-    plan: Command = [program, "plan", "--auto-apply", "--no-prompts"]
+    plan = peers.sqlmesh_plan()
     # SQLMesh does not see a new file, so it has to be told.
     restate = [*plan, "--restate-model", "shop.valid_orders"]
     return Tool("SQLMesh", files, plan, restate, "FROM shop.{name}", "mesh.duckdb")
