@@ -10,22 +10,36 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     import typer
 
-#: The modules of `cli.commands`, in the order in which `forge --help` lists their commands.
-_COMMAND_MODULES = ("project", "build", "query", "objects", "matching", "lineage", "release", "store", "console")
+#: The modules of `cli.commands` with their commands, in the order in which `forge --help` lists them.
+COMMANDS_BY_MODULE = {
+    "project": ("init", "source", "check", "test", "schemas"),
+    "build": ("build", "status", "expect", "verify"),
+    "query": ("query",),
+    "objects": ("show", "act", "outbox", "undo", "conflict"),
+    "matching": ("match",),
+    "lineage": ("lineage", "impact", "trace"),
+    "release": ("diff", "approve", "merge", "release", "rollback", "releases", "branch"),
+    "store": ("maintain", "backup", "store"),
+    "console": ("console",),
+}
 
 
 def main() -> None:
     # Most objects here come from imports, and never become garbage. Scanning them would cost a quarter of the start-up.
     # That is also why the rest of FORGE is imported only after this line.
-    gc.set_threshold(200_000, 20, 20)
+    gc.set_threshold(1_000_000, 20, 20)
+    # When NumPy is imported, its threads would otherwise spin for a tenth of a second while they wait for work.
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "20")
     from forge_dagster.cli.output import print_error
     from forge_dagster.core.errors import ForgeError, InvalidError
 
-    app = load_app()
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
-    arguments = _global_options_first(sys.argv[1:])
+    global_options, rest = _split_global_options(sys.argv[1:])
+    # The parser expects them before the command's name.
+    arguments = global_options + rest
+    app = load_app(rest[0] if rest else None)
     try:
         app(arguments, prog_name="forge")
     except ForgeError as error:
@@ -45,17 +59,21 @@ def main() -> None:
         gc.freeze()
 
 
-def load_app() -> "typer.Typer":
-    """Return the application, with all of its commands registered."""
+def load_app(command: str | None = None) -> "typer.Typer":
+    """Return the application with all of its commands, or with only the module of a `command` that exists.
+
+    Typer takes a millisecond or two to prepare each command.
+    """
     from forge_dagster.cli.app import app
 
-    for name in _COMMAND_MODULES:
+    modules = [module for module, commands in COMMANDS_BY_MODULE.items() if command in commands]
+    for name in modules or COMMANDS_BY_MODULE:
         import_module(f"forge_dagster.cli.commands.{name}")
     return app
 
 
-def _global_options_first(arguments: list[str]) -> list[str]:
-    """Move the options that all commands share before the command's name, which is where the parser expects them."""
+def _split_global_options(arguments: list[str]) -> tuple[list[str], list[str]]:
+    """Return the options that all commands share, and the other arguments."""
     global_options: list[str] = []
     rest: list[str] = []
     words = iter(arguments)
@@ -68,4 +86,4 @@ def _global_options_first(arguments: list[str]) -> list[str]:
             global_options.append(word)
         else:
             rest.append(word)
-    return global_options + rest
+    return global_options, rest

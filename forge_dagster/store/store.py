@@ -78,6 +78,8 @@ class Store:
         self.ledger = Ledger(self.database, branch)
         #: By table: the id of a state that the catalog did not take since the lock was taken, and the error.
         self._catalog_failures: dict[str, tuple[str | None, ForgeError]] = {}
+        #: The ledger's `mirrored_tables`, once read under the lock. Only the holder of the lock changes them.
+        self._mirrored: dict[str, tuple[str, str]] | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickle only the arguments, so that another process makes connections of its own."""
@@ -134,10 +136,12 @@ class Store:
                 time.sleep(0.1)
         try:
             self._catalog_failures.clear()
+            self._mirrored = None
             for folder in (self.scratch_folder, self._incoming_folder):
                 shutil.rmtree(folder, ignore_errors=True)
             yield
         finally:
+            self._mirrored = None
             self.database.unlock(self._lock_name)
 
     def is_locked(self) -> bool:
@@ -178,6 +182,7 @@ class Store:
         if self.shared_settings and self.ledger.mirrored_tables():
             self.mirror.drop_all()
         self.ledger.delete_branch()
+        self._mirrored = None
         self.warehouse.remove_folder(self.branch_prefix.as_posix())
         shutil.rmtree(self.branch_cache_folder, ignore_errors=True)
         self.catalog_file.unlink(missing_ok=True)
@@ -246,6 +251,7 @@ class Store:
 
         if self._is_catalog_file_missing:
             self.ledger.clear_mirrored_tables()
+            self._mirrored = None
         config = catalog_config_for(
             self.warehouse, self.branch_prefix, self.catalog_file, self.shared_settings, self.s3
         )
@@ -255,9 +261,12 @@ class Store:
         """Bring each Iceberg table to the ledger's state: after a commit, a crash, or a move of project or catalog.
 
         Returns the error of each table that could not be updated. Such a table holds up no other, and is tried again
-        under the next lock or with its next state. Raises only if the catalog as a whole cannot be used.
+        under the next lock or with its next state. Raises only if the catalog as a whole cannot be used. Needs the
+        lock.
         """
         assert self.branch != RELEASE_CANDIDATE
+        if self._mirrored is None:
+            self._mirrored = self.ledger.mirrored_tables()
         errors = {}
         for table, written_for in self.tables_behind(head).items():
             if error := self._update_iceberg_table(table, head.states.get(table), written_for):
@@ -276,16 +285,19 @@ class Store:
 
         Each comes with the catalog address that it was last written for.
         """
-        mirrored = {} if self._is_catalog_file_missing else self.ledger.mirrored_tables()
+        if self._is_catalog_file_missing:
+            mirrored = {}
+        else:
+            mirrored = self.ledger.mirrored_tables() if self._mirrored is None else self._mirrored
+        address = self._catalog_address
         # Removed tables go first, since a catalog may ignore case.
         removed = [table for table in mirrored if table not in head.states]
         behind = {}
         for table in [*removed, *head.states]:
-            if is_private(table):
-                continue
             state = head.states.get(table)
-            mirrored_id, written_for = mirrored.get(table, (None, self._catalog_address))
-            if state is None or (mirrored_id, written_for) != (state.id, self._catalog_address + _REVISION):
+            mirrored_id, written_for = mirrored.get(table, (None, address))
+            is_current = state is not None and (mirrored_id, written_for) == (state.id, address + _REVISION)
+            if not is_current and not is_private(table):
                 behind[table] = written_for
         return behind
 
@@ -341,10 +353,17 @@ class Store:
             self._catalog_failures[table] = state_id, error
             if state and not has_moved:
                 # The table may exist by now, and has to be dropped if its dataset leaves the project.
-                self.ledger.record_mirrored_table(table, state, self._catalog_address)
+                self._record_mirrored(table, state, self._catalog_address)
             return error
-        self.ledger.record_mirrored_table(table, state, self._catalog_address + _REVISION)
+        self._record_mirrored(table, state, self._catalog_address + _REVISION)
         return None
+
+    def _record_mirrored(self, table: str, state: TableState | None, address: str) -> None:
+        self.ledger.record_mirrored_table(table, state, address)
+        if self._mirrored is not None:
+            self._mirrored.pop(table, None)
+            if state:
+                self._mirrored[table] = state.id, address
 
     def _unconfirmed_tables(self) -> dict[str, str]:
         """Return the tables whose last Iceberg commit may have failed, each with the id of the state it should show."""

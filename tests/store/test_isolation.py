@@ -10,7 +10,6 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from projects import TOTAL, Built
-from pyiceberg.catalog.sql import SqlCatalog
 from ticks import Ticks
 
 from forge_dagster import ForgeError, load_definitions
@@ -19,6 +18,7 @@ from forge_dagster.dagster import sensor
 from forge_dagster.store import store
 from forge_dagster.store.column_limits import MAX_NESTING
 from forge_dagster.store.iceberg import mirror
+from forge_dagster.store.iceberg.commits import SqlCommitter
 from forge_dagster.store.records import now
 from forge_dagster.transforms.sql_step import SqlStep
 
@@ -116,7 +116,7 @@ def test_a_store_that_already_holds_such_a_table_builds_on(scratch, monkeypatch,
 @pytest.fixture
 def refusing(monkeypatch):
     """The catalog fails each commit to the tables in this set, and counts the tries."""
-    names, tries, commit = set(), [], SqlCatalog.commit_table
+    names, tries, commit = set(), [], SqlCommitter.commit
 
     def refuse(self, table, *rest):
         if ".".join(table.name()) in names:
@@ -124,7 +124,7 @@ def refusing(monkeypatch):
             raise RuntimeError("Not this one")
         return commit(self, table, *rest)
 
-    monkeypatch.setattr(SqlCatalog, "commit_table", refuse)
+    monkeypatch.setattr(SqlCommitter, "commit", refuse)
     return names, tries
 
 

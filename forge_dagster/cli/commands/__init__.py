@@ -1,4 +1,5 @@
 """The commands, one module for each group. Importing a module registers its commands with `cli.app`.
 
-Every call of `forge` imports all of these modules. So a command imports anything heavy inside its own function.
+`cli.main` lists the commands of each module. `forge --help` imports all of them, so a command imports anything heavy
+inside its own function.
 """

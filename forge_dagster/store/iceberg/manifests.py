@@ -1,6 +1,6 @@
 """Writes the manifests of an Iceberg snapshot, position deletes included.
 
-pyiceberg has no call for delete manifests, so this module relies on its private interface.
+pyiceberg has no call for delete manifests, so this module puts the records together itself.
 """
 
 from collections.abc import Sequence
@@ -8,6 +8,7 @@ from typing import Any
 from uuid import uuid4
 
 from pyiceberg.conversions import to_bytes
+from pyiceberg.io import OutputFile
 from pyiceberg.manifest import (
     DataFile,
     DataFileContent,
@@ -16,8 +17,7 @@ from pyiceberg.manifest import (
     ManifestEntry,
     ManifestEntryStatus,
     ManifestFile,
-    ManifestWriterV2,
-    write_manifest_list,
+    _inherit_from_manifest,
 )
 from pyiceberg.schema import Schema
 from pyiceberg.table import Table
@@ -27,27 +27,26 @@ from pyiceberg.types import PrimitiveType
 
 from forge_dagster.core.column_stats import parse_bound
 from forge_dagster.core.tables import Field
+from forge_dagster.store.iceberg.avro import MANIFEST, MANIFEST_LIST
 from forge_dagster.store.iceberg.placement import PlacedFile
 
-
-class _DeleteManifestWriter(ManifestWriterV2):
-    def content(self) -> ManifestContent:
-        return ManifestContent.DELETES
-
-    @property
-    def _meta(self) -> dict[str, str]:
-        return {**super()._meta, "content": "deletes"}
-
-
 #: A snapshot has one manifest for its data files, and one for its delete files.
-_MANIFEST_WRITERS = {DataFileContent.DATA: ManifestWriterV2, DataFileContent.POSITION_DELETES: _DeleteManifestWriter}
+_MANIFEST_CONTENTS = {
+    DataFileContent.DATA: ManifestContent.DATA,
+    DataFileContent.POSITION_DELETES: ManifestContent.DELETES,
+}
 
 
 def current_entries(table: Table) -> list[ManifestEntry]:
     """Return a manifest entry for each data file and delete file of the table's current snapshot."""
     snapshot = table.current_snapshot()
-    manifests = snapshot.manifests(table.io) if snapshot else []
-    return [entry for manifest in manifests for entry in manifest.fetch_manifest_entry(table.io)]
+    manifests = MANIFEST_LIST.read(table.io.new_input(snapshot.manifest_list)) if snapshot else []
+    return [
+        _inherit_from_manifest(entry, manifest)
+        for manifest in manifests
+        for entry in MANIFEST.read(table.io.new_input(manifest.manifest_path))
+        if entry.status != ManifestEntryStatus.DELETED
+    ]
 
 
 def write_snapshot(
@@ -73,28 +72,26 @@ def write_snapshot(
     snapshot_id, sequence = table.metadata.new_snapshot_id(), table.metadata.next_sequence_number()
     # A catalog that looks after its bucket may refuse files that are not named as Iceberg's own writers do.
     folder, commit = f"{table.location()}/metadata", uuid4()
+    entries = [
+        ManifestEntry.from_args(status=ManifestEntryStatus.ADDED, snapshot_id=snapshot_id, data_file=file)
+        for file in added
+    ]
+    entries += [_carried_over(entry, path in paths, snapshot_id) for path, entry in before.items()]
     manifests: list[ManifestFile] = []
-    for content, writer_class in _MANIFEST_WRITERS.items():
-        new_files = [file for file in added if file.content == content]
-        old_entries = [entry for entry in before.values() if entry.data_file.content == content]
-        if not new_files and not old_entries:
-            continue
-        output = table.io.new_output(f"{folder}/{commit}-m{len(manifests)}.avro")
-        with writer_class(table.spec(), schema, output, snapshot_id, "deflate") as writer:
-            for file in new_files:
-                writer.add(ManifestEntry.from_args(status=ManifestEntryStatus.ADDED, data_file=file))
-            for entry in old_entries:
-                if entry.data_file.file_path in paths:
-                    writer.existing(entry)
-                else:
-                    writer.delete(entry)
-        manifests.append(writer.to_manifest_file())
+    for file_content, content in _MANIFEST_CONTENTS.items():
+        if own_entries := [entry for entry in entries if entry.data_file.content == file_content]:
+            output = table.io.new_output(f"{folder}/{commit}-m{len(manifests)}.avro")
+            manifests.append(_write_manifest(output, schema, content, own_entries, snapshot_id, sequence))
 
-    parent = table.current_snapshot()
-    parent_id = parent.snapshot_id if parent else None
+    parent_id = table.metadata.current_snapshot_id
     manifest_list = table.io.new_output(f"{folder}/snap-{snapshot_id}-0-{commit}.avro")
-    with write_manifest_list(2, manifest_list, snapshot_id, parent_id, sequence, "deflate") as list_writer:
-        list_writer.add_manifests(manifests)
+    metadata = {
+        "snapshot-id": str(snapshot_id),
+        "parent-snapshot-id": str(parent_id or "null"),
+        "sequence-number": str(sequence),
+        "format-version": "2",
+    }
+    MANIFEST_LIST.write(manifest_list, metadata, manifests)
 
     only_appends = not removed and all(file.content == DataFileContent.DATA for file in added)
     operation = Operation.APPEND if only_appends else Operation.OVERWRITE
@@ -105,6 +102,52 @@ def write_snapshot(
         manifest_list=manifest_list.location,
         schema_id=schema.schema_id,
         summary=Summary(operation, **_change_counts(added, removed), **_total_counts(files), **properties),
+    )
+
+
+def _carried_over(entry: ManifestEntry, stays: bool, snapshot_id: int) -> ManifestEntry:
+    """Return the entry for a file of the parent snapshot, which either stays or is deleted by the new snapshot."""
+    return ManifestEntry.from_args(
+        status=ManifestEntryStatus.EXISTING if stays else ManifestEntryStatus.DELETED,
+        snapshot_id=entry.snapshot_id if stays else snapshot_id,
+        sequence_number=entry.sequence_number,
+        file_sequence_number=entry.file_sequence_number,
+        data_file=entry.data_file,
+    )
+
+
+def _write_manifest(
+    output: OutputFile,
+    schema: Schema,
+    content: ManifestContent,
+    entries: list[ManifestEntry],
+    snapshot_id: int,
+    sequence: int,
+) -> ManifestFile:
+    """Write one manifest, and return its record for the manifest list."""
+    metadata = {
+        "schema": schema.model_dump_json(),
+        "partition-spec": "[]",
+        "partition-spec-id": "0",
+        "format-version": "2",
+        "content": content.name.lower(),
+    }
+    MANIFEST.write(output, metadata, entries)
+    counts: dict[str, Any] = {}
+    for status in ManifestEntryStatus:
+        rows = [entry.data_file.record_count for entry in entries if entry.status == status]
+        counts |= {f"{status.name.lower()}_files_count": len(rows), f"{status.name.lower()}_rows_count": sum(rows)}
+    older = (entry.sequence_number for entry in entries if entry.status == ManifestEntryStatus.EXISTING)
+    return ManifestFile.from_args(
+        manifest_path=output.location,
+        manifest_length=len(output),
+        partition_spec_id=0,
+        content=content,
+        sequence_number=sequence,
+        min_sequence_number=min(filter(None, older), default=sequence),
+        added_snapshot_id=snapshot_id,
+        partitions=[],
+        **counts,
     )
 
 

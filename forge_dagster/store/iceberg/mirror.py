@@ -24,6 +24,7 @@ from forge_dagster.core.errors import ForgeError, OutageError
 from forge_dagster.core.tables import TableState
 from forge_dagster.store.column_limits import require_storable
 from forge_dagster.store.iceberg.catalogs import CatalogConfig
+from forge_dagster.store.iceberg.commits import committer_for
 from forge_dagster.store.iceberg.manifests import current_entries, write_snapshot
 from forge_dagster.store.iceberg.placement import COPY_SUFFIX, FilePlacement
 from forge_dagster.store.records import Entry, Run
@@ -73,6 +74,7 @@ class IcebergMirror:
         self._config, self._warehouse = config, warehouse
         with self._catalog_errors("The Iceberg catalog cannot be opened"):
             self.catalog = config.open()
+        self._committer = committer_for(self.catalog, config.files)
 
     def update_table(self, name: str, state: TableState, run: Run, entry: Entry) -> None:
         """Make an Iceberg table show a state, and create the table if needed. Doing it twice changes nothing."""
@@ -95,6 +97,8 @@ class IcebergMirror:
                 for name in self.catalog.list_tables(namespace):
                     self.catalog.drop_table(name)
                 self.catalog.drop_namespace(namespace)
+        # The committer remembers which namespaces exist.
+        self._committer = committer_for(self.catalog, self._config.files)
 
     def catalog_for_readers(
         self, errors: Mapping[str, ForgeError], unconfirmed: Callable[[], Mapping[str, str]]
@@ -168,7 +172,7 @@ class IcebergMirror:
     def _load(self, name: str) -> Table:
         """Load a table. In a REST catalog, which may hold other people's tables, refuse one that is not FORGE's."""
         try:
-            table = self.catalog.load_table(self._config.identifier(name))
+            table = self._committer.load(self._config.identifier(name))
         except _DAMAGED_METADATA:
             if not self._config.is_rest:
                 raise
@@ -201,12 +205,8 @@ class IcebergMirror:
         return None, []
 
     def _create(self, name: str) -> Table:
-        identifier = self._config.identifier(name)
-        self.catalog.create_namespace_if_not_exists(identifier[0])
-        # The real schema follows in a commit, because creating a table would renumber its fields.
-        return self.catalog.create_table(
-            identifier,
-            Schema(),
+        return self._committer.create(
+            self._config.identifier(name),
             location=self._config.location(name),
             properties={
                 _OWNER_PROPERTY: self._warehouse.url,
@@ -233,7 +233,6 @@ class IcebergMirror:
         self, table: Table, entries: list[ManifestEntry], state: TableState, summary: dict[str, str]
     ) -> None:
         """Set the table's schema and add a snapshot of the state's files, in one Iceberg commit."""
-        parent = table.current_snapshot()
         current_files = {entry.data_file.file_path: entry.data_file.file_size_in_bytes for entry in entries}
         table_location = table.location().rstrip("/") if self._config.self_contained else None
         placement = FilePlacement(self._warehouse, self._config.files, table_location, current_files)
@@ -255,8 +254,7 @@ class IcebergMirror:
         ]
         if expired := _snapshots_to_expire(table):
             updates.append(update.RemoveSnapshotsUpdate(snapshot_ids=expired))
-        unchanged = update.AssertRefSnapshotId(ref="main", snapshot_id=parent.snapshot_id if parent else None)
-        self.catalog.commit_table(table, (unchanged,), tuple(updates))
+        self._committer.commit(table, updates)
         logger.debug("Committed Iceberg snapshot %d to %s for state %s", snapshot.snapshot_id, table.name(), state.id)
 
     @contextmanager

@@ -107,7 +107,7 @@ class Database(ABC):
 
     @staticmethod
     def _create_tables(connection: sa.Connection) -> None:
-        schema.metadata.create_all(connection)
+        schema.metadata.create_all(connection, checkfirst=False)
         connection.execute(schema.formats.insert().values(version=migrations.current_format()))
 
     @contextmanager

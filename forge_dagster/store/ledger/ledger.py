@@ -42,6 +42,8 @@ logger = logging.getLogger(__name__)
 #: The new state of each table that an entry changes. None removes the table.
 TableUpdates = Mapping[str, TableState | None]
 
+_FORGET_MIRROR = schema.mirrors.delete().filter_by(branch=sa.bindparam("branch"), table=sa.bindparam("table"))
+
 
 @dataclass
 class Head:
@@ -86,6 +88,9 @@ class Ledger:
         self._states = branches.visible_rows(branch, schema.states)
         self._deliveries = branches.visible_rows(branch, schema.deliveries)
         self._decisions = branches.visible_rows(branch, schema.decisions)
+        #: The last run that this object recorded, and by state id the origins of what that run has just committed.
+        self._run: Run | None = None
+        self._latest_origins: dict[str, tuple[Run, Entry]] = {}
 
     # Committing builds
 
@@ -93,6 +98,7 @@ class Ledger:
         """Record that a run starts from this head."""
         with self._database.transaction() as connection:
             self._insert(connection, schema.runs, {**asdict(run), "after_entry": head.entry})
+        self._run = run
 
     def commit(
         self, head: Head, entry: Entry, tables: TableUpdates, arrived: Sequence[Delivery], files: Sequence[StoredFile]
@@ -111,6 +117,9 @@ class Ledger:
             self._insert(connection, schema.deliveries, *({**asdict(item), "entry": entry.id} for item in arrived))
             self._insert(connection, schema.files, *({**asdict(item), "entry": entry.id} for item in files))
         head.advance(entry, tables)
+        self._latest_origins = {}
+        if self._run and self._run.id == entry.run and not origins:
+            self._latest_origins = {state.id: (self._run, entry) for state in tables.values() if state}
         logger.info(
             "Committed entry %d on %s: %s is %s (changed tables: %d, new files: %d)",
             entry.id,
@@ -276,6 +285,8 @@ class Ledger:
 
     def origin_of_state(self, state_id: str) -> tuple[Run, Entry]:
         """Return the run and entry that published a state's rows."""
+        if origin := self._latest_origins.get(state_id):
+            return origin
         entry_id = self._last_entry_of_state(state_id, "origin")
         return self.history(entry_id - 1, entry_id)[0]
 
@@ -431,11 +442,10 @@ class Ledger:
 
     def record_mirrored_table(self, table: str, state: TableState | None, address: str) -> None:
         """Record which state an Iceberg table shows, or with None that it has been dropped."""
-        mirrors = schema.mirrors
         with self._database.transaction() as connection:
-            connection.execute(mirrors.delete().where(mirrors.c.branch == self._branch, mirrors.c.table == table))
+            connection.execute(_FORGET_MIRROR, {"branch": self._branch, "table": table})
             if state:
-                self._insert(connection, mirrors, {"table": table, "state": state.id, "place": address})
+                self._insert(connection, schema.mirrors, {"table": table, "state": state.id, "place": address})
 
     def clear_mirrored_tables(self) -> None:
         """Forget what the catalog shows, so that every Iceberg table is written again."""
@@ -450,7 +460,8 @@ def _state_from_body(body: Mapping[str, Any] | None) -> TableState | None:
 
 def _entry_to_row(entry: Entry) -> dict[str, object]:
     return {
-        **asdict(entry),
+        **vars(entry),
+        "checks": [asdict(check) for check in entry.checks],
         "reason": entry.reason,
         "reasons": [reason.to_dict() for reason in entry.reasons],
         "problems": [problem.to_dict() for problem in entry.problems],

@@ -1,7 +1,8 @@
 """The embedded ledger: an SQLite file, with lock files beside it."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from functools import lru_cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -14,6 +15,13 @@ from forge_dagster.store.ledger.database import Database
 from forge_dagster.store.warehouse.disk import fsync_paths
 
 
+@lru_cache(maxsize=16)
+def _engine_for(path: Path) -> sa.Engine:
+    """Return the engine for a file. It holds no connection, and is kept for the statements that it has compiled."""
+    url = sa.URL.create("sqlite", database=str(path))
+    return sa.create_engine(url, poolclass=sa.NullPool, connect_args={"timeout": 60, "check_same_thread": False})
+
+
 class SqliteDatabase(Database):
     """The ledger in a SQLite file. The lock named `x` is the file `x/lock` in the same folder."""
 
@@ -24,16 +32,17 @@ class SqliteDatabase(Database):
         self._path = path
         #: `forge store move` writes the shared ledger's address into this file. From then on, every use fails.
         self.moved_marker = path.with_name("MOVED")
-        url = sa.URL.create("sqlite", database=str(path))
-        self._engine = sa.create_engine(url, poolclass=sa.NullPool, connect_args={"timeout": 60})
+        self._engine = _engine_for(path)
         self._locks: dict[str, FileLock] = {}
+        #: A build runs many transactions, so connections stay open for as long as it holds its lock.
+        self._idle_connections: list[sa.Connection] = []
 
     def exists(self) -> bool:
         return self._path.exists()
 
     @contextmanager
     def _begin(self) -> Iterator[sa.Connection]:
-        with self._engine.begin() as connection:
+        with self._connection() as connection, connection.begin():
             yield connection
             # This is checked last, to catch a writer that was waiting while the store moved.
             if self.moved_marker.exists():
@@ -41,6 +50,19 @@ class SqliteDatabase(Database):
                 raise InvalidError(
                     message, hint=f"Add store to it. To use the old one as it was, delete {self.moved_marker}."
                 )
+
+    @contextmanager
+    def _connection(self) -> Iterator[sa.Connection]:
+        try:
+            connection = self._idle_connections.pop()
+        except IndexError:
+            connection = self._engine.connect()
+        with ExitStack() as closing:
+            closing.enter_context(connection)
+            yield connection
+            if any(lock.is_locked for lock in list(self._locks.values())):
+                closing.pop_all()
+                self._idle_connections.append(connection)
 
     @contextmanager
     def create(self) -> Iterator[sa.Connection | None]:
@@ -99,6 +121,8 @@ class SqliteDatabase(Database):
 
     def unlock(self, name: str) -> None:
         self._locks[name].release()
+        while self._idle_connections:
+            self._idle_connections.pop().close()
 
     def is_locked(self, name: str) -> bool:
         if not (self._path.parent / name).exists():
