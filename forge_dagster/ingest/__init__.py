@@ -10,5 +10,6 @@ Start with `compiler.py`, which turns a `Source` from `spec.py` into these two s
 
 - `raw_step.py` and `delivery_loader.py` for how a file is accepted or refused;
 - `source_step.py`, `ordering.py` and `queries.py` for how deliveries add up to rows;
-- `landing/` for where files come from, and `readers/` for how their bytes become rows.
+- `landing/` for where files come from, and `readers/` for how their bytes become rows;
+- `splicing/` for how a Parquet file gets into the raw table without being encoded again.
 """

@@ -14,5 +14,7 @@ SOURCE_FIELDS_NOTE = "source_fields"
 READ_ID_NOTE = "reading"
 #: Raw table with withdrawals: the columns of the last delivery that is not withdrawn, as it was last read.
 PREVIOUS_COLUMNS_NOTE = "usual"
+#: Raw table: the columns of the key, if it is known that no two rows share one. It spares the source that check.
+UNIQUE_KEY_NOTE = "unique_key"
 #: Both tables: the numbers of the deliveries that the source leaves out.
 WITHDRAWN_NOTE = "withdrawn"

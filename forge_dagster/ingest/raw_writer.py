@@ -1,25 +1,31 @@
 """Appends deliveries to a source's raw table, each one whole or not at all."""
 
+import logging
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 from forge_dagster.core.datatypes import TEXT
 from forge_dagster.core.errors import ErrorCode, ForgeError, Location, UnsupportedSchemaError
-from forge_dagster.core.quoting import equal_on, ident, idents, literal
-from forge_dagster.core.table_names import Namespace
+from forge_dagster.core.quoting import ident, literal
+from forge_dagster.core.table_names import Namespace, find_name
 from forge_dagster.core.tables import States, TableState, new_id
 from forge_dagster.ingest.columns import ColumnLayout, default_to_text, type_of, with_source_columns
-from forge_dagster.ingest.notes import COLUMNS_NOTE
+from forge_dagster.ingest.keys import has_repeated_keys, is_known_unique, validate_no_ties
+from forge_dagster.ingest.notes import COLUMNS_NOTE, UNIQUE_KEY_NOTE
 from forge_dagster.ingest.queries import DELIVERY, RAW_COLUMNS
 from forge_dagster.ingest.readers.cells import BAD_ROW_COLUMNS, LINE
 from forge_dagster.ingest.readers.data_file import DataFile
 from forge_dagster.ingest.spec import Source
+from forge_dagster.ingest.splicing.errors import CannotSpliceError
+from forge_dagster.ingest.splicing.splicer import splice
 from forge_dagster.sql.casts.values import exact_cast
 from forge_dagster.sql.engine import Engine, empty_table_sql
 from forge_dagster.sql.writer import TableWriter, empty_state
 from forge_dagster.store.column_limits import require_storable
 from forge_dagster.store.records import Delivery
+
+logger = logging.getLogger(__name__)
 
 QUARANTINE_COLUMNS = {"delivery": "INTEGER", "file": TEXT, **BAD_ROW_COLUMNS}
 
@@ -64,6 +70,8 @@ class RawTableWriter:
         #: The rows so far, and their columns.
         self._raw = None if start_empty else self._published_raw
         self._layout = ColumnLayout.of(self._raw) if self._raw else ColumnLayout({}, {})
+        #: Whether it is known that no two of them have the same key.
+        self._has_unique_keys = self._raw is not None and is_known_unique(self._raw, source.key)
 
         self._quarantine_table = quarantine_table(source_name)
         self._quarantine_writer = TableWriter(engine, self._quarantine_table)
@@ -89,15 +97,18 @@ class RawTableWriter:
         def write(rows: str) -> TableState:
             return self._raw_writer.append(replace(old_rows, files=()), f"SELECT {select_list} FROM ({rows})")
 
-        new_rows = write(read_rows) if read_rows else file.read(write)
-        if new_rows.rows and self._source.key and LINE not in self._source.order_by:
-            self._validate_no_ties(self._engine.scan(new_rows), list(layout.raw), delivery.path)
+        new_rows = write(read_rows) if read_rows else self._splice(file, delivery, layout, old_rows)
+        if new_rows is None:
+            new_rows = file.read(write)
+        has_unique_keys = self._validate_keys(new_rows, layout, delivery)
         quarantine = self._quarantine_with(file, delivery, new_rows.rows)
         validate_row_count(new_rows.rows)
 
         counts = RowCounts(accepted=new_rows.rows, quarantined=quarantine.rows - self._quarantine.rows)
         self._raw = replace(new_rows, files=old_rows.files + new_rows.files)
         self._layout = layout
+        if new_rows.rows:
+            self._has_unique_keys = has_unique_keys and not old_rows.rows
         self._quarantine = quarantine
         return counts
 
@@ -105,6 +116,8 @@ class RawTableWriter:
         """Return the tables with these notes on the raw one, or no table if no file has had a header yet."""
         if self._raw is None or not self._layout.raw:
             return {}
+        if self._has_unique_keys:
+            notes = {**notes, UNIQUE_KEY_NOTE: list(self._source.key)}
         raw = replace(self._raw, notes={COLUMNS_NOTE: self._layout.raw, **notes})
         raw = with_source_columns(raw, self._layout.source, self._published_raw)
         # Even a delivery without rows changes the notes, and so makes a new state.
@@ -123,6 +136,32 @@ class RawTableWriter:
         except UnsupportedSchemaError as error:
             raise error.at(Location(delivery.path)) from None
         return layout
+
+    def _splice(self, file: DataFile, delivery: Delivery, layout: ColumnLayout, raw: TableState) -> TableState | None:
+        """Return a state with just the file's rows, if it is Parquet whose pages can serve as they are."""
+        path = file.unconverted_parquet
+        names = [find_name(name, layout.raw) or name for name in file.columns]
+        keeps_types = all(
+            type_ == type_of(name, layout.source) == type_of(name, layout.raw) for name, type_ in file.columns.items()
+        )
+        if path is None or not keeps_types:
+            return None
+        try:
+            data_file = splice(self._engine, self._raw_table, raw.fields, path, names, delivery)
+        except CannotSpliceError as reason:
+            logger.debug("A delivery of %s is written anew, since %s.", self._raw_table, reason)
+            return None
+        return TableState(raw.fields, raw.last_field_id, files=(data_file,))
+
+    def _validate_keys(self, new_rows: TableState, layout: ColumnLayout, delivery: Delivery) -> bool:
+        """Raise if it is unclear which of a file's rows wins a key. Return whether its keys were found to be unique."""
+        source, rows = self._source, self._engine.scan(new_rows)
+        if not new_rows.rows or not source.key or LINE in source.order_by:
+            return False
+        if not has_repeated_keys(self._engine, rows, source.key):
+            return True
+        validate_no_ties(self._engine, source, rows, list(layout.raw), delivery.path, hide_keys=self._hide_keys)
+        return False
 
     def _select_list(self, file: DataFile, delivery: Delivery, layout: ColumnLayout) -> str:
         """Return the SQL that turns a row of the file into a row of the raw table."""
@@ -202,32 +241,3 @@ class RawTableWriter:
             )
         origin = f"{delivery.number} AS delivery, {literal(delivery.path)} AS file"
         return self._quarantine_writer.append(self._quarantine, f"SELECT {origin}, * {bad_rows}")
-
-    def _validate_no_ties(self, rows: str, columns: list[str], label: str) -> None:
-        """Raise if two rows of one file have the same key but other values, and `order_by` does not say which wins."""
-        key, order_by = self._source.key, self._source.order_by
-        repeated_keys = self._engine.materialize(f"SELECT {idents(key)} FROM ({rows}) GROUP BY ALL HAVING count(*) > 1")
-        rivals = f"SELECT r.* FROM ({rows}) r SEMI JOIN {repeated_keys} k ON {equal_on(key, 'r', 'k')}"
-        if order_by:
-            greatest_first = ", ".join(f"{ident(name)} DESC NULLS LAST" for name in order_by)
-            rivals = f"FROM ({rivals}) QUALIFY rank() OVER (PARTITION BY {idents(key)} ORDER BY {greatest_first}) = 1"
-        distinct_rivals = f"SELECT {idents(columns)}, min({LINE}) AS {LINE} FROM ({rivals}) GROUP BY ALL"
-        key_parts = ", ".join(f"{literal(name + ' = ')} || coalesce({ident(name)}::TEXT, 'NULL')" for name in key)
-        first_tie = self._engine.rows(
-            f"SELECT min({LINE}, 2), concat_ws(', ', {key_parts}) FROM ({distinct_rivals}) "
-            f"GROUP BY {idents(key)} HAVING count(*) > 1 ORDER BY 1 LIMIT 1"
-        )
-        if not first_tie:
-            return
-        [((first_line, second_line), key_text)] = first_tie
-        shown_key = "a key" if self._hide_keys else f"the key {key_text}"
-        hint = "Say which wins with order_by: a column, or _line for the last."
-        if order_by:
-            hint = "Add _line to order_by."
-        raise ForgeError(
-            f"This row has {shown_key} like line {first_line}, but other values.",
-            Location(label, second_line),
-            hint,
-            code=ErrorCode.DELIVERY_REFUSED,
-            fields={"other_line": first_line},
-        )

@@ -14,6 +14,7 @@ from forge_dagster.core.table_names import Namespace
 from forge_dagster.core.tables import LAST_DECISION_NOTE, TableState
 from forge_dagster.ingest import source_warnings
 from forge_dagster.ingest.columns import scan_as_source, source_fields
+from forge_dagster.ingest.keys import has_repeated_keys, is_known_unique
 from forge_dagster.ingest.notes import DELIVERY_COUNT_NOTE, READ_ID_NOTE, WITHDRAWN_NOTE
 from forge_dagster.ingest.ordering import active_deliveries, except_deliveries
 from forge_dagster.ingest.queries import delivery_rows_sql
@@ -114,10 +115,10 @@ class SourceBuilder:
             return False
         if not self._source.key:
             return True
-        is_deleted = f"bool_or({self._queries.deleted})" if self._queries.deleted else "false"
-        return not self._engine.exists(
-            f"SELECT 1 FROM ({self._raw_rows}) GROUP BY {idents(self._source.key)} HAVING count(*) > 1 OR {is_deleted}"
-        )
+        engine, key, deleted = self._engine, self._source.key, self._queries.deleted
+        if deleted and engine.value(f"SELECT bool_or({deleted}) FROM ({self._raw_rows})"):
+            return False
+        return is_known_unique(self._raw, key) or not has_repeated_keys(engine, self._raw_rows, key)
 
     def _rebuild_history(self) -> dict[str, TableState]:
         table = self._history_table
@@ -127,24 +128,44 @@ class SourceBuilder:
         return {table: TableWriter(self._engine, table).rewrite(history, self._context.states.get(table))}
 
     def _update(self, previous: TableState, old_raw: TableState) -> dict[str, TableState]:
-        old_rows = scan_as_source(self._engine, old_raw)
         active_before = active_deliveries(self._source, self._seen)
+        activated = except_deliveries(self._active, active_before)
         deactivated = except_deliveries(active_before, self._active)
         if self._source.key and self._source.mode == "append":
-            return self._update_keys(previous, old_rows, deactivated)
+            if self._active == [*active_before, *activated] and not self._history_table:
+                return {self._name: self._overwrite_keys(previous, activated)}
+            return self._update_keys(previous, old_raw, deactivated)
         # Here the rows of one delivery do not depend on any other.
-        removed = self._queries.current_rows_sql(old_rows, deactivated)
-        added = self._queries.current_rows_sql(self._raw_rows, except_deliveries(self._active, active_before))
+        removed = self._queries.current_rows_sql(self._scan_for(old_raw, deactivated), deactivated)
+        added = self._queries.current_rows_sql(self._scan_for(self._raw, activated), activated)
         state = self._writer.apply_change(previous, changes.difference_sql(removed, added, previous.columns))
         return {self._name: state, **self._rebuild_history()}
 
+    def _scan_for(self, raw: TableState, deliveries: Sequence[Delivery]) -> str:
+        """Return the query for raw rows that include those of some deliveries. It skips files that cannot have any."""
+        files = raw.files if deliveries else ()
+        if self._old_raw and except_deliveries(deliveries, self._seen) == list(deliveries):
+            # Files never change, so those that the last build had hold no row of a later delivery.
+            old_paths = self._old_raw.paths
+            files = tuple(file for file in files if file.path not in old_paths)
+        return scan_as_source(self._engine, replace(raw, files=files))
+
+    def _overwrite_keys(self, previous: TableState, latest: Sequence[Delivery]) -> TableState:
+        """Apply deliveries that outrank all others. No earlier row can win one of their keys, so none is read."""
+        key, rows = self._source.key, self._scan_for(self._raw, latest)
+        keys = self._engine.materialize(f"SELECT DISTINCT {idents(key)} FROM ({delivery_rows_sql(rows, latest)})")
+        return self._writer.replace_keys(previous, keys, key, self._queries.current_rows_sql(rows, latest))
+
     def _update_keys(
-        self, previous: TableState, old_rows: str, deactivated: Sequence[Delivery]
+        self, previous: TableState, old_raw: TableState, deactivated: Sequence[Delivery]
     ) -> dict[str, TableState]:
         """Recompute the keys that a new or deactivated delivery holds, from all raw rows with those keys."""
         engine, key = self._engine, self._source.key
         new_deliveries = self._deliveries[len(self._seen) :]
-        touched = (delivery_rows_sql(self._raw_rows, new_deliveries), delivery_rows_sql(old_rows, deactivated))
+        touched = (
+            delivery_rows_sql(self._scan_for(self._raw, new_deliveries), new_deliveries),
+            delivery_rows_sql(self._scan_for(old_raw, deactivated), deactivated),
+        )
         keys = engine.materialize(" UNION ".join(f"SELECT {idents(key)} FROM ({rows})" for rows in touched))
         with_those_keys = f"SELECT r.* FROM ({self._raw_rows}) r SEMI JOIN {keys} k ON {equal_on(key, 'r', 'k')}"
         raw_rows = f"FROM {engine.materialize(with_those_keys)}"

@@ -366,3 +366,23 @@ def test_what_puts_a_whole_file_in_doubt_is_not_quarantined(scratch):
     assert [problem.location.file for problem in problems] == list(files)
     for problem, (_, said) in zip(problems, cases, strict=True):
         assert said in str(problem)
+
+
+@pytest.mark.parametrize(
+    ("settings", "rows"),
+    [
+        ("", [("1", "a"), ("1", "gone"), ("2", "b"), ("2", "c")]),
+        (", key: [id], deleted_when: v = 'gone'", [("2", "c")]),
+    ],
+)
+def test_a_file_that_comes_last_is_applied_without_the_earlier_raw_files(scratch, caplog, settings, rows):
+    # With a row that does not count, the source does not share the raw table's files.
+    scratch.source(f"path: '*.csv'{settings}", {"1.csv": "id,v\n9,x\n"}).build("raw.s")
+    scratch.write({"1.csv": "id,v\n1,a\n2,b\n"}).build()
+    earlier = [file.name for file in (scratch.root / ".forge/warehouse/raw/s/data").iterdir()]
+    scratch.write({"2.csv": "id,v\n1,gone\n2,c\n"})
+    with caplog.at_level("DEBUG", "forge_dagster.sql.engine"):
+        scratch.build()
+    assert "read_parquet" in caplog.text
+    assert not any(name in caplog.text for name in earlier)
+    assert scratch.rows(ALL) == rows

@@ -72,6 +72,8 @@ class ParsedFile:
     is_empty: bool = False
     #: A query with `BAD_ROW_COLUMNS` for the rows that could not be split into cells, if there are any.
     bad_rows_sql: str | None = None
+    #: The file, if it is Parquet and the cells are its columns as they are.
+    parquet_path: Path | None = None
 
     @classmethod
     def empty(cls) -> "ParsedFile":

@@ -77,6 +77,15 @@ class DataFile:
         return self._converter.run(consume)
 
     @property
+    def unconverted_parquet(self) -> Path | None:
+        """The file's path if it is Parquet, and `read` would give each value just as it is stored there."""
+        for column in self.parsed.columns:
+            may_become_null = column.cell_type == datatypes.TEXT and self._settings.nulls
+            if may_become_null or self.columns[column.name] != column.cell_type:
+                return None
+        return self.parsed.parquet_path
+
+    @property
     def bad_row_queries(self) -> Sequence[str]:
         """The queries for the rows that `read` has left out, each with `BAD_ROW_COLUMNS`."""
         return self._converter.bad_row_queries

@@ -46,7 +46,7 @@ def read_parquet(engine: Engine, path: Path, options: OpenOptions) -> ParsedFile
     # A column of this name hides DuckDB's own, which is the faster way to number the rows.
     hides_row_number = any(name.lower() == "file_row_number" for name, _ in described)
     line = "row_number() OVER ()" if hides_row_number else "file_row_number + 1"
-    return ParsedFile(f"SELECT {', '.join(cells)}, {line} AS {LINE} FROM {table}", columns)
+    return ParsedFile(f"SELECT {', '.join(cells)}, {line} AS {LINE} FROM {table}", columns, parquet_path=path)
 
 
 def _validate_decimals(elements: Sequence[_SchemaElement], label: str) -> None:

@@ -1,0 +1,30 @@
+import pytest
+
+from forge_dagster.ingest.keys import has_repeated_keys
+
+
+@pytest.mark.parametrize(
+    ("rows", "is_repeated"),
+    [
+        ("(1, 1), (1, 2), (2, 1)", False),
+        ("(2, 1), (1, 2), (1, 1)", False),
+        ("(1, NULL), (1, 2), (NULL, 2)", False),
+        ("(1, 1), (1, 2), (1, 2)", True),
+        ("(1, 1), (2, 1), (1, 1)", True),
+        ("(1, NULL), (1, NULL)", True),
+        ("(NULL, NULL), (NULL, NULL)", True),
+        ("(1, 1), (NULL, NULL), (1, 1)", True),
+        ("(1, '-0.0'::DOUBLE), (1, 0.0)", True),
+        ("(1, 'nan'::DOUBLE), (1, '-nan'::DOUBLE)", True),
+        ("(1, [NULL]), (1, [NULL])", True),
+    ],
+)
+def test_keys_are_repeated_if_they_fall_into_one_group(engine, rows, is_repeated):
+    assert has_repeated_keys(engine, f"FROM (VALUES {rows}) t(this, previous)", ["this", "previous"]) == is_repeated
+
+
+def test_a_key_that_a_later_file_repeats_is_replaced_in_a_full_build(scratch):
+    scratch.source("path: '*.csv', key: [id]", {"1.csv": "id,v\n1,a\n2,b\n"}).build()
+    scratch.write({"2.csv": "id,v\n2,c\n"}).build("raw.s")
+    scratch.edit("forge.yaml", "key: [id]", "key: [id], order: arrival").build()
+    assert scratch.rows("FROM s ORDER BY id") == [("1", "a"), ("2", "c")]
