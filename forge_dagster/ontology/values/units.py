@@ -1,6 +1,7 @@
 """Converts between units. Pint works out a factor and an offset once, and SQL applies them to the rows.
 
-Pint takes longer to import than a small build takes to run. So it is imported on use, and its answers are cached.
+Pint takes longer to import than a small build takes to run. So it is asked only about units that are not
+common, and its answers are cached.
 """
 
 import re
@@ -16,6 +17,7 @@ from forge_dagster.core.errors import ErrorCode, InvalidError, Location
 from forge_dagster.core.project_files import read_cache, write_cache
 from forge_dagster.core.quoting import literal
 from forge_dagster.core.wording import closest_match
+from forge_dagster.ontology.values.common_units import common_factor
 
 _INPUT_SCALE = 9
 #: The type that a value has before it is converted to an exact decimal in another unit.
@@ -64,6 +66,8 @@ class UnitConverter:
 
     def scaling(self, from_unit: str, to_unit: str, location: Location) -> UnitScaling:
         """Return how to convert. Raise if a unit is unknown, or no factor and offset lead from one to the other."""
+        if factor := common_factor(from_unit, to_unit):
+            return UnitScaling(factor.numerator, 0, factor.denominator)
         question = f"{from_unit}\n{to_unit}"
         if question not in self._answers:
             self._answers[question] = _ask_pint(from_unit, to_unit, location)
