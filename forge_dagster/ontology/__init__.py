@@ -17,6 +17,7 @@ Start with `model.py`, the compiled type that everything else works from. Then r
 - `compiler/`: validates the documents, and turns them into models and steps.
 - `values/`: converts single values, with their units and geometries.
 - `records/`, `objects/`: the two steps.
+- `writing.py`: writes a table whose columns are known.
 - `matching/`: finds records with different keys that are one object.
 - `versions/`: the lock file, breaking changes and migrations.
 - `actions.py`, `type_decisions.py`: edits and decided conflicts.

@@ -141,10 +141,19 @@ def compare_statements(scratch, worlds):
 @pytest.mark.slow
 @settings(max_examples=settings().max_examples // 3)
 @given(
-    first=st.lists(NEW, min_size=3, max_size=9), rounds=ROUNDS, site_resolves=st.booleans(), one_to_one=st.booleans()
+    first=st.lists(NEW, min_size=3, max_size=9),
+    rounds=ROUNDS,
+    site_resolves=st.booleans(),
+    one_to_one=st.booleans(),
+    large_from=st.sampled_from([0, 1000]),
 )
-def test_objects_equal_a_naive_model_at_every_pair_of_instants(first, rounds, site_resolves, one_to_one):
-    with TemporaryDirectory() as folder, patch("forge_dagster.pipeline.context.MAX_CHANGE_IN_SMALL_TABLE", 1000):
+def test_objects_equal_a_naive_model_at_every_pair_of_instants(first, rounds, site_resolves, one_to_one, large_from):
+    with (
+        TemporaryDirectory() as folder,
+        patch("forge_dagster.pipeline.context.MAX_CHANGE_IN_SMALL_TABLE", 1000),
+        patch("forge_dagster.ontology.objects.step.MIN_BULK_CLAIMS", large_from),
+        patch("forge_dagster.ontology.records.step.MIN_ROWS_TO_COUNT_FIRST", large_from),
+    ):
         sources = "".join(f"  {name}: {{path: {name}.csv, mode: snapshot}}\n" for name in "abc")
         ontology = ONTOLOGY.format(
             resolve=", resolve: latest" * site_resolves,

@@ -11,7 +11,7 @@ It keeps these private tables of the type, and updates them from the changed rec
     reviews    the pairs that a person should look at
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -29,7 +29,7 @@ from forge_dagster.ontology.matching.edges import (
 from forge_dagster.ontology.matching.features import compared_fields, features_sql
 from forge_dagster.ontology.matching.matcher import Matcher, MatchModel
 from forge_dagster.ontology.matching.reclustering import IdentitySnapshot, Reclusterer
-from forge_dagster.ontology.matching.reports import MERGE_COLUMNS, MatchReports
+from forge_dagster.ontology.matching.reports import MERGE_COLUMNS, REVIEW_COLUMNS, MatchReports
 from forge_dagster.ontology.matching.spec import Identity, Match, Weights
 from forge_dagster.ontology.matching.stored_model import (
     is_reusable,
@@ -38,11 +38,12 @@ from forge_dagster.ontology.matching.stored_model import (
     store_match_model,
 )
 from forge_dagster.ontology.model import TypeModel, records_table
+from forge_dagster.ontology.writing import rewrite_table
 from forge_dagster.pipeline.context import BuildContext
 from forge_dagster.pipeline.distribution import DistributedJob, Finish, PartitionSpec, plan_job
 from forge_dagster.sql import changes
 from forge_dagster.sql.engine import empty_table_sql, locate_sql_errors
-from forge_dagster.sql.writer import TableWriter, empty_state
+from forge_dagster.sql.writer import TableWriter, empty_state, stored_columns
 from forge_dagster.store.records import Decision
 
 #: The name under which a Spark task finds its partition of the pairs.
@@ -211,7 +212,7 @@ class IdentityBuilder:
             parts.append(scored)
         new_edges = " UNION ALL ".join(f"FROM ({part})" for part in parts)
         if changed_records is None:
-            self._rewrite("edges", new_edges)
+            self._rewrite("edges", new_edges, EDGE_COLUMNS)
             return
         engine, table = self._engine, self._model.side_table("edges")
         previous = self._context.states[table]
@@ -265,9 +266,9 @@ class IdentityBuilder:
         events = reports.events_sql(merging_edges, splits, model_version, self._context.started_at)
         self._log_events(self._engine.materialize(events))
         ignored = [*(queries.ignored for queries in unscored), reports.ignored_decisions_sql()]
-        self._rewrite("doubts", " UNION ALL ".join([empty_table_sql(IGNORED_COLUMNS), *ignored]))
+        self._rewrite("doubts", " UNION ALL ".join([empty_table_sql(IGNORED_COLUMNS), *ignored]), IGNORED_COLUMNS)
         if self._match:
-            self._rewrite("reviews", reports.reviews_sql())
+            self._rewrite("reviews", reports.reviews_sql(), REVIEW_COLUMNS)
 
     def _log_events(self, events: str) -> None:
         """Append a table of merges and splits to the log. The log's notes count the events of each kind so far."""
@@ -298,9 +299,11 @@ class IdentityBuilder:
             return empty_table_sql(new.columns)
         return changes.between_states(self._engine, old, [new], new)
 
-    def _rewrite(self, name: str, query: str) -> None:
+    def _rewrite(self, name: str, query: str, columns: Mapping[str, str] | None = None) -> None:
+        """Write a table anew. Without `columns`, it gets those of the query."""
         table = self._model.side_table(name)
-        self.tables[table] = TableWriter(self._engine, table).rewrite(query, self._previous(name))
+        columns = columns or stored_columns(self._engine.describe(query))
+        self.tables[table] = rewrite_table(self._engine, table, columns, query, self._previous(name))
 
     def _replace_rows(self, name: str, column: str, keys: str, query: str) -> None:
         """Replace the rows whose `column` is listed in the table `keys` by the rows of a query."""

@@ -83,6 +83,11 @@ class ObjectResolver:
             rows = f"SELECT *, {sql} AS {ident(name)} FROM ({rows})"
         return rows
 
+    def without_unused_winners_sql(self, resolved: str) -> str:
+        """Return resolved rows with only the `winner_column` of the keys, as no constraint reads another one."""
+        unused = [winner_column(prop.name) for prop in self.model.stored_properties if prop.name not in self.model.keys]
+        return f"SELECT * EXCLUDE ({', '.join(unused)}) FROM ({resolved})" if unused else resolved
+
     def not_withheld_sql(self, resolved: str) -> str:
         """Return the resolved rows that meet every constraint."""
         return f"FROM ({resolved}) WHERE NOT ({self.is_withheld_sql})"

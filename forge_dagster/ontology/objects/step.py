@@ -30,6 +30,7 @@ from forge_dagster.ontology.objects.state import ValidRange, instant_within, is_
 from forge_dagster.ontology.published import load_decisions
 from forge_dagster.ontology.records.step import is_aborted
 from forge_dagster.ontology.type_decisions import TypeDecisions
+from forge_dagster.ontology.writing import rewrite_table
 from forge_dagster.pipeline.context import BuildContext, StagedResult
 from forge_dagster.pipeline.distribution import DistributedJob, PartitionSpec, combine_partitions, plan_job
 from forge_dagster.pipeline.step import SchemaContext, Step
@@ -43,6 +44,9 @@ from forge_dagster.store.records import active_decisions, epoch_microseconds, no
 UNRESOLVED_COLUMNS = {"property": TEXT, "record": TEXT, "names": TEXT}
 #: In a distributed job, the name of the input with the claims.
 _CLAIMS = "claims"
+#: A full build of fewer claims than this resolves them as an update does. The long queries for resolving in bulk would
+#: take more time to plan than they save.
+MIN_BULK_CLAIMS = 20_000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -73,8 +77,13 @@ class ObjectStep(Step):
         return tables
 
     @property
+    def table_columns(self) -> dict[str, Mapping[str, str]]:
+        """All tables that it writes, with their columns."""
+        return {self.name: self.model.columns, **self.side_tables}
+
+    @property
     def tables(self) -> tuple[str, ...]:
-        return self.name, *self.side_tables
+        return tuple(self.table_columns)
 
     @property
     def sampled_tables(self) -> list[str]:
@@ -91,14 +100,13 @@ class ObjectStep(Step):
 
     def infer_schemas(self, context: SchemaContext) -> dict[str, InferredSchema]:
         versions = {version_table(self.name, version.number): version.columns for version in self.model.versions}
-        tables = {self.name: self.model.columns, **self.side_tables, **versions}
+        tables = {**self.table_columns, **versions}
         return {table: InferredSchema(columns) for table, columns in tables.items()}
 
     def stage(self, context: BuildContext) -> StagedResult | DistributedJob:
         if is_aborted(context.states[self.helper]):
             # The check of the refused rows is certain to reject the result, so these empty tables are never published.
-            tables = {self.name: self.model.columns, **self.side_tables}
-            return StagedResult({table: empty_state(columns, None) for table, columns in tables.items()})
+            return StagedResult({table: empty_state(columns, None) for table, columns in self.table_columns.items()})
         with locate_sql_errors(self.location):
             builder = _ObjectBuilder(self, context)
             staged = update_or_rebuild_all(context, self.inputs, builder.update, builder.rebuild)
@@ -163,13 +171,25 @@ class _ObjectBuilder:
 
     def resolve_all(self, claims: str) -> States:
         """Write the tables anew from these claims, which include either all or none of an object's."""
+        engine = self._engine
+        in_bulk = self._context.states[self._step.helper].rows >= MIN_BULK_CLAIMS
+        if not in_bulk:
+            claims = f"FROM {engine.materialize(claims)}"
         self._rewrite(self._conflict_queries(claims))
         resolver = self._resolver()
         valid_claims = claims_at_sql(claims, instant_sql(self._instant))
-        resolved = resolver.resolve_in_bulk_sql(self._engine, valid_claims)
+        if in_bulk:
+            resolved = resolver.resolve_in_bulk_sql(engine, valid_claims)
+        else:
+            resolved = self._resolve_into_table(resolver, valid_claims)
         self._rewrite({self._step.name: resolver.objects_sql(resolved)})
         self._rewrite(self._withheld_queries(resolver, resolved, valid_claims))
         return self._tables
+
+    def _resolve_into_table(self, resolver: ObjectResolver, valid_claims: str) -> str:
+        """Resolve a small number of claims once, and return the query for the result."""
+        resolved = resolver.resolve_sql(valid_claims)
+        return f"FROM {self._engine.materialize(resolver.without_unused_winners_sql(resolved))}"
 
     def update(self) -> States:
         """Resolve the objects that may have changed, and replace their rows."""
@@ -189,7 +209,7 @@ class _ObjectBuilder:
 
         resolver = self._resolver()
         valid_claims = claims_at_sql(claims, instant_sql(self._instant))
-        resolved = f"FROM {engine.materialize(resolver.resolve_sql(valid_claims))}"
+        resolved = self._resolve_into_table(resolver, valid_claims)
         self._tables[name] = TableWriter(engine, name).replace_keys(
             self._context.states[name], scope, self._model.keys, resolver.objects_sql(resolved)
         )
@@ -283,7 +303,8 @@ class _ObjectBuilder:
 
     def _rewrite(self, queries: Mapping[str, str]) -> None:
         for table, query in queries.items():
-            self._tables[table] = TableWriter(self._engine, table).rewrite(query, self._context.states.get(table))
+            columns, previous = self._step.table_columns[table], self._context.states.get(table)
+            self._tables[table] = rewrite_table(self._engine, table, columns, query, previous)
 
     def _replace_objects(self, queries: Mapping[str, str], objects: str) -> None:
         """In each side table, replace the rows of the listed objects by the result of its query."""

@@ -21,6 +21,8 @@ from forge_dagster.ontology.values.conversion import Conversion, fault_list_sql,
 from forge_dagster.ontology.versions.record_migration import RecordMigrator
 from forge_dagster.sql.engine import Engine, empty_table_sql
 
+_HAS_FAULT = f"{INTERNAL_PREFIX}has_fault"
+
 
 class MappingQueries:
     """The queries of one mapping over a dataset with these columns. `rows` is always a query for rows of it."""
@@ -56,7 +58,7 @@ class MappingQueries:
         if self._migrator:
             return f"SELECT {idents(self.filled_columns)} FROM ({self.checked_rows_sql(rows)}) WHERE faults IS NULL"
         selected = ", ".join(f"{sql} AS {ident(name)}" for name, sql in self._selected.items())
-        return f"SELECT {selected} FROM ({self._converted_sql(rows)}) WHERE NOT ({self._has_fault_sql})"
+        return f"SELECT {selected} FROM ({self._converted_sql(rows)}) WHERE NOT {_HAS_FAULT}"
 
     def checked_rows_sql(self, rows: str, *, faulty_only: bool = False, along: Mapping[str, str] | None = None) -> str:
         """Return the query for the mapped rows, with all columns of records but the arrivals, and two more.
@@ -66,7 +68,7 @@ class MappingQueries:
         """
         columns = self._model.mapped_columns
         extra = {
-            "faults": f"CASE WHEN {self._has_fault_sql} THEN {fault_list_sql(self._conversions)} END",
+            "faults": f"CASE WHEN {_HAS_FAULT} THEN {fault_list_sql(self._conversions)} END",
             "untimed": " OR ".join(f"{bound.reason_sql} IS NOT NULL" for bound in self._valid_times) or "false",
             **(along or {}),
         }
@@ -78,7 +80,7 @@ class MappingQueries:
         if self._migrator:
             query = self._migrator.records_sql(query, [*columns, *extra])
             return f"FROM ({query}) WHERE faults IS NOT NULL" if faulty_only else query
-        return f"{query} WHERE {self._has_fault_sql}" if faulty_only else query
+        return f"{query} WHERE {_HAS_FAULT}" if faulty_only else query
 
     def record_counts_sql(self, rows: str) -> str:
         """Return the query for the key of each record, with its number of rows as `copies`."""
@@ -104,13 +106,14 @@ class MappingQueries:
             columns[f"{INTERNAL_PREFIX}key{number}"] = f"coalesce({ident(name)}, '')" if is_text else ident(name)
         return columns
 
-    @property
-    def _has_fault_sql(self) -> str:
-        faults = [fault for _, conversion in self._conversions for fault in conversion.faults]
-        return " OR ".join(f"({fault.condition}) IS TRUE" for fault in faults)
-
     def _converted_sql(self, rows: str) -> str:
-        return with_conversions_sql(rows, [conversion for _, conversion in self._conversions])
+        """Return the rows with a column for each step of each conversion, and with `_HAS_FAULT`."""
+        conversions = [conversion for _, conversion in self._conversions]
+        faults = [f"({fault.condition}) IS TRUE" for conversion in conversions for fault in conversion.faults]
+        # DuckDB would move a filter on this column below the conversions, and so repeat them for each fault. It does
+        # not move a filter on a column that calls random(), although that term is never true.
+        has_fault = " OR ".join([*faults, "random() < 0"])
+        return f"SELECT *, {has_fault} AS {_HAS_FAULT} FROM ({with_conversions_sql(rows, conversions)})"
 
     def _type_of(self, column: str) -> str:
         return self._columns[find_name(column, self._columns) or column]

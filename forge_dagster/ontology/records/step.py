@@ -25,6 +25,7 @@ from forge_dagster.ontology.records.mapping_queries import MappingQueries
 from forge_dagster.ontology.records.parsed_mapping import ParsedMapping
 from forge_dagster.ontology.records.reconciliation import FAULT_COLUMNS, RecordReconciler
 from forge_dagster.ontology.versions.migration_check import MigrationCheck
+from forge_dagster.ontology.writing import rewrite_table
 from forge_dagster.pipeline.context import BuildContext, StagedResult
 from forge_dagster.pipeline.distribution import DistributedJob, Finish, PartitionSpec, combine_partitions, plan_job
 from forge_dagster.pipeline.step import SchemaContext, Step
@@ -40,6 +41,9 @@ _DIGESTS_NOTE = "recipes"
 _MIGRATIONS_NOTE = "migrations"
 #: Present if an abort has kept the rows as they were.
 _ABORTED_NOTE = "behind"
+
+#: From this many rows on, it pays for an update to find out whether it can do without reading a dataset's values.
+MIN_ROWS_TO_COUNT_FIRST = 100_000
 
 #: In a distributed job, the name of the input with the stored records.
 _PREVIOUS_RECORDS = "records before"
@@ -201,21 +205,20 @@ class _RecordBuilder:
             raise NotIncrementalError("its first records")
         context.require_small_changes(mapping.reads for mapping in self._step.mappings)
 
-        record_ids, checked_rows = [], []
-        for queries in self._queries:
-            dataset = queries.mapping.dataset
-            if context.has_changed(dataset):
-                keys = engine.materialize(queries.record_counts_sql(context.change_sql(dataset)))
-                record_ids.append(queries.record_ids_sql(keys))
-                input_rows = queries.rows_of_records_sql(context.rows_sql(dataset), keys)
-                checked_rows.append(queries.checked_rows_sql(input_rows))
-        if not record_ids:
+        changed = [queries for queries in self._queries if context.has_changed(queries.mapping.dataset)]
+        if not changed:
             return self.finish(old_records, old_refused, engine.materialize(empty_table_sql({"record": TEXT})))
+        record_ids, checked_rows = [], []
+        for queries in changed:
+            keys = engine.materialize(queries.record_counts_sql(context.change_sql(queries.mapping.dataset)))
+            record_ids.append(queries.record_ids_sql(keys))
+            checked_rows.append(queries.checked_rows_sql(self._input_of_touched_sql(queries, keys)))
 
         touched = engine.materialize(" UNION ALL ".join(record_ids))
-        old_rows = engine.materialize(
-            f"FROM ({engine.scan(old_records, positions=True)}) SEMI JOIN {touched} USING (record)"
-        )
+        # A first build writes each mapping's records to a file of their own, which this filter lets DuckDB skip.
+        names = [queries.mapping.name for queries in changed]
+        of_changed_mappings = f"FROM ({engine.scan(old_records, positions=True)}) WHERE mapping IN {literal(names)}"
+        old_rows = engine.materialize(f"FROM ({of_changed_mappings}) SEMI JOIN {touched} USING (record)")
         previous = f"SELECT {idents(old_records.columns)} FROM {old_rows}"
         reconciler = RecordReconciler(engine, self._model, context.started_at, previous)
         rows, faults = reconciler.reconcile(" UNION ALL ".join(checked_rows))
@@ -226,6 +229,18 @@ class _RecordBuilder:
             self._refused_writer.replace_keys(old_refused, touched, ["record"], faults),
             touched,
         )
+
+    def _input_of_touched_sql(self, queries: MappingQueries, keys: str) -> str:
+        """Return the query for all rows of a mapping's dataset that belong to the records in the table `keys`.
+
+        Where each record has one row, the change has added all of them. Counting shows that from the key columns alone.
+        """
+        context, dataset = self._context, queries.mapping.dataset
+        rows = queries.rows_of_records_sql(context.rows_sql(dataset), keys)
+        if context.states[dataset].rows < MIN_ROWS_TO_COUNT_FIRST:
+            return rows
+        added = changes.added_rows_sql(context.change_sql(dataset))
+        return added if self._engine.count(added) == self._engine.count(rows) else rows
 
     def rebuild(self) -> States | DistributedJob:
         """Map and reconcile every record."""
@@ -274,9 +289,10 @@ class _RecordBuilder:
             records = self._records_writer.append(records, rows)
         if self._migration:
             self.warnings += self._migration.compare_with_mappings(self._engine.scan(records))
+        refused_table = self._step.refused_table
         return {
             self._step.name: self._records_writer.reuse_if_unchanged(records, self._old_records),
-            self._step.refused_table: self._refused_writer.rewrite(faults, self._old_refused),
+            refused_table: rewrite_table(self._engine, refused_table, FAULT_COLUMNS, faults, self._old_refused),
         }
 
     def _reconciler_for(self, previous: TableState, columns: Mapping[str, str]) -> RecordReconciler:
