@@ -159,7 +159,7 @@ def test_queries_of_every_shape(scratch, twins):
     assert divided.keys() >= set(names[-6:]) - {names[-3]}
 
 
-def test_splink_scores_its_pairs_in_several_tasks(scratch, twins):
+def test_matching_scores_its_pairs_in_several_tasks(scratch, twins):
     both = twins(declare_people(scratch, crowd(600)), 500)
     assert both.build()[1]["objects.Person"] == 3
     assert both.spark.value("SELECT count(*) FROM forge.merges") > 100

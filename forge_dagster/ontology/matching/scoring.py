@@ -1,7 +1,10 @@
-"""Scores pairs of records with Splink. No other module imports it.
+"""Scores pairs of records. No other module imports Splink.
 
 A pair's *weight* is the binary logarithm of the odds that it is a match. It is the sum of the model's prior and of the
 bits of each field's level. So 0 is a probability of 0.5, and 3.2 is about 0.9.
+
+Splink takes longer to load than a small build takes to run. So a small number of pairs is scored by plain SQL that does
+the same arithmetic in the same order, and gives the same weights.
 """
 
 import logging
@@ -17,6 +20,9 @@ from forge_dagster.ontology.matching.comparisons import MACROS, SAME, ComparedFi
 from forge_dagster.ontology.matching.features import with_tokens_sql
 from forge_dagster.ontology.matching.spec import Weights
 from forge_dagster.sql.engine import Engine, SqlError
+
+#: Fewer pairs than this are scored without loading Splink.
+MIN_SPLINK_PAIRS = 50_000
 
 
 def probability_sql(weight: str) -> str:
@@ -61,7 +67,7 @@ def _splink_comparison(field: ComparedField, weights: Weights) -> dict[str, Any]
 
 @dataclass(frozen=True)
 class Scorer:
-    """Runs Splink on FORGE's own DuckDB connection, with pairs and term frequencies that FORGE provides."""
+    """Scores on FORGE's own DuckDB connection, with pairs and term frequencies that FORGE provides."""
 
     engine: Engine
     fields: Sequence[ComparedField]
@@ -76,14 +82,46 @@ class Scorer:
         It has the two ids as `l` and `r`, their `weight`, and for each field such as f0 the columns `f0_bits` and
         `f0_level`. Levels count from 0, and -1 means that a value is missing.
         """
-        from splink import DuckDBAPI, Linker
-        from splink.internals.exceptions import SplinkException
-
         engine, fields = self.engine, scored_fields(self.fields)
         engine.execute(MACROS)
         paired_ids = f"SELECT unnest([join_key_l, join_key_r]) FROM {pairs}"
         paired_rows = engine.materialize(f"FROM {self.rows} WHERE unique_id IN ({paired_ids})")
         records = engine.materialize(with_tokens_sql(paired_rows, fields, self.frequencies))
+        if engine.count(f"FROM {pairs}") < MIN_SPLINK_PAIRS:
+            return self._score_with_sql(records, pairs, weights, min_weight)
+        return self._score_with_splink(records, pairs, weights, min_weight)
+
+    def _score_with_sql(self, records: str, pairs: str, weights: Weights, min_weight: float | None) -> str:
+        """Find each pair's levels, and then add up their bits."""
+        fields = scored_fields(self.fields)
+        rows = f"FROM {records}"
+        kept = ["unique_id_l AS l", "unique_id_r AS r", *map(_level_sql, fields)]
+        if weights.term_frequencies:
+            for field in fields:
+                lookup = self._frequency_lookup_sql(records, field, weights)
+                rows += f" LEFT JOIN ({lookup}) USING ({field.column})"
+                kept.append(f"greatest(tf_{field.column}_l, tf_{field.column}_r) AS tf_{field.column}")
+            rows = f"FROM {self.engine.materialize(rows)}"
+        left, right = (f"SELECT COLUMNS('(.+)') AS '\\1_{side}' {rows}" for side in "lr")
+        both_sides = f"{pairs} JOIN ({left}) ON unique_id_l = join_key_l JOIN ({right}) ON unique_id_r = join_key_r"
+        levels = self.engine.materialize(f"SELECT {', '.join(kept)} FROM {both_sides}")
+
+        terms = [_double_sql(probability_to_weight(_weight_to_probability(weights.prior)))]
+        columns = []
+        for field in fields:
+            bits = _bits_terms(field, weights)
+            terms += bits
+            columns += [f"{field.column}_level", f"{' + '.join(bits)} AS {field.column}_bits"]
+        scored = f"SELECT l, r, {' + '.join(terms)} AS weight, {', '.join(columns)} FROM {levels}"
+        if min_weight is not None:
+            scored += f" WHERE weight >= {literal(min_weight)}"
+        return self.engine.materialize(scored)
+
+    def _score_with_splink(self, records: str, pairs: str, weights: Weights, min_weight: float | None) -> str:
+        from splink import DuckDBAPI, Linker
+        from splink.internals.exceptions import SplinkException
+
+        engine, fields = self.engine, scored_fields(self.fields)
         logging.getLogger("splink").setLevel(logging.ERROR)
         database = DuckDBAPI(engine.connection)
 
@@ -96,9 +134,7 @@ class Scorer:
         tables: Any = linker.table_management
         if weights.term_frequencies:
             for field in fields:
-                lookup = register(
-                    f"frequencies_{field.column}", self._frequency_lookup_sql(paired_rows, field, weights)
-                )
+                lookup = register(f"frequencies_{field.column}", self._frequency_lookup_sql(records, field, weights))
                 tables.register_term_frequency_lookup(lookup, field.column)
         tables.register_blocked_pairs_for_predict(register("pairs", f"SELECT *, '0' AS match_key FROM {pairs}"))
         try:
@@ -126,6 +162,32 @@ class Scorer:
         frequency = f"{u} * greatest(records, 2) / greatest({average_count}, 2) AS tf_{field.column}"
         values = f"SELECT DISTINCT {field.column} FROM {rows} WHERE {field.column} IS NOT NULL"
         return f"SELECT {field.column}, {frequency} FROM ({values}) LEFT JOIN ({counts}) ON value = {field.column}"
+
+
+def _level_sql(field: ComparedField) -> str:
+    """Return the column with a pair's level: CASE WHEN <missing> THEN -1 WHEN f0_l = f0_r THEN 0 ... ELSE 3 END."""
+    *tested, _ = field.levels
+    cases = " ".join(f"WHEN {level.condition} THEN {number}" for number, level in enumerate(tested))
+    return f"CASE WHEN {field.is_missing_sql} THEN -1 {cases} ELSE {len(tested)} END::TINYINT AS {field.column}_level"
+
+
+def _bits_terms(field: ComparedField, weights: Weights) -> list[str]:
+    """Return SQL for the bits of a pair's level, and for what the rarity of an equal value adds to them."""
+    level, bits = f"{field.column}_level", weights.levels[field.name]
+    cases = []
+    for number, each in enumerate(field.levels):
+        m, u = _weight_to_probability(bits[each.name]), _weight_to_probability(-bits[each.name])
+        cases.append(f"WHEN {number} THEN {_double_sql(log2(m / u))}")
+    terms = [f"CASE {level} {' '.join(cases)} ELSE 0 END"]
+    if weights.term_frequencies:
+        rarity = f"{_double_sql(log2(_weight_to_probability(-bits[SAME])))} - log2(tf_{field.column})"
+        terms.append(f"if({level} = 0, coalesce({rarity}, 0), 0)")
+    return terms
+
+
+def _double_sql(number: float) -> str:
+    """Write a number as Splink does. DuckDB reads it as a decimal first, which can change its last bit."""
+    return f"CAST({number} AS DOUBLE)"
 
 
 def _result_columns_sql(fields: Sequence[ComparedField], weights: Weights) -> str:

@@ -108,14 +108,35 @@ def test_the_cases_cover_every_kind():
     assert {case.split()[0] for case in CASES} == set(KINDS)
 
 
-def test_every_kind_trains_and_blocks_together(engine):
+def matcher_of_every_kind(engine):
+    """Of 150 records, the last 30 repeat the first 30."""
     match = Match(compare={case: dict(zip(("kind", "tolerance"), case.split(), strict=False)) for case in CASES})
     texts = {"date 2d": "(DATE '1950-01-01' + n::INTEGER * 97)::TEXT", "location 200m": "n / 2 || ', ' || n"}
     given = (f"{texts.get(case, 'hash(n)::TEXT')} AS f{number}_given" for number, case in enumerate(CASES))
     numbers = "SELECT i, i % 120 AS n FROM range(150) t(i)"
     rows = f"SELECT i::TEXT AS record, 'm' AS mapping, {', '.join(given)} FROM ({numbers})"
-    matcher = Matcher(engine, "T", match, normalize_sql(rows, compared_fields(match)))
+    return Matcher(engine, "T", match, normalize_sql(rows, compared_fields(match)))
+
+
+def test_every_kind_trains_and_blocks_together(engine):
+    matcher = matcher_of_every_kind(engine)
     model = matcher.train()
     edges = matcher.score_edges(model, matcher.pairs_to_score(model, None))
     linked = f"SELECT abs(left_record::INT - right_record::INT) FROM ({edges}) WHERE weight > 3"
     assert (model.shortfall, engine.rows(linked)) == ("", [(120,)] * 30)
+
+
+@pytest.mark.parametrize(("term_frequencies", "min_weight"), [(True, None), (False, -20.0)])
+def test_plain_sql_gives_exactly_the_scores_of_splink(engine, monkeypatch, term_frequencies, min_weight):
+    matcher = matcher_of_every_kind(engine)
+    model = matcher.train()
+    weights = model.weights.model_copy(update={"term_frequencies": term_frequencies})
+    pairs = engine.materialize("FROM range(150) a(join_key_l) JOIN range(150) b(join_key_r) ON join_key_l < join_key_r")
+
+    def scores():
+        return engine.rows(f"FROM {matcher.scorer(model).score(pairs, weights, min_weight)} ORDER BY l, r")
+
+    by_sql = scores()
+    monkeypatch.setattr("forge_dagster.ontology.matching.scoring.MIN_SPLINK_PAIRS", 0)
+    assert len(by_sql) >= 30
+    assert by_sql == scores()
