@@ -152,9 +152,10 @@ def test_objects_equal_a_naive_model_at_every_pair_of_instants(first, rounds, si
         TemporaryDirectory() as folder,
         patch("forge_dagster.pipeline.context.MAX_CHANGE_IN_SMALL_TABLE", 1000),
         patch("forge_dagster.ontology.objects.step.MIN_BULK_CLAIMS", large_from),
+        patch("forge_dagster.ontology.objects.step.MIN_ROWS_TO_PROBE", large_from),
         patch("forge_dagster.ontology.records.step.MIN_ROWS_TO_COUNT_FIRST", large_from),
     ):
-        sources = "".join(f"  {name}: {{path: {name}.csv, mode: snapshot}}\n" for name in "abc")
+        sources = "".join(f"  {name}: {{path: {name}.csv, mode: snapshot, may_be_empty: true}}\n" for name in "abc")
         ontology = ONTOLOGY.format(
             resolve=", resolve: latest" * site_resolves,
             cardinality="one_to_one" if one_to_one else "one_to_many",

@@ -16,7 +16,7 @@ from forge_dagster.ontology.model import PropertyDef, TypeModel, composite_key_s
 
 @dataclass(frozen=True)
 class KeyResolver:
-    """Looks up the keys in rows of records. Each method takes a query for such rows."""
+    """Looks up the keys in rows of records. `records` is always a query for such rows."""
 
     model: TypeModel
     #: A query for each of the model's `lookup_tables`.
@@ -50,6 +50,13 @@ class KeyResolver:
         return (
             f"SELECT r.*, coalesce(a.object, {key}) AS object FROM ({rows}) r LEFT JOIN ({aliases}) a ON a.key = {key}"
         )
+
+    def keys_of_objects_sql(self, objects: str) -> str:
+        """Return the query for every key that may name one of the objects that a query lists."""
+        if not self.model.merges:
+            return objects
+        aliases = self.lookups[self.model.side_table("aliases")]
+        return f"{objects} UNION ALL SELECT key FROM ({aliases}) WHERE object IN ({objects})"
 
     def with_target_keys_sql(self, records: str) -> str:
         """Return the rows with each reference to a record as that record's key, or NULL if there is no such record."""

@@ -39,6 +39,20 @@ def is_within(instant: int, valid_range: ValidRange) -> bool:
     return (since is None or since <= instant) and (until is None or instant < until)
 
 
+def range_after_change(old: ValidRange, of_added: ValidRange, of_removed: ValidRange) -> ValidRange | None:
+    """Return the range around an instant after a change, given those of the old, the added and the removed rows.
+
+    Return None if a removed row may have been the only one at an end of the range.
+    """
+    ends = []
+    for nearest, before, added, removed in zip((max, min), old, of_added, of_removed, strict=True):
+        end = nearest((each for each in (before, added) if each is not None), default=None)
+        if removed is not None and end == removed and end != added:
+            return None
+        ends.append(end)
+    return ends
+
+
 def object_state_notes(
     model: TypeModel, pinned: Mapping[str, TableState], valid_range: ValidRange, last_decision: int
 ) -> dict[str, Any]:

@@ -13,7 +13,15 @@ from typing import NamedTuple
 from forge_dagster.core.datatypes import TEXT
 from forge_dagster.core.quoting import ident, literal
 from forge_dagster.core.table_names import version_table
-from forge_dagster.core.tables import LAST_DECISION_NOTE, VALID_RANGE_NOTE, InferredSchema, States, TableState
+from forge_dagster.core.tables import (
+    LAST_DECISION_NOTE,
+    VALID_RANGE_NOTE,
+    WEIGHT,
+    DataFile,
+    InferredSchema,
+    States,
+    TableState,
+)
 from forge_dagster.core.wording import format_list
 from forge_dagster.ontology.intervals import valid_at_sql
 from forge_dagster.ontology.model import TypeModel, records_table, side_table
@@ -26,7 +34,13 @@ from forge_dagster.ontology.objects.resolution import (
     claims_at_sql,
     instant_sql,
 )
-from forge_dagster.ontology.objects.state import ValidRange, instant_within, is_within, object_state_notes
+from forge_dagster.ontology.objects.state import (
+    ValidRange,
+    instant_within,
+    is_within,
+    object_state_notes,
+    range_after_change,
+)
 from forge_dagster.ontology.published import load_decisions
 from forge_dagster.ontology.records.step import is_aborted
 from forge_dagster.ontology.type_decisions import TypeDecisions
@@ -47,6 +61,8 @@ _CLAIMS = "claims"
 #: A full build of fewer claims than this resolves them as an update does. The long queries for resolving in bulk would
 #: take more time to plan than they save.
 MIN_BULK_CLAIMS = 20_000
+#: From this many rows on, it pays for an update to find out whether it can skip a file of records.
+MIN_ROWS_TO_PROBE = 100_000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -202,7 +218,8 @@ class _ObjectBuilder:
 
         scope = self._materialize_keys(touched)
         scope_as_text = engine.create_view(f"SELECT {OBJECT_COLUMN}::TEXT AS object FROM {scope}")
-        claims_in_scope = f"FROM ({self._claims}) c SEMI JOIN {scope} s ON c.object = s.{OBJECT_COLUMN}"
+        candidates = self._key_resolver.claims_sql(engine.scan(self._records_in_files_of(scope)))
+        claims_in_scope = f"FROM ({candidates}) c SEMI JOIN {scope} s ON c.object = s.{OBJECT_COLUMN}"
         claims = f"FROM {engine.materialize(claims_in_scope)}"
         if not self._has_one_to_one:
             self._replace_objects(self._conflict_queries(claims), scope_as_text)
@@ -214,7 +231,26 @@ class _ObjectBuilder:
             self._context.states[name], scope, self._model.keys, resolver.objects_sql(resolved)
         )
         self._replace_objects(self._withheld_queries(resolver, resolved, valid_claims), scope_as_text)
-        return self.finish(self._tables)
+        return self.finish(self._tables, self._valid_range_from_change())
+
+    def _records_in_files_of(self, scope: str) -> TableState:
+        """Return the state of the records without the large files that hold no claim of the objects in a table.
+
+        An update moves the changed records to a new file, so the older ones often hold nothing more about their
+        objects. Finding that out reads one column, and ends at the first claim.
+        """
+        engine, records = self._engine, self._context.states[self._step.helper]
+        if any(prop.target for prop in self._model.key_properties):
+            return records
+        keys = self._key_resolver.keys_of_objects_sql(f"SELECT {OBJECT_COLUMN} FROM {scope}")
+        has_key = f"{self._model.key_properties[0].value_column} IN ({keys})"
+
+        def may_hold_claims(file: DataFile) -> bool:
+            if file.rows < MIN_ROWS_TO_PROBE:
+                return True
+            return engine.exists(f"FROM ({engine.scan(replace(records, files=(file,)))}) WHERE {has_key}")
+
+        return replace(records, files=tuple(filter(may_hold_claims, records.files)))
 
     def _claims_with_changed_rows(self) -> list[str]:
         """Return queries for the claims that are new or gone, or in which a key now names another object."""
@@ -312,7 +348,7 @@ class _ObjectBuilder:
             writer = TableWriter(self._engine, table)
             self._tables[table] = writer.replace_keys(self._context.states[table], objects, ["object"], query)
 
-    def finish(self, tables: States) -> States:
+    def finish(self, tables: States, valid_range: ValidRange | None = None) -> States:
         """Add the table of unresolved references, and the notes of the objects' state. Return all tables."""
         step = self._step
         self._tables = dict(tables)
@@ -320,7 +356,7 @@ class _ObjectBuilder:
             self._rewrite({self._model.side_table("unresolved"): unresolved})
         pinned = {table: self._context.states[table] for table in step.inputs}
         pinned |= {table: self._tables[table] for table in step.side_tables}
-        notes = object_state_notes(self._model, pinned, self._valid_range(), self._last_decision)
+        notes = object_state_notes(self._model, pinned, valid_range or self._valid_range(), self._last_decision)
         return {**self._tables, step.name: self._tables[step.name].with_notes(notes)}
 
     def _unresolved_sql(self) -> str:
@@ -335,12 +371,26 @@ class _ObjectBuilder:
 
     def _valid_range(self) -> ValidRange:
         """Return the nearest instants before and after the build's own at which a row or an edit begins or ends."""
+        edit_starts = [f"SELECT since, NULL FROM ({edits})" for edits in self._decisions.edit_queries.values()]
+        return self._range_in(" UNION ALL ".join([f"SELECT valid_from, valid_to FROM ({self._records})", *edit_starts]))
+
+    def _valid_range_from_change(self) -> ValidRange | None:
+        """Return the same as `_valid_range` without reading all records, or None if their change does not tell."""
+        context, records = self._context, self._step.helper
+        notes = context.states[self._step.name].notes
+        if self._last_decision or notes[LAST_DECISION_NOTE] or not is_within(self._instant, notes[VALID_RANGE_NOTE]):
+            return None
+        if not context.has_changed(records):
+            return list(notes[VALID_RANGE_NOTE])
+        added, removed = (self._range_in(f"FROM ({context.change_sql(records)}) WHERE {WEIGHT} {s} 0") for s in "><")
+        return range_after_change(notes[VALID_RANGE_NOTE], added, removed)
+
+    def _range_in(self, rows: str) -> ValidRange:
+        """Return the nearest `valid_from` or `valid_to` of some rows on either side of the build's instant."""
         instant = instant_sql(self._instant)
         bounds = ("valid_from", "valid_to")
         before = ", ".join(f"max(if({bound} <= {instant}, {bound}, NULL))" for bound in bounds)
         after = ", ".join(f"min(if({bound} > {instant}, {bound}, NULL))" for bound in bounds)
-        edit_starts = [f"SELECT since, NULL FROM ({edits})" for edits in self._decisions.edit_queries.values()]
-        rows = " UNION ALL ".join([f"SELECT valid_from, valid_to FROM ({self._records})", *edit_starts])
         [nearest] = self._engine.rows(f"SELECT epoch_us(greatest({before})), epoch_us(least({after})) FROM ({rows})")
         return nearest
 

@@ -48,7 +48,11 @@ def decide(project, decisions, wishes):
 @settings(max_examples=settings().max_examples // 4)
 @given(first=st.dictionaries(RECORDS, ROWS, min_size=5), rounds=ROUNDS)
 def test_increments_equal_full_builds_and_keep_decisions_and_keys(first, rounds):
-    with TemporaryDirectory() as folder, patch("forge_dagster.pipeline.context.MAX_CHANGE_IN_SMALL_TABLE", 1000):
+    with (
+        TemporaryDirectory() as folder,
+        patch("forge_dagster.pipeline.context.MAX_CHANGE_IN_SMALL_TABLE", 1000),
+        patch("forge_dagster.ontology.objects.step.MIN_ROWS_TO_PROBE", 0),
+    ):
         scratch, rows, decisions, before = declare(Scratch(Path(folder)), ONTOLOGY, a="", b=""), {}, {}, {}
         for edits, wishes in [(first, []), *rounds]:
             decide(scratch.project, decisions, wishes)
