@@ -245,7 +245,7 @@ class Store:
 
     @cached_property
     def mirror(self) -> "IcebergMirror":
-        # Imported on use, so that a build with nothing to do does not import pyiceberg.
+        # Imported on use, so that a build with nothing to do does not import Pydantic or DuckDB.
         from forge_dagster.store.iceberg.catalogs import catalog_config_for
         from forge_dagster.store.iceberg.mirror import IcebergMirror
 

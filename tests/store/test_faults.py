@@ -43,7 +43,7 @@ def contents(scratch):
 
 def in_iceberg(scratch):
     """Without `catalog()`, which would first bring it up to date."""
-    catalog = scratch.project._workspace.store.mirror.catalog
+    catalog = scratch.project._workspace.store.mirror.catalog.open_in_pyiceberg()
     tables = {name: catalog.load_table(name if "." in name else f"datasets.{name}") for name in TABLES}
     return {name: texts(table.scan().to_arrow()) for name, table in tables.items()}
 

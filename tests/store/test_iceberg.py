@@ -110,7 +110,7 @@ def test_a_copied_project_stands_alone(shop, tmp_path):
 
 def rows_for_other_readers(scratch, table):
     """Counted by pyiceberg with its own FileIO, from the metadata file alone."""
-    metadata = scratch.project._workspace.store.mirror.catalog.load_table(table).metadata_location
+    metadata = scratch.project._workspace.store.mirror.catalog.open_in_pyiceberg().load_table(table).metadata_location
     return len(StaticTable.from_metadata(metadata).scan().to_arrow())
 
 
@@ -158,7 +158,7 @@ def test_garbage_collection_is_turned_off_also_for_older_tables(shop, monkeypatc
         patch.setattr(mirror, "_NO_GC", {})
         patch.setattr(store, "_REVISION", "")
         shop.build("orders")
-    catalog = shop.project._workspace.store.mirror.catalog
+    catalog = shop.project._workspace.store.mirror.catalog.open_in_pyiceberg()
     old = catalog.load_table("datasets.orders")
     assert "gc.enabled" not in old.properties
     assert shop.build().having("built") == {"people", "sales", "towns"}

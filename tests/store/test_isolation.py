@@ -18,7 +18,7 @@ from forge_dagster.dagster import sensor
 from forge_dagster.store import store
 from forge_dagster.store.column_limits import MAX_NESTING
 from forge_dagster.store.iceberg import mirror
-from forge_dagster.store.iceberg.commits import SqlCommitter
+from forge_dagster.store.iceberg.sql_catalog import SqlCatalog
 from forge_dagster.store.records import now
 from forge_dagster.transforms.sql_step import SqlStep
 
@@ -105,7 +105,9 @@ def test_a_source_takes_a_clashing_column_as_text(scratch):
 def test_a_store_that_already_holds_such_a_table_builds_on(scratch, monkeypatch, query):
     with monkeypatch.context() as patch:
         patch.setattr(store, "_require_storable", lambda *_: None)
-        patch.setattr(mirror, "require_storable", lambda *_: None)
+        # No release has written Iceberg metadata with a clash, since pyiceberg refused it.
+        if query != CLASH:
+            patch.setattr(mirror, "require_storable", lambda *_: None)
         scratch.write({"forge.yaml": "name: t", "transforms/odd.sql": query}).project.build()
     assert scratch.write(PLAIN).build("plain").having("built") == {"plain"}
     assert in_iceberg(scratch, "plain") == [{"n": 1}]
@@ -116,15 +118,15 @@ def test_a_store_that_already_holds_such_a_table_builds_on(scratch, monkeypatch,
 @pytest.fixture
 def refusing(monkeypatch):
     """The catalog fails each commit to the tables in this set, and counts the tries."""
-    names, tries, commit = set(), [], SqlCommitter.commit
+    names, tries, commit = set(), [], SqlCatalog.commit
 
     def refuse(self, table, *rest):
-        if ".".join(table.name()) in names:
-            tries.append(table.name())
+        if ".".join(table.identifier) in names:
+            tries.append(table.identifier)
             raise RuntimeError("Not this one")
         return commit(self, table, *rest)
 
-    monkeypatch.setattr(SqlCommitter, "commit", refuse)
+    monkeypatch.setattr(SqlCatalog, "commit", refuse)
     return names, tries
 
 
@@ -141,7 +143,9 @@ def test_a_failed_iceberg_commit_fails_its_dataset_alone(shop, refusing, table):
     assert (again.reason, again.error) == ("its Iceberg table is behind", built["orders"].error)
     names.clear()
     assert shop.build().having("built") == set()
-    assert len(shop.project._workspace.store.mirror.catalog.load_table(table).scan().to_arrow()) == 3
+    assert (
+        len(shop.project._workspace.store.mirror.catalog.open_in_pyiceberg().load_table(table).scan().to_arrow()) == 3
+    )
 
 
 def test_a_table_that_is_behind_cannot_be_loaded(scratch, refusing):

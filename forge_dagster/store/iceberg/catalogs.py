@@ -5,19 +5,21 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import sqlalchemy as sa
-from pyiceberg.catalog import Catalog
-from pyiceberg.catalog.sql import SqlCatalog
 
-from forge_dagster.config.storage_settings import RestCatalog, SharedStore
 from forge_dagster.core.errors import InvalidError
 from forge_dagster.core.table_names import folder_of, iceberg_identifier
-from forge_dagster.store.iceberg.fileio import WarehouseFileIO, file_io_properties
+from forge_dagster.store.iceberg.catalog import Catalog
+from forge_dagster.store.iceberg.files import IcebergFiles
+from forge_dagster.store.iceberg.sql_catalog import SqlCatalog
 from forge_dagster.store.ledger.postgres import get_sqlalchemy_engine
 from forge_dagster.store.warehouse.base import Warehouse
 from forge_dagster.store.warehouse.s3 import S3
+
+if TYPE_CHECKING:
+    from forge_dagster.config.storage_settings import RestCatalog, SharedStore
 
 #: In seconds, for each request to a REST catalog.
 TIMEOUT = 60
@@ -29,7 +31,7 @@ class CatalogConfig:
     """How to open a catalog, and where its tables and their files go."""
 
     open: Callable[[], Catalog]
-    files: WarehouseFileIO
+    files: IcebergFiles
     #: What the user can do if the catalog cannot be used.
     recovery_hint: str
     #: The folder that holds the tables' locations. None for a REST catalog, which chooses them itself.
@@ -57,16 +59,16 @@ class CatalogConfig:
 
 
 def catalog_config_for(
-    warehouse: Warehouse, branch_prefix: Path, catalog_file: Path, shared: SharedStore | None, s3: S3 | None
+    warehouse: Warehouse, branch_prefix: Path, catalog_file: Path, shared: "SharedStore | None", s3: S3 | None
 ) -> CatalogConfig:
     """Choose the catalog of a store. The arguments are the `Store` attributes of the same meaning.
 
     A data branch always gets a SQL catalog, so that nothing of it shows in a REST catalog that others use.
     """
-    io_properties = file_io_properties(s3)
+    files = IcebergFiles(s3)
     is_production = not branch_prefix.parts
     if shared and shared.catalog and is_production:
-        return _rest_config(shared.catalog, io_properties)
+        return _rest_config(shared.catalog, files)
 
     folder = "/".join([warehouse.location, *branch_prefix.parts])
     if shared:
@@ -76,41 +78,29 @@ def catalog_config_for(
         name, engine = "forge", sa.create_engine(sa.URL.create("sqlite", database=str(catalog_file)))
         hint = f"If {catalog_file} is damaged, delete it: it is made from the ledger."
     return CatalogConfig(
-        open=partial(_SqlCatalog, name, engine, warehouse=folder, **io_properties),
-        files=WarehouseFileIO(io_properties),
+        open=partial(SqlCatalog, name, engine, folder, files),
+        files=files,
         recovery_hint=hint,
         folder=folder,
         self_contained=is_production and folder.startswith("s3://"),
     )
 
 
-class _SqlCatalog(SqlCatalog):
-    """A SQL catalog that uses a given SQLAlchemy engine, where pyiceberg would make its own from a URL."""
-
-    def __init__(self, name: str, engine: sa.Engine, **properties: str) -> None:
-        self._given_engine = engine
-        super().__init__(name, uri=engine.url.render_as_string(), **properties)
-
-    def _init_catalog(self) -> None:
-        self.engine = self._given_engine
-        super()._init_catalog()
-
-
-def _rest_config(settings: RestCatalog, io_properties: dict[str, str]) -> CatalogConfig:
-    # Imported on use, since pyiceberg's REST client is slow to import.
-    from forge_dagster.store.iceberg import rest_catalog
+def _rest_config(settings: "RestCatalog", files: IcebergFiles) -> CatalogConfig:
+    # Imported on use, since pyiceberg is slow to import.
+    from forge_dagster.store.iceberg import fileio, rest_catalog
 
     credentials = _read_credentials(settings)
     properties: dict[str, Any] = settings.model_dump(include={"warehouse", "prefix", "scope"}, exclude_none=True)
-    properties |= {"uri": settings.url, **credentials, **io_properties}
+    properties |= {"uri": settings.url, **credentials, **fileio.file_io_properties(files.s3)}
     if settings.token_url:
         properties["oauth2-server-uri"] = settings.token_url
     if not credentials:
         # pyiceberg would otherwise send the token "None".
         properties["auth"] = {"type": "noop"}
     return CatalogConfig(
-        open=partial(rest_catalog.RestCatalog, "forge", TIMEOUT, **properties),
-        files=WarehouseFileIO(io_properties),
+        open=partial(rest_catalog.RestCatalog, TIMEOUT, properties),
+        files=files,
         recovery_hint=f"Check the catalog {settings.url}" + (" and its token_url." if settings.token_url else "."),
         folder=None,
         self_contained=True,
@@ -119,7 +109,7 @@ def _rest_config(settings: RestCatalog, io_properties: dict[str, str]) -> Catalo
     )
 
 
-def _read_credentials(settings: RestCatalog) -> dict[str, str]:
+def _read_credentials(settings: "RestCatalog") -> dict[str, str]:
     """Read pyiceberg's `token` and `credential` properties from the environment variables that forge.yaml names."""
     credentials = {}
     for name, variable in (("token", settings.token_env), ("credential", settings.credential_env)):

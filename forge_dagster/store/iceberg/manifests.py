@@ -1,201 +1,224 @@
-"""Writes the manifests of an Iceberg snapshot, position deletes included.
+"""Reads and writes the manifests of an Iceberg snapshot, position deletes included.
 
-pyiceberg has no call for delete manifests, so this module puts the records together itself.
+A snapshot has one manifest for its data files, one for its delete files, and a manifest list that names the two. Their
+records are dicts with the fields of `manifest_schemas.py`.
 """
 
-from collections.abc import Sequence
+import io
+import secrets
+import zlib
+from collections.abc import Iterator, Mapping, Sequence
+from enum import IntEnum
 from typing import Any
 from uuid import uuid4
 
-from pyiceberg.conversions import to_bytes
-from pyiceberg.io import OutputFile
-from pyiceberg.manifest import (
-    DataFile,
-    DataFileContent,
-    FileFormat,
-    ManifestContent,
-    ManifestEntry,
-    ManifestEntryStatus,
-    ManifestFile,
-    _inherit_from_manifest,
-)
-from pyiceberg.schema import Schema
-from pyiceberg.table import Table
-from pyiceberg.table.snapshots import Operation, Snapshot, Summary, UpdateMetrics, update_snapshot_summaries
-from pyiceberg.typedef import Record
-from pyiceberg.types import PrimitiveType
+import fastavro
+from fastavro.schema import SchemaParseException
 
-from forge_dagster.core.column_stats import parse_bound
 from forge_dagster.core.tables import Field
-from forge_dagster.store.iceberg.avro import MANIFEST, MANIFEST_LIST
+from forge_dagster.store.iceberg.column_types import encode_bound
+from forge_dagster.store.iceberg.files import IcebergFiles
+from forge_dagster.store.iceberg.manifest_schemas import MANIFEST_ENTRY, MANIFEST_FILE
+from forge_dagster.store.iceberg.metadata import Schema, Snapshot, Table, now_ms
 from forge_dagster.store.iceberg.placement import PlacedFile
 
-#: A snapshot has one manifest for its data files, and one for its delete files.
-_MANIFEST_CONTENTS = {
-    DataFileContent.DATA: ManifestContent.DATA,
-    DataFileContent.POSITION_DELETES: ManifestContent.DELETES,
-}
+Record = dict[str, Any]
 
 
-def current_entries(table: Table) -> list[ManifestEntry]:
-    """Return a manifest entry for each data file and delete file of the table's current snapshot."""
-    snapshot = table.current_snapshot()
-    manifests = MANIFEST_LIST.read(table.io.new_input(snapshot.manifest_list)) if snapshot else []
-    return [
-        _inherit_from_manifest(entry, manifest)
-        for manifest in manifests
-        for entry in MANIFEST.read(table.io.new_input(manifest.manifest_path))
-        if entry.status != ManifestEntryStatus.DELETED
-    ]
+class _Status(IntEnum):
+    """What a snapshot did to a file."""
+
+    EXISTING = 0
+    ADDED = 1
+    DELETED = 2
 
 
-def write_snapshot(
-    table: Table,
-    schema: Schema,
-    fields: Sequence[Field],
-    parent_entries: list[ManifestEntry],
-    data: list[PlacedFile],
-    deletes: list[PlacedFile],
-    properties: dict[str, str],
-) -> Snapshot:
-    """Write the manifests for a snapshot of exactly these files, and return the snapshot for the caller to commit.
+class _Content(IntEnum):
+    """What a file holds, or the files of a manifest. FORGE's deletes are all position deletes."""
 
-    Files among the `parent_entries` keep their sequence numbers. `properties` go into the snapshot's summary.
-    """
-    files = [_iceberg_file(DataFileContent.DATA, file, **_column_metrics(file, schema, fields)) for file in data]
-    files += [_iceberg_file(DataFileContent.POSITION_DELETES, file) for file in deletes]
-    paths = {file.file_path for file in files}
-    before = {entry.data_file.file_path: entry for entry in parent_entries}
-    added = [file for file in files if file.file_path not in before]
-    removed = [entry.data_file for path, entry in before.items() if path not in paths]
-
-    snapshot_id, sequence = table.metadata.new_snapshot_id(), table.metadata.next_sequence_number()
-    # A catalog that looks after its bucket may refuse files that are not named as Iceberg's own writers do.
-    folder, commit = f"{table.location()}/metadata", uuid4()
-    entries = [
-        ManifestEntry.from_args(status=ManifestEntryStatus.ADDED, snapshot_id=snapshot_id, data_file=file)
-        for file in added
-    ]
-    entries += [_carried_over(entry, path in paths, snapshot_id) for path, entry in before.items()]
-    manifests: list[ManifestFile] = []
-    for file_content, content in _MANIFEST_CONTENTS.items():
-        if own_entries := [entry for entry in entries if entry.data_file.content == file_content]:
-            output = table.io.new_output(f"{folder}/{commit}-m{len(manifests)}.avro")
-            manifests.append(_write_manifest(output, schema, content, own_entries, snapshot_id, sequence))
-
-    parent_id = table.metadata.current_snapshot_id
-    manifest_list = table.io.new_output(f"{folder}/snap-{snapshot_id}-0-{commit}.avro")
-    metadata = {
-        "snapshot-id": str(snapshot_id),
-        "parent-snapshot-id": str(parent_id or "null"),
-        "sequence-number": str(sequence),
-        "format-version": "2",
-    }
-    MANIFEST_LIST.write(manifest_list, metadata, manifests)
-
-    only_appends = not removed and all(file.content == DataFileContent.DATA for file in added)
-    operation = Operation.APPEND if only_appends else Operation.OVERWRITE
-    return Snapshot(
-        snapshot_id=snapshot_id,
-        parent_snapshot_id=parent_id,
-        sequence_number=sequence,
-        manifest_list=manifest_list.location,
-        schema_id=schema.schema_id,
-        summary=Summary(operation, **_change_counts(added, removed), **_total_counts(files), **properties),
-    )
+    DATA = 0
+    DELETES = 1
 
 
-def _carried_over(entry: ManifestEntry, stays: bool, snapshot_id: int) -> ManifestEntry:
-    """Return the entry for a file of the parent snapshot, which either stays or is deleted by the new snapshot."""
-    return ManifestEntry.from_args(
-        status=ManifestEntryStatus.EXISTING if stays else ManifestEntryStatus.DELETED,
-        snapshot_id=entry.snapshot_id if stays else snapshot_id,
-        sequence_number=entry.sequence_number,
-        file_sequence_number=entry.file_sequence_number,
-        data_file=entry.data_file,
-    )
+def read_manifest_list(files: IcebergFiles, snapshot: Snapshot) -> list[Record]:
+    return _read_avro(files, snapshot.manifest_list)
 
 
-def _write_manifest(
-    output: OutputFile,
-    schema: Schema,
-    content: ManifestContent,
-    entries: list[ManifestEntry],
-    snapshot_id: int,
-    sequence: int,
-) -> ManifestFile:
-    """Write one manifest, and return its record for the manifest list."""
-    metadata = {
-        "schema": schema.model_dump_json(),
-        "partition-spec": "[]",
-        "partition-spec-id": "0",
-        "format-version": "2",
-        "content": content.name.lower(),
-    }
-    MANIFEST.write(output, metadata, entries)
-    counts: dict[str, Any] = {}
-    for status in ManifestEntryStatus:
-        rows = [entry.data_file.record_count for entry in entries if entry.status == status]
-        counts |= {f"{status.name.lower()}_files_count": len(rows), f"{status.name.lower()}_rows_count": sum(rows)}
-    older = (entry.sequence_number for entry in entries if entry.status == ManifestEntryStatus.EXISTING)
-    return ManifestFile.from_args(
-        manifest_path=output.location,
-        manifest_length=len(output),
-        partition_spec_id=0,
-        content=content,
-        sequence_number=sequence,
-        min_sequence_number=min(filter(None, older), default=sequence),
-        added_snapshot_id=snapshot_id,
-        partitions=[],
-        **counts,
-    )
+def live_entries(files: IcebergFiles, manifests: Sequence[Record]) -> list[Record]:
+    """Return an entry for each data file and delete file that these manifests keep."""
+    entries = []
+    for manifest in manifests:
+        # An entry leaves these out when it is added, since they are then its manifest's.
+        sequence = manifest.get("sequence_number", 0)
+        inherited = {
+            "snapshot_id": manifest["added_snapshot_id"],
+            "sequence_number": sequence,
+            "file_sequence_number": sequence,
+        }
+        for entry in _read_avro(files, manifest["manifest_path"], manifest["manifest_length"]):
+            if entry["status"] != _Status.DELETED:
+                entry["data_file"].setdefault("content", _Content.DATA)
+                entries.append(inherited | {name: value for name, value in entry.items() if value is not None})
+    return entries
 
 
-def _iceberg_file(content: DataFileContent, file: PlacedFile, **metrics: Any) -> DataFile:
-    return DataFile.from_args(
-        content=content,
-        file_path=file.location,
-        file_format=FileFormat.PARQUET,
-        partition=Record(),
-        record_count=file.rows,
-        file_size_in_bytes=file.size,
-        **metrics,
-    )
+def _read_avro(files: IcebergFiles, location: str, size: int = 0) -> list[Any]:
+    """Return the records of an Avro file. Raises ValueError if it is damaged, or shorter than `size`."""
+    content = files.read(location)
+    if len(content) < size:
+        raise ValueError(f"{location} is cut off")
+    try:
+        return list(fastavro.reader(io.BytesIO(content)))
+    except (EOFError, LookupError, TypeError, OverflowError, MemoryError, zlib.error, SchemaParseException) as error:
+        raise ValueError(f"{location} is damaged: {error}") from None
 
 
-def _column_metrics(file: PlacedFile, schema: Schema, fields: Sequence[Field]) -> dict[str, dict[int, Any]]:
-    """Return the counts and bounds of a data file's columns, by which readers skip it, as a manifest names them."""
-    types = {field.id: field.type for field in fields}
-    # A source shares the files of its raw table, which have more columns.
-    columns = [stats for stats in file.stats if stats.field_id in types]
-
-    def encode(bounds: dict[int, str | None]) -> dict[int, bytes]:
-        encoded = {}
-        for field_id, text in bounds.items():
-            iceberg_type, value = schema.find_type(field_id), parse_bound(text, types[field_id])
-            if value is not None and isinstance(iceberg_type, PrimitiveType):
-                encoded[field_id] = to_bytes(iceberg_type, value)
-        return encoded
-
-    return {
-        "value_counts": {stats.field_id: file.rows for stats in columns},
-        "null_value_counts": {stats.field_id: stats.nulls for stats in columns},
-        "lower_bounds": encode({stats.field_id: stats.lower for stats in columns}),
-        "upper_bounds": encode({stats.field_id: stats.upper for stats in columns}),
-    }
+def _write_avro(files: IcebergFiles, location: str, schema: Any, header: dict[str, str], records: list[Record]) -> int:
+    """Write an Avro file, and return its size."""
+    output = io.BytesIO()
+    fastavro.writer(output, schema, records, codec="deflate", metadata={**header, "format-version": "2"})
+    files.write(location, output.getvalue())
+    return output.tell()
 
 
-def _change_counts(added: list[DataFile], removed: list[DataFile]) -> dict[str, str]:
-    """Return the summary fields that count a change, such as `added-records`."""
-    metrics = UpdateMetrics()
-    for file in added:
-        metrics.add_file(file)
-    for file in removed:
-        metrics.remove_file(file)
-    return metrics.to_dict()
+class SnapshotWriter:
+    """Writes the files of a table's next snapshot, without committing it."""
+
+    def __init__(self, files: IcebergFiles, table: Table, schema: Schema, fields: Sequence[Field]) -> None:
+        """`fields` are the schema's columns, with their DuckDB types."""
+        self._files, self._table, self._schema = files, table, schema
+        self._types = {field.id: field.type for field in fields}
+        self._id = secrets.randbits(63)
+        self._sequence = table.metadata.last_sequence_number + 1
+        # A catalog that looks after its bucket may refuse files that are not named as Iceberg's own writers do.
+        self._folder, self._name = f"{table.location}/metadata", uuid4()
+
+    def write(
+        self,
+        current: Sequence[Record],
+        data: Sequence[PlacedFile],
+        deletes: Sequence[PlacedFile],
+        properties: Mapping[str, str],
+    ) -> Snapshot:
+        """Return a snapshot that holds exactly these files.
+
+        `current` has the entries of the table's current snapshot, and `properties` go into the new one's summary.
+        """
+        before = {entry["data_file"]["file_path"]: entry for entry in current}
+        locations = {file.location for file in (*data, *deletes)}
+        entries = [self._added(_Content.DATA, file) for file in data if file.location not in before]
+        entries += [self._added(_Content.DELETES, file) for file in deletes if file.location not in before]
+        entries += [self._carried_over(entry, location in locations) for location, entry in before.items()]
+
+        manifests: list[Record] = []
+        for content in _Content:
+            if own_entries := [entry for entry in entries if entry["data_file"]["content"] == content]:
+                manifests.append(self._write_manifest(len(manifests), content, own_entries))
+        parent = self._table.metadata.current_snapshot
+        parent_id = parent.snapshot_id if parent else None
+        manifest_list = f"{self._folder}/snap-{self._id}-0-{self._name}.avro"
+        header = {
+            "snapshot-id": str(self._id),
+            "parent-snapshot-id": str(parent_id or "null"),
+            "sequence-number": str(self._sequence),
+        }
+        _write_avro(self._files, manifest_list, MANIFEST_FILE, header, manifests)
+        return Snapshot(
+            snapshot_id=self._id,
+            parent_snapshot_id=parent_id,
+            sequence_number=self._sequence,
+            timestamp_ms=now_ms(),
+            manifest_list=manifest_list,
+            summary={**_summary(entries), **properties},
+            schema_id=self._schema.schema_id,
+        )
+
+    def _added(self, content: _Content, file: PlacedFile) -> Record:
+        data_file = {
+            "content": content,
+            "file_path": file.location,
+            "file_format": "PARQUET",
+            "partition": {},
+            "record_count": file.rows,
+            "file_size_in_bytes": file.size,
+        }
+        if content is _Content.DATA:
+            data_file |= self._column_metrics(file)
+        return {"status": _Status.ADDED, "snapshot_id": self._id, "data_file": data_file}
+
+    def _carried_over(self, entry: Record, stays: bool) -> Record:
+        """Return the entry for a file of the parent snapshot, which either stays or is deleted by the new one."""
+        if stays:
+            return {**entry, "status": _Status.EXISTING}
+        return {**entry, "status": _Status.DELETED, "snapshot_id": self._id}
+
+    def _column_metrics(self, file: PlacedFile) -> dict[str, list[Record]]:
+        """Return the counts and bounds of a data file's columns, by which readers skip it."""
+        # A source shares the files of its raw table, which have more columns.
+        columns = [(stats, self._types[stats.field_id]) for stats in file.stats if stats.field_id in self._types]
+        metrics: dict[str, dict[int, object]] = {
+            "value_counts": {stats.field_id: file.rows for stats, _ in columns},
+            "null_value_counts": {stats.field_id: stats.nulls for stats, _ in columns},
+            "lower_bounds": {stats.field_id: encode_bound(stats.lower, type_) for stats, type_ in columns},
+            "upper_bounds": {stats.field_id: encode_bound(stats.upper, type_) for stats, type_ in columns},
+        }
+        return {
+            name: [{"key": key, "value": value} for key, value in by_column.items() if value is not None]
+            for name, by_column in metrics.items()
+        }
+
+    def _write_manifest(self, number: int, content: _Content, entries: list[Record]) -> Record:
+        """Write one manifest, and return its record for the manifest list."""
+        location = f"{self._folder}/{self._name}-m{number}.avro"
+        header = {
+            "schema": self._schema.to_json(),
+            "partition-spec": "[]",
+            "partition-spec-id": "0",
+            "content": content.name.lower(),
+        }
+        older = (entry["sequence_number"] for entry in entries if entry["status"] == _Status.EXISTING)
+        manifest: Record = {
+            "manifest_path": location,
+            "manifest_length": _write_avro(self._files, location, MANIFEST_ENTRY, header, entries),
+            "partition_spec_id": 0,
+            "content": content,
+            "sequence_number": self._sequence,
+            "min_sequence_number": min(older, default=self._sequence),
+            "added_snapshot_id": self._id,
+            "partitions": [],
+        }
+        for status in _Status:
+            rows = [file["record_count"] for file in _files_with(entries, status)]
+            manifest[f"{status.name.lower()}_files_count"] = len(rows)
+            manifest[f"{status.name.lower()}_rows_count"] = sum(rows)
+        return manifest
 
 
-def _total_counts(files: list[DataFile]) -> dict[str, str]:
-    """Return the summary fields such as `total-records`, from the files themselves and not from the parent's totals."""
-    summary = update_snapshot_summaries(Summary(Operation.APPEND, **_change_counts(files, [])))
-    return {name: value for name, value in summary.additional_properties.items() if name.startswith("total-")}
+def _files_with(entries: Sequence[Record], *statuses: _Status) -> list[Record]:
+    return [entry["data_file"] for entry in entries if entry["status"] in statuses]
+
+
+def _summary(entries: Sequence[Record]) -> dict[str, str]:
+    """Return a snapshot's operation and counts. The totals come from the files, and not from the parent's totals."""
+    added, removed = _files_with(entries, _Status.ADDED), _files_with(entries, _Status.DELETED)
+    only_appends = not removed and all(file["content"] == _Content.DATA for file in added)
+    counts = {f"total-{name}": n for name, n in _counts(_files_with(entries, _Status.ADDED, _Status.EXISTING))}
+    counts["total-equality-deletes"] = 0
+    del counts["total-position-delete-files"]
+    counts |= {f"added-{name}": n for name, n in _counts(added) if n}
+    for name, n in _counts(removed):
+        if n:
+            counts[f"deleted-{name}" if name in ("data-files", "records") else f"removed-{name}"] = n
+    return {"operation": "append" if only_appends else "overwrite", **{name: str(n) for name, n in counts.items()}}
+
+
+def _counts(files: Sequence[Record]) -> Iterator[tuple[str, int]]:
+    """Yield what a summary counts about some files, each under the end of its name there."""
+    data = [file["record_count"] for file in files if file["content"] == _Content.DATA]
+    deletes = [file["record_count"] for file in files if file["content"] == _Content.DELETES]
+    yield "files-size", sum(file["file_size_in_bytes"] for file in files)
+    yield "data-files", len(data)
+    yield "records", sum(data)
+    yield "delete-files", len(deletes)
+    yield "position-delete-files", len(deletes)
+    yield "position-deletes", sum(deletes)

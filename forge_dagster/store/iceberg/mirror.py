@@ -7,28 +7,26 @@ catalog may lag behind the ledger, and a damaged table is simply dropped and mad
 import json
 import logging
 import re
-import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
-from pyiceberg import exceptions, types
-from pyiceberg.catalog import Catalog
-from pyiceberg.manifest import ManifestEntry
-from pyiceberg.schema import Schema
-from pyiceberg.table import Table, update
-from pyiceberg.table.refs import SnapshotRefType
-
-from forge_dagster.core import datatypes
 from forge_dagster.core.errors import ForgeError, OutageError
 from forge_dagster.core.tables import TableState
 from forge_dagster.store.column_limits import require_storable
 from forge_dagster.store.iceberg.catalogs import CatalogConfig
-from forge_dagster.store.iceberg.commits import committer_for
-from forge_dagster.store.iceberg.manifests import current_entries, write_snapshot
+from forge_dagster.store.iceberg.column_types import highest_field_id, schema_fields
+from forge_dagster.store.iceberg.manifests import Record, SnapshotWriter, live_entries, read_manifest_list
+from forge_dagster.store.iceberg.metadata import PREVIOUS_VERSIONS, Commit, Schema, Table, TableMetadata
 from forge_dagster.store.iceberg.placement import COPY_SUFFIX, FilePlacement
+from forge_dagster.store.iceberg.sql_catalog import SqlCatalog
 from forge_dagster.store.records import Entry, Run
 from forge_dagster.store.warehouse.base import Warehouse
+
+if TYPE_CHECKING:
+    import pyiceberg.catalog
+    import pyiceberg.table
 
 logger = logging.getLogger(__name__)
 
@@ -44,24 +42,10 @@ _NO_GC = {"gc.enabled": "false"}
 _ICEBERG_ONLY_FILE = re.compile(
     rf"/metadata/[^/]+\.(avro|metadata\.json)$|/data/[0-9a-f]{{20}}{re.escape(COPY_SUFFIX)}$"
 )
-_NO_SUCH_TABLE = (exceptions.NoSuchTableError, exceptions.NoSuchNamespaceError)
 #: What reading a table raises if one of its metadata files is missing or damaged.
-_DAMAGED_METADATA = (FileNotFoundError, EOFError, ValueError, zlib.error, exceptions.ValidationError)
-
-_PRIMITIVES: dict[str, type[types.PrimitiveType]] = {
-    "BOOLEAN": types.BooleanType,
-    "INTEGER": types.IntegerType,
-    "BIGINT": types.LongType,
-    "FLOAT": types.FloatType,
-    "DOUBLE": types.DoubleType,
-    "DATE": types.DateType,
-    "TIME": types.TimeType,
-    "TIMESTAMP": types.TimestampType,
-    datatypes.INSTANT: types.TimestamptzType,
-    datatypes.TEXT: types.StringType,
-    "BLOB": types.BinaryType,
-    "UUID": types.UUIDType,
-}
+_DAMAGED_METADATA = (FileNotFoundError, ValueError, KeyError)
+#: The snapshot property with the id of the ledger's state.
+_STATE_PROPERTY = "forge.state"
 
 
 class IcebergMirror:
@@ -74,14 +58,14 @@ class IcebergMirror:
         self._config, self._warehouse = config, warehouse
         with self._catalog_errors("The Iceberg catalog cannot be opened"):
             self.catalog = config.open()
-        self._committer = committer_for(self.catalog, config.files)
 
     def update_table(self, name: str, state: TableState, run: Run, entry: Entry) -> None:
         """Make an Iceberg table show a state, and create the table if needed. Doing it twice changes nothing."""
         with self._table_errors(f"{name} is published, but its Iceberg table could not follow"):
             table, entries = self._load_or_discard(name)
-            if table and not _NO_GC.items() <= table.properties.items():
-                table.transaction().set_properties(_NO_GC).commit_transaction()
+            if table and not _NO_GC.items() <= table.metadata.properties.items():
+                self.catalog.commit(table, Commit(properties=_NO_GC))
+                table = self._load(name)
             require_storable(state.columns)
             self._commit_snapshot(table or self._create(name), entries, state, _snapshot_summary(state, run, entry))
 
@@ -92,17 +76,13 @@ class IcebergMirror:
 
     def drop_all(self) -> None:
         """Remove every table and namespace. This is only for the catalog of a data branch."""
+        assert isinstance(self.catalog, SqlCatalog)
         with self._catalog_errors("The Iceberg catalog cannot be emptied"):
-            for namespace in self.catalog.list_namespaces():
-                for name in self.catalog.list_tables(namespace):
-                    self.catalog.drop_table(name)
-                self.catalog.drop_namespace(namespace)
-        # The committer remembers which namespaces exist.
-        self._committer = committer_for(self.catalog, self._config.files)
+            self.catalog.drop_all()
 
     def catalog_for_readers(
         self, errors: Mapping[str, ForgeError], unconfirmed: Callable[[], Mapping[str, str]]
-    ) -> Catalog:
+    ) -> "pyiceberg.catalog.Catalog":
         """Open the catalog so that loading a table that is behind the ledger raises an error.
 
         Args:
@@ -111,18 +91,20 @@ class IcebergMirror:
                 should show. It is called at each load, since a build may fail while the reader holds the catalog.
         """
         with self._catalog_errors("The Iceberg catalog cannot be opened"):
-            catalog = self._config.open()
+            catalog = self.catalog.open_in_pyiceberg()
         load = catalog.load_table
 
-        def load_if_current(identifier: str | tuple[str, ...]) -> Table:
-            wanted = Catalog.identifier_to_tuple(identifier)
+        def load_if_current(identifier: str | tuple[str, ...]) -> "pyiceberg.table.Table":
+            wanted = catalog.identifier_to_tuple(identifier)
             for name, error in errors.items():
                 if self._config.identifier(name) == wanted:
                     raise error
             expected = {name: state for name, state in unconfirmed().items() if self._config.identifier(name) == wanted}
             table = load(identifier)
+            snapshot = table.current_snapshot()
+            shown = snapshot.summary[_STATE_PROPERTY] if snapshot and snapshot.summary else None
             for name, state_id in expected.items():
-                if _mirrored_state_id(table) != state_id:
+                if shown != state_id:
                     raise ForgeError(
                         f"The Iceberg table of {name} is behind its published rows.",
                         hint="Run forge build, which tries to update it. forge query is not affected.",
@@ -142,15 +124,16 @@ class IcebergMirror:
         sizes: dict[str, int] = {}
         needed_names: set[str] = set()
         with self._catalog_errors("The Iceberg catalog cannot be read"):
-            if not self._config.is_rest:
-                namespaces = self.catalog.list_namespaces()
-                tables = [".".join(name) for namespace in namespaces for name in self.catalog.list_tables(namespace)]
+            if isinstance(self.catalog, SqlCatalog):
+                tables = [".".join(identifier) for identifier in self.catalog.identifiers()]
                 sizes = {f"{self._config.folder}/{path}": size for path, size in in_warehouse.items()}
             for name in tables:
                 try:
                     with self._table_errors(f"The Iceberg table of {name} cannot be read"):
                         table = self._load(name)
-                        needed_names |= _referenced_file_names(table)
+                        if table is None:
+                            raise ForgeError("The catalog does not have it.")
+                        needed_names |= self._referenced_file_names(table)
                         if self._config.is_rest:
                             sizes |= self._files_in_rest_location(table)
                 except OutageError:
@@ -164,15 +147,26 @@ class IcebergMirror:
                 self._config.files.delete(file)
         return [sizes[file] for file in expired]
 
+    def _referenced_file_names(self, table: Table) -> set[str]:
+        """Return the names of all files that a table's metadata and snapshots refer to."""
+        files = self._config.files
+        locations = {table.metadata_location or "", *(item["metadata-file"] for item in table.metadata.metadata_log)}
+        for snapshot in table.metadata.snapshots:
+            manifests = read_manifest_list(files, snapshot)
+            locations.add(snapshot.manifest_list)
+            locations.update(manifest["manifest_path"] for manifest in manifests)
+            locations.update(entry["data_file"]["file_path"] for entry in live_entries(files, manifests))
+        return set(map(_file_name, locations))
+
     def _files_in_rest_location(self, table: Table) -> dict[str, int]:
         """List a table's files, except for metadata.json files, which a REST catalog writes and removes itself."""
-        sizes = self._config.files.list_files(table.location().rstrip("/"))
+        sizes = self._config.files.list_files(table.location)
         return {file: size for file, size in sizes.items() if not file.endswith(".json")}
 
-    def _load(self, name: str) -> Table:
+    def _load(self, name: str) -> Table | None:
         """Load a table. In a REST catalog, which may hold other people's tables, refuse one that is not FORGE's."""
         try:
-            table = self._committer.load(self._config.identifier(name))
+            table = self.catalog.load(self._config.identifier(name))
         except _DAMAGED_METADATA:
             if not self._config.is_rest:
                 raise
@@ -181,81 +175,82 @@ class IcebergMirror:
                 "The catalog's reply does not describe a table, so the table stays as it is.",
                 hint="Check the catalog and any proxy before it. The next build tries again.",
             ) from None
-        if self._config.is_rest and table.properties.get(_OWNER_PROPERTY) != self._warehouse.url:
+        if table and self._config.is_rest and table.metadata.properties.get(_OWNER_PROPERTY) != self._warehouse.url:
+            shown = ".".join(table.identifier)
             raise ForgeError(
-                f"The catalog has a table {'.'.join(table.name())} that is not this project's, so it stays as it is.",
+                f"The catalog has a table {shown} that is not this project's, so it stays as it is.",
                 hint="Drop or rename it there, or give the project a warehouse of its own.",
             )
         return table
 
-    def _load_or_discard(self, name: str) -> tuple[Table | None, list[ManifestEntry]]:
+    def _load_or_discard(self, name: str) -> tuple[Table | None, list[Record]]:
         """Return a table, or None if it has to be created, and the files of its current snapshot.
 
         A table that is damaged, or was made for another address of the warehouse, is dropped.
         """
         try:
             table = self._load(name)
-            if self._config.location(name) in (None, table.location()):
-                return table, current_entries(table)
-        except _NO_SUCH_TABLE:
-            return None, []
+            if table is None:
+                return None, []
+            if self._config.location(name) in (None, table.location):
+                files, snapshot = self._config.files, table.metadata.current_snapshot
+                return table, live_entries(files, read_manifest_list(files, snapshot)) if snapshot else []
         except _DAMAGED_METADATA:
             pass
         self._drop(name)
         return None, []
 
     def _create(self, name: str) -> Table:
-        return self._committer.create(
+        return self.catalog.create(
             self._config.identifier(name),
             location=self._config.location(name),
             properties={
                 _OWNER_PROPERTY: self._warehouse.url,
                 **_NO_GC,
-                "write.metadata.previous-versions-max": str(KEPT_SNAPSHOTS),
+                PREVIOUS_VERSIONS: str(KEPT_SNAPSHOTS),
                 "write.metadata.delete-after-commit.enabled": "true",
                 # In older releases of Iceberg for Spark, only the other reader knows Parquet's delta encodings.
                 "read.parquet.vectorization.enabled": "false",
             },
         )
 
-    def _drop(self, table: str) -> None:
-        with suppress(*_NO_SUCH_TABLE):
-            location = self._load(table).location().rstrip("/") if self._config.is_rest else None
-            self.catalog.drop_table(self._config.identifier(table))
-            logger.debug("Dropped the Iceberg table of %s", table)
-            if location:
-                # Once a REST catalog has forgotten the location, forge maintain cannot find the copies there.
-                for file in self._config.files.list_files(f"{location}/data"):
-                    if file.endswith(COPY_SUFFIX):
-                        self._config.files.delete(file)
+    def _drop(self, name: str) -> None:
+        in_rest_catalog = self._load(name) if self._config.is_rest else None
+        if self._config.is_rest and not in_rest_catalog:
+            return
+        self.catalog.drop(self._config.identifier(name))
+        logger.debug("Dropped the Iceberg table of %s", name)
+        if in_rest_catalog:
+            # Once a REST catalog has forgotten the location, forge maintain cannot find the copies there.
+            for file in self._config.files.list_files(f"{in_rest_catalog.location}/data"):
+                if file.endswith(COPY_SUFFIX):
+                    self._config.files.delete(file)
 
-    def _commit_snapshot(
-        self, table: Table, entries: list[ManifestEntry], state: TableState, summary: dict[str, str]
-    ) -> None:
+    def _commit_snapshot(self, table: Table, entries: list[Record], state: TableState, summary: dict[str, str]) -> None:
         """Set the table's schema and add a snapshot of the state's files, in one Iceberg commit."""
-        current_files = {entry.data_file.file_path: entry.data_file.file_size_in_bytes for entry in entries}
-        table_location = table.location().rstrip("/") if self._config.self_contained else None
-        placement = FilePlacement(self._warehouse, self._config.files, table_location, current_files)
+        files, metadata = self._config.files, table.metadata
+        sizes = {entry["data_file"]["file_path"]: entry["data_file"]["file_size_in_bytes"] for entry in entries}
+        within = table.location if self._config.self_contained else None
+        placement = FilePlacement(self._warehouse, files, within, sizes)
         data, deletes = placement.data_files(state), placement.delete_files(state)
-        if _mirrored_state_id(table) == state.id and current_files.keys() == {file.location for file in data + deletes}:
+        shown = metadata.current_snapshot and metadata.current_snapshot.summary.get(_STATE_PROPERTY)
+        if shown == state.id and sizes.keys() == {file.location for file in data + deletes}:
             return
 
-        updates: list[update.TableUpdate] = []
-        columns = [types.NestedField(f.id, f.name, _iceberg_type(f.id, f.type)) for f in state.fields]
-        schema = next((known for known in table.metadata.schemas if list(known.fields) == columns), None)
-        if schema is None:
-            schema = Schema(*columns, schema_id=max(table.schemas()) + 1)
-            updates.append(update.AddSchemaUpdate(schema_=schema))
-        snapshot = write_snapshot(table, schema, state.fields, entries, data, deletes, summary)
-        updates += [
-            update.SetCurrentSchemaUpdate(schema_id=schema.schema_id),
-            update.AddSnapshotUpdate(snapshot=snapshot),
-            update.SetSnapshotRefUpdate(ref_name="main", type=SnapshotRefType.BRANCH, snapshot_id=snapshot.snapshot_id),  # type: ignore[call-arg]
-        ]
-        if expired := _snapshots_to_expire(table):
-            updates.append(update.RemoveSnapshotsUpdate(snapshot_ids=expired))
-        self._committer.commit(table, updates)
-        logger.debug("Committed Iceberg snapshot %d to %s for state %s", snapshot.snapshot_id, table.name(), state.id)
+        columns = schema_fields(state.fields)
+        known = next((schema for schema in metadata.schemas if schema.fields == columns), None)
+        schema = known or Schema(schema_id=max(schema.schema_id for schema in metadata.schemas) + 1, fields=columns)
+        snapshot = SnapshotWriter(files, table, schema, state.fields).write(entries, data, deletes, summary)
+        commit = Commit(
+            snapshot=snapshot,
+            new_schema=None if known else schema,
+            highest_field_id=highest_field_id(state.fields),
+            expired=_snapshots_to_expire(metadata),
+        )
+        self.catalog.commit(table, commit)
+        logger.debug(
+            "Committed Iceberg snapshot %d to %s for state %s", snapshot.snapshot_id, table.identifier, state.id
+        )
 
     @contextmanager
     def _catalog_errors(self, message: str) -> Iterator[None]:
@@ -273,7 +268,7 @@ class IcebergMirror:
         try:
             yield
         except Exception as error:
-            if not self._is_reachable():
+            if not self.catalog.is_reachable():
                 raise self._outage(message, error) from None
             if isinstance(error, ForgeError):
                 [problem] = error.problems
@@ -283,13 +278,6 @@ class IcebergMirror:
                 hint="The catalog itself answers, so look at this table's name, rights and files. "
                 "The next build tries again.",
             ) from None
-
-    def _is_reachable(self) -> bool:
-        try:
-            self.catalog.list_namespaces()
-        except Exception as error:
-            return isinstance(error, exceptions.ForbiddenError | NotImplementedError)
-        return True
 
     def _outage(self, message: str, error: Exception) -> OutageError:
         hint = f"The next build tries again. {self._config.recovery_hint}"
@@ -304,16 +292,10 @@ class IcebergMirror:
         return text.strip().partition("\n")[0].rstrip(".") or type(error).__name__
 
 
-def _mirrored_state_id(table: Table) -> str | None:
-    """Return the id of the ledger's state that the table's current snapshot holds."""
-    snapshot = table.current_snapshot()
-    return snapshot.summary["forge.state"] if snapshot and snapshot.summary else None
-
-
-def _snapshots_to_expire(table: Table) -> list[int]:
+def _snapshots_to_expire(metadata: TableMetadata) -> list[int]:
     """Return the ids of the old snapshots that go when one is added. Those that a tag or branch names stay."""
-    named = {ref.snapshot_id for ref in table.refs().values()}
-    oldest = table.snapshots()[: 1 - KEPT_SNAPSHOTS]
+    named = {ref["snapshot-id"] for ref in metadata.refs.values()}
+    oldest = metadata.snapshots[: 1 - KEPT_SNAPSHOTS]
     return [snapshot.snapshot_id for snapshot in oldest if snapshot.snapshot_id not in named]
 
 
@@ -321,21 +303,10 @@ def _file_name(location: str) -> str:
     return location.rpartition("/")[2]
 
 
-def _referenced_file_names(table: Table) -> set[str]:
-    """Return the names of all files that a table's metadata and snapshots refer to."""
-    locations = {table.metadata_location or "", *(logged.metadata_file for logged in table.metadata.metadata_log)}
-    for snapshot in table.snapshots():
-        locations.add(snapshot.manifest_list)
-        for manifest in snapshot.manifests(table.io):
-            locations.add(manifest.manifest_path)
-            locations.update(entry.data_file.file_path for entry in manifest.fetch_manifest_entry(table.io))
-    return set(map(_file_name, locations))
-
-
 def _snapshot_summary(state: TableState, run: Run, entry: Entry) -> dict[str, str]:
     """Return the snapshot properties that tell other readers how a state was built."""
     return {
-        "forge.state": state.id,
+        _STATE_PROPERTY: state.id,
         "forge.version": state.version,
         "forge.run": run.id,
         **({"forge.commit": run.commit, "forge.dirty": json.dumps(run.dirty)} if run.commit else {}),
@@ -344,22 +315,3 @@ def _snapshot_summary(state: TableState, run: Run, entry: Entry) -> dict[str, st
         "forge.started-at": entry.started_at.isoformat(),
         "forge.finished-at": entry.finished_at.isoformat(),
     }
-
-
-def _iceberg_type(field_id: int, type_: str) -> types.IcebergType:
-    """Convert a DuckDB type to Iceberg's. Nested fields take the ids after `field_id`, depth first."""
-    if digits := datatypes.decimal_digits(type_):
-        return types.DecimalType(*digits)
-    kind, children = datatypes.nested_parts(type_)
-    fields, next_id = [], field_id + 1
-    for name, child_type in children:
-        fields.append(types.NestedField(next_id, name, _iceberg_type(next_id, child_type)))
-        next_id += datatypes.field_count(child_type)
-    match kind, fields:
-        case "list", [element]:
-            return types.ListType(element.field_id, element.field_type, element_required=False)
-        case "map", [key, value]:
-            return types.MapType(key.field_id, key.field_type, value.field_id, value.field_type, value_required=False)
-        case "struct", _:
-            return types.StructType(*fields)
-    return _PRIMITIVES[type_]()

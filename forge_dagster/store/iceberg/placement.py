@@ -15,7 +15,7 @@ from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 from forge_dagster.core.tables import ColumnStats, DataFile, DeleteFile, TableState
-from forge_dagster.store.iceberg.fileio import WarehouseFileIO
+from forge_dagster.store.iceberg.files import IcebergFiles
 from forge_dagster.store.warehouse.base import Warehouse
 
 COPY_SUFFIX = "-copy.parquet"
@@ -35,7 +35,7 @@ class FilePlacement:
     """Finds the snapshot locations of one table's files, and copies those files that are not there yet."""
 
     warehouse: Warehouse
-    files: WarehouseFileIO
+    files: IcebergFiles
     #: The table's location, if all of its files have to lie there.
     within: str | None
     #: The size of each file of the current snapshot, by location. These need not be copied again.

@@ -1,61 +1,82 @@
-"""pyiceberg's REST catalog, adapted to a client that brings its own access to the files."""
+"""An Iceberg REST catalog. Its server writes the metadata files, and is told what to change."""
 
-from functools import partial
+from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
-from pyiceberg.catalog import rest
-from pyiceberg.io import PY_IO_IMPL, FileIO
-from pyiceberg.typedef import EMPTY_DICT, Properties
-from requests import Session
+from pyiceberg import exceptions
+from pyiceberg import table as iceberg
+from pyiceberg.schema import Schema
+from pyiceberg.table import update
+from pyiceberg.table.refs import SnapshotRefType
+from pyiceberg.table.snapshots import Snapshot
 
-from forge_dagster.store.iceberg.fileio import WarehouseFileIO
+from forge_dagster.store.iceberg.catalog import Catalog
+from forge_dagster.store.iceberg.metadata import MAIN, Commit, Identifier, Table, TableMetadata
+from forge_dagster.store.iceberg.rest_client import RestClient
 
-#: Client settings that a server's configuration may not change. They choose code to load, whom to ask for
-#: credentials, and whether a table's older snapshots are seen.
-_CLIENT_ONLY_SETTINGS = (
-    PY_IO_IMPL,
-    rest.AUTH,
-    rest.SSL,
-    rest.SIGV4,
-    rest.OAUTH2_SERVER_URI,
-    rest.SNAPSHOT_LOADING_MODE,
-)
+_NO_SUCH_TABLE = (exceptions.NoSuchTableError, exceptions.NoSuchNamespaceError)
 
 
-class RestCatalog(rest.RestCatalog):
-    """A REST catalog with timeouts, whose server cannot change how files are accessed or credentials are fetched.
+class RestCatalog(Catalog):
+    def __init__(self, timeout: float, properties: dict[str, Any]) -> None:
+        """Connect to the catalog. `timeout` is in seconds, for each request, and the properties are pyiceberg's."""
+        self._timeout, self._properties = timeout, properties
+        self._client = self.open_in_pyiceberg()
+        #: pyiceberg's own form of the table that was loaded or created last, which it needs to commit.
+        self._last_loaded: iceberg.Table | None = None
 
-    pyiceberg has settings for none of this, so the class overrides its private methods.
-    """
+    def load(self, identifier: Identifier) -> Table | None:
+        try:
+            return self._convert(identifier, self._client.load_table(identifier))
+        except _NO_SUCH_TABLE:
+            return None
+        except exceptions.ValidationError as error:
+            raise ValueError(str(error)) from None
 
-    def __init__(self, name: str, timeout: float, **properties: Any) -> None:
-        """Connect to the catalog. `timeout` is in seconds, for each request."""
-        self._timeout = timeout
-        self._client_properties = dict(properties)
-        super().__init__(name, **properties)
+    def create(self, identifier: Identifier, location: str | None, properties: dict[str, str]) -> Table:
+        namespace, _ = identifier
+        self._client.create_namespace_if_not_exists(namespace)
+        created = self._client.create_table(identifier, Schema(), location=location, properties=properties)
+        return self._convert(identifier, created)
 
-    def _fetch_config(self) -> None:
-        """Take the server's configuration, except for the settings that only the client may choose."""
-        super()._fetch_config()
-        from_server = {name: value for name, value in self.properties.items() if name not in _CLIENT_ONLY_SETTINGS}
-        from_client = {name: value for name, value in self._client_properties.items() if name in _CLIENT_ONLY_SETTINGS}
-        self.properties = from_server | from_client
+    def _convert(self, identifier: Identifier, table: iceberg.Table) -> Table:
+        self._last_loaded = table
+        metadata = TableMetadata.model_validate_json(table.metadata.model_dump_json())
+        return Table(identifier, metadata, table.metadata_location)
 
-    def _config_headers(self, session: Session) -> None:
-        """Also set the timeout, since this is the first thing done to a new session, before it asks for a token."""
-        super()._config_headers(session)
-        session.request = partial(session.request, timeout=self._timeout)  # type: ignore[method-assign]
-        # A catalog that cannot vend storage credentials refuses a request that asks for them.
-        del session.headers["X-Iceberg-Access-Delegation"]
+    def commit(self, table: Table, commit: Commit) -> None:
+        loaded = self._last_loaded
+        if loaded is None or loaded.name() != table.identifier:
+            loaded = self._client.load_table(table.identifier)
+        unchanged = update.AssertRefSnapshotId(ref=MAIN, snapshot_id=table.metadata.current_snapshot_id)
+        self._client.commit_table(loaded, (unchanged,), tuple(_updates(commit)))
 
-    def _warn_oauth_tokens_deprecation(self) -> None:
-        """Stay silent. pyiceberg's warning names a setting that FORGE's users do not have."""
+    def drop(self, identifier: Identifier) -> None:
+        with suppress(*_NO_SUCH_TABLE):
+            self._client.drop_table(identifier)
 
-    def _refresh_token(self) -> None:
-        """Get a token in a new session, since the old one would send its expired token along with the request."""
-        self._session.close()
-        self._session = self._create_session()
+    def is_reachable(self) -> bool:
+        try:
+            self._client.list_namespaces()
+        except Exception as error:
+            return isinstance(error, exceptions.ForbiddenError | NotImplementedError)
+        return True
 
-    def _load_file_io(self, properties: Properties = EMPTY_DICT, location: str | None = None) -> FileIO:
-        """Return FORGE's own FileIO, whatever the server or the table's properties name."""
-        return WarehouseFileIO(self._client_properties)
+    def open_in_pyiceberg(self) -> RestClient:
+        return RestClient("forge", self._timeout, **self._properties)
+
+
+def _updates(commit: Commit) -> Iterator[update.TableUpdate]:
+    """Yield a commit as the updates of the REST protocol."""
+    if commit.properties:
+        yield update.SetPropertiesUpdate(updates=dict(commit.properties))
+    if commit.new_schema:
+        yield update.AddSchemaUpdate(schema_=Schema.model_validate_json(commit.new_schema.to_json()))
+    if snapshot := commit.snapshot:
+        assert snapshot.schema_id is not None
+        yield update.SetCurrentSchemaUpdate(schema_id=snapshot.schema_id)
+        yield update.AddSnapshotUpdate(snapshot=Snapshot.model_validate_json(snapshot.to_json()))
+        yield update.SetSnapshotRefUpdate(ref_name=MAIN, type=SnapshotRefType.BRANCH, snapshot_id=snapshot.snapshot_id)  # type: ignore[call-arg]
+    if commit.expired:
+        yield update.RemoveSnapshotsUpdate(snapshot_ids=list(commit.expired))
