@@ -12,7 +12,7 @@ A value that is not withdrawn is always converted to the source's type first, an
 converting it back is exact. Where the two tables differ, the raw state's notes hold the source's columns.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import astuple, dataclass, replace
 
 from forge_dagster.core.datatypes import TEXT, common_type
@@ -32,29 +32,31 @@ ColumnTypes = dict[str, str | None]
 
 def widen_columns(known: Mapping[str, str | None], arriving: Mapping[str, str | None], label: str = "") -> ColumnTypes:
     """Return the columns once the file `label` has added its own. Raise if no type holds both old and new values."""
-    columns = dict(known)
-    for spelling, new_type in arriving.items():
-        name = find_name(spelling, columns) or spelling
-        old_type = columns.get(name)
-        if not old_type or not new_type:
-            columns[name] = old_type or new_type
-        elif wider_type := common_type(old_type, new_type):
-            columns[name] = wider_type
-        else:
-            message = f'Column "{name}" is {new_type} here, and was {old_type} in earlier deliveries.'
-            hint = "Mend the file, or declare the column's type in forge.yaml."
-            raise ColumnError(name, message, Location(label), hint)
-    return columns
+
+    def refuse(name: str, old_type: str, new_type: str) -> str:
+        message = f'Column "{name}" is {new_type} here, and was {old_type} in earlier deliveries.'
+        raise ColumnError(name, message, Location(label), "Mend the file, or declare the column's type in forge.yaml.")
+
+    return _widen(known, arriving, on_clash=refuse)
 
 
 def _widen_columns_or_text(known: Mapping[str, str | None], arriving: Mapping[str, str | None]) -> ColumnTypes:
     """Return the same as `widen_columns`, but make a column text where that would raise."""
+    return _widen(known, arriving, on_clash=lambda *_: TEXT)
+
+
+def _widen(
+    known: Mapping[str, str | None], arriving: Mapping[str, str | None], on_clash: Callable[[str, str, str], str]
+) -> ColumnTypes:
     columns = dict(known)
-    for name, type_ in arriving.items():
-        try:
-            columns = widen_columns(columns, {name: type_})
-        except ColumnError as clash:
-            columns[clash.column] = TEXT
+    spellings = {name.lower(): name for name in known}
+    for spelling, new_type in arriving.items():
+        name = spellings.setdefault(spelling.lower(), spelling)
+        old_type = columns.get(name)
+        if old_type and new_type:
+            columns[name] = common_type(old_type, new_type) or on_clash(name, old_type, new_type)
+        else:
+            columns[name] = old_type or new_type
     return columns
 
 
@@ -64,6 +66,8 @@ def default_to_text(columns: Mapping[str, str | None]) -> dict[str, str]:
 
 def type_of(name: str, columns: Mapping[str, str | None]) -> str | None:
     """Return a column's type, ignoring the case of its name. It is None if the column is absent or has had no value."""
+    if name in columns:
+        return columns[name]
     return columns.get(find_name(name, columns) or name)
 
 

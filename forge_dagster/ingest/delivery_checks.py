@@ -47,11 +47,9 @@ class DeliveryChecks:
         """Refuse a new file without a column that is declared or in use. Warn of any other that the last one had."""
         if not file.columns:
             return []
-        lacking = [
-            name
-            for name in dict.fromkeys([*file.missing_columns, *previous_columns])
-            if not find_name(name, file.columns) and not find_name(name, self.source.may_lack)
-        ]
+        excused = {name.lower() for name in (*file.columns, *self.source.may_lack)}
+        expected = dict.fromkeys([*file.missing_columns, *previous_columns])
+        lacking = [name for name in expected if name.lower() not in excused]
 
         def is_required(name: str) -> bool:
             is_needed = name in file.missing_columns or self.context.column_impact(self.raw_table, name).sure

@@ -4,7 +4,7 @@ A file's bytes are archived first, and that copy is what is read. A refused file
 published, and the step fails with its problem until it is mended or removed.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
 from functools import partial
@@ -14,14 +14,18 @@ from forge_dagster.core.errors import ColumnError, ErrorCode, ForgeError, Locati
 from forge_dagster.core.table_names import Namespace
 from forge_dagster.core.tables import LANDING_PATH_NOTE, LAST_DECISION_NOTE, new_id
 from forge_dagster.core.wording import format_list, pluralize
+from forge_dagster.ingest.archive_loader import ArchiveLoader
+from forge_dagster.ingest.batching import load_in_batches
 from forge_dagster.ingest.delivery_checks import DeliveryChecks
 from forge_dagster.ingest.landing.patterns import natural_sort_key
 from forge_dagster.ingest.landing.zone import LandingZone
 from forge_dagster.ingest.notes import DELIVERY_COUNT_NOTE, PREVIOUS_COLUMNS_NOTE, READ_ID_NOTE, WITHDRAWN_NOTE
 from forge_dagster.ingest.ordering import without_replaced
 from forge_dagster.ingest.raw_writer import RawTableWriter
+from forge_dagster.ingest.readers.batch import CannotBatchError, FileBatch
+from forge_dagster.ingest.readers.data_file import DataFile
 from forge_dagster.ingest.rereading import needs_rereading
-from forge_dagster.ingest.source_files import ArchivedFiles, open_source_file
+from forge_dagster.ingest.source_files import open_source_file
 from forge_dagster.ingest.spec import Source
 from forge_dagster.ingest.withdrawal import withdrawn_numbers, without_withdrawn
 from forge_dagster.pipeline.context import BuildContext, StagedResult
@@ -57,6 +61,7 @@ class DeliveryLoader:
         recorded = store.ledger.deliveries(source_name)
         #: All accepted deliveries, to which this build adds.
         self._accepted = [delivery for delivery in recorded if delivery.number]
+        self._last_arrival = self._accepted[-1].arrived_at if self._accepted else None
         self._last_by_path = {delivery.path: delivery for delivery in recorded}
         self._decisions = store.ledger.decisions(source_name)
         self._withdrawn = withdrawn_numbers(self._decisions, store.root, source.path)
@@ -82,7 +87,8 @@ class DeliveryLoader:
 
     def stage(self) -> StagedResult:
         unreadable = self._reread_archive() if self._must_reread else []
-        files_left = [file for file in self._pending if not self._try_to_load(file)]
+        load_in_batches(self._archive_pending(), self._accept_together, self._accept_or_refuse)
+        accepted_paths = {delivery.path for delivery in self._new_deliveries if delivery.number}
         self._landing.save_digests()
         # Only now is it known whether a new file has replaced an unreadable one.
         self._validate_unreadable(unreadable)
@@ -96,7 +102,7 @@ class DeliveryLoader:
             warnings=self._warnings,
             # Empty files make no table, and are only recorded as accepted once there is one.
             deliveries=[delivery for delivery in self._new_deliveries if tables or not delivery.number],
-            files_left=files_left,
+            files_left=[file for file in self._pending if file.path not in accepted_paths],
             problems=self._problems,
         )
 
@@ -112,29 +118,15 @@ class DeliveryLoader:
 
     def _reread_archive(self) -> list[_UnreadableDelivery]:
         """Append every accepted delivery anew, and return those for which that fails."""
-        engine = self._context.engine
-        archive = ArchivedFiles(engine, self._context.store, self._source, self._withdrawn)
-        unreadable = []
-        never_delivered = list(self._source.columns)
-        for delivery in self._accepted:
-            self._context.progress(f"rereading {delivery.path}")
-            try:
-                with engine.scratch():
-                    file = archive.open(delivery)
-                    self._checks.validate_reread_columns(file, delivery)
-                    counts = self._writer.append(file, delivery)
-            except ForgeError as error:
-                if error.systemic:
-                    raise
-                unreadable.append(_UnreadableDelivery(delivery, self._to_safe_problem(error)))
-                continue
-            self._warn_of_quarantine(delivery, counts.quarantined)
-            never_delivered = [name for name in never_delivered if name in file.missing_columns]
-        self._previous_columns = archive.previous_columns
-        if never_delivered and self._accepted and not unreadable:
-            names = format_list(never_delivered)
+        loader = ArchiveLoader(self._source, self._context, self._withdrawn, self._checks, self._writer)
+        loader.load(self._accepted)
+        self._previous_columns = loader.files.previous_columns
+        for delivery, rows in loader.quarantined:
+            self._warn_of_quarantine(delivery, rows)
+        if loader.never_delivered and self._accepted and not loader.unreadable:
+            names = format_list(loader.never_delivered)
             self._warnings.append(f"No earlier delivery has the declared column {names}, so it is NULL in their rows.")
-        return unreadable
+        return [_UnreadableDelivery(delivery, self._to_safe_problem(error)) for delivery, error in loader.unreadable]
 
     def _validate_unreadable(self, unreadable: Sequence[_UnreadableDelivery]) -> None:
         """Raise unless each archived file that no longer fits has been replaced or withdrawn."""
@@ -152,23 +144,21 @@ class DeliveryLoader:
                 f"A version of {delivery.path} that does not count no longer fits, and is left out: {problem}"
             )
 
-    def _try_to_load(self, file: LandingFile) -> bool:
-        """Load one landing file, and return whether it was accepted. Otherwise note why not."""
-        self._context.progress(f"reading {file.path}")
-        delivery = None
-        try:
-            delivery = self._archive(file)
-            if delivery is None:
+    def _archive_pending(self) -> Iterator[Delivery]:
+        """Yield a delivery without a number for each landing file that can be archived, and note why others cannot."""
+        for file in self._pending:
+            self._context.progress(f"reading {file.path}")
+            try:
+                delivery = self._archive(file)
+            except ForgeError as error:
+                if error.systemic:
+                    raise
+                self._problems.append(self._to_safe_problem(error))
+                continue
+            if delivery:
+                yield delivery
+            else:
                 self._warnings.append(f"{file.path} changed while it was read, and is left for a later build.")
-                return False
-            with self._context.engine.scratch():
-                self._accept(replace(delivery, number=len(self._accepted) + 1))
-        except ForgeError as error:
-            if error.systemic:
-                raise
-            self._refuse(delivery, self._to_safe_problem(error))
-            return False
-        return True
 
     def _archive(self, file: LandingFile) -> Delivery | None:
         """Copy a file into the raw zone. Return None if it has changed or vanished since it was listed."""
@@ -191,17 +181,24 @@ class DeliveryLoader:
 
     def _next_arrival_time(self) -> datetime:
         """Return the time now. History needs an order among the files of one build, even on a coarse clock."""
-        if not self._accepted:
-            return now()
-        return max(now(), self._accepted[-1].arrived_at + timedelta(microseconds=1))
+        arrival = now()
+        if self._last_arrival:
+            arrival = max(arrival, self._last_arrival + timedelta(microseconds=1))
+        self._last_arrival = arrival
+        return arrival
+
+    def _accept_or_refuse(self, delivery: Delivery) -> None:
+        try:
+            with self._context.engine.scratch():
+                self._accept(replace(delivery, number=len(self._accepted) + 1))
+        except ForgeError as error:
+            if error.systemic:
+                raise
+            self._refuse(delivery, self._to_safe_problem(error))
 
     def _accept(self, delivery: Delivery) -> None:
         """Check an archived file and append its rows, or raise."""
-        self._checks.validate_name(delivery.path)
-        path = self._context.store.fetch_raw_file(delivery.sha256)
-        file = open_source_file(
-            self._context.engine, self._source, path, delivery.path, expected_columns=self._previous_columns
-        )
+        file = self._open(delivery, self._previous_columns)
         earlier = self._not_withdrawn()
         column_warnings = self._checks.validate_new_columns(file, delivery, self._previous_columns, earlier)
 
@@ -214,16 +211,45 @@ class DeliveryLoader:
         if file.parsed.is_empty:
             self._warnings.append(f"{delivery.path} is empty.")
         self._warnings += column_warnings
-        accepted = replace(delivery, rows=counts.accepted, columns=list(file.columns), reading=file.detected_settings)
+        self._record_accepted(delivery, file, counts.accepted)
+
+    def _accept_together(self, unnumbered: Sequence[Delivery]) -> None:
+        """Accept archived files that have the same columns and call for no warning, or raise."""
+        engine = self._context.engine
+        deliveries = {
+            number: replace(delivery, number=number)
+            for number, delivery in enumerate(unnumbered, len(self._accepted) + 1)
+        }
+        files = {}
+        with engine.scratch():
+            columns = self._previous_columns
+            for number, delivery in deliveries.items():
+                files[number] = file = self._open(delivery, columns, for_batch=True)
+                # The earlier deliveries only decide between a warning and an error, and either ends the batch.
+                if not file.parsed.rows or self._checks.validate_new_columns(file, delivery, columns, earlier=()):
+                    raise CannotBatchError
+                columns = list(file.columns)
+            batch = FileBatch(engine, files)
+            self._writer.append_batch(batch, list(deliveries.values()))
+        for number, delivery in deliveries.items():
+            self._record_accepted(delivery, files[number], batch.row_counts[number])
+
+    def _open(self, delivery: Delivery, expected_columns: Sequence[str], *, for_batch: bool = False) -> DataFile:
+        self._checks.validate_name(delivery.path)
+        engine, path = self._context.engine, self._context.store.fetch_raw_file(delivery.sha256)
+        return open_source_file(
+            engine, self._source, path, delivery.path, expected_columns=expected_columns, for_batch=for_batch
+        )
+
+    def _record_accepted(self, delivery: Delivery, file: DataFile, rows: int) -> None:
+        accepted = replace(delivery, rows=rows, columns=list(file.columns), reading=file.detected_settings)
         self._accepted.append(accepted)
         self._new_deliveries.append(accepted)
         self._previous_columns = list(file.columns)
 
-    def _refuse(self, delivery: Delivery | None, problem: Problem) -> None:
-        """Report a problem. An archived file is also recorded as refused, unless the last build did just the same."""
+    def _refuse(self, delivery: Delivery, problem: Problem) -> None:
+        """Report a problem, and record the file as refused unless the last build did just the same."""
         self._problems.append(problem)
-        if delivery is None:
-            return
         last = self._last_by_path.get(delivery.path)
         if last is None or (last.sha256, last.error) != (delivery.sha256, str(problem)):
             self._new_deliveries.append(replace(delivery, error=str(problem)))

@@ -6,6 +6,7 @@ from forge_dagster.core.errors import ErrorCode, ForgeError, Location
 from forge_dagster.core.quoting import equal_on, ident, idents, literal
 from forge_dagster.core.tables import TableState
 from forge_dagster.ingest.notes import UNIQUE_KEY_NOTE
+from forge_dagster.ingest.queries import DELIVERY
 from forge_dagster.ingest.readers.cells import LINE
 from forge_dagster.ingest.spec import Source
 from forge_dagster.sql.engine import Engine
@@ -35,15 +36,15 @@ def _repeated_keys_sql(rows: str, key: Sequence[str]) -> str:
 def validate_no_ties(
     engine: Engine, source: Source, rows: str, columns: Sequence[str], label: str, *, hide_keys: bool
 ) -> None:
-    """Raise if two rows of one file have the same key but other values, and `order_by` does not say which wins."""
-    key, order_by = source.key, source.order_by
+    """Raise if two raw rows of one file have the same key but other values, and `order_by` does not say which wins."""
+    key, order_by = (*source.key, DELIVERY), source.order_by
     repeated_keys = engine.materialize(_repeated_keys_sql(rows, key))
     rivals = f"SELECT r.* FROM ({rows}) r SEMI JOIN {repeated_keys} k ON {equal_on(key, 'r', 'k')}"
     if order_by:
         greatest_first = ", ".join(f"{ident(name)} DESC NULLS LAST" for name in order_by)
         rivals = f"FROM ({rivals}) QUALIFY rank() OVER (PARTITION BY {idents(key)} ORDER BY {greatest_first}) = 1"
-    distinct_rivals = f"SELECT {idents(columns)}, min({LINE}) AS {LINE} FROM ({rivals}) GROUP BY ALL"
-    key_parts = ", ".join(f"{literal(name + ' = ')} || coalesce({ident(name)}::TEXT, 'NULL')" for name in key)
+    distinct_rivals = f"SELECT {idents(columns)}, {DELIVERY}, min({LINE}) AS {LINE} FROM ({rivals}) GROUP BY ALL"
+    key_parts = ", ".join(f"{literal(name + ' = ')} || coalesce({ident(name)}::TEXT, 'NULL')" for name in source.key)
     first_tie = engine.rows(
         f"SELECT min({LINE}, 2), concat_ws(', ', {key_parts}) FROM ({distinct_rivals}) "
         f"GROUP BY {idents(key)} HAVING count(*) > 1 ORDER BY 1 LIMIT 1"

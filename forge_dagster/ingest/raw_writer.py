@@ -1,7 +1,7 @@
 """Appends deliveries to a source's raw table, each one whole or not at all."""
 
 import logging
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -14,13 +14,14 @@ from forge_dagster.ingest.columns import ColumnLayout, default_to_text, type_of,
 from forge_dagster.ingest.keys import has_repeated_keys, is_known_unique, validate_no_ties
 from forge_dagster.ingest.notes import COLUMNS_NOTE, UNIQUE_KEY_NOTE
 from forge_dagster.ingest.queries import DELIVERY, RAW_COLUMNS
+from forge_dagster.ingest.readers.batch import FILE_NUMBER, CannotBatchError, FileBatch
 from forge_dagster.ingest.readers.cells import BAD_ROW_COLUMNS, LINE
 from forge_dagster.ingest.readers.data_file import DataFile
 from forge_dagster.ingest.spec import Source
 from forge_dagster.ingest.splicing.errors import CannotSpliceError
 from forge_dagster.ingest.splicing.splicer import splice
 from forge_dagster.sql.casts.values import exact_cast
-from forge_dagster.sql.engine import Engine, empty_table_sql
+from forge_dagster.sql.engine import Engine, empty_table_sql, values_sql
 from forge_dagster.sql.writer import TableWriter, empty_state
 from forge_dagster.store.column_limits import require_storable
 from forge_dagster.store.records import Delivery
@@ -33,6 +34,11 @@ QUARANTINE_COLUMNS = {"delivery": "INTEGER", "file": TEXT, **BAD_ROW_COLUMNS}
 def quarantine_table(source: str) -> str:
     """Return the name of the private table with a source's bad rows."""
     return Namespace.FORGE.table(f"quarantine_{source}")
+
+
+def _origin(delivery: Delivery) -> dict[str, object]:
+    """Return the values that all raw rows of a delivery share, by column."""
+    return {"_file": delivery.path, "_arrived_at": delivery.arrived_at, DELIVERY: delivery.number}
 
 
 class RowCounts(NamedTuple):
@@ -92,7 +98,8 @@ class RawTableWriter:
             too_large = [name for name in mixed if self._has_integer_beyond_double(name, file, read_rows)]
             layout = replace(layout, raw=layout.raw | dict.fromkeys(too_large, TEXT))
         old_rows = self._old_rows_in(layout)
-        select_list = self._select_list(file, delivery, layout)
+        origin = ", ".join(f"{literal(value)} AS {name}" for name, value in _origin(delivery).items())
+        select_list = f"{self._select_list(file, layout, is_withdrawn=delivery.number in self._withdrawn)}, {origin}"
 
         def write(rows: str) -> TableState:
             return self._raw_writer.append(replace(old_rows, files=()), f"SELECT {select_list} FROM ({rows})")
@@ -105,12 +112,27 @@ class RawTableWriter:
         validate_row_count(new_rows.rows)
 
         counts = RowCounts(accepted=new_rows.rows, quarantined=quarantine.rows - self._quarantine.rows)
-        self._raw = replace(new_rows, files=old_rows.files + new_rows.files)
-        self._layout = layout
-        if new_rows.rows:
-            self._has_unique_keys = has_unique_keys and not old_rows.rows
+        self._add(old_rows, new_rows, layout, has_unique_keys=has_unique_keys)
         self._quarantine = quarantine
         return counts
+
+    def append_batch(self, batch: FileBatch, deliveries: Sequence[Delivery]) -> None:
+        """Add the rows of files that have their deliveries' numbers. If this raises, the tables stay as they were."""
+        layout = self._layout_with(batch.first, deliveries[0])
+        if self._withdrawn and (
+            any(delivery.number in self._withdrawn for delivery in deliveries)
+            or self._doubles_that_take_integers(batch.first, layout)
+        ):
+            raise CannotBatchError
+        old_rows = self._old_rows_in(layout)
+        origin_columns = {name: RAW_COLUMNS[name] for name in _origin(deliveries[0])}
+        origins = values_sql(origin_columns, (list(_origin(delivery).values()) for delivery in deliveries))
+        new_rows = self._raw_writer.append(
+            replace(old_rows, files=()),
+            f"SELECT {self._select_list(batch.first, layout, is_withdrawn=False)}, origin.* FROM ({batch.rows_sql()}) "
+            f"JOIN ({origins}) origin ON {DELIVERY} = {FILE_NUMBER} ORDER BY {DELIVERY}, {LINE}",
+        )
+        self._add(old_rows, new_rows, layout, has_unique_keys=self._validate_keys(new_rows, layout, deliveries[0]))
 
     def finish(self, notes: Mapping[str, Any]) -> dict[str, TableState]:
         """Return the tables with these notes on the raw one, or no table if no file has had a header yet."""
@@ -128,6 +150,12 @@ class RawTableWriter:
             tables[self._quarantine_table] = self._quarantine_writer.compact(self._quarantine)
         return tables
 
+    def _add(self, old_rows: TableState, new_rows: TableState, layout: ColumnLayout, *, has_unique_keys: bool) -> None:
+        self._raw = replace(new_rows, files=old_rows.files + new_rows.files)
+        self._layout = layout
+        if new_rows.rows:
+            self._has_unique_keys = has_unique_keys and not old_rows.rows
+
     def _layout_with(self, file: DataFile, delivery: Delivery) -> ColumnLayout:
         is_withdrawn = delivery.number in self._withdrawn
         layout = self._layout.with_file(file.columns, self._source.columns, delivery.path, is_withdrawn=is_withdrawn)
@@ -140,12 +168,11 @@ class RawTableWriter:
     def _splice(self, file: DataFile, delivery: Delivery, layout: ColumnLayout, raw: TableState) -> TableState | None:
         """Return a state with just the file's rows, if it is Parquet whose pages can serve as they are."""
         path = file.unconverted_parquet
-        names = [find_name(name, layout.raw) or name for name in file.columns]
-        keeps_types = all(
+        if path is None or not all(
             type_ == type_of(name, layout.source) == type_of(name, layout.raw) for name, type_ in file.columns.items()
-        )
-        if path is None or not keeps_types:
+        ):
             return None
+        names = [find_name(name, layout.raw) or name for name in file.columns]
         try:
             data_file = splice(self._engine, self._raw_table, raw.fields, path, names, delivery)
         except CannotSpliceError as reason:
@@ -163,11 +190,9 @@ class RawTableWriter:
         validate_no_ties(self._engine, source, rows, list(layout.raw), delivery.path, hide_keys=self._hide_keys)
         return False
 
-    def _select_list(self, file: DataFile, delivery: Delivery, layout: ColumnLayout) -> str:
-        """Return the SQL that turns a row of the file into a row of the raw table."""
-        origin = {"_file": delivery.path, "_arrived_at": delivery.arrived_at, DELIVERY: delivery.number}
-        items = [LINE, *(f"{literal(value)} AS {name}" for name, value in origin.items())]
-        is_withdrawn = delivery.number in self._withdrawn
+    def _select_list(self, file: DataFile, layout: ColumnLayout, *, is_withdrawn: bool) -> str:
+        """Return the SQL that turns a row of the file into a row of the raw table, but for its delivery."""
+        items = [LINE]
         for name in layout.raw:
             value = "NULL"
             if file_type := type_of(name, file.columns):

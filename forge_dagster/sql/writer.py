@@ -14,7 +14,7 @@ import duckdb
 from forge_dagster.core import datatypes
 from forge_dagster.core.errors import ErrorCode, ForgeError, UnsupportedSchemaError
 from forge_dagster.core.quoting import equal_on, ident, idents, literal
-from forge_dagster.core.table_names import folder_of
+from forge_dagster.core.table_names import find_name, folder_of
 from forge_dagster.core.tables import (
     INTERNAL_PREFIX,
     WEIGHT,
@@ -133,11 +133,29 @@ class TableWriter:
     def replace_keys(self, previous: TableState, keys: str, columns: Sequence[str], query: str) -> TableState:
         """Replace the rows whose values in `columns` are in the table `keys` with the rows of a query."""
         engine = self._engine
-        scan = engine.scan(previous, positions=True)
+        scan = self._scan_near_keys(previous, keys, columns)
         old_rows = engine.materialize(f"SELECT s.* FROM ({scan}) s SEMI JOIN {keys} k ON {equal_on(columns, 's', 'k')}")
         select = f"SELECT {idents(previous.columns)}"
         change = changes.difference_sql(f"{select} FROM {old_rows}", f"{select} FROM ({query})", previous.columns)
         return self.apply_change(previous, change, among=f"FROM {old_rows}")
+
+    def _scan_near_keys(self, state: TableState, keys: str, columns: Sequence[str]) -> str:
+        """Return a query with positions for some of a state's rows, among which are all that have these keys.
+
+        DuckDB pushes a join on one column with `=` into the scan, which then decodes little of the other rows. It does
+        not do that for several columns, or where NULL equals NULL. So this joins on the most selective column alone.
+        """
+        scan = self._engine.scan(state, positions=True)
+        if state.rows < SMALL_FILE_ROWS:
+            return scan
+        key_fields = [field for field in state.fields if find_name(field.name, columns)]
+        flat = [field.name for field in key_fields if not datatypes.nested_parts(field.type)[0]]
+        if not flat:
+            return scan
+        counts = [f"if(count({name}) = count(*), approx_count_distinct({name}), 0)" for name in map(ident, flat)]
+        [distinct_values] = self._engine.rows(f"SELECT {', '.join(counts)} FROM {keys}")
+        most, column = max(zip(distinct_values, map(ident, flat), strict=True))
+        return f"SELECT s.* FROM ({scan}) s SEMI JOIN {keys} k ON s.{column} = k.{column}" if most else scan
 
     def apply_change(self, previous: TableState, change: str, among: str | None = None) -> TableState:
         """Apply a net change to a state, and record it for incremental dependents. Returns `previous` if it is empty.

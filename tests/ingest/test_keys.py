@@ -1,6 +1,7 @@
 import pytest
 
 from forge_dagster.ingest.keys import has_repeated_keys
+from forge_dagster.sql import writer
 
 
 @pytest.mark.parametrize(
@@ -28,3 +29,14 @@ def test_a_key_that_a_later_file_repeats_is_replaced_in_a_full_build(scratch):
     scratch.write({"2.csv": "id,v\n2,c\n"}).build("raw.s")
     scratch.edit("forge.yaml", "key: [id]", "key: [id], order: arrival").build()
     assert scratch.rows("FROM s ORDER BY id") == [("1", "a"), ("2", "c")]
+
+
+@pytest.mark.parametrize(("a", "b"), [("7", "1"), ("", "1"), ("7", ""), ("", "")])
+def test_a_key_is_replaced_in_a_large_table(scratch, monkeypatch, a, b):
+    monkeypatch.setattr(writer, "SMALL_FILE_ROWS", 1)
+    keys = [(first, second) for first in ("7", "8", "9", "") for second in ("1", "2", "")]
+    old = "a,b,v\n" + "".join(f"{first},{second},old\n" for first, second in keys)
+    scratch.source("path: '*.csv', key: [a, b]", {"1.csv": old}).build()
+    scratch.write({"2.csv": f"a,b,v\n{a},{b},new\n8,2,new\n"}).build()
+    assert set(scratch.rows("SELECT a, b FROM s WHERE v = 'new'")) == {(a or None, b or None), ("8", "2")}
+    assert scratch.value("SELECT count(*) FROM s") == 12

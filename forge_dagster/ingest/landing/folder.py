@@ -32,6 +32,9 @@ class FolderConnector(Connector):
         #: The signature and the digest of each path.
         self._digests: dict[str, list[str]] = read_cache(self._cache_file) or {}
         self._has_unsaved_digests = False
+        #: The files that were open for writing at the last look, and when that began.
+        self._open_paths: set[str] = set()
+        self._looked_at_ns = 0
 
     def handles(self, path: str) -> bool:
         return True
@@ -44,12 +47,10 @@ class FolderConnector(Connector):
             status = (self._store.root / path).stat()
         except FileNotFoundError:
             return None
-        # A second write within one tick of the file system's clock would leave the times as they are.
-        tick = _FINE_TICK_NS if status.st_ctime_ns % _SECOND_NS else _COARSE_TICK_NS
         return LandingFile(
             path,
             signature=f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}:{status.st_ino}",
-            signature_is_reliable=time.time_ns() - status.st_ctime_ns > tick,
+            signature_is_reliable=time.time_ns() - status.st_ctime_ns > _tick_ns(status.st_ctime_ns),
             modified_ns=status.st_mtime_ns,
             changed_ns=status.st_ctime_ns,
         )
@@ -79,14 +80,24 @@ class FolderConnector(Connector):
             self._has_unsaved_digests = False
 
     def still_being_written(self, files: Sequence[LandingFile]) -> list[LandingFile]:
-        if not files:
-            return []
-        open_paths = _files_open_for_writing()
-        return [file for file in files if str((self._store.root / file.path).resolve()) in open_paths]
+        real_paths = {file: os.path.realpath(self._store.root / file.path) for file in files}
+        # Looking is slow where many files are open. A file that was closed then, and has not changed since, is whole.
+        if any(
+            path in self._open_paths or file.changed_ns > self._looked_at_ns - _tick_ns(file.changed_ns)
+            for file, path in real_paths.items()
+        ):
+            self._looked_at_ns = time.time_ns()
+            self._open_paths = _files_open_for_writing()
+        return [file for file, path in real_paths.items() if path in self._open_paths]
 
     def is_unchanged(self, file: LandingFile) -> bool:
         current = self.find(file.path)
         return current is not None and current.signature == file.signature
+
+
+def _tick_ns(file_time_ns: int) -> int:
+    """Return the tick of the file system's clock. A second write within one would leave a file's times as they are."""
+    return _FINE_TICK_NS if file_time_ns % _SECOND_NS else _COARSE_TICK_NS
 
 
 def _files_open_for_writing() -> set[str]:

@@ -18,6 +18,8 @@ from forge_dagster.sql.engine import Engine, empty_table_sql, path_list_sql
 LINE = "_line"
 #: The columns of the list of rows that are left out of a file. `row` is the whole row as text.
 BAD_ROW_COLUMNS = {"line": "BIGINT", "column": TEXT, "value": TEXT, "reason": TEXT, "row": TEXT}
+#: A larger file is not held in memory for a batch.
+MAX_BYTES_FOR_BATCH = 128 << 10
 
 #: The columns that FORGE adds to raw tables and to history.
 _RESERVED_NAMES = ("_file", LINE, "_arrived_at", "_delivery", "_from", "_to")
@@ -39,6 +41,8 @@ class OpenOptions:
     header_hints: Collection[str]
     #: Whether only the columns are wanted. The reader's query is then never run.
     header_only: bool
+    #: Whether only the `rows` are wanted, for `batch.py`. The reader's query is then never run.
+    for_batch: bool
     #: Whether a bad row is left out and listed. Otherwise it refuses the whole file.
     quarantine: bool
 
@@ -74,10 +78,19 @@ class ParsedFile:
     bad_rows_sql: str | None = None
     #: The file, if it is Parquet and the cells are its columns as they are.
     parquet_path: Path | None = None
+    #: Each row as its line and then its cells, if the file is opened for a batch and is fit for one.
+    rows: Sequence[Sequence[int | str | None]] = ()
 
     @classmethod
     def empty(cls) -> "ParsedFile":
         return cls(empty_table_sql({LINE: "BIGINT"}), [], sparse=True, is_empty=True)
+
+
+def has_value_sql(columns: Sequence[FileColumn]) -> str:
+    """Return the condition that any of these text cells holds more than white space."""
+    cells = ", ".join(column.cell for column in columns)
+    # Most rows start with a visible ASCII character, which is many times faster to see.
+    return rf"if({columns[0].cell} BETWEEN '!' AND '~', true, regexp_matches(concat({cells}), '[^\s\pZ]'))"
 
 
 def clean_column_names(names: Sequence[str], location: Location) -> list[str]:

@@ -1,9 +1,5 @@
 """Converts the cells of a file to their types.
 
-Some values can only be read once the file's *conventions* are known: `1.234` needs the decimal mark, and `03/04/2024`
-the order of day and month. Each convention is taken from the first value that allows only one reading, and then holds
-for the whole file. A value that needs one that the file never shows is refused, and not guessed.
-
 Most files show their conventions early or need none, so the first attempt looks for them in the first rows only, and
 converts the file in one pass. Only if that fails is the whole file searched, for conventions and then for bad values.
 """
@@ -12,12 +8,13 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import TypeVar
 
-from forge_dagster.config.read_settings import EXCEL_DATE_FORMAT
 from forge_dagster.core import datatypes
 from forge_dagster.core.datatypes import TEXT
 from forge_dagster.core.errors import ColumnError, ForgeError, Location
 from forge_dagster.core.quoting import ident, literal
 from forge_dagster.ingest.readers.cells import LINE, FileColumn, OpenOptions, ParsedFile
+from forge_dagster.ingest.readers.column_wise import for_each_column
+from forge_dagster.ingest.readers.conventions import detect_conventions, known_conventions
 from forge_dagster.ingest.readers.diagnosis import BadValue, type_name
 from forge_dagster.ingest.readers.errors import UnreadableFileError
 from forge_dagster.sql.casts import dates, numbers
@@ -25,11 +22,11 @@ from forge_dagster.sql.casts.values import Conventions, convert_cell_sql, trimme
 from forge_dagster.sql.engine import Engine, SqlError
 
 T = TypeVar("T")
-_ROWS_IN_FIRST_ATTEMPT = 2000
+ROWS_IN_FIRST_ATTEMPT = 2000
 
 
 class FileConverter:
-    """Converts one file. `types` holds the type that each column is to have, by the name of its cell.
+    """Converts one file. `types` holds the type that each column is to have, by its name.
 
     `recorded` holds the conventions that an earlier reading of the file has found. Settings overrule them.
     """
@@ -43,11 +40,8 @@ class FileConverter:
         self._label = options.label
         self._settings = options.settings
         self._quarantine = options.quarantine
-        serial = recorded.serial or None
-        if self._settings.date_format:
-            serial = True if self._settings.date_format == EXCEL_DATE_FORMAT else None
         #: The conventions that are known so far. `run` adds to them.
-        self.conventions = replace(recorded, decimal=self._settings.decimal or recorded.decimal, serial=serial)
+        self.conventions = known_conventions(self._settings, recorded)
         #: The queries for the rows that are left out. `run` adds to them.
         self.bad_row_queries = [parsed.bad_rows_sql] if parsed.bad_rows_sql else []
 
@@ -61,11 +55,25 @@ class FileConverter:
             message = f"The file cannot be read: {error}"
             raise UnreadableFileError(message, Location(self._label), "Mend it, or deliver it again.") from None
 
+    def detect(self, rows: str, known: Mapping[int, Conventions], file_number: str = "0") -> dict[int, Conventions]:
+        """Call `detect_conventions` on rows with this file's columns."""
+        types = {column: self._type(column) for column in self._parsed.columns}
+        return detect_conventions(self._engine, rows, types, self._settings, known, file_number)
+
+    def converted_rows_sql(self, rows: str, *also: str) -> str:
+        """Return the query for the converted rows with `_line` and `also`. It fails at the first bad value."""
+        columns = self._parsed.columns
+        rows, values = for_each_column(
+            rows, columns, lambda column: self._value_sql(column, strict=self._may_fail(column))
+        )
+        named = [f"{value} AS {ident(column.name)}" for column, value in zip(columns, values, strict=True)]
+        return f"SELECT {', '.join([*named, LINE, *also])} FROM ({rows})"
+
     def _run_attempts(self, consume: Callable[[str], T]) -> T:
         rows = self._parsed.query
-        self._detect_conventions(f"FROM ({rows}) LIMIT {_ROWS_IN_FIRST_ATTEMPT}")
+        self._detect_conventions(f"FROM ({rows}) LIMIT {ROWS_IN_FIRST_ATTEMPT}")
         try:
-            return consume(self._converted_rows_sql(rows))
+            return consume(self.converted_rows_sql(rows))
         except SqlError as error:
             if error.systemic:
                 raise
@@ -73,53 +81,30 @@ class FileConverter:
         self._raise_for_first_fatal_value()
         if self._quarantine:
             rows = self._set_bad_rows_aside(rows)
-        return consume(self._converted_rows_sql(rows))
+        return consume(self.converted_rows_sql(rows))
 
     def _detect_conventions(self, rows: str) -> None:
-        """Take each convention that is still unknown from the first of these rows that shows it."""
-        text_columns = [column for column in self._parsed.columns if column.cell_type == TEXT]
-        date_cells = [self._trimmed(column) for column in text_columns if self._type(column) in datatypes.TIMES]
-        number_cells = [
-            self._trimmed(column)
-            for column in text_columns
-            if datatypes.is_number(self._type(column)) and not column.machine_numbers
-        ]
-        if date_cells and self.conventions.serial is None and not self._settings.date_format:
-            # A stray number among dates is a mistake, so it takes a column whose first value is such a number.
-            first_is_serial = ", ".join(f"arg_min({dates.is_excel_serial(cell)}, {LINE})" for cell in date_cells)
-            if any(self._engine.rows(f"SELECT {first_is_serial} FROM ({rows})")[0]):
-                self.conventions = replace(self.conventions, serial=True)
-        if number_cells and self.conventions.decimal is None:
-            mark = self._engine.value(_first_value_sql(list(map(numbers.detect_decimal_mark, number_cells)), rows))
-            self.conventions = replace(self.conventions, decimal=mark)
-        if date_cells and self.conventions.day_first is None:
-            day_first = self._engine.value(_first_value_sql(list(map(dates.detect_day_first, date_cells)), rows))
-            self.conventions = replace(self.conventions, day_first=day_first)
-
-    def _converted_rows_sql(self, rows: str) -> str:
-        """Return the query for the converted rows, which fails at the first value that does not convert."""
-        values = [
-            f"{self._value_sql(column, strict=self._may_fail(column))} AS {ident(column.name)}"
-            for column in self._parsed.columns
-        ]
-        return f"SELECT {', '.join([*values, LINE])} FROM ({rows})"
+        self.conventions = self.detect(rows, {0: self.conventions})[0]
 
     def _raise_for_first_fatal_value(self) -> None:
         columns = list(filter(self._may_fail, self._parsed.columns))
         if not columns:
             return
+        rows, fatal_texts = for_each_column(self._parsed.query, columns, self._fatal_text_sql)
         cases = " ".join(
-            f"WHEN {self._is_bad_sql(column)} AND {self._is_fatal_sql(column)} "
-            f"THEN ({LINE}, {index}, {self._trimmed(column)}::TEXT)"
-            for index, column in enumerate(columns)
+            f"WHEN {text} IS NOT NULL THEN ({LINE}, {index}, {text})" for index, text in enumerate(fatal_texts)
         )
-        if first := self._engine.value(f"SELECT min(CASE {cases} END) FROM ({self._parsed.query})"):
+        if first := self._engine.value(f"SELECT min(CASE {cases} END) FROM ({rows})"):
             line, index, text = first
             column = columns[index]
             bad_value = BadValue(
                 self._engine, text, column, self._type(column), self._settings, self._conventions_for(column)
             )
             raise bad_value.error(Location(self._label, line))
+
+    def _fatal_text_sql(self, column: FileColumn) -> str:
+        """Return SQL for the text of a value that refuses the file, which is NULL for any other."""
+        return f"if({self._is_bad_sql(column)} AND {self._is_fatal_sql(column)}, {self._trimmed(column)}::TEXT, NULL)"
 
     def _is_fatal_sql(self, column: FileColumn) -> str:
         """Return the condition that a bad value refuses its whole file, and does not just go to quarantine.
@@ -142,14 +127,17 @@ class FileConverter:
 
     def _set_bad_rows_aside(self, rows: str) -> str:
         """List each bad row with its first value that does not convert, and return the query for the other rows."""
-        cases = []
-        for column in filter(self._may_fail, self._parsed.columns):
-            reason = f"The value does not convert to {type_name(self._type(column))} exactly."
-            fault = f"[{literal(column.name)}, {column.cell}::TEXT, {literal(reason)}]"
-            cases.append(f"WHEN {self._is_bad_sql(column)} THEN {fault}")
-        if not cases:
+        columns = list(filter(self._may_fail, self._parsed.columns))
+        if not columns:
             return rows
-        with_faults = f"FROM (SELECT *, CASE {' '.join(cases)} END AS fault FROM ({rows}))"
+        rows, conditions = for_each_column(rows, columns, self._is_bad_sql)
+        cases = []
+        for column, is_bad in zip(columns, conditions, strict=True):
+            reason = f"The value does not convert to {type_name(self._type(column))} exactly."
+            cases.append(f"WHEN {is_bad} THEN [{literal(column.name)}, {column.cell}::TEXT, {literal(reason)}]")
+        cells = ", ".join(column.cell for column in self._parsed.columns)
+        # The unnest keeps DuckDB from pushing a filter on the fault down, which would copy all of its conversions.
+        with_faults = f"FROM (SELECT {cells}, {LINE}, unnest([CASE {' '.join(cases)} END]) AS fault FROM ({rows}))"
         whole_row = ", ".join(f"{literal(column.name)}, {column.cell}::TEXT" for column in self._parsed.columns)
         self.bad_row_queries.append(
             f"SELECT {LINE}, fault[1], fault[2], fault[3], json_object({whole_row})::TEXT "
@@ -177,12 +165,7 @@ class FileConverter:
         return trimmed_cell_sql(column.cell, column.cell_type, self._settings)
 
     def _type(self, column: FileColumn) -> str:
-        return self._types[column.cell]
+        return self._types[column.name]
 
     def _may_fail(self, column: FileColumn) -> bool:
         return self._type(column) not in (TEXT, column.cell_type)
-
-
-def _first_value_sql(expressions: list[str], rows: str) -> str:
-    """Return the query for the first of these expressions that is not NULL, in the first row that has one."""
-    return f"SELECT arg_min(coalesce({', '.join(expressions)}), {LINE}) FROM ({rows})"

@@ -31,7 +31,7 @@ class DataFile:
 
     `label` is the name under which the user knows it. `recorded` holds the `detected_settings` of an earlier reading,
     so that it is read the same way again. The `expected_columns` help to find the header, as the declared ones do.
-    For `header_only` and `quarantine`, see `OpenOptions`.
+    For `header_only`, `for_batch` and `quarantine`, see `OpenOptions`.
     """
 
     def __init__(
@@ -45,6 +45,7 @@ class DataFile:
         recorded: Mapping[str, Any] | None = None,
         expected_columns: Sequence[str] = (),
         header_only: bool = False,
+        for_batch: bool = False,
         quarantine: bool = False,
     ) -> None:
         recorded = recorded or {}
@@ -55,6 +56,7 @@ class DataFile:
             declared_types=declared_types,
             header_hints={name.lower() for name in (*declared_types, *expected_columns)},
             header_only=header_only,
+            for_batch=for_batch,
             quarantine=quarantine,
         )
         self.parsed = _with_declared_spelling(_parse(engine, path, options), declared_types)
@@ -65,16 +67,16 @@ class DataFile:
         }
         #: The declared columns that the file does not have.
         self.missing_columns = [name for name in declared_types if name not in self.columns]
-        types = {column.cell: self.columns[column.name] or datatypes.TEXT for column in self.parsed.columns}
+        types = {name: type_ or datatypes.TEXT for name, type_ in self.columns.items()}
         conventions = Conventions(recorded.get("decimal"), recorded.get("day_first"), recorded.get("serial"))
-        self._converter = FileConverter(engine, self.parsed, types, options, conventions)
+        self.converter = FileConverter(engine, self.parsed, types, options, conventions)
 
     def read(self, consume: Callable[[str], T]) -> T:
         """Call `consume` with the query for the typed columns and `_line`, and return its result.
 
         If the query fails in it, it may be called once more with another query.
         """
-        return self._converter.run(consume)
+        return self.converter.run(consume)
 
     @property
     def unconverted_parquet(self) -> Path | None:
@@ -88,12 +90,12 @@ class DataFile:
     @property
     def bad_row_queries(self) -> Sequence[str]:
         """The queries for the rows that `read` has left out, each with `BAD_ROW_COLUMNS`."""
-        return self._converter.bad_row_queries
+        return self.converter.bad_row_queries
 
     @property
     def detected_settings(self) -> dict[str, Any]:
         """What FORGE has found out about the file that no setting said. It is complete after `read`."""
-        detected = {**self.parsed.detected, **asdict(self._converter.conventions)}
+        detected = {**self.parsed.detected, **asdict(self.converter.conventions)}
         return {
             name: value
             for name, value in detected.items()

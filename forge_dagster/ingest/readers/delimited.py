@@ -7,7 +7,8 @@ through Python's parser, which is slower, but knows the line on which a row star
 import csv
 import re
 from collections.abc import Iterator, Sequence
-from itertools import islice
+from dataclasses import replace
+from itertools import compress, islice
 from pathlib import Path
 
 from forge_dagster.core.errors import ForgeError, Location
@@ -16,12 +17,14 @@ from forge_dagster.core.wording import pluralize
 from forge_dagster.ingest.readers import limits
 from forge_dagster.ingest.readers.cells import (
     LINE,
+    MAX_BYTES_FOR_BATCH,
     BadRows,
     FileColumn,
     OpenOptions,
     ParsedFile,
     RowSpool,
     clean_column_names,
+    has_value_sql,
 )
 from forge_dagster.ingest.readers.compression import BLOCK_SIZE, read_blocks
 from forge_dagster.ingest.readers.dialect import SAMPLE_LINES, Dialect, csv_reader, detect_dialect
@@ -43,31 +46,40 @@ def read_delimited(engine: Engine, path: Path, options: OpenOptions) -> ParsedFi
     if options.header_only:
         return ParsedFile("", columns)
 
+    detected = {"delimiter": dialect.delimiter, "header_line": dialect.header_line}
+    unnamed = [column for column, name in zip(columns, header, strict=True) if not name.strip()]
+    if options.for_batch:
+        return replace(_parse_for_batch(path, label, dialect, columns, unnamed), detected=detected)
+
     bad_rows = BadRows(engine, options)
     rows = _parse_with_duckdb(engine, path, label, dialect, len(columns))
     if rows is None:
         rows = _parse_with_python(engine, path, label, dialect, len(columns), bad_rows)
-    # Unlike OR, a CASE stops at the first cell that has a value.
-    any_filled = " ".join(f"WHEN {_is_filled_sql(column)} THEN true" for column in columns)
-    rows = f"FROM ({rows}) WHERE CASE {any_filled} END"
-    unnamed = [column for column, name in zip(columns, header, strict=True) if not name.strip()]
+    rows = f"FROM ({rows}) WHERE {has_value_sql(columns)}"
     unused = _columns_without_values(engine, rows, unnamed)
-    return ParsedFile(
-        rows,
-        [column for column in columns if column not in unused],
-        detected={"delimiter": dialect.delimiter, "header_line": dialect.header_line},
-        bad_rows_sql=bad_rows.query(),
-    )
+    used = [column for column in columns if column not in unused]
+    return ParsedFile(rows, used, detected=detected, bad_rows_sql=bad_rows.query())
 
 
-def _is_filled_sql(column: FileColumn) -> str:
-    return rf"regexp_matches({column.cell}, '[^\s\pZ]')"
+def _parse_for_batch(
+    path: Path, label: str, dialect: Dialect, columns: Sequence[FileColumn], unnamed: Sequence[FileColumn]
+) -> ParsedFile:
+    """Return the file with its rows in memory. It has none if it is large, or has anything in an `unnamed` column."""
+    if path.stat().st_size > MAX_BYTES_FOR_BATCH:
+        return ParsedFile("", columns)
+    is_named = [column not in unnamed for column in columns]
+    rows: list[list[int | str | None]] = []
+    for line, cells in _rows(path, label, dialect, len(columns), bad_rows=None):
+        if unnamed and any(cell for cell, has_name in zip(cells, is_named, strict=True) if not has_name):
+            return ParsedFile("", columns)
+        rows.append([line, *compress(cells, is_named)])
+    return ParsedFile("", list(compress(columns, is_named)), rows=rows)
 
 
 def _columns_without_values(engine: Engine, rows: str, columns: Sequence[FileColumn]) -> set[FileColumn]:
     if not columns:
         return set()
-    checks = ", ".join(f"bool_or({_is_filled_sql(column)})" for column in columns)
+    checks = ", ".join(f"bool_or({has_value_sql([column])})" for column in columns)
     [has_values] = engine.rows(f"SELECT {checks} FROM ({rows})")
     return {column for column, has_value in zip(columns, has_values, strict=True) if not has_value}
 
@@ -145,11 +157,19 @@ def _count_simple_lines(path: Path, label: str, dialect: Dialect) -> int | None:
 
 
 def _parse_with_python(engine: Engine, path: Path, label: str, dialect: Dialect, width: int, bad_rows: BadRows) -> str:
-    """Return a query for the rows. One may only differ from the header's width if its surplus or all of it is empty."""
     spool = RowSpool(engine)
+    for line, cells in _rows(path, label, dialect, width, bad_rows):
+        spool.add(line, cells)
+    return spool.query(width)
+
+
+def _rows(
+    path: Path, label: str, dialect: Dialect, width: int, bad_rows: BadRows | None
+) -> Iterator[tuple[int, list[str | None]]]:
+    """Yield each row with its line. Its width may only differ from the header's if the surplus or all is empty."""
     for line, cells in islice(_records(path, label, dialect), 1, None):
         if len(cells) == width or (len(cells) > width and not "".join(cells[width:]).strip()):
-            spool.add(line, [cell or None for cell in cells[:width]])
+            yield line, [cell or None for cell in cells[:width]]
         elif "".join(cells).strip():
             error = UnreadableFileError(
                 f"This row has {pluralize(len(cells), 'cell')}, but the header has {width}.",
@@ -157,8 +177,9 @@ def _parse_with_python(engine: Engine, path: Path, label: str, dialect: Dialect,
                 "Mend the row, or if the header or delimiter is mistaken, "
                 "set read: {header_line: ..., delimiter: ...}.",
             )
+            if bad_rows is None:
+                raise error
             bad_rows.add_or_raise(error, dialect.delimiter.join(cells))
-    return spool.query(width)
 
 
 def _records(path: Path, label: str, dialect: Dialect) -> Iterator[tuple[int, list[str]]]:

@@ -127,7 +127,7 @@ def detect_dialect(lines: Sequence[str], label: str, hints: Collection[str], set
         first_line = max(first_line, 2)
 
     candidates = []
-    for delimiter in [given_delimiter] if given_delimiter else _DELIMITERS:
+    for delimiter in [given_delimiter] if given_delimiter else _delimiters_to_try(lines):
         if rows := _split_rows(lines, first_line, delimiter, quote):
             header = 0 if settings.header_line else _find_header(rows, hints)
             candidates.append(_Candidate(delimiter, rows[:header], rows[header], rows[header + 1 :]))
@@ -137,6 +137,13 @@ def detect_dialect(lines: Sequence[str], label: str, hints: Collection[str], set
     header_text = lines[best.header.line - 1]
     space_after_delimiter = 0 < header_text.count(best.delimiter) == header_text.count(f"{best.delimiter} ")
     return Dialect(best.delimiter, best.header.line, space_after_delimiter, quote)
+
+
+def _delimiters_to_try(lines: Sequence[str]) -> list[str]:
+    """Return the delimiters that occur in the lines, and the first that does not. The others would split alike."""
+    text = "".join(lines)
+    absent = [delimiter for delimiter in _DELIMITERS if delimiter not in text]
+    return [delimiter for delimiter in _DELIMITERS if delimiter not in absent[1:]]
 
 
 def _split_rows(lines: Sequence[str], first_line: int, delimiter: str, quote: str | None) -> list[_Row]:

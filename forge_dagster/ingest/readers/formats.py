@@ -57,11 +57,18 @@ def suffix_of(name: str) -> str:
 
 def find_format(name: str, first_bytes: bytes, *, is_text: bool) -> FileFormat | None:
     """Return the first binary or text format that a file's content or name points to."""
+    suffix = suffix_of(name)
     for candidate in FORMATS:
         has_signature = candidate.signature is not None and re.match(candidate.signature, first_bytes)
-        if candidate.is_text == is_text and (has_signature or suffix_of(name) in candidate.suffixes):
+        if candidate.is_text == is_text and (has_signature or suffix in candidate.suffixes):
             return candidate
     return None
+
+
+def is_named_as_delimited(name: str) -> bool:
+    """Return whether a file of this name is read as delimited text, unless its content points to another format."""
+    suffix = suffix_of(name)
+    return not any(suffix in known.suffixes for known in FORMATS if known is not DELIMITED)
 
 
 def has_columns_at_its_ends(name: str) -> bool:
