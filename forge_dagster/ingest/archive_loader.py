@@ -3,11 +3,10 @@
 from collections.abc import Collection, Sequence
 
 from forge_dagster.core.errors import ForgeError
-from forge_dagster.ingest.batching import load_in_batches
 from forge_dagster.ingest.delivery_checks import DeliveryChecks
 from forge_dagster.ingest.raw_writer import RawTableWriter
-from forge_dagster.ingest.readers.batch import FileBatch
 from forge_dagster.ingest.readers.data_file import DataFile
+from forge_dagster.ingest.shortcuts import load_with_shortcuts
 from forge_dagster.ingest.source_files import ArchivedFiles
 from forge_dagster.ingest.spec import Source
 from forge_dagster.pipeline.context import BuildContext
@@ -37,9 +36,9 @@ class ArchiveLoader:
         self.never_delivered = list(source.columns)
 
     def load(self, deliveries: Sequence[Delivery]) -> None:
-        load_in_batches(deliveries, self._load_together, self._load_alone)
+        load_with_shortcuts(deliveries, self._load_by_shortcut, self._load)
 
-    def _load_alone(self, delivery: Delivery) -> None:
+    def _load(self, delivery: Delivery) -> None:
         self._context.progress(f"rereading {delivery.path}")
         try:
             with self._context.engine.scratch():
@@ -55,19 +54,16 @@ class ArchiveLoader:
             self.quarantined.append((delivery, counts.quarantined))
         self._note_columns(file)
 
-    def _load_together(self, deliveries: Sequence[Delivery]) -> None:
-        engine = self._context.engine
-        with engine.scratch():
-            files = {}
+    def _load_by_shortcut(self, deliveries: Sequence[Delivery]) -> None:
+        files = []
+        with self._context.engine.scratch():
             for delivery in deliveries:
-                files[delivery.number or 0] = file = self.files.open_for_batch(delivery)
-                self._checks.validate_reread_columns(file, delivery)
-            batch = FileBatch(engine, files)
-            self._writer.append_batch(batch, deliveries)
-        for delivery in deliveries:
-            self._context.progress(f"rereading {delivery.path}")
-            self.files.skip(delivery)
-        self._note_columns(batch.first)
+                self._context.progress(f"rereading {delivery.path}")
+                files.append(self.files.open_for_shortcut(delivery))
+                self._checks.validate_reread_columns(files[-1], delivery)
+            self._writer.append_by_shortcut(deliveries, files)
+        self.files.skip(deliveries[-1])
+        self._note_columns(files[0])
 
     def _note_columns(self, file: DataFile) -> None:
         self.never_delivered = [name for name in self.never_delivered if name in file.missing_columns]

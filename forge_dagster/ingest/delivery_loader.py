@@ -15,16 +15,16 @@ from forge_dagster.core.table_names import Namespace
 from forge_dagster.core.tables import LANDING_PATH_NOTE, LAST_DECISION_NOTE, new_id
 from forge_dagster.core.wording import format_list, pluralize
 from forge_dagster.ingest.archive_loader import ArchiveLoader
-from forge_dagster.ingest.batching import load_in_batches
 from forge_dagster.ingest.delivery_checks import DeliveryChecks
 from forge_dagster.ingest.landing.patterns import natural_sort_key
 from forge_dagster.ingest.landing.zone import LandingZone
 from forge_dagster.ingest.notes import DELIVERY_COUNT_NOTE, PREVIOUS_COLUMNS_NOTE, READ_ID_NOTE, WITHDRAWN_NOTE
 from forge_dagster.ingest.ordering import without_replaced
 from forge_dagster.ingest.raw_writer import RawTableWriter
-from forge_dagster.ingest.readers.batch import CannotBatchError, FileBatch
 from forge_dagster.ingest.readers.data_file import DataFile
+from forge_dagster.ingest.readers.errors import NoShortcutError
 from forge_dagster.ingest.rereading import needs_rereading
+from forge_dagster.ingest.shortcuts import load_with_shortcuts
 from forge_dagster.ingest.source_files import open_source_file
 from forge_dagster.ingest.spec import Source
 from forge_dagster.ingest.withdrawal import withdrawn_numbers, without_withdrawn
@@ -87,7 +87,7 @@ class DeliveryLoader:
 
     def stage(self) -> StagedResult:
         unreadable = self._reread_archive() if self._must_reread else []
-        load_in_batches(self._archive_pending(), self._accept_together, self._accept_or_refuse)
+        load_with_shortcuts(self._archive_pending(), self._accept_by_shortcut, self._accept_or_refuse)
         accepted_paths = {delivery.path for delivery in self._new_deliveries if delivery.number}
         self._landing.save_digests()
         # Only now is it known whether a new file has replaced an unreadable one.
@@ -213,32 +213,28 @@ class DeliveryLoader:
         self._warnings += column_warnings
         self._record_accepted(delivery, file, counts.accepted)
 
-    def _accept_together(self, unnumbered: Sequence[Delivery]) -> None:
+    def _accept_by_shortcut(self, unnumbered: Sequence[Delivery]) -> None:
         """Accept archived files that have the same columns and call for no warning, or raise."""
-        engine = self._context.engine
-        deliveries = {
-            number: replace(delivery, number=number)
-            for number, delivery in enumerate(unnumbered, len(self._accepted) + 1)
-        }
-        files = {}
-        with engine.scratch():
+        deliveries = [replace(each, number=number) for number, each in enumerate(unnumbered, len(self._accepted) + 1)]
+        files = []
+        with self._context.engine.scratch():
             columns = self._previous_columns
-            for number, delivery in deliveries.items():
-                files[number] = file = self._open(delivery, columns, for_batch=True)
-                # The earlier deliveries only decide between a warning and an error, and either ends the batch.
-                if not file.parsed.rows or self._checks.validate_new_columns(file, delivery, columns, earlier=()):
-                    raise CannotBatchError
+            for delivery in deliveries:
+                file = self._open(delivery, columns, for_shortcut=True)
+                # The earlier deliveries only decide between a warning and an error, and either ends the shortcut.
+                if self._checks.validate_new_columns(file, delivery, columns, earlier=()):
+                    raise NoShortcutError
+                files.append(file)
                 columns = list(file.columns)
-            batch = FileBatch(engine, files)
-            self._writer.append_batch(batch, list(deliveries.values()))
-        for number, delivery in deliveries.items():
-            self._record_accepted(delivery, files[number], batch.row_counts[number])
+            row_counts = self._writer.append_by_shortcut(deliveries, files)
+        for delivery, file, rows in zip(deliveries, files, row_counts, strict=True):
+            self._record_accepted(delivery, file, rows)
 
-    def _open(self, delivery: Delivery, expected_columns: Sequence[str], *, for_batch: bool = False) -> DataFile:
+    def _open(self, delivery: Delivery, expected_columns: Sequence[str], *, for_shortcut: bool = False) -> DataFile:
         self._checks.validate_name(delivery.path)
         engine, path = self._context.engine, self._context.store.fetch_raw_file(delivery.sha256)
         return open_source_file(
-            engine, self._source, path, delivery.path, expected_columns=expected_columns, for_batch=for_batch
+            engine, self._source, path, delivery.path, expected_columns=expected_columns, for_shortcut=for_shortcut
         )
 
     def _record_accepted(self, delivery: Delivery, file: DataFile, rows: int) -> None:

@@ -12,11 +12,13 @@ from forge_dagster.core.table_names import Namespace, find_name
 from forge_dagster.core.tables import States, TableState, new_id
 from forge_dagster.ingest.columns import ColumnLayout, default_to_text, type_of, with_source_columns
 from forge_dagster.ingest.keys import has_repeated_keys, is_known_unique, validate_no_ties
+from forge_dagster.ingest.large_csv import write_large_csv
 from forge_dagster.ingest.notes import COLUMNS_NOTE, UNIQUE_KEY_NOTE
 from forge_dagster.ingest.queries import DELIVERY, RAW_COLUMNS
-from forge_dagster.ingest.readers.batch import FILE_NUMBER, CannotBatchError, FileBatch
+from forge_dagster.ingest.readers.batch import FILE_NUMBER, FileBatch
 from forge_dagster.ingest.readers.cells import BAD_ROW_COLUMNS, LINE
 from forge_dagster.ingest.readers.data_file import DataFile
+from forge_dagster.ingest.readers.errors import NoShortcutError
 from forge_dagster.ingest.spec import Source
 from forge_dagster.ingest.splicing.errors import CannotSpliceError
 from forge_dagster.ingest.splicing.splicer import splice
@@ -116,23 +118,29 @@ class RawTableWriter:
         self._quarantine = quarantine
         return counts
 
-    def append_batch(self, batch: FileBatch, deliveries: Sequence[Delivery]) -> None:
-        """Add the rows of files that have their deliveries' numbers. If this raises, the tables stay as they were."""
-        layout = self._layout_with(batch.first, deliveries[0])
+    def append_by_shortcut(self, deliveries: Sequence[Delivery], files: Sequence[DataFile]) -> list[int]:
+        """Add one large file or a batch of small ones, and return their numbers of rows.
+
+        They were opened `for_shortcut`. If this raises, the tables stay as they were.
+        """
+        first_delivery, first_file = deliveries[0], files[0]
+        layout = self._layout_with(first_file, first_delivery)
         if self._withdrawn and (
             any(delivery.number in self._withdrawn for delivery in deliveries)
-            or self._doubles_that_take_integers(batch.first, layout)
+            or self._doubles_that_take_integers(first_file, layout)
         ):
-            raise CannotBatchError
+            raise NoShortcutError
         old_rows = self._old_rows_in(layout)
-        origin_columns = {name: RAW_COLUMNS[name] for name in _origin(deliveries[0])}
-        origins = values_sql(origin_columns, (list(_origin(delivery).values()) for delivery in deliveries))
-        new_rows = self._raw_writer.append(
-            replace(old_rows, files=()),
-            f"SELECT {self._select_list(batch.first, layout, is_withdrawn=False)}, origin.* FROM ({batch.rows_sql()}) "
-            f"JOIN ({origins}) origin ON {DELIVERY} = {FILE_NUMBER} ORDER BY {DELIVERY}, {LINE}",
-        )
-        self._add(old_rows, new_rows, layout, has_unique_keys=self._validate_keys(new_rows, layout, deliveries[0]))
+        select_list = self._select_list(first_file, layout, is_withdrawn=False)
+        if len(files) == 1:
+            new_rows = write_large_csv(self._engine, self._raw_table, old_rows, first_file, select_list, first_delivery)
+            row_counts = [new_rows.rows]
+        else:
+            batch = FileBatch(self._engine, files)
+            new_rows = self._write_batch(batch, deliveries, select_list, old_rows)
+            row_counts = batch.row_counts
+        self._add(old_rows, new_rows, layout, has_unique_keys=self._validate_keys(new_rows, layout, first_delivery))
+        return row_counts
 
     def finish(self, notes: Mapping[str, Any]) -> dict[str, TableState]:
         """Return the tables with these notes on the raw one, or no table if no file has had a header yet."""
@@ -155,6 +163,18 @@ class RawTableWriter:
         self._layout = layout
         if new_rows.rows:
             self._has_unique_keys = has_unique_keys and not old_rows.rows
+
+    def _write_batch(
+        self, batch: FileBatch, deliveries: Sequence[Delivery], select_list: str, raw: TableState
+    ) -> TableState:
+        """Return a state with just the rows of a batch."""
+        columns = {FILE_NUMBER: "INTEGER", **{name: RAW_COLUMNS[name] for name in _origin(deliveries[0])}}
+        origins = values_sql(columns, ([number, *_origin(each).values()] for number, each in enumerate(deliveries)))
+        return self._raw_writer.append(
+            replace(raw, files=()),
+            f"SELECT {select_list}, origin.* FROM ({batch.rows_sql()}) JOIN ({origins}) origin USING ({FILE_NUMBER}) "
+            f"ORDER BY {DELIVERY}, {LINE}",
+        )
 
     def _layout_with(self, file: DataFile, delivery: Delivery) -> ColumnLayout:
         is_withdrawn = delivery.number in self._withdrawn

@@ -4,8 +4,8 @@ from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from forge_dagster.ingest.readers.batch import CannotBatchError
 from forge_dagster.ingest.readers.data_file import DataFile
+from forge_dagster.ingest.readers.errors import NoShortcutError
 from forge_dagster.ingest.spec import Source
 from forge_dagster.sql.engine import Engine
 from forge_dagster.store.records import Delivery
@@ -21,7 +21,7 @@ def open_source_file(
     recorded: Mapping[str, Any] | None = None,
     expected_columns: Sequence[str] = (),
     header_only: bool = False,
-    for_batch: bool = False,
+    for_shortcut: bool = False,
 ) -> DataFile:
     """Open a file as the source declares it. The other arguments are those of `DataFile`."""
     return DataFile(
@@ -33,7 +33,7 @@ def open_source_file(
         recorded=recorded,
         expected_columns=expected_columns,
         header_only=header_only,
-        for_batch=for_batch,
+        for_shortcut=for_shortcut,
         quarantine=source.quarantines,
     )
 
@@ -72,13 +72,13 @@ class ArchivedFiles:
         was_detected = "header_line" in delivery.reading
         return was_detected and self._predecessor_has_changed and delivery.number not in self._withdrawn
 
-    def open_for_batch(self, delivery: Delivery) -> DataFile:
-        """Open one of the next deliveries, which still has to be skipped once its batch is loaded."""
+    def open_for_shortcut(self, delivery: Delivery) -> DataFile:
+        """Open one of the next deliveries, which still has to be skipped once it is loaded."""
         if self.needs_new_header(delivery):
-            raise CannotBatchError
+            raise NoShortcutError
         path = self._store.fetch_raw_file(delivery.sha256)
         return open_source_file(
-            self._engine, self._source, path, delivery.path, recorded=delivery.reading, for_batch=True
+            self._engine, self._source, path, delivery.path, recorded=delivery.reading, for_shortcut=True
         )
 
     def open(self, delivery: Delivery, *, header_only: bool = False) -> DataFile:

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from projects import Scratch
 
-from forge_dagster.ingest import batching
+from forge_dagster.ingest import shortcuts
 
 COLUMNS = "columns: {id: bigint, total: 'decimal(9,3)', day: date}"
 HEADER = "id;total;day\n"
@@ -85,7 +85,7 @@ FILES = st.builds(lambda header, lines: header + "\n".join(lines), HEADERS, st.l
 @given(st.lists(FILES, min_size=3, max_size=8), st.sampled_from(["", "key: [id],", "on_invalid: quarantine,"]))
 def test_batches_give_what_single_files_give(contents, settings):
     def outcome(min_files):
-        with TemporaryDirectory() as folder, patch.object(batching, "MIN_FILES", min_files):
+        with TemporaryDirectory() as folder, patch.object(shortcuts, "MIN_FILES", min_files):
             files = {"0.csv": HEADER + "0;0;\n", **{f"{n}.csv": content for n, content in enumerate(contents, 1)}}
             scratch = Scratch(folder).source(f"path: '*.csv', {settings} {COLUMNS}", files)
             return (

@@ -1,6 +1,6 @@
 """What the reader of every format is given and what it returns, and two buffers for readers that parse in Python."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import zip_longest
 from pathlib import Path
@@ -41,8 +41,8 @@ class OpenOptions:
     header_hints: Collection[str]
     #: Whether only the columns are wanted. The reader's query is then never run.
     header_only: bool
-    #: Whether only the `rows` are wanted, for `batch.py`. The reader's query is then never run.
-    for_batch: bool
+    #: Whether the file is assumed to be faultless, and only its `rows` or `unnumbered` are wanted.
+    for_shortcut: bool
     #: Whether a bad row is left out and listed. Otherwise it refuses the whole file.
     quarantine: bool
 
@@ -62,6 +62,17 @@ class FileColumn:
 
 
 @dataclass(frozen=True)
+class UnnumberedRows:
+    """The rows of a text file in their order, for DuckDB to read on several threads."""
+
+    #: Selects the `cell` of each column, and NULL as `_line`.
+    query: str
+    first_line: int
+    #: Returns the number of lines from that on, or None. The query is only right if it gives as many rows.
+    count_lines: Callable[[], int | None]
+
+
+@dataclass(frozen=True)
 class ParsedFile:
     """A file that is split into rows and cells, but not converted yet."""
 
@@ -78,8 +89,9 @@ class ParsedFile:
     bad_rows_sql: str | None = None
     #: The file, if it is Parquet and the cells are its columns as they are.
     parquet_path: Path | None = None
-    #: Each row as its line and then its cells, if the file is opened for a batch and is fit for one.
+    #: For a shortcut, a small file may give each row as its line and then its cells, and a large one `unnumbered`.
     rows: Sequence[Sequence[int | str | None]] = ()
+    unnumbered: UnnumberedRows | None = None
 
     @classmethod
     def empty(cls) -> "ParsedFile":

@@ -60,6 +60,9 @@ class FileConverter:
         types = {column: self._type(column) for column in self._parsed.columns}
         return detect_conventions(self._engine, rows, types, self._settings, known, file_number)
 
+    def detect_in_first_rows(self) -> None:
+        self._detect_conventions(f"FROM ({self._parsed.query}) LIMIT {ROWS_IN_FIRST_ATTEMPT}")
+
     def converted_rows_sql(self, rows: str, *also: str) -> str:
         """Return the query for the converted rows with `_line` and `also`. It fails at the first bad value."""
         columns = self._parsed.columns
@@ -71,7 +74,7 @@ class FileConverter:
 
     def _run_attempts(self, consume: Callable[[str], T]) -> T:
         rows = self._parsed.query
-        self._detect_conventions(f"FROM ({rows}) LIMIT {ROWS_IN_FIRST_ATTEMPT}")
+        self.detect_in_first_rows()
         try:
             return consume(self.converted_rows_sql(rows))
         except SqlError as error:

@@ -14,6 +14,7 @@ from forge_dagster.ingest.readers.cells import FileColumn, OpenOptions, ParsedFi
 from forge_dagster.ingest.readers.compression import decompress, first_bytes, header_sample
 from forge_dagster.ingest.readers.converter import FileConverter
 from forge_dagster.ingest.readers.encoding import to_utf8
+from forge_dagster.ingest.readers.errors import NoShortcutError
 from forge_dagster.ingest.readers.formats import DELIMITED, find_format, suffix_of
 from forge_dagster.sql.casts.values import Conventions
 from forge_dagster.sql.engine import Engine
@@ -31,7 +32,7 @@ class DataFile:
 
     `label` is the name under which the user knows it. `recorded` holds the `detected_settings` of an earlier reading,
     so that it is read the same way again. The `expected_columns` help to find the header, as the declared ones do.
-    For `header_only`, `for_batch` and `quarantine`, see `OpenOptions`.
+    For `header_only`, `for_shortcut` and `quarantine`, see `OpenOptions`.
     """
 
     def __init__(
@@ -45,7 +46,7 @@ class DataFile:
         recorded: Mapping[str, Any] | None = None,
         expected_columns: Sequence[str] = (),
         header_only: bool = False,
-        for_batch: bool = False,
+        for_shortcut: bool = False,
         quarantine: bool = False,
     ) -> None:
         recorded = recorded or {}
@@ -56,10 +57,12 @@ class DataFile:
             declared_types=declared_types,
             header_hints={name.lower() for name in (*declared_types, *expected_columns)},
             header_only=header_only,
-            for_batch=for_batch,
+            for_shortcut=for_shortcut,
             quarantine=quarantine,
         )
         self.parsed = _with_declared_spelling(_parse(engine, path, options), declared_types)
+        if for_shortcut and not self.parsed.rows and not self.parsed.unnumbered:
+            raise NoShortcutError
         #: The type of each column, or None if neither the declaration nor a value gives one.
         self.columns = {
             column.name: declared_types.get(column.name) or _storable_type(column, label)

@@ -8,6 +8,7 @@ import csv
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import compress, islice
 from pathlib import Path
 
@@ -23,12 +24,13 @@ from forge_dagster.ingest.readers.cells import (
     OpenOptions,
     ParsedFile,
     RowSpool,
+    UnnumberedRows,
     clean_column_names,
     has_value_sql,
 )
 from forge_dagster.ingest.readers.compression import BLOCK_SIZE, read_blocks
 from forge_dagster.ingest.readers.dialect import SAMPLE_LINES, Dialect, csv_reader, detect_dialect
-from forge_dagster.ingest.readers.errors import UnreadableFileError
+from forge_dagster.ingest.readers.errors import NoShortcutError, UnreadableFileError
 from forge_dagster.sql.engine import Engine, SqlError, path_list_sql
 
 csv.field_size_limit(max(csv.field_size_limit(), limits.MAX_LINE_LENGTH))
@@ -48,8 +50,8 @@ def read_delimited(engine: Engine, path: Path, options: OpenOptions) -> ParsedFi
 
     detected = {"delimiter": dialect.delimiter, "header_line": dialect.header_line}
     unnamed = [column for column, name in zip(columns, header, strict=True) if not name.strip()]
-    if options.for_batch:
-        return replace(_parse_for_batch(path, label, dialect, columns, unnamed), detected=detected)
+    if options.for_shortcut:
+        return replace(_parse_for_shortcut(engine, path, label, dialect, columns, unnamed), detected=detected)
 
     bad_rows = BadRows(engine, options)
     rows = _parse_with_duckdb(engine, path, label, dialect, len(columns))
@@ -61,19 +63,40 @@ def read_delimited(engine: Engine, path: Path, options: OpenOptions) -> ParsedFi
     return ParsedFile(rows, used, detected=detected, bad_rows_sql=bad_rows.query())
 
 
-def _parse_for_batch(
-    path: Path, label: str, dialect: Dialect, columns: Sequence[FileColumn], unnamed: Sequence[FileColumn]
+def _parse_for_shortcut(
+    engine: Engine, path: Path, label: str, dialect: Dialect, columns: list[FileColumn], unnamed: Sequence[FileColumn]
 ) -> ParsedFile:
-    """Return the file with its rows in memory. It has none if it is large, or has anything in an `unnamed` column."""
-    if path.stat().st_size > MAX_BYTES_FOR_BATCH:
-        return ParsedFile("", columns)
-    is_named = [column not in unnamed for column in columns]
-    rows: list[list[int | str | None]] = []
-    for line, cells in _rows(path, label, dialect, len(columns), bad_rows=None):
-        if unnamed and any(cell for cell, has_name in zip(cells, is_named, strict=True) if not has_name):
-            return ParsedFile("", columns)
-        rows.append([line, *compress(cells, is_named)])
-    return ParsedFile("", list(compress(columns, is_named)), rows=rows)
+    """Return a small file with its `rows`, and a large one with `unnumbered`.
+
+    An unnamed column is kept if its first cell has a letter or digit. Otherwise all of its cells must be empty.
+    """
+    rows = _rows(path, label, dialect, len(columns), bad_rows=None)
+    first_row = next(rows, None)
+    if first_row is None:
+        raise NoShortcutError
+    is_used = [
+        column not in unnamed or any(map(str.isalnum, cell or ""))
+        for column, cell in zip(columns, first_row[1], strict=True)
+    ]
+    used, is_unused = list(compress(columns, is_used)), [not each for each in is_used]
+
+    if path.stat().st_size <= MAX_BYTES_FOR_BATCH:
+        all_rows = [first_row, *rows]
+        if any(any(compress(cells, is_unused)) for _, cells in all_rows):
+            raise NoShortcutError
+        return ParsedFile("", used, rows=[[line, *compress(cells, is_used)] for line, cells in all_rows])
+
+    if not _suits_duckdb(path, label, dialect):
+        raise NoShortcutError
+    # A row that is left out here is missed when the lines are counted.
+    is_usual = " AND ".join([has_value_sql(used), *(f"{each.cell} IS NULL" for each in compress(columns, is_unused))])
+    unnumbered = UnnumberedRows(
+        f"SELECT *, NULL AS {LINE} FROM {_read_csv_sql(path, dialect, len(columns))} WHERE {is_usual}",
+        dialect.header_line + 1,
+        partial(_count_simple_lines, path, dialect),
+    )
+    numbered = f"FROM ({_numbered_rows_sql(path, dialect, len(columns))}) WHERE {is_usual}"
+    return ParsedFile(numbered, used, unnumbered=unnumbered)
 
 
 def _columns_without_values(engine: Engine, rows: str, columns: Sequence[FileColumn]) -> set[FileColumn]:
@@ -108,33 +131,43 @@ def _sample_lines(path: Path, options: OpenOptions) -> list[str]:
 
 def _parse_with_duckdb(engine: Engine, path: Path, label: str, dialect: Dialect, width: int) -> str | None:
     """Return a query that reads the file directly, or None unless that gives exactly one row for each line."""
-    line_count = _count_simple_lines(path, label, dialect)
+    line_count = _count_simple_lines(path, dialect) if _suits_duckdb(path, label, dialect) else None
     if line_count is None:
         return None
-    columns = literal({f"c{index}": "VARCHAR" for index in range(width)})
-    query = (
-        f"SELECT * EXCLUDE (ordinality), ordinality + {dialect.header_line} AS {LINE} "
-        f"FROM read_csv({path_list_sql([path])}, auto_detect = false, header = false, skip = {dialect.header_line}, "
-        f"columns = {columns}, delim = {literal(dialect.delimiter)}, quote = '\"', escape = '\"', "
-        "compression = 'none', strict_mode = true, hive_partitioning = false) WITH ORDINALITY"
-    )
+    query = _numbered_rows_sql(path, dialect, width)
     try:
         row_count = engine.count(query)
     except SqlError:
         return None
-    return query if row_count == line_count - dialect.header_line else None
+    return query if row_count == line_count else None
 
 
-def _count_simple_lines(path: Path, label: str, dialect: Dialect) -> int | None:
-    """Return the number of lines up to the last that is not empty, or None if the two parsers might disagree.
+def _numbered_rows_sql(path: Path, dialect: Dialect, width: int) -> str:
+    line = f"ordinality + {dialect.header_line} AS {LINE}"
+    return f"SELECT * EXCLUDE (ordinality), {line} FROM {_read_csv_sql(path, dialect, width)} WITH ORDINALITY"
 
-    They might for spaces around a quoted cell, for a line that ends in a lone carriage return, and for a line break
-    inside the header or a title.
-    """
+
+def _read_csv_sql(path: Path, dialect: Dialect, width: int) -> str:
+    columns = literal({f"c{index}": "VARCHAR" for index in range(width)})
+    return (
+        f"read_csv({path_list_sql([path])}, auto_detect = false, header = false, skip = {dialect.header_line}, "
+        f"columns = {columns}, delim = {literal(dialect.delimiter)}, quote = '\"', escape = '\"', "
+        "compression = 'none', strict_mode = true, hive_partitioning = false)"
+    )
+
+
+def _suits_duckdb(path: Path, label: str, dialect: Dialect) -> bool:
+    """Return whether DuckDB knows the dialect, and no line break lies inside the header or a title."""
     if dialect.space_after_delimiter or dialect.quote != '"':
-        return None
-    if any(line.count('"') % 2 for line in islice(_lines(path, label), dialect.header_line)):
-        return None
+        return False
+    return not any(line.count('"') % 2 for line in islice(_lines(path, label), dialect.header_line))
+
+
+def _count_simple_lines(path: Path, dialect: Dialect) -> int | None:
+    """Return the number of lines after the header up to the last that is not empty.
+
+    Return None if the two parsers might disagree: for spaces around a quoted cell, or for a lone carriage return.
+    """
     boundary = b"[\r\n " + re.escape(dialect.delimiter.encode()) + b"]"
     # A pattern that starts with the quote is searched for many times faster.
     padded_quote = re.compile(b'"(?: ' + boundary + b"|(?<=" + boundary + b' "))')
@@ -153,7 +186,7 @@ def _count_simple_lines(path: Path, label: str, dialect: Dialect) -> int | None:
         if content:
             trailing_breaks = 0
         trailing_breaks += block.count(b"\n", len(content))
-    return line_breaks - trailing_breaks + 1
+    return line_breaks - trailing_breaks + 1 - dialect.header_line
 
 
 def _parse_with_python(engine: Engine, path: Path, label: str, dialect: Dialect, width: int, bad_rows: BadRows) -> str:

@@ -1,4 +1,4 @@
-"""The error for a file that cannot be split into rows and cells."""
+"""The errors for a file that cannot be split into rows and cells, or not by a shortcut."""
 
 from forge_dagster.core.errors import ErrorCode, ForgeError
 
@@ -7,3 +7,7 @@ class UnreadableFileError(ForgeError):
     """A data file is damaged, or its layout is not clear without a setting."""
 
     default_code = ErrorCode.UNREADABLE_FILE
+
+
+class NoShortcutError(Exception):
+    """Files that were opened `for_shortcut` have to be read the ordinary way, which also finds any fault."""

@@ -57,6 +57,11 @@ _PLAIN_FORMATS: dict[int | None, str] = {
 }
 
 
+def can_be_copied(type_: str) -> bool:
+    """Return whether a column of this type may be copied, if it is stored in the usual way."""
+    return type_ in _ELEMENTS or decimal_digits(type_) is not None
+
+
 @dataclass(frozen=True)
 class Column:
     """A column of the data file: its field in the table, and its element in the file's schema."""

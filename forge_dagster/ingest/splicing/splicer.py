@@ -56,12 +56,22 @@ class _Group:
 
 
 def splice(
-    engine: Engine, table: str, fields: Sequence[Field], path: Path, names: Sequence[str], delivery: Delivery
+    engine: Engine,
+    table: str,
+    fields: Sequence[Field],
+    path: Path,
+    names: Sequence[str],
+    delivery: Delivery,
+    first_line: int = 1,
+    *,
+    is_own: bool = False,
 ) -> DataFile:
     """Stage a Parquet delivery as a data file of a raw table with these fields.
 
     Args:
         names: For each column of the delivery, the name of its field. DuckDB must read it in that field's type.
+        first_line: The line of the first row. The others follow it.
+        is_own: Whether FORGE has written the file. Its row groups and statistics are then taken as they are.
 
     Raises:
         CannotSpliceError: The file is unusual or damaged. Nothing is staged then.
@@ -70,11 +80,12 @@ def splice(
     draft = engine.temporary_folder() / "draft.parquet"
     with path.open("rb") as source, draft.open("wb") as target:
         footer = _read_footer(source, len(names))
+        if not is_own:
+            _validate_group_sizes(footer)
         copied = [Column.copied(by_name[name], element) for name, element in zip(names, footer.schema[1:], strict=True)]
         added = [Column.required(by_name[name]) for name in RAW_COLUMNS]
         target.write(_MAGIC)
         groups = []
-        first_line = 1
         for group in footer.row_groups:
             rows = group.num_rows
             copies = [
@@ -84,7 +95,10 @@ def splice(
             origin = [_write_origin(target, column, delivery, first_line, rows) for column in added]
             groups.append(_Group(rows, copies, origin))
             first_line += rows
-        _add_statistics(engine, draft, target, copied, groups)
+        if is_own:
+            _copy_statistics(footer, groups)
+        else:
+            _add_statistics(engine, draft, target, copied, groups)
         _write_footer(target, [*copied, *added], groups)
 
     staged = (engine.staging_prefix / folder_of(table) / "data" / f"{new_id()}.parquet").as_posix()
@@ -96,19 +110,22 @@ def splice(
 
 
 def _read_footer(source: BinaryIO, column_count: int) -> FileMetaData:
-    """Return the footer of a file that DuckDB has opened, if its columns are flat and its row groups of a good size."""
+    """Return the footer of a file that DuckDB has opened, if its columns are flat."""
     source.seek(-8, os.SEEK_END)
     length = int.from_bytes(source.read(4), "little")
     source.seek(-8 - length, os.SEEK_END)
     footer, _ = FileMetaData.decode(source.read(length))
     if len(footer.schema) != column_count + 1 or any(len(group.columns) != column_count for group in footer.row_groups):
         raise CannotSpliceError("a column is nested")
+    return footer
+
+
+def _validate_group_sizes(footer: FileMetaData) -> None:
     sizes = [group.num_rows for group in footer.row_groups]
     if not sizes or sum(sizes) != footer.num_rows:
         raise CannotSpliceError("the file has no rows, or miscounts them")
     if footer.num_rows < MIN_GROUP_ROWS * max(len(sizes) - 1, 1) or not 0 < min(sizes) <= max(sizes) <= MAX_GROUP_ROWS:
         raise CannotSpliceError("the row groups are too small or too large")
-    return footer
 
 
 def _write_origin(target: BinaryIO, column: Column, delivery: Delivery, first_line: int, rows: int) -> ColumnMetaData:
@@ -126,6 +143,12 @@ def _write_origin(target: BinaryIO, column: Column, delivery: Delivery, first_li
     chunk = chunks.write_constant(target, column, value, rows)
     chunk.statistics = column.statistics(0, value, value)
     return chunk
+
+
+def _copy_statistics(footer: FileMetaData, groups: Sequence[_Group]) -> None:
+    for original, group in zip(footer.row_groups, groups, strict=True):
+        for chunk, copy in zip(original.columns, group.copied, strict=True):
+            copy.statistics = chunk.meta_data.statistics if chunk.meta_data else None
 
 
 def _add_statistics(
