@@ -4,12 +4,13 @@ The stages are: read the files, make the steps, sort them, infer their columns, 
 """
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, replace
-from functools import partial
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
+from forge_dagster.build.access_rules import AccessRules
 from forge_dagster.build.dataset_compiler import register_datasets
 from forge_dagster.build.declarations import load_project
 from forge_dagster.build.project_config import Config
@@ -19,7 +20,7 @@ from forge_dagster.core.digest import digest
 from forge_dagster.core.errors import Diagnostics, ErrorCode, Location, Problem
 from forge_dagster.core.project_files import project_files
 from forge_dagster.core.table_names import is_private
-from forge_dagster.core.tables import InferredSchema
+from forge_dagster.core.tables import InferredSchema, States
 from forge_dagster.ingest.landing.zone import LandingZone
 from forge_dagster.lineage.markings import Markings
 from forge_dagster.lineage.project_lineage import ProjectLineage
@@ -63,8 +64,12 @@ class CompiledProject:
     #: The columns whose values no report of a build may show.
     masked_columns: Markings
     lock: VersionLock
-    #: A cache for the access policy, by role and state of the ledger.
-    masks_by_role: dict[object, Markings] = field(default_factory=dict, compare=False)
+    #: The states of the tables when it was compiled.
+    states: States
+
+    @cached_property
+    def access_rules(self) -> AccessRules:
+        return AccessRules.of(self.lineage, self.manifest.files, self.states)
 
     @property
     def name(self) -> str:
@@ -137,15 +142,17 @@ def compile_project(
                 if _is_on_spark(declared.config, steps, name):
                     step.validate_for_spark(replace(schema_context, schemas=schemas))
 
-    if declared.config and declared.config.review:
-        validate_signers(root, declared.config.review, diagnostics)
-    diagnostics.raise_if_errors()
-    assert declared.config is not None
+        if declared.config and declared.config.review:
+            validate_signers(root, declared.config.review, diagnostics)
+        diagnostics.raise_if_errors()
+        assert declared.config is not None
 
-    lineage = ProjectLineage({name: steps[name] for name in order}, schemas, consumers)
-    lineage.validate_markings(diagnostics)
-    diagnostics.raise_if_errors()
-    masked_columns = lineage.markings.without(declared.config.unmasked_in_reports)
+        lineage = ProjectLineage({name: steps[name] for name in order}, schemas, consumers)
+        lineage.validate_markings(diagnostics)
+        diagnostics.raise_if_errors()
+        with lineage.borrowing(engine):
+            masked_columns = lineage.markings.without(declared.config.unmasked_in_reports)
+
     if also_mask:
         masked_columns = lineage.merge_markings(masked_columns, also_mask.lineage, also_mask.masked_columns)
     steps = {name: _with_masks(step, masked_columns) for name, step in lineage.steps.items()}
@@ -166,6 +173,7 @@ def compile_project(
         lineage=lineage,
         masked_columns=masked_columns,
         lock=lock,
+        states=head.states,
     )
 
 

@@ -22,6 +22,7 @@ from forge_dagster.store.records import CORRECTION_COUNT, PRODUCTION
 from forge_dagster.store.store import RELEASE_CANDIDATE, Store
 
 if TYPE_CHECKING:
+    from forge_dagster.build.access_rules import AccessRules
     from forge_dagster.build.compiler import CompiledProject
 
 
@@ -71,6 +72,11 @@ class Workspace:
         """The name that is recorded with a decision or a release."""
         return self.user or git.user_name(self.root)
 
+    @property
+    def memo_file(self) -> Path:
+        """Where `sql/memo.py` keeps what it has worked out about the project's queries."""
+        return self.store.branch_cache_folder / "queries.json"
+
     def require_branch(self) -> None:
         """Raise if the data branch does not exist. A misspelt name must not pass for a branch without changes."""
         name, ledger = self.store.branch, self.store.ledger
@@ -93,21 +99,45 @@ class Workspace:
     def compile(self, thorough: bool = False, retraining: str = "") -> "CompiledProject":
         """Compile the branch's code, and cache its manifest. The arguments are those of `compile_project`."""
         from forge_dagster.build.compiler import compile_project
+        from forge_dagster.sql import memo
 
         code = self.code()
-        compiled = compile_project(
-            code.folder,
-            self.store,
-            self.landing(),
-            thorough=thorough,
-            retraining=retraining,
-            also_mask=self.reviewed_against,
-            lacks_release=not code.commit and self._lacks_release(),
-        )
+        with memo.saved_in(self.memo_file):
+            compiled = compile_project(
+                code.folder,
+                self.store,
+                self.landing(),
+                thorough=thorough,
+                retraining=retraining,
+                also_mask=self.reviewed_against,
+                lacks_release=not code.commit and self._lacks_release(),
+            )
         # While the lock file is out of date, no manifest is cached, so that the next build still writes that file.
         if not retraining and (code.commit or not compiled.lock.changed_types):
             self._save_manifest(compiled.manifest, code)
+        # Without markings, the lineage that the rules need has not been computed. It waits until a role asks.
+        if not retraining and compiled.consumers.roles and compiled.lineage.marks:
+            self._save_access_rules(compiled, code)
         return compiled
+
+    def access_rules(self, head: Head) -> "AccessRules":
+        """Return the roles and markings of the branch's code, from the cache if that fits the present `head`."""
+        from forge_dagster.build.access_rules import AccessRules
+
+        if self.compile_cache:
+            return self.compiled().access_rules
+        code = self.code()
+        path = self._cache_path(code, "access")
+        if path and (cached := AccessRules.load(path, code.folder, head.states)):
+            return cached
+        compiled = self.compiled()
+        if not compiled.lineage.marks:
+            self._save_access_rules(compiled, code)
+        return compiled.access_rules
+
+    def _save_access_rules(self, compiled: "CompiledProject", code: CodeVersion) -> None:
+        if path := self._cache_path(code, "access"):
+            compiled.access_rules.save(path)
 
     def compiled(self) -> "CompiledProject":
         """Return the compiled project for reading or deciding, from `compile_cache` if that is still valid."""
@@ -146,11 +176,11 @@ class Workspace:
         files = {**compiled.manifest.files, **file_digests(self.root, [LOCK_FILE])}
         self._save_manifest(replace(compiled.manifest, files=files), code)
 
-    def _cache_path(self, code: CodeVersion) -> Path | None:
-        """Return where this code's manifest is cached. Code that is checked out for one command has no cache."""
+    def _cache_path(self, code: CodeVersion, name: str = "manifest") -> Path | None:
+        """Return where something compiled from this code is cached. Code checked out for one command has no cache."""
         if code.release:
-            return self.store.branch_cache_folder / f"manifest-{code.release}.json"
-        return None if code.commit else self.store.branch_cache_folder / "manifest.json"
+            return self.store.branch_cache_folder / f"{name}-{code.release}.json"
+        return None if code.commit else self.store.branch_cache_folder / f"{name}.json"
 
     def _save_manifest(self, manifest: Manifest, code: CodeVersion) -> None:
         if path := self._cache_path(code):

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Annotated, NoReturn
 
 import typer
 
+from forge_dagster.cli.building import nearest_project
 from forge_dagster.cli.output import log_to_stderr
-from forge_dagster.core.project_files import CONFIG_FILE
 from forge_dagster.version import __version__
 
 if TYPE_CHECKING:
@@ -83,11 +83,7 @@ def read_global_options(
 def project_root(context: typer.Context) -> Path:
     """Return the folder named with -C, or else the nearest one from here upwards that has a forge.yaml."""
     options: GlobalOptions = context.obj
-    if options.folder:
-        return options.folder.resolve()
-    here = Path.cwd()
-    roots = (folder for folder in (here, *here.parents) if (folder / CONFIG_FILE).is_file())
-    return next(roots, here).resolve()
+    return options.folder.resolve() if options.folder else nearest_project()
 
 
 def open_project(context: typer.Context) -> "Project":

@@ -30,6 +30,8 @@ def main() -> None:
     gc.set_threshold(1_000_000, 20, 20)
     # When NumPy is imported, its threads would otherwise spin for a tenth of a second while they wait for work.
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "20")
+    # Pydantic would otherwise read the metadata of every installed package, to look for plugins.
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")
     from forge_dagster.cli.output import print_error
     from forge_dagster.core.errors import ForgeError, InvalidError
 
@@ -39,15 +41,18 @@ def main() -> None:
     global_options, rest = _split_global_options(sys.argv[1:])
     # The parser expects them before the command's name.
     arguments = global_options + rest
-    app = load_app(rest[0] if rest else None)
     try:
-        app(arguments, prog_name="forge")
+        if arguments in (["build"], ["build", "--json"]):
+            _build_everything(as_json="--json" in arguments)
+        else:
+            load_app(rest[0] if rest else None)(arguments, prog_name="forge")
     except ForgeError as error:
         print_error(error, as_json="--json" in arguments)
         sys.exit(2 if isinstance(error, InvalidError) else 1)
     except BrokenPipeError:
         # The reader has left, as `head` does. Python would complain when it flushes the output at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(1)
     except OSError as error:
         message = str(error.strerror or error)
         if error.filename:
@@ -57,6 +62,19 @@ def main() -> None:
     finally:
         # This spares the last collection at exit.
         gc.freeze()
+
+
+def _build_everything(as_json: bool) -> None:
+    """Run a plain `forge build` without Typer, which would take a quarter of a build with nothing to do."""
+    try:
+        from forge_dagster.cli.building import nearest_project, run_build
+        from forge_dagster.project import Project
+
+        ok = run_build(Project.open(nearest_project()), as_json=as_json)
+    except KeyboardInterrupt:
+        # The same status as Typer's.
+        sys.exit(130)
+    sys.exit(0 if ok else 1)
 
 
 def load_app(command: str | None = None) -> "typer.Typer":

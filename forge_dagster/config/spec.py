@@ -52,9 +52,7 @@ class Spec(BaseModel):
     The docstrings of its fields become the descriptions in `forge schemas`.
     """
 
-    model_config = ConfigDict(
-        frozen=True, extra="forbid", defer_build=True, use_attribute_docstrings=True, coerce_numbers_to_str=True
-    )
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True, coerce_numbers_to_str=True)
 
     _written: LocatedDict | None = PrivateAttr(None)
 

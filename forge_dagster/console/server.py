@@ -22,7 +22,7 @@ def serve(project: Project, authenticator: Authenticator, host: str, port: int |
     workspace.require_branch()
     compiled = workspace.compiled()
     if authenticator.role is not None:
-        find_role(compiled, authenticator.role)
+        find_role(compiled.access_rules, authenticator.role)
 
     with _listen(host, port) as listener, suppress(KeyboardInterrupt):
         url_host = f"[{host}]" if listener.family == socket.AF_INET6 else host

@@ -35,6 +35,7 @@ _INSTEAD = {
     "INTERVAL": "Store a number instead, such as epoch(...) for seconds or date_diff('day', ...).",
     "TIME WITH TIME ZONE": "Cast it to TIME or to text.",
 }
+_ALIASES = {"TEXT": TEXT, "INT": "INTEGER", "TIMESTAMPTZ": INSTANT}
 _COMMON = ("text", "bigint", "integer", "double", "decimal(18,2)", "boolean", "date", "timestamp", "timestamptz")
 
 
@@ -50,7 +51,7 @@ def _parse(type_: str) -> duckdb.sqltypes.DuckDBPyType:
 
 def decimal_digits(type_: str) -> tuple[int, int] | None:
     """Return the precision and scale of a decimal type, or None for any other."""
-    match = re.fullmatch(r"DECIMAL\((\d+), ?(\d+)\)", type_)
+    match = re.fullmatch(r"DECIMAL\((\d+), ?(\d+)\)", type_, re.ASCII)
     return (int(match[1]), int(match[2])) if match else None
 
 
@@ -112,8 +113,12 @@ def to_storable_sql(value: str, type_: str) -> str:
 @cache
 def parse_declared_type(text: str) -> str:
     """Return the stored type for a type as a user writes it, such as VARCHAR for `text`."""
-    if text.upper() in _STORED:
-        return text.upper()
+    # The usual types spare opening a database.
+    name = text.upper()
+    if name in _STORED or name in _ALIASES:
+        return _ALIASES.get(name, name)
+    if (digits := decimal_digits(name)) and 0 < digits[0] <= 38 and digits[1] <= digits[0]:
+        return "DECIMAL({},{})".format(*digits)
     try:
         return storable_type(str(_parse(text)))
     except duckdb.Error:

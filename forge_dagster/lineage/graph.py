@@ -7,6 +7,7 @@ the edges in between.
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
+from typing import Self
 
 from forge_dagster.core.datatypes import TEXT
 from forge_dagster.core.table_names import find_name, unversioned
@@ -28,6 +29,13 @@ class ColumnGraph:
         self._outgoing: dict[Column, list[Edge]] | None = None
         #: Each table's columns, by their names in lower case.
         self._columns: dict[str, dict[str, Column]] = defaultdict(dict)
+
+    @classmethod
+    def of(cls, all_flows: Iterable[Mapping[str, Flow]]) -> Self:
+        graph = cls()
+        for flows in all_flows:
+            graph.add(flows)
+        return graph
 
     def add(self, flows: Mapping[str, Flow]) -> None:
         """Add the flows of some tables."""

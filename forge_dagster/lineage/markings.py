@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import product
 from typing import Self
 
@@ -131,9 +132,16 @@ class Markings(MaskedColumns):
 
     def in_table(self, table: str) -> dict[str, frozenset[str]]:
         """Return a table's marked columns. `UNKNOWN_COLUMNS` stands for those that are not known yet."""
-        columns = [*self.graph.columns(table), *(column for column in self.by_column if column.table == table)]
+        columns = [*self.graph.columns(table), *self._marked_by_table.get(table, ())]
         names = [*(column.name for column in columns), UNKNOWN_COLUMNS]
         return {name: markings for name in names if (markings := self.of_column(table, name))}
+
+    @cached_property
+    def _marked_by_table(self) -> Mapping[str, list[Column]]:
+        by_table = defaultdict(list)
+        for column in self.by_column:
+            by_table[column.table].append(column)
+        return by_table
 
     @property
     def is_empty(self) -> bool:

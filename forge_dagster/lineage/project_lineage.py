@@ -1,7 +1,8 @@
 """The lineage of a compiled project: its column graph, its markings, and everything else that uses a column."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -44,6 +45,21 @@ class ProjectLineage:
     steps: Mapping[str, Step]
     schemas: Mapping[str, InferredSchema]
     consumers: Consumers
+    #: The engine of `borrowing`, during that block.
+    _borrowed: list[Engine] = field(default_factory=list, compare=False)
+
+    @contextmanager
+    def borrowing(self, engine: Engine) -> Iterator[None]:
+        """Compute what the block asks for on an engine that is open anyway. A new one costs as much as ten queries."""
+        self._borrowed.append(engine)
+        try:
+            yield
+        finally:
+            self._borrowed.pop()
+
+    def _engine(self) -> AbstractContextManager[Engine]:
+        """Return an engine to parse and bind SQL on. One of its own can read no file."""
+        return nullcontext(self._borrowed[-1]) if self._borrowed else Engine(Warehouse(Path()), reach=())
 
     @cached_property
     def recipes(self) -> dict[str, Recipe]:
@@ -67,15 +83,12 @@ class ProjectLineage:
         named = [column for column, _ in (*self.marks, *self.unmarks)]
         named += [Column(table, name) for table, expectation in self._expectations() for name in expectation.columns]
         named += [edge.source for query in self._query_uses for edge in query.edges]
-        with _engine_without_data() as engine:
+        with self._engine() as engine:
             return [*project_flows(engine, self.recipes, self.schemas, named), *self._action_flows()]
 
     @cached_property
     def graph(self) -> ColumnGraph:
-        graph = ColumnGraph()
-        for flows in self.flows:
-            graph.add(flows)
-        return graph
+        return ColumnGraph.of(self.flows)
 
     @cached_property
     def markings(self) -> Markings:
@@ -86,7 +99,7 @@ class ProjectLineage:
 
     @cached_property
     def column_uses(self) -> list[ColumnUse]:
-        with _engine_without_data() as engine:
+        with self._engine() as engine:
             expectation_uses = [self._expectation_use(engine, *pair) for pair in self._expectations()]
         return [*self._rule_uses(), *expectation_uses, *self._query_uses, *self._action_uses()]
 
@@ -169,7 +182,7 @@ class ProjectLineage:
         if not self.consumers.queries:
             return []
         uses = []
-        with _engine_without_data() as engine:
+        with self._engine() as engine:
             for name, query in self.consumers.queries.items():
                 inputs = {table: self.schemas.get(table, UNKNOWN_SCHEMA) for table in query.inputs}
                 flow = query_flow(engine, query.statement.text, inputs, UNKNOWN_SCHEMA)
@@ -186,8 +199,3 @@ class ProjectLineage:
             table = version_table(action.table, action.version)
             edges = frozenset(Edge(Column(table, column)) for column in used - action.columns.keys())
             yield ColumnUse("actions", name, edges)
-
-
-def _engine_without_data() -> Engine:
-    """Return an engine that can parse and bind SQL, but can read no file."""
-    return Engine(Warehouse(Path()), reach=())

@@ -67,7 +67,7 @@ def open_session(
     ledger = workspace.store.ledger
     with open_read_engine(workspace) as engine:
         tables = ReadableTables(engine, ledger, PointInTime.of(ledger, valid_at, known_at))
-        policy = _policy_of(workspace, role, tables)
+        policy = _policy_of(workspace, role, tables, is_now=known_at is None)
         with policy.redacting_errors():
             yield Session(workspace, tables, policy)
 
@@ -84,11 +84,11 @@ def open_read_engine(workspace: Workspace, spill: Path | None = None) -> Engine:
     return Engine(workspace.store.warehouse, config.engine.options if config else {}, spill=spill)
 
 
-def _policy_of(workspace: Workspace, role: str | None, tables: ReadableTables) -> AccessPolicy:
+def _policy_of(workspace: Workspace, role: str | None, tables: ReadableTables, is_now: bool) -> AccessPolicy:
     if role is None:
         return UnrestrictedPolicy(tables)
-    # This imports the whole compiler, which a query without a role does not need.
+    # This imports all of lineage, which a query without a role does not need.
     from forge_dagster.services.access.role import RolePolicy, find_role
 
-    compiled = workspace.compiled()
-    return RolePolicy(compiled, find_role(compiled, role), tables)
+    rules = workspace.access_rules(tables.time.head if is_now else tables.ledger.head())
+    return RolePolicy(rules, find_role(rules, role), tables, workspace.memo_file)

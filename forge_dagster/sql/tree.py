@@ -17,6 +17,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from forge_dagster.sql.engine import Engine
+from forge_dagster.sql.memo import remembered
 
 Tree = dict[str, Any]
 #: DuckDB nests expressions up to 1,000 deep, as in a sum of that many terms. Python's default limit of 1,000 calls
@@ -32,7 +33,7 @@ def allow_deep_trees() -> None:
 def parse(engine: Engine, query: str) -> Tree | None:
     """Return the tree of one SELECT, or None for any other text."""
     allow_deep_trees()
-    parsed = json.loads(engine.value("SELECT json_serialize_sql(?::TEXT)", query))
+    parsed = remembered(("tree", query), lambda: engine.value("SELECT json_serialize_sql(?::TEXT)", query))
     if parsed["error"] or len(parsed["statements"]) != 1:
         return None
     tree: Tree = parsed["statements"][0]["node"]

@@ -75,9 +75,11 @@ def stored_columns(columns: Sequence[tuple[str, str]]) -> dict[str, str]:
 
 def cast_to_stored_sql(engine: Engine, query: str) -> str:
     """Wrap a query so that each column has the type in which it is stored."""
-    casts = [
-        f"{datatypes.to_storable_sql(ident(name), type_)} AS {ident(name)}" for name, type_ in engine.describe(query)
-    ]
+    return _cast_columns_sql(query, engine.describe(query))
+
+
+def _cast_columns_sql(query: str, columns: Sequence[tuple[str, str]]) -> str:
+    casts = [f"{datatypes.to_storable_sql(ident(name), type_)} AS {ident(name)}" for name, type_ in columns]
     return f"SELECT {', '.join(casts)} FROM ({query})"
 
 
@@ -108,8 +110,8 @@ class TableWriter:
 
     def rewrite(self, query: str, previous: TableState | None) -> TableState:
         """Write a state with exactly the query's rows. Returns `previous` if that holds the same rows."""
-        columns = stored_columns(self._engine.describe(query))
-        state = self.append(empty_state(columns, previous), cast_to_stored_sql(self._engine, query))
+        columns = self._engine.describe(query)
+        state = self.append(empty_state(stored_columns(columns), previous), _cast_columns_sql(query, columns))
         return self.reuse_if_unchanged(state, previous)
 
     def reuse_if_unchanged(self, state: TableState, previous: TableState | None) -> TableState:

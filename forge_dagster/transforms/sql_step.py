@@ -14,7 +14,8 @@ from forge_dagster.pipeline.distribution import DistributedJob
 from forge_dagster.pipeline.recipe import SqlRecipe
 from forge_dagster.pipeline.step import SchemaContext, Transform
 from forge_dagster.sql.column_lineage.edges import UNKNOWN_COLUMNS
-from forge_dagster.sql.engine import Engine, SqlError, empty_table_sql
+from forge_dagster.sql.engine import Engine, SqlError
+from forge_dagster.sql.result_columns import describe_result
 from forge_dagster.sql.statement import Statement, missing_column
 from forge_dagster.sql.writer import stored_columns
 from forge_dagster.transforms.incremental.distribution import SHUFFLE_COST, DistributionPlanner
@@ -157,7 +158,7 @@ class SqlStep(Transform):
     def _result_columns(self, engine: Engine, inputs: InputColumns) -> dict[str, str]:
         """Return the columns of the result as they would be stored. Raise if the query does not fit these inputs."""
         try:
-            return stored_columns(self._describe(engine, inputs))
+            return stored_columns(describe_result(engine, self.query, inputs))
         except SqlError as error:
             raise self._explain(error, f"DESCRIBE {self.query}", inputs) from None
         except ForgeError as error:
@@ -165,18 +166,11 @@ class SqlStep(Transform):
 
     def _first_missing_column(self, engine: Engine, inputs: InputColumns) -> _MissingColumn | None:
         try:
-            self._describe(engine, inputs)
+            describe_result(engine, self.query, inputs)
         except SqlError as error:
             if name := missing_column(error):
                 return _MissingColumn(name, f"{error.offset} {error}")
         return None
-
-    def _describe(self, engine: Engine, inputs: InputColumns) -> list[tuple[str, str]]:
-        with engine.scratch():
-            for table, columns in inputs.items():
-                # A table must have at least one column.
-                engine.bind(table, empty_table_sql(columns or {"unknown": TEXT}))
-            return engine.describe(self.query)
 
     def _explain(self, error: SqlError, executed: str, inputs: InputColumns) -> ForgeError:
         """Return DuckDB's error with its line in the user's file. `executed` is the statement that held the query."""

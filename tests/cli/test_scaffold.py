@@ -49,6 +49,14 @@ def test_the_schemas_accept_the_examples_and_refuse_a_typo(scratch):
                 jsonschema.validate({**document, "typo": 1}, schema)
 
 
+def test_the_schemas_describe_settings_by_their_docstrings(scratch):
+    scratch.forge("schemas", "out")
+    schema = json.loads((scratch.root / "out/forge.schema.json").read_text())
+    assert schema["$defs"]["EngineSettings"]["properties"]["threads"]["description"].startswith("How many threads")
+    # This one is inherited.
+    assert "description" in schema["properties"]["mainline"]
+
+
 @pytest.mark.slow
 def test_the_hook_refuses_a_cycle_at_check_in_even_if_it_is_only_staged(scratch):
     scratch.forge("init", ".")

@@ -1,14 +1,12 @@
 """The commands that build data and report on it: `build`, `status`, `expect` and `verify`."""
 
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from forge_dagster.cli import output
 from forge_dagster.cli.app import DatasetsArgument, JsonFlag, app, examples, exit_with, open_project
-
-if TYPE_CHECKING:
-    from forge_dagster.build.reports import BuildReport
+from forge_dagster.cli.building import print_report, run_build
 
 
 @app.command(epilog=examples("build", "build orders objects.Customer", "build --full", "build --branch main"))
@@ -25,9 +23,7 @@ def build(
 
     With names, builds those datasets and what they depend on.
     """
-    with output.show_progress() as progress:
-        report = open_project(context).build(*names or (), full=full, unmask=unmask, progress=progress)
-    _print_and_exit(report, as_json=as_json)
+    exit_with(ok=run_build(open_project(context), *names or (), full=full, unmask=unmask, as_json=as_json))
 
 
 @app.command(epilog=examples("status", "status --json"))
@@ -50,7 +46,8 @@ def expect(context: typer.Context, names: DatasetsArgument = None, as_json: Json
     """
     with output.show_progress() as progress:
         report = open_project(context).expect(*names or (), progress=progress)
-    _print_and_exit(report, as_json=as_json)
+    print_report(report, as_json=as_json)
+    exit_with(ok=report.ok)
 
 
 @app.command(epilog=examples("verify", "verify orders --json"))
@@ -68,15 +65,4 @@ def verify(context: typer.Context, names: DatasetsArgument = None, as_json: Json
         output.print_json(report)
     else:
         print_verification(report)
-    exit_with(ok=report.ok)
-
-
-def _print_and_exit(report: "BuildReport", *, as_json: bool) -> None:
-    from forge_dagster.cli.printing.build import print_build
-
-    output.print_warnings(report.warnings)
-    if as_json:
-        output.print_json(report)
-    else:
-        print_build(report)
     exit_with(ok=report.ok)

@@ -9,13 +9,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
+from pathlib import Path
 
-from forge_dagster.build.compiler import CompiledProject
+from forge_dagster.build.access_rules import AccessRules, RoleRights
 from forge_dagster.core.errors import ErrorCode, ForgeError, InvalidError, Location
 from forge_dagster.core.table_names import SYSTEM_TABLES, Namespace, TableName, find_name, version_table
 from forge_dagster.core.wording import suggest
 from forge_dagster.lineage.markings import Markings
-from forge_dagster.ontology.compiler.consumers import CompiledRole
 from forge_dagster.ontology.links import ReferenceLink
 from forge_dagster.ontology.masking import TypeMask, mask_of_type
 from forge_dagster.ontology.model import TypeModel
@@ -26,6 +26,7 @@ from forge_dagster.services.access.policy import AccessPolicy, hides_conflict
 from forge_dagster.services.access.stored_markings import markings_at
 from forge_dagster.services.decision_kinds import CONFLICT, MATCH_KINDS, decided_table
 from forge_dagster.services.readable_tables import ReadableTables, linked_types
+from forge_dagster.sql import memo
 from forge_dagster.sql.column_lineage.edges import ROWS, Column
 from forge_dagster.sql.engine import SqlError
 from forge_dagster.sql.functions import PURE_TABLE_FUNCTIONS
@@ -38,9 +39,9 @@ from forge_dagster.store.records import Decision
 _TYPED_NAMESPACES = (Namespace.OBJECTS, Namespace.LINKS, Namespace.STATEMENTS, Namespace.IDENTITY)
 
 
-def find_role(compiled: CompiledProject, name: str) -> CompiledRole:
+def find_role(rules: AccessRules, name: str) -> RoleRights:
     """Return the role with this name, and raise if the project declares none."""
-    roles = compiled.consumers.roles
+    roles = rules.roles
     if (found := find_name(name, roles)) is None:
         hint = suggest(name, roles) or "Declare it under ontology/."
         raise InvalidError(f'There is no role "{name}".', hint=hint, code=ErrorCode.UNKNOWN_NAME, fields={"role": name})
@@ -50,18 +51,19 @@ def find_role(compiled: CompiledProject, name: str) -> CompiledRole:
 class RolePolicy(AccessPolicy):
     """What one role may read and decide. `AccessPolicy` documents the methods."""
 
-    def __init__(self, compiled: CompiledProject, role: CompiledRole, tables: ReadableTables) -> None:
-        self._compiled = compiled
+    def __init__(self, rules: AccessRules, role: RoleRights, tables: ReadableTables, memo_file: Path) -> None:
+        self._rules = rules
         self._role = role
         self._tables = tables
+        self._memo_file = memo_file
         self._masks: dict[str, TypeMask] = {}
 
     @property
     def role(self) -> str:
-        return self._role.spec.role
+        return self._role.name
 
     def for_tables(self, tables: ReadableTables) -> "RolePolicy":
-        return RolePolicy(self._compiled, self._role, tables)
+        return RolePolicy(self._rules, self._role, tables, self._memo_file)
 
     # Reading
 
@@ -87,8 +89,7 @@ class RolePolicy(AccessPolicy):
 
     def _require_read(self, table: str, location: Location | None = None) -> None:
         if not self.can_read(table):
-            spec = self._role.spec
-            hint = f"It lists {', '.join(spec.objects) or 'no type'} in {spec.at('objects')}."
+            hint = f"It lists {', '.join(self._role.objects) or 'no type'} in {self._role.locations['objects']}."
             raise self.refusal(f"read {table}", location, hint)
 
     def table_sql(self, table: str, location: Location | None = None) -> str:
@@ -164,13 +165,14 @@ class RolePolicy(AccessPolicy):
 
     @cached_property
     def masked_columns(self) -> Markings:
-        # Following the markings is slow, so the result is kept with the compiled project, which the console reuses.
+        # Following the markings is slow, so the result is kept with the rules, which the console reuses.
         # An action can copy a marked value into another property, so every new decision counts as a change.
-        tables, cache = self._tables, self._compiled.masks_by_role
+        tables, cache = self._tables, self._rules.masks_by_role
         key = self.role, tables.time.head.entry, len(tables.ledger.decisions())
         if key not in cache:
-            markings = markings_at(tables.engine, tables.ledger, tables.time.head, self._compiled.lineage)
-            cache[key] = markings.without(self._role.spec.markings)
+            with memo.saved_in(self._memo_file):
+                markings = markings_at(tables.engine, tables.ledger, tables.time.head, self._rules)
+            cache[key] = markings.without(self._role.markings)
         return cache[key]
 
     def mask_of(self, table: str) -> TypeMask:
@@ -233,15 +235,15 @@ class RolePolicy(AccessPolicy):
         return self._is_readable_type(decided_table(decision))
 
     def can_decide_matches(self, table: str) -> bool:
-        return "matches" in self._role.spec.decides and self._can_name_objects(table) and not self.mask_of(table).record
+        return "matches" in self._role.decides and self._can_name_objects(table) and not self.mask_of(table).record
 
     def can_resolve_conflict(self, table: str, reference: str) -> bool:
-        if "conflicts" not in self._role.spec.decides or not self._is_readable_type(table):
+        if "conflicts" not in self._role.decides or not self._is_readable_type(table):
             return False
         return not hides_conflict(self.mask_of(table), reference)
 
     def can_run_action(self, table: str, action: str) -> bool:
-        return action in self._role.spec.actions and self._can_name_objects(table)
+        return action in self._role.actions and self._can_name_objects(table)
 
     def can_undo(self, decision: Decision | None) -> bool:
         # A role may undo what it could have decided itself. It does not learn whether any other decision exists.
@@ -255,12 +257,12 @@ class RolePolicy(AccessPolicy):
         return decision.kind == ACTION and self.can_run_action(table, decision.about["action"])
 
     def require_conflict_right(self) -> None:
-        if "conflicts" not in self._role.spec.decides:
-            raise self.refusal("resolve conflicts", self._role.spec.at("decides"))
+        if "conflicts" not in self._role.decides:
+            raise self.refusal("resolve conflicts", self._role.locations["decides"])
 
     def require_action_right(self, action: str) -> None:
-        if action not in self._role.spec.actions:
-            raise self.refusal(f"run {action}", self._role.spec.at("actions"))
+        if action not in self._role.actions:
+            raise self.refusal(f"run {action}", self._role.locations["actions"])
 
     def require_unrestricted(self, activity: str) -> None:
         raise self.refusal(activity, hint="No role may. Ask those who run the project.")

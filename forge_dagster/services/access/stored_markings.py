@@ -7,12 +7,12 @@ today's lineage and the lineage by which the stored tables were built.
 
 from collections.abc import Iterable, Iterator
 
+from forge_dagster.build.access_rules import AccessRules
 from forge_dagster.core.table_names import TableName, is_private, unversioned
 from forge_dagster.core.tables import InferredSchema
 from forge_dagster.lineage.flows import recipe_flows
 from forge_dagster.lineage.graph import ColumnGraph
 from forge_dagster.lineage.markings import ColumnMarks, Markings, declared_marks, declared_unmarks, reference_key_pairs
-from forge_dagster.lineage.project_lineage import ProjectLineage
 from forge_dagster.lineage.provenance import Provenance, upstream_provenance
 from forge_dagster.lineage.recipes import recipe_of
 from forge_dagster.ontology.model import TypeModel
@@ -21,16 +21,18 @@ from forge_dagster.ontology.versions.record_migration import source_properties
 from forge_dagster.sql.column_lineage.edges import Column
 from forge_dagster.sql.engine import Engine
 from forge_dagster.store.ledger.ledger import Head, Ledger
+from forge_dagster.store.ledger.preloaded import PreloadedLedger
 
 
-def markings_at(engine: Engine, ledger: Ledger, head: Head, lineage: ProjectLineage) -> Markings:
-    """Return the markings of the tables at a head of the ledger. `lineage` is that of today's code."""
-    inherited = [*_marks_that_last(engine, ledger, lineage), *_marks_copied_by_actions(ledger, head)]
+def markings_at(engine: Engine, ledger: Ledger, head: Head, rules: AccessRules) -> Markings:
+    """Return the markings of the tables at a head of the ledger. The rules are those of today's code."""
+    ledger = PreloadedLedger(ledger, head.entry)
+    inherited = [*_marks_that_last(engine, ledger, rules), *_marks_copied_by_actions(ledger, head)]
     public_tables = [table for table in head.states if not is_private(table)]
-    return _propagate(engine, lineage, upstream_provenance(ledger, head, public_tables), inherited)
+    return _propagate(engine, rules, upstream_provenance(ledger, head, public_tables), inherited)
 
 
-def _marks_that_last(engine: Engine, ledger: Ledger, lineage: ProjectLineage) -> Iterator[tuple[Column, str]]:
+def _marks_that_last(engine: Engine, ledger: Ledger, rules: AccessRules) -> Iterator[tuple[Column, str]]:
     """Yield the marks, from any code that ever ran, of the columns that are never rebuilt.
 
     The raw zone keeps every delivery, so a column there is marked if it has ever fed a marked field. The same goes for
@@ -41,10 +43,10 @@ def _marks_that_last(engine: Engine, ledger: Ledger, lineage: ProjectLineage) ->
         for dataset, entry in ledger.last_entry_per_code_version()
         if not is_private(dataset)
     )
-    ever_marked = _propagate(engine, lineage, filter(None, every_build))
+    ever_marked = _propagate(engine, rules, filter(None, every_build))
     for column, markings in ever_marked.by_column.items():
         table = TableName.parse(column.table)
-        if table.is_raw or (table.is_ontology and not lineage.graph.find(*column)):
+        if table.is_raw or (table.is_ontology and not rules.graph.find(*column)):
             for marking in markings:
                 yield column, marking
 
@@ -67,26 +69,24 @@ def _marks_copied_by_actions(ledger: Ledger, head: Head) -> Iterator[tuple[Colum
 
 
 def _propagate(
-    engine: Engine, lineage: ProjectLineage, builds: Iterable[Provenance], inherited: ColumnMarks = ()
+    engine: Engine, rules: AccessRules, builds: Iterable[Provenance], inherited: ColumnMarks = ()
 ) -> Markings:
     """Spread the markings along today's lineage together with that of some earlier builds."""
-    graph = ColumnGraph()
-    for flows in lineage.flows:
-        graph.add(flows)
-    marks = list(lineage.marks)
-    unmarks = list(lineage.unmarks)
-    recipes = list(lineage.recipes.values())
+    graph = ColumnGraph.of(rules.flows)
+    marks = list(rules.marks)
+    unmarks = list(rules.unmarks)
+    references = list(rules.references)
 
     def of_removed_columns(declared: ColumnMarks) -> ColumnMarks:
         # Today's code cannot speak for a column that it no longer has, so that keeps what was declared then.
-        return [(column, marking) for column, marking in declared if not lineage.graph.find(*column)]
+        return [(column, marking) for column, marking in declared if not rules.graph.find(*column)]
 
     for build in builds:
         if build.recipe is None or build.table != unversioned(build.entry.dataset):
             continue
         schemas = {known.table: InferredSchema(known.state.columns) for known in (build, *build.inputs.values())}
         graph.add(recipe_flows(engine, build.table, build.recipe, schemas))
-        recipes.append(build.recipe)
+        references += reference_key_pairs([build.recipe])
         marks += of_removed_columns(declared_marks(build.table, build.recipe))
         unmarks += of_removed_columns(declared_unmarks(build.table, build.recipe))
-    return Markings.propagate(graph, marks, unmarks, reference_key_pairs(recipes), inherited)
+    return Markings.propagate(graph, marks, unmarks, references, inherited)

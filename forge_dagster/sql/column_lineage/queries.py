@@ -1,5 +1,6 @@
 """The entry points for the column lineage of one SQL query or expression."""
 
+import json
 from collections.abc import Callable, Iterable, Mapping
 from functools import cache
 
@@ -11,6 +12,7 @@ from forge_dagster.sql.column_lineage.edges import ROWS, UNKNOWN_COLUMNS, Column
 from forge_dagster.sql.column_lineage.relations import InputTable, Pivot, Relation, Select, Use, as_uncertain, edges_of
 from forge_dagster.sql.engine import Engine, empty_table_sql
 from forge_dagster.sql.functions import name_set
+from forge_dagster.sql.memo import remembered
 from forge_dagster.sql.statement import Statement
 from forge_dagster.sql.tree import function_name
 
@@ -37,6 +39,20 @@ def analyse_query(
 
 def query_flow(engine: Engine, query: str, inputs: Mapping[str, InferredSchema], result: InferredSchema) -> Flow:
     """Return the edges into each column of a query's result. `result` has the columns that it is known to give."""
+
+    def compute() -> str:
+        flow = _analyse_flow(engine, query, inputs, result)
+        return json.dumps({name: list(edges) for name, edges in flow.items()})
+
+    schemas = [(list(schema.columns.items()), schema.complete) for schema in (result, *inputs.values())]
+    stored = remembered(("flow", query, list(inputs), schemas), compute)
+    return {
+        name: frozenset(Edge(Column(*source), way, sure) for source, way, sure in edges)
+        for name, edges in stored.items()
+    }
+
+
+def _analyse_flow(engine: Engine, query: str, inputs: Mapping[str, InferredSchema], result: InferredSchema) -> Flow:
     with engine.scratch():
         relation = analyse_query(engine, query, inputs)
     uses = {ROWS: [Use(relation.rows)], **_result_uses(relation, result)}

@@ -183,14 +183,19 @@ class Ledger:
             if latest.in_force:
                 head.in_force[latest.dataset] = latest
 
-        last_states = sa.select(states.c.table, sa.func.max(states.c.entry)).where(states.c.entry <= head.entry)
-        is_last = sa.tuple_(states.c.table, states.c.entry).in_(last_states.group_by(states.c.table).correlate(None))
-        for row in self._select(sa.select(states).where(is_last, states.c.id.is_not(None))):
+        for row in self._select(self._last_states_query(head.entry).where(states.c.id.is_not(None))):
             head.states[row["table"]] = TableState.from_dict(row["body"])
 
         query = sa.select(decisions.c.dataset, sa.func.max(decisions.c.id).label("id")).group_by(decisions.c.dataset)
         head.last_decision_ids = {row["dataset"]: row["id"] for row in self._select(query)}
         return head
+
+    def _last_states_query(self, until: int) -> sa.Select[Any]:
+        """Return the query for each table's last row in `states` up to an entry."""
+        states = self._states
+        last_states = sa.select(states.c.table, sa.func.max(states.c.entry)).where(states.c.entry <= until)
+        is_last = sa.tuple_(states.c.table, states.c.entry).in_(last_states.group_by(states.c.table).correlate(None))
+        return sa.select(states).where(is_last)
 
     def last_entry_id(self, at: datetime | None = None) -> int:
         """Return the id of the last entry, or of the last one that was known `at` a time. It is 0 if there is none."""
@@ -217,13 +222,16 @@ class Ledger:
 
     def history(self, after: int = 0, until: int | None = None) -> list[tuple[Run, Entry]]:
         """Return the entries with their runs, oldest first."""
+        entries = self._entries
+        return self._entries_with_runs(
+            entries.c.id > after if until is None else entries.c.id.between(after + 1, until)
+        )
+
+    def _entries_with_runs(self, condition: sa.ColumnElement[bool]) -> list[tuple[Run, Entry]]:
         runs, entries = self._runs, self._entries
         run_columns = [runs.c[item.name].label(f"run_{item.name}") for item in fields(Run)]
         query = sa.select(entries, *run_columns).join(runs, entries.c.run == runs.c.id)
-        query = query.where(entries.c.id > after).order_by(entries.c.id)
-        if until is not None:
-            query = query.where(entries.c.id <= until)
-        rows = self._select(query)
+        rows = self._select(query.where(condition).order_by(entries.c.id))
         return [(Run(*(row[column.name] for column in run_columns)), _entry_from_row(row)) for row in rows]
 
     def last_build(self, dataset: str, until: int) -> tuple[Run, Entry] | None:
@@ -232,13 +240,18 @@ class Ledger:
         Entries that only checked the dataset again are skipped, and a rollback leads to the build that it restored.
         """
         entries = self._entries
-        is_published = sa.or_(entries.c.mode.is_not(None), entries.c.restores.is_not(None))
-        conditions = entries.c.dataset == dataset, entries.c.in_force, is_published, entries.c.id <= until
+        conditions = entries.c.dataset == dataset, self._is_build, entries.c.id <= until
         entry_id = self._scalar(sa.select(sa.func.max(entries.c.id)).where(*conditions))
         if not entry_id:
             return None
         [(run, entry)] = self.history(entry_id - 1, entry_id)
         return self.last_build(dataset, entry.restores) if entry.restores else (run, entry)
+
+    @property
+    def _is_build(self) -> sa.ColumnElement[bool]:
+        """The condition that an entry has computed or restored the rows that it published."""
+        entries = self._entries
+        return sa.and_(entries.c.in_force, sa.or_(entries.c.mode.is_not(None), entries.c.restores.is_not(None)))
 
     def last_entry_per_code_version(self) -> list[tuple[str, int]]:
         """Return, for each dataset and each version of its code, the dataset and the id of its last build."""

@@ -25,7 +25,12 @@ def fsync_paths(paths: Iterable[Path]) -> None:
 
 def parent_folders(files: Iterable[Path], top: Path) -> set[Path]:
     """Return every folder on the way from `top` to these files. Any of them may be new, and then needs an fsync."""
-    return {folder for file in files for folder in file.parents if folder.is_relative_to(top)}
+    folders: set[Path] = set()
+    for file in files:
+        below_top = len(file.parts) - len(top.parts)
+        if file.parts[: len(top.parts)] == top.parts:
+            folders.update(file.parents[:below_top])
+    return folders
 
 
 def file_crc32(file: BinaryIO) -> int:
