@@ -23,8 +23,12 @@ def has_repeated_keys(engine: Engine, rows: str, key: Sequence[str]) -> bool:
     Exports are often sorted by their key. If each is greater than the one before, none can be repeated. That test needs
     no memory, costs a tenth of grouping the rows, and stops at the first row that is out of order.
     """
-    neighbours = f"SELECT this, lag(this) OVER () AS previous FROM (SELECT row({idents(key)}) AS this FROM ({rows}))"
-    if not engine.exists(f"FROM ({neighbours}) WHERE previous IS NOT NULL AND (previous < this) IS NOT TRUE"):
+    pairs = [f"{ident(name)} AS this{n}, lag({ident(name)}) OVER () AS previous{n}" for n, name in enumerate(key)]
+    is_greater = "false"
+    for n in reversed(range(len(key))):
+        is_greater = f"this{n} > previous{n} OR (this{n} = previous{n} AND ({is_greater}))"
+    neighbours = f"SELECT {', '.join(pairs)}, lag(true) OVER () AS has_previous FROM ({rows})"
+    if not engine.exists(f"FROM ({neighbours}) WHERE has_previous AND ({is_greater}) IS NOT TRUE"):
         return False
     return engine.exists(_repeated_keys_sql(rows, key))
 

@@ -21,7 +21,7 @@ from forge_dagster.sql import writer
     ],
 )
 def test_keys_are_repeated_if_they_fall_into_one_group(engine, rows, is_repeated):
-    assert has_repeated_keys(engine, f"FROM (VALUES {rows}) t(this, previous)", ["this", "previous"]) == is_repeated
+    assert has_repeated_keys(engine, f"FROM (VALUES {rows}) t(previous0, this0)", ["previous0", "this0"]) == is_repeated
 
 
 def test_a_key_that_a_later_file_repeats_is_replaced_in_a_full_build(scratch):

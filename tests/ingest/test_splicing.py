@@ -135,6 +135,17 @@ def test_wrong_statistics_of_a_delivery_hide_no_rows(engine, delivery, take_in):
     assert raw.files[0].stats_of(raw.fields[0]).upper == "1999"
 
 
+@pytest.mark.parametrize("claimed", [b"bb", b"zz"])
+def test_wrong_bounds_of_a_text_change_no_result(engine, delivery, take_in, claimed):
+    pq.write_table(pa.table({"v": ["aa", "mm"] * 100}), delivery, compression="none")
+    delivery.write_bytes(delivery.read_bytes().replace(b"\x02mm", b"\x02" + claimed))
+    assert pq.read_metadata(delivery).row_group(0).column(0).statistics.max == claimed.decode()
+    raw = take_in()
+    assert is_spliced(path_of(engine, raw))
+    assert engine.count(f"FROM ({engine.scan(raw)}) WHERE v = 'mm'") == 100
+    assert engine.value(f"SELECT max(v) FROM ({engine.scan(raw)})") == "mm"
+
+
 @pytest.mark.parametrize(
     ("usual", "odd", "condition"),
     [

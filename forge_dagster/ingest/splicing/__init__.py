@@ -10,5 +10,6 @@ Nothing that the delivery says about its values is taken on trust. Its statistic
 behind. The copy is decoded once, which finds damage and gives new statistics. Whatever is unusual raises
 `CannotSpliceError`, and the caller then reads and writes the rows as for any other file.
 
-Start with `splicer.py`. `columns.py` knows the types, `chunks.py` the pages, and `structs.py` Parquet's metadata.
+Start with `splicer.py`. `columns.py` knows the types, `chunks.py` the pages, `summaries.py` the values, and
+`structs.py` Parquet's metadata.
 """

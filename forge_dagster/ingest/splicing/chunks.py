@@ -1,11 +1,13 @@
 """Writes column chunks: copies of a delivery's, and those for the origin of its rows.
 
 A chunk holds the values of one column in one row group. It is a series of pages, of which the first may be a
-dictionary. Each function here writes one at the end of `target`, and returns its metadata without bounds.
+dictionary. Each function here writes one at the end of `target`, and returns its metadata. That of a copy has no
+bounds yet.
 """
 
 import math
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from io import BytesIO
 from typing import Any, BinaryIO, NamedTuple
 
@@ -79,7 +81,8 @@ def write_constant(target: BinaryIO, column: Column, value: Any, rows: int) -> C
         _Page(DictionaryPageHeader(1, Encoding.PLAIN), entry, len(entry)),
         _Page(DataPageHeader(rows, Encoding.RLE_DICTIONARY), run, len(run)),
     ]
-    return _write_pages(target, column, pages, Codec.UNCOMPRESSED)
+    chunk = _write_pages(target, column, pages, Codec.UNCOMPRESSED)
+    return replace(chunk, statistics=column.statistics(0, value, value))
 
 
 def write_sequence(target: BinaryIO, column: Column, first: int, rows: int) -> ColumnMetaData:
@@ -88,7 +91,8 @@ def write_sequence(target: BinaryIO, column: Column, first: int, rows: int) -> C
     content = _varints(_BLOCK_VALUES, _MINIBLOCKS, rows, makeZigZag(first, 64))
     content += (least_difference + bit_widths) * math.ceil((rows - 1) / _BLOCK_VALUES)
     page = _Page(DataPageHeader(rows, Encoding.DELTA_BINARY_PACKED), content, len(content))
-    return _write_pages(target, column, [page], Codec.UNCOMPRESSED)
+    chunk = _write_pages(target, column, [page], Codec.UNCOMPRESSED)
+    return replace(chunk, statistics=column.statistics(0, first, first + rows - 1))
 
 
 def _varints(*numbers: int) -> bytes:

@@ -112,8 +112,11 @@ class Column:
             return int(value).to_bytes(self.element.type_length, "big", signed=True)
         return struct.pack(_PLAIN_FORMATS[self.element.type], value)
 
-    def statistics(self, nulls: int, least: Any, greatest: Any) -> Statistics:
-        """Return the statistics of a chunk with these physical bounds. Those that could mislead are left out."""
+    def statistics(self, nulls: int, least: Any, greatest: Any, *, are_values: bool = True) -> Statistics:
+        """Return the statistics of a chunk with these physical bounds. Those that could mislead are left out.
+
+        `are_values` tells whether the chunk is known to hold the bounds themselves.
+        """
         if least is None or greatest is None:
             return Statistics(nulls)
         if self.field.type in FLOATS:
@@ -125,7 +128,7 @@ class Column:
         lower, upper = self.to_bytes(least), self.to_bytes(greatest)
         if max(len(lower), len(upper)) > _MAX_BOUND_BYTES:
             return Statistics(nulls)
-        is_exact = self.field.type not in FLOATS
+        is_exact = are_values and self.field.type not in FLOATS
         return Statistics(nulls, upper, lower, is_max_value_exact=is_exact, is_min_value_exact=is_exact)
 
 

@@ -3,13 +3,12 @@
 import os
 import shutil
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any, BinaryIO
 
 from forge_dagster.core.datatypes import decimal_digits
-from forge_dagster.core.quoting import ident
 from forge_dagster.core.table_names import folder_of
 from forge_dagster.core.tables import INTERNAL_PREFIX, DataFile, Field, new_id
 from forge_dagster.ingest.queries import DELIVERY, RAW_COLUMNS
@@ -28,7 +27,8 @@ from forge_dagster.ingest.splicing.structs import (
     RowGroup,
     SchemaElement,
 )
-from forge_dagster.sql.engine import Engine, SqlError, path_list_sql
+from forge_dagster.ingest.splicing.summaries import common_text_bounds, summarize
+from forge_dagster.sql.engine import Engine
 from forge_dagster.sql.parquet_files import read_stats
 from forge_dagster.store.records import Delivery
 from forge_dagster.version import __version__
@@ -98,7 +98,7 @@ def splice(
         if is_own:
             _copy_statistics(footer, groups)
         else:
-            _add_statistics(engine, draft, target, copied, groups)
+            _add_statistics(engine, draft, target, copied, groups, common_text_bounds(footer, copied))
         _write_footer(target, [*copied, *added], groups)
 
     staged = (engine.staging_prefix / folder_of(table) / "data" / f"{new_id()}.parquet").as_posix()
@@ -131,18 +131,13 @@ def _validate_group_sizes(footer: FileMetaData) -> None:
 def _write_origin(target: BinaryIO, column: Column, delivery: Delivery, first_line: int, rows: int) -> ColumnMetaData:
     """Write the chunk of one of the `RAW_COLUMNS`."""
     if column.field.name == LINE:
-        chunk = chunks.write_sequence(target, column, first_line, rows)
-        chunk.statistics = column.statistics(0, first_line, first_line + rows - 1)
-        return chunk
+        return chunks.write_sequence(target, column, first_line, rows)
     values: Mapping[str, Any] = {
         "_file": delivery.path.encode(),
         "_arrived_at": (delivery.arrived_at - _EPOCH) // timedelta(microseconds=1),
         DELIVERY: delivery.number,
     }
-    value = values[column.field.name]
-    chunk = chunks.write_constant(target, column, value, rows)
-    chunk.statistics = column.statistics(0, value, value)
-    return chunk
+    return chunks.write_constant(target, column, values[column.field.name], rows)
 
 
 def _copy_statistics(footer: FileMetaData, groups: Sequence[_Group]) -> None:
@@ -152,20 +147,25 @@ def _copy_statistics(footer: FileMetaData, groups: Sequence[_Group]) -> None:
 
 
 def _add_statistics(
-    engine: Engine, draft: Path, target: BinaryIO, columns: Sequence[Column], groups: Sequence[_Group]
+    engine: Engine,
+    draft: Path,
+    target: BinaryIO,
+    columns: Sequence[Column],
+    groups: Sequence[_Group],
+    claimed: Mapping[str, tuple[str, str]],
 ) -> None:
     """Decode every copied value, and give each chunk its statistics. For that, the draft briefly has a footer."""
     end_of_pages = target.tell()
-    numbered = [
-        _Group(group.rows, group.copied, [chunks.write_constant(target, _GROUP_NUMBER, number, group.rows)])
-        for number, group in enumerate(groups)
-    ]
+    numbered = []
+    for number, group in enumerate(groups):
+        # DuckDB would believe the pages' counts of NULLs, which are yet to be checked.
+        unchecked = [replace(chunk, statistics=None) for chunk in group.copied]
+        numbered.append(
+            _Group(group.rows, unchecked, [chunks.write_constant(target, _GROUP_NUMBER, number, group.rows)])
+        )
     _write_footer(target, [*columns, _GROUP_NUMBER], numbered)
     target.flush()
-    try:
-        summaries = engine.rows(_summaries_sql(draft, columns))
-    except SqlError:
-        raise CannotSpliceError("a page cannot be decoded") from None
+    summaries = summarize(engine, draft, columns, _GROUP_NUMBER.field.name, claimed)
     target.seek(end_of_pages)
     target.truncate()
 
@@ -176,21 +176,7 @@ def _add_statistics(
                 raise CannotSpliceError("the pages of a chunk miscount their NULLs")
             if count:
                 _validate_range(column, chunk, least, greatest)
-            chunk.statistics = column.statistics(nulls, least, greatest)
-
-
-def _summaries_sql(draft: Path, columns: Sequence[Column]) -> str:
-    """Return the query for each row group's number of values and physical bounds, by column.
-
-    For example: `SELECT (count(id), min(id), max(id)), ... FROM draft GROUP BY _forge_group ORDER BY _forge_group`.
-    """
-    summaries = []
-    for column in columns:
-        name = ident(column.field.name)
-        least, greatest = column.physical_value_sql(f"min({name})"), column.physical_value_sql(f"max({name})")
-        summaries.append(f"(count({name}), {least}, {greatest})")
-    rows, group = f"read_parquet({path_list_sql([draft])}, hive_partitioning = false)", _GROUP_NUMBER.field.name
-    return f"SELECT {', '.join(summaries)} FROM {rows} GROUP BY {group} ORDER BY {group}"
+            chunk.statistics = column.statistics(nulls, least, greatest, are_values=column.field.name not in claimed)
 
 
 def _validate_range(column: Column, chunk: ColumnMetaData, least: Any, greatest: Any) -> None:
