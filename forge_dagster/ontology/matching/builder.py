@@ -148,13 +148,17 @@ class IdentityBuilder:
             self._replace_rows("aliases", "key", reclusterer.scope, f"FROM {aliases}")
         else:
             self._rewrite("aliases", f"FROM {aliases}")
-        self._write_reports(merging_edges, reclusterer.splits_sql(aliases), unscored)
+        splits = reclusterer.splits_sql(aliases) if self._previous("features") else None
+        self._write_reports(merging_edges, splits, unscored)
         return None
 
     def _update_features(self) -> str | None:
         """Write the features. Return a table of the records whose features changed, or None in a full build."""
         if not self._touched:
-            self._rewrite("features", features_sql(self._model, self._records, self._fields))
+            # The query is slow to plan, so its columns are taken from a table of its result.
+            with self._engine.scratch():
+                features = self._engine.materialize(features_sql(self._model, self._records, self._fields))
+                self._rewrite("features", f"FROM {features}")
             return None
         records = f"FROM ({self._records}) SEMI JOIN {self._touched} USING (record)"
         self._replace_rows("features", "record", self._touched, features_sql(self._model, records, self._fields))
@@ -200,7 +204,8 @@ class IdentityBuilder:
     def _unscored_edges(self) -> list[EdgeQueries]:
         spec = self._identity.spec
         identifiers = [prop for prop in self._model.stored_properties if prop.name in spec.keys]
-        queries = [shared_key_edges(self._records, self._model.key_properties[0], identifiers, spec.max_shared)]
+        key = self._model.key_properties[0]
+        queries = [shared_key_edges(self._engine, self._records, key, identifiers, spec.max_shared)]
         if self._identity.crosswalk:
             queries.append(crosswalk_edges(self._context.rows_sql(self._identity.crosswalk), self._scan("features")))
         return queries
@@ -256,7 +261,7 @@ class IdentityBuilder:
             f"UNION ALL SELECT key FROM ({self._scan('features')}) WHERE record IN ({records})"
         )
 
-    def _write_reports(self, merging_edges: str, splits: str, unscored: list[EdgeQueries]) -> None:
+    def _write_reports(self, merging_edges: str, splits: str | None, unscored: list[EdgeQueries]) -> None:
         features = self._scan("features")
         objects = self._engine.materialize(IdentitySnapshot(features, self._scan("aliases")).objects_sql)
         reports = MatchReports(

@@ -10,7 +10,7 @@ from forge_dagster.core.datatypes import TEXT
 from forge_dagster.core.quoting import literal
 from forge_dagster.ontology.matching.normalization import is_placeholder_sql
 from forge_dagster.ontology.model import PropertyDef
-from forge_dagster.sql.engine import empty_table_sql, values_sql
+from forge_dagster.sql.engine import Engine, empty_table_sql, values_sql
 from forge_dagster.store.records import Decision
 
 #: The stored table of edges. The left record sorts before the right one.
@@ -42,7 +42,7 @@ class EdgeQueries(NamedTuple):
 
 
 def shared_key_edges(
-    records: str, key: PropertyDef, identifiers: Sequence[PropertyDef], max_shared: int
+    engine: Engine, records: str, key: PropertyDef, identifiers: Sequence[PropertyDef], max_shared: int
 ) -> EdgeQueries:
     """Return the edges between records that share an identifier, such as a VAT number. Placeholders are ignored.
 
@@ -50,17 +50,16 @@ def shared_key_edges(
     """
     if not identifiers:
         return EdgeQueries(empty_table_sql(EDGE_COLUMNS), empty_table_sql(IGNORED_COLUMNS))
-    shared = _shared_values_sql(records, key, identifiers)
-    is_placeholder = f"(sharing > {max_shared} OR {is_placeholder_sql('value', identifier=True)})"
+    is_placeholder = f"sharing > {max_shared} OR {is_placeholder_sql('value', identifier=True)}"
+    values = _shared_values_sql(records, key, identifiers)
+    shared = engine.materialize(f"SELECT *, {is_placeholder} AS is_placeholder FROM ({values})")
     edges = (
-        f"WITH real AS (FROM ({shared}) WHERE NOT {is_placeholder}) "
+        f"WITH real AS (FROM {shared} WHERE NOT is_placeholder) "
         "SELECT a.record, b.record, 'key', NULL, NULL, NULL, property, value "
         "FROM real a JOIN real b USING (property, value) WHERE a.record < b.record"
     )
     reason = "sharing || ' records share it, so it merges none'"
-    ignored = (
-        f"SELECT DISTINCT 'placeholders', property || ' ' || value, {reason} FROM ({shared}) WHERE {is_placeholder}"
-    )
+    ignored = f"SELECT DISTINCT 'placeholders', property || ' ' || value, {reason} FROM {shared} WHERE is_placeholder"
     return EdgeQueries(edges, ignored)
 
 

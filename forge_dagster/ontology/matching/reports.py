@@ -104,16 +104,21 @@ class MatchReports:
         }
         return self._report_sql(REVIEW_COLUMNS, values, f"FROM ({candidates}) QUALIFY {is_best}")
 
-    def events_sql(self, merging_edges: str, splits: str, model_version: str | None, at: datetime) -> str:
-        """Return the query for this build's rows in forge.merges. `Reclusterer` provides the merges and the splits."""
-        merge_events = (
+    def events_sql(self, merging_edges: str, splits: str | None, model_version: str | None, at: datetime) -> str:
+        """Return the query for this build's rows in forge.merges.
+
+        `Reclusterer` provides the merges and the splits. A first build has no splits.
+        """
+        events = (
             "SELECT *, 'merge' AS event, if(decision IS NULL, method, 'decision') AS cause "
             f"FROM {merging_edges} JOIN (SELECT record AS left_record, object FROM {self.objects}) USING (left_record)"
         )
-        split_events = (
-            f"SELECT *, 'split' AS event, if(decision IS NULL, 'data', 'decision') AS cause FROM ({splits}) "
-            f"LEFT JOIN (FROM ({self.edges}) WHERE method = 'score') USING (left_record, right_record)"
-        )
+        if splits:
+            split_events = (
+                f"SELECT *, 'split' AS event, if(decision IS NULL, 'data', 'decision') AS cause FROM ({splits}) "
+                f"LEFT JOIN (FROM ({self.edges}) WHERE method = 'score') USING (left_record, right_record)"
+            )
+            events = f"FROM ({split_events}) UNION ALL BY NAME {events}"
         threshold = self.match.link_above if self.match else None
         values = {
             "event": "event",
@@ -124,7 +129,7 @@ class MatchReports:
             "decision": "decision",
             "happened_at": literal(at),
         }
-        return self._report_sql(MERGE_COLUMNS, values, f"FROM ({split_events}) UNION ALL BY NAME {merge_events}")
+        return self._report_sql(MERGE_COLUMNS, values, events)
 
     def ignored_decisions_sql(self) -> str:
         """Return the query for rejected pairs that are one object and confirmed pairs that are not.
