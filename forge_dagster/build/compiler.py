@@ -111,7 +111,8 @@ def compile_project(
     weights = [each for each in declared.ontology.weights if each.weights.lower() != retraining.lower()]
 
     # This engine runs no query of the user's. It may reach the whole disk, to look at landing files.
-    with Engine(store.warehouse, reach=[Path(root.anchor)]) as engine:
+    # Its statements are so small that waking other threads would cost more than they do.
+    with Engine(store.warehouse, {"threads": 1}, reach=[Path(root.anchor)]) as engine:
         context = OntologyContext(
             engine=engine,
             parameters=declared.parameters,

@@ -15,6 +15,7 @@ from forge_dagster.ingest.lookup_step import LookupStep
 from forge_dagster.pipeline.compile_context import CompileContext, StepFactory
 from forge_dagster.pipeline.dataset_spec import DatasetSpec
 from forge_dagster.pipeline.step import Step, Transform
+from forge_dagster.sql.statement import Statement
 from forge_dagster.transforms.compiler import compile_python_transform, compile_sql_transform
 
 
@@ -35,6 +36,7 @@ def register_datasets(context: CompileContext, declared: Declarations, landing: 
         with context.diagnostics.collect():
             name = context.names.register(dataset_name(file), Location(file, 1))
             add(partial(LookupStep, name=name, location=Location(file, 1), file=declared.root / file))
+    Statement.parse_ahead(context.engine, declared.queries.values())
     for file, text in declared.queries.items():
         with context.diagnostics.collect():
             name = context.names.register(dataset_name(file), Location(file, 1))

@@ -3,6 +3,7 @@
 import io
 import re
 from decimal import Decimal, InvalidOperation
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -24,9 +25,8 @@ def read_documents(root: Path, file: str) -> list[tuple[Any, Location]]:
 
 
 def parse_documents(text: str, file: str) -> list[tuple[Any, Location]]:
-    yaml = YAML(typ="safe", pure=True)
     try:
-        builder, nodes = _Builder(file, yaml), list(yaml.compose_all(text))
+        builder, nodes = _Builder(file, YAML(typ="safe", pure=True)), _compose(text)
         known: dict[int, tuple[int, int]] = {}
         extents = [_extent(node, known) for node in nodes]
         if sum(values for values, _ in extents) > MAX_VALUES:
@@ -45,6 +45,12 @@ def parse_documents(text: str, file: str) -> list[tuple[Any, Location]]:
         message = f"The YAML nests deeper than the limit of {MAX_DEPTH} levels, or an alias contains itself."
         raise InvalidError(message, Location(file), code=ErrorCode.LIMIT_EXCEEDED) from None
     return [(document, location) for document, location in documents if document is not None]
+
+
+@lru_cache(maxsize=256)
+def _compose(text: str) -> tuple[Any, ...]:
+    """Return the parser's node for each document. A server reads the same texts for each request, and this is slow."""
+    return tuple(YAML(typ="safe", pure=True).compose_all(text))
 
 
 def _extent(node: Any, known: dict[int, tuple[int, int]]) -> tuple[int, int]:

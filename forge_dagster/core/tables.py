@@ -148,7 +148,9 @@ class TableState:
         paths = {file.path for file in self.files} | {file.path for file in self.deletes}
         if self.change:
             paths.add(self.change.path)
-        return paths.union(*(state.paths for state in self.auxiliary.values()))
+        for state in self.auxiliary.values():
+            paths |= state.paths
+        return paths
 
     def has_columns(self, columns: Mapping[str, str]) -> bool:
         """Return whether the names, types and order of the columns are exactly these."""

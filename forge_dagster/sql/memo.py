@@ -7,7 +7,7 @@ Results live as long as the process. Within `saved_in`, they also pass from one 
 """
 
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
@@ -40,12 +40,29 @@ def remembered(inputs: tuple[object, ...], compute: Callable[[], str]) -> Any:
         inputs: A name for the computation, and all that its result depends on, as plain data.
     """
     key = digest(*inputs)
-    saved, used = _open_file.get() or ({}, {})
-    text = _results.get(key) or saved.get(key) or compute()
+    text = _find(key) or compute()
+    _keep(key, text)
+    return json.loads(text)
+
+
+def remember_all(name: str, arguments: Iterable[str], compute: Callable[[list[str]], list[str]]) -> None:
+    """Prepare for `remembered((name, argument), ...)`, with one call that computes all results which are missing."""
+    keys = {argument: digest(name, argument) for argument in arguments}
+    if missing := [argument for argument, key in keys.items() if not _find(key)]:
+        for argument, text in zip(missing, compute(missing), strict=True):
+            _keep(keys[argument], text)
+
+
+def _find(key: str) -> str | None:
+    saved, _ = _open_file.get() or ({}, {})
+    return _results.get(key) or saved.get(key)
+
+
+def _keep(key: str, text: str) -> None:
     if len(_results) >= MAX_RESULTS:
         _results.clear()
+    _, used = _open_file.get() or ({}, {})
     _results[key] = used[key] = text
-    return json.loads(text)
 
 
 @contextmanager

@@ -4,7 +4,7 @@ The syntax tree is only for analysis. What DuckDB runs is the user's own text, w
 """
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -24,7 +24,7 @@ from forge_dagster.sql.text import (
     splice,
     tokens,
 )
-from forge_dagster.sql.tree import Tree, parse, table_name, walk, without_locations
+from forge_dagster.sql.tree import Tree, parse, parse_ahead, table_name, walk, without_locations
 
 PARAMETERS_FILE = "transforms/parameters.yaml"
 _DBT_TEMPLATE = re.compile(r"\{\{\s*(ref|source|config|var)\s*\(")
@@ -60,6 +60,11 @@ class Statement:
             raise InvalidError("This is not a SELECT.", location, hint, code=ErrorCode.SYNTAX)
         semicolons = {start: (1, " ") for start, token in tokens(text) if token.startswith(";")}
         return cls(splice(text, semicolons), location, tree, has_dynamic_pivot)
+
+    @staticmethod
+    def parse_ahead(engine: Engine, texts: Iterable[str]) -> None:
+        """Make `parse` faster for these texts, by parsing them all at once."""
+        parse_ahead(engine, map(_with_placeholders, texts))
 
     @classmethod
     def parse_query(cls, engine: Engine, text: str, location: Location) -> Self:

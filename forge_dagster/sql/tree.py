@@ -14,10 +14,11 @@ To see the tree of any query, run `SELECT json_serialize_sql('...', format := tr
 import json
 import sys
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from typing import Any
 
-from forge_dagster.sql.engine import Engine
-from forge_dagster.sql.memo import remembered
+from forge_dagster.sql.engine import Engine, SqlError
+from forge_dagster.sql.memo import remember_all, remembered
 
 Tree = dict[str, Any]
 #: DuckDB nests expressions up to 1,000 deep, as in a sum of that many terms. Python's default limit of 1,000 calls
@@ -38,6 +39,16 @@ def parse(engine: Engine, query: str) -> Tree | None:
         return None
     tree: Tree = parsed["statements"][0]["node"]
     return tree
+
+
+def parse_ahead(engine: Engine, queries: Iterable[str]) -> None:
+    """Parse many queries in one statement, so that `parse` finds their trees. It alone reports their errors."""
+
+    def serialize(texts: list[str]) -> list[str]:
+        return list(engine.value("SELECT list_transform(?::TEXT[], lambda text: json_serialize_sql(text))", texts))
+
+    with suppress(SqlError):
+        remember_all("tree", queries, serialize)
 
 
 def render(engine: Engine, tree: Tree) -> str:

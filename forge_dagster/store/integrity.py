@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import BinaryIO, Literal
 
 from forge_dagster.core.digest import content_digest
+from forge_dagster.store.ledger.ledger import Ledger
 from forge_dagster.store.records import StoredFile
 from forge_dagster.store.store import Store
 from forge_dagster.store.warehouse.disk import file_crc32
@@ -31,11 +32,8 @@ def find_bad_files(store: Store, tables: Collection[str] | None) -> Iterator[Bad
     Args:
         tables: Check only the current states of these tables. With None, check every state and the raw zone.
     """
-    states = store.ledger.head().states
-    current = {path for table, state in states.items() if tables is None or table in tables for path in state.paths}
-    for file in store.ledger.files():
-        if tables is not None and file.path not in current:
-            continue
+    current = _current_paths(store.ledger, tables)
+    for file in store.ledger.files(None if tables is None else current):
         if fault := _find_fault(store, file.path, file):
             yield BadFile(file.path, fault, file.table, file.path in current)
     if tables is None:
@@ -43,6 +41,14 @@ def find_bad_files(store: Store, tables: Collection[str] | None) -> Iterator[Bad
             path = store.raw_file_path(sha256)
             if fault := _find_fault(store, path, None):
                 yield BadFile(path, fault, description, current=True)
+
+
+def _current_paths(ledger: Ledger, tables: Collection[str] | None) -> set[str]:
+    """Return the files of the current states of these tables, or of all. A full build asks this for each step."""
+    if tables is None:
+        return {path for state in ledger.head().states.values() for path in state.paths}
+    last = ledger.last_entry_id()
+    return {path for table in tables if (state := ledger.state_at(table, last)) for path in state.paths}
 
 
 def is_intact(content: BinaryIO, path: str, file: StoredFile | None) -> bool:

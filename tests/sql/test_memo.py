@@ -6,7 +6,7 @@ from forge_dagster.core.tables import InferredSchema
 from forge_dagster.sql import memo
 from forge_dagster.sql.column_lineage.queries import query_flow
 from forge_dagster.sql.result_columns import describe_result
-from forge_dagster.sql.tree import parse
+from forge_dagster.sql.tree import parse, parse_ahead
 
 
 @pytest.fixture
@@ -53,3 +53,13 @@ def test_the_same_text_gives_other_results_on_other_columns(engine):
         assert describe_result(engine, query, {"t": columns}) == [("first", type_)]
         edges = query_flow(engine, query, {"t": InferredSchema(columns)}, result)["first"]
         assert [str(edge.source) for edge in edges] == [f"t.{name}"]
+
+
+def test_queries_that_are_parsed_ahead_get_their_own_trees(engine, new_process):
+    queries = ["SELECT 1 AS one", "SELEC", "FROM t; FROM u", "", "SELECT 'ä' AS two", "SELECT 1 AS one"]
+    new_process()
+    expected = [parse(engine, query) for query in queries]
+    new_process()
+    parse_ahead(engine, queries)
+    engine.close()
+    assert [parse(engine, query) for query in queries] == expected

@@ -11,6 +11,7 @@ So `Ledger` works with one linear history, whichever branch it is on.
 
 from dataclasses import asdict
 from datetime import datetime
+from functools import lru_cache
 
 import sqlalchemy as sa
 
@@ -31,6 +32,7 @@ _FORK_COLUMNS = {
 _MAX_ID = 2**31 - 1
 
 
+@lru_cache(maxsize=256)
 def visible_rows(branch: str, table: sa.Table) -> sa.Subquery:
     """Return the rows of a ledger table that a branch sees. One that does not exist yet sees all of production's."""
     is_shared: sa.ColumnElement[bool] = sa.false()

@@ -8,10 +8,11 @@ in the same way.
 """
 
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field, fields, replace
 from datetime import datetime
+from functools import cache
 from typing import Any
 
 import sqlalchemy as sa
@@ -166,7 +167,7 @@ class Ledger:
 
     def _insert(self, connection: sa.Connection, table: sa.Table, *rows: Mapping[str, Any]) -> None:
         if rows:
-            connection.execute(table.insert(), [{**row, "branch": self._branch} for row in rows])
+            connection.execute(_insert_into(table), [{**row, "branch": self._branch} for row in rows])
 
     # Runs and entries
 
@@ -307,10 +308,12 @@ class Ledger:
         """Return a state's greatest `entry` or `origin`, or 0. A rollback names a state a second time."""
         return self._scalar(sa.select(sa.func.max(self._states.c[column])).where(self._states.c.id == state_id)) or 0
 
-    def files(self) -> list[StoredFile]:
-        """Return every table file that has been published, with its size and checksum."""
+    def files(self, paths: Collection[str] | None = None) -> list[StoredFile]:
+        """Return the table files that have been published, or only these, each with its size and checksum."""
         files = branches.visible_rows(self._branch, schema.files)
         query = sa.select(*(files.c[item.name] for item in fields(StoredFile))).order_by(files.c.entry, files.c.path)
+        if paths is not None:
+            query = query.where(files.c.path.in_(paths))
         return [StoredFile(**row) for row in self._select(query)]
 
     def all_paths(self) -> set[str]:
@@ -465,6 +468,12 @@ class Ledger:
         if self.mirrored_tables():
             with self._database.transaction() as connection:
                 connection.execute(schema.mirrors.delete().where(schema.mirrors.c.branch == self._branch))
+
+
+@cache
+def _insert_into(table: sa.Table) -> sa.Insert:
+    """Return one statement for each table, which SQLAlchemy then recognises without looking at its parts."""
+    return table.insert()
 
 
 def _state_from_body(body: Mapping[str, Any] | None) -> TableState | None:
