@@ -53,5 +53,9 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("gigabytes", type=float, nargs="+")
     results = ((size, *measure(size)) for size in parser.parse_args().gigabytes)
-    rows = [[f"{size:g} GB", plain.cpu, forge.cpu / plain.cpu, forge.memory] for size, forge, plain in results]
-    print_table(["File", "DuckDB, CPU seconds", "FORGE, to that", "FORGE, GB resident"], rows)
+    rows = [
+        [f"{size:g} GB", plain.cpu, forge.cpu / plain.cpu, plain.seconds, forge.seconds / plain.seconds, forge.memory]
+        for size, forge, plain in results
+    ]
+    costs = ["DuckDB, CPU seconds", "FORGE, to that", "DuckDB, elapsed seconds", "FORGE, to that"]
+    print_table(["File", *costs, "FORGE, GB resident"], rows)
