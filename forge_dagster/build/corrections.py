@@ -27,7 +27,7 @@ from forge_dagster.lineage.provenance import Provenance
 from forge_dagster.lineage.recipes import recipe_of
 from forge_dagster.pipeline.recipe import DatasetRecipe, SqlRecipe
 from forge_dagster.sql.casts.dates import is_before_year_one
-from forge_dagster.sql.engine import Engine, empty_table_sql
+from forge_dagster.sql.engine import Engine
 from forge_dagster.sql.lookalikes import has_lookalikes
 from forge_dagster.store.ledger.ledger import Head
 from forge_dagster.store.records import Entry
@@ -74,11 +74,9 @@ def _may_have_lost_a_change(suspect: SuspectTable) -> bool:
     if build.entry.mode != "incremental" or not isinstance(build.recipe, SqlRecipe):
         return False
     context = RelationContext(suspect.engine)
-    rows = {table: empty_table_sql(state.columns) for table, state in inputs.items()}
+    relations = {table: InputRelation(context, table, state.columns, False) for table, state in inputs.items()}
     try:
-        root = build_relation(
-            context, build.recipe.query, {t: InputRelation(context, each, each, None) for t, each in rows.items()}
-        )
+        root = build_relation(context, build.recipe.query, relations)
     except NotIncrementalError:
         return False
     return any(

@@ -19,6 +19,7 @@ def predict_full_builds(workspace: Workspace, head: Head, statuses: Mapping[str,
     compiled = workspace.compile()
     stale = [status.node for status in statuses.values() if status.status == "stale"]
     will_change = {table for node in stale for table in node.tables}
+    always = compiled.config.engine.always_incremental
     causes = {}
     with Engine(workspace.store.warehouse) as engine:
         for node in stale:
@@ -31,7 +32,7 @@ def predict_full_builds(workspace: Workspace, head: Head, statuses: Mapping[str,
                 for table, pin in head.in_force[node.name].inputs.items()
                 if table in node.inputs
             }
-            context = BuildContext(engine, workspace.store, head.states, previous_inputs)
+            context = BuildContext(engine, workspace.store, head.states, previous_inputs, always_incremental=always)
             try:
                 with engine.scratch():
                     compiled.steps[node.name].require_incremental(context)

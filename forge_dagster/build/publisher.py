@@ -20,6 +20,7 @@ from forge_dagster.pipeline.context import BuildContext, StagedResult
 from forge_dagster.pipeline.landing_file import LandingFile
 from forge_dagster.pipeline.manifest import Node
 from forge_dagster.pipeline.recipe import DatasetRecipe
+from forge_dagster.pipeline.slices import SliceCache
 from forge_dagster.sql import changes
 from forge_dagster.sql.engine import Engine
 from forge_dagster.store.integrity import find_bad_files
@@ -41,6 +42,8 @@ class Publisher:
     progress: Callable[[str], None]
     #: Collects, for each problem that was redacted, the problems that it stands for.
     unmasked: dict[Problem, tuple[Problem, ...]]
+    always_incremental: bool
+    slices: SliceCache
 
     def build(self, node: Node, reasons: Sequence[Reason], pending: Sequence[LandingFile], full: bool) -> Entry:
         """Build a node and record the outcome. A failure is an entry like any other, and leaves its tables alone."""
@@ -127,6 +130,8 @@ class Publisher:
             started_at=self.run.started_at,
             masked_columns=self.compiled.masked_columns,
             column_impact=partial(summarize_impact, self.compiled.lineage),
+            slices=self.slices,
+            always_incremental=self.always_incremental,
         )
         staged = self._executor(node).stage(step, context)
         if damaged:

@@ -207,16 +207,27 @@ class Build:
     @cached_property
     def _publisher(self) -> "Publisher":
         from forge_dagster.build.publisher import Publisher
+        from forge_dagster.pipeline.slices import SliceCache
         from forge_dagster.sql.engine import Engine
 
         self.compiled = self.compiled or self._workspace.compile()
+        always_incremental = self.compiled.config.engine.always_incremental
         options = {**self.compiled.engine_options, **self._host.settings}
         engine = Engine(self.store.warehouse, options, spill=self.store.scratch_folder, connection=self._connection)
         self._connection = None
         self._exit.enter_context(engine)
         engine.staging_prefix = self.store.branch_prefix
-        progress = self._host.progress
-        return Publisher(self._workspace, self.compiled, engine, self.run, self.head, progress, self._unmasked)
+        return Publisher(
+            self._workspace,
+            self.compiled,
+            engine,
+            self.run,
+            self.head,
+            self._host.progress,
+            self._unmasked,
+            always_incremental,
+            SliceCache(partial(_any_step_reads, self.compiled)),
+        )
 
     @property
     def _has_engine(self) -> bool:
@@ -386,3 +397,7 @@ class Build:
         for dataset, added in problems.items():
             entry = results[dataset]
             yield replace(entry.with_problems([*entry.problems, *added]), status="failed")
+
+
+def _any_step_reads(compiled: "CompiledProject", table: str, column: str) -> bool:
+    return any(table in step.inputs and step.may_read(column) for step in compiled.steps.values())

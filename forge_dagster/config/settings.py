@@ -1,11 +1,13 @@
 """The settings in forge.yaml for the engine, Spark, web addresses, reviews and the mainline."""
 
+import os
 import re
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from forge_dagster.config.spec import Names, Spec
+from forge_dagster.core.errors import ErrorCode, InvalidError
 
 EngineName = Literal["duckdb", "spark"]
 
@@ -18,6 +20,9 @@ class EngineSettings(Spec):
     """A size such as 2GB. Work that needs more spills to disk. On Spark it applies to each task."""
     threads: int | None = Field(default=None, ge=1)
     """How many threads DuckDB may use. On Spark, spark.task.cpus decides instead."""
+    incremental: Literal["auto", "always"] = "auto"
+    """With auto, each dataset is updated or built in full, whichever should cost less. With always, it is updated
+    wherever it can be, so that small data can test that way. The variable FORGE_INCREMENTAL overrides this."""
 
     @field_validator("memory_limit")
     @classmethod
@@ -29,7 +34,16 @@ class EngineSettings(Spec):
     @property
     def options(self) -> dict[str, Any]:
         """The settings to pass to DuckDB."""
-        return self.model_dump(exclude={"name"}, exclude_none=True)
+        return self.model_dump(include={"memory_limit", "threads"}, exclude_none=True)
+
+    @property
+    def always_incremental(self) -> bool:
+        """Whether `incremental` is always, here or in the environment."""
+        choice = os.environ.get("FORGE_INCREMENTAL") or self.incremental
+        if choice not in ("auto", "always"):
+            message = f'FORGE_INCREMENTAL is "{choice}".'
+            raise InvalidError(message, hint="Set it to auto or always.", code=ErrorCode.INVALID_SETTING)
+        return choice == "always"
 
 
 class SparkSettings(Spec):

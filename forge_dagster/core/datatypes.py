@@ -77,10 +77,15 @@ def field_count(type_: str) -> int:
     return 1 + sum(field_count(part) for _, part in nested_parts(type_)[1])
 
 
+def is_stored_type(type_: str) -> bool:
+    """Return whether a type is one of the plain ones that Iceberg has."""
+    return type_ in _STORED or decimal_digits(type_) is not None
+
+
 @cache
 def storable_type(type_: str) -> str:
     """Return the type in which values of this type are stored, or raise if Iceberg has none that fits."""
-    if type_ in _STORED or decimal_digits(type_):
+    if is_stored_type(type_):
         return type_
     if type_ in _WIDENED:
         return _WIDENED[type_]

@@ -7,9 +7,10 @@ from datetime import datetime
 from typing import NamedTuple
 
 from forge_dagster.core.errors import NotIncrementalError, Problem
-from forge_dagster.core.tables import WEIGHT, States, TableState
+from forge_dagster.core.tables import WEIGHT, ChangeFile, States, TableState
 from forge_dagster.pipeline.landing_file import LandingFile
 from forge_dagster.pipeline.masking import MaskedColumns
+from forge_dagster.pipeline.slices import InputStates, SharedChange, SliceCache
 from forge_dagster.sql import changes
 from forge_dagster.sql.engine import Engine
 from forge_dagster.store.records import Delivery, now
@@ -48,11 +49,13 @@ class BuildContext:
     masked_columns: MaskedColumns = field(default_factory=MaskedColumns)
     #: Tells what depends on a column of a source, given the source and the column.
     column_impact: Callable[[str, str], ColumnImpact] = lambda *_: ColumnImpact("", sure=False)
+    #: The parts of large tables that the steps of this build share.
+    slices: SliceCache = field(default_factory=SliceCache)
 
     #: Set by `forge verify`: use the clock and the decisions of the published build, and keep nothing.
     is_replay: bool = False
-    #: Unit tests switch this off, to exercise the incremental way on a few rows.
-    skips_large_changes: bool = True
+    #: Whether to take the incremental way wherever there is one, even if a full build would cost less.
+    always_incremental: bool = False
     #: Entered around each call of a user's function. Unit tests use it to forbid side effects.
     guard: Callable[[], AbstractContextManager[None]] = nullcontext
 
@@ -78,10 +81,22 @@ class BuildContext:
     def change_sql(self, table: str) -> str:
         """Return the query for the rows that an input has gained and lost since then, each with its `WEIGHT`."""
         if table not in self._changes:
-            previous = self._previous(table)
-            later = self.store.ledger.states_after(table, previous.id)
-            self._changes[table] = changes.between_states(self.engine, previous, later, self.states[table])
+            _, old, new = self.input_states(table)
+            later = [new] if self._recorded_change(table) else self.store.ledger.states_after(table, old.id)
+            self._changes[table] = changes.between_states(self.engine, old, later, new)
         return self._changes[table]
+
+    def shared_change(self, table: str) -> SharedChange:
+        """Return the same change as tables, which are made once for all steps of the build."""
+        return self.slices.change(self.engine, self.input_states(table), lambda: self.change_sql(table))
+
+    def input_states(self, table: str) -> InputStates:
+        return InputStates(table, self._previous(table), self.states[table])
+
+    def _recorded_change(self, table: str) -> ChangeFile | None:
+        """Return the file with an input's whole change, if one build made all of it."""
+        change = self.states[table].change
+        return change if change and change.since == self._previous(table).version else None
 
     def forget_changes(self) -> None:
         """Call this once the engine has dropped the temporary tables that `change_sql` made."""
@@ -95,17 +110,20 @@ class BuildContext:
 
     def require_small_changes(self, tables: Iterable[str]) -> None:
         """Raise NotIncrementalError if one of these inputs has changed so much that a full build costs less."""
-        if not self.skips_large_changes:
+        if self.always_incremental:
             return
         for table in filter(self.has_changed, tables):
             old_rows, new_rows = self._previous(table).rows, self.states[table].rows
             fraction = MAX_CHANGE_IN_LARGE_TABLE if new_rows > LARGE_TABLE_ROWS else MAX_CHANGE_IN_SMALL_TABLE
             limit = (old_rows + new_rows) * fraction
             # The row counts often settle it without computing the change.
-            if abs(new_rows - old_rows) > limit or self._count_changed_rows(table) > limit:
+            if abs(new_rows - old_rows) > limit or self.count_changed_rows(table) > limit:
                 raise NotIncrementalError(f"the size of the change in {table}")
 
-    def _count_changed_rows(self, table: str) -> int:
+    def count_changed_rows(self, table: str) -> int:
+        """Return how many rows an input has gained and lost."""
+        if change := self._recorded_change(table):
+            return change.added + change.removed
         return int(self.engine.value(f"SELECT sum(abs({WEIGHT})) FROM ({self.change_sql(table)})") or 0)
 
     def _previous(self, table: str) -> TableState:

@@ -68,7 +68,8 @@ def combine_partitions(context: BuildContext, tables: States) -> dict[str, Table
     combined = {}
     for name, state in tables.items():
         writer = TableWriter(context.engine, name)
-        combined[name] = writer.reuse_if_unchanged(writer.compact(state), context.states.get(name))
+        # The tasks have not kept the previous state's auxiliary tables up to date.
+        combined[name] = writer.reuse_if_unchanged(writer.compact(state), context.states.get(name)).with_auxiliary({})
     return combined
 
 

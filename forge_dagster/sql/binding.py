@@ -30,7 +30,9 @@ from forge_dagster.sql.tree import (
     children,
     ctes,
     function_name,
+    is_group_by_all,
     is_recursive,
+    rewrite,
     table_name,
     walk,
     walk_outside_subqueries,
@@ -125,7 +127,7 @@ def referenced_names(query: Tree) -> frozenset[str] | None:
     names: set[str] = set()
     tables: set[str] = set()
     possible_rows: set[str] = set()
-    for node in walk(query):
+    for node in walk(rewrite(query, _without_exists_star)):
         if node.get("type") in ("STAR", "POSITIONAL_REFERENCE", "PIVOT") or node.get("ref_type") == "NATURAL":
             return None
         if node.get("type") == "BASE_TABLE":
@@ -137,6 +139,18 @@ def referenced_names(query: Tree) -> frozenset[str] | None:
         if path:
             possible_rows.add(path[-1].lower())
     return None if possible_rows & tables else frozenset(names)
+
+
+def _without_exists_star(node: Tree) -> Tree | None:
+    """Leave out the star of `EXISTS (SELECT * ...)`, which reads no column."""
+    query = node["subquery"]["node"] if node.get("subquery_type") == "EXISTS" else {}
+    items = query.get("select_list", ())
+    if len(items) != 1 or items[0]["class"] != "STAR" or query["modifiers"] or is_group_by_all(query):
+        return None
+    has_edits = any(items[0][edit] for edit in ("expr", "exclude_list", "qualified_exclude_list", "replace_list"))
+    if has_edits or items[0]["rename_list"] or query["group_sets"]:
+        return None
+    return {**node, "subquery": {"node": rewrite({**query, "select_list": []}, _without_exists_star)}}
 
 
 # The select list

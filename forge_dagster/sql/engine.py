@@ -29,7 +29,7 @@ import duckdb.func
 from forge_dagster.core.datatypes import OFFLINE
 from forge_dagster.core.errors import ErrorCode, ForgeError, InvalidError, Location
 from forge_dagster.core.quoting import ident, literal, table_ident
-from forge_dagster.core.tables import INTERNAL_PREFIX, ChangeFile, TableState
+from forge_dagster.core.tables import INTERNAL_PREFIX, ChangeFile, TableState, new_id
 from forge_dagster.store.warehouse.base import Warehouse
 
 if TYPE_CHECKING:
@@ -319,6 +319,12 @@ class Engine:
         """Run a query into a new table, and return the table's name."""
         return self._create("TABLE", query)
 
+    def materialize_shared(self, query: str) -> str:
+        """Run a query into a table that several steps may read. `scratch` does not drop it."""
+        name = f"forge.shared_{new_id()}"
+        self.execute(self.create_statement(query, "TABLE", name))
+        return name
+
     def _create(self, kind: str, query: str) -> str:
         name = f"forge.t{next(self._name_counter):09}"
         self.execute(self.create_statement(query, kind, name))
@@ -369,7 +375,7 @@ class Engine:
 
             SELECT c1 AS "id", c2 AS "city"
             FROM read_parquet([...], schema = MAP {1: {name: 'c1', type: 'BIGINT', ...}, 2: ...})
-            ANTI JOIN (<position deletes>) gone ON <same file and row>
+            WHERE (<file and row> IN (<position deletes>)) IS NOT TRUE
         """
         if not state.files:
             position_columns = {FILE_INDEX: "BIGINT", ROW_POSITION: "BIGINT"} if positions else {}
@@ -386,9 +392,16 @@ class Engine:
         query = f"SELECT {', '.join(select_list)} FROM {reader}"
         if not state.deletes:
             return query
-        deleted_row = f"gone.{FILE_INDEX} * {_MAX_FILE_ROWS} + gone.{ROW_POSITION}"
-        scanned_row = f"file_index::BIGINT * {_MAX_FILE_ROWS} + file_row_number"
-        return f"{query} ANTI JOIN ({self.scan_deletes(state)}) gone ON {deleted_row} = {scanned_row}"
+        return f"{query} WHERE {self.is_not_deleted(state, 'file_index::BIGINT', 'file_row_number')}"
+
+    def is_not_deleted(self, state: TableState, file: str = FILE_INDEX, position: str = ROW_POSITION) -> str:
+        """Return the condition that no delete file of a state names the row at a position.
+
+        An anti join or NOT IN would say the same. But DuckDB would order such a join among those of the user's
+        query, and then often picks a plan that is several times slower.
+        """
+        deleted = f"SELECT {FILE_INDEX} * {_MAX_FILE_ROWS} + {ROW_POSITION} FROM ({self.scan_deletes(state)})"
+        return f"({file} * {_MAX_FILE_ROWS} + {position} IN ({deleted})) IS NOT TRUE"
 
     def scan_deletes(self, state: TableState) -> str:
         """Return the query for the FILE_INDEX and ROW_POSITION of a state's deleted rows.

@@ -34,7 +34,27 @@ def not_distinct(left: Tree, right: Tree) -> Tree:
 
 def null_or_true(condition: Tree) -> Tree:
     """`coalesce(condition, true)`"""
-    return {"class": "OPERATOR", "type": "OPERATOR_COALESCE", "children": [condition, constant("BOOLEAN", "true")]}
+    return coalesce(condition, constant("BOOLEAN", "true"))
+
+
+def coalesce(*values: Tree) -> Tree:
+    return {"class": "OPERATOR", "type": "OPERATOR_COALESCE", "alias": "", "children": list(values)}
+
+
+def call(name: str, *arguments: Tree, where: Tree | None = None) -> Tree:
+    """`name(arguments) FILTER (where)`"""
+    return {
+        "class": "FUNCTION",
+        "type": "FUNCTION",
+        "alias": "",
+        "function_name": name,
+        "qualified_name": {"path": [name]},
+        "arguments": [{"name": "", "expression": with_alias(argument, "")} for argument in arguments],
+        "filter": where,
+        "order_bys": {"type": "ORDER_MODIFIER", "orders": []},
+        "distinct": False,
+        "export_state": False,
+    }
 
 
 def conjunction(conditions: Sequence[Tree]) -> Tree | None:
@@ -64,8 +84,18 @@ def select(items: Iterable[Tree], source: Tree | None = None, where: Tree | None
         "select_list": list(items),
         "from_table": source or {"type": "EMPTY"},
         "where_clause": where,
+        "group_expressions": [],
+        "group_sets": [],
         "aggregate_handling": "STANDARD_HANDLING",
+        "having": None,
+        "qualify": None,
     }
+
+
+def group_by_first(query: Tree, count: int) -> Tree:
+    """`query GROUP BY 1, 2, ..., count`"""
+    positions = [constant("INTEGER", str(index + 1)) for index in range(count)]
+    return {**query, "group_expressions": positions, "group_sets": [list(range(count))] if count else []}
 
 
 def select_all(source: Tree) -> Tree:

@@ -19,7 +19,7 @@ from forge_dagster.sql.result_columns import describe_result
 from forge_dagster.sql.statement import Statement, missing_column
 from forge_dagster.sql.writer import stored_columns
 from forge_dagster.transforms.incremental.distribution import SHUFFLE_COST, DistributionPlanner
-from forge_dagster.transforms.query import plan_update, stage_query
+from forge_dagster.transforms.query import QueryBuilder, stage_query
 
 #: For each input, its columns with their types.
 InputColumns = Mapping[str, Mapping[str, str]]
@@ -124,7 +124,7 @@ class SqlStep(Transform):
         return staged
 
     def require_incremental(self, context: BuildContext) -> None:
-        plan_update(context, self.query, self.inputs)
+        QueryBuilder(context, self.name, self.query, self.inputs).require_incremental()
 
     def may_read(self, column: str) -> bool:
         names = self.statement.referenced_names

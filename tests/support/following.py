@@ -33,8 +33,12 @@ def comparable(rows):
     )
 
 
-def follow(query, history):
-    """`history` holds each state as rows by table. Returns the cause of each full build after the first."""
+def follow(query, history, stages=True, checks_first=True):
+    """`history` holds each state as rows by table. Returns the cause of each full build after the first.
+
+    Without `stages`, the first build keeps no intermediate results, as where they would be too large.
+    Without `checks_first`, its result may be any of several right ones.
+    """
     causes = []
     with (
         TemporaryDirectory() as folder,
@@ -47,10 +51,13 @@ def follow(query, history):
                 states[name] = TableWriter(engine, name).rewrite(values(rows), states.get(name))
                 plain.execute(f"CREATE OR REPLACE TABLE {name} AS {values(rows)}")
             with engine.scratch():
-                context = BuildContext(engine, Store(Path(folder)), states, since, skips_large_changes=False)
-                staged = stage_query(context, "result", query, list(tables))
+                context = BuildContext(
+                    engine, Store(Path(folder)), states, since, always_incremental=stages or number > 0
+                )
+                staged = stage_query(context, "result", query, list(tables), has_dynamic_pivot=" ON a USING" in query)
             states["result"], since = staged.tables["result"], dict(states)
             causes += [staged.full_build_cause] if number and not staged.incremental else []
             found, expected = engine.rows(engine.scan(states["result"])), plain.execute(query).fetchall()
-            assert comparable(found) == comparable(expected), f"state {number} of {query}\n{history}"
+            if number or checks_first:
+                assert comparable(found) == comparable(expected), f"state {number} of {query}\n{history}"
     return causes

@@ -5,11 +5,15 @@ from pathlib import Path
 
 from hypothesis import strategies as st
 
-CASES = re.findall(
-    r"^-- (.+?)(?:, full: (.+))?\n([^-].*);$",
-    (Path(__file__).parents[1] / "transforms/incremental/queries.sql").read_text(),
-    re.MULTILINE,
-)
+
+def read_cases(file):
+    """Returns each query of a file as its title, the cause of its full builds if it has any, and its SQL."""
+    text = (Path(__file__).parents[1] / "transforms/incremental" / file).read_text()
+    return re.findall(r"^-- (.+?)(?:, full: (.+))?\n([^-].*);$", text, re.MULTILINE)
+
+
+CASES = read_cases("queries.sql")
+STAGE_CASES = read_cases("stages.sql")
 VALUES = st.sampled_from([None, 0, 1, 2])
 ROWS = st.lists(st.tuples(VALUES, VALUES, VALUES), max_size=6)
 
@@ -40,6 +44,27 @@ SHAPES = [
     "SELECT * FROM {0} x WHERE {k} IN (SELECT {k2} FROM {1} y)",
     "SELECT a, b, (SELECT max(y.c) FROM {1} y WHERE {on}) AS c FROM {0} x",
     "WITH w AS (SELECT * FROM {0} x) SELECT x.a, y.b, y.c FROM w x {join} JOIN w y ON {on}",
+    "SELECT {k} AS a, {agg} - {agg2} AS b, {ratio} AS c FROM {0} x GROUP BY 1",
+    "SELECT x.a, {side}.b, (avg(y.c) * 6)::BIGINT AS c FROM {0} x {join} JOIN {1} y ON {on} GROUP BY ALL",
+    "SELECT x.a, y.b, y.c FROM {0} x ASOF {asof} JOIN (SELECT a, b, max(c) AS c FROM {1} y GROUP BY ALL) y "
+    "ON x.{k} = y.a AND x.{k2} >= y.b",
+    "SELECT x.a, z.b, z.c FROM {0} x, LATERAL (SELECT y.b, y.c FROM {1} y WHERE y.{k} = x.{k2} "
+    "ORDER BY y.b, y.c LIMIT {n}) z",
+    "SELECT x.a, z.b, z.c FROM {0} x LEFT JOIN LATERAL (SELECT min(y.b) AS b, count(*) AS c FROM {1} y "
+    "WHERE y.{k} = x.{k2} AND y.c <= x.c) z ON true",
+    "SELECT a, length(name) AS b, value AS c FROM (UNPIVOT {0} ON b, c)",
+]
+#: In these, one changed row can affect every row of the result, so they need stored stages.
+LAST_STAGES = [
+    "SELECT {agg} AS a, {agg2} AS b, {ratio} AS c FROM {0} x WHERE {p}",
+    "SELECT a, b, {agg} AS c FROM {0} x GROUP BY {sets}",
+    "SELECT * FROM {0} x WHERE {p} ORDER BY {e} DESC, a, b, c LIMIT {n} OFFSET {offset}",
+    "SELECT {k} AS a, {agg} AS b, {ratio} AS c FROM {0} x GROUP BY 1 ORDER BY {agg2}, 1 LIMIT {n}",
+    "SELECT a, b, {window} OVER (ORDER BY {k}) AS c FROM {0} x WHERE {p}",
+    "SELECT a, {agg} AS b, sum({agg2}) OVER () AS c FROM {0} x GROUP BY a",
+    "SELECT * FROM {0} x WHERE {p} AND {k} >= (SELECT {agg} FROM {1} y)",
+    "SELECT a, {agg} AS b, count(*) AS c FROM {0} x GROUP BY a HAVING {agg2} < (SELECT sum(c) FROM {1} y)",
+    "SELECT * FROM (PIVOT {0} ON b IN (0, 1) USING {agg} GROUP BY a) p(a, b, c)",
 ]
 COLUMN = ["a", "b", "c"]
 EXPRESSION = [*COLUMN, "a % 2", "coalesce(b, c)", "a + c"]
@@ -63,6 +88,10 @@ WORDS = {
     "agg2": AGGREGATE,
     "join": JOIN,
     "join2": JOIN,
+    "ratio": ["(avg(c) * 60)::BIGINT", "(var_pop(b) * 1000.1)::BIGINT", "(stddev(c) * 10.01)::BIGINT"],
+    "sets": ["ROLLUP (a, b)", "CUBE (a, b)", "GROUPING SETS ((a), (b))"],
+    "asof": ["", "LEFT"],
+    "offset": ["0", "1"],
     "semi": ["SEMI", "ANTI"],
     "side": ["x", "y"],
     "table": ["t", "u"],
@@ -76,10 +105,10 @@ WORDS = {
 
 
 @st.composite
-def queries(draw, depth=3):
-    shape = draw(st.sampled_from(SHAPES))
+def queries(draw, depth=3, shapes=SHAPES):
+    shape = draw(st.sampled_from(shapes))
     parts = [
-        f"({draw(queries(depth - 1))})"
+        f"({draw(queries(depth - 1, shapes))})"
         if depth > 1 and f"{{{index}}}" in shape and draw(st.booleans())
         else draw(st.sampled_from("tu"))
         for index in range(2)

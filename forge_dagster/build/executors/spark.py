@@ -137,7 +137,7 @@ class SparkExecutor(LocalExecutor):
 
 def _context_factory(context: BuildContext) -> "partial[BuildContext]":
     values = {each.name: getattr(context, each.name) for each in fields(context) if each.init}
-    del values["engine"], values["progress"], values["column_impact"]
+    del values["engine"], values["progress"], values["column_impact"], values["slices"]
     return partial(BuildContext, **values)
 
 

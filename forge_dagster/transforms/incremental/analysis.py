@@ -43,9 +43,12 @@ from forge_dagster.sql.tree import (
     without_locations,
 )
 from forge_dagster.transforms.incremental import joins
+from forge_dagster.transforms.incremental.limit import Limit, cut_positions
+from forge_dagster.transforms.incremental.pivots import pivot_relation
 from forge_dagster.transforms.incremental.relation import Relation, RelationContext
 from forge_dagster.transforms.incremental.select import SelectRelation
 from forge_dagster.transforms.incremental.set_operations import SetOperation
+from forge_dagster.transforms.incremental.sort_columns import sort_columns
 from forge_dagster.transforms.incremental.template import TableSlot, TemplateRelation, select_from_slot, slot_node
 
 # Each table that changes makes a copy of its SELECT, so the work grows with the square of a query's size.
@@ -73,7 +76,7 @@ def build_relation(context: RelationContext, query: str, inputs: Mapping[str, Re
     """Return the relation of a whole query. Raise NotIncrementalError if its parts cannot be run separately."""
     engine = context.engine
     if (tree := parse(engine, query)) is None:
-        raise NotIncrementalError("PIVOT or UNPIVOT")
+        raise NotIncrementalError("a PIVOT whose columns come from the data")
     if _is_too_large(tree):
         raise NotIncrementalError("the size of its query")
     if _has_collation(tree):
@@ -128,19 +131,39 @@ def _query_relation(context: RelationContext, tree: Tree, catalog: _Catalog) -> 
     builder = _TemplateBuilder(context)
     relation: Relation
     if find_modifier(tree, "LIMIT"):
-        relation = TemplateRelation(context, builder.build(tree, catalog), builder.slots, "LIMIT")
+        relation = _limit_relation(context, tree, catalog) or TemplateRelation(
+            context, builder.build(tree, catalog), builder.slots, "LIMIT"
+        )
     elif tree["type"] == "SET_OPERATION_NODE":
         children = [_query_relation(context, child, catalog) for child in tree["children"]]
         relation = SetOperation(context, _set_operator(tree), children)
     elif has_plain_distinct(tree):
         relation = SetOperation(context, "UNION", [_query_relation(context, {**tree, "modifiers": []}, catalog)])
-    elif obstacle := joins.find_obstacle(tree["from_table"]):
-        relation = TemplateRelation(context, builder.build(tree, catalog), builder.slots, obstacle)
     else:
-        relation = SelectRelation(context, builder.build(tree, catalog), builder.slots)
+        template = builder.build(tree, catalog)
+        if obstacle := joins.find_obstacle(template["from_table"]):
+            relation = TemplateRelation(context, template, builder.slots, obstacle)
+        else:
+            relation = SelectRelation(context, template, builder.slots)
     # Creating the view makes DuckDB bind the query, which fails if it is correlated.
-    relation.view("new")
+    relation.view("empty")
     return relation
+
+
+def _limit_relation(context: RelationContext, tree: Tree, catalog: _Catalog) -> Limit | None:
+    """Split a query into its ORDER BY and LIMIT, and the rest. Return None if its sorting is in doubt."""
+    limit, order, distinct = (find_modifier(tree, kind) for kind in ("LIMIT", "ORDER", "DISTINCT"))
+    assert limit is not None
+    if (cuts := cut_positions(context.engine, limit)) is None:
+        return None
+    # DISTINCT ON takes the first row in the order of ORDER BY.
+    modifiers = [distinct] if has_plain_distinct(tree) else [distinct, order] if distinct else []
+    child = _query_relation(context, {**tree, "modifiers": list(filter(None, modifiers))}, catalog)
+    width = len(child.columns)
+    if (found := sort_columns(child, order["orders"] if order else [])) is None:
+        return None
+    child, order_by = found
+    return Limit(context, tree, child, width, order_by, cuts)
 
 
 def _set_operator(tree: Tree) -> str:
@@ -194,6 +217,8 @@ class _TemplateBuilder:
         if kind == "JOIN" and node["is_implicit"]:
             # Write a comma as CROSS JOIN, because it binds less tightly than a join that may be put around it later.
             return self._rewrite({**node, "is_implicit": False}, catalog)
+        if kind == "PIVOT":
+            return self._replace_pivot(node, catalog)
         if kind == "SUBQUERY":
             return self._replace_subquery(node, catalog)
         if is_query(node):
@@ -207,6 +232,19 @@ class _TemplateBuilder:
         relation, cte_aliases = find()
         column_aliases = apply_column_aliases(node["column_name_alias"], cte_aliases)
         return slot_node(self._add_slot(relation, table_alias(node), column_aliases))
+
+    def _replace_pivot(self, node: Tree, catalog: _Catalog) -> Tree | None:
+        """Return None for a PIVOT or UNPIVOT that has to stay in place."""
+        if None in catalog.values():
+            return None
+        builder = _TemplateBuilder(self._context)
+        pivot = {key: builder._rewrite(value, catalog) for key, value in node.items()}
+        try:
+            relation = pivot_relation(self._context, pivot, builder.slots)
+            relation.view("empty")
+        except SqlError:
+            return None
+        return slot_node(self._add_slot(relation, node["alias"], node["column_name_alias"]))
 
     def _replace_subquery(self, node: Tree, catalog: _Catalog) -> Tree | None:
         """Return None for a subquery that has to stay in place."""

@@ -17,21 +17,27 @@ and the clauses are run on these before and after:
     after:   + <new orders with these keys> LEFT JOIN <new customers>
              - <new orders with these keys> LEFT JOIN <old customers>
 
+If the query compares the slot's columns with those of a linear slot (see `links`), the changed rows hold these keys
+themselves, and need no join. In every term, the other large slots are cut down to what its few rows can match.
+
 **Invariant.** The sum of the terms is exactly the change. The affected rows may include too many, because a row that
 is not really affected gives the same result in both terms and cancels out. They must never miss one.
 """
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 from forge_dagster.core.errors import NotIncrementalError
-from forge_dagster.core.quoting import ident
+from forge_dagster.pipeline.slices import Version
 from forge_dagster.sql import changes, nodes
 from forge_dagster.sql.binding import name_parts
 from forge_dagster.sql.tree import Tree, conjuncts, walk, walk_outside_subqueries
 from forge_dagster.transforms.incremental import joins
-from forge_dagster.transforms.incremental.relation import InputRelation, KeySet, Relation, Version
+from forge_dagster.transforms.incremental.links import Link, find_links, linked_drivers
+from forge_dagster.transforms.incremental.partners import restrict_partners
+from forge_dagster.transforms.incremental.relation import KeySet, Relation
 from forge_dagster.transforms.incremental.scope import SlotScope
 from forge_dagster.transforms.incremental.template import (
     SlotRows,
@@ -76,17 +82,25 @@ class ChangeTerms:
     def _relation(self, index: int) -> Relation:
         return self.select.slots[index].relation
 
+    @cached_property
+    def links(self) -> list[Link]:
+        return find_links(self.scope, self._source, self.select.tree["where_clause"], self.row_expressions)
+
     def obstacles(self) -> Iterator[str]:
-        """Yield the constructs that keep it from finding the terms, whatever the data."""
+        """Yield the SELECT's own constructs that keep it from finding the terms, whatever the data."""
         for index, slot in enumerate(self.select.slots):
             if not slot.relation.has_changed or self._constant_subquery(index):
                 continue
-            if index not in joins.leaf_slots(self._source):
-                if _subquery_reading(index, self.row_expressions) is None:
-                    yield "a LATERAL subquery, or a subquery in a join condition or over groups"
-                elif not joins.linear_slots(self._source):
-                    yield "a subquery beside a FULL JOIN"
-            yield from slot.relation.obstacles()
+            if not self._drivers(index) and (obstacle := self._search_obstacle(index)):
+                yield obstacle
+
+    def _search_obstacle(self, index: int) -> str | None:
+        """Name the construct that keeps the rows which a slot affects from being searched for, if there is one."""
+        if index in joins.leaf_slots(self._source):
+            return "an ASOF JOIN without a key" if joins.is_asof_partner(self._source, index) else None
+        if _subquery_reading(index, self.row_expressions) is None:
+            return "a LATERAL subquery without a key, or a subquery in a join condition or over groups"
+        return None if joins.linear_slots(self._source) else "a subquery beside a FULL JOIN"
 
     def __iter__(self) -> Iterator[Term]:
         for index, slot in enumerate(self.select.slots):
@@ -94,26 +108,56 @@ class ChangeTerms:
                 continue
             if constant := self._constant_subquery(index):
                 self._require_same_value(constant, index)
-            elif self.select.engine.exists(slot.relation.change):
-                for sign, slot_rows in self._terms_of_slot(index):
-                    yield Term(sign, self.restrict_join_partners(slot_rows))
+            elif slot.relation.signed_rows:
+                yield from self._terms_of_slot(index)
 
     def _terms_of_slot(self, index: int) -> list[Term]:
         """Return the terms of the step in which this slot changes."""
         base = {other: "new" if other < index else "old" for other in range(len(self.select.slots))}
+        relation = self._relation(index)
+        if index in joins.linear_slots(self._source):
+            partners = restrict_partners(self.select, self.links, {**base, index: relation.change})
+            return [Term(sign, {**partners, index: rows}) for sign, rows in relation.signed_rows]
+        if terms := self._terms_by_key(index, base):
+            return terms
         if index in joins.leaf_slots(self._source):
-            return self._terms_of_source(self._source, index, base)
-        subquery = _subquery_reading(index, self.row_expressions)
-        assert subquery is not None
-        searches = [_Search(self._source, where, base) for where in self._affected_conditions(subquery, index, base)]
-        return self._new_minus_old(self._source, index, base, searches, name_parts([subquery]))
+            terms = self._terms_of_source(self._source, index, base)
+        else:
+            subquery = _subquery_reading(index, self.row_expressions)
+            assert subquery is not None
+            conditions = self._affected_conditions(subquery, index, base)
+            searches = [_Search(self._source, where, base) for where in conditions]
+            terms = self._new_minus_old(self._source, index, base, searches, name_parts([subquery]))
+        return [Term(sign, restrict_partners(self.select, self.links, slot_rows)) for sign, slot_rows in terms]
+
+    def _drivers(self, index: int) -> dict[int, dict[str, str]]:
+        return linked_drivers(self.links, joins.linear_slots(self._source), index)
+
+    def _terms_by_key(self, index: int, base: SlotRows) -> list[Term]:
+        """Return a term with the slot's new rows and one with its old rows, over the keys that its changed rows have.
+
+        Return none if no linear slot has such a key, or if searching for the affected rows should find fewer.
+        """
+        drivers = self._drivers(index)
+        if not drivers:
+            return []
+        driver = max(drivers, key=lambda slot: len(drivers[slot]))
+        keys, version = KeySet(self._relation(index).change_table, drivers[driver]), as_version(base[driver]) or "old"
+        if table := self._relation(driver).table_with_keys(version, keys):
+            affected = {**base, driver: f"FROM {table}"}
+        elif self._search_obstacle(index):
+            affected = {**base, driver: self._relation(driver).rows_with_keys(version, keys)}
+        else:
+            return []
+        return [
+            Term(sign, restrict_partners(self.select, self.links, {**affected, index: version}))
+            for sign, version in _NEW_MINUS_OLD
+        ]
 
     def _terms_of_source(self, source: Tree, index: int, base: SlotRows) -> list[Term]:
         """Return the terms for a part of a FROM clause that joins the slot. `base` has the other slots' versions."""
         if source["type"] == "SLOT":
-            change = self._relation(index).change
-            parts = ((1, changes.added_rows_sql(change)), (-1, changes.removed_rows_sql(change)))
-            return [Term(sign, {**base, index: rows}) for sign, rows in parts if self.select.engine.exists(rows)]
+            return [Term(sign, {**base, index: rows}) for sign, rows in self._relation(index).signed_rows]
         side = "left" if index in joins.leaf_slots(source["left"]) else "right"
         terms = self._terms_of_source(source[side], index, base)
         if side in joins.linear_sides(source):
@@ -139,7 +183,7 @@ class ChangeTerms:
             driver = linear_slots[0]
             keys = self._affected_keys(driver, condition_names, searches)
             affected = self._relation(driver).rows_with_keys(as_version(base[driver]) or "old", keys)
-            base = {**base, driver: f"FROM {self.select.engine.materialize(affected)}"}
+            base = {**base, driver: f"FROM {self.select.context.table_of(affected)}"}
         return [Term(sign, {**base, index: version}) for sign, version in _NEW_MINUS_OLD]
 
     def _affected_keys(self, index: int, condition_names: set[str], searches: Sequence[_Search]) -> KeySet:
@@ -150,10 +194,10 @@ class ChangeTerms:
         slot = self.select.slots[index]
         names = [name for name in slot.columns if name in condition_names] or list(slot.columns)
         items = [nodes.column(slot.alias, name) for name in names]
-        queries = [
-            self.select.sql(nodes.select(items, source, where), self.restrict_join_partners(slot_rows, source))
-            for source, where, slot_rows in searches
-        ]
+        queries = []
+        for source, where, slot_rows in searches:
+            restricted = restrict_partners(self.select, find_links(self.scope, source), slot_rows)
+            queries.append(self.select.sql(nodes.select(items, source, where), restricted))
         return KeySet.from_queries(self.select.engine, [slot.columns[name] for name in names], queries)
 
     def _restrict_full_join(self, join: Tree, side: str, terms: list[Term]) -> list[Term]:
@@ -186,6 +230,8 @@ class ChangeTerms:
         if query["type"] != "SELECT_NODE" or joins.find_obstacle(query["from_table"]) or self._filters_by_alias(query):
             raise NotIncrementalError("a correlated subquery that is not a plain SELECT")
         source, where = query["from_table"], query["where_clause"]
+        if joins.is_asof_partner(source, index):
+            raise NotIncrementalError("an ASOF JOIN in a correlated subquery")
         if index in joins.leaf_slots(source):
             terms = self._terms_of_source(source, index, base)
             return [self.select.fill(nodes.exists(source, where), term.slot_rows) for term in terms]
@@ -226,35 +272,6 @@ class ChangeTerms:
         old, new = self.select.sql(value, {index: "old"}), self.select.sql(value, {index: "new"})
         if engine.exists(changes.difference_sql(old, new, engine.columns(new))):
             raise NotIncrementalError("a subquery whose new value concerns every row")
-
-    def restrict_join_partners(self, slot_rows: SlotRows, source: Tree | None = None) -> dict[int, str]:
-        """Restrict each subquery that is joined to few rows to the keys that those rows can match.
-
-        This only saves work. In `<added orders> JOIN (SELECT ... GROUP BY customer) USING (customer)`, the subquery
-        is computed only for the customers of the added orders.
-        """
-        restricted = dict(slot_rows)
-        for join in reversed(list(joins.walk_joins(source or self._source))):
-            for side in ("left", "right"):
-                if rows := self._matching_rows(join, side, restricted):
-                    restricted[join[side]["slot"]] = rows
-        return restricted
-
-    def _matching_rows(self, join: Tree, side: str, slot_rows: SlotRows) -> str | None:
-        """Return a query for the rows of one side of a join that can match, or None to leave the side as it is."""
-        index = join[side].get("slot")
-        if index is None or (version := as_version(slot_rows[index])) is None:
-            return None
-        relation, join_type = self._relation(index), join["join_type"]
-        keeps_unmatched_rows = join_type in ("FULL", side.upper()) or (side == "left" and join_type == "ANTI")
-        if keeps_unmatched_rows or isinstance(relation, InputRelation):
-            return None
-        for (_, column), (partner, partner_column) in joins.equal_columns(join, side, self.scope.column_of):
-            has_few_rows = as_version(slot_rows[partner]) is None
-            if has_few_rows and relation.columns[column] == self._relation(partner).columns[partner_column]:
-                values = f"SELECT {ident(partner_column)} FROM ({slot_rows[partner]})"
-                return relation.rows_with_keys(version, KeySet.from_queries(self.select.engine, [column], [values]))
-        return None
 
 
 def _subquery_reading(index: int, expressions: Sequence[Tree]) -> Tree | None:

@@ -25,11 +25,12 @@ from forge_dagster.core.errors import NotIncrementalError
 from forge_dagster.core.quoting import ident
 from forge_dagster.sql import nodes
 from forge_dagster.sql.binding import name_parts
-from forge_dagster.sql.engine import Engine, SqlError, empty_table_sql
+from forge_dagster.sql.engine import Engine, SqlError
 from forge_dagster.sql.tree import Tree, parse, render, rewrite, walk
 from forge_dagster.transforms.incremental import joins
 from forge_dagster.transforms.incremental.analysis import build_relation, sql_errors_as_obstacles
 from forge_dagster.transforms.incremental.joins import SlotColumn
+from forge_dagster.transforms.incremental.limit import Limit
 from forge_dagster.transforms.incremental.relation import InputRelation, Relation, RelationContext
 from forge_dagster.transforms.incremental.select import SelectRelation
 from forge_dagster.transforms.incremental.set_operations import SetOperation
@@ -109,11 +110,7 @@ class DistributionPlanner:
         #: For each input, the SQL and type of the expressions over it that the query groups by.
         self._computed_keys: dict[Relation, dict[str, str]] = {}
         context = RelationContext(engine)
-        inputs = {
-            name: InputRelation(context, empty_table_sql(types), empty_table_sql(types), None)
-            for name, types in columns.items()
-        }
-        self._table_names: dict[Relation, str] = {relation: name for name, relation in inputs.items()}
+        inputs = {name: InputRelation(context, name, types, has_changed=False) for name, types in columns.items()}
         try:
             root = build_relation(context, query, inputs)
             self._names_in_query = name_parts([parse(engine, query)]) | _names_in_join_conditions(root)
@@ -141,7 +138,7 @@ class DistributionPlanner:
             for index, sql in filter(None, (self._computed_key(relation, key) for key in relation.grouping.keys)):
                 source = relation.slots[index].relation
                 try:
-                    [(_, type_)] = self._engine.describe(f"SELECT {sql} FROM {source.view('new')}")
+                    [(_, type_)] = self._engine.describe(f"SELECT {sql} FROM {source.view('empty')}")
                 except SqlError:
                     continue
                 self._computed_keys.setdefault(source, {})[sql] = type_
@@ -190,9 +187,9 @@ class DistributionPlanner:
             return self._set_operation_candidates(relation)
         if isinstance(relation, SelectRelation):
             return self._select_candidates(relation)
-        assert isinstance(relation, TemplateRelation)
+        assert isinstance(relation, TemplateRelation | Limit)
         candidates = [self._broadcast(relation.children)]
-        obstacle = Obstacle(next(relation.obstacles()), relation.tree)
+        obstacle = Obstacle(next(relation.own_obstacles(), "UNPIVOT"), relation.tree)
         self._note_obstacle(obstacle, map(self._candidates, relation.children), candidates)
         return candidates
 
@@ -217,7 +214,7 @@ class DistributionPlanner:
         return self._cheapest(filter(None, (rule(left, right) for left, right in pairs if left)))
 
     def _input_candidates(self, relation: InputRelation) -> Iterator[_Candidate]:
-        table = self._table_names[relation]
+        table = relation.name
         yield _Candidate({table: None})
         yield _Candidate({table: ARBITRARY_SPLIT}, is_split=True)
         for position, (name, type_) in enumerate(relation.columns.items()):

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 
 from forge_dagster.sql import nodes
 from forge_dagster.sql.binding import hides_right_side, name_parts
-from forge_dagster.sql.tree import Tree, conjuncts
+from forge_dagster.sql.tree import Tree, conjuncts, without_locations
 
 #: The join types that can be built incrementally, and the sides in which each is linear.
 _LINEAR_SIDES = {
@@ -20,6 +20,9 @@ _LINEAR_SIDES = {
     "ANTI": ("left",),
     "FULL": (),
 }
+_ASOF_COMPARISONS = [
+    f"COMPARE_{name}" for name in ("EQUAL", "LESSTHAN", "LESSTHANOREQUALTO", "GREATERTHAN", "GREATERTHANOREQUALTO")
+]
 OTHER_SIDE = {"left": "right", "right": "left"}
 
 #: The index of a slot, and the name of a column of its relation.
@@ -27,7 +30,18 @@ SlotColumn = tuple[int, str]
 
 
 def linear_sides(join: Tree) -> tuple[str, ...]:
-    return _LINEAR_SIDES.get(join["join_type"], ())
+    sides = _LINEAR_SIDES.get(join["join_type"], ())
+    # An ASOF JOIN takes the nearest of its right side's rows, so each of them depends on the others.
+    return tuple(side for side in sides if side == "left") if is_asof(join) else sides
+
+
+def is_asof(join: Tree) -> bool:
+    return bool(join["ref_type"] == "ASOF")
+
+
+def is_asof_partner(source: Tree, slot: int) -> bool:
+    """Return whether a slot is in the right side of an ASOF JOIN."""
+    return any(is_asof(join) and slot in leaf_slots(join["right"]) for join in walk_joins(source))
 
 
 def walk_joins(source: Tree) -> Iterator[Tree]:
@@ -66,24 +80,52 @@ def names_in_conditions(source: Tree) -> set[str]:
     return using | name_parts(join.get("condition") for join in walk_joins(source))
 
 
+def equal_pairs(condition: Tree | None) -> list[tuple[Tree, Tree]]:
+    """Return the pairs of expressions that are equal wherever a condition holds, each in both orders.
+
+    That includes `a = b` in `(a = b AND x) OR (a = b AND y)`.
+    """
+    pairs = []
+    for part in conjuncts(condition):
+        if part["type"] == "COMPARE_EQUAL":
+            pairs += [(part["left"], part["right"]), (part["right"], part["left"])]
+        elif part["type"] == "CONJUNCTION_OR":
+            first, *others = (
+                without_locations([list(pair) for pair in equal_pairs(each)]) for each in part["children"]
+            )
+            pairs += [tuple(pair) for pair in first if all(pair in other for other in others)]
+    return pairs
+
+
 def equal_columns(
     join: Tree, side: str, column_of: Callable[[Tree, Tree], SlotColumn | None]
 ) -> Iterator[tuple[SlotColumn, SlotColumn]]:
     """Yield each column of one side of a join, with the column of the other side that it must equal."""
-    pairs = [(nodes.column(name), nodes.column(name)) for name in join.get("using_columns", ())]
-    for part in conjuncts(join.get("condition")):
-        if part["type"] == "COMPARE_EQUAL":
-            pairs += [(part["left"], part["right"]), (part["right"], part["left"])]
-    for one, other in pairs:
+    using = join.get("using_columns", [])
+    # In an ASOF JOIN, the last of these columns is compared with >=.
+    pairs = [(nodes.column(name), nodes.column(name)) for name in (using[:-1] if is_asof(join) else using)]
+    for one, other in (*pairs, *equal_pairs(join.get("condition"))):
         column, partner = column_of(one, join[side]), column_of(other, join[OTHER_SIDE[side]])
         if column and partner:
             yield column, partner
 
 
+def asof_columns(join: Tree, column_of: Callable[[Tree, Tree], SlotColumn | None]) -> Iterator[SlotColumn]:
+    """Yield the columns of an ASOF JOIN's right side that are compared with the left side. It may miss some."""
+    pairs = [(nodes.column(name), nodes.column(name)) for name in join["using_columns"]]
+    for part in conjuncts(join["condition"]):
+        if part["type"] in _ASOF_COMPARISONS:
+            pairs += [(part["left"], part["right"]), (part["right"], part["left"])]
+    for one, other in pairs:
+        if (column := column_of(one, join["right"])) and column_of(other, join["left"]):
+            yield column
+
+
 def find_obstacle(source: Tree) -> str | None:
     """Name the first construct in a FROM clause whose change cannot be computed, if there is one."""
     for join in walk_joins(source):
-        if join["ref_type"] not in ("REGULAR", "NATURAL", "CROSS"):
+        is_supported_asof = is_asof(join) and join["join_type"] not in ("RIGHT", "FULL")
+        if join["ref_type"] not in ("REGULAR", "NATURAL", "CROSS") and not is_supported_asof:
             return f"{join['ref_type']} JOIN"
         if join["join_type"] not in _LINEAR_SIDES:
             return f"{join['join_type']} JOIN"

@@ -1,17 +1,26 @@
 """The interface of a relation: a part of a query that can tell its rows before and after, and its change."""
 
+import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
 
 from forge_dagster.core.quoting import ident, idents
 from forge_dagster.core.tables import INTERNAL_PREFIX, WEIGHT
-from forge_dagster.sql.engine import Engine
+from forge_dagster.pipeline.slices import Version
+from forge_dagster.sql import changes
+from forge_dagster.sql.engine import Engine, empty_table_sql
 
-#: "old" is the rows as of the last build, and "new" the rows that this build reads.
-Version = Literal["old", "new"]
+#: The rows of a version, or no rows at all. A query over "empty" relations is only described, which is then fast.
+Rows = Version | Literal["empty"]
+
+
+def table_named_by(rows: str) -> str | None:
+    """Return the name in a query that is just `FROM name`."""
+    match = re.fullmatch(r"FROM ([\w.]+)", rows)
+    return match[1] if match else None
 
 
 @dataclass
@@ -24,6 +33,13 @@ class RelationContext:
     checks_ties: bool = True
     #: How many queries and subqueries have been analysed so far.
     analysed_queries: int = 0
+    _tables: dict[str, str] = field(default_factory=dict)
+
+    def table_of(self, rows: str) -> str:
+        """Return a table with the rows of a query. The same query is run only once."""
+        if rows not in self._tables:
+            self._tables[rows] = table_named_by(rows) or self.engine.materialize(rows)
+        return self._tables[rows]
 
 
 def key_column(index: int) -> str:
@@ -39,7 +55,7 @@ def key_columns(count: int) -> list[str]:
 class KeySet:
     """A set of values for some columns of a relation, such as the customers whose orders changed."""
 
-    #: The engine's table that holds the values.
+    #: The engine's table that holds the values. It may repeat them, and have further columns.
     table: str
     #: Maps each of these columns of the relation to its column in `table`.
     columns: Mapping[str, str]
@@ -55,7 +71,7 @@ class KeySet:
     @property
     def rows(self) -> str:
         """A query for the keys, under the relation's column names."""
-        items = ", ".join(f"{stored} AS {ident(name)}" for name, stored in self.columns.items())
+        items = ", ".join(f"{ident(stored)} AS {ident(name)}" for name, stored in self.columns.items())
         return f"SELECT {items} FROM {self.table}"
 
     def filter(self, rows: str) -> str:
@@ -63,7 +79,7 @@ class KeySet:
 
         SELECT r.* FROM (rows) r SEMI JOIN forge.t1 k ON r."customer" IS NOT DISTINCT FROM k._forge_key0
         """
-        matches = (f"r.{ident(name)} IS NOT DISTINCT FROM k.{stored}" for name, stored in self.columns.items())
+        matches = (f"r.{ident(name)} IS NOT DISTINCT FROM k.{ident(stored)}" for name, stored in self.columns.items())
         return f"SELECT r.* FROM ({rows}) r SEMI JOIN {self.table} k ON {' AND '.join(matches)}"
 
 
@@ -80,29 +96,43 @@ class Relation(ABC):
         self.children = children
         #: Whether it reads an input that has changed. Its own rows may still be the same.
         self.has_changed: bool = any(child.has_changed for child in children)
-        self._views: dict[Version, str] = {}
+        #: Whether it reads so many rows that it pays to restrict it to some keys.
+        self.is_large: bool = any(child.is_large for child in children)
+        self._views: dict[Rows, str] = {}
+        self._checked_for_ties: set[Version] = set()
+        self._tables_by_keys: dict[object, str] = {}
 
-    @abstractmethod
-    def _rows_sql(self, version: Version) -> str:
-        """Return a query for all rows, under any column names."""
+    def _rows_sql(self, version: Rows) -> str:
+        return self.over([child.view(version) for child in self.children])
 
     @abstractmethod
     def _change_sql(self) -> str:
         """Return a query for the net change: the relation's columns, followed by the weight."""
 
+    @abstractmethod
+    def over(self, tables: Sequence[str]) -> str:
+        """Return a query for all rows, under any column names, with these tables in the place of its children."""
+
     def obstacles(self) -> Iterator[str]:
         """Yield the constructs that keep it from computing its change, whatever the data."""
-        for child in self.children:
-            if child.has_changed:
-                yield from child.obstacles()
+        yield from self.own_obstacles()
+        yield from self.obstacles_below()
 
-    def descendants(self) -> set["Relation"]:
+    def obstacles_below(self) -> Iterator[str]:
+        """Yield those of the `obstacles` that are in its descendants."""
+        for relation in self.descendants():
+            if relation.has_changed:
+                yield from relation.own_obstacles()
+
+    def own_obstacles(self) -> Iterator[str]:
+        """Yield those of the `obstacles` that are not its children's."""
+        yield from ()
+
+    def descendants(self) -> list["Relation"]:
         """Return its children, their children, and so on."""
-        found, waiting = set(), list(self.children)
-        while waiting:
-            if (relation := waiting.pop()) not in found:
-                found.add(relation)
-                waiting += relation.children
+        found = list(dict.fromkeys(self.children))
+        for relation in found:
+            found += [child for child in dict.fromkeys(relation.children) if child not in found]
         return found
 
     def check_ties(self, version: Version) -> None:
@@ -111,17 +141,30 @@ class Relation(ABC):
         Old rows are not stored but computed again. If `row_number() = 1` then picked another of two tied rows, the
         change would remove a row that the stored result never had.
         """
-        for child in self.children:
-            child.check_ties(version)
-
-    def view(self, version: Version) -> str:
-        """Return the name of a view of all rows. Call `check_ties` before reading it, or use `rows`."""
         if not self.has_changed:
+            version = "new"
+        if self.context.checks_ties and version not in self._checked_for_ties:
+            for child in self.children:
+                child.check_ties(version)
+            self._check_own_ties(version)
+            self._checked_for_ties.add(version)
+
+    @abstractmethod
+    def _check_own_ties(self, version: Version) -> None:
+        """Do the part of `check_ties` that is not its children's."""
+
+    def accept_ties(self) -> None:
+        """Spare it the check for ties, because any way to break them will do."""
+        self._checked_for_ties = {"old", "new"}
+
+    def view(self, version: Rows) -> str:
+        """Return the name of a view of all rows. Call `check_ties` before reading it, or use `rows`."""
+        if version == "old" and not self.has_changed:
             version = "new"
         if version not in self._views:
             query = self._rows_sql(version)
-            # The view of the new rows is what defines the column names.
-            if version == "old":
+            # The empty view is what defines the column names.
+            if version != "empty":
                 query = self.with_column_names(query)
             self._views[version] = self.engine.create_view(query)
         return self._views[version]
@@ -129,7 +172,12 @@ class Relation(ABC):
     @cached_property
     def columns(self) -> dict[str, str]:
         """The type of each column, by name."""
-        return self.engine.columns(f"FROM {self.view('new')}")
+        return self.engine.columns(f"FROM {self.view('empty')}")
+
+    def rename_columns(self, names: Iterable[str]) -> None:
+        """Give the columns other names. Call it before any other relation reads this one."""
+        self.columns = dict(zip(names, self.columns.values(), strict=True))
+        self._views["empty"] = self.engine.create_view(empty_table_sql(self.columns))
 
     def with_column_names(self, query: str) -> str:
         """Give the columns of a query this relation's names.
@@ -137,6 +185,10 @@ class Relation(ABC):
         DuckDB names an expression without an alias after its text, which differs with the tables filled into it.
         """
         return f"FROM ({query}) t({idents(self.columns)})"
+
+    def own_columns(self, rows: str) -> str:
+        """Leave out the further columns that a table with some of its rows may have."""
+        return f"SELECT {idents(self.columns)} FROM ({rows})"
 
     def rows(self, version: Version) -> str:
         """Return a query for all rows."""
@@ -147,38 +199,61 @@ class Relation(ABC):
         """Return a query for exactly the rows that have one of these keys. Subclasses push the filter down."""
         return keys.filter(self.rows(version))
 
+    def table_with_keys(self, version: Version, keys: KeySet) -> str | None:
+        """Return a table with the rows that have one of these keys, and perhaps others of its rows.
+
+        Return None if that would be most of them.
+        """
+        if not self.has_changed:
+            version = "new"
+        request = version, keys.table, frozenset(keys.columns.items())
+        if request not in self._tables_by_keys:
+            self._tables_by_keys[request] = self.context.table_of(self.rows_with_keys(version, keys))
+        return self._tables_by_keys[request]
+
     def changed_keys(self) -> KeySet | None:
         """Return keys that cover every changed row, or None if finding them would mean computing old rows."""
         return None
 
     @cached_property
+    def change_table(self) -> str:
+        """The table with the net change, which is computed once."""
+        return self.engine.materialize(self._change_sql())
+
+    @property
     def change(self) -> str:
-        """A query for the net change, which is computed once and kept in a table."""
-        return f"FROM {self.engine.materialize(self._change_sql())}"
+        """A query for the net change."""
+        return f"FROM {self.change_table}"
 
     @property
     def changed_rows(self) -> str:
         """A query for the rows that were added or removed, without their weights."""
-        return f"SELECT * EXCLUDE ({WEIGHT}) FROM ({self.change})"
+        return f"SELECT {idents(self.columns)} FROM {self.change_table}"
+
+    @cached_property
+    def signed_rows(self) -> list[tuple[int, str]]:
+        """A query for the added rows, with 1, and one for the removed rows, with -1. Empty ones are left out."""
+        if not self.has_changed:
+            return []
+        signs = f"SELECT DISTINCT sign({WEIGHT}) {self.change}"
+        parts = {1: changes.added_rows_sql(self.change), -1: changes.removed_rows_sql(self.change)}
+        return [(sign, parts[sign]) for (sign,) in sorted(self.engine.rows(signs), reverse=True)]
 
 
 class InputRelation(Relation):
-    """A table that the query reads. `old` and `new` are queries, and `change` is None if it has not changed."""
+    """A table that the query reads, as far as analysing the query needs it: its name and columns, but no rows."""
 
-    def __init__(self, context: RelationContext, old: str, new: str, change: Callable[[], str] | None) -> None:
+    def __init__(self, context: RelationContext, name: str, columns: Mapping[str, str], has_changed: bool) -> None:
         super().__init__(context, ())
-        self.has_changed = change is not None
-        self._queries: dict[Version, str] = {"old": old, "new": new}
-        self._get_change = change
+        self.name = name
+        self.columns = dict(columns)
+        self.has_changed = has_changed
 
-    def _rows_sql(self, version: Version) -> str:
-        return self._queries[version]
+    def over(self, tables: Sequence[str]) -> str:
+        return empty_table_sql(self.columns)
+
+    def _check_own_ties(self, version: Version) -> None:
+        """A table has none."""
 
     def _change_sql(self) -> str:
-        assert self._get_change is not None
-        return self._get_change()
-
-    @cached_property
-    def change(self) -> str:
-        """A query for the net change. It is already stored, and need not be copied into a table."""
-        return self._change_sql()
+        return empty_table_sql({**self.columns, WEIGHT: "BIGINT"})

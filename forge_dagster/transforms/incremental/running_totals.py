@@ -1,4 +1,4 @@
-"""Updates exact sums and counts from the stored result, without reading the changed groups' other rows.
+"""Updates exact sums, counts, minima and maxima from the stored result, without reading the groups' other rows.
 
 **Idea.** The query is run on the added and on the removed rows alone, and its totals are added to the stored ones:
 
@@ -10,20 +10,23 @@
              GROUP BY region HAVING sum(n * weight) > 0
 
 **Invariant.** The result is identical to a full build's. So sums of floats do not qualify, and a group whose totals
-are ambiguous is computed again from its rows: after a removal, a sum of 0 might really be NULL, and without a
-`count(*)` a group whose totals are all 0 might be gone.
+are ambiguous is computed again from its rows. That happens only after a removal:
+
+- A sum of 0 might really be NULL, unless the query also counts the values that it adds up.
+- Without a `count(*)`, a group whose totals are all 0 might be gone.
+- If the least value was removed, the next one is not known. The same goes for the greatest.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Self
 
 from forge_dagster.core import datatypes
-from forge_dagster.core.errors import NotIncrementalError
 from forge_dagster.core.quoting import equal_on, ident, idents
 from forge_dagster.core.tables import INTERNAL_PREFIX, WEIGHT
 from forge_dagster.sql import changes
 from forge_dagster.sql.lookalikes import has_lookalikes
-from forge_dagster.sql.tree import Tree, function_name
+from forge_dagster.sql.tree import Tree, arguments, function_name
 from forge_dagster.transforms.incremental.relation import KeySet, Relation
 from forge_dagster.transforms.incremental.select import SelectRelation
 
@@ -31,13 +34,48 @@ _IS_AMBIGUOUS = f"{INTERNAL_PREFIX}ambiguous"
 
 
 @dataclass(frozen=True)
+class _Total:
+    """One aggregate column. Its SQL combines the weighted rows of a group."""
+
+    column: str
+    function: str
+    #: For a sum: the column that counts its values, if there is one.
+    value_count: str | None = None
+
+    @property
+    def is_extreme(self) -> bool:
+        return self.function in ("min", "max")
+
+    @property
+    def sql(self) -> str:
+        if self.is_extreme:
+            return f"{self.function}({ident(self.column)}) FILTER ({WEIGHT} > 0)"
+        if self.value_count:
+            return f"CASE WHEN {_weighted_sum(self.value_count)} > 0 THEN {_weighted_sum(self.column)} END"
+        return _weighted_sum(self.column)
+
+    @property
+    def is_nothing_sql(self) -> str:
+        """The condition that it has the value of an empty group."""
+        return f"{self.sql} IS NULL" if self.is_extreme else f"coalesce({self.sql}, 0) = 0"
+
+    @property
+    def is_ambiguous_sql(self) -> str:
+        if self.is_extreme:
+            removed = f"{self.function}({ident(self.column)}) FILTER ({WEIGHT} < 0)"
+            return f"({removed} {'<=' if self.function == 'min' else '>='} {self.sql}) IS TRUE"
+        if self.function == "sum" and not self.value_count:
+            return f"bool_or({WEIGHT} < 0 AND {ident(self.column)} IS NOT NULL) AND {self.is_nothing_sql}"
+        return "false"
+
+
+@dataclass(frozen=True)
 class RunningTotals:
-    """A GROUP BY in which every column is a key, an exact sum or a count. The fields name those columns."""
+    """A GROUP BY in which every column is a key or such a total."""
 
     select: SelectRelation
     keys: list[str]
-    sums: list[str]
-    counts: list[str]
+    totals: list[_Total]
     #: The column that is a `count(*)` without FILTER, if any. It tells when a group is gone.
     group_size: str | None
 
@@ -52,16 +90,25 @@ class RunningTotals:
         # The stored key may be that of a row which has gone, such as -0.0 in a group that now has only 0.0.
         if any(has_lookalikes(relation.columns[name]) for name in keys):
             return None
-        totals = {name: call for name, call in expressions.items() if name not in keys}
-        if not totals or not all(_is_exact_total(call, relation.columns[name]) for name, call in totals.items()):
+        calls = {name: call for name, call in expressions.items() if name not in keys}
+        if not calls or not all(_is_exact_total(call, relation.columns[name]) for name, call in calls.items()):
             return None
 
-        def columns_calling(function: str) -> list[str]:
-            return [name for name, call in totals.items() if function_name(call) == function]
+        def values_of(call: Tree) -> tuple[str, ...]:
+            return tuple(relation.scope.canonical_form(each) for each in (*arguments(call), call["filter"]) if each)
 
-        row_counts = columns_calling("count_star")
-        group_size = next((name for name in row_counts if not totals[name]["filter"]), None)
-        return cls(relation, keys, columns_calling("sum"), columns_calling("count") + row_counts, group_size)
+        counts = {values_of(call): name for name, call in calls.items() if function_name(call) == "count"}
+        totals = [
+            _Total(name, function_name(call), counts.get(values_of(call)) if function_name(call) == "sum" else None)
+            for name, call in calls.items()
+        ]
+        sizes = (name for name, call in calls.items() if function_name(call) == "count_star" and not call["filter"])
+        return cls(relation, keys, totals, next(sizes, None))
+
+    def obstacles(self) -> Iterator[str]:
+        """Yield the constructs that rule the update out. It needs no keys, so they can only be in FROM and WHERE."""
+        yield from self.select.change_terms.obstacles()
+        yield from self.select.obstacles_below()
 
     def update(self, stored_rows: str) -> tuple[KeySet | None, str]:
         """Return the keys of the changed groups, and a query for their new rows. Without GROUP BY the keys are None."""
@@ -71,41 +118,34 @@ class RunningTotals:
         rows = f"SELECT {idents(self.select.columns)} FROM {groups} WHERE {still_exists} AND NOT {_IS_AMBIGUOUS}"
         ambiguous = f"FROM {groups} WHERE {still_exists} AND {_IS_AMBIGUOUS}"
         if engine.exists(ambiguous):
+            self.select.context.checks_ties = False
             if not self.keys:
-                raise NotIncrementalError("a sum over all rows that may have become NULL")
+                return None, self.select.rows("new")
             ambiguous_keys = KeySet.from_queries(engine, self.keys, [f"SELECT {idents(self.keys)} {ambiguous}"])
             rows += f" UNION ALL FROM ({self.select.rows_with_keys('new', ambiguous_keys)})"
-        if not self.keys:
-            return None, rows
-        return KeySet.from_queries(engine, self.keys, [f"SELECT {idents(self.keys)} FROM {groups}"]), rows
+        return (KeySet(groups, {name: name for name in self.keys}) if self.keys else None), rows
 
     def _add_up(self, stored_rows: str) -> str:
         """Return a table of the changed groups with their new totals, and with whether these are ambiguous."""
-        engine = self.select.engine
+        engine, types = self.select.engine, self.select.columns
         no_terms = f"FROM ({changes.weighted_sql(stored_rows, 1)}) WHERE false"
         terms = engine.materialize(" UNION ALL ".join(self.select.weighted_terms()) or no_terms)
-        stored_totals = f"SELECT s.*, 1 FROM ({stored_rows}) s"
+        # A stored column may have another type than the query's, such as text for an enum, which sorts differently.
+        casts = ", ".join(f"CAST({ident(name)} AS {type_}) AS {ident(name)}" for name, type_ in types.items())
+        stored_totals = f"SELECT s.*, 1 FROM (SELECT {casts} FROM ({stored_rows})) s"
         if self.keys:
             stored_totals += f" SEMI JOIN {terms} p ON {equal_on(self.keys, 's', 'p')}"
-        totals = [
-            f"CAST({_total_sql(name)} AS {self.select.columns[name]}) AS {ident(name)}"
-            for name in self.sums + self.counts
-        ]
-        items = ", ".join([*map(ident, self.keys), *totals, f"{self._is_ambiguous_sql()} AS {_IS_AMBIGUOUS}"])
-        return engine.materialize(
-            f"SELECT {items} FROM (FROM {terms} UNION ALL {stored_totals}) GROUP BY ({idents(self.keys)})"
-        )
+        totals = [f"CAST({total.sql} AS {types[total.column]})" for total in self.totals]
+        items = ", ".join([*map(ident, self.keys), *totals, self._is_ambiguous_sql()])
+        names = idents([*self.keys, *(total.column for total in self.totals), _IS_AMBIGUOUS])
+        groups = f"SELECT {items} FROM (FROM {terms} UNION ALL {stored_totals}) GROUP BY ({idents(self.keys)})"
+        return engine.materialize(f"FROM ({groups}) t({names})")
 
     def _is_ambiguous_sql(self) -> str:
-        """Return the condition that a sum may have become NULL, or that the group may be gone."""
-
-        def is_zero(name: str) -> str:
-            return f"coalesce({_total_sql(name)}, 0) = 0"
-
-        cases = [f"bool_or({WEIGHT} < 0 AND {ident(name)} IS NOT NULL) AND {is_zero(name)}" for name in self.sums]
+        cases = [total.is_ambiguous_sql for total in self.totals]
         if self.keys and not self.group_size:
-            cases.append(" AND ".join([f"bool_or({WEIGHT} < 0)", *map(is_zero, self.sums + self.counts)]))
-        return f"({' OR '.join(cases) or 'false'})"
+            cases.append(" AND ".join([f"bool_or({WEIGHT} < 0)", *(total.is_nothing_sql for total in self.totals)]))
+        return f"({' OR '.join(cases)})"
 
 
 def _key_columns(select: SelectRelation) -> list[str] | None:
@@ -117,9 +157,14 @@ def _key_columns(select: SelectRelation) -> list[str] | None:
 
 
 def _is_exact_total(expression: Tree, type_: str) -> bool:
-    is_total = expression["class"] == "FUNCTION" and function_name(expression) in ("sum", "count", "count_star")
-    return is_total and not expression["distinct"] and datatypes.storable_type(type_) not in datatypes.FLOATS
+    if expression["class"] != "FUNCTION" or expression["distinct"] or expression["export_state"]:
+        return False
+    name = function_name(expression)
+    if name in ("min", "max"):
+        # With a second argument they return a list. Nested values are compared differently by <= than by min.
+        return len(arguments(expression)) == 1 and not datatypes.nested_parts(type_)[0]
+    return name in ("sum", "count", "count_star") and datatypes.storable_type(type_) not in datatypes.FLOATS
 
 
-def _total_sql(column: str) -> str:
+def _weighted_sum(column: str) -> str:
     return f"sum({ident(column)} * {WEIGHT}::TINYINT)"

@@ -32,6 +32,10 @@ class SlotScope:
     def _source_names(self) -> list[str]:
         return [name.lower() for name in self.describe_source()]
 
+    def is_source_name(self, name: str) -> bool:
+        """Return whether the FROM clause has a column or a table of this name."""
+        return name.lower() in self._source_names or name.lower() in self._table_aliases
+
     @cached_property
     def _table_aliases(self) -> set[str]:
         return {

@@ -24,22 +24,24 @@ from functools import cached_property
 from forge_dagster.core.errors import NotIncrementalError
 from forge_dagster.core.quoting import idents
 from forge_dagster.core.tables import INTERNAL_PREFIX, WEIGHT
+from forge_dagster.pipeline.slices import Version
 from forge_dagster.sql import changes, nodes
 from forge_dagster.sql.engine import empty_table_sql
-from forge_dagster.sql.lookalikes import discriminators, has_lookalike_rows, has_lookalikes
+from forge_dagster.sql.lookalikes import has_lookalike_rows, has_lookalikes
 from forge_dagster.sql.tree import Tree
 from forge_dagster.transforms.incremental import joins
 from forge_dagster.transforms.incremental.change_terms import ChangeTerms, Term
 from forge_dagster.transforms.incremental.grouping import Grouping, Pick, TieBreak
+from forge_dagster.transforms.incremental.partners import restrict_partners
 from forge_dagster.transforms.incremental.relation import (
     KeySet,
     RelationContext,
-    Version,
     key_column,
     key_columns,
 )
 from forge_dagster.transforms.incremental.scope import SlotScope
 from forge_dagster.transforms.incremental.template import SlotRows, TableSlot, TemplateRelation
+from forge_dagster.transforms.incremental.ties import refuse_nested_ties, ties_sql, with_key_columns
 
 _KEYS_ALIAS = f"{INTERNAL_PREFIX}keys"
 
@@ -53,12 +55,11 @@ class SelectRelation(TemplateRelation):
         self.source: Tree = tree["from_table"]
         self.scope = SlotScope(tree, slots, self._describe_source)
         self.grouping = Grouping(self.scope)
-        self._tie_free: set[Version] = set()
 
     def _describe_source(self) -> list[str]:
         if self.source["type"] == "EMPTY":
             return []
-        query = self.sql(nodes.select_all(self.source), self.all_slots("new"), check_ties=False)
+        query = self.sql(nodes.select_all(self.source), self.all_slots("empty"))
         return [name for name, _ in self.engine.describe(query)]
 
     @cached_property
@@ -67,7 +68,10 @@ class SelectRelation(TemplateRelation):
 
     @cached_property
     def _terms(self) -> list[Term]:
-        return list(self.change_terms)
+        terms = list(self.change_terms)
+        for term in terms:
+            self._refuse_nested_ties(term.slot_rows)
+        return terms
 
     @cached_property
     def output_expressions(self) -> dict[str, Tree]:
@@ -82,7 +86,7 @@ class SelectRelation(TemplateRelation):
                 return name
         return None
 
-    def obstacles(self) -> Iterator[str]:
+    def own_obstacles(self) -> Iterator[str]:
         if obstacle := self.grouping.obstacle:
             yield obstacle
         yield from self.change_terms.obstacles()
@@ -109,19 +113,18 @@ class SelectRelation(TemplateRelation):
         """A table of the values that the changed rows of the FROM clause have for `grouping.keys`."""
         keys = self._per_row_query(self.grouping.keys, self.source)
         queries = [self.sql(keys, term.slot_rows) for term in self._terms]
-        no_keys = f"FROM ({self.sql(keys, self.all_slots('new'), check_ties=False)}) WHERE false"
-        return KeySet.from_queries(self.engine, key_columns(len(self.grouping.keys)), queries or [no_keys]).table
+        if not queries:
+            queries = [f"FROM ({self.sql(keys, self.all_slots('empty'))}) WHERE false"]
+        return KeySet.from_queries(self.engine, key_columns(len(self.grouping.keys)), queries).table
 
     def _per_row_query(self, expressions: Sequence[Tree], source: Tree) -> Tree:
         """Return `SELECT expressions FROM source WHERE ...`, with this SELECT's WHERE and key columns as names."""
         where = self.tree["where_clause"]
-        items = [nodes.with_alias(expression, key_column(index)) for index, expression in enumerate(expressions)]
-        return nodes.select(items, source, where and self.scope.inline_aliases(where))
+        return nodes.select(with_key_columns([], expressions), source, where and self.scope.inline_aliases(where))
 
     def _per_group_query(self, expressions: Sequence[Tree], source: Tree) -> Tree:
         """Return this SELECT before QUALIFY and DISTINCT ON, with some expressions as key columns after its own."""
-        extra = [nodes.with_alias(expression, key_column(index)) for index, expression in enumerate(expressions)]
-        items = [*self.tree["select_list"], *extra]
+        items = with_key_columns(self.tree["select_list"], expressions)
         return {**self.tree, "from_table": source, "select_list": items, "qualify": None, "modifiers": []}
 
     def changed_keys(self) -> KeySet | None:
@@ -171,30 +174,35 @@ class SelectRelation(TemplateRelation):
             return self.rows(version)
         slot_rows, source = self.all_slots(version), self.source
         key_slots = [(self.scope.column_of(expression), stored) for expression, stored in keys]
-        most_pushed = 0
+        pushed = {}
         for index in joins.linear_slots(source):
             if columns := {column[1]: stored for column, stored in key_slots if column and column[0] == index}:
-                slot_rows[index] = self.slots[index].relation.rows_with_keys(version, KeySet(table, columns))
-                most_pushed = max(most_pushed, len(columns))
-        if most_pushed < len(keys):
-            matches = [nodes.not_distinct(expression, nodes.column(_KEYS_ALIAS, stored)) for expression, stored in keys]
-            source = nodes.semi_join(source, nodes.table(table, _KEYS_ALIAS), nodes.conjunction(matches))
-        slot_rows = self.change_terms.restrict_join_partners(slot_rows)
+                pushed[index] = KeySet(table, columns)
+                slot_rows[index] = self.slots[index].relation.rows_with_keys(version, pushed[index])
+        if all(len(each.columns) < len(keys) for each in pushed.values()):
+            source = self._with_semi_join(source, table, keys)
+        slot_rows = restrict_partners(self, self.change_terms.links, slot_rows, pushed)
         self._refuse_ties(source, slot_rows)
         return self.with_column_names(self.sql({**self.tree, "from_table": source}, slot_rows))
 
-    def check_ties(self, version: Version) -> None:
-        if not self.has_changed:
-            version = "new"
-        if self.context.checks_ties and version not in self._tie_free:
-            super().check_ties(version)
-            self._refuse_ties(self.source, self.all_slots(version))
-            self._tie_free.add(version)
+    def _with_semi_join(self, source: Tree, table: str, keys: Sequence[tuple[Tree, str]]) -> Tree:
+        # The table's own columns get names that cannot be mistaken for those in the keys' expressions.
+        renamed = KeySet(table, {key_column(index): stored for index, (_, stored) in enumerate(keys)})
+        matches = [
+            nodes.not_distinct(expression, nodes.column(_KEYS_ALIAS, name))
+            for (expression, _), name in zip(keys, renamed.columns, strict=True)
+        ]
+        key_rows = nodes.table(self.engine.create_view(renamed.rows), _KEYS_ALIAS)
+        return nodes.semi_join(source, key_rows, nodes.conjunction(matches))
+
+    def _check_own_ties(self, version: Version) -> None:
+        self._refuse_ties(self.source, self.all_slots(version))
 
     def _refuse_ties(self, source: Tree, slot_rows: SlotRows) -> None:
         """Raise NotIncrementalError if running the SELECT on these rows twice could give two results."""
         if not self.context.checks_ties:
             return
+        self._refuse_nested_ties(slot_rows)
         for tie_break in self.grouping.tie_breaks:
             if self._has_ties(tie_break, source, slot_rows):
                 raise NotIncrementalError(f"ties in the order of {tie_break.construct}")
@@ -202,12 +210,14 @@ class SelectRelation(TemplateRelation):
             if has_lookalike_rows(self.engine, self._picked_values_sql(pick, source, slot_rows), columns):
                 raise NotIncrementalError(f"equal but different values in {pick.construct}")
 
+    def _refuse_nested_ties(self, slot_rows: SlotRows) -> None:
+        if self.context.checks_ties:
+            refuse_nested_ties(self, self.scope, slot_rows)
+
     def _has_ties(self, tie_break: TieBreak, source: Tree, slot_rows: SlotRows) -> bool:
         """Return whether two rows have the same rank, and differ in what the construct takes from them."""
         rows = f"FROM ({self.sql(self._ranked_rows(tie_break, source), slot_rows)})"
-        different_rows = f"SELECT DISTINCT {', '.join(['*', *discriminators(self.engine.columns(rows))])} {rows}"
-        rank = idents(key_columns(len(tie_break.rank)))
-        return self.engine.exists(f"SELECT 1 FROM ({different_rows}) GROUP BY ({rank}) HAVING count(*) > 1")
+        return self.engine.exists(ties_sql(rows, key_columns(len(tie_break.rank)), self.engine.columns(rows)))
 
     def _ranked_rows(self, tie_break: TieBreak, source: Tree) -> Tree:
         """Return a query for the rank of each row, as key columns, and for what the construct takes from the row."""
@@ -223,18 +233,18 @@ class SelectRelation(TemplateRelation):
         """The picks among values whose type has lookalikes, each with the columns of `_picked_values_sql`."""
         found = []
         for pick in self.grouping.picks:
-            values = self._picked_values_sql(pick, self.source, self.all_slots("new"), check_ties=False)
+            values = self._picked_values_sql(pick, self.source, self.all_slots("empty"))
             columns = self.engine.columns(values)
             if any(map(has_lookalikes, columns.values())):
                 found.append((pick, columns))
         return found
 
-    def _picked_values_sql(self, pick: Pick, source: Tree, slot_rows: SlotRows, check_ties: bool = True) -> str:
+    def _picked_values_sql(self, pick: Pick, source: Tree, slot_rows: SlotRows) -> str:
         """Return a query for the values that a construct picks among."""
         if pick.is_over_groups:
-            groups = self.sql(self._per_group_query(pick.values, source), slot_rows, check_ties)
+            groups = self.sql(self._per_group_query(pick.values, source), slot_rows)
             return f"SELECT {idents(key_columns(len(pick.values)))} FROM ({groups})"
         # These get no aliases, since one of them may be a star.
         items = [nodes.with_alias(value, "") for value in pick.values]
         rows = {**self._per_row_query([], source), "select_list": items}
-        return f"FROM ({self.sql(rows, slot_rows, check_ties)})"
+        return f"FROM ({self.sql(rows, slot_rows)})"

@@ -16,13 +16,13 @@ from forge_dagster.core.errors import NotIncrementalError
 from forge_dagster.core.quoting import ident
 from forge_dagster.core.table_names import find_name
 from forge_dagster.core.tables import WEIGHT
+from forge_dagster.pipeline.slices import Version
 from forge_dagster.sql import changes
 from forge_dagster.sql.lookalikes import has_lookalike_rows
 from forge_dagster.transforms.incremental.relation import (
     KeySet,
     Relation,
     RelationContext,
-    Version,
 )
 
 
@@ -51,8 +51,8 @@ class SetOperation(Relation):
         ]
         return f"SELECT {', '.join([*items, *extra_columns])} FROM ({rows})"
 
-    def _rows_sql(self, version: Version) -> str:
-        return _combine([f"FROM {child.view(version)}" for child in self.children], self._operator)
+    def over(self, tables: Sequence[str]) -> str:
+        return _combine([f"FROM {table}" for table in tables], self._operator)
 
     def _change_sql(self) -> str:
         if keys := self.changed_keys():
@@ -84,8 +84,7 @@ class SetOperation(Relation):
         aligned = self._aligned_sql(child, rows)
         return aligned if len(pushed) == len(keys.columns) else keys.filter(aligned)
 
-    def check_ties(self, version: Version) -> None:
-        super().check_ties(version)
+    def _check_own_ties(self, version: Version) -> None:
         self._refuse_lookalikes(self._aligned_sql(child, f"FROM {child.view(version)}") for child in self.children)
 
     def _refuse_lookalikes(self, queries: Iterable[str]) -> None:

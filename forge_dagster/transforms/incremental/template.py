@@ -13,12 +13,15 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from forge_dagster.core.errors import NotIncrementalError
+from forge_dagster.core.tables import INTERNAL_PREFIX
+from forge_dagster.pipeline.slices import Version
 from forge_dagster.sql import nodes
 from forge_dagster.sql.binding import apply_column_aliases
-from forge_dagster.sql.tree import Tree, render, rewrite, walk
-from forge_dagster.transforms.incremental.relation import Relation, RelationContext, Version
+from forge_dagster.sql.tree import Tree, find_modifier, render, rewrite, walk
+from forge_dagster.transforms.incremental.relation import Relation, RelationContext, Rows, table_named_by
 
-#: What to put into each slot, by its index: "old" or "new" for all rows of its relation, or a query for some rows.
+#: What to put into each slot, by its index: "old" or "new" for all rows of its relation, "empty" for none, or a query
+#: for some rows.
 SlotRows = Mapping[int, str]
 
 
@@ -44,6 +47,9 @@ class TableSlot:
         seen_names = apply_column_aliases(self.column_aliases, own_names)
         return {seen.lower(): own for seen, own in zip(seen_names, own_names, strict=False)}
 
+    def filled_with(self, table: str) -> Tree:
+        return nodes.table(table, self.alias, self.column_aliases)
+
 
 def slot_node(index: int) -> Tree:
     return {"type": "SLOT", "slot": index}
@@ -67,8 +73,8 @@ def is_whole_slot(subquery: Tree, index: int) -> bool:
 class TemplateRelation(Relation):
     """A relation whose rows come from a template.
 
-    By itself it can give rows but no change, and `obstacle` names the construct to blame, such as LIMIT. That does no
-    harm as long as its inputs do not change. The subclass `SelectRelation` can also give its change.
+    By itself it can give rows but no change, and `obstacle` names the construct to blame, such as a recursive
+    CTE. That does no harm as long as its inputs do not change. The subclass `SelectRelation` can also give its change.
     """
 
     def __init__(self, context: RelationContext, tree: Tree, slots: Sequence[TableSlot], obstacle: str = "") -> None:
@@ -78,46 +84,60 @@ class TemplateRelation(Relation):
         self._obstacle = obstacle
         self._views_by_query: dict[str, str] = {}
 
-    def all_slots(self, version: Version) -> dict[int, str]:
+    def all_slots(self, version: Rows) -> dict[int, str]:
         """Return the `SlotRows` in which every slot has all rows of one version."""
         return dict.fromkeys(range(len(self.slots)), version)
 
-    def fill(self, tree: Tree, slot_rows: SlotRows, check_ties: bool = True) -> Tree:
-        """Fill the slots that `slot_rows` names, in the template or in a tree made from parts of it.
-
-        Turn `check_ties` off for a query that is only described or named, and not read.
-        """
+    def fill(self, tree: Tree, slot_rows: SlotRows) -> Tree:
+        """Fill the slots that `slot_rows` names, in the template or in a tree made from parts of it."""
 
         def fill_slot(node: Tree) -> Tree | None:
             if node.get("type") != "SLOT" or node["slot"] not in slot_rows:
                 return None
             slot = self.slots[node["slot"]]
-            view = self._view_of(slot.relation, slot_rows[node["slot"]], check_ties)
-            return nodes.table(view, slot.alias, slot.column_aliases)
+            return slot.filled_with(self._view_of(slot.relation, slot_rows[node["slot"]]))
 
         filled: Tree = rewrite(tree, fill_slot)
         return filled
 
-    def _view_of(self, relation: Relation, rows: str, check_ties: bool) -> str:
+    def _view_of(self, relation: Relation, rows: str) -> str:
+        if rows == "empty":
+            return relation.view("empty")
         if version := as_version(rows):
-            if check_ties:
-                relation.check_ties(version)
+            relation.check_ties(version)
             return relation.view(version)
         if rows not in self._views_by_query:
-            self._views_by_query[rows] = self.engine.create_view(rows)
+            self._views_by_query[rows] = table_named_by(rows) or self.engine.create_view(rows)
         return self._views_by_query[rows]
 
-    def sql(self, tree: Tree, slot_rows: SlotRows, check_ties: bool = True) -> str:
+    def sql(self, tree: Tree, slot_rows: SlotRows) -> str:
         """Fill all slots of a query, and return it as SQL."""
-        return render(self.engine, self.fill(tree, slot_rows, check_ties))
+        return render(self.engine, self.fill(tree, slot_rows))
 
-    def _rows_sql(self, version: Version) -> str:
-        return self.sql(self.tree, self.all_slots(version), check_ties=False)
+    def over(self, tables: Sequence[str]) -> str:
+        return self.tree_over(self.tree, tables)
 
-    def obstacles(self) -> Iterator[str]:
+    def tree_over(self, tree: Tree, tables: Sequence[str]) -> str:
+        """Fill each slot of a query with a table. One table more than the template has slots fills a further slot."""
+        slots = [*self.slots, TableSlot(self, f"{INTERNAL_PREFIX}further")]
+
+        def fill_slot(node: Tree) -> Tree | None:
+            return slots[node["slot"]].filled_with(tables[node["slot"]]) if node.get("type") == "SLOT" else None
+
+        return render(self.engine, rewrite(tree, fill_slot))
+
+    def own_obstacles(self) -> Iterator[str]:
         if self._obstacle:
             yield self._obstacle
-        yield from super().obstacles()
+
+    def _check_own_ties(self, version: Version) -> None:
+        # They cannot be checked on the data, so whatever could have one is refused.
+        if self._obstacle and _orders_rows(self.tree):
+            raise NotIncrementalError(self._obstacle)
 
     def _change_sql(self) -> str:
         raise NotIncrementalError(self._obstacle)
+
+
+def _orders_rows(tree: Tree) -> bool:
+    return any(find_modifier(node, "LIMIT") or node.get("ref_type") in ("ASOF", "POSITIONAL") for node in walk(tree))

@@ -143,7 +143,7 @@ class UnitTestRunner:
 
     def _context(self, inputs: States) -> BuildContext:
         guard = partial(forbid_side_effects, self.compiled.folder)
-        return BuildContext(self.engine, self.store, inputs, guard=guard, skips_large_changes=False)
+        return BuildContext(self.engine, self.store, inputs, guard=guard, always_incremental=True)
 
 
 def _given_rows(test: UnitTest, table: str) -> tuple[Rows, Location]:

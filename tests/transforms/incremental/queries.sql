@@ -85,24 +85,36 @@ SELECT a, (SELECT count(*) FROM u WHERE u.b = t.b) AS n FROM t;
 SELECT a, max(b) AS m FROM t WHERE EXISTS (FROM u LEFT JOIN t w ON u.c = w.c WHERE u.a = t.b AND w.a IS NULL) GROUP BY a;
 -- sorted
 SELECT a, b FROM t ORDER BY c;
--- limit, full: LIMIT
+-- limit
 SELECT * FROM t ORDER BY ALL LIMIT 3;
--- running total, full: a window without PARTITION BY
+-- running total
 SELECT a, sum(b) OVER (ORDER BY a) AS s FROM t;
--- two partitions, full: windows that share no PARTITION BY column
+-- two partitions
 SELECT count(*) OVER (PARTITION BY a) AS x, count(*) OVER (PARTITION BY b) AS y FROM t;
--- rollup, full: ROLLUP
+-- rollup
 SELECT a, sum(b) AS s FROM t GROUP BY ROLLUP (a);
--- greatest, full: an aggregate over all rows
+-- greatest
 SELECT max(a) AS m FROM t;
--- above average, full: a subquery whose new value concerns every row
+-- least and greatest of groups
+SELECT a, min(b) AS low, max(c) FILTER (b > 0) AS high FROM t GROUP BY a;
+-- averages and variances
+SELECT a, avg(b), mean(c::TINYINT), avg(b::DECIMAL(4,1)), variance(b), stddev_pop(c * 0.01), bool_and(b > 0) FROM t GROUP BY a;
+-- above average
 SELECT * FROM t WHERE a >= (SELECT max(a) FROM u);
+-- lateral
+SELECT t.a, x.m FROM t, LATERAL (SELECT max(b) AS m FROM u WHERE u.a = t.a) x;
+-- lateral latest row
+SELECT t.*, x.c AS latest FROM t LEFT JOIN LATERAL (SELECT c FROM u WHERE u.a = t.a AND u.b <= t.b ORDER BY b DESC, c LIMIT 1) x ON true;
+-- lateral without a key, full: a LATERAL subquery
+SELECT t.a, x.m FROM t, LATERAL (SELECT max(b) AS m FROM u WHERE u.a < t.a) x;
+-- asof join
+SELECT t.*, g.c AS latest FROM t ASOF LEFT JOIN (SELECT a, b, max(c) AS c FROM u GROUP BY ALL) g ON g.a = t.a AND t.b >= g.b;
+-- asof join with using
+SELECT a, t.c, g.b FROM t ASOF JOIN (SELECT DISTINCT a, b FROM u) g USING (a, b);
+-- pivot
+PIVOT t ON a IN (0, 1) USING sum(b) GROUP BY c;
 -- recursion, full: a recursive CTE
 WITH RECURSIVE r(n) AS (SELECT a FROM t UNION SELECT n + 1 FROM r WHERE n < 4) FROM r;
--- lateral, full: a LATERAL subquery
-SELECT t.a, x.m FROM t, LATERAL (SELECT max(b) AS m FROM u WHERE u.a = t.a) x;
--- pivot, full: PIVOT
-PIVOT t ON a IN (0, 1) USING sum(b) GROUP BY c;
 -- collation, full: COLLATE
 SELECT count(*) AS n FROM t GROUP BY if(a > 1, 'x', 'X') COLLATE nocase;
 -- relying on a subquery's order, full: relies on the order

@@ -2,7 +2,7 @@
 
 import pytest
 from following import follow
-from generated import ROWS, queries
+from generated import LAST_STAGES, ROWS, SHAPES, queries
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -20,6 +20,15 @@ def histories(draw):
 
 @pytest.mark.slow
 @settings(max_examples=settings().max_examples * 5)
-@given(queries(), histories())
-def test_increments_equal_plain_duckdb(query, history):
-    assert follow(query, history) == []
+@given(queries(), histories(), st.booleans())
+def test_increments_equal_plain_duckdb(query, history, stages):
+    assert follow(query, history, stages) == []
+
+
+@pytest.mark.slow
+@settings(max_examples=settings().max_examples * 5)
+@given(queries(shapes=LAST_STAGES * 3 + SHAPES), histories())
+def test_stored_stages_equal_plain_duckdb(query, history):
+    causes = follow(query, history)
+    # Only what PIVOT reads from a table directly, with such an aggregate, has nothing below it to store.
+    assert causes == [] or "PIVOT" in query

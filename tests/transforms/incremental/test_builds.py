@@ -63,7 +63,7 @@ def test_a_dependent_catches_up_over_missed_compacted_and_rebuilt_states(big):
 
 
 def test_build_and_status_name_the_cause_of_a_full_build(big):
-    big.write({"transforms/top.sql": "FROM sales ORDER BY amount DESC, id LIMIT 3"}).build()
+    big.write({"transforms/top.sql": "FROM sales ORDER BY amount DESC, id LIMIT 3%"}).build()
     deliver(big, 2, "900,1,2.00,paid")
     assert big.status()["top"] == ("stale", "sales may change; in full because of LIMIT")
     assert big.status()["towns"] == ("stale", "sales may change")

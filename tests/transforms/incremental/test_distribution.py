@@ -4,7 +4,7 @@ import random
 
 import pytest
 from following import COLUMNS, comparable, values
-from generated import CASES, queries
+from generated import CASES, STAGE_CASES, queries
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
@@ -80,6 +80,13 @@ def test_a_written_query_is_distributed_correctly_or_names_its_obstacle(engine, 
         assert planner.obstacle.construct.startswith(OBSTACLES[title])
     else:
         assert_distributions_agree(engine, query, planner.distributions, query)
+
+
+def test_a_query_with_a_last_stage_is_distributed_correctly_if_at_all(engine):
+    planned = {query: plan(engine, query).distributions for _, _, query in STAGE_CASES}
+    assert any(planned.values())
+    for query in filter(planned.get, planned):
+        assert_distributions_agree(engine, query, planned[query], query)
 
 
 @pytest.mark.slow

@@ -51,12 +51,15 @@ def test_it_passes_through_groups_and_sets(inner, kind):
 def test_a_subquery_that_kept_either_of_two_is_not_computed_again(inner, construct, kind):
     history = [{"t": [(1, 0, 0), (1, 1, 0)]}, {"t": [(1, 1, 0)]}]
     query = f"SELECT v::TEXT AS shown FROM ({inner.format(LOOKALIKES[kind])})"
-    assert follow(query, history) == [f"equal but different values in {construct}"]
+    assert follow(query, history, stages=False) == [f"equal but different values in {construct}"]
+    # A stored stage knows which of the two it kept, so it needs no full build. `follow` checks the rows.
+    assert follow(query, history) in ([], [f"equal but different values in {construct}"])
 
 
 def test_a_scalar_subquery_that_turns_into_its_lookalike_concerns_every_row():
     query = f"SELECT a, (SELECT {LOOKALIKES['interval']} FROM t WHERE a = 1)::TEXT AS shown FROM t"
-    assert follow(query, THERE_AND_BACK[:2]) == ["a subquery whose new value concerns every row"]
+    assert follow(query, THERE_AND_BACK[:2], stages=False) == ["a subquery whose new value concerns every row"]
+    assert follow(query, THERE_AND_BACK) == []
 
 
 def test_a_variant_in_a_subquery_is_built_in_full():

@@ -3,9 +3,11 @@ import re
 
 import pytest
 from following import follow
-from generated import CASES
+from generated import CASES, STAGE_CASES
 
 from forge_dagster.sql.functions import AGGREGATES
+
+ALL_CASES = CASES + STAGE_CASES
 
 
 def history(seed):
@@ -24,17 +26,25 @@ def history(seed):
     return [*states, {"t": states[-1]["t"], "u": []}, {"t": [], "u": rows(3)}, states[0]]
 
 
-@pytest.mark.parametrize(("title", "cause", "query"), CASES, ids=[case[0] for case in CASES])
+@pytest.mark.parametrize(("title", "cause", "query"), ALL_CASES, ids=[case[0] for case in ALL_CASES])
 def test_query_follows_its_inputs(title, cause, query):
     causes = follow(query, history(title))
     assert bool(causes) == bool(cause), causes
     assert all(cause in each for each in causes)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(("title", "cause", "query"), ALL_CASES, ids=[case[0] for case in ALL_CASES])
+def test_query_follows_its_inputs_without_stages_until_it_needs_them(title, cause, query):
+    causes = follow(query, history(title), stages=False)
+    # Its first full build after that stores them.
+    assert cause or len(causes) <= 1
+
+
 def test_what_is_not_incremental_does_no_harm_while_its_input_rests():
     query = "SELECT t.a, top.b FROM t JOIN (FROM u ORDER BY ALL LIMIT 2) top USING (a)"
-    assert follow(query, history(1)[:2]) == []
-    assert follow(query, history(1)[1:3]) == ["LIMIT"]
+    assert follow(query, history(1)[:2], stages=False) == []
+    assert follow(query, history(1)[1:4], stages=False) == ["LIMIT"]
 
 
 def test_a_tie_below_the_stored_keys_is_not_trusted():
@@ -42,6 +52,24 @@ def test_a_tie_below_the_stored_keys_is_not_trusted():
     query = "SELECT c FROM (FROM t QUALIFY row_number() OVER (PARTITION BY a ORDER BY b) = 1)"
     assert follow(query, [{"t": [(1, 1, 5), (1, 1, 6)]}, {"t": [(1, 1, 6)]}]) == ["ties in the order of row_number"]
     assert follow(query, [{"t": [(1, 1, 5), (1, 1, 5)]}, {"t": [(1, 1, 5)]}]) == []
+
+
+@pytest.mark.parametrize(
+    ("query", "construct"),
+    [
+        ("SELECT t.a, (SELECT c FROM u WHERE u.a = t.a ORDER BY b LIMIT 1) AS c FROM t", "LIMIT"),
+        ("SELECT t.a, x.c FROM t, LATERAL (SELECT * FROM u WHERE u.a = t.a ORDER BY b DESC LIMIT 1) x", "LIMIT"),
+        ("SELECT t.a, (SELECT arg_max(c, b) FROM u WHERE u.a = t.a) AS c FROM t", "arg_max"),
+        ("SELECT t.a, x.c FROM t, LATERAL (SELECT DISTINCT ON (b) c FROM u WHERE u.a = t.a) x", "DISTINCT ON"),
+        ("SELECT t.a, u.c FROM t ASOF JOIN u ON t.a = u.a AND t.b >= u.b", "ASOF JOIN"),
+    ],
+)
+def test_a_tie_in_a_lookup_is_not_trusted(query, construct):
+    def states(*others):
+        return [{"t": [(1, 1, 0)], "u": [(1, 1, 5), *others]}, {"t": [(1, 1, 0)], "u": [(1, 1, 5)]}]
+
+    assert follow(query, states((1, 1, 6), (2, 1, 1)), checks_first=False) == [f"ties in the order of {construct}"]
+    assert follow(query, states((1, 1, 5), (2, 1, 1), (2, 1, 2))) == []
 
 
 def test_every_aggregate_of_duckdb_is_known_as_one(engine):

@@ -1,0 +1,89 @@
+"""The relation of a table that a query reads during an update: its two versions, its change and its slices."""
+
+from collections.abc import Callable, Collection
+from contextlib import AbstractContextManager
+from functools import cached_property
+
+from forge_dagster.core.quoting import ident
+from forge_dagster.core.tables import TableState
+from forge_dagster.pipeline.context import BuildContext
+from forge_dagster.pipeline.slices import Keys, SharedChange, Version
+from forge_dagster.transforms.incremental.relation import InputRelation, KeySet, RelationContext, Rows
+
+#: A smaller table is scanned about as fast as a slice of it is found.
+LARGE_INPUT_ROWS = 50_000
+
+
+def columns_read(state: TableState, names: Collection[str] | None) -> dict[str, str]:
+    """Return the columns of a table that have one of these names, in lower case. None stands for all."""
+    columns = state.columns
+    # A table needs a column even if only its rows are counted.
+    read = [name for name in columns if names is None or name.lower() in names] or list(columns)[:1]
+    return {name: columns[name] for name in read}
+
+
+class StoredInput(InputRelation):
+    """An input with its rows. It has only the columns that the query may read, but its tables may have the others."""
+
+    def __init__(
+        self,
+        context: RelationContext,
+        build: BuildContext,
+        name: str,
+        names: Collection[str] | None,
+        shared_work: Callable[[], AbstractContextManager[None]],
+    ) -> None:
+        """`names` are those in the query, if it reads no other columns. `shared_work` is entered to make a slice."""
+        states = build.input_states(name)
+        super().__init__(context, name, columns_read(states.new, names), states.has_changed)
+        self.is_large = build.always_incremental or states.new.rows >= LARGE_INPUT_ROWS
+        self._build = build
+        self._states = states
+        self._shared_work = shared_work
+
+    def _rows_sql(self, version: Rows) -> str:
+        if version == "empty":
+            return super()._rows_sql(version)
+        return self.own_columns(self.engine.scan(getattr(self._states, version)))
+
+    @cached_property
+    def _shared_change(self) -> SharedChange:
+        with self._shared_work():
+            return self._build.shared_change(self.name)
+
+    @cached_property
+    def change_table(self) -> str:
+        return self._shared_change.change
+
+    @cached_property
+    def signed_rows(self) -> list[tuple[int, str]]:
+        if not self.has_changed:
+            return []
+        _, added, removed = self._shared_change
+        return [(sign, f"FROM {table}") for sign, table in ((1, added), (-1, removed)) if table]
+
+    def rows_with_keys(self, version: Version, keys: KeySet) -> str:
+        table = self.table_with_keys(version, keys) if self.is_large else None
+        return keys.filter(self.own_columns(f"FROM {table}") if table else self.rows(version))
+
+    def table_with_keys(self, version: Version, keys: KeySet) -> str | None:
+        column = self._most_selective_column(keys)
+        with self._shared_work():
+            tables = self._build.slices.slice(
+                self.engine,
+                self._states,
+                column,
+                Keys(keys.table, keys.columns[column]),
+                self.columns,
+                any_size=self._build.always_incremental,
+            )
+        return tables[version] if tables else None
+
+    def _most_selective_column(self, keys: KeySet) -> str:
+        """Return the key column with the most distinct values. DuckDB skips rows much faster by one column."""
+        names = list(keys.columns)
+        if len(names) == 1:
+            return names[0]
+        counts = ", ".join(f"count(DISTINCT {ident(stored)})" for stored in keys.columns.values())
+        [distinct_values] = self.engine.rows(f"SELECT {counts} FROM {keys.table}")
+        return names[distinct_values.index(max(distinct_values))]

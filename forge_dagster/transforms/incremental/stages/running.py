@@ -1,0 +1,66 @@
+"""Brings the stages of a query up to date, from the first to the last."""
+
+from collections.abc import Callable, Collection, Sequence
+from contextlib import AbstractContextManager, nullcontext, suppress
+from dataclasses import dataclass, replace
+
+from forge_dagster.core.errors import NotIncrementalError
+from forge_dagster.core.quoting import idents
+from forge_dagster.core.tables import States, TableState
+from forge_dagster.pipeline.context import BuildContext
+from forge_dagster.sql.writer import TableWriter
+from forge_dagster.transforms.incremental.inputs import LARGE_INPUT_ROWS, StoredInput
+from forge_dagster.transforms.incremental.relation import RelationContext
+from forge_dagster.transforms.incremental.stages.stage import Stage, is_stage
+from forge_dagster.transforms.incremental.update import IncrementalUpdate
+
+
+@dataclass(frozen=True)
+class StageRunner:
+    """Runs stages over the states of a build's context, in which stages count as inputs."""
+
+    context: BuildContext
+    writer: TableWriter
+    #: The names in the user's query that may be columns, if it reads no others.
+    names: Collection[str] | None
+    #: Entered for work that other steps of the build may share.
+    shared_work: Callable[[], AbstractContextManager[None]] = nullcontext
+
+    def plan_update(self, stage: Stage) -> IncrementalUpdate:
+        """Analyse a stage, without reading any rows."""
+        relations = RelationContext(self.context.engine)
+        inputs = {
+            name: StoredInput(relations, self.context, name, None if is_stage(name) else self.names, self.shared_work)
+            for name in stage.reads
+        }
+        return IncrementalUpdate(relations, stage.query, inputs)
+
+    def update_all(self, stages: Sequence[Stage], previous: TableState) -> TableState:
+        """Return the state that follows `previous`, with its auxiliary tables."""
+        runner, auxiliary = self, {}
+        for stage in stages[:-1]:
+            old = previous.auxiliary[stage.name]
+            auxiliary[stage.name] = runner._update(stage, old)
+            runner = runner._with_stages({stage.name: old}, auxiliary)
+        return runner._update(stages[-1], previous).with_auxiliary(auxiliary)
+
+    def _with_stages(self, old: States, new: States) -> "StageRunner":
+        context = self.context
+        states, previous_inputs = {**context.states, **new}, {**(context.previous_inputs or {}), **old}
+        return replace(self, context=replace(context, states=states, previous_inputs=previous_inputs))
+
+    def _update(self, stage: Stage, previous: TableState) -> TableState:
+        """Update one stage. If it reads only small tables or cannot be updated, one that reads a stage is run again."""
+        context, engine = self.context, self.context.engine
+        if not any(map(context.has_changed, stage.reads)):
+            return previous
+        with engine.scratch():
+            if not stage.reads_a_stage:
+                return self.plan_update(stage).apply(self.writer, previous)
+            if context.always_incremental or max(context.states[name].rows for name in stage.reads) >= LARGE_INPUT_ROWS:
+                with suppress(NotIncrementalError):
+                    context.require_small_changes(stage.reads)
+                    return self.plan_update(stage).apply(self.writer, previous)
+            for name in filter(is_stage, stage.reads):
+                engine.bind(name, context.rows_sql(name))
+            return self.writer.rewrite(f"FROM ({stage.rows_sql(engine)}) t({idents(previous.columns)})", previous)

@@ -1,0 +1,58 @@
+-- More queries in the form of queries.sql. They try the ways in which a query is split into stored stages.
+
+-- limit by what is not shown
+SELECT a AS b, b AS a FROM t ORDER BY c + t.a DESC NULLS FIRST, b, 2 LIMIT 3 OFFSET 1;
+-- limit over a star with changes
+SELECT * REPLACE (-a AS a) FROM t ORDER BY a, t.b DESC, c LIMIT 4;
+-- top groups
+SELECT t.a, avg(u.b) AS m FROM t JOIN u USING (c) GROUP BY t.a ORDER BY count(*) DESC, t.a LIMIT 2;
+-- top of distinct rows
+SELECT DISTINCT a + 1, b FROM t ORDER BY a + 1 DESC, b LIMIT 3;
+-- top of a union
+SELECT a, b FROM t UNION ALL SELECT c, a FROM u ORDER BY b DESC, 1 LIMIT 4;
+-- top of the latest rows
+SELECT DISTINCT ON (a) a, b FROM t ORDER BY a DESC, b DESC LIMIT 2;
+-- top rows, joined
+SELECT t.a, top.b FROM t JOIN (FROM u ORDER BY ALL LIMIT 2) top USING (a);
+-- limit with ties, full: LIMIT
+SELECT a, b, c FROM t ORDER BY a IS NULL LIMIT 2;
+-- limit of any rows, full: LIMIT
+SELECT count(*) AS n FROM (FROM t LIMIT 2);
+-- share of the total
+SELECT a, sum(b) / sum(sum(b)) OVER () AS share, rank() OVER (ORDER BY median(c)) AS r FROM t GROUP BY a;
+-- cube with every kind of total
+SELECT a, b % 2 AS odd, grouping(a, b % 2) AS g, count(*), count(DISTINCT c), avg(c), min(a), stddev(b) FROM t GROUP BY CUBE (1, odd) HAVING count(c) <> 1;
+-- grouping sets of medians
+SELECT a, b, median(c) AS m FROM t WHERE c > 0 GROUP BY GROUPING SETS ((a), (b), ());
+-- totals over all rows
+SELECT sum(a) / sum(b) AS ratio, avg(c), avg(c * 0.25) FILTER (a > 0), var_pop(b * 1.5), bool_or(a > 2), count(DISTINCT b) FROM t HAVING count(*) > 1;
+-- a median over all rows
+SELECT median(a) AS m, sum(b / 2) AS s FROM t WHERE c > 0;
+-- an alias that hides a column of HAVING
+SELECT a % 2 AS a, sum(b) AS b FROM t GROUP BY a HAVING a > 0 AND b > 1 AND sum(b) < 9;
+-- an alias that hides part of a key
+SELECT sum(b) AS a, count(*) AS n FROM t GROUP BY a + 1 HAVING a + 1 > 2;
+-- a constant among the groups
+SELECT 1 AS one, avg(a) AS m FROM t GROUP BY 1;
+-- a constant beside GROUP BY ALL
+SELECT 1 AS one, avg(a) AS m FROM t GROUP BY ALL;
+-- a subquery over the groups
+SELECT a, avg(b) + (SELECT count(*) FROM u WHERE u.a = 1) AS m FROM t GROUP BY a HAVING sum(c) * 4 > (SELECT sum(c) FROM t);
+-- enums as keys and extremes
+SELECT (['z', 'y', 'x'])[a]::ENUM('z', 'y', 'x') AS e, max((['z', 'y', 'x'])[b]::ENUM('z', 'y', 'x')) AS m FROM t GROUP BY e ORDER BY e LIMIT 2;
+-- groups that cannot be stored
+SELECT avg(b) AS m FROM t GROUP BY to_days(a);
+-- groups of the rows above average
+SELECT a, count(*) AS n FROM t WHERE b > (SELECT avg(b) FROM t) AND NOT EXISTS (FROM u WHERE u.c = t.c) GROUP BY a;
+-- the best group
+WITH g AS (SELECT a, sum(b) AS s FROM t GROUP BY a) SELECT g.a, u.c FROM g JOIN u USING (a) WHERE s = (SELECT max(s) FROM g);
+-- pivot with several aggregates
+SELECT * FROM (SELECT a, b, c, b % 2 AS odd FROM t) PIVOT (count(*), avg(b) AS m FOR a IN (0, 1 AS one) odd IN (1)) p WHERE c > 0;
+-- pivot of lists
+PIVOT (FROM t WHERE b > 0) ON a IN (0, 1) USING list(b ORDER BY b) GROUP BY c;
+-- pivot by the values in the data, full: PIVOT
+SELECT count(*) AS n FROM (PIVOT (FROM t UNION ALL SELECT 1, 1, 1) ON a USING sum(b) GROUP BY c);
+-- unpivot
+SELECT name, sum(value) AS s FROM (UNPIVOT t ON a, b) GROUP BY name;
+-- recursion over groups
+WITH RECURSIVE g AS (SELECT DISTINCT a FROM t), r(n) AS (FROM g UNION SELECT n + 1 FROM r WHERE n < 4) FROM r;
