@@ -38,7 +38,7 @@ class SourceBuilder:
         self._history_table = history_table
         self._context = context
         self._engine = context.engine
-        self._writer = TableWriter(context.engine, name)
+        self._writer = context.writer(name)
         self._previous = context.states.get(name)
 
         raw_table = Namespace.RAW.table(name)

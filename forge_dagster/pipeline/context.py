@@ -13,6 +13,7 @@ from forge_dagster.pipeline.masking import MaskedColumns
 from forge_dagster.pipeline.slices import InputStates, SharedChange, SliceCache
 from forge_dagster.sql import changes
 from forge_dagster.sql.engine import Engine
+from forge_dagster.sql.writer import TableWriter
 from forge_dagster.store.records import Delivery, now
 from forge_dagster.store.store import Store
 
@@ -65,6 +66,10 @@ class BuildContext:
     partitions: Mapping[str, str] = field(default_factory=dict)
 
     _changes: dict[str, str] = field(default_factory=dict, init=False)
+
+    def writer(self, table: str) -> TableWriter:
+        """Return a writer that shares the rows which it looks up with the later steps of the build."""
+        return TableWriter(self.engine, table, share_rows=self.slices.share_rows)
 
     def rows_sql(self, table: str) -> str:
         """Return the query for a table's current rows, or for this task's partition of them."""

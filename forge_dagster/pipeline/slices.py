@@ -9,7 +9,7 @@ been made for more keys or more columns.
 """
 
 import threading
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
@@ -21,9 +21,7 @@ from forge_dagster.sql.engine import FILE_INDEX, ROW_POSITION, Engine
 #: "old" is the rows as of a step's last build, and "new" the rows that this build reads.
 Version = Literal["old", "new"]
 
-#: A slice is made only if a sample suggests that it has at most this share of its table's rows.
-MAX_EXPECTED_SHARE = 0.1
-#: It is given up if it turns out to have more than this share.
+#: A slice is given up if it turns out to have more than this share of its table's rows.
 MAX_SHARE = 0.25
 _SAMPLE_ROWS = 30_000
 _KEY = f"{INTERNAL_PREFIX}key"
@@ -73,6 +71,14 @@ class _Slice:
     covers: set[Keys] = field(default_factory=set)
 
 
+class _LookedUpRows(NamedTuple):
+    """The rows of a state that have some keys, with all columns and their positions."""
+
+    state: TableState
+    keys: str
+    table: str
+
+
 class SliceCache:
     """The changes and slices of one build. Their tables last until the engine's database closes."""
 
@@ -82,6 +88,8 @@ class SliceCache:
         self._lock = threading.RLock()
         self._changes: dict[_Identity, SharedChange] = {}
         self._slices: dict[tuple[_Identity, str], list[_Slice]] = {}
+        #: What the writers of tables have looked up, by content version and column.
+        self._looked_up: dict[tuple[str, str], _LookedUpRows] = {}
         #: The tables that it has made. Only their names mean the same rows to every step.
         self._own_tables: set[str] = set()
 
@@ -95,13 +103,25 @@ class SliceCache:
                 self._changes[states.identity] = SharedChange(change, added, removed)
             return self._changes[states.identity]
 
+    def share_rows(self, engine: Engine, state: TableState, column: str, keys: str, rows: str) -> str:
+        """Keep the rows that a table's writer looks up to replace them. Its readers often need the same keys."""
+        key_table = self._share(engine, f"SELECT DISTINCT * FROM ({keys}) k({_KEY})")
+        found = self._looked_up[state.version, column] = _LookedUpRows(state, key_table, self._share(engine, rows))
+        return f"FROM {found.table}"
+
     def slice(
-        self, engine: Engine, states: InputStates, column: str, keys: Keys, columns: Collection[str], *, any_size: bool
+        self,
+        engine: Engine,
+        states: InputStates,
+        column: str,
+        keys: Keys,
+        columns: Collection[str],
+        max_expected_share: float | None,
     ) -> dict[Version, str] | None:
         """Return the tables with an input's old and new rows whose `column` has one of the keys. NULL is a key too.
 
-        The tables have at least the `columns`. Unless `any_size` is set, return None if they would be so large that
-        the input might as well be read whole.
+        The tables have at least the `columns`. Return None if they would have to be cut from the input, and a sample
+        suggests that they would have more than `max_expected_share` of its rows. If that is None, any size will do.
         """
         with self._lock:
             known = self._slices.setdefault((states.identity, column), [])
@@ -110,21 +130,51 @@ class SliceCache:
             found = next((each for each in usable if keys in each.covers), None)
             found = found or next((each for each in usable if _answers(engine, each, keys)), None)
             if found is None:
-                if known:
-                    # The table is in demand, so this scan takes along what other steps may ask for.
-                    wanted |= {name for name in states.new.columns if self._is_read(states.name, name)}
-                found = self._cut(engine, states, column, keys, wanted, any_size)
+                found = self._from_writer(engine, states, column, keys) or self._cut(
+                    engine, states, column, keys, self._in_demand(states, wanted, known), max_expected_share
+                )
+                if found is None:
+                    return None
                 known.append(found)
             if keys.table in self._own_tables:
                 found.covers.add(keys)
             return found.tables
 
+    def _in_demand(self, states: InputStates, wanted: frozenset[str], known: Sequence[_Slice]) -> frozenset[str]:
+        """Return the columns for a new slice. The more often a table is cut, the more a scan takes along for others."""
+        if len(known) > 1:
+            return wanted | {name for name in states.new.columns if self._is_read(states.name, name)}
+        return wanted.union(*(each.columns for each in known))
+
+    def _from_writer(self, engine: Engine, states: InputStates, column: str, keys: Keys) -> _Slice | None:
+        """Make a slice of the rows that the input's writer has looked up, and of the files that it has added."""
+        _, old, new = states
+        found = self._looked_up.get((old.version, column))
+        if found is None or not _has_only_grown(found.state, new) or not _has_keys(engine, found.keys, keys):
+            return None
+        names = idents(new.columns)
+        added = engine.scan(replace(new, files=new.files[len(found.state.files) :]))
+        kept = f"SELECT {names} FROM {found.table} WHERE {engine.is_not_deleted(new) if new.deletes else 'true'}"
+        tables: dict[Version, str] = {
+            "old": self._share(engine, f"SELECT {names} FROM {found.table}"),
+            "new": self._share(engine, f"{kept} UNION ALL {_with_keys_sql(added, column, found.keys)}"),
+        }
+        return _Slice(found.keys, frozenset(new.columns), tables)
+
     def _cut(
-        self, engine: Engine, states: InputStates, column: str, keys: Keys, columns: frozenset[str], any_size: bool
-    ) -> _Slice:
+        self,
+        engine: Engine,
+        states: InputStates,
+        column: str,
+        keys: Keys,
+        columns: frozenset[str],
+        max_expected_share: float | None,
+    ) -> _Slice | None:
         key_table = self._share(engine, f"SELECT DISTINCT {ident(keys.column)} AS {_KEY} FROM {keys.table}")
+        if max_expected_share is not None and _is_common(engine, states.new, column, key_table, max_expected_share):
+            return None
         names = idents(name for name in states.new.columns if name in columns)
-        max_rows = None if any_size else int(max(states.old.rows, states.new.rows) * MAX_SHARE)
+        max_rows = None if max_expected_share is None else int(max(states.old.rows, states.new.rows) * MAX_SHARE)
 
         def cut(state: TableState, positions: bool = False) -> str | None:
             items = f"{names}, {FILE_INDEX}, {ROW_POSITION}" if positions else names
@@ -135,16 +185,15 @@ class SliceCache:
             return table if engine.count(f"FROM {table}") <= max_rows else None
 
         old = new = None
-        if any_size or _expected_share(engine, states.new, column, key_table) <= MAX_EXPECTED_SHARE:
-            if not states.has_changed:
-                old = new = cut(states.new)
-            elif states.old.fields != states.new.fields:
-                old, new = cut(states.old), cut(states.new)
-            elif stored := cut(both := _all_stored_rows(states), positions=True):
-                old, new = (
-                    self._share(engine, f"SELECT {names} FROM {stored} WHERE {_is_in_sql(engine, state, both)}")
-                    for state in (states.old, states.new)
-                )
+        if not states.has_changed:
+            old = new = cut(states.new)
+        elif states.old.fields != states.new.fields:
+            old, new = cut(states.old), cut(states.new)
+        elif stored := cut(both := _all_stored_rows(states), positions=True):
+            old, new = (
+                self._share(engine, f"SELECT {names} FROM {stored} WHERE {_is_in_sql(engine, state, both)}")
+                for state in (states.old, states.new)
+            )
         return _Slice(key_table, columns, {"old": old, "new": new} if old and new else None)
 
     def _share(self, engine: Engine, query: str) -> str:
@@ -155,18 +204,40 @@ class SliceCache:
 
 def _answers(engine: Engine, known: _Slice, keys: Keys) -> bool:
     """Return whether a slice has all of these keys or, if it was too large, whether they include all of its own."""
-    asked, own = f"SELECT {ident(keys.column)} FROM {keys.table}", f"FROM {known.keys}"
-    return not engine.exists(f"{asked} EXCEPT {own}" if known.tables else f"{own} EXCEPT {asked}")
+    if known.tables:
+        return _has_keys(engine, known.keys, keys)
+    return not engine.exists(f"FROM {known.keys} EXCEPT SELECT {ident(keys.column)} FROM {keys.table}")
+
+
+def _has_keys(engine: Engine, key_table: str, keys: Keys) -> bool:
+    return not engine.exists(f"SELECT {ident(keys.column)} FROM {keys.table} EXCEPT FROM {key_table}")
+
+
+def _has_only_grown(old: TableState, new: TableState) -> bool:
+    """Return whether a state is an earlier one with further data files and delete files, so that positions hold."""
+    has_old_files = [file.path for file in new.files[: len(old.files)]] == [file.path for file in old.files]
+    return has_old_files and old.fields == new.fields and set(old.deletes) <= set(new.deletes)
 
 
 def _with_keys_sql(rows: str, column: str, key_table: str) -> str:
     return f"SELECT r.* FROM ({rows}) r SEMI JOIN {key_table} k ON r.{ident(column)} IS NOT DISTINCT FROM k.{_KEY}"
 
 
-def _expected_share(engine: Engine, state: TableState, column: str, key_table: str) -> float:
-    """Estimate the share of a table's rows that have one of the keys, from its first rows."""
-    sample = f"SELECT {ident(column)} FROM ({engine.scan(replace(state, deletes=()))}) LIMIT {_SAMPLE_ROWS}"
-    return engine.count(_with_keys_sql(sample, column, key_table)) / max(min(state.rows, _SAMPLE_ROWS), 1)
+def _is_common(engine: Engine, state: TableState, column: str, key_table: str, share: float) -> bool:
+    """Return whether more than a share of a table's rows seem to have one of the keys.
+
+    It looks at the first rows of the largest file. If these say so it looks at its middle too, as the file may be
+    sorted by the key.
+    """
+    if not state.files:
+        return False
+    file = max(state.files, key=lambda each: each.rows)
+    rows, size = engine.scan(replace(state, files=(file,), deletes=()), positions=True), min(file.rows, _SAMPLE_ROWS)
+    samples = (
+        f"SELECT {ident(column)} FROM ({rows}) WHERE {ROW_POSITION} BETWEEN {start} AND {start + size - 1}"
+        for start in (0, (file.rows - size) // 2)
+    )
+    return all(engine.count(_with_keys_sql(sample, column, key_table)) > share * size for sample in samples)
 
 
 def _all_stored_rows(states: InputStates) -> TableState:

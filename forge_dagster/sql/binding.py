@@ -31,6 +31,7 @@ from forge_dagster.sql.tree import (
     ctes,
     function_name,
     is_group_by_all,
+    is_query,
     is_recursive,
     rewrite,
     table_name,
@@ -125,20 +126,27 @@ def referenced_names(query: Tree) -> frozenset[str] | None:
     a PIVOT, renamed columns or a table's whole row.
     """
     names: set[str] = set()
-    tables: set[str] = set()
-    possible_rows: set[str] = set()
-    for node in walk(rewrite(query, _without_exists_star)):
+    query = rewrite(query, _without_exists_star)
+    for node in walk(query):
         if node.get("type") in ("STAR", "POSITIONAL_REFERENCE", "PIVOT") or node.get("ref_type") == "NATURAL":
             return None
-        if node.get("type") == "BASE_TABLE":
-            if node["column_name_alias"]:
-                return None
-            tables |= {node["table_name"].lower(), node["alias"].lower()}
+        if node.get("type") == "BASE_TABLE" and node["column_name_alias"]:
+            return None
         path = function_qualifier(node) or column_path(node)
         names |= {name.lower() for name in (*path, *node.get("using_columns", ()))}
-        if path:
-            possible_rows.add(path[-1].lower())
-    return None if possible_rows & tables else frozenset(names)
+    return None if _may_read_whole_row(query, frozenset()) else frozenset(names)
+
+
+def _may_read_whole_row(query: Tree, outer_tables: frozenset[str]) -> bool:
+    """Return whether a name in a query is also that of a table in its own FROM clause, or in one around it."""
+    own_nodes = list(walk(query, lambda node: node is query or not is_query(node)))[1:]
+    references = [node for node in own_nodes if node.get("type") == "BASE_TABLE"]
+    tables = outer_tables | {node[key].lower() for node in references for key in ("table_name", "alias")}
+    for node in own_nodes:
+        path = function_qualifier(node) or column_path(node)
+        if (path and path[-1].lower() in tables) or (is_query(node) and _may_read_whole_row(node, tables)):
+            return True
+    return False
 
 
 def _without_exists_star(node: Tree) -> Tree | None:

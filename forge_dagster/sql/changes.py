@@ -13,6 +13,7 @@ Changes add up, so the change across several builds is the sum of their changes.
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
+from forge_dagster.core.datatypes import FLOATS, is_number
 from forge_dagster.core.quoting import idents
 from forge_dagster.core.tables import WEIGHT, TableState
 from forge_dagster.sql.engine import Engine
@@ -102,6 +103,17 @@ def have_same_rows(engine: Engine, one: TableState, other: TableState) -> bool:
     """
     if one.rows != other.rows or not one.has_columns(other.columns):
         return False
+    if _have_other_bounds(one, other):
+        return False
     scans = engine.scan(one), engine.scan(other)
     first, second = (engine.value(f"SELECT sum(hash({idents(one.columns)})) FROM ({scan})") for scan in scans)
     return first == second and not engine.exists(difference_sql(scans[0], scans[1], one.columns))
+
+
+def _have_other_bounds(one: TableState, other: TableState) -> bool:
+    """Return whether the statistics show that a column of numbers differs between two states of one file each."""
+    if one.fields != other.fields or any(len(state.files) != 1 or state.deletes for state in (one, other)):
+        return False
+    numbers = (field for field in one.fields if is_number(field.type) and field.type not in FLOATS)
+    pairs = ((one.files[0].stats_of(field), other.files[0].stats_of(field)) for field in numbers)
+    return any(first and second and None not in (*first, *second) and first != second for first, second in pairs)

@@ -6,7 +6,7 @@ lists the file and position of each removed row. Compaction merges such files on
 A staged state is only a description of files in the warehouse. It counts once the store commits it.
 """
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 import duckdb
@@ -39,6 +39,15 @@ MAX_DELETED_SHARE = 0.25
 
 #: The columns of a position-delete file, with the field ids that the Iceberg spec reserves for them.
 _DELETE_FIELDS = (Field(2147483546, "file_path", "VARCHAR"), Field(2147483545, "pos", "BIGINT"))
+
+#: Rows are shared with a table's readers only if they have at most this many keys for each row of the table.
+MAX_SHARED_KEYS = 0.02
+#: A table with at most this many rows is written anew faster than a change is applied to it.
+TINY_TABLE_ROWS = 2_000
+
+#: Is given a state, one of its columns, a query for some keys, and a query with positions for the rows that have them
+#: in that column. It returns a query for the same rows.
+ShareRows = Callable[[Engine, TableState, str, str, str], str]
 
 
 class DriftError(ForgeError):
@@ -75,10 +84,11 @@ def stored_columns(columns: Sequence[tuple[str, str]]) -> dict[str, str]:
 
 def cast_to_stored_sql(engine: Engine, query: str) -> str:
     """Wrap a query so that each column has the type in which it is stored."""
-    return _cast_columns_sql(query, engine.describe(query))
+    return cast_columns_sql(query, engine.describe(query))
 
 
-def _cast_columns_sql(query: str, columns: Sequence[tuple[str, str]]) -> str:
+def cast_columns_sql(query: str, columns: Iterable[tuple[str, str]]) -> str:
+    """Do the same for a query whose columns are known, with their types."""
     casts = [f"{datatypes.to_storable_sql(ident(name), type_)} AS {ident(name)}" for name, type_ in columns]
     return f"SELECT {', '.join(casts)} FROM ({query})"
 
@@ -102,8 +112,16 @@ def empty_state(columns: Mapping[str, str], previous: TableState | None) -> Tabl
 class TableWriter:
     """Writes the files for new states of one table. Methods return the new state, which is not committed yet."""
 
-    def __init__(self, engine: Engine, table: str, keeps_order: bool = True) -> None:
-        """Without `keeps_order`, rows are written in any order, which saves the memory that DuckDB needs to keep it."""
+    def __init__(
+        self, engine: Engine, table: str, keeps_order: bool = True, share_rows: ShareRows | None = None
+    ) -> None:
+        """Make a writer.
+
+        Args:
+            keeps_order: If false, rows are written in any order, which saves the memory that DuckDB needs to keep it.
+            share_rows: Takes over the search for rows by key, so that the table's readers need not repeat it.
+        """
+        self._share_rows = share_rows
         self._engine = engine
         self._keeps_order = keeps_order
         self._folder = folder_of(table)
@@ -111,7 +129,7 @@ class TableWriter:
     def rewrite(self, query: str, previous: TableState | None) -> TableState:
         """Write a state with exactly the query's rows. Returns `previous` if that holds the same rows."""
         columns = self._engine.describe(query)
-        state = self.append(empty_state(stored_columns(columns), previous), _cast_columns_sql(query, columns))
+        state = self.append(empty_state(stored_columns(columns), previous), cast_columns_sql(query, columns))
         return self.reuse_if_unchanged(state, previous)
 
     def reuse_if_unchanged(self, state: TableState, previous: TableState | None) -> TableState:
@@ -141,6 +159,13 @@ class TableWriter:
         change = changes.difference_sql(f"{select} FROM {old_rows}", f"{select} FROM ({query})", previous.columns)
         return self.apply_change(previous, change, among=f"FROM {old_rows}")
 
+    def rewrite_keys(self, previous: TableState, keys: str, columns: Sequence[str], query: str) -> TableState:
+        """Do the same as `replace_keys` by writing all rows anew. It records no change."""
+        on = equal_on(columns, "s", "k")
+        others = f"SELECT s.* FROM ({self._engine.scan(previous)}) s ANTI JOIN {keys} k ON {on}"
+        rows = f"{others} UNION ALL SELECT {idents(previous.columns)} FROM ({query})"
+        return self.reuse_if_unchanged(self.append(empty_state(previous.columns, previous), rows), previous)
+
     def _scan_near_keys(self, state: TableState, keys: str, columns: Sequence[str]) -> str:
         """Return a query with positions for some of a state's rows, among which are all that have these keys.
 
@@ -156,8 +181,13 @@ class TableWriter:
             return scan
         counts = [f"if(count({name}) = count(*), approx_count_distinct({name}), 0)" for name in map(ident, flat)]
         [distinct_values] = self._engine.rows(f"SELECT {', '.join(counts)} FROM {keys}")
-        most, column = max(zip(distinct_values, map(ident, flat), strict=True))
-        return f"SELECT s.* FROM ({scan}) s SEMI JOIN {keys} k ON s.{column} = k.{column}" if most else scan
+        most, name = max(zip(distinct_values, flat, strict=True))
+        if not most:
+            return scan
+        rows = f"SELECT s.* FROM ({scan}) s SEMI JOIN {keys} k ON s.{ident(name)} = k.{ident(name)}"
+        if self._share_rows and most <= state.rows * MAX_SHARED_KEYS:
+            return self._share_rows(self._engine, state, name, f"SELECT {ident(name)} FROM {keys}", rows)
+        return rows
 
     def apply_change(self, previous: TableState, change: str, among: str | None = None) -> TableState:
         """Apply a net change to a state, and record it for incremental dependents. Returns `previous` if it is empty.

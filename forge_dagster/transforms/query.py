@@ -4,7 +4,7 @@ SQL transforms use this, and so do the steps whose query FORGE writes.
 """
 
 from collections.abc import Callable, Collection, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from functools import cached_property, partial
 
@@ -16,10 +16,11 @@ from forge_dagster.pipeline.distribution import DistributedJob, plan_job, stage_
 from forge_dagster.pipeline.update import update_or_rebuild
 from forge_dagster.sql import binding
 from forge_dagster.sql.engine import SqlError
-from forge_dagster.sql.time_limit import TimeLimit, TimeLimitError
+from forge_dagster.sql.result_columns import describe_result
+from forge_dagster.sql.time_limit import TimeLimitError
 from forge_dagster.sql.tree import Tree, parse
-from forge_dagster.sql.writer import TableWriter, stored_columns
-from forge_dagster.transforms.incremental.analysis import build_relation
+from forge_dagster.sql.writer import stored_columns
+from forge_dagster.transforms.incremental.analysis import DYNAMIC_PIVOT, build_relation
 from forge_dagster.transforms.incremental.costs import BuildMemory, CostModel, Stopwatch
 from forge_dagster.transforms.incremental.inputs import columns_read
 from forge_dagster.transforms.incremental.relation import InputRelation, RelationContext
@@ -49,10 +50,10 @@ def stage_query(
     If the step passes its own `stage` method, a large full build is returned as a job in which each task calls that.
     """
     builder = QueryBuilder(context, table, query, inputs)
-    for name in inputs:
-        context.engine.bind(name, context.rows_sql(name))
 
     def rebuild() -> TableState | DistributedJob:
+        for name in inputs:
+            context.engine.bind(name, context.rows_sql(name))
         if stage and (job := _plan_distributed_build(context, query, inputs, stage)):
             return job
         return builder.rebuild(has_dynamic_pivot)
@@ -61,7 +62,7 @@ def stage_query(
 
 
 class QueryBuilder:
-    """One build of one query. `update` and `rebuild` need the inputs to be bound in the engine."""
+    """One build of one query. `rebuild` needs the inputs to be bound in the engine."""
 
     def __init__(self, context: BuildContext, table: str, query: str, inputs: Sequence[str]) -> None:
         self._context = context
@@ -69,7 +70,7 @@ class QueryBuilder:
         self._query = query
         self._inputs = inputs
         self._previous = context.states.get(table)
-        self._writer = TableWriter(context.engine, table)
+        self._writer = context.writer(table)
         self._costs = CostModel(context, inputs, self._previous)
 
     @cached_property
@@ -85,6 +86,11 @@ class QueryBuilder:
         memory = self._costs.memory
         return memory.stages if memory and memory.stages else [Stage("", self._query, self._inputs)]
 
+    def _result_columns(self) -> list[tuple[str, str]]:
+        """Return the query's columns. Call it while the inputs are not bound."""
+        inputs = {name: self._context.states[name].columns for name in self._inputs}
+        return describe_result(self._engine, self._query, inputs)
+
     def require_incremental(self) -> None:
         """Raise NotIncrementalError if the query keeps a build that is not cheap anyway from being incremental."""
         if self._costs.is_small:
@@ -98,17 +104,15 @@ class QueryBuilder:
         """Return the state that follows from the changes of the inputs, or raise NotIncrementalError."""
         context, costs = self._context, self._costs
         costs.require_update_pays()
-        columns = self._engine.describe(self._query)
+        if self._tree is None:
+            raise NotIncrementalError(DYNAMIC_PIVOT)
+        columns = self._result_columns()
         if not previous.has_columns(stored_columns(columns)):
             raise NotIncrementalError("a change of its columns")
-        runner = StageRunner(context, self._writer, self._names)
-        if context.always_incremental:
-            return self._update(runner, previous, columns)
-        # Work that other steps may share is not counted, up to a point.
-        limit = TimeLimit(self._engine, costs.seconds_for_update, extra_seconds=2 * costs.seconds_for_update)
+        budget = costs.budget()
         try:
-            with limit.enforced():
-                return self._update(replace(runner, shared_work=limit.uncounted), previous, columns)
+            with budget.limit.enforced() if budget else nullcontext():
+                return self._update(StageRunner(context, self._writer, self._names, budget), previous, columns)
         except TimeLimitError:
             costs.note_slow_update()
             raise NotIncrementalError("an update that was taking longer than a full build") from None
@@ -123,7 +127,7 @@ class QueryBuilder:
             raise NotIncrementalError("a subquery whose types depend on the query around it")
         if self._costs.is_untimed and self._would_gain_stages(update, previous):
             raise NotIncrementalError("the totals that it keeps from now on")
-        return update.apply(self._writer, previous).with_notes(previous.notes)
+        return runner.apply(update, previous).with_notes(previous.notes)
 
     def _would_gain_stages(self, update: IncrementalUpdate, previous: TableState) -> bool:
         """Return whether the result is a few groups, each of which an update would compute again from many rows."""

@@ -15,7 +15,8 @@ from typing import Self
 from forge_dagster.core.errors import NotIncrementalError
 from forge_dagster.core.tables import TableState
 from forge_dagster.pipeline.context import BuildContext
-from forge_dagster.transforms.incremental.inputs import LARGE_INPUT_ROWS
+from forge_dagster.sql.time_limit import TimeLimit
+from forge_dagster.transforms.incremental.inputs import LARGE_INPUT_ROWS, Budget
 from forge_dagster.transforms.incremental.stages.stage import Stage
 
 #: A query over small inputs is worth updating only if its full build takes at least this long.
@@ -24,6 +25,8 @@ SLOW_BUILD_SECONDS = 0.5
 MIN_UPDATE_SECONDS = 0.5
 #: The speed that is assumed for a query whose full build has not been timed.
 ASSUMED_ROWS_PER_SECOND = 2_000_000
+#: About how fast DuckDB reads Parquet on one core.
+SCANNED_VALUES_PER_SECOND = 100_000_000
 #: What did not pay is tried again after this many builds, as the data or the machine may have changed.
 BUILDS_BEFORE_RETRY = 8
 #: A slow update says nothing about a change that is this many times smaller.
@@ -107,14 +110,18 @@ class CostModel:
         if memory and memory.slow_for and self._changed_rows() * MUCH_SMALLER > memory.slow_change:
             raise NotIncrementalError("a recent update of this size that was slower than a full build")
 
-    @property
-    def seconds_for_update(self) -> float:
-        """How long a full build should take now."""
+    def budget(self) -> Budget | None:
+        """Return what an update that starts now may spend, or None if it is to be made whatever it costs."""
+        if self._context.always_incremental:
+            return None
         if self.memory and self.memory.seconds:
-            expected = self.memory.seconds * self._input_rows / max(self.memory.rows, 1)
+            full_build = self.memory.seconds * self._input_rows / max(self.memory.rows, 1)
         else:
-            expected = self._input_rows / ASSUMED_ROWS_PER_SECOND
-        return max(expected, MIN_UPDATE_SECONDS)
+            full_build = self._input_rows / ASSUMED_ROWS_PER_SECOND
+        seconds = max(full_build, MIN_UPDATE_SECONDS)
+        # Work that other steps may share is not counted, up to a point.
+        limit = TimeLimit(self._context.engine, seconds, extra_seconds=seconds)
+        return Budget(limit, full_build * SCANNED_VALUES_PER_SECOND)
 
     def note_slow_update(self) -> None:
         self._slow_change = max(self._changed_rows(), 1)

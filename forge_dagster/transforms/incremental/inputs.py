@@ -1,17 +1,32 @@
 """The relation of a table that a query reads during an update: its two versions, its change and its slices."""
 
-from collections.abc import Callable, Collection
-from contextlib import AbstractContextManager
+from collections.abc import Collection
+from contextlib import nullcontext
 from functools import cached_property
+from typing import NamedTuple
 
+from forge_dagster.core.errors import NotIncrementalError
 from forge_dagster.core.quoting import ident
 from forge_dagster.core.tables import TableState
 from forge_dagster.pipeline.context import BuildContext
 from forge_dagster.pipeline.slices import Keys, SharedChange, Version
+from forge_dagster.sql.time_limit import TimeLimit
 from forge_dagster.transforms.incremental.relation import InputRelation, KeySet, RelationContext, Rows
 
 #: A smaller table is scanned about as fast as a slice of it is found.
 LARGE_INPUT_ROWS = 50_000
+#: A slice is worth cutting if it has at most this share of its table's rows.
+_MAX_SHARE = 0.1
+#: The same, if one scan of the table costs as much as the whole full build.
+_MAX_SHARE_IF_COSTLY = 0.04
+
+
+class Budget(NamedTuple):
+    """What an update may spend before a full build is the cheaper way."""
+
+    limit: TimeLimit
+    #: How many values (rows times columns) can be scanned in the time of a full build.
+    values_in_full_build: float
 
 
 def columns_read(state: TableState, names: Collection[str] | None) -> dict[str, str]:
@@ -31,15 +46,16 @@ class StoredInput(InputRelation):
         build: BuildContext,
         name: str,
         names: Collection[str] | None,
-        shared_work: Callable[[], AbstractContextManager[None]],
+        budget: Budget | None,
     ) -> None:
-        """`names` are those in the query, if it reads no other columns. `shared_work` is entered to make a slice."""
+        """`names` are those in the query, if it reads no other columns. Without a `budget`, any cost will do."""
         states = build.input_states(name)
         super().__init__(context, name, columns_read(states.new, names), states.has_changed)
         self.is_large = build.always_incremental or states.new.rows >= LARGE_INPUT_ROWS
         self._build = build
         self._states = states
-        self._shared_work = shared_work
+        self._budget = budget
+        self._shared_work = budget.limit.uncounted if budget else nullcontext
 
     def _rows_sql(self, version: Rows) -> str:
         if version == "empty":
@@ -68,15 +84,13 @@ class StoredInput(InputRelation):
 
     def table_with_keys(self, version: Version, keys: KeySet) -> str | None:
         column = self._most_selective_column(keys)
+        values, budget = Keys(keys.table, keys.columns[column]), self._budget
+        is_costly = budget is not None and self._states.new.rows * len(self.columns) > budget.values_in_full_build
+        share = None if budget is None else _MAX_SHARE_IF_COSTLY if is_costly else _MAX_SHARE
         with self._shared_work():
-            tables = self._build.slices.slice(
-                self.engine,
-                self._states,
-                column,
-                Keys(keys.table, keys.columns[column]),
-                self.columns,
-                any_size=self._build.always_incremental,
-            )
+            tables = self._build.slices.slice(self.engine, self._states, column, values, self.columns, share)
+        if is_costly and not tables:
+            raise NotIncrementalError(f"a change that reaches much of {self.name}")
         return tables[version] if tables else None
 
     def _most_selective_column(self, keys: KeySet) -> str:

@@ -14,7 +14,7 @@ from collections.abc import Mapping
 from forge_dagster.core.errors import NotIncrementalError
 from forge_dagster.core.quoting import idents
 from forge_dagster.core.tables import WEIGHT, TableState
-from forge_dagster.sql.writer import TableWriter, cast_to_stored_sql
+from forge_dagster.sql.writer import TINY_TABLE_ROWS, TableWriter, cast_columns_sql
 from forge_dagster.transforms.incremental.analysis import build_relation, sql_errors_as_obstacles
 from forge_dagster.transforms.incremental.relation import InputRelation, RelationContext
 from forge_dagster.transforms.incremental.running_totals import RunningTotals
@@ -46,8 +46,11 @@ class IncrementalUpdate:
                 return "a VARIANT column in a subquery"
         return None
 
-    def apply(self, writer: TableWriter, previous: TableState) -> TableState:
-        """Stage the state that follows `previous`. Its columns are the query's, under any names."""
+    def apply(self, writer: TableWriter, previous: TableState, may_rewrite: bool) -> TableState:
+        """Stage the state that follows `previous`. Its columns are the query's, under any names.
+
+        With `may_rewrite`, a tiny table is written anew, where a larger one gets further files.
+        """
         root, engine = self.root, self._context.engine
         if self.obstacle:
             raise NotIncrementalError(self.obstacle)
@@ -55,8 +58,10 @@ class IncrementalUpdate:
             return previous
         stored_names = dict(zip(root.columns, previous.columns, strict=True))
 
+        types = {**dict(zip(previous.columns, root.columns.values(), strict=True)), WEIGHT: "BIGINT"}
+
         def as_stored(rows: str, *columns: str) -> str:
-            return cast_to_stored_sql(engine, f"FROM ({rows}) t({idents(columns)})")
+            return cast_columns_sql(f"FROM ({rows}) t({idents(columns)})", [(name, types[name]) for name in columns])
 
         if self.totals:
             keys, rows = self.totals.update(root.with_column_names(engine.scan(previous)))
@@ -69,4 +74,5 @@ class IncrementalUpdate:
             return writer.apply_change(previous, as_stored(root.change, *previous.columns, WEIGHT))
         key_names = [stored_names[name] for name in keys.columns]
         key_values = as_stored(keys.rows, *key_names)
-        return writer.replace_keys(previous, f"({key_values})", key_names, as_stored(rows, *previous.columns))
+        write = writer.rewrite_keys if may_rewrite and previous.rows <= TINY_TABLE_ROWS else writer.replace_keys
+        return write(previous, f"({key_values})", key_names, as_stored(rows, *previous.columns))

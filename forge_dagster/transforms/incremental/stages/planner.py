@@ -140,8 +140,8 @@ class StagePlanner:
         if any(relation.own_obstacles()) and not takes_any_rows:
             for child in relation.children:
                 part = self._part_of(child)
-                if part.query and self._is_large(part) and self._has_few_rows(part):
-                    self._parts[child] = self._keep(part, child.columns, self._compute(part)) or part
+                if part.query and (stage := self._keep_if_small(part, child.columns)):
+                    self._parts[child] = stage
         return self._unsplit(relation)
 
     def _select_part(self, select: SelectRelation, is_root: bool) -> _Part:
@@ -177,10 +177,7 @@ class StagePlanner:
         split = split_at_rows(select, volatile)
         if not split or not (columns := self._columns_below(select, split)):
             return None
-        below = self._filled(select, split.below, columns)
-        if not self._is_large(below) or not self._has_few_rows(below):
-            return None
-        stage = self._keep(below, columns, self._compute(below))
+        stage = self._keep_if_small(self._filled(select, split.below, columns), columns)
         return stage and self._filled(select, split.above, select.columns, stage)
 
     def _store_groups(self, select: SelectRelation, whole: _Part, is_needed: bool) -> _Part | None:
@@ -196,7 +193,7 @@ class StagePlanner:
         if not self._is_large(below):
             return None
         # Counting the groups costs as much as computing them. So they are computed, and used even if they are not kept.
-        table = self._compute(below)
+        table = self.engine.materialize(below.as_stage(takes_shortcuts=True).query)
         share = MAX_SHARE_IF_NEEDED if is_needed else MAX_SHARE_IF_OPTIONAL
         pays = self.keeps_all or self.engine.count(f"FROM {table}") <= below.rows * share
         if pays and (stage := self._keep(below, columns, table)):
@@ -220,13 +217,20 @@ class StagePlanner:
         query = select.tree_over(tree, [part.name for part in parts])
         return self._cte(query, columns, [parts[index] for index in slots_in(tree)])
 
-    def _has_few_rows(self, part: _Part) -> bool:
-        limit = int(part.rows * MAX_SHARE_IF_NEEDED)
-        rows = f"FROM ({part.as_stage(takes_shortcuts=True).query}) LIMIT {limit + 1}"
-        return self.keeps_all or self.engine.count(rows) <= limit
-
-    def _compute(self, part: _Part) -> str:
-        return self.engine.materialize(part.as_stage(takes_shortcuts=True).query)
+    def _keep_if_small(self, part: _Part, columns: Mapping[str, str]) -> _Part | None:
+        """Make a stage of a part that reads a large table and has few rows. Stop computing it if it has more."""
+        if not self._is_large(part):
+            return None
+        engine, stage = self.engine, part.as_stage(takes_shortcuts=True)
+        if self.keeps_all:
+            return self._keep(part, columns, engine.materialize(stage.query))
+        most = int(part.rows * MAX_SHARE_IF_NEEDED)
+        rows = f"FROM ({stage.query}) LIMIT {most + 1}"
+        # Without a join, counting is much cheaper than keeping the rows.
+        if len(stage.reads) == 1 and engine.count(rows) > most:
+            return None
+        table = engine.materialize(rows)
+        return self._keep(part, columns, table) if engine.count(f"FROM {table}") <= most else None
 
     def _keep(self, part: _Part, columns: Mapping[str, str], table: str) -> _Part | None:
         """Make a stage of a part whose rows are in a table. Return the part that reads it, if it can be stored."""

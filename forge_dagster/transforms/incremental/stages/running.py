@@ -1,7 +1,7 @@
 """Brings the stages of a query up to date, from the first to the last."""
 
-from collections.abc import Callable, Collection, Sequence
-from contextlib import AbstractContextManager, nullcontext, suppress
+from collections.abc import Collection, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from forge_dagster.core.errors import NotIncrementalError
@@ -9,7 +9,7 @@ from forge_dagster.core.quoting import idents
 from forge_dagster.core.tables import States, TableState
 from forge_dagster.pipeline.context import BuildContext
 from forge_dagster.sql.writer import TableWriter
-from forge_dagster.transforms.incremental.inputs import LARGE_INPUT_ROWS, StoredInput
+from forge_dagster.transforms.incremental.inputs import LARGE_INPUT_ROWS, Budget, StoredInput
 from forge_dagster.transforms.incremental.relation import RelationContext
 from forge_dagster.transforms.incremental.stages.stage import Stage, is_stage
 from forge_dagster.transforms.incremental.update import IncrementalUpdate
@@ -23,17 +23,20 @@ class StageRunner:
     writer: TableWriter
     #: The names in the user's query that may be columns, if it reads no others.
     names: Collection[str] | None
-    #: Entered for work that other steps of the build may share.
-    shared_work: Callable[[], AbstractContextManager[None]] = nullcontext
+    #: None if the update is to be made whatever it costs.
+    budget: Budget | None = None
 
     def plan_update(self, stage: Stage) -> IncrementalUpdate:
         """Analyse a stage, without reading any rows."""
         relations = RelationContext(self.context.engine)
         inputs = {
-            name: StoredInput(relations, self.context, name, None if is_stage(name) else self.names, self.shared_work)
+            name: StoredInput(relations, self.context, name, None if is_stage(name) else self.names, self.budget)
             for name in stage.reads
         }
         return IncrementalUpdate(relations, stage.query, inputs)
+
+    def apply(self, update: IncrementalUpdate, previous: TableState) -> TableState:
+        return update.apply(self.writer, previous, may_rewrite=self.budget is not None)
 
     def update_all(self, stages: Sequence[Stage], previous: TableState) -> TableState:
         """Return the state that follows `previous`, with its auxiliary tables."""
@@ -56,11 +59,11 @@ class StageRunner:
             return previous
         with engine.scratch():
             if not stage.reads_a_stage:
-                return self.plan_update(stage).apply(self.writer, previous)
+                return self.apply(self.plan_update(stage), previous)
             if context.always_incremental or max(context.states[name].rows for name in stage.reads) >= LARGE_INPUT_ROWS:
                 with suppress(NotIncrementalError):
                     context.require_small_changes(stage.reads)
-                    return self.plan_update(stage).apply(self.writer, previous)
-            for name in filter(is_stage, stage.reads):
+                    return self.apply(self.plan_update(stage), previous)
+            for name in stage.reads:
                 engine.bind(name, context.rows_sql(name))
             return self.writer.rewrite(f"FROM ({stage.rows_sql(engine)}) t({idents(previous.columns)})", previous)
