@@ -88,6 +88,7 @@ class SliceCache:
         self._lock = threading.RLock()
         self._changes: dict[_Identity, SharedChange] = {}
         self._slices: dict[tuple[_Identity, str], list[_Slice]] = {}
+        self._common_values: dict[frozenset[Keys], bool] = {}
         #: What the writers of tables have looked up, by content version and column.
         self._looked_up: dict[tuple[str, str], _LookedUpRows] = {}
         #: The tables that it has made. Only their names mean the same rows to every step.
@@ -139,6 +140,16 @@ class SliceCache:
             if keys.table in self._own_tables:
                 found.covers.add(keys)
             return found.tables
+
+    def have_common_value(self, engine: Engine, one: Keys, other: Keys) -> bool:
+        """Return whether two columns share a value other than NULL. For its own tables, it remembers the answer."""
+        pair = frozenset({one, other})
+        if (answer := self._common_values.get(pair)) is None:
+            values = f"SELECT {ident(other.column)} FROM {other.table}"
+            answer = engine.exists(f"FROM {one.table} WHERE {ident(one.column)} IN ({values})")
+            if {one.table, other.table} <= self._own_tables:
+                self._common_values[pair] = answer
+        return answer
 
     def _in_demand(self, states: InputStates, wanted: frozenset[str], known: Sequence[_Slice]) -> frozenset[str]:
         """Return the columns for a new slice. The more often a table is cut, the more a scan takes along for others."""

@@ -22,7 +22,7 @@ from forge_dagster.sql.tree import Tree, parse
 from forge_dagster.sql.writer import stored_columns
 from forge_dagster.transforms.incremental.analysis import DYNAMIC_PIVOT, build_relation
 from forge_dagster.transforms.incremental.costs import BuildMemory, CostModel, Stopwatch
-from forge_dagster.transforms.incremental.inputs import columns_read
+from forge_dagster.transforms.incremental.inputs import TooCostlyError, columns_read
 from forge_dagster.transforms.incremental.relation import InputRelation, RelationContext
 from forge_dagster.transforms.incremental.select import SelectRelation
 from forge_dagster.transforms.incremental.stages.planner import StagePlanner, may_have_stages
@@ -113,6 +113,9 @@ class QueryBuilder:
         try:
             with budget.limit.enforced() if budget else nullcontext():
                 return self._update(StageRunner(context, self._writer, self._names, budget), previous, columns)
+        except TooCostlyError:
+            costs.note_slow_update()
+            raise
         except TimeLimitError:
             costs.note_slow_update()
             raise NotIncrementalError("an update that was taking longer than a full build") from None

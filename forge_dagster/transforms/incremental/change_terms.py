@@ -27,17 +27,18 @@ is not really affected gives the same result in both terms and cancels out. They
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import filterfalse
 from typing import NamedTuple
 
 from forge_dagster.core.errors import NotIncrementalError
-from forge_dagster.pipeline.slices import Version
+from forge_dagster.pipeline.slices import Keys, Version
 from forge_dagster.sql import changes, nodes
 from forge_dagster.sql.binding import name_parts
 from forge_dagster.sql.tree import Tree, conjuncts, walk, walk_outside_subqueries
 from forge_dagster.transforms.incremental import joins
 from forge_dagster.transforms.incremental.links import Link, find_links, linked_drivers
 from forge_dagster.transforms.incremental.partners import restrict_partners
-from forge_dagster.transforms.incremental.relation import KeySet, Relation
+from forge_dagster.transforms.incremental.relation import KeySet, Relation, table_named_by
 from forge_dagster.transforms.incremental.scope import SlotScope
 from forge_dagster.transforms.incremental.template import (
     SlotRows,
@@ -109,7 +110,21 @@ class ChangeTerms:
             if constant := self._constant_subquery(index):
                 self._require_same_value(constant, index)
             elif slot.relation.signed_rows:
-                yield from self._terms_of_slot(index)
+                yield from filterfalse(self._has_no_rows, self._terms_of_slot(index))
+
+    def _has_no_rows(self, term: Term) -> bool:
+        """Return whether a term joins two changed slots whose rows do not meet, as new items and old orders do not."""
+        linear_slots, context = joins.linear_slots(self._source), self.select.context
+        for link in self.links:
+            ends = [
+                Keys(table, column)
+                for index, column in link
+                if self._relation(index).has_changed and (table := table_named_by(term.slot_rows[index]))
+            ]
+            is_required = len(ends) == 2 and link.target[0] in linear_slots
+            if is_required and not context.slices.have_common_value(context.engine, *ends):
+                return True
+        return False
 
     def _terms_of_slot(self, index: int) -> list[Term]:
         """Return the terms of the step in which this slot changes."""

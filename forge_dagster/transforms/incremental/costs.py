@@ -108,7 +108,7 @@ class CostModel:
         self._context.require_small_changes(self._inputs)
         memory = self.memory
         if memory and memory.slow_for and self._changed_rows() * MUCH_SMALLER > memory.slow_change:
-            raise NotIncrementalError("a recent update of this size that was slower than a full build")
+            raise NotIncrementalError("a recent change of this size for which that was cheaper")
 
     def budget(self) -> Budget | None:
         """Return what an update that starts now may spend, or None if it is to be made whatever it costs."""

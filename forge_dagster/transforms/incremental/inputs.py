@@ -21,6 +21,10 @@ _MAX_SHARE = 0.1
 _MAX_SHARE_IF_COSTLY = 0.04
 
 
+class TooCostlyError(NotIncrementalError):
+    """An update has turned out to cost more than a full build."""
+
+
 class Budget(NamedTuple):
     """What an update may spend before a full build is the cheaper way."""
 
@@ -90,7 +94,7 @@ class StoredInput(InputRelation):
         with self._shared_work():
             tables = self._build.slices.slice(self.engine, self._states, column, values, self.columns, share)
         if is_costly and not tables:
-            raise NotIncrementalError(f"a change that reaches much of {self.name}")
+            raise TooCostlyError(f"a change that reaches much of {self.name}")
         return tables[version] if tables else None
 
     def _most_selective_column(self, keys: KeySet) -> str:

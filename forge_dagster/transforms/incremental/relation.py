@@ -9,7 +9,7 @@ from typing import Literal
 
 from forge_dagster.core.quoting import ident, idents
 from forge_dagster.core.tables import INTERNAL_PREFIX, WEIGHT
-from forge_dagster.pipeline.slices import Version
+from forge_dagster.pipeline.slices import SliceCache, Version
 from forge_dagster.sql import changes
 from forge_dagster.sql.engine import Engine, empty_table_sql
 
@@ -28,6 +28,7 @@ class RelationContext:
     """What all relations of one query share."""
 
     engine: Engine
+    slices: SliceCache = field(default_factory=SliceCache)
     #: Whether to refuse ties (see `Relation.check_ties`). It is off while rows are computed that replace all stored
     #: rows of their keys, since it does not matter then how the last build broke a tie.
     checks_ties: bool = True

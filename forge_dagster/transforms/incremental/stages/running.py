@@ -28,7 +28,7 @@ class StageRunner:
 
     def plan_update(self, stage: Stage) -> IncrementalUpdate:
         """Analyse a stage, without reading any rows."""
-        relations = RelationContext(self.context.engine)
+        relations = RelationContext(self.context.engine, self.context.slices)
         inputs = {
             name: StoredInput(relations, self.context, name, None if is_stage(name) else self.names, self.budget)
             for name in stage.reads
