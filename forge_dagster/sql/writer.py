@@ -42,6 +42,8 @@ _DELETE_FIELDS = (Field(2147483546, "file_path", "VARCHAR"), Field(2147483545, "
 
 #: Rows are shared with a table's readers only if they have at most this many keys for each row of the table.
 MAX_SHARED_KEYS = 0.02
+#: The most selective column is sought among so many.
+_MAX_COLUMNS_TRIED = 16
 #: A table with at most this many rows is written anew faster than a change is applied to it.
 TINY_TABLE_ROWS = 2_000
 
@@ -152,9 +154,15 @@ class TableWriter:
 
     def replace_keys(self, previous: TableState, keys: str, columns: Sequence[str], query: str) -> TableState:
         """Replace the rows whose values in `columns` are in the table `keys` with the rows of a query."""
-        engine = self._engine
-        scan = self._scan_near_keys(previous, keys, columns)
-        old_rows = engine.materialize(f"SELECT s.* FROM ({scan}) s SEMI JOIN {keys} k ON {equal_on(columns, 's', 'k')}")
+        return self.replace_rows(previous, self.find_rows(previous, keys, columns), query)
+
+    def find_rows(self, state: TableState, keys: str, columns: Sequence[str]) -> str:
+        """Return a table of the rows whose values in `columns` are in the table `keys`, with their positions."""
+        scan, on = self._scan_near_keys(state, keys, columns), equal_on(columns, "s", "k")
+        return self._engine.materialize(f"SELECT s.* FROM ({scan}) s SEMI JOIN {keys} k ON {on}")
+
+    def replace_rows(self, previous: TableState, old_rows: str, query: str) -> TableState:
+        """Replace the rows that `find_rows` has found with the rows of a query."""
         select = f"SELECT {idents(previous.columns)}"
         change = changes.difference_sql(f"{select} FROM {old_rows}", f"{select} FROM ({query})", previous.columns)
         return self.apply_change(previous, change, among=f"FROM {old_rows}")
@@ -176,7 +184,7 @@ class TableWriter:
         if state.rows < SMALL_FILE_ROWS:
             return scan
         key_fields = [field for field in state.fields if find_name(field.name, columns)]
-        flat = [field.name for field in key_fields if not datatypes.nested_parts(field.type)[0]]
+        flat = [field.name for field in key_fields if not datatypes.nested_parts(field.type)[0]][:_MAX_COLUMNS_TRIED]
         if not flat:
             return scan
         counts = [f"if(count({name}) = count(*), approx_count_distinct({name}), 0)" for name in map(ident, flat)]
@@ -206,7 +214,8 @@ class TableWriter:
             return previous
         state = previous
         if removed:
-            state = self._delete_rows(state, change, among or engine.scan(previous, positions=True), removed)
+            among = among or self._scan_near_keys(previous, f"({change} WHERE {WEIGHT} < 0)", list(previous.columns))
+            state = self._delete_rows(state, change, among, removed)
         state = self.append(state, changes.added_rows_sql(change))
         change_file = ChangeFile(previous.version, self._copy(change, "changes").path, added, removed)
         return self.compact(replace(state, change=change_file))

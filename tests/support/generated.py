@@ -36,6 +36,8 @@ SHAPES = [
     "SELECT x.{k} AS a, sum(y.b) AS b, count(y.c) AS c FROM {0} x {join} JOIN {1} y ON {on} GROUP BY x.{k}",
     "SELECT a, b, {window} OVER (PARTITION BY {k} ORDER BY {k2}) AS c FROM {0} x",
     "SELECT * FROM {0} x QUALIFY row_number() OVER (PARTITION BY {e} ORDER BY a, b DESC, c) <= {n}",
+    "SELECT c AS a, a AS b, b AS c FROM {0} x WHERE {p} QUALIFY {ranking} OVER (PARTITION BY x.{k} "
+    "ORDER BY x.c DESC, x.a, x.b) {first}",
     "SELECT a, b, sum(count(*)) OVER (PARTITION BY a ORDER BY b) AS c FROM {0} x GROUP BY a, b",
     "SELECT DISTINCT ON ({k}) a, b, c FROM {0} x ORDER BY {k}, a, b, c",
     "SELECT * FROM {0} x WHERE {not_} EXISTS (SELECT 1 FROM {1} y WHERE {on})",
@@ -90,6 +92,8 @@ WORDS = {
     "join2": JOIN,
     "ratio": ["(avg(c) * 60)::BIGINT", "(var_pop(b) * 1000.1)::BIGINT", "(stddev(c) * 10.01)::BIGINT"],
     "sets": ["ROLLUP (a, b)", "CUBE (a, b)", "GROUPING SETS ((a), (b))"],
+    "ranking": ["row_number()", "rank()", "dense_rank()"],
+    "first": ["= 1", "= 2", "<= 2", "< 3", "> 1"],
     "asof": ["", "LEFT"],
     "offset": ["0", "1"],
     "semi": ["SEMI", "ANTI"],

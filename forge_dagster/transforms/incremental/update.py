@@ -4,7 +4,7 @@ It takes the first of three ways that fits the query:
 
 1. For a GROUP BY of exact sums, counts, minima and maxima, add the change to the stored totals (`running_totals`).
 2. If the keys of the changed result rows are known, compute the new rows of these keys, and replace the stored ones.
-   No old result rows have to be computed for that.
+   No old result rows have to be computed for that. The latest row of each key may need no old rows at all (`top_rows`).
 3. Otherwise compute the change of the whole query, and apply it to the stored rows.
 """
 
@@ -16,8 +16,9 @@ from forge_dagster.core.quoting import idents
 from forge_dagster.core.tables import WEIGHT, TableState
 from forge_dagster.sql.writer import TINY_TABLE_ROWS, TableWriter, cast_columns_sql
 from forge_dagster.transforms.incremental.analysis import build_relation, sql_errors_as_obstacles
-from forge_dagster.transforms.incremental.relation import InputRelation, RelationContext
+from forge_dagster.transforms.incremental.relation import InputRelation, KeySet, RelationContext
 from forge_dagster.transforms.incremental.running_totals import RunningTotals
+from forge_dagster.transforms.incremental.top_rows import TopRows
 
 
 class IncrementalUpdate:
@@ -63,16 +64,22 @@ class IncrementalUpdate:
         def as_stored(rows: str, *columns: str) -> str:
             return cast_columns_sql(f"FROM ({rows}) t({idents(columns)})", [(name, types[name]) for name in columns])
 
+        def stored_keys(keys: KeySet) -> tuple[str, list[str]]:
+            names = [stored_names[name] for name in keys.columns]
+            return f"({as_stored(keys.rows, *names)})", names
+
         if self.totals:
             keys, rows = self.totals.update(root.with_column_names(engine.scan(previous)))
             if keys is None:
                 return writer.rewrite(f"FROM ({rows}) t({idents(previous.columns)})", previous)
         elif keys := root.changed_keys():
             self._context.checks_ties = False
+            if top_rows := TopRows.from_relation(root):
+                found = writer.find_rows(previous, *stored_keys(keys))
+                rows = top_rows.rows(keys, root.with_column_names(f"SELECT {idents(previous.columns)} FROM {found}"))
+                return writer.replace_rows(previous, found, as_stored(rows, *previous.columns))
             rows = root.rows_with_keys("new", keys)
         else:
             return writer.apply_change(previous, as_stored(root.change, *previous.columns, WEIGHT))
-        key_names = [stored_names[name] for name in keys.columns]
-        key_values = as_stored(keys.rows, *key_names)
         write = writer.rewrite_keys if may_rewrite and previous.rows <= TINY_TABLE_ROWS else writer.replace_keys
-        return write(previous, f"({key_values})", key_names, as_stored(rows, *previous.columns))
+        return write(previous, *stored_keys(keys), as_stored(rows, *previous.columns))

@@ -61,6 +61,12 @@ WITH t AS (SELECT a, max(b) AS b FROM t GROUP BY a) SELECT x.a, y.a AS other FRO
 SELECT a, b, sum(c) AS s FROM t GROUP BY a, ROLLUP (b);
 -- windows
 SELECT a, b, sum(c) OVER w AS running, rank() OVER (PARTITION BY a, c ORDER BY b) AS r FROM t WINDOW w AS (PARTITION BY a ORDER BY b);
+-- latest rows
+SELECT a, b AS c, b + 1 AS next FROM t WHERE c > 0 QUALIFY row_number() OVER (PARTITION BY a ORDER BY b DESC) <= 2;
+-- best rows, with all their ties
+FROM t QUALIFY rank() OVER (PARTITION BY a ORDER BY b) = 1;
+-- best rows under swapped names
+SELECT DISTINCT ON (b) a AS b, b AS a FROM t ORDER BY b, a DESC;
 -- latest row, then a filter
 SELECT a, c FROM (FROM t QUALIFY row_number() OVER (PARTITION BY a ORDER BY b DESC, c) = 1) WHERE c > 0;
 -- latest row, then groups

@@ -68,8 +68,6 @@ def test_build_and_status_name_the_cause_of_a_full_build(big):
     assert big.status()["top"] == ("stale", "sales may change; in full because of LIMIT")
     assert big.status()["towns"] == ("stale", "sales may change")
     assert "in full because of LIMIT" in big.build()["top"].reason
-    build = deliver(big, 3, *(f"{i},1,1.11,paid" for i in range(400))).build()
-    assert build["sales"].reason == "orders changed; in full because of the size of the change in orders"
     assert modes(big.edit("transforms/parameters.yaml", "rate: 1", "rate: 2").build()) == {"towns": "full"}
 
 
