@@ -19,20 +19,32 @@ class CrashLog:
         self._file = cache / "unfinished-steps.json"
         #: The most recent crash comes last.
         self.steps: list[str] = read_cache(self._file) or []
+        self._running: list[str] = []
 
     @contextmanager
     def watching(self, step: str) -> Iterator[None]:
         """List the step as unfinished until the block ends. If the process dies, it stays listed."""
-        self.steps = [name for name in self.steps if name != step]
-        write_cache(self._file, [*self.steps, step])
+        self.start(step)
         try:
             yield
         finally:
-            if self.steps:
-                write_cache(self._file, self.steps)
-            else:
-                with suppress(OSError):
-                    self._file.unlink()
+            self.finish(step)
+
+    def start(self, step: str) -> None:
+        self.steps = [name for name in self.steps if name != step]
+        self._running.append(step)
+        self._save()
+
+    def finish(self, step: str) -> None:
+        self._running = [name for name in self._running if name != step]
+        self._save()
+
+    def _save(self) -> None:
+        if unfinished := [*self.steps, *self._running]:
+            write_cache(self._file, unfinished)
+        else:
+            with suppress(OSError):
+                self._file.unlink()
 
     def safest_first(self, nodes: list[Node], manifest: Manifest) -> list[Node]:
         """Move the steps that crashed to the end, together with all that depends on them."""

@@ -2,12 +2,14 @@
 
 import logging
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
 from forge_dagster.build.compiler import CompiledProject
 from forge_dagster.build.executors.local import LocalExecutor
 from forge_dagster.build.redaction import Redactor, redact_step_error
+from forge_dagster.build.work import Work
 from forge_dagster.build.workspace import Workspace
 from forge_dagster.core.errors import ErrorCode, ForgeError, Problem, is_systemic
 from forge_dagster.core.reasons import Reason, ReasonCode, describe
@@ -31,6 +33,25 @@ logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
+class Attempt:
+    """A step that has been staged and checked, or has failed to. Nothing of it is committed yet."""
+
+    node: Node
+    entry: Entry
+    #: It has no tables if they may not be published.
+    to_publish: StagedResult
+    #: The files that were written for them.
+    new_paths: set[str]
+    #: Whether the machine is at fault for a failure.
+    is_transient: bool
+
+    @property
+    def has_error(self) -> bool:
+        """Whether anything went wrong, other than that the checks rejected the rows."""
+        return any(problem.code is not ErrorCode.CHECK_FAILED for problem in self.entry.problems)
+
+
+@dataclass(frozen=True)
 class Publisher:
     """Builds and checks the steps of one run. Each commit moves `head` on."""
 
@@ -45,8 +66,9 @@ class Publisher:
     always_incremental: bool
     slices: SliceCache
 
-    def build(self, node: Node, reasons: Sequence[Reason], pending: Sequence[LandingFile], full: bool) -> Entry:
-        """Build a node and record the outcome. A failure is an entry like any other, and leaves its tables alone."""
+    def attempt(self, work: Work) -> Attempt:
+        """Stage and check a node. A failure is an outcome like any other, and leaves its tables alone."""
+        node, reasons, pending, full = work
         head, store, step = self.head, self.workspace.store, self.compiled.steps[node.name]
         logger.info("Building %s: %s", node.name, describe(reasons))
         if step.activity:
@@ -71,11 +93,44 @@ class Publisher:
             entry = entry.with_problems([Problem(message, code=ErrorCode.UNAVAILABLE)])
         finally:
             needed = {path for state in to_publish.tables.values() for path in state.paths}
-            store.discard_files(set(self.engine.staged_paths) - needed)
+            written = set(self.engine.staged_paths)
+            store.discard_files(written - needed)
             self.engine.staged_paths.clear()
-        attempt = staleness.attempt_digest(node, head, to_publish.files_left, is_transient)
-        entry = replace(entry, finished_at=now(), attempt=attempt)
-        return store.commit(head, entry, to_publish.tables, to_publish.deliveries)
+        return Attempt(node, replace(entry, finished_at=now()), to_publish, written & needed, is_transient)
+
+    def commit(self, attempt: Attempt) -> Entry:
+        """Record an attempt, and publish its tables.
+
+        Its rows are known from now on. If it has waited for its turn, it is recorded as if it had begun so much later.
+        """
+        entry, staged, moment = attempt.entry, attempt.to_publish, now()
+        entry = replace(
+            entry,
+            started_at=moment - (entry.finished_at - entry.started_at),
+            finished_at=moment,
+            attempt=staleness.attempt_digest(attempt.node, self.head, staged.files_left, attempt.is_transient),
+        )
+        return self.workspace.store.commit(self.head, entry, staged.tables, staged.deliveries)
+
+    def discard(self, attempt: Attempt) -> None:
+        """Delete the files of an attempt that is not going to be committed."""
+        self.workspace.store.discard_files(attempt.new_paths)
+
+    def can_run_beside_others(self, work: Work) -> bool:
+        """Return whether a node may be attempted on a worker's thread. Spark divides its work by itself."""
+        step = self.compiled.steps[work.node.name]
+        if self.compiled.is_on_spark(step.name) or not step.can_run_beside_others(work.pending):
+            return False
+        return all(expectation.is_safe_for_threads for expectation in step.expectations)
+
+    def input_bytes(self, work: Work) -> int:
+        """Return the size of the files of a node's inputs, including its new landing files on this machine."""
+        states = filter(None, map(self.head.states.get, work.node.inputs))
+        size = sum(file.size for state in states for file in state.files)
+        for landed in work.pending:
+            with suppress(OSError):
+                size += (self.workspace.store.root / landed.path).stat().st_size
+        return size
 
     def recheck(self, node: Node, reasons: Sequence[Reason], reuse_results: bool = True) -> Entry:
         """Check the published rows again. They stay whatever the result, since other steps have read them."""

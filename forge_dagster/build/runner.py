@@ -2,6 +2,8 @@
 
 The command line, Dagster, `forge diff` and `forge release` all build through `Build`. A build with nothing to do must
 stay fast, so the compiler and DuckDB are imported only once there is work.
+
+Nodes are committed in order, but the `Scheduler` may stage some ahead of their turn.
 """
 
 import logging
@@ -17,6 +19,7 @@ from forge_dagster.build import openlineage
 from forge_dagster.build.crash_log import CrashLog
 from forge_dagster.build.git import MAIN, current_revision
 from forge_dagster.build.reports import BuildReport, dataset_reports
+from forge_dagster.build.work import Work
 from forge_dagster.build.workspace import Workspace
 from forge_dagster.core.errors import ErrorCode, ForgeError, OutageError, Problem, SafeTextError, is_systemic
 from forge_dagster.core.interrupts import is_interrupt
@@ -32,6 +35,7 @@ if TYPE_CHECKING:
 
     from forge_dagster.build.compiler import CompiledProject
     from forge_dagster.build.publisher import Publisher
+    from forge_dagster.build.scheduler import Scheduler
 
 logger = logging.getLogger(__name__)
 
@@ -88,6 +92,10 @@ class Build:
         self._catalog_errors: Mapping[str, ForgeError] = {}
         #: For each redacted problem, the problems that it stands for. These are never stored.
         self._unmasked: dict[Problem, tuple[Problem, ...]] = {}
+        #: The selected nodes that have not had their turn to the end, in order.
+        self._unfinished: dict[str, Node] = {}
+        #: It is made for the first node that has to be built.
+        self._scheduler: Scheduler | None = None
 
     def report(self) -> BuildReport:
         """Run the whole build and return its report."""
@@ -125,7 +133,9 @@ class Build:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._exit.close()
+        with self._exit:
+            if self._scheduler:
+                self._scheduler.close()
 
     def entries(self) -> Iterator[Entry]:
         """Process the selected nodes, and yield what became of each.
@@ -139,12 +149,15 @@ class Build:
         selected = self._to_build | self._to_check
         nodes = [node for name, node in self.manifest.nodes.items() if name in selected]
         if crashed := [name for name in self._crashes.steps if name in self._to_build]:
-            self._host.progress(f"an earlier build died in {format_list(crashed)}, which therefore goes last")
+            verb = "goes" if len(crashed) == 1 else "go"
+            self._host.progress(f"an earlier build died in {format_list(crashed)}, which therefore {verb} last")
 
         results: dict[str, Entry] = {}
-        for node in self._crashes.safest_first(nodes, self.manifest):
+        self._unfinished = {node.name: node for node in self._crashes.safest_first(nodes, self.manifest)}
+        for node in list(self._unfinished.values()):
             action = self._bring_up_to_date if node.name in self._to_build else self._check_published
             entry = results[node.name] = self._isolate_failure(node, partial(action, node))
+            del self._unfinished[node.name]
             self._update_catalog()
             if entry.reasons == _UP_TO_DATE and node.name in map(self._dataset_of, self._catalog_errors):
                 entry = replace(entry, reasons=(Reason(ReasonCode.CATALOG_BEHIND),))
@@ -156,7 +169,8 @@ class Build:
         for node in nodes:
             is_published = node.name in self.head.states and self.head.latest[node.name].in_force
             if is_published and node.checks and (reasons := staleness.reasons_to_check(node, self.head)):
-                results[node.name] = self._isolate_failure(node, partial(self._publisher.recheck, node, reasons))
+                recheck = partial(self._publisher_alone().recheck, node, reasons)
+                results[node.name] = self._isolate_failure(node, recheck)
                 yield results[node.name]
         yield from self._report_catalog_errors(results)
 
@@ -229,6 +243,12 @@ class Build:
             SliceCache(partial(_any_step_reads, self.compiled)),
         )
 
+    def _publisher_alone(self) -> "Publisher":
+        """Return the publisher for use on this thread, once no other step is running."""
+        if self._scheduler and self._scheduler.pause():
+            self._replace_broken_engine()
+        return self._publisher
+
     @property
     def _has_engine(self) -> bool:
         return "_publisher" in vars(self)
@@ -260,26 +280,59 @@ class Build:
     # One node
 
     def _bring_up_to_date(self, node: Node) -> Entry:
-        head, pending = self.head, self._pending.get(node.name, [])
+        head = self.head
         if helper := staleness.failed_helper(node, head):
             code = ReasonCode.MAPPING_FAILED if node.private_helper else ReasonCode.FILES_REFUSED
             entry = self._entry(node.name, "failed", Reason(code))
             return self._record_failure(node, replace(entry, error=helper.error, problems=helper.problems))
 
-        reasons = staleness.reasons_to_build(node, head, pending)
-        # Reading the archived deliveries again gives nothing new, unless the raw table is damaged.
-        full = self._request.full and (not node.takes_deliveries or bool(self._publisher.damaged_tables(node)))
-        if reasons or full:
+        if work := self._work_for(node):
             if missing := self._missing_inputs(node):
                 reason = Reason(ReasonCode.INPUTS_MISSING, tuple(missing))
                 return self._record_failure(node, self._entry(node.name, "blocked", reason))
-            if self._emitter:
-                self._emitter.start(node.dataset, head)
-            with self._crashes.watching(node.name):
-                return self._publisher.build(node, reasons or [Reason(ReasonCode.FULL_BUILD_REQUESTED)], pending, full)
+            return self._build(work)
         if reasons := staleness.reasons_to_check(node, head):
-            return self._publisher.recheck(node, reasons)
+            return self._publisher_alone().recheck(node, reasons)
         return self._repeat(head.in_force[node.name])
+
+    def _work_for(self, node: Node) -> Work | None:
+        """Return why and how a node has to be built, if it has to. All that it depends on must have had its turn."""
+        pending = self._pending.get(node.name, [])
+        reasons = staleness.reasons_to_build(node, self.head, pending)
+        # Reading the archived deliveries again gives nothing new, unless the raw table is damaged.
+        full = self._request.full and (not node.takes_deliveries or bool(self._publisher_alone().damaged_tables(node)))
+        if not reasons and not full:
+            return None
+        return Work(node, reasons or [Reason(ReasonCode.FULL_BUILD_REQUESTED)], pending, full)
+
+    def _upcoming_work(self) -> Iterator[Work]:
+        """Yield the work of the later nodes that could be built now, with the same result as in their turn."""
+        _, *later = self._unfinished.values()
+        for node in later:
+            if node.name not in self._to_build or any(name in self._unfinished for name in node.after):
+                continue
+            # In a full build, it takes the engine to find out whether a raw table has work.
+            if (self._request.full and node.takes_deliveries) or staleness.failed_helper(node, self.head):
+                continue
+            if (work := self._work_for(node)) and not self._missing_inputs(node):
+                yield work
+
+    def _build(self, work: Work) -> Entry:
+        """Build a node, beside others if that is possible and pays, and commit the outcome."""
+        from forge_dagster.build.scheduler import Scheduler
+
+        if self._scheduler is None:
+            self._scheduler = Scheduler(lambda: self._publisher, self._upcoming_work, self._announce, self._crashes)
+        self._announce(work.node)
+        if attempt := self._scheduler.take(work):
+            return self._publisher.commit(attempt)
+        publisher = self._publisher_alone()
+        with self._crashes.watching(work.node.name):
+            return publisher.commit(publisher.attempt(work))
+
+    def _announce(self, node: Node) -> None:
+        if self._emitter:
+            self._emitter.start(node.dataset, self.head)
 
     def _check_published(self, node: Node) -> Entry:
         """Check the published rows. If newer rows were rejected, report that instead, or it would look resolved."""
@@ -288,7 +341,7 @@ class Build:
             return self._repeat(last)
         if node.name not in self.head.states:
             return self._entry(node.name, "blocked", Reason(ReasonCode.NEVER_BUILT))
-        return self._publisher.recheck(node, [Reason(ReasonCode.CHECK_REQUESTED)], reuse_results=False)
+        return self._publisher_alone().recheck(node, [Reason(ReasonCode.CHECK_REQUESTED)], reuse_results=False)
 
     def _repeat(self, entry: Entry) -> Entry:
         """Report an earlier entry as this run's outcome, without recording anything."""
@@ -367,10 +420,10 @@ class Build:
         return entry.with_problems([whole for each in entry.problems for whole in self._unmasked.get(each, [each])])
 
     def _replace_broken_engine(self) -> None:
-        """After a fatal error DuckDB refuses every statement. The next step then gets a new engine."""
-        try:
-            self._publisher.engine.execute("SELECT 1")
-        except ForgeError:
+        """Give the next step a new engine, if a failure has left this one unusable."""
+        if self._scheduler:
+            self._scheduler.pause()
+        if not self._publisher.engine.is_usable():
             del self._publisher
 
     # The Iceberg catalog

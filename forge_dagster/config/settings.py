@@ -20,6 +20,8 @@ class EngineSettings(Spec):
     """A size such as 2GB. Work that needs more spills to disk. On Spark it applies to each task."""
     threads: int | None = Field(default=None, ge=1)
     """How many threads DuckDB may use. On Spark, spark.task.cpus decides instead."""
+    parallel_steps: int | None = Field(default=None, ge=1)
+    """How many independent steps may run side by side. By default one for each thread, up to 4. 1 turns this off."""
     incremental: Literal["auto", "always"] = "auto"
     """With auto, each dataset is updated or built in full, whichever should cost less. With always, it is updated
     wherever it can be, so that small data can test that way. The variable FORGE_INCREMENTAL overrides this."""

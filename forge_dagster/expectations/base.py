@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from typing import ClassVar
 
 from forge_dagster.core.check_codes import CheckCode
 from forge_dagster.core.errors import Fields, InvalidError, Location
@@ -57,6 +58,9 @@ class Expectation:
     A subclass implements `failing_rows_sql`. One that is about the dataset as a whole overrides `evaluate` and
     `try_on_empty_table` instead. `new_failures_sql` and `partition_columns` are optional, and only save time.
     """
+
+    #: Whether it may be checked on a worker's thread, while other steps run.
+    is_safe_for_threads: ClassVar[bool] = True
 
     node: CheckNode
     location: Location

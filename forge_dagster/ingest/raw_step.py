@@ -15,6 +15,7 @@ from forge_dagster.ingest.landing.zone import LandingZone
 from forge_dagster.ingest.ordering import active_deliveries
 from forge_dagster.ingest.queries import RAW_COLUMNS
 from forge_dagster.ingest.raw_writer import quarantine_table
+from forge_dagster.ingest.readers.formats import FORMATS, suffix_of
 from forge_dagster.ingest.rereading import needs_rereading
 from forge_dagster.ingest.source_files import ArchivedFiles, open_source_file
 from forge_dagster.ingest.spec import Source
@@ -71,6 +72,11 @@ class RawStep(Step):
         """A new version of DuckDB is no reason to read all deliveries again, so the engine is left out of `code`."""
         node = super().to_node(after)
         return replace(node, code=self.code, landing_path=self.source.path, settle_seconds=self._settle_seconds)
+
+    def can_run_beside_others(self, pending: Sequence[LandingFile]) -> bool:
+        """It can if it has new files, which are all on this machine and in formats that DuckDB reads itself."""
+        suffixes = {suffix for known in FORMATS if known.is_read_by_duckdb for suffix in known.suffixes}
+        return bool(pending) and all(file.remote is None and suffix_of(file.path) in suffixes for file in pending)
 
     def needs_local_files(self, context: BuildContext) -> bool:
         return any(file.remote is None for file in context.pending)

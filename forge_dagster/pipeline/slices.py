@@ -85,7 +85,8 @@ class SliceCache:
     def __init__(self, is_read: Callable[[str, str], bool] = lambda _table, _column: True) -> None:
         """`is_read` tells whether any step of the project may read a column of a table."""
         self._is_read = is_read
-        self._lock = threading.RLock()
+        #: A step that needs what another one is making waits for it. Those that need something else go on.
+        self._locks: dict[tuple[_Identity, str | None], threading.RLock] = {}
         self._changes: dict[_Identity, SharedChange] = {}
         self._slices: dict[tuple[_Identity, str], list[_Slice]] = {}
         self._common_values: dict[frozenset[Keys], bool] = {}
@@ -96,7 +97,7 @@ class SliceCache:
 
     def change(self, engine: Engine, states: InputStates, change_sql: Callable[[], str]) -> SharedChange:
         """Return the tables with an input's change. `change_sql` is called if no step has asked for it yet."""
-        with self._lock:
+        with self._locks.setdefault((states.identity, None), threading.RLock()):
             if states.identity not in self._changes:
                 change = self._share(engine, change_sql())
                 parts = (changes.added_rows_sql(f"FROM {change}"), changes.removed_rows_sql(f"FROM {change}"))
@@ -124,7 +125,7 @@ class SliceCache:
         The tables have at least the `columns`. Return None if they would have to be cut from the input, and a sample
         suggests that they would have more than `max_expected_share` of its rows. If that is None, any size will do.
         """
-        with self._lock:
+        with self._locks.setdefault((states.identity, column), threading.RLock()):
             known = self._slices.setdefault((states.identity, column), [])
             wanted = frozenset({*columns, column})
             usable = [each for each in known if each.tables is None or wanted <= each.columns]

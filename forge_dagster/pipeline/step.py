@@ -17,6 +17,7 @@ from forge_dagster.expectations.base import Expectation
 from forge_dagster.pipeline.context import BuildContext, StagedResult
 from forge_dagster.pipeline.dataset_spec import DatasetSpec
 from forge_dagster.pipeline.distribution import DistributedJob
+from forge_dagster.pipeline.landing_file import LandingFile
 from forge_dagster.pipeline.manifest import Node
 from forge_dagster.sql.engine import Engine
 from forge_dagster.store.ledger.ledger import Head
@@ -163,6 +164,13 @@ class Step(ABC):
 
     def may_read(self, column: str) -> bool:
         """Return False if building it is certain not to touch a column of this name, so no error can quote it."""
+        return True
+
+    def can_run_beside_others(self, pending: Sequence[LandingFile]) -> bool:
+        """Return False if it must run alone on the calling thread, given the landing files that it would take.
+
+        That is so if it changes the state of the whole process, or needs much memory outside of DuckDB's limit.
+        """
         return True
 
     def needs_local_files(self, context: BuildContext) -> bool:

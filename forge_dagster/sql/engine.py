@@ -11,11 +11,15 @@ Throughout FORGE a set of rows is passed around as the text of a query, and larg
 Each statement is logged at DEBUG level before it runs, without the values of its parameters.
 """
 
+import copy
+import dataclasses
 import glob
 import json
 import logging
 import re
 import shutil
+import sys
+import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from itertools import count
@@ -30,6 +34,7 @@ from forge_dagster.core.datatypes import OFFLINE
 from forge_dagster.core.errors import ErrorCode, ForgeError, InvalidError, Location
 from forge_dagster.core.quoting import ident, literal, table_ident
 from forge_dagster.core.tables import INTERNAL_PREFIX, ChangeFile, TableState, new_id
+from forge_dagster.sql.shared_clock import SharedClock
 from forge_dagster.store.warehouse.base import Warehouse
 
 if TYPE_CHECKING:
@@ -41,6 +46,17 @@ logger = logging.getLogger(__name__)
 FILE_INDEX, ROW_POSITION = f"{INTERNAL_PREFIX}file", f"{INTERNAL_PREFIX}position"
 #: More rows than any file has. `file index * this + position` identifies a row in one integer.
 _MAX_FILE_ROWS = 1 << 40
+
+#: The catalog of the tables that several steps may read.
+_SHARED_CATALOG = "forge_shared"
+#: These settings would otherwise apply to one connection only, and not to the workers of an engine.
+_SETTINGS_FOR_ALL_CONNECTIONS = {
+    "TimeZone": "UTC",
+    "Calendar": "gregorian",
+    "errors_as_json": True,
+    "python_enable_replacements": False,
+    "parquet_metadata_cache": True,
+}
 
 _VERIFY_HINT = "Run forge verify, which finds missing and damaged files."
 #: DuckDB raises errors of these kinds before it reads any row, so they quote none.
@@ -128,6 +144,19 @@ def locate_sql_errors(location: Location) -> Iterator[None]:
         raise error.at(location) from None
 
 
+@dataclasses.dataclass
+class _Database:
+    """What an engine shares with its workers."""
+
+    #: The engine's own connection. While there are workers, only the holder of the lock may use it.
+    connection: duckdb.DuckDBPyConnection
+    lock: threading.Lock = dataclasses.field(default_factory=threading.Lock)
+    functions: set[str] = dataclasses.field(default_factory=set)
+    has_shared_catalog: bool = False
+    worker_connections: list[duckdb.DuckDBPyConnection] = dataclasses.field(default_factory=list)
+    is_stopped: bool = False
+
+
 class Engine:
     """One in-memory DuckDB database over a warehouse.
 
@@ -166,10 +195,14 @@ class Engine:
         self._allowed_folders = [self.folder, *([warehouse.folder] if reach is None else reach)]
         self._reads_warehouse = reach is None
         self._name_counter = count(1)
-        self._functions: set[str] = set()
+        #: Measures the time that a step would have taken with the machine to itself.
+        self.clock = SharedClock()
+        #: Whether any of its statements has failed for lack of memory.
+        self.has_run_out_of_memory = False
         #: What `scratch` has to drop, oldest first: a view or table as its kind and name, or a folder.
         self._created: list[tuple[str, str] | Path] = []
         self.connection = connection or duckdb.connect(config=dict(OFFLINE))
+        self._database = _Database(self.connection)
         try:
             self._configure()
         except SqlError as error:
@@ -186,12 +219,9 @@ class Engine:
         settings = {
             **OFFLINE,
             **self.options,
-            "TimeZone": "UTC",
-            "Calendar": "gregorian",
-            "errors_as_json": True,
+            **{f"GLOBAL {name}": value for name, value in _SETTINGS_FOR_ALL_CONNECTIONS.items()},
+            **_SETTINGS_FOR_ALL_CONNECTIONS,
             "enable_progress_bar": False,
-            "python_enable_replacements": False,
-            "parquet_metadata_cache": True,
             "enable_external_file_cache": False,
             "temp_directory": self.folder / "spill",
             "allowed_directories": allowed,
@@ -205,6 +235,14 @@ class Engine:
         """Return whether SQL may read a local file."""
         return any(map(path.resolve().is_relative_to, self._allowed_folders))
 
+    def is_usable(self) -> bool:
+        """Return False after a fatal error, since DuckDB then refuses every statement."""
+        try:
+            self.connection.execute("SELECT 1").fetchall()
+        except duckdb.Error:
+            return False
+        return True
+
     def close(self) -> None:
         self.connection.close()
         self._temporary.cleanup()
@@ -215,6 +253,45 @@ class Engine:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    # Running steps side by side
+
+    def resources(self) -> tuple[int, int]:
+        """Return the number of DuckDB's threads, and its memory limit in bytes."""
+        [(threads, limit)] = self.rows("SELECT current_setting('threads'), current_setting('memory_limit')")
+        # DuckDB shows no number that it could read again if there is no limit.
+        return threads, self.value(f"SELECT try(parse_formatted_bytes({literal(limit)}))") or sys.maxsize
+
+    @contextmanager
+    def worker(self) -> Iterator[Self]:
+        """Yield an engine for another thread. It uses the same database, and so the same threads and memory limit.
+
+        Its views and tables are in a catalog of its own, so they may have the same names as another worker's. This
+        engine must run nothing meanwhile.
+        """
+        database, catalog = self._database, f"forge_worker_{new_id()}"
+        worker = copy.copy(self)
+        worker.staged_paths, worker._created, worker.has_run_out_of_memory = [], [], False
+        with database.lock, self.translate_errors():
+            worker.connection = database.connection.cursor()
+            database.worker_connections.append(worker.connection)
+        try:
+            worker.execute(f"ATTACH ':memory:' AS {catalog}; USE {catalog}; CREATE SCHEMA forge")
+            with self.clock.running_step():
+                yield worker
+        finally:
+            with database.lock, suppress(duckdb.Error):
+                database.worker_connections.remove(worker.connection)
+                worker.connection.close()
+                database.connection.execute(f"DETACH DATABASE IF EXISTS {catalog}")
+
+    def stop_workers(self) -> None:
+        """Interrupt the statements of all workers. From now on, every statement raises KeyboardInterrupt."""
+        with self._database.lock:
+            self._database.is_stopped = True
+            for connection in self._database.worker_connections:
+                with suppress(duckdb.Error):
+                    connection.interrupt()
+
     # Running SQL
 
     @contextmanager
@@ -223,6 +300,8 @@ class Engine:
 
         Use it around direct calls on `connection`. It also logs the `statement` that the block is about to run.
         """
+        if self._database.is_stopped:
+            raise KeyboardInterrupt
         if statement:
             logger.debug("%s", statement)
         try:
@@ -230,6 +309,7 @@ class Engine:
         except duckdb.InterruptException:
             raise KeyboardInterrupt from None
         except duckdb.Error as error:
+            self.has_run_out_of_memory |= isinstance(error, duckdb.OutOfMemoryException)
             raise SqlError(error, statement) from None
         except RuntimeError as error:
             if "interrupted" in str(error):
@@ -320,8 +400,12 @@ class Engine:
         return self._create("TABLE", query)
 
     def materialize_shared(self, query: str) -> str:
-        """Run a query into a table that several steps may read. `scratch` does not drop it."""
-        name = f"forge.shared_{new_id()}"
+        """Run a query into a table that several steps may read, also on other workers. `scratch` does not drop it."""
+        with self._database.lock:
+            if not self._database.has_shared_catalog:
+                self.execute(f"ATTACH ':memory:' AS {_SHARED_CATALOG}")
+                self._database.has_shared_catalog = True
+        name = f"{_SHARED_CATALOG}.t{new_id()}"
         self.execute(self.create_statement(query, "TABLE", name))
         return name
 
@@ -357,13 +441,16 @@ class Engine:
         is used.
         """
         name = INTERNAL_PREFIX + function.__name__
-        if name not in self._functions:
-            parameter_types: list[Any] = [self.connection.sqltype(type_) for type_ in parameters]
-            result_type = self.connection.sqltype(result)
-            self.connection.create_function(
-                name, function, parameter_types, result_type, type=duckdb.func.PythonUDFType.ARROW, side_effects=True
-            )
-            self._functions.add(name)
+        # A function belongs to the whole database, but lasts only as long as the connection that made it.
+        database, connection = self._database, self._database.connection
+        with database.lock:
+            if name not in database.functions:
+                types: list[Any] = [connection.sqltype(type_) for type_ in parameters]
+                arrow = duckdb.func.PythonUDFType.ARROW
+                connection.create_function(
+                    name, function, types, connection.sqltype(result), type=arrow, side_effects=True
+                )
+                database.functions.add(name)
         return name
 
     # Reading table states

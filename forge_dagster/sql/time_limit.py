@@ -1,7 +1,6 @@
 """Interrupts the SQL of a block that takes too long."""
 
 import threading
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -21,7 +20,8 @@ class TimeLimit:
     def __init__(self, engine: Engine, seconds: float, extra_seconds: float = 0) -> None:
         """`extra_seconds` is the most that `uncounted` blocks can add to the time."""
         self._engine = engine
-        self._deadline = time.monotonic() + seconds
+        self._now = engine.clock.now
+        self._deadline = self._now() + seconds
         self._latest_deadline = self._deadline + extra_seconds
         self._has_ended = threading.Event()
         self._may_interrupt = threading.RLock()
@@ -46,17 +46,17 @@ class TimeLimit:
     def uncounted(self) -> Iterator[None]:
         """Let a block run to its end, and move the deadline by the time that it takes."""
         with self._may_interrupt:
-            start = time.monotonic()
+            start = self._now()
             if start > self._deadline:
                 raise TimeLimitError
             try:
                 yield
             finally:
-                self._deadline = min(self._deadline + time.monotonic() - start, self._latest_deadline)
+                self._deadline = min(self._deadline + self._now() - start, self._latest_deadline)
 
     def _watch(self) -> None:
-        while not self._has_ended.wait(max(self._deadline - time.monotonic(), _SECONDS_BETWEEN_INTERRUPTS)):
+        while not self._has_ended.wait(max(self._deadline - self._now(), _SECONDS_BETWEEN_INTERRUPTS)):
             with self._may_interrupt:
-                if time.monotonic() > self._deadline:
+                if self._now() > self._deadline:
                     self._has_interrupted = True
                     self._engine.connection.interrupt()

@@ -10,7 +10,7 @@ FORGE cannot look into a function, so it is only built incrementally if its `@tr
 import copy
 import inspect
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cache, cached_property
@@ -24,6 +24,7 @@ from forge_dagster.core.tables import WEIGHT, InferredSchema, States, TableState
 from forge_dagster.core.wording import suggest
 from forge_dagster.pipeline.context import BuildContext, StagedResult
 from forge_dagster.pipeline.distribution import DistributedJob, PartitionSpec, plan_job, stage_partitions
+from forge_dagster.pipeline.landing_file import LandingFile
 from forge_dagster.pipeline.step import SchemaContext, Transform
 from forge_dagster.pipeline.update import update_or_rebuild
 from forge_dagster.sql import changes
@@ -78,6 +79,10 @@ class PythonStep(Transform):
         return PythonRecipe(
             kind="python", inputs=self.inputs, lineage=lineage, per=declaration.per, **self.declared_markings
         )
+
+    def can_run_beside_others(self, pending: Sequence[LandingFile]) -> bool:
+        """A user's function need not be safe for threads, and runs with the working folder and `sys.path` changed."""
+        return False
 
     def _split_origin(self, origin: str) -> tuple[str, str]:
         """Return the table and the column of an entry in `lineage`, with the table spelt as the project does."""

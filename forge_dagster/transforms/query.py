@@ -141,7 +141,7 @@ class QueryBuilder:
 
     def rebuild(self, has_dynamic_pivot: bool) -> TableState:
         """Return the state with the query's whole result, and with the stages that later updates will need."""
-        stopwatch = Stopwatch()
+        stopwatch = Stopwatch(self._engine.clock)
         state, stages = self._rebuild_in_stages() or (self._rebuild_whole(has_dynamic_pivot), ())
         if memory := self._costs.after_full_build(stopwatch, stages):
             return memory.attach_to(state)

@@ -52,6 +52,9 @@ def columns_named(arguments: Mapping[str, Any]) -> tuple[str, ...]:
 class GreatExpectation(Expectation):
     """An expectation of Great Expectations. It always reads the whole table."""
 
+    # The library redirects the output of the whole process, and holds the rows outside of DuckDB's memory limit.
+    is_safe_for_threads = False
+
     #: Such as "expect_column_mean_to_be_between".
     type: str
     #: As written in YAML, with parameters resolved.

@@ -2,6 +2,7 @@
 
 import os
 import stat
+import threading
 import time
 from collections.abc import Sequence
 from contextlib import suppress
@@ -18,6 +19,8 @@ _SECOND_NS = 10**9
 #: The longest tick of a file system's clock, for those that record fractions of a second and those that do not.
 _FINE_TICK_NS = 20_000_000
 _COARSE_TICK_NS = 2 * _SECOND_NS
+#: Sources that are built side by side add their digests to the same file.
+_CACHE_LOCK = threading.Lock()
 
 
 class FolderConnector(Connector):
@@ -31,7 +34,7 @@ class FolderConnector(Connector):
         self._cache_file = store.cache_folder / "landing.json"
         #: The signature and the digest of each path.
         self._digests: dict[str, list[str]] = read_cache(self._cache_file) or {}
-        self._has_unsaved_digests = False
+        self._unsaved_digests: dict[str, list[str]] = {}
         #: The files that were open for writing at the last look, and when that began.
         self._open_paths: set[str] = set()
         self._looked_at_ns = 0
@@ -71,13 +74,13 @@ class FolderConnector(Connector):
 
     def remember_digest(self, file: LandingFile, sha256: str) -> None:
         if file.signature_is_reliable:
-            self._digests[file.path] = [file.signature, sha256]
-            self._has_unsaved_digests = True
+            self._digests[file.path] = self._unsaved_digests[file.path] = [file.signature, sha256]
 
     def save_digests(self) -> None:
-        if self._has_unsaved_digests:
-            write_cache(self._cache_file, self._digests)
-            self._has_unsaved_digests = False
+        if self._unsaved_digests:
+            with _CACHE_LOCK:
+                write_cache(self._cache_file, (read_cache(self._cache_file) or {}) | self._unsaved_digests)
+            self._unsaved_digests = {}
 
     def still_being_written(self, files: Sequence[LandingFile]) -> list[LandingFile]:
         real_paths = {file: os.path.realpath(self._store.root / file.path) for file in files}

@@ -28,6 +28,7 @@ from forge_dagster.ontology.versions.migration_check import MigrationCheck
 from forge_dagster.ontology.writing import rewrite_table
 from forge_dagster.pipeline.context import BuildContext, StagedResult
 from forge_dagster.pipeline.distribution import DistributedJob, Finish, PartitionSpec, combine_partitions, plan_job
+from forge_dagster.pipeline.landing_file import LandingFile
 from forge_dagster.pipeline.step import SchemaContext, Step
 from forge_dagster.pipeline.update import update_or_rebuild_all
 from forge_dagster.sql import changes
@@ -98,6 +99,10 @@ class RecordStep(Step):
     def error_location(self) -> Location:
         """Where to report a failure of its SQL: at the mapping if there is only one, and otherwise at the type."""
         return self.mappings[0].spec.at() if len(self.mappings) == 1 else self.location
+
+    def can_run_beside_others(self, pending: Sequence[LandingFile]) -> bool:
+        """Fuzzy matching clusters in Python's memory, and Splink looks for its tables in all of DuckDB's catalogs."""
+        return not (self.identity and self.identity.spec.match)
 
     def infer_schemas(self, context: SchemaContext) -> dict[str, InferredSchema]:
         self._validate_inputs(context.engine, context.schemas, context.diagnostics)

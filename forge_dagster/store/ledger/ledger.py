@@ -61,6 +61,10 @@ class Head:
     #: For each dataset, the id of the last decision about it when the head was read.
     last_decision_ids: dict[str, int] = field(default_factory=dict)
 
+    def copy(self) -> "Head":
+        """Return a head that stays as this one is now."""
+        return Head(dict(self.states), dict(self.in_force), dict(self.latest), self.entry, self.last_decision_ids)
+
     def advance(self, entry: Entry, tables: TableUpdates) -> None:
         """Apply an entry that has just been committed."""
         self.entry = entry.id

@@ -10,6 +10,7 @@ the lock next waits for the fence once. So every commit either fails, or ends be
 """
 
 import atexit
+import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
@@ -35,6 +36,9 @@ _DISABLE_TIMEOUTS_SQL = """
 _IS_LOCKED_SQL = """
     SELECT count(*) > 0 FROM pg_locks JOIN pg_database d ON d.oid = database
     WHERE locktype = 'advisory' AND datname = current_database() AND (classid::bigint << 32 | objid::bigint) = :key"""
+
+#: Steps that run side by side read the ledger from several threads, but a connection serves only one at a time.
+_LOCK_CONNECTIONS_IN_USE = threading.Lock()
 
 
 @cache
@@ -130,7 +134,7 @@ class PostgresDatabase(Database):
     def _require_alive(self, lock: _Lock) -> None:
         """Raise if the connection that holds a lock has been lost."""
         if not lock.connection.invalidated:
-            with suppress(sa.exc.DBAPIError):
+            with _LOCK_CONNECTIONS_IN_USE, suppress(sa.exc.DBAPIError):
                 lock.connection.exec_driver_sql("SELECT 1")
                 return
         message = f"The ledger {self.label} cannot be used: the connection that held its lock was lost."

@@ -15,6 +15,7 @@ from typing import Self
 from forge_dagster.core.errors import NotIncrementalError
 from forge_dagster.core.tables import TableState
 from forge_dagster.pipeline.context import BuildContext
+from forge_dagster.sql.shared_clock import SharedClock
 from forge_dagster.sql.time_limit import TimeLimit
 from forge_dagster.transforms.incremental.inputs import LARGE_INPUT_ROWS, Budget
 from forge_dagster.transforms.incremental.stages.stage import Stage
@@ -149,12 +150,13 @@ class CostModel:
 class Stopwatch:
     """Measures from the moment at which it is made."""
 
-    def __init__(self) -> None:
-        self._start, self._start_of_cpu = time.monotonic(), time.process_time()
+    def __init__(self, clock: SharedClock) -> None:
+        self._clock = clock
+        self._start, self._start_of_cpu = clock.now(), time.process_time()
 
     @property
     def elapsed(self) -> float:
-        return time.monotonic() - self._start
+        return self._clock.now() - self._start
 
     def has_worked_for(self, seconds: float) -> bool:
         """Return whether so much time has passed, and not just in waiting for a busy machine."""
