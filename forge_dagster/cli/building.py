@@ -27,10 +27,10 @@ def run_build(project: "Project", *names: str, full: bool = False, unmask: bool 
 
 
 def print_report(report: "BuildReport", *, as_json: bool) -> None:
-    from forge_dagster.cli.printing.build import print_build
-
     output.print_warnings(report.warnings)
     if as_json:
         output.print_json(report)
     else:
+        from forge_dagster.cli.printing.build import print_build
+
         print_build(report)

@@ -128,9 +128,12 @@ class TableWriter:
         self._keeps_order = keeps_order
         self._folder = folder_of(table)
 
-    def rewrite(self, query: str, previous: TableState | None) -> TableState:
-        """Write a state with exactly the query's rows. Returns `previous` if that holds the same rows."""
-        columns = self._engine.describe(query)
+    def rewrite(self, query: str, previous: TableState | None, columns: Sequence[tuple[str, str]] = ()) -> TableState:
+        """Write a state with exactly the query's rows. Returns `previous` if that holds the same rows.
+
+        A caller that knows the names and types of the query's `columns` spares DuckDB binding it once more.
+        """
+        columns = columns or self._engine.describe(query)
         state = self.append(empty_state(stored_columns(columns), previous), cast_columns_sql(query, columns))
         return self.reuse_if_unchanged(state, previous)
 

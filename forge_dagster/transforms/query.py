@@ -43,11 +43,13 @@ def stage_query(
     inputs: Sequence[str],
     *,
     has_dynamic_pivot: bool = False,
+    columns: Sequence[tuple[str, str]] = (),
     stage: StageLocally | None = None,
 ) -> StagedResult | DistributedJob:
     """Write the next state of a table that holds the result of a query.
 
     If the step passes its own `stage` method, a large full build is returned as a job in which each task calls that.
+    It may also pass the result's `columns`, if it has them from `describe_result` anyway.
     """
     builder = QueryBuilder(context, table, query, inputs)
 
@@ -56,7 +58,7 @@ def stage_query(
             context.engine.bind(name, context.rows_sql(name))
         if stage and (job := _plan_distributed_build(context, query, inputs, stage)):
             return job
-        return builder.rebuild(has_dynamic_pivot)
+        return builder.rebuild(has_dynamic_pivot, columns)
 
     return update_or_rebuild(context, table, inputs, builder.update, rebuild)
 
@@ -139,18 +141,18 @@ class QueryBuilder:
         most_rows = max(self._context.states[name].rows for name in self._inputs)
         return is_grouped and not update.totals and previous.rows * _ROWS_IN_LARGE_GROUP <= most_rows
 
-    def rebuild(self, has_dynamic_pivot: bool) -> TableState:
+    def rebuild(self, has_dynamic_pivot: bool, columns: Sequence[tuple[str, str]]) -> TableState:
         """Return the state with the query's whole result, and with the stages that later updates will need."""
         stopwatch = Stopwatch(self._engine.clock)
-        state, stages = self._rebuild_in_stages() or (self._rebuild_whole(has_dynamic_pivot), ())
+        state, stages = self._rebuild_in_stages() or (self._rebuild_whole(has_dynamic_pivot, columns), ())
         if memory := self._costs.after_full_build(stopwatch, stages):
             return memory.attach_to(state)
         return BuildMemory.remove_from(state)
 
-    def _rebuild_whole(self, has_dynamic_pivot: bool) -> TableState:
+    def _rebuild_whole(self, has_dynamic_pivot: bool, columns: Sequence[tuple[str, str]]) -> TableState:
         # DuckDB allows no view whose columns come from the data.
         create = self._engine.materialize if has_dynamic_pivot else self._engine.create_view
-        return self._writer.rewrite(f"FROM {create(self._query)}", self._previous).with_auxiliary({})
+        return self._writer.rewrite(f"FROM {create(self._query)}", self._previous, columns).with_auxiliary({})
 
     def _rebuild_in_stages(self) -> tuple[TableState, Sequence[Stage]] | None:
         """Return None if the query has no stages, or if they fail. The user's own query then runs, or says why not."""

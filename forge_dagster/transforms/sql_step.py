@@ -115,6 +115,7 @@ class SqlStep(Transform):
                 self.query,
                 self.inputs,
                 has_dynamic_pivot=has_dynamic_pivot,
+                columns=() if has_dynamic_pivot else describe_result(context.engine, self.query, inputs),
                 stage=self.stage_locally,
             )
         except SqlError as error:

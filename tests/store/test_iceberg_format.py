@@ -75,7 +75,7 @@ def test_commits_lead_to_the_same_metadata_as_in_pyiceberg():
             schema_id=number,
         )
         schema = Schema(schema_id=number, fields=schema_fields([Field(number, "c", "DATE")]))
-        commit = Commit({"n": str(number)}, snapshot, schema, number, expired=[number - 2] if number > 2 else [])
+        commit = Commit({"n": str(number)}, snapshot, {}, schema, number, expired=[number - 2] if number > 2 else [])
         ours = ours.after(commit, f"/t/{number}.json")
         theirs = update.update_table_metadata(theirs, tuple(_updates(commit)), metadata_location=f"/t/{number}.json")
         assert TableMetadataUtil.parse_raw(ours.to_json()).model_dump() == theirs.model_dump()

@@ -22,7 +22,7 @@ class Catalog(ABC):
 
     @abstractmethod
     def commit(self, table: Table, commit: Commit) -> None:
-        """Change a table, and raise if someone else has added a snapshot since it was loaded."""
+        """Write a commit's files and change the table. Raise if it has gained a snapshot since it was loaded."""
 
     @abstractmethod
     def drop(self, identifier: Identifier) -> None:

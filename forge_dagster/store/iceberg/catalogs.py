@@ -99,7 +99,7 @@ def _rest_config(settings: "RestCatalog", files: IcebergFiles) -> CatalogConfig:
         # pyiceberg would otherwise send the token "None".
         properties["auth"] = {"type": "noop"}
     return CatalogConfig(
-        open=partial(rest_catalog.RestCatalog, TIMEOUT, properties),
+        open=partial(rest_catalog.RestCatalog, TIMEOUT, properties, files),
         files=files,
         recovery_hint=f"Check the catalog {settings.url}" + (" and its token_url." if settings.token_url else "."),
         folder=None,

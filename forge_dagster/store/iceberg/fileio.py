@@ -75,4 +75,4 @@ class _WriteOnClose(io.BytesIO):
         if not self.closed:
             content = self.getvalue()
             super().close()
-            self._files.write(self._location, content)
+            self._files.write({self._location: content})

@@ -2,6 +2,7 @@
 
 import re
 import shutil
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
@@ -35,15 +36,20 @@ class IcebergFiles:
         path = _local_path(location)
         return path.stat().st_size if path.exists() else None
 
-    def write(self, location: str, content: bytes) -> None:
-        """Write a file that no reader knows of yet."""
-        if s3 := self._server_of(location):
-            s3.write(location, content)
-            return
-        path = _local_path(location)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(content)
-        fsync_paths([path, path.parent])
+    def write(self, contents: Mapping[str, bytes]) -> None:
+        """Write files that no reader knows of yet, given by their locations."""
+        local = {}
+        for location, content in contents.items():
+            if s3 := self._server_of(location):
+                s3.write(location, content)
+            else:
+                local[_local_path(location)] = content
+        folders = {path.parent for path in local}
+        for folder in folders:
+            folder.mkdir(parents=True, exist_ok=True)
+        for path, content in local.items():
+            path.write_bytes(content)
+        fsync_paths([*local, *folders])
 
     def copy(self, source: str, target: str) -> None:
         """Copy a file. The target is replaced atomically, since a reader may be using an earlier copy."""

@@ -73,20 +73,14 @@ def _read_avro(files: IcebergFiles, location: str, size: int = 0) -> list[Any]:
         raise ValueError(f"{location} is damaged: {error}") from None
 
 
-def _write_avro(files: IcebergFiles, location: str, schema: Any, header: dict[str, str], records: list[Record]) -> int:
-    """Write an Avro file, and return its size."""
-    output = io.BytesIO()
-    fastavro.writer(output, schema, records, codec="deflate", metadata={**header, "format-version": "2"})
-    files.write(location, output.getvalue())
-    return output.tell()
-
-
 class SnapshotWriter:
-    """Writes the files of a table's next snapshot, without committing it."""
+    """Puts together a table's next snapshot and its files. The catalog stores them when it commits."""
 
-    def __init__(self, files: IcebergFiles, table: Table, schema: Schema, fields: Sequence[Field]) -> None:
+    def __init__(self, table: Table, schema: Schema, fields: Sequence[Field]) -> None:
         """`fields` are the schema's columns, with their DuckDB types."""
-        self._files, self._table, self._schema = files, table, schema
+        #: The content of each file that `write` has made, by its location.
+        self.files: dict[str, bytes] = {}
+        self._table, self._schema = table, schema
         self._types = {field.id: field.type for field in fields}
         self._id = secrets.randbits(63)
         self._sequence = table.metadata.last_sequence_number + 1
@@ -122,7 +116,7 @@ class SnapshotWriter:
             "parent-snapshot-id": str(parent_id or "null"),
             "sequence-number": str(self._sequence),
         }
-        _write_avro(self._files, manifest_list, MANIFEST_FILE, header, manifests)
+        self._write_avro(manifest_list, MANIFEST_FILE, header, manifests)
         return Snapshot(
             snapshot_id=self._id,
             parent_snapshot_id=parent_id,
@@ -179,7 +173,7 @@ class SnapshotWriter:
         older = (entry["sequence_number"] for entry in entries if entry["status"] == _Status.EXISTING)
         manifest: Record = {
             "manifest_path": location,
-            "manifest_length": _write_avro(self._files, location, MANIFEST_ENTRY, header, entries),
+            "manifest_length": self._write_avro(location, MANIFEST_ENTRY, header, entries),
             "partition_spec_id": 0,
             "content": content,
             "sequence_number": self._sequence,
@@ -192,6 +186,13 @@ class SnapshotWriter:
             manifest[f"{status.name.lower()}_files_count"] = len(rows)
             manifest[f"{status.name.lower()}_rows_count"] = sum(rows)
         return manifest
+
+    def _write_avro(self, location: str, schema: Any, header: dict[str, str], records: list[Record]) -> int:
+        """Add an Avro file to `files`, and return its size."""
+        output = io.BytesIO()
+        fastavro.writer(output, schema, records, codec="deflate", metadata={**header, "format-version": "2"})
+        self.files[location] = output.getvalue()
+        return output.tell()
 
 
 def _files_with(entries: Sequence[Record], *statuses: _Status) -> list[Record]:

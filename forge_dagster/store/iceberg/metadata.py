@@ -63,6 +63,8 @@ class Commit:
     properties: Mapping[str, str] = field(default_factory=dict)
     #: The new current snapshot. Its schema becomes the table's.
     snapshot: Snapshot | None = None
+    #: The contents of its manifests and manifest list, by their locations. They are still to be written.
+    files: Mapping[str, bytes] = field(default_factory=dict)
     #: The snapshot's schema, if the table does not have it yet, and the greatest field id in it.
     new_schema: Schema | None = None
     highest_field_id: int = 0

@@ -240,9 +240,11 @@ class IcebergMirror:
         columns = schema_fields(state.fields)
         known = next((schema for schema in metadata.schemas if schema.fields == columns), None)
         schema = known or Schema(schema_id=max(schema.schema_id for schema in metadata.schemas) + 1, fields=columns)
-        snapshot = SnapshotWriter(files, table, schema, state.fields).write(entries, data, deletes, summary)
+        writer = SnapshotWriter(table, schema, state.fields)
+        snapshot = writer.write(entries, data, deletes, summary)
         commit = Commit(
             snapshot=snapshot,
+            files=writer.files,
             new_schema=None if known else schema,
             highest_field_id=highest_field_id(state.fields),
             expired=_snapshots_to_expire(metadata),

@@ -12,6 +12,7 @@ from pyiceberg.table.refs import SnapshotRefType
 from pyiceberg.table.snapshots import Snapshot
 
 from forge_dagster.store.iceberg.catalog import Catalog
+from forge_dagster.store.iceberg.files import IcebergFiles
 from forge_dagster.store.iceberg.metadata import MAIN, Commit, Identifier, Table, TableMetadata
 from forge_dagster.store.iceberg.rest_client import RestClient
 
@@ -19,9 +20,9 @@ _NO_SUCH_TABLE = (exceptions.NoSuchTableError, exceptions.NoSuchNamespaceError)
 
 
 class RestCatalog(Catalog):
-    def __init__(self, timeout: float, properties: dict[str, Any]) -> None:
+    def __init__(self, timeout: float, properties: dict[str, Any], files: IcebergFiles) -> None:
         """Connect to the catalog. `timeout` is in seconds, for each request, and the properties are pyiceberg's."""
-        self._timeout, self._properties = timeout, properties
+        self._timeout, self._properties, self._files = timeout, properties, files
         self._client = self.open_in_pyiceberg()
         #: pyiceberg's own form of the table that was loaded or created last, which it needs to commit.
         self._last_loaded: iceberg.Table | None = None
@@ -49,6 +50,7 @@ class RestCatalog(Catalog):
         loaded = self._last_loaded
         if loaded is None or loaded.name() != table.identifier:
             loaded = self._client.load_table(table.identifier)
+        self._files.write(commit.files)
         unchanged = update.AssertRefSnapshotId(ref=MAIN, snapshot_id=table.metadata.current_snapshot_id)
         self._client.commit_table(loaded, (unchanged,), tuple(_updates(commit)))
 

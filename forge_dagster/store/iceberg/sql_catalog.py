@@ -82,7 +82,7 @@ class SqlCatalog(Catalog):
     def commit(self, table: Table, commit: Commit) -> None:
         old = table.metadata_location
         new = f"{table.location}/metadata/{_next_version(old):05}-{uuid4()}.metadata.json"
-        self._files.write(new, table.metadata.after(commit, old).to_json().encode())
+        self._files.write({**commit.files, new: table.metadata.after(commit, old).to_json().encode()})
         row = {**self._key(table.identifier), "new": new}
         with self._engine.begin() as connection:
             if old is None:

@@ -96,6 +96,8 @@ class Ledger:
         #: The last run that this object recorded, and by state id the origins of what that run has just committed.
         self._run: Run | None = None
         self._latest_origins: dict[str, tuple[Run, Entry]] = {}
+        #: By table, the state that this object's last commit has replaced. The steps that read it will ask for it.
+        self._replaced_states: dict[str, TableState] = {}
 
     # Committing builds
 
@@ -121,6 +123,7 @@ class Ledger:
             self._append(connection, entry, tables, origins)
             self._insert(connection, schema.deliveries, *({**asdict(item), "entry": entry.id} for item in arrived))
             self._insert(connection, schema.files, *({**asdict(item), "entry": entry.id} for item in files))
+        self._replaced_states |= {table: head.states[table] for table in tables if table in head.states}
         head.advance(entry, tables)
         self._latest_origins = {}
         if self._run and self._run.id == entry.run and not origins:
@@ -274,7 +277,8 @@ class Ledger:
 
     def state(self, state_id: str) -> TableState:
         """Return a state that is known to exist, such as one that an entry has pinned."""
-        state = self.find_state(state_id)
+        replaced = next((state for state in list(self._replaced_states.values()) if state.id == state_id), None)
+        state = replaced or self.find_state(state_id)
         assert state is not None
         return state
 
