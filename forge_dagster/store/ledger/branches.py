@@ -41,7 +41,10 @@ def visible_rows(branch: str, table: sa.Table) -> sa.Subquery:
         fork = sa.select(branches.c[fork_column]).where(branches.c.name == branch).scalar_subquery()
         is_shared = sa.and_(table.c.branch == PRODUCTION, table.c[column] <= sa.func.coalesce(fork, _MAX_ID))
     columns = (column for column in table.c if column.name != "branch")
-    return sa.select(*columns).where(sa.or_(table.c.branch == branch, is_shared)).subquery()
+    rows = sa.select(*columns).where(sa.or_(table.c.branch == branch, is_shared)).subquery()
+    # Threads share the result, and SQLAlchemy sets up its columns on first use.
+    assert len(rows.c) == len(table.c) - 1
+    return rows
 
 
 def create_if_missing(connection: sa.Connection, branch: str) -> None:

@@ -75,6 +75,8 @@ class SqliteDatabase(Database):
             for leftover in (temporary, Path(f"{temporary}-journal")):
                 leftover.unlink(missing_ok=True)
             with SqliteDatabase(temporary)._connected() as connection:
+                # The driver would commit each CREATE TABLE by itself.
+                connection.exec_driver_sql("BEGIN")
                 self._create_tables(connection)
                 yield connection
             temporary.replace(self._path)
