@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -122,15 +121,6 @@ class Publisher:
         if self.compiled.is_on_spark(step.name) or not step.can_run_beside_others(work.pending):
             return False
         return all(expectation.is_safe_for_threads for expectation in step.expectations)
-
-    def input_bytes(self, work: Work) -> int:
-        """Return the size of the files of a node's inputs, including its new landing files on this machine."""
-        states = filter(None, map(self.head.states.get, work.node.inputs))
-        size = sum(file.size for state in states for file in state.files)
-        for landed in work.pending:
-            with suppress(OSError):
-                size += (self.workspace.store.root / landed.path).stat().st_size
-        return size
 
     def recheck(self, node: Node, reasons: Sequence[Reason], reuse_results: bool = True) -> Entry:
         """Check the published rows again. They stay whatever the result, since other steps have read them."""

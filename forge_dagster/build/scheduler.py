@@ -19,7 +19,7 @@ from queue import Empty, SimpleQueue
 
 from forge_dagster.build.crash_log import CrashLog
 from forge_dagster.build.publisher import Attempt, Publisher
-from forge_dagster.build.work import Work
+from forge_dagster.build.work import Work, WorkSize, estimate_size
 from forge_dagster.pipeline.manifest import Node
 from forge_dagster.sql.engine import Engine
 
@@ -27,8 +27,9 @@ logger = logging.getLogger(__name__)
 
 #: Unless forge.yaml says otherwise, at most this many steps run at once, and no more than DuckDB has threads.
 MAX_STEPS = 4
-#: A step with smaller inputs is not started ahead. Its time goes to Python, which runs on one core anyway.
-MIN_INPUT_BYTES = 4_000_000
+#: A step with less to process is not started ahead. Its time goes to Python and to many short statements, which take
+#: more CPU time beside others than alone.
+MIN_BYTES = 4_000_000
 #: A step is expected to need this much memory, plus a multiple of the size of its input files.
 BASE_MEMORY = 250_000_000
 MEMORY_PER_INPUT_BYTE = 4
@@ -127,11 +128,15 @@ class Scheduler:
             return False
         return self._publisher().can_run_beside_others(work)
 
+    def _size_of(self, work: Work) -> WorkSize:
+        publisher = self._publisher()
+        return estimate_size(work, publisher.head, publisher.workspace.store.root)
+
     def _is_large(self, work: Work) -> bool:
-        return self._publisher().input_bytes(work) >= MIN_INPUT_BYTES
+        return self._size_of(work).to_process >= MIN_BYTES
 
     def _memory_for(self, work: Work) -> int:
-        return BASE_MEMORY + MEMORY_PER_INPUT_BYTE * self._publisher().input_bytes(work)
+        return BASE_MEMORY + MEMORY_PER_INPUT_BYTE * self._size_of(work).inputs
 
     def _worth_starting(self) -> Iterator[Work]:
         for work in self._upcoming():

@@ -59,7 +59,7 @@ class Stages:
 
 @pytest.fixture
 def stages(monkeypatch):
-    monkeypatch.setattr(scheduler, "MIN_INPUT_BYTES", 0)
+    monkeypatch.setattr(scheduler, "MIN_BYTES", 0)
     noted, stage = Stages(), SqlStep.stage
 
     def watched(step, context):
@@ -119,10 +119,18 @@ def test_steps_run_one_by_one_without_the_threads_or_the_memory(scratch, stages,
     assert stages.places == {name: [CALLER] for name in "abc"}
 
 
-def test_small_steps_run_one_by_one(scratch, stages, monkeypatch):
-    monkeypatch.setattr(scheduler, "MIN_INPUT_BYTES", 1_000_000)
-    declare(scratch).build()
-    assert stages.places == {name: [CALLER] for name in "abc"}
+def test_only_steps_with_much_to_process_run_side_by_side(scratch, stages, monkeypatch):
+    def deliver(name, ids):
+        stages.places.clear()
+        rows = "".join(f"{n},1,{n**3 % 1_000_003}\n" for n in ids)
+        scratch.write({f"orders/{name}.csv": f"id,person,amount\n{rows}"}).build()
+        return {place for places in stages.places.values() for place in places}
+
+    monkeypatch.setattr(scheduler, "MIN_BYTES", 10_000)
+    declare(scratch)
+    assert deliver("2", range(5)) == {CALLER}
+    assert deliver("3", range(10_000)) == {WORKER}
+    assert deliver("4", range(10_000, 10_005)) == {CALLER}
 
 
 def test_a_python_transform_runs_alone_on_the_calling_thread(scratch, stages):

@@ -44,6 +44,16 @@ def test_deliveries_decisions_and_both_time_axes(shop):
     assert shop.project.verify().ok
 
 
+def test_steps_side_by_side(shop, monkeypatch):
+    monkeypatch.setattr("forge_dagster.build.scheduler.MIN_BYTES", 0)
+    copies = {f"transforms/{name}.sql": "FROM sales" for name in "abc"}
+    shop.write({**MANY, **copies}).build()
+    assert shop.write(MORE).build().having("built") >= set("abc")
+    assert [shop.rows(f"FROM {name} ORDER BY ALL") for name in "abc"] == [shop.rows("FROM sales ORDER BY ALL")] * 3
+    assert_iceberg_agrees(shop, "datasets.a", "datasets.c")
+    assert shop.project.verify().ok
+
+
 def test_a_bad_file_and_an_abort_leave_the_last_state(shop):
     shop.build()
     error = shop.write({"data/orders/2.csv": ORDERS + "5,1,a\0b,paid\n"}).build(ok=False)["orders"].error
