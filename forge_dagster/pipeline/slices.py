@@ -244,7 +244,8 @@ def _is_common(engine: Engine, state: TableState, column: str, key_table: str, s
     if not state.files:
         return False
     file = max(state.files, key=lambda each: each.rows)
-    rows, size = engine.scan(replace(state, files=(file,), deletes=()), positions=True), min(file.rows, _SAMPLE_ROWS)
+    fields, size = tuple(each for each in state.fields if each.name == column), min(file.rows, _SAMPLE_ROWS)
+    rows = engine.scan(replace(state, fields=fields, files=(file,), deletes=()), positions=True)
     samples = (
         f"SELECT {ident(column)} FROM ({rows}) WHERE {ROW_POSITION} BETWEEN {start} AND {start + size - 1}"
         for start in (0, (file.rows - size) // 2)

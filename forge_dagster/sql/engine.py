@@ -20,6 +20,7 @@ import re
 import shutil
 import sys
 import threading
+import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from itertools import count
@@ -195,8 +196,9 @@ class Engine:
         self._allowed_folders = [self.folder, *([warehouse.folder] if reach is None else reach)]
         self._reads_warehouse = reach is None
         self._name_counter = count(1)
-        #: Measures the time that a step would have taken with the machine to itself.
-        self.clock = SharedClock()
+        #: Measures what a step costs. That is CPU time, which other programs do not distort, unless the files are
+        #: elsewhere and most of the time goes into waiting for them.
+        self.clock = SharedClock(time.process_time if warehouse.url.startswith("file:") else time.monotonic)
         #: Whether any of its statements has failed for lack of memory.
         self.has_run_out_of_memory = False
         #: What `scratch` has to drop, oldest first: a view or table as its kind and name, or a folder.

@@ -6,8 +6,8 @@ from contextlib import contextmanager
 
 from forge_dagster.sql.engine import Engine
 
-#: An interruption is lost if it falls between two statements, so it is repeated this often.
-_SECONDS_BETWEEN_INTERRUPTS = 0.005
+#: How often the clock is read. An interruption is lost if it falls between two statements, so it is repeated too.
+_SECONDS_BETWEEN_LOOKS = 0.01
 
 
 class TimeLimitError(Exception):
@@ -55,7 +55,7 @@ class TimeLimit:
                 self._deadline = min(self._deadline + self._now() - start, self._latest_deadline)
 
     def _watch(self) -> None:
-        while not self._has_ended.wait(max(self._deadline - self._now(), _SECONDS_BETWEEN_INTERRUPTS)):
+        while not self._has_ended.wait(_SECONDS_BETWEEN_LOOKS):
             with self._may_interrupt:
                 if self._now() > self._deadline:
                     self._has_interrupted = True

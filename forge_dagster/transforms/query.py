@@ -3,10 +3,10 @@
 SQL transforms use this, and so do the steps whose query FORGE writes.
 """
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import partial
 
 from forge_dagster.core.errors import NotIncrementalError
 from forge_dagster.core.quoting import idents
@@ -18,11 +18,11 @@ from forge_dagster.sql import binding
 from forge_dagster.sql.engine import SqlError
 from forge_dagster.sql.result_columns import describe_result
 from forge_dagster.sql.time_limit import TimeLimitError
-from forge_dagster.sql.tree import Tree, parse
+from forge_dagster.sql.tree import parse, walk
 from forge_dagster.sql.writer import stored_columns
 from forge_dagster.transforms.incremental.analysis import DYNAMIC_PIVOT, build_relation
-from forge_dagster.transforms.incremental.costs import BuildMemory, CostModel, Stopwatch
-from forge_dagster.transforms.incremental.inputs import TooCostlyError, columns_read
+from forge_dagster.transforms.incremental.costs import BuildMemory, CostModel
+from forge_dagster.transforms.incremental.inputs import TooCostlyError, bind_input, columns_read
 from forge_dagster.transforms.incremental.relation import InputRelation, RelationContext
 from forge_dagster.transforms.incremental.select import SelectRelation
 from forge_dagster.transforms.incremental.stages.planner import StagePlanner, may_have_stages
@@ -54,8 +54,6 @@ def stage_query(
     builder = QueryBuilder(context, table, query, inputs)
 
     def rebuild() -> TableState | DistributedJob:
-        for name in inputs:
-            context.engine.bind(name, context.rows_sql(name))
         if stage and (job := _plan_distributed_build(context, query, inputs, stage)):
             return job
         return builder.rebuild(has_dynamic_pivot, columns)
@@ -64,7 +62,7 @@ def stage_query(
 
 
 class QueryBuilder:
-    """One build of one query. `rebuild` needs the inputs to be bound in the engine."""
+    """One build of one query."""
 
     def __init__(self, context: BuildContext, table: str, query: str, inputs: Sequence[str]) -> None:
         self._context = context
@@ -73,15 +71,11 @@ class QueryBuilder:
         self._inputs = inputs
         self._previous = context.states.get(table)
         self._writer = context.writer(table)
-        self._costs = CostModel(context, inputs, self._previous)
-
-    @cached_property
-    def _tree(self) -> Tree | None:
-        return parse(self._engine, self._query)
-
-    @cached_property
-    def _names(self) -> Collection[str] | None:
-        return binding.referenced_names(self._tree) if self._tree else None
+        #: None for a PIVOT whose columns come from the data.
+        self._tree = tree = parse(context.engine, query)
+        self._names = binding.referenced_names(tree) if tree else None
+        references = [binding.table_key(node) for node in walk(tree or {}) if node.get("type") == "BASE_TABLE"]
+        self._costs = CostModel(context, self._previous, inputs, references, self._names)
 
     @property
     def _stages(self) -> Sequence[Stage]:
@@ -93,9 +87,13 @@ class QueryBuilder:
         inputs = {name: self._context.states[name].columns for name in self._inputs}
         return describe_result(self._engine, self._query, inputs)
 
+    def _bind_inputs(self) -> None:
+        for name in self._inputs:
+            bind_input(self._context, name, self._names)
+
     def require_incremental(self) -> None:
         """Raise NotIncrementalError if the query keeps a build that is not cheap anyway from being incremental."""
-        if self._costs.is_small:
+        if self._costs.cause_of_cheap_build:
             return
         runner = StageRunner(self._context, self._writer, self._names)
         for stage in self._stages:
@@ -143,13 +141,14 @@ class QueryBuilder:
 
     def rebuild(self, has_dynamic_pivot: bool, columns: Sequence[tuple[str, str]]) -> TableState:
         """Return the state with the query's whole result, and with the stages that later updates will need."""
-        stopwatch = Stopwatch(self._engine.clock)
+        start = self._engine.clock.now()
         state, stages = self._rebuild_in_stages() or (self._rebuild_whole(has_dynamic_pivot, columns), ())
-        if memory := self._costs.after_full_build(stopwatch, stages):
+        if memory := self._costs.after_full_build(self._engine.clock.now() - start, stages):
             return memory.attach_to(state)
         return BuildMemory.remove_from(state)
 
     def _rebuild_whole(self, has_dynamic_pivot: bool, columns: Sequence[tuple[str, str]]) -> TableState:
+        self._bind_inputs()
         # DuckDB allows no view whose columns come from the data.
         create = self._engine.materialize if has_dynamic_pivot else self._engine.create_view
         return self._writer.rewrite(f"FROM {create(self._query)}", self._previous, columns).with_auxiliary({})
@@ -162,6 +161,8 @@ class QueryBuilder:
         if self._tree is None or not may_have_stages(self._tree):
             return None
         with suppress(NotIncrementalError, SqlError), engine.scratch():
+            columns = self._result_columns()
+            self._bind_inputs()
             relations, states = RelationContext(engine), {name: context.states[name] for name in self._inputs}
             inputs = {
                 name: InputRelation(relations, name, columns_read(state, self._names), has_changed=True)
@@ -172,7 +173,7 @@ class QueryBuilder:
             if (planned := planner.plan(build_relation(relations, self._query, inputs))) is None:
                 return None
             last, last_for_now = planned
-            columns, rows = engine.describe(self._query), last_for_now.rows_sql(engine)
+            rows = last_for_now.rows_sql(engine)
             if [type_ for _, type_ in engine.describe(rows)] != [type_ for _, type_ in columns]:
                 return None
             state = self._writer.rewrite(f"FROM ({rows}) t({idents(stored_columns(columns))})", self._previous)

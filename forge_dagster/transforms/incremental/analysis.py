@@ -146,8 +146,12 @@ def _query_relation(context: RelationContext, tree: Tree, catalog: _Catalog) -> 
             relation = TemplateRelation(context, template, builder.slots, obstacle)
         else:
             relation = SelectRelation(context, template, builder.slots)
-    # Creating the view makes DuckDB bind the query, which fails if it is correlated.
-    relation.view("empty")
+    return _bound(relation)
+
+
+def _bound(relation: Relation) -> Relation:
+    """Let DuckDB bind a relation, which raises SqlError if it is correlated."""
+    _ = relation.columns
     return relation
 
 
@@ -241,8 +245,7 @@ class _TemplateBuilder:
         builder = _TemplateBuilder(self._context)
         pivot = {key: builder._rewrite(value, catalog) for key, value in node.items()}
         try:
-            relation = pivot_relation(self._context, pivot, builder.slots)
-            relation.view("empty")
+            relation = _bound(pivot_relation(self._context, pivot, builder.slots))
         except SqlError:
             return None
         return slot_node(self._add_slot(relation, node["alias"], node["column_name_alias"]))

@@ -1,33 +1,38 @@
 """Decides whether updating a query's result should cost less than computing it again, and remembers how it went.
 
 Sizes decide first. Small inputs are read faster than an update is planned, and a change to much of an input saves
-nothing. Beyond that no estimate holds for every query. So an update gets the time that the last full build took. If
-it needs more, it is given up, and the next few changes of that size go straight to a full build.
+nothing. Planning also grows with the tables that a query names, so a long query that runs fast is just run again.
 
-Whichever way is taken, the rows are the same.
+Beyond that no estimate holds for every query. So an update gets the time that the last full build took. If it needs
+more, it is given up, and the next few changes of that size go straight to a full build.
+
+Times are read from the engine's `clock`. Whichever way is taken, the rows are the same.
 """
 
-import time
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Self
 
+from forge_dagster.core.datatypes import TEXT
 from forge_dagster.core.errors import NotIncrementalError
 from forge_dagster.core.tables import TableState
 from forge_dagster.pipeline.context import BuildContext
-from forge_dagster.sql.shared_clock import SharedClock
 from forge_dagster.sql.time_limit import TimeLimit
-from forge_dagster.transforms.incremental.inputs import LARGE_INPUT_ROWS, Budget
+from forge_dagster.transforms.incremental.inputs import LARGE_INPUT_ROWS, Budget, columns_read
 from forge_dagster.transforms.incremental.stages.stage import Stage
 
 #: A query over small inputs is worth updating only if its full build takes at least this long.
 SLOW_BUILD_SECONDS = 0.5
 #: An update gets at least this long, since shorter times say more about the machine than about the query.
-MIN_UPDATE_SECONDS = 0.5
-#: The speed that is assumed for a query whose full build has not been timed.
-ASSUMED_ROWS_PER_SECOND = 2_000_000
-#: About how fast DuckDB reads Parquet on one core.
+MIN_UPDATE_SECONDS = 0.25
+#: About how many values (rows times columns) DuckDB reads from Parquet. A text counts as several.
 SCANNED_VALUES_PER_SECOND = 100_000_000
+_VALUES_PER_TEXT = 3
+#: What each table in a query adds to the planning of its update. For the first few, that is too little to matter.
+PLANNING_SECONDS_PER_TABLE = 0.025
+_TABLES_PLANNED_FOR_FREE = 3
+#: A full build that has not been timed is assumed to take this many times as long as reading its inputs.
+_UNTIMED_FACTOR = 10
 #: What did not pay is tried again after this many builds, as the data or the machine may have changed.
 BUILDS_BEFORE_RETRY = 8
 #: A slow update says nothing about a change that is this many times smaller.
@@ -40,13 +45,13 @@ _NOTE = "incremental"
 class BuildMemory:
     """What a query's earlier builds have learned. It is kept in the state's notes, so its field names are stored."""
 
-    #: The elapsed time of the last full build, and how many rows its inputs had. 0 if it is not known.
+    #: The time of the last full build, and how many rows its inputs had. 0 if it is not known.
     seconds: float = 0
     rows: int = 0
     stages: Sequence[Stage] = ()
-    #: The full builds in a row that have kept no stages.
-    builds_without_stages: int = 0
-    #: The changed rows of the last update that took too long, and for how many more builds that counts.
+    #: For how many more full builds it is not worth looking for stages, because the last search found none.
+    no_stages_for: int = 0
+    #: The changed rows of the last update that took too long, and for how many more full builds that counts.
     slow_change: int = 0
     slow_for: int = 0
 
@@ -72,40 +77,56 @@ class BuildMemory:
 class CostModel:
     """Makes these decisions for one build of one query."""
 
-    def __init__(self, context: BuildContext, inputs: Sequence[str], previous: TableState | None) -> None:
+    def __init__(
+        self,
+        context: BuildContext,
+        previous: TableState | None,
+        inputs: Sequence[str],
+        references: Sequence[str],
+        names: Collection[str] | None,
+    ) -> None:
+        """Take the sizes of a query's inputs.
+
+        Args:
+            references: The name of a table or CTE for each place in which the query reads one, in lower case.
+            names: The names in the query that may be columns, if it reads no others.
+        """
         self._context = context
         self._inputs = inputs
         self._input_rows = sum(context.states[name].rows for name in inputs)
-        self.has_large_inputs = self._input_rows >= LARGE_INPUT_ROWS
+        self._has_large_inputs = self._input_rows >= LARGE_INPUT_ROWS
+        values = {name.lower(): _count_values(context.states[name], names) for name in inputs}
+        self._seconds_to_read = sum(values.get(name, 0) for name in references) / SCANNED_VALUES_PER_SECOND
+        self._seconds_to_plan = max(len(references) - _TABLES_PLANNED_FOR_FREE, 0) * PLANNING_SECONDS_PER_TABLE
         #: After a change of the code, or with --full, earlier builds tell nothing.
         self.memory = BuildMemory.of(previous) if context.previous_inputs is not None else None
         self._slow_change = 0
 
     @property
-    def is_small(self) -> bool:
-        """Whether a full build is so cheap that no update can be faster."""
-        is_slow = self.memory is not None and self.memory.seconds >= SLOW_BUILD_SECONDS
-        return not (self._context.always_incremental or self.has_large_inputs or is_slow)
+    def _timed_seconds(self) -> float | None:
+        """How long a full build should take now, if one has been timed."""
+        if not self.memory or not self.memory.seconds:
+            return None
+        return self.memory.seconds * max(self._input_rows, 1) / max(self.memory.rows, 1)
 
     @property
-    def should_try_stages(self) -> bool:
-        """Whether a full build should look for stages. Looking costs time even if it finds none."""
+    def cause_of_cheap_build(self) -> str | None:
+        """Says why a full build is so cheap that no update can be faster, if it is."""
+        seconds = self._timed_seconds
         if self._context.always_incremental:
-            return True
-        return self.has_large_inputs and (self.memory or BuildMemory()).builds_without_stages % BUILDS_BEFORE_RETRY == 0
-
-    @property
-    def is_untimed(self) -> bool:
-        """Whether the table is large, and has had no full build that could have found its stages."""
-        context = self._context
-        return self.has_large_inputs and not (self.memory or context.always_incremental or context.rows_per_task)
+            return None
+        if not self._has_large_inputs and (seconds or 0) < SLOW_BUILD_SECONDS:
+            return "the small size of its inputs"
+        if seconds is not None and seconds < self._seconds_to_plan:
+            return "the speed of its last full build"
+        return None
 
     def require_update_pays(self) -> None:
         """Raise NotIncrementalError if a full build should cost less than an update."""
         if self._context.always_incremental:
             return
-        if self.is_small:
-            raise NotIncrementalError("the small size of its inputs")
+        if cause := self.cause_of_cheap_build:
+            raise NotIncrementalError(cause)
         self._context.require_small_changes(self._inputs)
         memory = self.memory
         if memory and memory.slow_for and self._changed_rows() * MUCH_SMALLER > memory.slow_change:
@@ -115,10 +136,7 @@ class CostModel:
         """Return what an update that starts now may spend, or None if it is to be made whatever it costs."""
         if self._context.always_incremental:
             return None
-        if self.memory and self.memory.seconds:
-            full_build = self.memory.seconds * self._input_rows / max(self.memory.rows, 1)
-        else:
-            full_build = self._input_rows / ASSUMED_ROWS_PER_SECOND
+        full_build = self._timed_seconds or self._seconds_to_read * _UNTIMED_FACTOR
         seconds = max(full_build, MIN_UPDATE_SECONDS)
         # Work that other steps may share is not counted, up to a point.
         limit = TimeLimit(self._context.engine, seconds, extra_seconds=seconds)
@@ -127,18 +145,36 @@ class CostModel:
     def note_slow_update(self) -> None:
         self._slow_change = max(self._changed_rows(), 1)
 
-    def after_full_build(self, stopwatch: "Stopwatch", stages: Sequence[Stage]) -> BuildMemory | None:
+    @property
+    def should_try_stages(self) -> bool:
+        """Whether a full build should look for stages. That costs time, which only an update can win back."""
+        if self._context.always_incremental:
+            return True
+        memory = self.memory or BuildMemory()
+        if not self._has_large_inputs or self._slow_change or memory.slow_for or memory.no_stages_for:
+            return False
+        return (self._timed_seconds or self._seconds_to_read) >= self._seconds_to_plan
+
+    @property
+    def is_untimed(self) -> bool:
+        """Whether the table has had no full build that could have found its stages, although they might pay."""
+        context = self._context
+        return not (self.memory or context.always_incremental or context.rows_per_task) and self.should_try_stages
+
+    def after_full_build(self, seconds: float, stages: Sequence[Stage]) -> BuildMemory | None:
         """Return what to remember. That is nothing for a small table, whose state then depends on its rows alone."""
-        memory = replace(self.memory or BuildMemory(), stages=stages)
         if self._context.always_incremental:
             return BuildMemory(stages=stages) if stages else None
-        if not self.has_large_inputs and not stopwatch.has_worked_for(SLOW_BUILD_SECONDS):
+        if not self._has_large_inputs and seconds < SLOW_BUILD_SECONDS:
             return None
+        memory = self.memory or BuildMemory()
+        found_none = self.should_try_stages and not stages
         return replace(
             memory,
-            seconds=round(stopwatch.elapsed, 3),
+            seconds=round(seconds, 3),
             rows=self._input_rows,
-            builds_without_stages=0 if stages else memory.builds_without_stages + 1,
+            stages=stages,
+            no_stages_for=BUILDS_BEFORE_RETRY if found_none else max(memory.no_stages_for - 1, 0),
             slow_change=self._slow_change or memory.slow_change,
             slow_for=BUILDS_BEFORE_RETRY if self._slow_change else max(memory.slow_for - 1, 0),
         )
@@ -147,17 +183,5 @@ class CostModel:
         return sum(map(self._context.count_changed_rows, filter(self._context.has_changed, self._inputs)))
 
 
-class Stopwatch:
-    """Measures from the moment at which it is made."""
-
-    def __init__(self, clock: SharedClock) -> None:
-        self._clock = clock
-        self._start, self._start_of_cpu = clock.now(), time.process_time()
-
-    @property
-    def elapsed(self) -> float:
-        return self._clock.now() - self._start
-
-    def has_worked_for(self, seconds: float) -> bool:
-        """Return whether so much time has passed, and not just in waiting for a busy machine."""
-        return min(self.elapsed, time.process_time() - self._start_of_cpu) >= seconds
+def _count_values(state: TableState, names: Collection[str] | None) -> int:
+    return state.rows * sum(_VALUES_PER_TEXT if type_ == TEXT else 1 for type_ in columns_read(state, names).values())

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from contextlib import nullcontext
+from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -10,6 +11,7 @@ from forge_dagster.core.quoting import ident
 from forge_dagster.core.tables import TableState
 from forge_dagster.pipeline.context import BuildContext
 from forge_dagster.pipeline.slices import Keys, SharedChange, Version
+from forge_dagster.sql.engine import Engine
 from forge_dagster.sql.time_limit import TimeLimit
 from forge_dagster.transforms.incremental.relation import InputRelation, KeySet, RelationContext, Rows
 
@@ -41,6 +43,17 @@ def columns_read(state: TableState, names: Collection[str] | None) -> dict[str, 
     return {name: columns[name] for name in read}
 
 
+def _scan_sql(engine: Engine, state: TableState, columns: Collection[str]) -> str:
+    """Return the query for some columns of a state. DuckDB plans it faster than one that is cut down afterwards."""
+    return engine.scan(replace(state, fields=tuple(field for field in state.fields if field.name in columns)))
+
+
+def bind_input(build: BuildContext, table: str, names: Collection[str] | None) -> None:
+    """Bind the current rows of a table in the engine, with the columns that have one of these names."""
+    state = build.states[table]
+    build.engine.bind(table, build.partitions.get(table) or _scan_sql(build.engine, state, columns_read(state, names)))
+
+
 class StoredInput(InputRelation):
     """An input with its rows. It has only the columns that the query may read, but its tables may have the others."""
 
@@ -64,7 +77,7 @@ class StoredInput(InputRelation):
     def _rows_sql(self, version: Rows) -> str:
         if version == "empty":
             return super()._rows_sql(version)
-        return self.own_columns(self.engine.scan(getattr(self._states, version)))
+        return _scan_sql(self.engine, getattr(self._states, version), self.columns)
 
     @cached_property
     def _shared_change(self) -> SharedChange:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
 
+from forge_dagster.core.datatypes import is_stored_type
 from forge_dagster.core.quoting import ident, idents
 from forge_dagster.core.tables import INTERNAL_PREFIX, WEIGHT
 from forge_dagster.pipeline.slices import SliceCache, Version
@@ -163,22 +164,24 @@ class Relation(ABC):
         if version == "old" and not self.has_changed:
             version = "new"
         if version not in self._views:
-            query = self._rows_sql(version)
-            # The empty view is what defines the column names.
-            if version != "empty":
-                query = self.with_column_names(query)
+            # A view that names no other is bound faster, but not every type can be written out.
+            if version == "empty" and all(
+                type_ == "HUGEINT" or is_stored_type(type_) for type_ in self.columns.values()
+            ):
+                query = empty_table_sql(self.columns)
+            else:
+                query = self.with_column_names(self._rows_sql(version))
             self._views[version] = self.engine.create_view(query)
         return self._views[version]
 
     @cached_property
     def columns(self) -> dict[str, str]:
-        """The type of each column, by name."""
-        return self.engine.columns(f"FROM {self.view('empty')}")
+        """The type of each column, by name. Asking for it raises SqlError if the relation is a correlated subquery."""
+        return self.engine.columns(f"FROM ({self._rows_sql('empty')})")
 
     def rename_columns(self, names: Iterable[str]) -> None:
         """Give the columns other names. Call it before any other relation reads this one."""
         self.columns = dict(zip(names, self.columns.values(), strict=True))
-        self._views["empty"] = self.engine.create_view(empty_table_sql(self.columns))
 
     def with_column_names(self, query: str) -> str:
         """Give the columns of a query this relation's names.

@@ -9,7 +9,7 @@ from forge_dagster.core.quoting import idents
 from forge_dagster.core.tables import States, TableState
 from forge_dagster.pipeline.context import BuildContext
 from forge_dagster.sql.writer import TableWriter
-from forge_dagster.transforms.incremental.inputs import LARGE_INPUT_ROWS, Budget, StoredInput
+from forge_dagster.transforms.incremental.inputs import LARGE_INPUT_ROWS, Budget, StoredInput, bind_input
 from forge_dagster.transforms.incremental.relation import RelationContext
 from forge_dagster.transforms.incremental.stages.stage import Stage, is_stage
 from forge_dagster.transforms.incremental.update import IncrementalUpdate
@@ -30,10 +30,12 @@ class StageRunner:
         """Analyse a stage, without reading any rows."""
         relations = RelationContext(self.context.engine, self.context.slices)
         inputs = {
-            name: StoredInput(relations, self.context, name, None if is_stage(name) else self.names, self.budget)
-            for name in stage.reads
+            name: StoredInput(relations, self.context, name, self._names_in(name), self.budget) for name in stage.reads
         }
         return IncrementalUpdate(relations, stage.query, inputs)
+
+    def _names_in(self, table: str) -> Collection[str] | None:
+        return None if is_stage(table) else self.names
 
     def apply(self, update: IncrementalUpdate, previous: TableState) -> TableState:
         return update.apply(self.writer, previous, may_rewrite=self.budget is not None)
@@ -65,5 +67,5 @@ class StageRunner:
                     context.require_small_changes(stage.reads)
                     return self.apply(self.plan_update(stage), previous)
             for name in stage.reads:
-                engine.bind(name, context.rows_sql(name))
+                bind_input(context, name, self._names_in(name))
             return self.writer.rewrite(f"FROM ({stage.rows_sql(engine)}) t({idents(previous.columns)})", previous)
