@@ -17,13 +17,13 @@ from forge_dagster.core.quoting import ident, idents, literal
 from forge_dagster.core.tables import INTERNAL_PREFIX, TableState
 from forge_dagster.sql import changes
 from forge_dagster.sql.engine import FILE_INDEX, ROW_POSITION, Engine
+from forge_dagster.sql.selectivity import share_with_keys
 
 #: "old" is the rows as of a step's last build, and "new" the rows that this build reads.
 Version = Literal["old", "new"]
 
 #: A slice is given up if it turns out to have more than this share of its table's rows.
 MAX_SHARE = 0.25
-_SAMPLE_ROWS = 30_000
 _KEY = f"{INTERNAL_PREFIX}key"
 #: A table's name, and its old and its new content version.
 _Identity = tuple[str, str, str]
@@ -128,16 +128,19 @@ class SliceCache:
         with self._locks.setdefault((states.identity, column), threading.RLock()):
             known = self._slices.setdefault((states.identity, column), [])
             wanted = frozenset({*columns, column})
-            usable = [each for each in known if each.tables is None or wanted <= each.columns]
-            found = next((each for each in usable if keys in each.covers), None)
-            found = found or next((each for each in usable if _answers(engine, each, keys)), None)
-            if found is None:
-                found = self._from_writer(engine, states, column, keys) or self._cut(
-                    engine, states, column, keys, self._in_demand(states, wanted, known), max_expected_share
+            narrower: list[_Slice] = []
+            for found in sorted(known, key=lambda each: (keys not in each.covers, not wanted <= each.columns)):
+                if keys in found.covers or _answers(engine, found, keys):
+                    if found.tables is None or wanted <= found.columns:
+                        break
+                    narrower.append(found)
+            else:
+                made = self._from_writer(engine, states, column, keys) or self._cut(
+                    engine, states, column, keys, self._in_demand(states, wanted, narrower), max_expected_share
                 )
-                if found is None:
+                if made is None:
                     return None
-                known.append(found)
+                known.append(found := made)
             if keys.table in self._own_tables:
                 found.covers.add(keys)
             return found.tables
@@ -152,11 +155,14 @@ class SliceCache:
                 self._common_values[pair] = answer
         return answer
 
-    def _in_demand(self, states: InputStates, wanted: frozenset[str], known: Sequence[_Slice]) -> frozenset[str]:
-        """Return the columns for a new slice. The more often a table is cut, the more a scan takes along for others."""
-        if len(known) > 1:
+    def _in_demand(self, states: InputStates, wanted: frozenset[str], narrower: Sequence[_Slice]) -> frozenset[str]:
+        """Return the columns for a new slice, given the slices that have its keys and lack a column.
+
+        The more often the same keys are asked for, the more the scan takes along for later steps.
+        """
+        if len(narrower) > 2:
             return wanted | {name for name in states.new.columns if self._is_read(states.name, name)}
-        return wanted.union(*(each.columns for each in known))
+        return wanted.union(*(each.columns for each in narrower))
 
     def _from_writer(self, engine: Engine, states: InputStates, column: str, keys: Keys) -> _Slice | None:
         """Make a slice of the rows that the input's writer has looked up, and of the files that it has added."""
@@ -183,7 +189,8 @@ class SliceCache:
         max_expected_share: float | None,
     ) -> _Slice | None:
         key_table = self._share(engine, f"SELECT DISTINCT {ident(keys.column)} AS {_KEY} FROM {keys.table}")
-        if max_expected_share is not None and _is_common(engine, states.new, column, key_table, max_expected_share):
+        most = max_expected_share
+        if most is not None and share_with_keys(engine, states.new, column, f"FROM {key_table}", most) > most:
             return None
         names = idents(name for name in states.new.columns if name in columns)
         max_rows = None if max_expected_share is None else int(max(states.old.rows, states.new.rows) * MAX_SHARE)
@@ -233,24 +240,6 @@ def _has_only_grown(old: TableState, new: TableState) -> bool:
 
 def _with_keys_sql(rows: str, column: str, key_table: str) -> str:
     return f"SELECT r.* FROM ({rows}) r SEMI JOIN {key_table} k ON r.{ident(column)} IS NOT DISTINCT FROM k.{_KEY}"
-
-
-def _is_common(engine: Engine, state: TableState, column: str, key_table: str, share: float) -> bool:
-    """Return whether more than a share of a table's rows seem to have one of the keys.
-
-    It looks at the first rows of the largest file. If these say so it looks at its middle too, as the file may be
-    sorted by the key.
-    """
-    if not state.files:
-        return False
-    file = max(state.files, key=lambda each: each.rows)
-    fields, size = tuple(each for each in state.fields if each.name == column), min(file.rows, _SAMPLE_ROWS)
-    rows = engine.scan(replace(state, fields=fields, files=(file,), deletes=()), positions=True)
-    samples = (
-        f"SELECT {ident(column)} FROM ({rows}) WHERE {ROW_POSITION} BETWEEN {start} AND {start + size - 1}"
-        for start in (0, (file.rows - size) // 2)
-    )
-    return all(engine.count(_with_keys_sql(sample, column, key_table)) > share * size for sample in samples)
 
 
 def _all_stored_rows(states: InputStates) -> TableState:

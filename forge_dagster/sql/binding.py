@@ -21,7 +21,7 @@ a query's table slots, and give up when in doubt. Lineage looks them up among co
 counts every candidate when in doubt.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from itertools import pairwise
 from typing import Generic, Literal, NamedTuple, TypeVar
 
@@ -122,29 +122,39 @@ def name_parts(expressions: Iterable[Tree | None]) -> set[str]:
 def referenced_names(query: Tree) -> frozenset[str] | None:
     """Return every name in a query that may be a column's, in lower case.
 
-    Return None if the query can also read columns without naming them: through a star, a position, a NATURAL JOIN,
-    a PIVOT, renamed columns or a table's whole row.
+    Return None if the query can also read columns without naming them: through a star over a table, a position,
+    a NATURAL JOIN, a PIVOT, renamed columns or a table's whole row.
     """
     names: set[str] = set()
     query = rewrite(query, _without_exists_star)
     for node in walk(query):
-        if node.get("type") in ("STAR", "POSITIONAL_REFERENCE", "PIVOT") or node.get("ref_type") == "NATURAL":
+        if node.get("type") in ("POSITIONAL_REFERENCE", "PIVOT") or node.get("ref_type") == "NATURAL":
             return None
         if node.get("type") == "BASE_TABLE" and node["column_name_alias"]:
             return None
         path = function_qualifier(node) or column_path(node)
-        names |= {name.lower() for name in (*path, *node.get("using_columns", ()))}
-    return None if _may_read_whole_row(query, frozenset()) else frozenset(names)
+        names |= {
+            name.lower() for name in (*path, *node.get("using_columns", ()), node.get("relation_name", "")) if name
+        }
+    cte_references = {id(reference) for reference, cte in table_references(query) if cte}
+    return None if _may_read_whole_row(query, frozenset(), cte_references) else frozenset(names)
 
 
-def _may_read_whole_row(query: Tree, outer_tables: frozenset[str]) -> bool:
-    """Return whether a name in a query is also that of a table in its own FROM clause, or in one around it."""
+def _may_read_whole_row(query: Tree, outer_tables: frozenset[str], cte_references: Collection[int]) -> bool:
+    """Return whether a query has a star over a table, or a name that is also that of a table which it sees.
+
+    A star over a CTE or a subquery reads only what these name.
+    """
     own_nodes = list(walk(query, lambda node: node is query or not is_query(node)))[1:]
-    references = [node for node in own_nodes if node.get("type") == "BASE_TABLE"]
-    tables = outer_tables | {node[key].lower() for node in references for key in ("table_name", "alias")}
+    references = [node for node in own_nodes if node.get("type") == "BASE_TABLE" and id(node) not in cte_references]
+    tables = outer_tables | {node[key].lower() for node in references for key in ("table_name", "alias") if node[key]}
     for node in own_nodes:
+        if node.get("type") == "STAR" and (references or node["relation_name"].lower() in tables):
+            return True
         path = function_qualifier(node) or column_path(node)
-        if (path and path[-1].lower() in tables) or (is_query(node) and _may_read_whole_row(node, tables)):
+        if path and path[-1].lower() in tables:
+            return True
+        if is_query(node) and _may_read_whole_row(node, tables, cte_references):
             return True
     return False
 

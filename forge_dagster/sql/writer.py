@@ -8,6 +8,7 @@ A staged state is only a description of files in the warehouse. It counts once t
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
+from itertools import compress
 
 import duckdb
 
@@ -29,6 +30,7 @@ from forge_dagster.sql import changes
 from forge_dagster.sql.engine import FILE_INDEX, ROW_POSITION, Engine
 from forge_dagster.sql.lookalikes import identical_sql
 from forge_dagster.sql.parquet_files import write_file
+from forge_dagster.sql.selectivity import most_selective
 
 #: Compaction starts when a table has more small data files, or more delete files, than this.
 MAX_SMALL_FILES = 16
@@ -40,8 +42,8 @@ MAX_DELETED_SHARE = 0.25
 #: The columns of a position-delete file, with the field ids that the Iceberg spec reserves for them.
 _DELETE_FIELDS = (Field(2147483546, "file_path", "VARCHAR"), Field(2147483545, "pos", "BIGINT"))
 
-#: Rows are shared with a table's readers only if they have at most this many keys for each row of the table.
-MAX_SHARED_KEYS = 0.02
+#: Rows are shared with a table's readers only if they are at most this share of the table.
+MAX_SHARE_OF_SHARED_ROWS = 0.04
 #: The most selective column is sought among so many.
 _MAX_COLUMNS_TRIED = 16
 #: A table with at most this many rows is written anew faster than a change is applied to it.
@@ -190,13 +192,14 @@ class TableWriter:
         flat = [field.name for field in key_fields if not datatypes.nested_parts(field.type)[0]][:_MAX_COLUMNS_TRIED]
         if not flat:
             return scan
-        counts = [f"if(count({name}) = count(*), approx_count_distinct({name}), 0)" for name in map(ident, flat)]
-        [distinct_values] = self._engine.rows(f"SELECT {', '.join(counts)} FROM {keys}")
-        most, name = max(zip(distinct_values, flat, strict=True))
-        if not most:
+        checks = ", ".join(f"count({ident(name)}) = count(*)" for name in flat)
+        [has_no_nulls] = self._engine.rows(f"SELECT {checks} FROM {keys}")
+        usable = {name: name for name in compress(flat, has_no_nulls)}
+        if not usable:
             return scan
+        name, share = most_selective(self._engine, state, keys, usable)
         rows = f"SELECT s.* FROM ({scan}) s SEMI JOIN {keys} k ON s.{ident(name)} = k.{ident(name)}"
-        if self._share_rows and most <= state.rows * MAX_SHARED_KEYS:
+        if self._share_rows and share <= MAX_SHARE_OF_SHARED_ROWS:
             return self._share_rows(self._engine, state, name, f"SELECT {ident(name)} FROM {keys}", rows)
         return rows
 

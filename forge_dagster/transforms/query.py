@@ -3,8 +3,9 @@
 SQL transforms use this, and so do the steps whose query FORGE writes.
 """
 
+import logging
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext, suppress
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 
@@ -30,6 +31,8 @@ from forge_dagster.transforms.incremental.stages.running import StageRunner
 from forge_dagster.transforms.incremental.stages.stage import Stage
 from forge_dagster.transforms.incremental.update import IncrementalUpdate
 from forge_dagster.transforms.input_partitions import choose_partition_specs
+
+logger = logging.getLogger(__name__)
 
 StageLocally = Callable[[BuildContext], StagedResult]
 
@@ -155,31 +158,38 @@ class QueryBuilder:
 
     def _rebuild_in_stages(self) -> tuple[TableState, Sequence[Stage]] | None:
         """Return None if the query has no stages, or if they fail. The user's own query then runs, or says why not."""
-        context, engine = self._context, self._engine
+        context = self._context
         if context.is_replay or context.partitions or not self._costs.should_try_stages:
             return None
         if self._tree is None or not may_have_stages(self._tree):
             return None
-        with suppress(NotIncrementalError, SqlError), engine.scratch():
-            columns = self._result_columns()
-            self._bind_inputs()
-            relations, states = RelationContext(engine), {name: context.states[name] for name in self._inputs}
-            inputs = {
-                name: InputRelation(relations, name, columns_read(state, self._names), has_changed=True)
-                for name, state in states.items()
-            }
-            sizes = {name: state.rows for name, state in states.items()}
-            planner = StagePlanner(engine, sizes, keeps_all=context.always_incremental)
-            if (planned := planner.plan(build_relation(relations, self._query, inputs))) is None:
-                return None
-            last, last_for_now = planned
-            rows = last_for_now.rows_sql(engine)
-            if [type_ for _, type_ in engine.describe(rows)] != [type_ for _, type_ in columns]:
-                return None
-            state = self._writer.rewrite(f"FROM ({rows}) t({idents(stored_columns(columns))})", self._previous)
-            auxiliary = {stage.name: self._writer.rewrite(f"FROM {stage.name}", None) for stage in planner.stages}
-            return state.with_auxiliary(auxiliary), [*planner.stages, last] if auxiliary else ()
-        return None
+        try:
+            with self._engine.scratch():
+                return self._compute_stages()
+        except (NotIncrementalError, SqlError) as error:
+            logger.debug("No stages are kept: %s", error)
+            return None
+
+    def _compute_stages(self) -> tuple[TableState, Sequence[Stage]] | None:
+        context, engine = self._context, self._engine
+        columns = self._result_columns()
+        self._bind_inputs()
+        relations, states = RelationContext(engine), {name: context.states[name] for name in self._inputs}
+        inputs = {
+            name: InputRelation(relations, name, columns_read(state, self._names), has_changed=True)
+            for name, state in states.items()
+        }
+        sizes = {name: state.rows for name, state in states.items()}
+        planner = StagePlanner(engine, sizes, keeps_all=context.always_incremental)
+        if (planned := planner.plan(build_relation(relations, self._query, inputs))) is None:
+            return None
+        last, last_for_now = planned
+        rows = last_for_now.rows_sql(engine)
+        if [type_ for _, type_ in engine.describe(rows)] != [type_ for _, type_ in columns]:
+            return None
+        state = self._writer.rewrite(f"FROM ({rows}) t({idents(stored_columns(columns))})", self._previous)
+        auxiliary = {stage.name: self._writer.rewrite(f"FROM {stage.name}", None) for stage in planner.stages}
+        return state.with_auxiliary(auxiliary), [*planner.stages, last] if auxiliary else ()
 
 
 def _plan_distributed_build(

@@ -79,3 +79,23 @@ def test_a_star_gives_the_columns_that_duckdb_does(engine, star):
     [node] = parse(engine, query)["select_list"]
     kept = [column for column in [("t", "a"), ("t", "b"), ("u", "c")] if not binding.star_excludes(node, *column)]
     assert [binding.star_new_name(node, table, name) or name for table, name in kept] == list(engine.columns(query))
+
+
+@pytest.mark.parametrize(
+    ("query", "names"),
+    [
+        ("SELECT a FROM t WHERE EXISTS (FROM u WHERE b)", {"a", "b"}),
+        ("WITH w AS (SELECT a FROM t) SELECT * FROM w", {"a"}),
+        ("SELECT s.* FROM (SELECT s FROM t)", {"s"}),
+        ("SELECT t FROM (SELECT a AS t FROM t)", {"a", "t"}),
+        ("WITH t AS (FROM t) SELECT a FROM t", None),
+        ("SELECT s.* FROM t", None),
+        ("SELECT COLUMNS('a') FROM (SELECT 1) JOIN t ON true", None),
+        ("SELECT x FROM t x", None),
+        ("SELECT (SELECT t::TEXT) FROM t", None),
+        ("SELECT a FROM t x, LATERAL (SELECT x.*)", None),
+        ("SELECT z FROM t x(z)", None),
+    ],
+)
+def test_the_columns_that_a_query_may_read(engine, query, names):
+    assert binding.referenced_names(parse(engine, query)) == names

@@ -140,8 +140,11 @@ class ChangeTerms:
         else:
             subquery = _subquery_reading(index, self.row_expressions)
             assert subquery is not None
+            # The other conditions are the same before and after, and may be all that joins the tables.
+            where = self.select.tree["where_clause"]
+            others = [self.scope.inline_aliases(part) for part in conjuncts(where) if index not in slots_in(part)]
             conditions = self._affected_conditions(subquery, index, base)
-            searches = [_Search(self._source, where, base) for where in conditions]
+            searches = [_Search(self._source, nodes.conjunction([*others, each]), base) for each in conditions]
             terms = self._new_minus_old(self._source, index, base, searches, name_parts([subquery]))
         return [Term(sign, restrict_partners(self.select, self.links, slot_rows)) for sign, slot_rows in terms]
 

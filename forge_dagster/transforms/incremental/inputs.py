@@ -7,11 +7,11 @@ from functools import cached_property
 from typing import NamedTuple
 
 from forge_dagster.core.errors import NotIncrementalError
-from forge_dagster.core.quoting import ident
 from forge_dagster.core.tables import TableState
 from forge_dagster.pipeline.context import BuildContext
 from forge_dagster.pipeline.slices import Keys, SharedChange, Version
 from forge_dagster.sql.engine import Engine
+from forge_dagster.sql.selectivity import most_selective
 from forge_dagster.sql.time_limit import TimeLimit
 from forge_dagster.transforms.incremental.relation import InputRelation, KeySet, RelationContext, Rows
 
@@ -111,10 +111,7 @@ class StoredInput(InputRelation):
         return tables[version] if tables else None
 
     def _most_selective_column(self, keys: KeySet) -> str:
-        """Return the key column with the most distinct values. DuckDB skips rows much faster by one column."""
-        names = list(keys.columns)
-        if len(names) == 1:
-            return names[0]
-        counts = ", ".join(f"count(DISTINCT {ident(stored)})" for stored in keys.columns.values())
-        [distinct_values] = self.engine.rows(f"SELECT {counts} FROM {keys.table}")
-        return names[distinct_values.index(max(distinct_values))]
+        """Return the key column to cut a slice by. DuckDB skips rows much faster by one column than by several."""
+        if len(keys.columns) == 1:
+            return next(iter(keys.columns))
+        return most_selective(self.engine, self._states.new, keys.table, keys.columns)[0]
