@@ -17,7 +17,7 @@ from forge_dagster.core.quoting import ident, idents, literal
 from forge_dagster.core.tables import INTERNAL_PREFIX, TableState
 from forge_dagster.sql import changes
 from forge_dagster.sql.engine import FILE_INDEX, ROW_POSITION, Engine
-from forge_dagster.sql.selectivity import share_with_keys
+from forge_dagster.sql.selectivity import scan_files_with_keys, share_with_keys
 
 #: "old" is the rows as of a step's last build, and "new" the rows that this build reads.
 Version = Literal["old", "new"]
@@ -197,7 +197,8 @@ class SliceCache:
 
         def cut(state: TableState, positions: bool = False) -> str | None:
             items = f"{names}, {FILE_INDEX}, {ROW_POSITION}" if positions else names
-            rows = f"SELECT {items} FROM ({_with_keys_sql(engine.scan(state, positions), column, key_table)})"
+            scan = scan_files_with_keys(engine, state, column, f"FROM {key_table}")
+            rows = f"SELECT {items} FROM ({_with_keys_sql(scan, column, key_table)})"
             if max_rows is None:
                 return self._share(engine, rows)
             table = self._share(engine, f"{rows} LIMIT {max_rows + 1}")

@@ -1,17 +1,38 @@
-"""Estimates from a sample how much of a table has certain keys, and so which column finds its rows fastest."""
+"""Finds out where in a table certain keys may be: in which files, and by which column in how much of its rows."""
 
 from collections.abc import Mapping
 from dataclasses import replace
 
-from forge_dagster.core.quoting import ident
+from forge_dagster.core.column_stats import files_that_may_hold
+from forge_dagster.core.datatypes import INTEGERS, TEXT
+from forge_dagster.core.quoting import ident, literal
 from forge_dagster.core.tables import TableState
-from forge_dagster.sql.engine import ROW_POSITION, Engine
+from forge_dagster.sql.engine import FILE_INDEX, ROW_POSITION, Engine
 
 _SAMPLE_ROWS = 30_000
 #: No better column is sought than one that leaves at most this share of the rows.
 _SELECTIVE_ENOUGH = 0.015
 #: Of the columns with the most keys, so many are sampled.
 _MAX_COLUMNS_SAMPLED = 3
+#: The types of the keys by which files are skipped.
+_TYPES_WITH_RANGES = (*INTEGERS, TEXT, "DATE")
+
+
+def scan_files_with_keys(engine: Engine, state: TableState, column: str, keys: str) -> str:
+    """Return a scan with positions that leaves out the files whose statistics rule out all values of the query `keys`.
+
+    Such a file is not even opened. In the others, DuckDB skips row groups in the same way.
+    """
+    scan = engine.scan(state, positions=True)
+    if len(state.files) < 2 or state.columns[column] not in _TYPES_WITH_RANGES:
+        return scan
+    [(low, high, has_null)] = engine.rows(f"SELECT min(key), max(key), count(key) < count(*) FROM ({keys}) k(key)")
+    needed = files_that_may_hold(state, column, low, high, or_null=has_null)
+    if len(needed) == len(state.files):
+        return scan
+    only_needed = engine.scan(replace(state, files=tuple(needed.values())), positions=True)
+    index_in_state = f"({literal(list(needed))}::BIGINT[])[{FILE_INDEX} + 1]"
+    return f"SELECT * REPLACE ({index_in_state} AS {FILE_INDEX}) FROM ({only_needed})"
 
 
 def share_with_keys(engine: Engine, state: TableState, column: str, keys: str, enough: float) -> float:

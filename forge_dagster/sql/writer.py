@@ -30,7 +30,7 @@ from forge_dagster.sql import changes
 from forge_dagster.sql.engine import FILE_INDEX, ROW_POSITION, Engine
 from forge_dagster.sql.lookalikes import identical_sql
 from forge_dagster.sql.parquet_files import write_file
-from forge_dagster.sql.selectivity import most_selective
+from forge_dagster.sql.selectivity import most_selective, scan_files_with_keys
 
 #: Compaction starts when a table has more small data files, or more delete files, than this.
 MAX_SMALL_FILES = 16
@@ -198,9 +198,11 @@ class TableWriter:
         if not usable:
             return scan
         name, share = most_selective(self._engine, state, keys, usable)
+        values = f"SELECT {ident(name)} FROM {keys}"
+        scan = scan_files_with_keys(self._engine, state, name, values)
         rows = f"SELECT s.* FROM ({scan}) s SEMI JOIN {keys} k ON s.{ident(name)} = k.{ident(name)}"
         if self._share_rows and share <= MAX_SHARE_OF_SHARED_ROWS:
-            return self._share_rows(self._engine, state, name, f"SELECT {ident(name)} FROM {keys}", rows)
+            return self._share_rows(self._engine, state, name, values, rows)
         return rows
 
     def apply_change(self, previous: TableState, change: str, among: str | None = None) -> TableState:

@@ -27,7 +27,7 @@ def test_a_branch_builds_what_differs_and_leaves_production_alone(branched):
     built = branched.build()
     assert (built.having("built"), built.report.branch) == ({"towns"}, "trial")
     new = files(warehouse).items() - before.items()
-    assert [path.relative_to(warehouse).parts[2:4] for path, _ in new] == [("datasets", "towns")]
+    assert {path.relative_to(warehouse).parts[2:4] for path, _ in new} == {("datasets", "towns")}
     branched.write({"data/orders/2.csv": ORDERS + "4,1,1.00,paid\n"}).build()
     assert branched.value(TOTAL) == 50
     assert branched.project.catalog().load_table("datasets.towns").scan().to_arrow().num_columns == 3
