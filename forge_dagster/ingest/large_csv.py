@@ -11,9 +11,7 @@ from forge_dagster.core.tables import TableState
 from forge_dagster.ingest.queries import RAW_COLUMNS
 from forge_dagster.ingest.readers.data_file import DataFile
 from forge_dagster.ingest.readers.errors import NoShortcutError
-from forge_dagster.ingest.splicing.columns import can_be_copied
 from forge_dagster.ingest.splicing.errors import CannotSpliceError
-from forge_dagster.ingest.splicing.splicer import splice
 from forge_dagster.sql.engine import Engine
 from forge_dagster.sql.writer import TableWriter
 from forge_dagster.store.records import Delivery
@@ -26,6 +24,10 @@ def write_large_csv(
 
     `select_list` turns a row of the file into one of the table, but for the `RAW_COLUMNS`.
     """
+    # Only Parquet and large files need this package, which is slow to import.
+    from forge_dagster.ingest.splicing.columns import can_be_copied
+    from forge_dagster.ingest.splicing.splicer import splice
+
     unnumbered = file.parsed.unnumbered
     fields = tuple(field for field in raw.fields if field.name not in RAW_COLUMNS)
     if unnumbered is None or not all(can_be_copied(field.type) for field in fields):

@@ -21,7 +21,6 @@ from forge_dagster.ingest.readers.data_file import DataFile
 from forge_dagster.ingest.readers.errors import NoShortcutError
 from forge_dagster.ingest.spec import Source
 from forge_dagster.ingest.splicing.errors import CannotSpliceError
-from forge_dagster.ingest.splicing.splicer import splice
 from forge_dagster.sql.casts.values import exact_cast
 from forge_dagster.sql.engine import Engine, empty_table_sql, values_sql
 from forge_dagster.sql.writer import TableWriter, empty_state
@@ -192,6 +191,9 @@ class RawTableWriter:
             type_ == type_of(name, layout.source) == type_of(name, layout.raw) for name, type_ in file.columns.items()
         ):
             return None
+        # Only Parquet and large files need this package, which is slow to import.
+        from forge_dagster.ingest.splicing.splicer import splice
+
         names = [find_name(name, layout.raw) or name for name in file.columns]
         try:
             data_file = splice(self._engine, self._raw_table, raw.fields, path, names, delivery)

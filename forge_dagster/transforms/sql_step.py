@@ -18,8 +18,9 @@ from forge_dagster.sql.engine import Engine, SqlError
 from forge_dagster.sql.result_columns import describe_result
 from forge_dagster.sql.statement import Statement, missing_column
 from forge_dagster.sql.writer import stored_columns
+from forge_dagster.transforms.incremental.builder import QueryBuilder
 from forge_dagster.transforms.incremental.distribution import SHUFFLE_COST, DistributionPlanner
-from forge_dagster.transforms.query import QueryBuilder, stage_query
+from forge_dagster.transforms.query import stage_query
 
 #: For each input, its columns with their types.
 InputColumns = Mapping[str, Mapping[str, str]]

@@ -8,6 +8,7 @@ import duckdb
 
 from forge_dagster.pipeline.context import BuildContext
 from forge_dagster.sql.engine import Engine
+from forge_dagster.sql.tree import parse
 from forge_dagster.sql.writer import TableWriter
 from forge_dagster.store.store import Store
 from forge_dagster.transforms.query import stage_query
@@ -54,10 +55,13 @@ def follow(query, history, stages=True, checks_first=True):
                 context = BuildContext(
                     engine, Store(Path(folder)), states, since, always_incremental=stages or number > 0
                 )
-                staged = stage_query(context, "result", query, list(tables), has_dynamic_pivot=" ON a USING" in query)
+                staged = stage_query(
+                    context, "result", query, list(tables), has_dynamic_pivot=parse(engine, query) is None
+                )
             states["result"], since = staged.tables["result"], dict(states)
             causes += [staged.full_build_cause] if number and not staged.incremental else []
             found, expected = engine.rows(engine.scan(states["result"])), plain.execute(query).fetchall()
+            assert list(states["result"].columns) == [column[0] for column in plain.description]
             if number or checks_first:
                 assert comparable(found) == comparable(expected), f"state {number} of {query}\n{history}"
     return causes

@@ -10,13 +10,22 @@ guaranteed, NotIncrementalError names the obstacle and the table is built in ful
 
 Read the modules in this order:
 
-    update           the entry point: brings a stored result up to date
+    builder          the entry point: updates a query's table, or builds it in full
+    costs            chooses between the two
+    update           brings one stored result up to date
     relation         what every relation can tell
     analysis         splits a query into relations
     template         a query whose tables can be swapped for others
     select           one SELECT, helped by `scope` (its names), `grouping` (its keys) and `joins` (its FROM clause)
     change_terms     the change of a FROM and WHERE clause
+    partners         cuts its large tables down to the rows that a change can meet, along its `links`
+    inputs           the relation of a stored table, which shares these slices with other steps
     set_operations   UNION, INTERSECT, EXCEPT and DISTINCT
-    running_totals   a shortcut for sums and counts
+    limit            ORDER BY with LIMIT, helped by `sort_columns`
+    pivots           PIVOT and UNPIVOT
+    ties             checks that ASOF JOINs and correlated subqueries have one right answer
+    running_totals   a shortcut for sums, counts, minima and maxima
+    top_rows         a shortcut for the latest rows of each key
+    stages           stores what lies below a LIMIT, an average or another step that has no cheap change
     distribution     uses the same relations to split a full build among Spark tasks
 """

@@ -57,7 +57,6 @@ _MAX_TABLES_IN_FROM = 32
 _MAX_TREE_NODES = 50_000
 # A correlated subquery is analysed alone and again in its place, so each level of them doubles the work.
 _MAX_ANALYSED_QUERIES = 500
-DYNAMIC_PIVOT = "a PIVOT whose columns come from the data"
 _NO_CTES: Tree = {"cte_map": {"map": []}}
 
 
@@ -77,7 +76,7 @@ def build_relation(context: RelationContext, query: str, inputs: Mapping[str, Re
     """Return the relation of a whole query. Raise NotIncrementalError if its parts cannot be run separately."""
     engine = context.engine
     if (tree := parse(engine, query)) is None:
-        raise NotIncrementalError(DYNAMIC_PIVOT)
+        raise NotIncrementalError("a PIVOT whose columns come from the data")
     if _is_too_large(tree):
         raise NotIncrementalError("the size of its query")
     if _has_collation(tree):

@@ -19,6 +19,7 @@ from forge_dagster.core.tables import TableState
 from forge_dagster.pipeline.context import BuildContext
 from forge_dagster.sql.time_limit import TimeLimit
 from forge_dagster.transforms.incremental.inputs import LARGE_INPUT_ROWS, Budget, columns_read
+from forge_dagster.transforms.incremental.outline import QueryOutline
 from forge_dagster.transforms.incremental.stages.stage import Stage
 
 #: A query over small inputs is worth updating only if its full build takes at least this long.
@@ -78,29 +79,26 @@ class CostModel:
     """Makes these decisions for one build of one query."""
 
     def __init__(
-        self,
-        context: BuildContext,
-        previous: TableState | None,
-        inputs: Sequence[str],
-        references: Sequence[str],
-        names: Collection[str] | None,
+        self, context: BuildContext, outline: QueryOutline, inputs: Sequence[str], previous: TableState | None
     ) -> None:
-        """Take the sizes of a query's inputs.
-
-        Args:
-            references: The name of a table or CTE for each place in which the query reads one, in lower case.
-            names: The names in the query that may be columns, if it reads no others.
-        """
         self._context = context
+        self._outline = outline
         self._inputs = inputs
         self._input_rows = sum(context.states[name].rows for name in inputs)
-        self._has_large_inputs = self._input_rows >= LARGE_INPUT_ROWS
-        values = {name.lower(): _count_values(context.states[name], names) for name in inputs}
-        self._seconds_to_read = sum(values.get(name, 0) for name in references) / SCANNED_VALUES_PER_SECOND
-        self._seconds_to_plan = max(len(references) - _TABLES_PLANNED_FOR_FREE, 0) * PLANNING_SECONDS_PER_TABLE
+        self.has_large_inputs = self._input_rows >= LARGE_INPUT_ROWS
         #: After a change of the code, or with --full, earlier builds tell nothing.
         self.memory = BuildMemory.of(previous) if context.previous_inputs is not None else None
         self._slow_change = 0
+
+    @property
+    def _seconds_to_read(self) -> float:
+        """How long reading the inputs should take, once for each place in which the query names one."""
+        values = {name.lower(): _count_values(self._context.states[name], self._outline.names) for name in self._inputs}
+        return sum(values.get(name, 0) for name in self._outline.references or values) / SCANNED_VALUES_PER_SECOND
+
+    @property
+    def _seconds_to_plan(self) -> float:
+        return max(len(self._outline.references) - _TABLES_PLANNED_FOR_FREE, 0) * PLANNING_SECONDS_PER_TABLE
 
     @property
     def _timed_seconds(self) -> float | None:
@@ -115,7 +113,7 @@ class CostModel:
         seconds = self._timed_seconds
         if self._context.always_incremental:
             return None
-        if not self._has_large_inputs and (seconds or 0) < SLOW_BUILD_SECONDS:
+        if not self.has_large_inputs and (seconds or 0) < SLOW_BUILD_SECONDS:
             return "the small size of its inputs"
         if seconds is not None and seconds < self._seconds_to_plan:
             return "the speed of its last full build"
@@ -151,7 +149,7 @@ class CostModel:
         if self._context.always_incremental:
             return True
         memory = self.memory or BuildMemory()
-        if not self._has_large_inputs or self._slow_change or memory.slow_for or memory.no_stages_for:
+        if not self.has_large_inputs or self._slow_change or memory.slow_for or memory.no_stages_for:
             return False
         return (self._timed_seconds or self._seconds_to_read) >= self._seconds_to_plan
 
@@ -165,7 +163,7 @@ class CostModel:
         """Return what to remember. That is nothing for a small table, whose state then depends on its rows alone."""
         if self._context.always_incremental:
             return BuildMemory(stages=stages) if stages else None
-        if not self._has_large_inputs and seconds < SLOW_BUILD_SECONDS:
+        if not self.has_large_inputs and seconds < SLOW_BUILD_SECONDS:
             return None
         memory = self.memory or BuildMemory()
         found_none = self.should_try_stages and not stages

@@ -23,8 +23,8 @@ from forge_dagster.transforms.incremental.select import SelectRelation
 from forge_dagster.transforms.incremental.template import TableSlot, TemplateRelation, slot_node
 
 #: An empty cell of a PIVOT has the value of its aggregate over no rows. That is 0 for these, and NULL for the next.
-_COUNTS = name_set("count count_star")
-_NULL_WHEN_EMPTY = name_set("avg bool_and bool_or max mean median min stddev stddev_pop stddev_samp sum variance")
+COUNTS = name_set("count count_star")
+NULL_WHEN_EMPTY = name_set("avg bool_and bool_or max mean median min stddev stddev_pop stddev_samp sum variance")
 
 
 class Unpivot(TemplateRelation):
@@ -49,7 +49,7 @@ def pivot_relation(context: RelationContext, pivot: Tree, slots: Sequence[TableS
     if pivot["unpivot_names"]:
         return Unpivot(context, query, slots)
     aggregates = pivot["aggregates"] or [nodes.call("count_star")]
-    if not all(function_name(call) in _COUNTS | _NULL_WHEN_EMPTY for call in aggregates):
+    if not all(function_name(call) in COUNTS | NULL_WHEN_EMPTY for call in aggregates):
         return whole
     spread = _over_groups(context, query["from_table"], slots[0], aggregates)
     if list(spread.columns.values()) != list(whole.columns.values()):
@@ -79,4 +79,4 @@ def _over_groups(context: RelationContext, pivot: Tree, source: TableSlot, aggre
 
 def _cell(aggregate: Tree, stored: Tree) -> Tree:
     value = nodes.call("any_value", stored)
-    return nodes.coalesce(value, nodes.constant("INTEGER", "0")) if function_name(aggregate) in _COUNTS else value
+    return nodes.coalesce(value, nodes.constant("INTEGER", "0")) if function_name(aggregate) in COUNTS else value

@@ -50,7 +50,13 @@ WITH g AS (SELECT a, sum(b) AS s FROM t GROUP BY a) SELECT g.a, u.c FROM g JOIN 
 SELECT * FROM (SELECT a, b, c, b % 2 AS odd FROM t) PIVOT (count(*), avg(b) AS m FOR a IN (0, 1 AS one) odd IN (1)) p WHERE c > 0;
 -- pivot of lists
 PIVOT (FROM t WHERE b > 0) ON a IN (0, 1) USING list(b ORDER BY b) GROUP BY c;
--- pivot by the values in the data, full: PIVOT
+-- pivot by the values in the data
+PIVOT (FROM t UNION ALL SELECT 1, 1, 1) ON a USING sum(b) GROUP BY c ORDER BY c;
+-- pivot by the values in the data, with several aggregates
+WITH w AS (FROM t UNION ALL SELECT 1, 1, 1) PIVOT w ON a % 2, /* on */ b IN (1, 2 AS two) USING count(*), avg(b) AS m, max(a + 1);
+-- pivot that only counts
+PIVOT (SELECT a, u.b FROM t JOIN u USING (a) UNION ALL SELECT 1, 1) ON CASE WHEN a IN (1, 2) THEN 'low' ELSE 'other' END;
+-- pivot by the values in the data in a subquery, full: PIVOT
 SELECT count(*) AS n FROM (PIVOT (FROM t UNION ALL SELECT 1, 1, 1) ON a USING sum(b) GROUP BY c);
 -- unpivot
 SELECT name, sum(value) AS s FROM (UNPIVOT t ON a, b) GROUP BY name;

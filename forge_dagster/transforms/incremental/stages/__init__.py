@@ -12,9 +12,10 @@ as `auxiliary` tables of its state, so they are published, branched and rolled b
 
 **Invariant.** The last stage gives exactly the rows of the query, and each auxiliary table holds the rows of its stage.
 
-    stage     one stage, and how all its rows are computed
-    planner   chooses the stages during a full build, when it sees how large they are
-    splits    splits one SELECT in two
-    partials  computes aggregates from stored sums, counts, minima and maxima
-    running   brings the stages up to date
+    stage          one stage, and how all its rows are computed
+    planner        chooses the stages during a full build, when it sees how large they are
+    splits         splits one SELECT in two
+    partials       computes aggregates from stored sums, counts, minima and maxima
+    dynamic_pivot  splits a PIVOT whose columns come from the data
+    running        brings the stages up to date
 """

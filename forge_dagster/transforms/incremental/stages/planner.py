@@ -111,6 +111,12 @@ class StagePlanner:
             return None
         return last.as_stage(), last.as_stage(takes_shortcuts=True)
 
+    def plan_pivot(self, groups: Relation, clauses: str) -> Stage | None:
+        """Compute the stages of a PIVOT that is split (see `dynamic_pivot`), and return the last one."""
+        part = self._part_of(groups)
+        stored = self._keep_if_small(part, groups.columns) if self._is_large(part) else part
+        return self._cte(f"PIVOT {stored.name} AS {clauses}", (), [stored]).as_stage() if stored else None
+
     def _part_of(self, relation: Relation, is_root: bool = False) -> _Part:
         if relation not in self._parts:
             if isinstance(relation, InputRelation):

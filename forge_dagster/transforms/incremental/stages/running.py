@@ -5,7 +5,6 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from forge_dagster.core.errors import NotIncrementalError
-from forge_dagster.core.quoting import idents
 from forge_dagster.core.tables import States, TableState
 from forge_dagster.pipeline.context import BuildContext
 from forge_dagster.sql.writer import TableWriter
@@ -68,4 +67,4 @@ class StageRunner:
                     return self.apply(self.plan_update(stage), previous)
             for name in stage.reads:
                 bind_input(context, name, self._names_in(name))
-            return self.writer.rewrite(f"FROM ({stage.rows_sql(engine)}) t({idents(previous.columns)})", previous)
+            return self.writer.rewrite(stage.rows_sql(engine, previous.columns), previous)

@@ -1,9 +1,9 @@
 """A stage of a query, and how all of its rows are computed."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
-from forge_dagster.core.quoting import table_ident
+from forge_dagster.core.quoting import idents, table_ident
 from forge_dagster.core.tables import INTERNAL_PREFIX
 from forge_dagster.sql.engine import Engine
 from forge_dagster.sql.functions import is_aggregate
@@ -31,16 +31,22 @@ class Stage(NamedTuple):
     def reads_a_stage(self) -> bool:
         return any(map(is_stage, self.reads))
 
-    def rows_sql(self, engine: Engine) -> str:
+    def rows_sql(self, engine: Engine, names: Iterable[str]) -> str:
         """Return a query for all its rows, over the tables that are bound in the engine.
+
+        Its columns get the `names`, unless it is a PIVOT that takes them from the data.
 
         Raises:
             NotIncrementalError: Stored rows tie where their order matters. They are in another order than the rows of
                 the unsplit query, so `forge verify` might find another result.
         """
         tree = parse(engine, self.query)
-        if tree is None or not any(map(_may_depend_on_order, walk(tree))):
-            return self.query
+        if tree is None:
+            return f"FROM {engine.materialize(self.query)}"
+        rows = self._rows_without_ties(engine) if any(map(_may_depend_on_order, walk(tree))) else self.query
+        return f"FROM ({rows}) t({idents(names)})"
+
+    def _rows_without_ties(self, engine: Engine) -> str:
         context = RelationContext(engine)
         root = build_relation(context, self.query, _bound_inputs(context, self.reads))
         for relation in root.descendants():
