@@ -96,6 +96,8 @@ def run_on_terminal(script: str, folder: Path, home: Path) -> list[tuple[str, in
         "COLUMNS": "160",
         "LINES": "50",
     }
+    # The pages show what a user sees, for whom FORGE chooses the cheaper way.
+    del environment["FORGE_INCREMENTAL"]
     reader, terminal = pty.openpty()
     streams = {"stdin": subprocess.DEVNULL, "stdout": terminal, "stderr": terminal}
     received = b""

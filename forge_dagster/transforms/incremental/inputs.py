@@ -19,7 +19,7 @@ from forge_dagster.transforms.incremental.relation import InputRelation, KeySet,
 LARGE_INPUT_ROWS = 50_000
 #: A slice is worth cutting if it has at most this share of its table's rows.
 _MAX_SHARE = 0.1
-#: The same, if one scan of the table costs as much as the whole full build.
+#: The same, if one scan of the table costs half as much as the whole full build.
 _MAX_SHARE_IF_COSTLY = 0.04
 
 
@@ -102,7 +102,7 @@ class StoredInput(InputRelation):
     def table_with_keys(self, version: Version, keys: KeySet) -> str | None:
         column = self._most_selective_column(keys)
         values, budget = Keys(keys.table, keys.columns[column]), self._budget
-        is_costly = budget is not None and self._states.new.rows * len(self.columns) > budget.values_in_full_build
+        is_costly = budget is not None and self._states.new.rows * len(self.columns) > budget.values_in_full_build / 2
         share = None if budget is None else _MAX_SHARE_IF_COSTLY if is_costly else _MAX_SHARE
         with self._shared_work():
             tables = self._build.slices.slice(self.engine, self._states, column, values, self.columns, share)
