@@ -71,6 +71,29 @@ def test_build_and_status_name_the_cause_of_a_full_build(big):
     assert modes(big.edit("transforms/parameters.yaml", "rate: 1", "rate: 2").build()) == {"towns": "full"}
 
 
+def test_stored_stages_stay_with_their_dataset(big):
+    """A refused result, a branch, a rollback and maintenance each leave it with the stages of its own rows."""
+    best = "SELECT customer, avg(amount) AS mean FROM sales GROUP BY 1 ORDER BY mean DESC, customer LIMIT 2"
+    big.write({"transforms/best.sql": best, "transforms/best.yaml": "expect: [{range: {column: mean, max: 99}}]"})
+    big.release()
+
+    def follows(number, row):
+        assert modes(deliver(big, number, row).build())["best"] == "incremental"
+        assert big.rows("FROM best ORDER BY mean DESC, customer") == big.rows(best)
+
+    assert deliver(big, 2, "900,1,5000.00,paid").build(ok=False)["best"].status == "failed"
+    follows(3, "900,1,500.00,paid")
+    big.edit("transforms/best.sql", "avg(", "min(").release()
+    big.project.rollback()
+    big.edit("transforms/best.sql", "min(", "avg(").release()
+    follows(4, "901,2,600.00,paid")
+    big.project.maintain()
+    follows(5, "900,1,1.00,open")
+    big.switch("trial", new=True)
+    follows(6, "902,3,700.00,paid")
+    assert verified(big)
+
+
 def test_checks_on_the_change_give_the_results_of_a_full_check(big):
     expectations = [
         "unique: amount",
