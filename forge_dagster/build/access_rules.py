@@ -5,12 +5,12 @@ what it was compiled from. It holds no masks: those are worked out for each read
 """
 
 from collections.abc import Mapping
-from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
+from forge_dagster.core.caching import cached_property
 from forge_dagster.core.digest import digest
 from forge_dagster.core.errors import Location
 from forge_dagster.core.project_files import read_cache, write_cache

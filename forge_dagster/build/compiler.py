@@ -5,7 +5,7 @@ The stages are: read the files, make the steps, sort them, infer their columns, 
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -16,6 +16,7 @@ from forge_dagster.build.declarations import load_project
 from forge_dagster.build.project_config import Config
 from forge_dagster.build.schema_inference import infer_schemas
 from forge_dagster.build.signers import validate_signers
+from forge_dagster.core.caching import cached_property
 from forge_dagster.core.digest import digest
 from forge_dagster.core.errors import Diagnostics, ErrorCode, Location, Problem
 from forge_dagster.core.project_files import project_files

@@ -11,7 +11,7 @@ import traceback
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -21,6 +21,7 @@ from forge_dagster.build.git import MAIN, current_revision
 from forge_dagster.build.reports import BuildReport, dataset_reports
 from forge_dagster.build.work import Work
 from forge_dagster.build.workspace import Workspace
+from forge_dagster.core.caching import cached_property
 from forge_dagster.core.errors import ErrorCode, ForgeError, OutageError, Problem, SafeTextError, is_systemic
 from forge_dagster.core.interrupts import is_interrupt
 from forge_dagster.core.reasons import Reason, ReasonCode

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cached_property
 from math import ceil
 from typing import Any
 
@@ -11,6 +10,7 @@ from starlette.exceptions import HTTPException
 
 from forge_dagster.build.compiler import CompiledProject
 from forge_dagster.console.auth import Visitor
+from forge_dagster.core.caching import cached_property
 from forge_dagster.core.datatypes import INSTANT
 from forge_dagster.core.errors import AccessDeniedError
 from forge_dagster.core.quoting import ident

@@ -7,12 +7,12 @@ always says what Dagster still lacks, and any tick or run can finish a series th
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any
 
 import dagster as dg
 
 from forge_dagster.build.compiler import CompiledProject
+from forge_dagster.core.caching import cached_property
 from forge_dagster.core.digest import digest
 from forge_dagster.core.tables import TableState
 from forge_dagster.dagster.columns import column_metadata

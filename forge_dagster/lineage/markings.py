@@ -3,10 +3,10 @@
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
 from itertools import product
 from typing import Self
 
+from forge_dagster.core.caching import cached_property
 from forge_dagster.core.table_names import Namespace, version_table
 from forge_dagster.ingest.recipes import SourceRecipe
 from forge_dagster.lineage.graph import ColumnGraph

@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
-from functools import cached_property
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from forge_dagster.core.caching import cached_property
 from forge_dagster.core.errors import Diagnostics, ErrorCode
 from forge_dagster.core.table_names import TableName, version_table
 from forge_dagster.core.tables import UNKNOWN_SCHEMA, InferredSchema

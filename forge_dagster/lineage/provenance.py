@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Self
 
+from forge_dagster.core.caching import cached_property
 from forge_dagster.core.table_names import Namespace, TableName
 from forge_dagster.core.tables import TableState
 from forge_dagster.lineage.recipes import Recipe, recipe_of

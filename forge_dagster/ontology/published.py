@@ -7,10 +7,10 @@ records that the state pins, with the type and the decisions that it was built w
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
-from functools import cached_property
 from itertools import groupby
 
 from forge_dagster.config.read_settings import ReadSettings
+from forge_dagster.core.caching import cached_property
 from forge_dagster.core.datatypes import TEXT
 from forge_dagster.core.errors import ErrorCode, ForgeError
 from forge_dagster.core.quoting import literal

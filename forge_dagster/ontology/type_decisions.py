@@ -12,9 +12,9 @@ A decision holds the keys of its day. Objects may have merged since, so each key
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
-from functools import cached_property
 from typing import Any
 
+from forge_dagster.core.caching import cached_property
 from forge_dagster.core.datatypes import INSTANT, TEXT
 from forge_dagster.core.errors import ErrorCode, ForgeError, Location
 from forge_dagster.core.quoting import literal

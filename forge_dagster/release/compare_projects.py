@@ -3,11 +3,12 @@
 import json
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 from forge_dagster.build.compiler import CompiledProject
 from forge_dagster.build.signers import read_signers
+from forge_dagster.core.caching import cached_property
 from forge_dagster.core.digest import digest
 from forge_dagster.core.table_names import Namespace, TableName, unversioned
 from forge_dagster.core.tables import VALID_RANGE_NOTE, TableState

@@ -7,9 +7,9 @@ and the new one `n`.
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import NamedTuple
 
+from forge_dagster.core.caching import cached_property
 from forge_dagster.core.datatypes import TEXT
 from forge_dagster.core.quoting import ident, idents
 from forge_dagster.core.table_names import find_name

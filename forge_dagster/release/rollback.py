@@ -7,10 +7,11 @@ applies them with the restored code.
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from functools import cache
 from pathlib import Path
 
 from forge_dagster.build.workspace import Workspace
+from forge_dagster.core.caching import cached_property
 from forge_dagster.core.errors import ErrorCode, ForgeError
 from forge_dagster.core.reasons import Reason, ReasonCode
 from forge_dagster.core.table_names import Namespace, TableName, is_private

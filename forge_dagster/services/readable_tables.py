@@ -5,8 +5,9 @@ objects at another valid time or in an earlier version, statements, and the syst
 """
 
 from collections.abc import Callable
-from functools import cached_property, partial
+from functools import partial
 
+from forge_dagster.core.caching import cached_property
 from forge_dagster.core.errors import ErrorCode, InvalidError
 from forge_dagster.core.table_names import Namespace, TableName, find_name, is_private, version_table
 from forge_dagster.core.wording import suggest

@@ -10,10 +10,10 @@ time it is visited, everything that was built from it has added its wanted rows,
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property
 from typing import Any, NamedTuple
 
 from forge_dagster.config.read_settings import ReadSettings
+from forge_dagster.core.caching import cached_property
 from forge_dagster.core.errors import ForgeError
 from forge_dagster.core.quoting import equal_on, ident, idents, literal
 from forge_dagster.core.table_names import Namespace, TableName

@@ -113,6 +113,11 @@ def function_qualifier(node: Tree) -> list[str]:
     return qualifier
 
 
+def is_dot_call(node: Tree) -> bool:
+    """Return whether a call takes its first argument from before a dot. DuckDB's parser itself puts `main` there."""
+    return function_qualifier(node) not in ([], ["main"])
+
+
 def name_parts(expressions: Iterable[Tree | None]) -> set[str]:
     """Return every part of every column reference in some expressions and their subqueries, in lower case."""
     nodes = (node for expression in filter(None, expressions) for node in walk(expression))
@@ -136,7 +141,8 @@ def referenced_names(query: Tree) -> frozenset[str] | None:
         names |= {
             name.lower() for name in (*path, *node.get("using_columns", ()), node.get("relation_name", "")) if name
         }
-    cte_references = {id(reference) for reference, cte in table_references(query) if cte}
+    # In the first part of a recursive CTE, its name still means the table.
+    cte_references = {id(reference) for reference, cte in table_references(query) if cte and not is_recursive(cte)}
     return None if _may_read_whole_row(query, frozenset(), cte_references) else frozenset(names)
 
 

@@ -25,6 +25,8 @@ ORDER_SENSITIVE_AGGREGATES = name_set(
 )
 #: Window functions whose result depends on the order of tied rows.
 ORDER_SENSITIVE_WINDOWS = name_set("fill first_value lag last_value lead nth_value ntile row_number")
+#: DuckDB's own macros that call unnest, and so make several rows of one. A test compares this list with its catalog.
+UNNESTING_MACROS = name_set("generate_subscripts regexp_split_to_table")
 #: Table functions that only compute, and read nothing.
 PURE_TABLE_FUNCTIONS = name_set("generate_series json_each json_tree range repeat repeat_row unnest")
 

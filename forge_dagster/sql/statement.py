@@ -6,9 +6,9 @@ The syntax tree is only for analysis. What DuckDB runs is the user's own text, w
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any, Self
 
+from forge_dagster.core.caching import cached_property
 from forge_dagster.core.digest import digest
 from forge_dagster.core.errors import Diagnostics, ErrorCode, InvalidError, Location, Problem
 from forge_dagster.core.table_names import find_name

@@ -11,10 +11,10 @@ import shutil
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from forge_dagster.core.caching import cached_property
 from forge_dagster.core.digest import digest
 from forge_dagster.core.errors import ErrorCode, ForgeError, InvalidError, Location, OutageError
 from forge_dagster.core.table_names import is_private

@@ -13,9 +13,10 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from forge_dagster.core.caching import cached_property
 from forge_dagster.core.datatypes import TEXT
 from forge_dagster.core.errors import ErrorCode, ForgeError, NotIncrementalError, SafeTextError
 from forge_dagster.core.quoting import ident, idents

@@ -89,6 +89,7 @@ def test_a_star_gives_the_columns_that_duckdb_does(engine, star):
         ("SELECT s.* FROM (SELECT s FROM t)", {"s"}),
         ("SELECT t FROM (SELECT a AS t FROM t)", {"a", "t"}),
         ("WITH t AS (FROM t) SELECT a FROM t", None),
+        ("WITH RECURSIVE t AS (FROM t UNION FROM t WHERE a < 9) FROM t", None),
         ("SELECT s.* FROM t", None),
         ("SELECT COLUMNS('a') FROM (SELECT 1) JOIN t ON true", None),
         ("SELECT x FROM t x", None),

@@ -7,7 +7,7 @@ as on one machine. The driver handles the names of files, and never their rows.
 import pickle
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import fields, replace
-from functools import cached_property, partial
+from functools import partial
 from math import ceil
 from typing import Any
 
@@ -16,6 +16,7 @@ from forge_dagster.build.executors.partitions import RowRange, shuffle_out, spli
 from forge_dagster.build.executors.spark_context import context_for, pyspark, spark_errors
 from forge_dagster.build.executors.spark_task import Task, TaskFailure, TaskResult, run_task, software_versions
 from forge_dagster.config.settings import SparkSettings
+from forge_dagster.core.caching import cached_property
 from forge_dagster.core.quoting import idents
 from forge_dagster.core.tables import States
 from forge_dagster.core.wording import pluralize

@@ -2,9 +2,9 @@
 
 import re
 from contextlib import suppress
-from functools import cached_property
 from pathlib import Path
 
+from forge_dagster.core.caching import cached_property
 from forge_dagster.core.digest import content_digest, digest
 from forge_dagster.core.errors import ErrorCode, InvalidError, Location
 from forge_dagster.core.project_files import CONFIG_FILE

@@ -1,9 +1,9 @@
 """Fuzzy matching for one type: makes a match model, chooses the pairs of records to compare, and scores them."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import NamedTuple
 
+from forge_dagster.core.caching import cached_property
 from forge_dagster.core.errors import ErrorCode, ForgeError
 from forge_dagster.core.quoting import literal
 from forge_dagster.core.wording import pluralize

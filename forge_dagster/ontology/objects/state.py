@@ -7,9 +7,9 @@ whatever has been built since, and an old state is resolved by the rules of its 
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
+from forge_dagster.core.caching import cached_property
 from forge_dagster.core.tables import LAST_DECISION_NOTE, VALID_RANGE_NOTE, TableState
 from forge_dagster.ontology.model import TypeModel, records_table
 from forge_dagster.ontology.objects.claims import KeyResolver

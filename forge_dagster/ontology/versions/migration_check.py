@@ -6,8 +6,8 @@ those that the mappings give now, which catches a value that would be lost and a
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
 
+from forge_dagster.core.caching import cached_property
 from forge_dagster.core.errors import ErrorCode, ForgeError, Location, SafeTextError
 from forge_dagster.core.quoting import equal_on, ident, idents, literal
 from forge_dagster.core.tables import INTERNAL_PREFIX

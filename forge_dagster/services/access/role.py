@@ -8,10 +8,10 @@ only about things that it can name: where keys or record names are masked, tryin
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import cached_property
 from pathlib import Path
 
 from forge_dagster.build.access_rules import AccessRules, RoleRights
+from forge_dagster.core.caching import cached_property
 from forge_dagster.core.errors import ErrorCode, ForgeError, InvalidError, Location
 from forge_dagster.core.table_names import SYSTEM_TABLES, Namespace, TableName, find_name, version_table
 from forge_dagster.core.wording import suggest

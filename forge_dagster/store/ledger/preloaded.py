@@ -1,9 +1,8 @@
 """A ledger for code that asks about the last build of every table, one table after the other."""
 
-from functools import cached_property
-
 import sqlalchemy as sa
 
+from forge_dagster.core.caching import cached_property
 from forge_dagster.core.tables import TableState
 from forge_dagster.store.ledger.ledger import Ledger
 from forge_dagster.store.records import Entry, Run

@@ -5,10 +5,11 @@ import shutil
 import weakref
 import zlib
 from collections.abc import Iterable
-from functools import cached_property
 from pathlib import Path
 from tempfile import mkdtemp
 from typing import BinaryIO
+
+from forge_dagster.core.caching import cached_property
 
 
 def fsync_paths(paths: Iterable[Path]) -> None:

@@ -81,8 +81,11 @@ def build_relation(context: RelationContext, query: str, inputs: Mapping[str, Re
         raise NotIncrementalError("the size of its query")
     if _has_collation(tree):
         raise NotIncrementalError("COLLATE")
-    if _has_sorted_subquery(tree) and any(find_order_dependent(tree)):
-        raise NotIncrementalError("a function that relies on the order of a subquery")
+    if _has_sorted_subquery(tree):
+        if any(find_order_dependent(tree)):
+            raise NotIncrementalError("a function that relies on the order of a subquery")
+        if any(map(_takes_rows_as_they_come, walk(tree))):
+            raise NotIncrementalError("a LIMIT, DISTINCT ON or POSITIONAL JOIN that relies on the order of a subquery")
     with sql_errors_as_obstacles():
         if without_locations(parse(engine, render(engine, tree))) != without_locations(tree):
             raise NotIncrementalError("syntax that DuckDB does not write back as it read it")
@@ -105,9 +108,12 @@ def _has_collation(tree: Tree) -> bool:
 
 
 def _has_sorted_subquery(tree: Tree) -> bool:
-    return any(
-        node is not tree and find_modifier(node, "ORDER") and not find_modifier(node, "DISTINCT") for node in walk(tree)
-    )
+    return any(node is not tree and find_modifier(node, "ORDER") for node in walk(tree))
+
+
+def _takes_rows_as_they_come(node: Tree) -> bool:
+    takes_first = find_modifier(node, "LIMIT") or (find_modifier(node, "DISTINCT") and not has_plain_distinct(node))
+    return bool(takes_first and not find_modifier(node, "ORDER")) or node.get("ref_type") == "POSITIONAL"
 
 
 @contextmanager

@@ -26,10 +26,10 @@ is not really affected gives the same result in both terms and cancels out. They
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import filterfalse
 from typing import NamedTuple
 
+from forge_dagster.core.caching import cached_property
 from forge_dagster.core.errors import NotIncrementalError
 from forge_dagster.pipeline.slices import Keys, Version
 from forge_dagster.sql import changes, nodes

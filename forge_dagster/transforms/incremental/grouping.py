@@ -16,10 +16,10 @@ DuckDB is free to choose, for `SelectRelation` to check on the data.
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
+from forge_dagster.core.caching import cached_property
 from forge_dagster.sql import nodes
-from forge_dagster.sql.binding import may_expand, name_parts
+from forge_dagster.sql.binding import column_path, function_qualifier, is_dot_call, may_expand, name_parts
 from forge_dagster.sql.functions import ORDER_SENSITIVE_AGGREGATES, ORDER_SENSITIVE_WINDOWS, is_aggregate, name_set
 from forge_dagster.sql.tree import (
     Tree,
@@ -71,6 +71,14 @@ class Pick:
 
 def _combines_rows(expression: Tree) -> bool:
     return any(is_aggregate(node) or is_window(node) for node in walk_outside_subqueries([expression]))
+
+
+def reads_a_column(expression: Tree) -> bool:
+    """Return whether an expression has a name, outside of subqueries, that is not the parameter of a lambda."""
+    found = list(walk_outside_subqueries([expression]))
+    parameters = name_parts(node["lhs"] for node in found if node.get("syntax_type") == "LAMBDA_KEYWORD")
+    paths = (column_path(node) or (function_qualifier(node) if is_dot_call(node) else []) for node in found)
+    return any(path[0].lower() not in parameters for path in paths if path)
 
 
 @dataclass(frozen=True)
@@ -180,7 +188,7 @@ class Grouping:
         classes = {node.get("class") for node in walk_outside_subqueries([expression])}
         if _combines_rows(expression) or may_expand(expression) or "SUBQUERY" in classes:
             return False
-        return not self._is_ambiguous(expression) and "COLUMN_REF" in classes
+        return not self._is_ambiguous(expression) and reads_a_column(expression)
 
     def _is_ambiguous(self, expression: Tree) -> bool:
         """After GROUP BY, a name that is not grouped by means an alias, even if a column has that name too."""

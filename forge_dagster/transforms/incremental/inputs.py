@@ -3,9 +3,9 @@
 from collections.abc import Collection
 from contextlib import nullcontext
 from dataclasses import replace
-from functools import cached_property
 from typing import NamedTuple
 
+from forge_dagster.core.caching import cached_property
 from forge_dagster.core.errors import NotIncrementalError
 from forge_dagster.core.tables import TableState
 from forge_dagster.pipeline.context import BuildContext

@@ -1,8 +1,8 @@
 """What the text of a query tells before it is analysed. Nothing is parsed until it is asked for."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
+from forge_dagster.core.caching import cached_property
 from forge_dagster.sql import binding
 from forge_dagster.sql.engine import Engine
 from forge_dagster.sql.tree import Tree, parse, walk

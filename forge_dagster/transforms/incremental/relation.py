@@ -4,9 +4,9 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Literal
 
+from forge_dagster.core.caching import cached_property
 from forge_dagster.core.datatypes import is_stored_type
 from forge_dagster.core.quoting import ident, idents
 from forge_dagster.core.tables import INTERNAL_PREFIX, WEIGHT

@@ -25,6 +25,7 @@ from forge_dagster.core import datatypes
 from forge_dagster.core.quoting import equal_on, ident, idents
 from forge_dagster.core.tables import INTERNAL_PREFIX, WEIGHT
 from forge_dagster.sql import changes
+from forge_dagster.sql.binding import is_dot_call
 from forge_dagster.sql.lookalikes import has_lookalikes
 from forge_dagster.sql.tree import Tree, arguments, function_name
 from forge_dagster.transforms.incremental.relation import KeySet, Relation
@@ -158,6 +159,9 @@ def _key_columns(select: SelectRelation) -> list[str] | None:
 
 def _is_exact_total(expression: Tree, type_: str) -> bool:
     if expression["class"] != "FUNCTION" or expression["distinct"] or expression["export_state"]:
+        return False
+    # In `amount.sum()`, the argument is not among the arguments.
+    if is_dot_call(expression):
         return False
     name = function_name(expression)
     if name in ("min", "max"):

@@ -7,8 +7,8 @@ returns None, or leaves a column out, unless it is certain.
 import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 
+from forge_dagster.core.caching import cached_property
 from forge_dagster.sql import binding, nodes
 from forge_dagster.sql.binding import Meaning, may_expand
 from forge_dagster.sql.tree import Tree, is_query, rewrite, without_locations

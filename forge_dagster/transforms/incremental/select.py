@@ -19,8 +19,8 @@ checks this on the data wherever DuckDB is free to choose among rows.
 """
 
 from collections.abc import Iterator, Sequence
-from functools import cached_property
 
+from forge_dagster.core.caching import cached_property
 from forge_dagster.core.errors import NotIncrementalError
 from forge_dagster.core.quoting import idents
 from forge_dagster.core.tables import INTERNAL_PREFIX, WEIGHT

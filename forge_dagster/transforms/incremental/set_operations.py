@@ -10,8 +10,8 @@ that equal it. So the changed rows are the keys, and the operator is run on the 
 """
 
 from collections.abc import Iterable, Sequence
-from functools import cached_property
 
+from forge_dagster.core.caching import cached_property
 from forge_dagster.core.errors import NotIncrementalError
 from forge_dagster.core.quoting import ident
 from forge_dagster.core.table_names import find_name

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 
 from forge_dagster.sql import binding
-from forge_dagster.sql.tree import Tree, is_query, walk
+from forge_dagster.sql.functions import UNNESTING_MACROS
+from forge_dagster.sql.tree import Tree, function_name, is_query, walk
 from forge_dagster.transforms.incremental.limit import sort_sql
 from forge_dagster.transforms.incremental.relation import Relation, key_column
 from forge_dagster.transforms.incremental.select import SelectRelation
@@ -56,4 +57,5 @@ def _own_column(relation: Relation, entry: Tree) -> str | None:
 def _can_be_selected(entry: Tree) -> bool:
     """Return whether an entry means the same at the end of the select list."""
     is_position = entry["class"] == "POSITIONAL_REFERENCE"
-    return not (is_position or binding.may_expand(entry) or any(map(is_query, walk(entry))))
+    is_special = any(is_query(node) or function_name(node) in UNNESTING_MACROS for node in walk(entry))
+    return not (is_position or is_special or binding.may_expand(entry))

@@ -10,8 +10,8 @@ In the tree, a slot is a node of the type "SLOT", which DuckDB never sees.
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
+from forge_dagster.core.caching import cached_property
 from forge_dagster.core.errors import NotIncrementalError
 from forge_dagster.core.tables import INTERNAL_PREFIX
 from forge_dagster.pipeline.slices import Version

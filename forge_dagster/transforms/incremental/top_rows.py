@@ -14,7 +14,8 @@ from typing import Self
 from forge_dagster.core.datatypes import storable_type
 from forge_dagster.core.quoting import equal_on, ident, idents
 from forge_dagster.sql import nodes
-from forge_dagster.sql.binding import select_position
+from forge_dagster.sql.binding import is_dot_call, select_position
+from forge_dagster.sql.functions import UNNESTING_MACROS
 from forge_dagster.sql.tree import Tree, find_modifier, function_name, is_query, is_window, walk
 from forge_dagster.transforms.incremental.relation import KeySet, Relation
 from forge_dagster.transforms.incremental.select import SelectRelation
@@ -40,7 +41,9 @@ class TopRows:
         passed_on = {column[1]: name for name, each in expressions.items() if (column := scope.column_of(each))}
         needed = [*expressions.values(), *filter(None, [tree["qualify"]]), *tree["modifiers"]]
         for node in (node for clause in needed for node in walk(clause)):
-            if node.get("class") in ("STAR", "LAMBDA", "POSITIONAL_REFERENCE"):
+            if node.get("class") in ("STAR", "LAMBDA", "POSITIONAL_REFERENCE") or is_dot_call(node):
+                return None
+            if function_name(node) in UNNESTING_MACROS:
                 return None
             if node.get("class") == "COLUMN_REF" and (scope.column_of(node) or (0, ""))[1] not in passed_on:
                 return None

@@ -62,3 +62,33 @@ SELECT count(*) AS n FROM (PIVOT (FROM t UNION ALL SELECT 1, 1, 1) ON a USING su
 SELECT name, sum(value) AS s FROM (UNPIVOT t ON a, b) GROUP BY name;
 -- recursion over groups
 WITH RECURSIVE g AS (SELECT DISTINCT a FROM t), r(n) AS (FROM g UNION SELECT n + 1 FROM r WHERE n < 4) FROM r;
+-- the first of sorted distinct rows, full: relies on the order
+SELECT a, avg(b) AS m FROM t WHERE a IN (FROM (SELECT DISTINCT a FROM t ORDER BY a DESC) LIMIT 2) GROUP BY a;
+-- the first of a sorted union, full: relies on the order
+SELECT avg(a) AS m FROM (FROM (SELECT a FROM t UNION SELECT b FROM u ORDER BY 1 DESC) LIMIT 2);
+-- a list of sorted distinct rows, full: relies on the order
+SELECT a, list(b) AS all_b FROM (SELECT DISTINCT a, b FROM t ORDER BY b DESC) GROUP BY a;
+-- a field that is named after a key
+SELECT a, to_json(struct_pack(a, m := avg(b)))::TEXT AS j FROM t GROUP BY a;
+-- HAVING on an alias that hides a column
+SELECT a, sum(b) AS b FROM t WHERE c >= (SELECT max(c) - 1 FROM t) GROUP BY ALL HAVING b > 2;
+-- first rows that become several
+SELECT a, b, c, generate_subscripts([b, c], 1) AS i FROM t QUALIFY row_number() OVER (PARTITION BY a ORDER BY b, c) <= 2;
+-- a call with a dot above groups
+SELECT a + 5 AS a, a.abs() AS n, avg(b) AS m FROM t GROUP BY a;
+-- a call with a dot in the order of first rows
+SELECT c, a, -a AS b FROM t QUALIFY row_number() OVER (PARTITION BY c ORDER BY b.abs(), a) = 1;
+-- totals with a dot
+SELECT a, b.sum() AS s, c.max() AS n FROM t GROUP BY a;
+-- a key that grouping sets spell in two ways, full: GROUPING SETS
+SELECT a, b, sum(c) AS s FROM t GROUP BY GROUPING SETS ((t.a, b), (a), ());
+-- a rounded deviation
+SELECT a, round(stddev_pop(b * 0.03), 2) AS d, var_pop(c) AS v FROM t WHERE b IS NOT NULL GROUP BY a, b // 2, c;
+-- nothing but constants in GROUP BY ALL
+SELECT 1 AS one FROM t GROUP BY ALL ORDER BY 1 LIMIT 3;
+-- a constant with a lambda in GROUP BY ALL, full: keys
+SELECT list_transform([1], lambda x: x + 1) AS one, avg(a) AS m FROM t WHERE a > 2 GROUP BY ALL;
+-- recursion under an input's name, full: a recursive CTE
+WITH RECURSIVE u AS (SELECT * FROM t UNION SELECT * FROM u WHERE a < 2) SELECT * FROM u;
+-- a key that is a call with a dot
+SELECT a.abs() AS k, avg(b) AS m FROM t GROUP BY ALL;

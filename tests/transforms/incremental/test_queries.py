@@ -5,7 +5,7 @@ import pytest
 from following import follow
 from generated import CASES, STAGE_CASES
 
-from forge_dagster.sql.functions import AGGREGATES
+from forge_dagster.sql.functions import AGGREGATES, UNNESTING_MACROS
 
 ALL_CASES = CASES + STAGE_CASES
 
@@ -80,6 +80,12 @@ def test_every_aggregate_of_duckdb_is_known_as_one(engine):
         calls = re.compile(rf"(?<![\w.])\"?({'|'.join(known)})\"?\(")
         known |= {name for name, body in macros.items() if calls.search(body) and "SELECT" not in body}
     assert known == AGGREGATES
+
+
+def test_every_macro_of_duckdb_that_unnests_is_known(engine):
+    macros = "FROM duckdb_functions() WHERE function_type = 'macro' AND macro_definition NOT ILIKE '%SELECT%'"
+    found = engine.rows(f"SELECT function_name {macros} AND macro_definition ILIKE '%unnest(%'")
+    assert {name for (name,) in found} == UNNESTING_MACROS
 
 
 def test_a_table_comes_before_an_alias_of_its_name():

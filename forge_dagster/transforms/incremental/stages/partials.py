@@ -9,6 +9,7 @@ Only exact numbers are added up. A sum of floats would keep the rounding errors 
 from forge_dagster.core import datatypes
 from forge_dagster.core.quoting import literal
 from forge_dagster.sql import nodes
+from forge_dagster.sql.binding import is_dot_call
 from forge_dagster.sql.functions import name_set
 from forge_dagster.sql.tree import Tree, arguments, function_name, parse, rewrite
 from forge_dagster.transforms.incremental.select import SelectRelation
@@ -19,10 +20,14 @@ _AVERAGES = name_set("avg mean")
 _VARIANCES = name_set("stddev stddev_pop stddev_samp var_pop var_samp variance")
 
 
-def can_be_merged(call: Tree, argument_type: str) -> bool:
-    """Return whether `Partials.merge` takes an aggregate, given the type of its first argument."""
+def can_be_merged(call: Tree, argument_type: str, is_final: bool) -> bool:
+    """Return whether `Partials.merge` takes an aggregate, given the type of its first argument.
+
+    A variance may differ from DuckDB's in its last bit, which `round` or a comparison could magnify. So it qualifies
+    only if it `is_final`, and the query computes nothing from it.
+    """
     name = function_name(call)
-    if call["distinct"] or call["export_state"] or len(arguments(call)) > 1:
+    if call["distinct"] or call["export_state"] or len(arguments(call)) > 1 or is_dot_call(call):
         return False
     if name in _EXTREMES:
         return argument_type == "BOOLEAN" or not (name.startswith("bool") or datatypes.nested_parts(argument_type)[0])
@@ -31,7 +36,7 @@ def can_be_merged(call: Tree, argument_type: str) -> bool:
     is_exact = argument_type in _WHOLE_NUMBERS or datatypes.decimal_digits(argument_type) is not None
     if name == "sum":
         return is_exact or argument_type in ("BOOLEAN", "HUGEINT")
-    return is_exact and name in _AVERAGES | _VARIANCES
+    return is_exact and (name in _AVERAGES or (is_final and name in _VARIANCES))
 
 
 class Partials:

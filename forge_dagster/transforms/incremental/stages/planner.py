@@ -162,7 +162,7 @@ class StagePlanner:
         is_own_stage = is_root and not volatile and RunningTotals.from_relation(select)
         if is_own_stage:
             return whole
-        if select.grouping.is_grouped and (part := self._store_groups(select, whole, is_needed)):
+        if select.grouping.is_grouped and (part := self._store_groups(select, whole, is_needed, is_root)):
             return part
         if is_needed and not volatile & per_row:
             return self._store_rows(select, volatile) or whole
@@ -186,9 +186,9 @@ class StagePlanner:
         stage = self._keep_if_small(self._filled(select, split.below, columns), columns)
         return stage and self._filled(select, split.above, select.columns, stage)
 
-    def _store_groups(self, select: SelectRelation, whole: _Part, is_needed: bool) -> _Part | None:
+    def _store_groups(self, select: SelectRelation, whole: _Part, is_needed: bool, is_root: bool) -> _Part | None:
         try:
-            split = split_at_groups(select)
+            split = split_at_groups(select, is_root)
         except SqlError:
             return None
         if not split or not (split.has_running_totals or is_needed):
@@ -199,7 +199,7 @@ class StagePlanner:
         if not self._is_large(below):
             return None
         # Counting the groups costs as much as computing them. So they are computed, and used even if they are not kept.
-        table = self.engine.materialize(below.as_stage(takes_shortcuts=True).query)
+        table = self.engine.materialize(self._rows_sql(below))
         share = MAX_SHARE_IF_NEEDED if is_needed else MAX_SHARE_IF_OPTIONAL
         pays = self.keeps_all or self.engine.count(f"FROM {table}") <= below.rows * share
         if pays and (stage := self._keep(below, columns, table)):
@@ -223,17 +223,21 @@ class StagePlanner:
         query = select.tree_over(tree, [part.name for part in parts])
         return self._cte(query, columns, [parts[index] for index in slots_in(tree)])
 
+    def _rows_sql(self, part: _Part) -> str:
+        stage = part.as_stage(takes_shortcuts=True)
+        return stage.rows_sql(self.engine, part.columns) if stage.reads_a_stage else stage.query
+
     def _keep_if_small(self, part: _Part, columns: Mapping[str, str]) -> _Part | None:
         """Make a stage of a part that reads a large table and has few rows. Stop computing it if it has more."""
         if not self._is_large(part):
             return None
-        engine, stage = self.engine, part.as_stage(takes_shortcuts=True)
+        engine, query = self.engine, self._rows_sql(part)
         if self.keeps_all:
-            return self._keep(part, columns, engine.materialize(stage.query))
+            return self._keep(part, columns, engine.materialize(query))
         most = int(part.rows * MAX_SHARE_IF_NEEDED)
-        rows = f"FROM ({stage.query}) LIMIT {most + 1}"
+        rows = f"FROM ({query}) LIMIT {most + 1}"
         # Without a join, counting is much cheaper than keeping the rows.
-        if len(stage.reads) == 1 and engine.count(rows) > most:
+        if len(part.as_stage().reads) == 1 and engine.count(rows) > most:
             return None
         table = engine.materialize(rows)
         return self._keep(part, columns, table) if engine.count(f"FROM {table}") <= most else None

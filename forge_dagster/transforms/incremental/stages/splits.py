@@ -33,11 +33,13 @@ from forge_dagster.sql.tree import (
     rewrite,
     walk_outside_subqueries,
 )
+from forge_dagster.transforms.incremental.grouping import reads_a_column
 from forge_dagster.transforms.incremental.scope import SlotScope
 from forge_dagster.transforms.incremental.select import SelectRelation
 from forge_dagster.transforms.incremental.stages.partials import Partials, can_be_merged
 from forge_dagster.transforms.incremental.template import slot_node, slots_in
 
+_NAMING_FUNCTIONS = ("alias", "struct_insert", "struct_pack", "struct_update", "union_value")
 _Rule = Callable[[Tree], Tree | None]
 
 
@@ -77,15 +79,22 @@ class _Keys:
         return item and nodes.column(item["alias"])
 
 
-def split_at_groups(select: SelectRelation) -> Split | None:
+def split_at_groups(select: SelectRelation, is_root: bool) -> Split | None:
     """Split a SELECT that groups its rows. Return None if its groups cannot be stored."""
     scope, tree, grouping = select.scope, select.tree, select.grouping
     groups = _group_expressions(select)
     if groups is None or any(map(binding.may_expand, [*tree["select_list"], *grouping.aggregates])):
         return None
+    group_keys = _Keys(scope, groups)
+    if not (groups or grouping.aggregates) or _spells_a_key_twice(select):
+        return None
     calls = [scope.inline_aliases(call) for call in grouping.aggregates]
     types = _describe_aggregates(select, calls)
-    unmerged = [call for call, (_, type_) in zip(calls, types, strict=True) if not can_be_merged(call, type_)]
+    unmerged = [
+        call
+        for call, written, (_, type_) in zip(calls, grouping.aggregates, types, strict=True)
+        if not can_be_merged(call, type_, is_final=is_root and _is_only_shown(tree, written))
+    ]
     # With the values of count(DISTINCT x) among its keys, the stage needs no DISTINCT.
     distinct = _Keys(scope, (arguments(call)[0] for call in unmerged if _needs_only_distinct_values(call)))
     has_running_totals = all(map(_needs_only_distinct_values, unmerged)) and len(distinct.items) <= 1
@@ -93,7 +102,7 @@ def split_at_groups(select: SelectRelation) -> Split | None:
         return None
     regroups = grouping.has_grouping_sets or (has_running_totals and bool(unmerged))
 
-    group_keys, keys, partials = _Keys(scope, groups), _Keys(scope, groups), Partials(select, regroups)
+    keys, partials = _Keys(scope, groups), Partials(select, regroups)
     values = []
     for call, (result_type, argument_type) in zip(calls, types, strict=True):
         if call not in unmerged:
@@ -124,7 +133,11 @@ def split_at_groups(select: SelectRelation) -> Split | None:
 def split_at_rows(select: SelectRelation, slots_above: Collection[int]) -> Split | None:
     """Split a SELECT after its WHERE. The conditions that read one of `slots_above` stay above the stage."""
     scope = _without_stars(select)
-    if scope is None:
+    if scope is None or _spells_a_key_twice(select):
+        return None
+    after_groups = binding.name_parts([scope.tree["having"], scope.tree["qualify"], *scope.tree["modifiers"]])
+    # There, such a name means the alias unless it is grouped by. A stored column would be taken for a further group.
+    if is_group_by_all(scope.tree) and any(scope.is_source_name(name) for name in after_groups & scope.aliases.keys()):
         return None
     conditions = conjuncts(scope.tree["where_clause"])
     late = [condition for condition in conditions if set(slots_in(condition)) & set(slots_above)]
@@ -152,20 +165,38 @@ def _group_expressions(select: SelectRelation) -> list[Tree] | None:
     """Return what any grouping set groups by, in the order of GROUP BY. None unless all are plain expressions."""
     if is_group_by_all(select.tree):
         # DuckDB leaves constants out.
-        groups = [each for each in select.grouping.group_by if not each or _classes(each) & {"COLUMN_REF", "SUBQUERY"}]
+        groups = [each for each in select.grouping.group_by if not each or _is_variable(each)]
     else:
         groups = [select.scope.resolve_entry(entry) for entry in select.tree["group_expressions"]]
-    plain = [each for each in groups if each and "COLUMN_REF" in _classes(each) and "SUBQUERY" not in _classes(each)]
+    plain = [each for each in groups if each and reads_a_column(each) and "SUBQUERY" not in _classes(each)]
     return plain if len(plain) == len(groups) else None
+
+
+def _spells_a_key_twice(select: SelectRelation) -> bool:
+    """Return whether grouping sets name one expression in two ways, which are two keys to DuckDB."""
+    entries = select.tree["group_expressions"]
+    forms = {select.scope.canonical_form(select.scope.resolve_entry(entry) or entry) for entry in entries}
+    return select.grouping.has_grouping_sets and len(forms) < len(entries)
+
+
+def _is_variable(expression: Tree) -> bool:
+    return reads_a_column(expression) or "SUBQUERY" in _classes(expression)
 
 
 def _classes(expression: Tree) -> set[str | None]:
     return {node.get("class") for node in walk_outside_subqueries([expression])}
 
 
+def _is_only_shown(query: Tree, call: Tree) -> bool:
+    """Return whether an aggregate is a whole column of its SELECT, which computes nothing further from it."""
+    is_column = any(call is item for item in query["select_list"])
+    others = [*(item for item in query["select_list"] if item is not call), query["having"], query["qualify"]]
+    return is_column and call["alias"].lower() not in binding.name_parts(others)
+
+
 def _needs_only_distinct_values(call: Tree) -> bool:
     is_plain = call["distinct"] and len(arguments(call)) == 1 and not (call["filter"] or call["export_state"])
-    return is_plain and function_name(call) in ("count", "sum", "avg", "min", "max")
+    return is_plain and not binding.is_dot_call(call) and function_name(call) in ("count", "sum", "avg", "min", "max")
 
 
 def _describe_aggregates(select: SelectRelation, calls: Sequence[Tree]) -> list[tuple[str, str]]:
@@ -225,6 +256,13 @@ def _read_from_stage(select: SelectRelation, scope: SlotScope, stored: _Rule) ->
     }
 
 
+def _uses_names(node: Tree) -> bool:
+    """Return whether a call needs a column's own name: as in `name.upper()`, or for a field of a struct."""
+    unnamed = (each["expression"] for each in node.get("arguments", ()) if not each["name"])
+    has_bare_column = any(map(binding.column_path, unnamed))
+    return binding.is_dot_call(node) or (has_bare_column and function_name(node) in _NAMING_FUNCTIONS)
+
+
 def _substitute(scope: SlotScope, expressions: Sequence[Tree], stored: _Rule, is_sure: bool = False) -> list[Tree]:
     """Replace the stored parts of some expressions.
 
@@ -239,7 +277,7 @@ def _substitute(scope: SlotScope, expressions: Sequence[Tree], stored: _Rule, is
             if not (is_sure or is_one_name or is_aggregate(node)) and binding.name_parts([node]) & shadowing:
                 raise _DoubtError
             return nodes.with_alias(replacement, node.get("alias", ""))
-        if is_query(node) or node.get("class") in ("LAMBDA", "STAR", "POSITIONAL_REFERENCE"):
+        if is_query(node) or node.get("class") in ("LAMBDA", "STAR", "POSITIONAL_REFERENCE") or _uses_names(node):
             raise _DoubtError
         if node.get("class") == "COLUMN_REF" and binding.bare_name(node) not in scope.aliases:
             raise _DoubtError
