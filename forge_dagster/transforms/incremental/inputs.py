@@ -7,9 +7,11 @@ from typing import NamedTuple
 
 from forge_dagster.core.caching import cached_property
 from forge_dagster.core.errors import NotIncrementalError
-from forge_dagster.core.tables import TableState
+from forge_dagster.core.quoting import idents
+from forge_dagster.core.tables import WEIGHT, TableState
 from forge_dagster.pipeline.context import BuildContext
 from forge_dagster.pipeline.slices import Keys, SharedChange, Version
+from forge_dagster.sql import changes
 from forge_dagster.sql.engine import Engine
 from forge_dagster.sql.selectivity import most_selective
 from forge_dagster.sql.time_limit import TimeLimit
@@ -17,6 +19,8 @@ from forge_dagster.transforms.incremental.relation import InputRelation, KeySet,
 
 #: A smaller table is scanned about as fast as a slice of it is found.
 LARGE_INPUT_ROWS = 50_000
+#: A table is a dimension of a query if another of its inputs has this many times as many rows.
+_DIMENSION_RATIO = 8
 #: A slice is worth cutting if it has at most this share of its table's rows.
 _MAX_SHARE = 0.1
 #: The same, if one scan of the table costs half as much as the whole full build.
@@ -64,6 +68,7 @@ class StoredInput(InputRelation):
         name: str,
         names: Collection[str] | None,
         budget: Budget | None,
+        largest_input_rows: int,
     ) -> None:
         """`names` are those in the query, if it reads no other columns. Without a `budget`, any cost will do."""
         states = build.input_states(name)
@@ -72,6 +77,7 @@ class StoredInput(InputRelation):
         self._build = build
         self._states = states
         self._budget = budget
+        self._is_dimension = budget is None or states.new.rows * _DIMENSION_RATIO <= largest_input_rows
         self._shared_work = budget.limit.uncounted if budget else nullcontext
 
     def _rows_sql(self, version: Rows) -> str:
@@ -82,7 +88,18 @@ class StoredInput(InputRelation):
     @cached_property
     def _shared_change(self) -> SharedChange:
         with self._shared_work():
-            return self._build.shared_change(self.name)
+            change = self._build.shared_change(self.name)
+        may_cancel = change.added and change.removed and len(self.columns) < len(self._states.new.columns)
+        return self._in_own_columns(change) if may_cancel and self._is_dimension else change
+
+    def _in_own_columns(self, change: SharedChange) -> SharedChange:
+        """Leave out the updates that touch none of the columns which the query reads. Each could cost a large scan."""
+        engine, rows = self.engine, f"SELECT {idents([*self.columns, WEIGHT])} FROM {change.change}"
+        net = engine.materialize(changes.net_sql([rows], self.columns))
+        if engine.count(f"FROM {net}") == engine.count(rows):
+            return change
+        parts = changes.added_rows_sql(f"FROM {net}"), changes.removed_rows_sql(f"FROM {net}")
+        return SharedChange(net, *(engine.materialize(part) if engine.exists(part) else None for part in parts))
 
     @cached_property
     def change_table(self) -> str:

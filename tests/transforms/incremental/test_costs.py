@@ -195,6 +195,19 @@ def test_the_steps_of_a_build_scan_a_large_table_once_between_them(shop, caplog)
     assert len(scans) == 1
 
 
+def test_an_update_of_a_column_that_the_query_does_not_read_scans_nothing(shop, caplog):
+    query = "SELECT region, price FROM orders JOIN items ON order_id = id"
+    shop.write("orders", ORDERS.format(0, 1000))
+    shop.build(query)
+    updated = f"SELECT * REPLACE (amount + 1 AS amount) FROM ({ORDERS.format(0, 5)})"
+    writer = shop.context().writer("orders")
+    shop.states["orders"] = writer.replace_keys(shop.states["orders"], "(FROM range(5) k(id))", ["id"], updated)
+    with caplog.at_level("DEBUG", "forge_dagster.sql.engine"):
+        assert shop.build(query) == "incremental"
+    items = shop.states["items"].files[0].path
+    assert [line for line in caplog.messages if line.startswith("CREATE TABLE") and items in line] == []
+
+
 def test_shared_work_moves_a_time_limit_only_so_far(shop):
     limit = TimeLimit(shop.engine, 1, extra_seconds=2)
     with limit.enforced():

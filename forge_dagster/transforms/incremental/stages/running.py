@@ -28,10 +28,15 @@ class StageRunner:
     def plan_update(self, stage: Stage) -> IncrementalUpdate:
         """Analyse a stage, without reading any rows."""
         relations = RelationContext(self.context.engine, self.context.slices)
+        largest = self._largest_input_rows(stage)
         inputs = {
-            name: StoredInput(relations, self.context, name, self._names_in(name), self.budget) for name in stage.reads
+            name: StoredInput(relations, self.context, name, self._names_in(name), self.budget, largest)
+            for name in stage.reads
         }
         return IncrementalUpdate(relations, stage.query, inputs)
+
+    def _largest_input_rows(self, stage: Stage) -> int:
+        return max((self.context.states[name].rows for name in stage.reads), default=0)
 
     def _names_in(self, table: str) -> Collection[str] | None:
         return None if is_stage(table) else self.names
@@ -61,7 +66,7 @@ class StageRunner:
         with engine.scratch():
             if not stage.reads_a_stage:
                 return self.apply(self.plan_update(stage), previous)
-            if context.always_incremental or max(context.states[name].rows for name in stage.reads) >= LARGE_INPUT_ROWS:
+            if context.always_incremental or self._largest_input_rows(stage) >= LARGE_INPUT_ROWS:
                 with suppress(NotIncrementalError):
                     context.require_small_changes(stage.reads)
                     return self.apply(self.plan_update(stage), previous)
