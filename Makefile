@@ -92,7 +92,7 @@ bench: $(READY)
 	.venv/bin/python benchmarks/pipeline.py 2000000 --peers
 	.venv/bin/python benchmarks/pipeline.py 20000000
 	.venv/bin/python benchmarks/growth.py memory builds transforms lineage
-	.venv/bin/python benchmarks/ingest.py 0.25 1 3
+	.venv/bin/python benchmarks/ingest.py 0.25 1
 	.venv/bin/python benchmarks/review.py 2000000 20000000
 	.venv/bin/python benchmarks/objects.py 1000000 10000000
 	.venv/bin/python benchmarks/console.py 10000 1000000
