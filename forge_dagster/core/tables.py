@@ -4,7 +4,7 @@ States are stored in the ledger as JSON, so the field names of `TableState` and 
 format.
 """
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self
 from uuid import uuid4
@@ -159,6 +159,10 @@ class TableState:
     def without_rows(self) -> Self:
         """Return an empty state with the same columns, field ids and notes."""
         return replace(self, files=(), deletes=(), change=None, auxiliary={}, version=new_id(), id=new_id())
+
+    def only_columns(self, names: Collection[str]) -> Self:
+        """Return the state with only these columns, for reading. DuckDB plans a scan of fewer columns faster."""
+        return replace(self, fields=tuple(item for item in self.fields if item.name in names))
 
     def with_notes(self, notes: Mapping[str, Any]) -> Self:
         """Return a state with the same rows and these notes."""

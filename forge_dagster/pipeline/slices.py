@@ -11,6 +11,7 @@ been made for more keys or more columns.
 import threading
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Literal, NamedTuple
 
 from forge_dagster.core.quoting import ident, idents, literal
@@ -59,6 +60,12 @@ class SharedChange(NamedTuple):
     added: str | None
     removed: str | None
 
+    @classmethod
+    def from_table(cls, engine: Engine, change: str, materialize: Callable[[str], str]) -> "SharedChange":
+        """Split the table of a net change into its added and its removed rows. `materialize` makes their tables."""
+        parts = changes.added_rows_sql(f"FROM {change}"), changes.removed_rows_sql(f"FROM {change}")
+        return cls(change, *(materialize(rows) if engine.exists(rows) else None for rows in parts))
+
 
 @dataclass
 class _Slice:
@@ -99,10 +106,8 @@ class SliceCache:
         """Return the tables with an input's change. `change_sql` is called if no step has asked for it yet."""
         with self._locks.setdefault((states.identity, None), threading.RLock()):
             if states.identity not in self._changes:
-                change = self._share(engine, change_sql())
-                parts = (changes.added_rows_sql(f"FROM {change}"), changes.removed_rows_sql(f"FROM {change}"))
-                added, removed = (self._share(engine, rows) if engine.exists(rows) else None for rows in parts)
-                self._changes[states.identity] = SharedChange(change, added, removed)
+                share = partial(self._share, engine)
+                self._changes[states.identity] = SharedChange.from_table(engine, share(change_sql()), share)
             return self._changes[states.identity]
 
     def share_rows(self, engine: Engine, state: TableState, column: str, keys: str, rows: str) -> str:

@@ -1,4 +1,4 @@
-"""Finds out where in a table certain keys may be: in which files, and by which column in how much of its rows."""
+"""Helps to look rows up by key: which files can be skipped, and which key column narrows the rows down most."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -44,8 +44,8 @@ def share_with_keys(engine: Engine, state: TableState, column: str, keys: str, e
     if not state.files:
         return 0
     file = max(state.files, key=lambda each: each.rows)
-    fields, size = tuple(each for each in state.fields if each.name == column), min(file.rows, _SAMPLE_ROWS)
-    rows = engine.scan(replace(state, fields=fields, files=(file,), deletes=()), positions=True)
+    size = min(file.rows, _SAMPLE_ROWS)
+    rows = engine.scan(replace(state.only_columns([column]), files=(file,), deletes=()), positions=True)
 
     def share_from(start: int) -> float:
         sample = f"FROM ({rows}) WHERE {ROW_POSITION} BETWEEN {start} AND {start + size - 1}"

@@ -44,7 +44,7 @@ _DELETE_FIELDS = (Field(2147483546, "file_path", "VARCHAR"), Field(2147483545, "
 
 #: Rows are shared with a table's readers only if they are at most this share of the table.
 MAX_SHARE_OF_SHARED_ROWS = 0.04
-#: The most selective column is sought among so many.
+#: How many columns are considered when choosing the one to look rows up by.
 _MAX_COLUMNS_TRIED = 16
 #: A table with at most this many rows is written anew faster than a change is applied to it.
 TINY_TABLE_ROWS = 2_000
@@ -86,13 +86,8 @@ def stored_columns(columns: Sequence[tuple[str, str]]) -> dict[str, str]:
     return stored
 
 
-def cast_to_stored_sql(engine: Engine, query: str) -> str:
-    """Wrap a query so that each column has the type in which it is stored."""
-    return cast_columns_sql(query, engine.describe(query))
-
-
 def cast_columns_sql(query: str, columns: Iterable[tuple[str, str]]) -> str:
-    """Do the same for a query whose columns are known, with their types."""
+    """Wrap a query with these columns and types, so that each column has the type in which it is stored."""
     casts = [f"{datatypes.to_storable_sql(ident(name), type_)} AS {ident(name)}" for name, type_ in columns]
     return f"SELECT {', '.join(casts)} FROM ({query})"
 

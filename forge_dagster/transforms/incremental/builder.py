@@ -26,7 +26,7 @@ from forge_dagster.transforms.incremental.update import IncrementalUpdate
 logger = logging.getLogger(__name__)
 
 
-#: A stored row that stands for this many rows of an input is dear to compute again.
+#: With this many input rows for each result row, keeping totals is cheaper than computing changed groups again.
 _ROWS_IN_LARGE_GROUP = 100
 
 
@@ -54,13 +54,13 @@ class QueryBuilder:
         return describe_result(self._engine, self._query, inputs)
 
     def _bind_inputs(self) -> None:
-        # Leaving out columns makes planning faster, but for small tables not by as much as finding them takes.
+        # Leaving out unread columns speeds up planning. For small tables, finding them costs more than it saves.
         is_worth_it = self._costs.has_large_inputs or self._context.always_incremental
         for name in self._inputs:
             bind_input(self._context, name, self._outline.names if is_worth_it else None)
 
     def require_incremental(self) -> None:
-        """Raise NotIncrementalError if the query keeps a build that is not cheap anyway from being incremental."""
+        """Raise NotIncrementalError if the SQL rules out an update, unless a full build would be chosen anyway."""
         if self._costs.cause_of_cheap_build:
             return
         runner = StageRunner(self._context, self._writer, self._outline.names)

@@ -2,7 +2,6 @@
 
 from collections.abc import Collection
 from contextlib import nullcontext
-from dataclasses import replace
 from typing import NamedTuple
 
 from forge_dagster.core.caching import cached_property
@@ -12,7 +11,6 @@ from forge_dagster.core.tables import WEIGHT, TableState
 from forge_dagster.pipeline.context import BuildContext
 from forge_dagster.pipeline.slices import Keys, SharedChange, Version
 from forge_dagster.sql import changes
-from forge_dagster.sql.engine import Engine
 from forge_dagster.sql.selectivity import most_selective
 from forge_dagster.sql.time_limit import TimeLimit
 from forge_dagster.transforms.incremental.relation import InputRelation, KeySet, RelationContext, Rows
@@ -47,15 +45,11 @@ def columns_read(state: TableState, names: Collection[str] | None) -> dict[str, 
     return {name: columns[name] for name in read}
 
 
-def _scan_sql(engine: Engine, state: TableState, columns: Collection[str]) -> str:
-    """Return the query for some columns of a state. DuckDB plans it faster than one that is cut down afterwards."""
-    return engine.scan(replace(state, fields=tuple(field for field in state.fields if field.name in columns)))
-
-
 def bind_input(build: BuildContext, table: str, names: Collection[str] | None) -> None:
     """Bind the current rows of a table in the engine, with the columns that have one of these names."""
     state = build.states[table]
-    build.engine.bind(table, build.partitions.get(table) or _scan_sql(build.engine, state, columns_read(state, names)))
+    rows = build.partitions.get(table) or build.engine.scan(state.only_columns(columns_read(state, names)))
+    build.engine.bind(table, rows)
 
 
 class StoredInput(InputRelation):
@@ -83,7 +77,7 @@ class StoredInput(InputRelation):
     def _rows_sql(self, version: Rows) -> str:
         if version == "empty":
             return super()._rows_sql(version)
-        return _scan_sql(self.engine, getattr(self._states, version), self.columns)
+        return self.engine.scan(getattr(self._states, version).only_columns(self.columns))
 
     @cached_property
     def _shared_change(self) -> SharedChange:
@@ -93,13 +87,15 @@ class StoredInput(InputRelation):
         return self._in_own_columns(change) if may_cancel and self._is_dimension else change
 
     def _in_own_columns(self, change: SharedChange) -> SharedChange:
-        """Leave out the updates that touch none of the columns which the query reads. Each could cost a large scan."""
+        """Leave out the updates that change only columns which the query does not read.
+
+        A customer's new address makes no difference to revenue by segment, but finding her orders would cost a scan.
+        """
         engine, rows = self.engine, f"SELECT {idents([*self.columns, WEIGHT])} FROM {change.change}"
         net = engine.materialize(changes.net_sql([rows], self.columns))
         if engine.count(f"FROM {net}") == engine.count(rows):
             return change
-        parts = changes.added_rows_sql(f"FROM {net}"), changes.removed_rows_sql(f"FROM {net}")
-        return SharedChange(net, *(engine.materialize(part) if engine.exists(part) else None for part in parts))
+        return SharedChange.from_table(engine, net, engine.materialize)
 
     @cached_property
     def change_table(self) -> str:

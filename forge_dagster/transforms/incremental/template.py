@@ -118,7 +118,7 @@ class TemplateRelation(Relation):
         return self.tree_over(self.tree, tables)
 
     def tree_over(self, tree: Tree, tables: Sequence[str]) -> str:
-        """Fill each slot of a query with a table. One table more than the template has slots fills a further slot."""
+        """Fill each slot of a query with a table. An extra table at the end fills the slot that reads a stage."""
         slots = [*self.slots, TableSlot(self, f"{INTERNAL_PREFIX}further")]
 
         def fill_slot(node: Tree) -> Tree | None:

@@ -59,7 +59,7 @@ class StageRunner:
         return replace(self, context=replace(context, states=states, previous_inputs=previous_inputs))
 
     def _update(self, stage: Stage, previous: TableState) -> TableState:
-        """Update one stage. If it reads only small tables or cannot be updated, one that reads a stage is run again."""
+        """Update one stage. One that reads an earlier stage is run again if its inputs are small or it has to be."""
         context, engine = self.context, self.context.engine
         if not any(map(context.has_changed, stage.reads)):
             return previous
