@@ -1,12 +1,11 @@
 """A job for each action, and the sensor that retries the messages to their webhooks."""
 
-from typing import Any
-
 import dagster as dg
 
 from forge_dagster.build.page_paths import dagster_name
 from forge_dagster.core.errors import ForgeError
 from forge_dagster.core.wording import pluralize
+from forge_dagster.dagster.action_config import config_schema, refuse_misread_keys
 from forge_dagster.ontology.actions import CompiledAction
 from forge_dagster.project import Project
 from forge_dagster.services import outbox
@@ -21,10 +20,11 @@ def action_job(project: Project, action: CompiledAction) -> dg.JobDefinition:
     name = f"act_{dagster_name(spec.action)}"
 
     # It is never retried, since that would record a second decision.
-    @dg.op(name=f"{name}_op", config_schema=_config_schema(action), retry_policy=dg.RetryPolicy(max_retries=0))
+    @dg.op(name=f"{name}_op", config_schema=config_schema(action), retry_policy=dg.RetryPolicy(max_retries=0))
     def run(context: dg.OpExecutionContext) -> None:
         config = context.op_config
         try:
+            refuse_misread_keys(project, action, config)
             report = project.act(
                 spec.action,
                 config["key"],
@@ -50,22 +50,6 @@ def action_job(project: Project, action: CompiledAction) -> dg.JobDefinition:
     return job
 
 
-def _config_schema(action: CompiledAction) -> dict[str, Any]:
-    schema: dict[str, Any] = {"key": dg.Field(dg.Any, description=f"The key of the {action.type}.")}
-    if action.spec.parameters:
-        schema["parameters"] = {
-            name: dg.Field(
-                dg.Any if parameter.property_type.input_type is object else parameter.property_type.input_type,
-                is_required=parameter.required and parameter.default is None,
-                description=parameter.description or parameter.type,
-            )
-            for name, parameter in action.spec.parameters.items()
-        }
-    schema["reason"] = dg.Field(str, default_value="", description="The reason to record with the decision.")
-    schema["valid_from"] = dg.Field(str, is_required=False, description="When the edit begins. Now by default.")
-    return schema
-
-
 def outbox_sensor(project: Project) -> dg.SensorDefinition:
     """Return the sensor that sends waiting messages. It does so within its tick, and starts no run."""
 
@@ -79,7 +63,7 @@ def outbox_sensor(project: Project) -> dg.SensorDefinition:
         try:
             tried = outbox.send(project._workspace, seconds=SENDING_SECONDS)
         except ForgeError as error:
-            return dg.SkipReason(str(error))
+            raise dg.Failure(str(error)) from None
         if not tried:
             return dg.SkipReason("No message is due.")
         sent = sum(message.status == "sent" for message in tried)

@@ -15,7 +15,7 @@ from forge_dagster.build.page_paths import dagster_name
 from forge_dagster.build.runner import Build, BuildHost, BuildRequest
 from forge_dagster.core.errors import ForgeError
 from forge_dagster.core.table_names import TableName, is_private
-from forge_dagster.dagster.events import DatasetEvents, check_result_arguments
+from forge_dagster.dagster.events import DatasetEvents, check_result_arguments, describe_reason
 from forge_dagster.dagster.names import asset_key, check_keys
 from forge_dagster.dagster.specs import asset_spec, check_specs
 from forge_dagster.project import Project
@@ -68,9 +68,7 @@ def build_job(project: Project) -> dg.JobDefinition:
     def build_project(context: dg.OpExecutionContext) -> None:
         with _open_build(project, BuildRequest(), context, dagster_run=None) as build:
             entries = list(build.entries())
-        if aborted := [entry for entry in entries if _was_aborted(entry)]:
-            raise dg.Failure("\n".join(f"{entry.dataset}: {entry.error}" for entry in aborted))
-        _fail_on_errors(entries)
+        _fail_on_errors(entries, shows_checks=False)
 
     @dg.job(name="forge_build", executor_def=dg.in_process_executor)
     def forge_build() -> None:
@@ -110,17 +108,17 @@ def _was_aborted(entry: Entry) -> bool:
     return any(check.aborts for check in entry.checks)
 
 
-def _fail_on_errors(entries: Sequence[Entry]) -> None:
-    """Fail the run for whatever went wrong that no failed check shows already.
+def _fail_on_errors(entries: Sequence[Entry], *, shows_checks: bool) -> None:
+    """Fail the run with a message that names everything that went wrong.
 
-    Blocked datasets are only named if no dataset failed, since they normally follow from a failure.
+    If the run `shows_checks` and only those failed, Dagster fails it for them. Blocked datasets are only named if no
+    dataset failed, since they normally follow from a failure.
     """
-    if failed := [entry for entry in entries if entry.status == "failed"]:
-        unexplained = [entry for entry in failed if not _was_aborted(entry)]
-    else:
-        unexplained = [entry for entry in entries if entry.status == "blocked"]
+    failed = [entry for entry in entries if entry.status == "failed"]
+    if failed and shows_checks and all(map(_was_aborted, failed)):
+        return
     lines = []
-    for entry in unexplained:
+    for entry in failed or [entry for entry in entries if entry.status == "blocked"]:
         table = TableName.parse(entry.dataset)
         lines.append(f"{table.name if table.is_raw else table}: {entry.error or entry.reason}")
     if lines:
@@ -152,12 +150,18 @@ class _AssetRun:
                     continue
                 self._log(entry)
                 if entry.dataset not in last_entries and entry.dataset in selected and entry.in_force:
-                    dataset = DatasetEvents(context.instance, build.store, self.compiled, build.head, build.run, entry)
+                    dataset = DatasetEvents(
+                        context.instance, build.store, self.compiled, build.head, build.run, entry, is_current=True
+                    )
                     yield from self._materializations(dataset)
                 last_entries[entry.dataset] = entry
+        shows_checks = True
         for name, entry in last_entries.items():
-            yield from self._check_results(entry, build.head.in_force.get(name))
-        _fail_on_errors(list(last_entries.values()))
+            results = list(self._check_results(entry, build.head.in_force.get(name)))
+            if _was_aborted(entry) and all(result.passed for result in results):
+                shows_checks = False
+            yield from results
+        _fail_on_errors(list(last_entries.values()), shows_checks=shows_checks)
 
     def _selected_datasets(self) -> list[str]:
         """Return what to build. A source takes in its new files whether or not its raw asset is selected."""
@@ -177,7 +181,7 @@ class _AssetRun:
 
     def _log(self, entry: Entry) -> None:
         log = self.context.log
-        log.info(f"{entry.dataset}: {entry.status} ({entry.reason})")
+        log.info(f"{entry.dataset}: {entry.status} ({describe_reason(entry)})")
         for warning in entry.warnings:
             log.warning(f"{entry.dataset}: {warning}")
         if entry.error:

@@ -3,12 +3,13 @@
 Dagster gives a tick 60 seconds and its result 100 MB. The daemon then stores the events one by one before it starts the
 tick's run. So a tick stays far below both limits, and the cursor says where the next one carries on.
 
-Only the latest ledger entry of each dataset is reported: first its materializations, then its check results.
+Only the latest ledger entry of each dataset is reported: first its materializations, then its check results. An
+entry that was reported before comes again, without its checks, if its asset has a wrong badge.
 """
 
 import json
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Self
 
@@ -17,7 +18,9 @@ import dagster as dg
 from forge_dagster.build.compiler import CompiledProject
 from forge_dagster.core.errors import ForgeError
 from forge_dagster.core.table_names import is_private
+from forge_dagster.dagster.badges import has_wrong_badge
 from forge_dagster.dagster.events import DatasetEvents, check_result_arguments, progress_after
+from forge_dagster.dagster.names import asset_key
 from forge_dagster.store.ledger.ledger import Head
 from forge_dagster.store.records import Entry, Run
 from forge_dagster.store.store import Store
@@ -69,13 +72,20 @@ class BacklogBatch:
     """The part of the backlog that one tick reports."""
 
     def __init__(
-        self, context: dg.SensorEvaluationContext, store: Store, compiled: CompiledProject, head: Head, started: float
+        self,
+        context: dg.SensorEvaluationContext,
+        store: Store,
+        compiled: CompiledProject,
+        head: Head,
+        current: Collection[str],
+        started: float,
     ) -> None:
-        """`started` is the `time.monotonic()` at which the tick began."""
+        """`current` are the datasets that need no build. `started` is the `time.monotonic()` when the tick began."""
         self._context = context
         self._store = store
         self._compiled = compiled
         self._head = head
+        self._current = current
         self._deadline = started + MAX_SECONDS
         self._bytes = 0
         self.cursor = Cursor.parse(context.cursor, str(store.ledger.first_run_id()))
@@ -112,14 +122,25 @@ class BacklogBatch:
             self.cursor = Cursor(cursor.first_run, self._head.entry)
 
     def _new_entries(self) -> list[Entry]:
-        """Return each dataset's latest entry, if that is after the cursor.
+        """Return each dataset's latest entry, if that is after the cursor or its asset has a wrong badge.
 
         Upstream datasets come first, because Dagster judges staleness by the order of events.
         """
         latest = self._head.latest
         names = dict.fromkeys([*self._compiled.manifest.nodes, *latest])
-        entries = (latest[name] for name in names if name in latest and not is_private(name))
-        return [entry for entry in entries if entry.id > self.cursor.after and entry.status != "removed"]
+        entries = [latest[name] for name in names if name in latest and not is_private(name)]
+        wrong = self._with_wrong_badge([entry.dataset for entry in entries if entry.id <= self.cursor.after])
+        due = (entry for entry in entries if entry.id > self.cursor.after or entry.dataset in wrong)
+        return [entry for entry in due if entry.status != "removed"]
+
+    def _with_wrong_badge(self, datasets: Sequence[str]) -> set[str]:
+        names = {asset_key(name): name for name in datasets if name in self._head.states}
+        wrong = set()
+        for key, event in self._context.instance.get_latest_materialization_events(names).items():
+            name, latest = names[key], event and event.asset_materialization
+            if latest and has_wrong_badge(self._compiled, self._head, name, latest, is_current=name in self._current):
+                wrong.add(name)
+        return wrong
 
     def _add_entry(self, entry: Entry) -> bool:
         """Add the entry's unsent events, and return whether they all fitted."""
@@ -128,6 +149,8 @@ class BacklogBatch:
             if not self._add_event(materialization):
                 return False
             self.cursor.partitions[entry.id] = progress_after(materialization)
+        if entry.id <= self.cursor.after:
+            return True
         if run.dagster_run and self._context.instance.has_run(run.dagster_run):
             # A run of this Dagster has reported its checks itself.
             return True
@@ -152,7 +175,8 @@ class BacklogBatch:
         if entry.status not in ("built", "restored"):
             # This entry made no state, so the events name the one that did.
             run, entry = self._store.ledger.origin_of_state(state.id)
-        dataset = DatasetEvents(self._context.instance, self._store, self._compiled, self._head, run, entry, sent)
+        instance, is_current = self._context.instance, entry.dataset in self._current
+        dataset = DatasetEvents(instance, self._store, self._compiled, self._head, run, entry, is_current, sent)
         if dataset.is_unreported:
             yield from dataset.events()
 

@@ -14,19 +14,17 @@ import dagster as dg
 from forge_dagster.build.compiler import CompiledProject
 from forge_dagster.core.caching import cached_property
 from forge_dagster.core.digest import digest
+from forge_dagster.core.reasons import ReasonCode
 from forge_dagster.core.tables import TableState
+from forge_dagster.dagster.badges import SEEN_THROUGH, has_wrong_badge, provenance_tags
 from forge_dagster.dagster.columns import column_metadata
+from forge_dagster.dagster.deliveries import delivery_metadata, register_deliveries
 from forge_dagster.dagster.matching import identity_metadata
 from forge_dagster.dagster.names import asset_key, code_version
-from forge_dagster.dagster.partitions import (
-    PartitionChanges,
-    partition_changes,
-    partitions_definition,
-    register_partitions,
-)
-from forge_dagster.dagster.specs import asset_inputs
+from forge_dagster.dagster.partitions import PartitionChanges, partition_changes, partitioning_of
+from forge_dagster.ingest.withdrawal import deliveries_in
 from forge_dagster.store.ledger.ledger import Head
-from forge_dagster.store.records import CheckResult, Entry, Run
+from forge_dagster.store.records import CheckResult, Delivery, Entry, Run
 from forge_dagster.store.store import Store
 
 # Metadata that FORGE reads back from an asset's latest event.
@@ -39,17 +37,16 @@ _CHANGED_SINCE = "forge/changed_since"
 _POSITION = "forge/position"
 
 _PARTITION_ROWS = "dagster/partition_row_count"
-#: Dagster adds dynamic partitions in one SQL statement, which takes only so many values.
-_KEYS_PER_STATEMENT = 500
 
 
 @dataclass(frozen=True)
 class _Series:
     """The partitions that changed between two states of a dataset."""
 
-    since: TableState | None
     state: TableState
     partitions: PartitionChanges
+    #: What each of its small events says about it.
+    metadata: dict[str, Any]
     #: How many of the changed partitions Dagster has events for.
     sent: int
 
@@ -65,6 +62,8 @@ class DatasetEvents:
     #: The run and the entry that the events name as their cause.
     run: Run
     entry: Entry
+    #: Whether the dataset needs no build.
+    is_current: bool
     #: What the sensor's cursor knows of an unfinished series, as `progress_after` returned it.
     sent: Mapping[str, int] = field(default_factory=dict)
 
@@ -75,9 +74,11 @@ class DatasetEvents:
     @property
     def is_unreported(self) -> bool:
         """Whether Dagster's latest event shows something other than the published state, or only a part of it."""
-        reported = self._reported_metadata
+        reported, name = self._reported_metadata, self.entry.dataset
         return (
-            reported.get(_STATE) != self.state.id
+            self._latest_event is None
+            or has_wrong_badge(self.compiled, self.head, name, self._latest_event, is_current=self.is_current)
+            or reported.get(_STATE) != self.state.id
             or reported.get(_MADE_FROM) != self._made_from
             or not self._has_same_partitioning
             or _POSITION in reported
@@ -88,7 +89,7 @@ class DatasetEvents:
         """The full metadata of the published state."""
         run, entry = self.run, self.entry
         metadata = self._brief_metadata | column_metadata(self.compiled, entry.dataset, self.state.columns)
-        metadata["reason"] = entry.reason
+        metadata["reason"] = describe_reason(entry)
         if entry.mode:
             metadata["mode"] = entry.mode
         if run.commit:
@@ -97,6 +98,10 @@ class DatasetEvents:
             metadata["branch"] = self.store.branch
         if entry.warnings:
             metadata["warnings"] = "\n".join(entry.warnings)
+        if self._deliveries:
+            metadata |= delivery_metadata(self._deliveries)
+        if self._partitioning_metadata:
+            metadata[SEEN_THROUGH] = self._current_series.partitions.through
         return metadata | identity_metadata(self.store.ledger, self.state)
 
     def partition_metadata(self, partition: str, *, is_last: bool) -> dict[str, Any]:
@@ -110,7 +115,6 @@ class DatasetEvents:
         unsent = series.partitions.changed[series.sent :]
         last = unsent[-1:]
         yield from self.changed_partition_events(skip=last)
-        register_partitions(self.instance, self.compiled, self.entry.dataset, last)
         if last:
             yield from self.range_events(last)
         else:
@@ -121,6 +125,7 @@ class DatasetEvents:
 
         The rest of an unfinished series for an earlier state comes first.
         """
+        register_deliveries(self.instance, self.compiled.name, self._deliveries[self._reported_deliveries :])
         if self._unfinished_series and self._unfinished_series is not self._current_series:
             yield from self._small_events(self._unfinished_series, skip=())
         yield from self._small_events(self._current_series, skip)
@@ -143,8 +148,7 @@ class DatasetEvents:
 
     @property
     def _partitioning_metadata(self) -> dict[str, str]:
-        step = self.compiled.steps.get(self.entry.dataset)
-        if step is None or (spec := step.spec.partition_by) is None:
+        if (spec := partitioning_of(self.compiled, self.entry.dataset)) is None:
             return {}
         return {_PARTITIONING: f"every {spec.every} of {spec.column} from {spec.start}"}
 
@@ -160,36 +164,41 @@ class DatasetEvents:
         }
 
     @cached_property
-    def _provenance_tags(self) -> dict[str, str]:
-        """The versions of the code and the inputs, by which Dagster shows an asset as stale.
-
-        Without these tags Dagster goes by the order of events, as it has to if an input has partitions.
-        """
+    def _deliveries(self) -> Sequence[Delivery]:
+        """The deliveries in the published state, if this is a raw table."""
         node = self.compiled.manifest.nodes.get(self.entry.dataset)
-        inputs = list(asset_inputs(self.compiled.manifest, node)) if node else []
-        if any(name not in self.head.states or partitions_definition(self.compiled, name) for name in inputs):
-            return {}
-        tags = {"dagster/code_version": code_version(self._published.code)}
-        for name in inputs:
-            key = asset_key(name).to_user_string()
-            version = self._published.inputs.get(name, self.head.states[name]).version
-            tags[f"dagster/input_data_version/{key}"] = version
-            tags[f"dagster/input_event_pointer/{key}"] = "NULL"
-        return tags
+        if node is None or not node.takes_deliveries:
+            return []
+        return deliveries_in(self.store.ledger, node.dataset, self.state)
+
+    @cached_property
+    def _provenance_tags(self) -> dict[str, str]:
+        return provenance_tags(self.compiled, self.head, self.entry.dataset, is_current=self.is_current)
 
     # What Dagster has seen
 
     @cached_property
-    def _reported_metadata(self) -> dict[str, Any]:
-        """The metadata of the asset's latest materialization."""
+    def _latest_event(self) -> dg.AssetMaterialization | None:
         event = self.instance.get_latest_materialization_event(asset_key(self.entry.dataset))
-        if event is None or event.asset_materialization is None:
-            return {}
-        return _plain_metadata(event.asset_materialization)
+        return event.asset_materialization if event else None
+
+    @cached_property
+    def _reported_metadata(self) -> dict[str, Any]:
+        return _plain_metadata(self._latest_event) if self._latest_event else {}
+
+    @property
+    def _seen_through(self) -> str:
+        """The key up to which Dagster had an event for every period, when its last series ended."""
+        return self._reported_metadata.get(SEEN_THROUGH, "") if self._has_same_partitioning else ""
 
     @property
     def _has_same_partitioning(self) -> bool:
         return self._reported_metadata.get(_PARTITIONING) == self._partitioning_metadata.get(_PARTITIONING)
+
+    @property
+    def _reported_deliveries(self) -> int:
+        reported = self._reported_state(_STATE) if self._deliveries else None
+        return reported.notes["deliveries"] if reported else 0
 
     def _reported_state(self, key: str) -> TableState | None:
         """Return the state that the latest event names under this key. After a change of partitioning, none counts."""
@@ -205,35 +214,38 @@ class DatasetEvents:
         state = self._reported_state(_STATE)
         if state is None or _POSITION not in self._reported_metadata:
             return None
-        return self._series(self._reported_state(_CHANGED_SINCE), state, sent=self._reported_metadata[_POSITION])
+        # The first release left out the empty periods, so its positions do not count.
+        sent = self._reported_metadata[_POSITION] if SEEN_THROUGH in self._reported_metadata else 0
+        return self._series(self._reported_state(_CHANGED_SINCE), state, self._seen_through, sent)
 
     @cached_property
     def _current_series(self) -> _Series:
         """The series that leads to the published state."""
-        if self._unfinished_series and self._unfinished_series.state.id == self.state.id:
-            return self._unfinished_series
-        return self._series(self._reported_state(_STATE), self.state, sent=0)
+        unfinished, seen_through = self._unfinished_series, self._seen_through
+        if unfinished and unfinished.state.id == self.state.id:
+            return unfinished
+        if unfinished:
+            seen_through = unfinished.partitions.through
+        return self._series(self._reported_state(_STATE), self.state, seen_through, sent=0)
 
-    def _series(self, since: TableState | None, state: TableState, sent: int) -> _Series:
+    def _series(self, since: TableState | None, state: TableState, seen_through: str, sent: int) -> _Series:
         """Return a series. The cursor may know of more sent events than Dagster has stored so far."""
-        name = _series_name(since.id if since else "", state.id, self._partitioning_metadata.get(_PARTITIONING))
-        changes = partition_changes(self.store, self.compiled, self.entry.dataset, since, state)
-        return _Series(since, state, changes, max(sent, self.sent.get(name, 0)))
+        changes = PartitionChanges({}, [], "")
+        if partitioning := partitioning_of(self.compiled, self.entry.dataset):
+            changes = partition_changes(self.store, self.entry.dataset, partitioning, since, state, seen_through)
+        metadata = {
+            **self._partitioning_metadata,
+            _STATE: state.id,
+            _CHANGED_SINCE: since.id if since else "",
+            SEEN_THROUGH: seen_through,
+        }
+        return _Series(state, changes, metadata, max(sent, self.sent.get(_series_name(metadata), 0)))
 
     def _small_events(self, series: _Series, skip: Collection[str]) -> Iterator[dg.AssetMaterialization]:
-        changed = series.partitions.changed
-        series_metadata = {
-            **self._partitioning_metadata,
-            _STATE: series.state.id,
-            _CHANGED_SINCE: series.since.id if series.since else "",
-        }
-        for start in range(series.sent, len(changed), _KEYS_PER_STATEMENT):
-            keys = changed[start : start + _KEYS_PER_STATEMENT]
-            register_partitions(self.instance, self.compiled, self.entry.dataset, keys)
-            for position, key in enumerate(keys, start + 1):
-                if key not in skip:
-                    metadata = {_PARTITION_ROWS: series.partitions.rows.get(key, 0), _POSITION: position}
-                    yield self._event(series.state, key, metadata | series_metadata)
+        for position, key in enumerate(series.partitions.changed[series.sent :], series.sent + 1):
+            if key not in skip:
+                metadata = {_PARTITION_ROWS: series.partitions.rows.get(key, 0), _POSITION: position}
+                yield self._event(series.state, key, metadata | series.metadata)
 
     def _event(self, state: TableState, partition: str | None, metadata: dict[str, Any]) -> dg.AssetMaterialization:
         tags = {"dagster/data_version": state.version, "dagster/data_version_is_user_provided": "true"}
@@ -247,12 +259,18 @@ def progress_after(event: dg.AssetMaterialization) -> dict[str, int]:
     metadata = _plain_metadata(event)
     if _POSITION not in metadata:
         return {}
-    name = _series_name(metadata[_CHANGED_SINCE], metadata[_STATE], metadata.get(_PARTITIONING))
-    return {name: metadata[_POSITION]}
+    return {_series_name(metadata): metadata[_POSITION]}
 
 
-def _series_name(since: str, state: str, partitioning: str | None) -> str:
-    return digest(since, state, partitioning)[:12]
+def _series_name(metadata: Mapping[str, Any]) -> str:
+    return digest([metadata.get(key) for key in (_CHANGED_SINCE, _STATE, _PARTITIONING, SEEN_THROUGH)])[:12]
+
+
+def describe_reason(entry: Entry) -> str:
+    """Return why a build did what it did. Beside a finished build, "never built" would read as its status."""
+    if entry.status != "built":
+        return entry.reason
+    return "; ".join("first build" if each.code is ReasonCode.NEVER_BUILT else str(each) for each in entry.reasons)
 
 
 def _plain_metadata(event: dg.AssetMaterialization) -> dict[str, Any]:

@@ -1,22 +1,20 @@
-"""Dagster partitions: one for each delivery of a raw table, and one for each period of a dataset with `partition_by`.
+"""Dagster partitions: one for each period of a dataset with `partition_by`.
 
 They only show what a build touched. What a build computes is decided by the changed rows, and never by partitions.
+
+A period without rows is reported too. Dagster would otherwise call it missing, and hold back the assets below it.
 """
 
-import re
-from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, time, timedelta
 
 import dagster as dg
 
 from forge_dagster.build.compiler import CompiledProject
-from forge_dagster.build.page_paths import dagster_name
 from forge_dagster.core.tables import TableState
 from forge_dagster.dagster.periods import count_rows_by_period
-from forge_dagster.ingest.withdrawal import deliveries_in
 from forge_dagster.pipeline.dataset_spec import Partitioning
-from forge_dagster.store.records import Delivery
+from forge_dagster.store.records import now
 from forge_dagster.store.store import Store
 
 _CRON_SCHEDULES = {
@@ -30,21 +28,24 @@ _CRON_SCHEDULES = {
 
 @dataclass(frozen=True)
 class PartitionChanges:
-    """How the partitions of a state differ from those of an earlier one."""
+    """How the partitions of a state differ from those that Dagster has seen."""
 
     #: The number of rows in each partition that has any.
     rows: dict[str, int]
-    #: The keys of the changed partitions. Their order is fixed, so that reporting them can resume at a position.
+    #: The keys of the changed partitions, in the order of time, so that reporting them can resume at a position.
     changed: list[str]
+    #: The key of the present period. Once the changes are reported, Dagster has seen all up to it.
+    through: str
 
 
-def partitions_definition(compiled: CompiledProject, name: str) -> dg.PartitionsDefinition[str] | None:
-    """Return the partitions of a dataset's asset, or None if it has none."""
-    if source := _source_of_raw_table(compiled, name):
-        return dg.DynamicPartitionsDefinition(name=_delivery_partitions_name(compiled, source))
-    partitioning = compiled.steps[name].spec.partition_by
-    if partitioning is None:
-        return None
+def partitioning_of(compiled: CompiledProject, name: str) -> Partitioning | None:
+    """Return a dataset's `partition_by`. One that Dagster has not loaded yet has none."""
+    step = compiled.steps.get(name)
+    return step.spec.partition_by if step else None
+
+
+def partitions_definition(partitioning: Partitioning) -> dg.TimeWindowPartitionsDefinition:
+    """Return the partitions from the declared start up to and including the present period."""
     return dg.TimeWindowPartitionsDefinition(
         start=_first_period(partitioning),
         fmt=_key_format(partitioning),
@@ -54,52 +55,29 @@ def partitions_definition(compiled: CompiledProject, name: str) -> dg.Partitions
     )
 
 
-def partition_changes(
-    store: Store, compiled: CompiledProject, name: str, since: TableState | None, state: TableState
-) -> PartitionChanges:
-    """Return the partitions that changed between two states of a dataset. Without `since`, all have."""
-    if source := _source_of_raw_table(compiled, name):
-        deliveries = deliveries_in(store.ledger, source, state)
-        rows = {_delivery_key(delivery): delivery.rows or 0 for delivery in deliveries}
-        earlier_deliveries = since.notes["deliveries"] if since else 0
-        return PartitionChanges(rows, list(rows)[earlier_deliveries:])
+def present_partition(partitioning: Partitioning) -> str:
+    """Return the key of the present period. The keys of later periods sort after it."""
+    return _period_start(partitioning, now()).strftime(_key_format(partitioning))
 
-    step = compiled.steps.get(name)
-    if step is None or (partitioning := step.spec.partition_by) is None:
-        return PartitionChanges({}, [])
-    counts, changed = count_rows_by_period(store, name, partitioning, since, state)
-    # Dagster has no partition for a period before the start or in the future.
-    first, now = _first_period(partitioning), datetime.now(UTC)
-    existing = sorted(period for period in changed if first <= period.replace(tzinfo=UTC) <= now)
+
+def partition_changes(
+    store: Store, name: str, partitioning: Partitioning, since: TableState | None, state: TableState, seen_through: str
+) -> PartitionChanges:
+    """Return the partitions that changed between two states, and those that are new to Dagster.
+
+    Dagster has seen the periods up to the key `seen_through`.
+    """
+    counts, changed_periods = count_rows_by_period(store, name, partitioning, since, state)
     key_format = _key_format(partitioning)
+    changed = {period.strftime(key_format) for period in changed_periods}
+    # Taken first, so that a period which begins meanwhile does not count as seen.
+    through = present_partition(partitioning)
+    keys = partitions_definition(partitioning).get_partition_keys(now())
     return PartitionChanges(
         rows={period.strftime(key_format): count for period, count in counts.items()},
-        changed=[period.strftime(key_format) for period in existing],
+        changed=[key for key in keys if key in changed or key > seen_through],
+        through=through,
     )
-
-
-def register_partitions(
-    instance: dg.DagsterInstance, compiled: CompiledProject, name: str, keys: Sequence[str]
-) -> None:
-    """Add the partitions of new deliveries to the instance. Time partitions need not be added."""
-    if source := _source_of_raw_table(compiled, name):
-        instance.add_dynamic_partitions(_delivery_partitions_name(compiled, source), keys)
-
-
-def _source_of_raw_table(compiled: CompiledProject, name: str) -> str | None:
-    """Return the source whose deliveries a table takes, or None if it is no raw table of this project."""
-    node = compiled.manifest.nodes.get(name)
-    return node.dataset if node and node.takes_deliveries else None
-
-
-def _delivery_partitions_name(compiled: CompiledProject, source: str) -> str:
-    return f"{dagster_name(compiled.name)}_{dagster_name(source)}_deliveries"
-
-
-def _delivery_key(delivery: Delivery) -> str:
-    """Return a key such as "0002-orders/2.csv". Dagster allows neither three dots nor control characters in it."""
-    path = re.sub(r"\.{3,}|[\0\a-\r]", "_", delivery.path.replace("...", "."))
-    return f"{delivery.number:04}-{path}"
 
 
 def _key_format(partitioning: Partitioning) -> str:
@@ -107,9 +85,15 @@ def _key_format(partitioning: Partitioning) -> str:
 
 
 def _first_period(partitioning: Partitioning) -> datetime:
-    """Return the beginning of the period in which the declared start lies."""
-    day = partitioning.start
+    return _period_start(partitioning, datetime.combine(partitioning.start, time.min, UTC))
+
+
+def _period_start(partitioning: Partitioning, instant: datetime) -> datetime:
+    """Return the beginning of the period in which an instant in UTC lies."""
+    day = instant.date()
     match partitioning.every:
+        case "hour":
+            return datetime.combine(day, time(instant.hour), UTC)
         case "week":
             day -= timedelta(days=day.weekday())
         case "month":

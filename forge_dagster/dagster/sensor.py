@@ -13,6 +13,8 @@ from forge_dagster.core.wording import format_list
 from forge_dagster.dagster.assets import WHOLE_PROJECT_TAG
 from forge_dagster.dagster.backlog import BacklogBatch
 from forge_dagster.dagster.names import asset_key, check_keys
+from forge_dagster.dagster.reloading import Reloader
+from forge_dagster.pipeline.landing_file import LandingFile
 from forge_dagster.pipeline.manifest import Manifest, Node
 from forge_dagster.pipeline.staleness import RETRY_AFTER, NodeStatus, attempt_digest, compute_statuses
 from forge_dagster.project import Project
@@ -27,6 +29,7 @@ _ABOUT_TO_START = [dg.DagsterRunStatus.QUEUED, dg.DagsterRunStatus.NOT_STARTED, 
 def forge_sensor(project: Project, loaded: CompiledProject, assets: dg.AssetsDefinition) -> dg.SensorDefinition:
     """Return the sensor. `loaded` is the project as Dagster's asset graph shows it, which may be out of date."""
     loaded_branch = project._workspace.store.branch
+    reloader = Reloader(loaded.manifest)
 
     @dg.sensor(
         name=SENSOR_NAME,
@@ -44,9 +47,19 @@ def forge_sensor(project: Project, loaded: CompiledProject, assets: dg.AssetsDef
         if workspace.store.is_locked() or context.instance.get_run_ids(starting_runs, limit=1):
             return dg.SensorResult(skip_reason="A build is under way.")
 
+        try:
+            manifest = workspace.manifest()
+        except ForgeError as error:
+            raise dg.Failure(f"Nothing is built while the project is invalid. {error}") from None
+        if reloader.reload_if_changed(context, manifest):
+            return dg.SensorResult(skip_reason="The project has changed, so its definitions were reloaded.")
+
         head = workspace.head()
-        outcome = _request_or_skip(context, workspace, loaded.manifest, head)
-        backlog = BacklogBatch(context, workspace.store, loaded, head, started)
+        pending = workspace.pending_files(manifest)
+        statuses = compute_statuses(manifest, head, pending)
+        outcome = _request_or_skip(workspace, manifest, loaded.manifest, head, pending, statuses)
+        current = {name for name, status in statuses.items() if status.status in ("current", "unchecked")}
+        backlog = BacklogBatch(context, workspace.store, loaded, head, current, started)
         backlog.collect()
         if isinstance(outcome, dg.RunRequest):
             return dg.SensorResult([outcome], asset_events=backlog.events, cursor=str(backlog.cursor))
@@ -58,20 +71,18 @@ def forge_sensor(project: Project, loaded: CompiledProject, assets: dg.AssetsDef
 
 
 def _request_or_skip(
-    context: dg.SensorEvaluationContext, workspace: Workspace, loaded: Manifest, head: Head
+    workspace: Workspace,
+    manifest: Manifest,
+    loaded: Manifest,
+    head: Head,
+    pending: Mapping[str, Sequence[LandingFile]],
+    statuses: Mapping[str, NodeStatus],
 ) -> dg.RunRequest | str:
     """Return the run that is due, or the reason why none is.
 
     Dagster starts only one run for a run key. The key is a digest of the work to do, so a run that dies without a
     trace in the ledger is not repeated in a loop.
     """
-    try:
-        manifest = workspace.manifest()
-    except ForgeError as error:
-        context.log.error(str(error))
-        return f"The project is invalid. {error}"
-    pending = workspace.pending_files(manifest)
-    statuses = compute_statuses(manifest, head, pending)
     due = [status for status in statuses.values() if status.status in ("stale", "unchecked")]
     # A data branch's Iceberg catalog is only made when it is asked for, so it is never behind.
     tables_behind = sorted(workspace.store.tables_behind(head)) if workspace.is_production else []

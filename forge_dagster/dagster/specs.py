@@ -11,7 +11,7 @@ from forge_dagster.build.page_paths import console_path, dagster_name
 from forge_dagster.core.table_names import iceberg_identifier
 from forge_dagster.dagster.columns import column_metadata, marking_tags
 from forge_dagster.dagster.names import asset_key, code_version
-from forge_dagster.dagster.partitions import partitions_definition
+from forge_dagster.dagster.partitions import partitioning_of, partitions_definition
 from forge_dagster.pipeline.manifest import Manifest, Node
 from forge_dagster.pipeline.step import Step
 from forge_dagster.transforms.sql_step import SqlStep
@@ -33,17 +33,22 @@ def asset_spec(branch: str, compiled: CompiledProject, node: Node) -> dg.AssetSp
         metadata["branch"] = branch
     metadata |= column_metadata(compiled, node.name, compiled.schemas[node.name].columns)
     metadata["dagster/code_references"] = _code_references(compiled, step)
+    if isinstance(step, SqlStep):
+        metadata["sql"] = dg.MetadataValue.md(f"````sql\n{step.statement.text.strip()}\n````")
+    if node.landing_path:
+        metadata["path"] = node.landing_path
+    partitioning = partitioning_of(compiled, node.name)
     marked_columns = compiled.lineage.markings.in_table(node.name)
     return dg.AssetSpec(
         asset_key(node.name),
         deps=[asset_key(name) for name in dict.fromkeys(asset_inputs(compiled.manifest, node))],
-        description=_description(step),
+        description=_description(node, step),
         group_name=group,
         kinds={"iceberg", _ICONS.get(node.kind, "iceberg")},
         code_version=code_version(node.code),
         tags=marking_tags(marking for markings in marked_columns.values() for marking in markings),
         skippable=True,
-        partitions_def=partitions_definition(compiled, node.name),
+        partitions_def=partitions_definition(partitioning) if partitioning else None,
         metadata=metadata,
     )
 
@@ -81,11 +86,11 @@ def asset_inputs(manifest: Manifest, node: Node) -> Iterator[str]:
             yield from asset_inputs(manifest, earlier)
 
 
-def _description(step: Step) -> str:
-    description = step.description or f"Declared in `{step.location}`."
-    if isinstance(step, SqlStep):
-        description += f"\n\n````sql\n{step.statement.text.strip()}\n````"
-    return description
+def _description(node: Node, step: Step) -> str:
+    """Return the user's description, or one without Markdown, which Dagster's catalog would show as it is written."""
+    if node.takes_deliveries:
+        return f"Every accepted row that ever arrived for {node.dataset}, with its file and line."
+    return step.description or f"Declared in {step.location}."
 
 
 def _code_references(compiled: CompiledProject, step: Step) -> dg.CodeReferencesMetadataValue:

@@ -41,6 +41,8 @@ class CompiledAction:
     #: The name of the object type.
     type: str
     version: int
+    #: The key property of that version.
+    key: PropertyDef
     parameters: Mapping[str, PropertyDef]
     #: The condition under which it may run.
     when: Formula | None

@@ -81,6 +81,8 @@ class Action(Spec):
     parameters: dict[str, _Parameter] = {}
     when: YamlText | None = None
     """A condition over the object and the $parameters."""
+    otherwise: str | None = None
+    """The sentence that people are shown when the condition does not hold."""
     set: dict[str, YamlText | None] = {}
     """SQL over the object and the $parameters, for each property to edit."""
     notify: Annotated[Webhook, BeforeValidator(_expand_webhook, json_schema_input_type=str | Webhook)] | None = None
@@ -97,6 +99,8 @@ class Action(Spec):
     def _validate_has_effect(self) -> Self:
         if not self.set and not self.notify:
             raise ValueError("This action does nothing. Add set or notify.")
+        if self.otherwise and self.when is None:
+            raise ValueError("otherwise says why the condition does not hold, and there is none. Add when.")
         return self
 
 

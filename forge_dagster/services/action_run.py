@@ -143,10 +143,12 @@ class ActionRun:
 
     def _validate_condition(self, row: str) -> None:
         action = self._action
-        if action.when and not self._engine.exists(f"{row} WHERE {action.when.sql}"):
-            condition = " ".join((action.spec.when or "").split())
-            message = f"{action.spec.action} is refused for {action.type} {self._given_key}: {condition} does not hold."
-            raise self._refused(message, action.spec.at("when"))
+        if action.when is None or self._engine.exists(f"{row} WHERE {action.when.sql}"):
+            return
+        condition = " ".join((action.spec.when or "").split())
+        cause = action.spec.otherwise or f"{condition} does not hold."
+        message = f"{action.spec.action} is refused for {action.type} {self._given_key}: {cause}"
+        raise self._refused(message, action.spec.at("when"))
 
     def _new_value(self, name: str, row: str) -> _NewValue:
         """Evaluate the action's SQL for one property, and convert and check the result as a mapping would."""

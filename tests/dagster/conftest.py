@@ -1,3 +1,5 @@
+from datetime import UTC, datetime
+
 import dagster as dg
 import pytest
 
@@ -18,3 +20,14 @@ def built(built):
         return project
 
     return copy
+
+
+@pytest.fixture
+def set_today(monkeypatch):
+    """Sets the day up to which partitions exist."""
+
+    def set_to(day):
+        instant = datetime.fromisoformat(day).replace(tzinfo=UTC)
+        monkeypatch.setattr("forge_dagster.dagster.partitions.now", lambda: instant)
+
+    return set_to

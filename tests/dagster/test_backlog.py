@@ -26,7 +26,8 @@ def twelve_days(scratch):
 
 
 @pytest.fixture
-def days(built, monkeypatch):
+def days(built, monkeypatch, set_today):
+    set_today(DAYS[-1])
     monkeypatch.setattr(backlog, "MAX_EVENTS", 5)
     return built(twelve_days)
 
@@ -49,8 +50,7 @@ def names(batches):
 
 
 EVERYTHING = Counter(
-    [("raw/s", "0001-1.csv"), ("s", None)]
-    + [("daily", name) for name in (*DAYS, "not_null_n", "not_null_day", "range_n")]
+    [("raw/s", None), ("s", None)] + [("daily", name) for name in (*DAYS, "not_null_n", "not_null_day", "range_n")]
 )
 
 
@@ -144,7 +144,9 @@ def test_deliveries_become_partitions_whatever_their_names(days, instance):
     days.write({f"{name}.csv": f"day,n\n{DAYS[0]},{n}\n" for n, name in enumerate(["2.....", "3\t", *"45678"])}).build()
     drain(Ticks(load_definitions(days.root), instance))
     keys = instance.get_dynamic_partitions("t_s_deliveries")
-    assert (len(keys), instance.get_materialized_partitions(dg.AssetKey(["raw", "s"]))) == (8, set(keys))
+    shown = instance.get_latest_materialization_event(dg.AssetKey(["raw", "s"])).asset_materialization.metadata
+    assert (len(keys), shown["deliveries"].value) == (8, 8)
+    assert shown["newest deliveries"].records[0].data == {"number": 8, "file": "8.csv", "rows": 1}
 
 
 @pytest.mark.parametrize("long_range", [500, 2])
@@ -154,3 +156,13 @@ def test_a_backfill_has_the_full_metadata_only_once(days, instance, monkeypatch,
     assert run(load_definitions(days.root), instance, asset_selection=[DAILY], tags=span).success
     assert ["dagster/column_schema" in each.metadata for each in recorded(instance)] == [False] * 11 + [True]
     assert row_counts(instance) == dict.fromkeys(DAYS, 1)
+
+
+def test_periods_that_begin_without_a_build_are_reported_once(days, instance, set_today):
+    tick = Ticks(load_definitions(days.root), instance)
+    drain(tick)
+    set_today("2024-01-20")
+    new_days = [f"2024-01-{day}" for day in range(13, 21)]
+    assert names(drain(tick)) == Counter(("daily", day) for day in new_days)
+    assert row_counts(instance) == dict.fromkeys(DAYS, 1) | dict.fromkeys(new_days, 0)
+    assert tick().skip_message == "Everything is current."

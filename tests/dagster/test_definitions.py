@@ -30,7 +30,8 @@ def test_assets_describe_themselves_and_report_what_they_hold(shop, instance):
         ).root
     )
     [spec] = [spec for spec in defs.resolve_all_asset_specs() if spec.key == dg.AssetKey("sales")]
-    assert "WHERE status = 'paid'" in spec.description
+    assert "WHERE status = 'paid'" in spec.metadata["sql"].value
+    assert not any("`" in each.description for each in defs.resolve_all_asset_specs())
     assert [dep.asset_key for dep in spec.deps] == [dg.AssetKey("orders")]
     assert [column.name for column in spec.metadata["dagster/column_schema"].columns] == ["id", "customer", "amount"]
     assert spec.metadata["dagster/code_references"].code_references[0].file_path.endswith("transforms/sales.sql")
@@ -39,7 +40,7 @@ def test_assets_describe_themselves_and_report_what_they_hold(shop, instance):
     assert materialized(result) > {"raw/orders", "raw/people", "orders", "people", "sales", "towns"}
     event = instance.get_latest_materialization_event(spec.key).asset_materialization
     snapshot = shop.project.catalog().load_table("datasets.sales").current_snapshot()
-    assert event.metadata["dagster/row_count"].value == 2
+    assert (event.metadata["dagster/row_count"].value, event.metadata["reason"].value) == (2, "first build")
     assert event.tags["dagster/data_version"] == snapshot.summary["forge.version"]
     assert event.tags["dagster/code_version"] == spec.code_version
     assert shop.build().having("built") == set()
@@ -69,6 +70,15 @@ def test_a_refused_file_fails_the_run_with_its_message(shop, instance):
     assert 'data/orders/2.csv:2: "x"' in result.get_step_failure_events()[0].step_failure_data.error.message
 
 
+@pytest.mark.parametrize("job", [None, "forge_build"])
+def test_a_run_with_a_refused_file_and_an_abort_names_both(built_shop, instance, job):
+    built_shop.write({"data/orders/2.csv": ORDERS + "4,1,-1.00,paid\n", "data/people/2.csv": "id,name,town\nx,A,B\n"})
+    result = run(load_definitions(built_shop.root), instance, job)
+    message = result.get_step_failure_events()[0].step_failure_data.error.message
+    assert "people: data/people/2.csv:2" in message
+    assert "sales: Staged data rejected" in message
+
+
 def test_checks_run_without_building(built_shop, instance):
     result = run(load_definitions(built_shop.write({"data/orders/2.csv": ORDERS}).root), instance, "forge_checks")
     assert result.success
@@ -94,7 +104,8 @@ def test_the_sensor_requests_just_what_is_stale_and_does_not_loop(shop, instance
     assert tick.follow()[1].success
     assert tick().skip_message == "Everything is current."
     shop.edit("transforms/sales.sql", "status", "state")
-    assert "The project is invalid. transforms/sales.sql:3" in tick().skip_message
+    with pytest.raises(dg.Failure, match=r"project is invalid. transforms/sales.sql:3"):
+        tick()
 
 
 def test_a_command_line_build_shows_in_dagster_once(built_shop, instance):
@@ -137,8 +148,9 @@ def test_the_component_joins_a_project_whose_assets_read_forges(built_shop, inst
 
 
 @pytest.fixture
-def sales(scratch):
+def sales(scratch, set_today):
     """s -> daily -> monthly -> total, with a partitions definition of its own for all but the last."""
+    set_today("2024-03-21")
     partitioned = "partition_by: {{column: {}, every: {}, start: 2024-01-15}}\nexpect: [not_null: n]"
     files = {
         "1.csv": "day,n\n" + "2024-01-20,1\n2024-02-20,1\n2024-03-20,1\n2023-01-01,1\n" * 9,
@@ -155,14 +167,13 @@ def partitions(events):
     return {(event.asset_key.path[-1], event.partition) for event in events if getattr(event, "partition", None)}
 
 
-def test_deliveries_and_periods_are_partitions_and_a_late_row_marks_its_own(sales, instance):
+def test_periods_are_partitions_and_a_late_row_marks_its_own(sales, instance):
     defs = load_definitions(sales.root)
     assert run(defs, instance).success
     assert instance.get_materialized_partitions(dg.AssetKey("monthly")) == {"2024-01-01", "2024-02-01", "2024-03-01"}
     sales.write({"2.csv": "day,n\n2024-02-20,5\n"})
     _, result = Ticks(defs, instance).follow()
     assert partitions(result.get_asset_materialization_events()) == {
-        ("s", "0002-2.csv"),
         ("daily", "2024-02-20"),
         ("monthly", "2024-02-01"),
     }
@@ -178,13 +189,9 @@ def test_a_backfill_is_one_run(sales, instance):
     span = {"dagster/asset_partition_range_start": "2024-01-19", "dagster/asset_partition_range_end": "2024-01-21"}
     result = run(load_definitions(sales.root), instance, asset_selection=[dg.AssetKey("daily")], tags=span)
     events = [event.materialization for event in result.get_asset_materialization_events()]
-    assert {event.partition: event.metadata["dagster/partition_row_count"].value for event in events} == {
-        "2024-01-19": 0,
-        "2024-01-20": 1,
-        "2024-01-21": 0,
-        "2024-02-20": 1,
-        "2024-03-20": 1,
-    }
+    rows = {event.partition: event.metadata["dagster/partition_row_count"].value for event in events}
+    assert (len(events), len(rows)) == (67, 67)
+    assert {day for day, count in rows.items() if count} == {"2024-01-20", "2024-02-20", "2024-03-20"}
 
 
 def test_materialising_a_source_takes_in_its_files(shop, instance):

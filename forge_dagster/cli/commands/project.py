@@ -30,6 +30,10 @@ _FIRST_STEPS = {
     "dagster dev": "open it in Dagster",
     "git config core.hooksPath .githooks": "check and test before each commit",
 }
+_DELIBERATE_WARNINGS = (
+    "Two of its checks warn on purpose, for you to explore: an order names an unknown customer, and a customer has\n"
+    "two managers. forge console shows both."
+)
 
 
 class GitHost(StrEnum):
@@ -70,6 +74,7 @@ def init(
         print(f"Wrote the example project to {folder}. In that folder:\n")
         for command, purpose in _FIRST_STEPS.items():
             print(f"  {command:38}# {purpose}")
+        print(f"\n{_DELIBERATE_WARNINGS}")
 
 
 def _print_workflow_advice(root: Path, workflow: Path, mainline: str) -> None:

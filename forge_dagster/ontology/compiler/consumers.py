@@ -186,7 +186,8 @@ class ConsumerCompiler:
                 values[name] = compile_formula(context, text, location, spec.object, columns, as_columns)
         if len(diagnostics.errors) > errors_before:
             raise AlreadyReportedError
-        return CompiledAction(spec, type_name, version.number, parameters, when, values)
+        key = version.get_property(version.keys[0])
+        return CompiledAction(spec, type_name, version.number, key, parameters, when, values)
 
     def _compile_parameter(self, action: Action, name: str) -> PropertyDef:
         spec = action.parameters[name]
