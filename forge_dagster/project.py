@@ -278,7 +278,7 @@ class Project:
         return resolve_conflict(self._workspace, conflict, str(choose), reason, role).id
 
     def confirm_match(self, type: str, left: str, right: str, *, reason: str = "", role: str | None = None) -> int:
-        """Make two records one object, from the next build on. Returns the decision's id.
+        """Join the objects of two records, from the next build on. Returns the decision's id.
 
         Args:
             role: It must decide `matches`, and be allowed to see the type's keys and the names of its records.
@@ -311,6 +311,19 @@ class Project:
 
         return train_match(self._workspace, type, progress or _silent, role)
 
+    def evaluate_match(
+        self, type: str, *, against: str | None = None, role: str | None = None
+    ) -> "results.MatchEvaluation":
+        """Return the precision, recall and F1 that a type's matching reaches at each threshold.
+
+        Args:
+            against: A dataset with the true answers. By default they are the pairs that people have decided.
+            role: It must be allowed to see the names of the type's records, and all compared properties.
+        """
+        from forge_dagster.services.evaluation import evaluate_match
+
+        return evaluate_match(self._workspace, type, against, role)
+
     def withdraw(self, source: str, delivery: str | int, *, reason: str = "", role: str | None = None) -> int:
         """Take a delivery's rows out of its source, from the next build on. Returns the decision's id.
 
@@ -322,15 +335,17 @@ class Project:
 
         return withdraw(self._workspace, source, str(delivery), reason, role).id
 
-    def undo(self, decision: int, *, reason: str = "", role: str | None = None) -> None:
+    def undo(self, decision: int, *, reason: str = "", role: str | None = None) -> str | None:
         """Take a decision back, from the next build on. It stays on record.
+
+        Returns a warning if the decision is about two records that other decisions or their data keep as they are.
 
         Args:
             role: It may undo only what it could have decided itself.
         """
         from forge_dagster.services.decisions import undo
 
-        undo(self._workspace, decision, reason, role)
+        return undo(self._workspace, decision, reason, role)
 
     # Reviewing and releasing
 

@@ -18,13 +18,16 @@ from forge_dagster.core.datatypes import FLOATS, TIMES
 from forge_dagster.core.errors import ForgeError, NotIncrementalError, OutageError
 from forge_dagster.core.quoting import ident
 from forge_dagster.core.table_names import Namespace, TableName
-from forge_dagster.core.tables import TableState
+from forge_dagster.core.tables import LAST_DECISION_NOTE, TableState
 from forge_dagster.ingest.notes import WITHDRAWN_NOTE
 from forge_dagster.ingest.recipes import LookupRecipe, SourceRecipe
 from forge_dagster.ingest.rereading import needs_rereading
 from forge_dagster.ingest.withdrawal import deliveries_in, without_withdrawn
 from forge_dagster.lineage.provenance import Provenance
 from forge_dagster.lineage.recipes import recipe_of
+from forge_dagster.ontology.matching.causes import is_clustered_as_now, would_cluster_differently
+from forge_dagster.ontology.matching.graph import MatchGraph
+from forge_dagster.ontology.model import side_table
 from forge_dagster.pipeline.recipe import DatasetRecipe, SqlRecipe
 from forge_dagster.sql.casts.dates import is_before_year_one
 from forge_dagster.sql.engine import Engine
@@ -119,6 +122,18 @@ def _quotes_an_error(suspect: SuspectTable) -> bool:
     return any(each.basis["masks"] and each.code is CheckCode.ERROR for each in checks)
 
 
+def _may_have_kept_a_match_apart(suspect: SuspectTable) -> bool:
+    """Return whether the stored edges and decisions of a type now give other objects than those that are stored."""
+    engine, store, head, build = suspect
+    table = TableName.parse(build.table)
+    aliases = head.states.get(side_table("aliases", table.name))
+    if table.namespace is not Namespace.RECORDS or aliases is None or is_clustered_as_now(aliases.notes):
+        return False
+    decisions = store.ledger.decisions(build.table, build.state.notes[LAST_DECISION_NOTE])
+    graph = MatchGraph.stored(engine, table.name, head.states.get, decisions)
+    return graph is not None and would_cluster_differently(graph, engine.scan(aliases))
+
+
 def _has_row(engine: Engine, state: TableState, conditions: Iterable[str]) -> bool:
     condition = " OR ".join(f"({each})" for each in conditions)
     return bool(condition) and engine.exists(f"FROM ({engine.scan(state)}) WHERE {condition}")
@@ -130,6 +145,7 @@ ALL: list[tuple[str, Callable[[SuspectTable], bool]]] = [
     ("may have missed a change between equal values, such as 30 days and 1 month", _may_have_lost_a_change),
     ("may have misread a date, such as one of the year 0000", _has_a_misread_date),
     ("may have quoted marked values in the result of a check", _quotes_an_error),
+    ("grouped some matching records wrongly", _may_have_kept_a_match_apart),
 ]
 
 

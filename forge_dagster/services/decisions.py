@@ -6,7 +6,7 @@ Instead each function first reads the decisions so far, and the ledger refuses t
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -18,11 +18,12 @@ from forge_dagster.core.tables import LAST_DECISION_NOTE
 from forge_dagster.core.wording import format_list, suggest
 from forge_dagster.ingest.withdrawal import WITHDRAW
 from forge_dagster.ontology.matching.contradictions import find_contradiction
+from forge_dagster.ontology.matching.outcomes import why_cannot_join, why_undo_changes_nothing
 from forge_dagster.ontology.model import records_table
 from forge_dagster.ontology.published import PublishedType
 from forge_dagster.services import outbox
-from forge_dagster.services.decision_kinds import CONFLICT
-from forge_dagster.services.matching import look_up_pair
+from forge_dagster.services.decision_kinds import CONFIRM, CONFLICT, MATCH_KINDS, decided_table
+from forge_dagster.services.matching import look_up_pair, stored_graph
 from forge_dagster.services.session import Session, open_session
 from forge_dagster.store.records import Decision, Delivery, OutboxMessage, active_decisions, now
 
@@ -98,20 +99,41 @@ def decide_pair(
 ) -> Decision:
     """Record that two records are one object (`CONFIRM`) or are not (`REJECT`).
 
-    The decision is refused if it contradicts other decisions, or splits records that give the same primary key.
+    The decision is refused if it contradicts other decisions, splits records that give the same primary key, or is a
+    confirmation that cannot join the two objects whole.
     """
-    records = sorted([left, right])
     decisions = workspace.store.ledger.decisions()
     with open_session(workspace, role) as session:
-        published = session.tables.object_type(type_)
-        session.policy.require_match_decision(published.model.table)
-        look_up_pair(published, records)
-        table = records_table(published.model.name)
-        decision = Decision(table, kind, {"records": records}, workspace.user_name, now(), reason)
-        others = [other for other in active_decisions(decisions) if other.dataset == table]
-        keys = _keys_of_decided_records(published, [*others, decision])
-    _validate_pair(decision, others, keys)
-    return workspace.store.ledger.record_decision(decision, decisions)
+        decision = _validated_pair_decision(session, decisions, kind, type_, sorted([left, right]))
+    return workspace.store.ledger.record_decision(replace(decision, reason=reason), decisions)
+
+
+def confirmation_refusal(session: Session, type_: str, left: str, right: str) -> ForgeError | None:
+    """Return the error with which a confirmation of two records would be refused, or None. Nothing is recorded."""
+    try:
+        _validated_pair_decision(session, session.ledger.decisions(), CONFIRM, type_, sorted([left, right]))
+    except ForgeError as error:
+        if error.problems[0].code is ErrorCode.DECISION_REFUSED:
+            return error
+        raise
+    return None
+
+
+def _validated_pair_decision(
+    session: Session, decisions: Sequence[Decision], kind: str, type_: str, records: list[str]
+) -> Decision:
+    published = session.tables.object_type(type_)
+    session.policy.require_match_decision(published.model.table)
+    look_up_pair(published, records)
+    table = records_table(published.model.name)
+    decision = Decision(table, kind, {"records": records}, session.workspace.user_name, now(), reason="")
+    others = [other for other in active_decisions(decisions) if other.dataset == table]
+    _validate_pair(decision, others, _keys_of_decided_records(published, [*others, decision]))
+    graph = stored_graph(published, decisions) if kind == CONFIRM else None
+    if graph and (obstacle := why_cannot_join(graph, decision)):
+        message = f"This cannot join the two objects: {obstacle.reason}."
+        raise ForgeError(message, hint=obstacle.way_out, code=ErrorCode.DECISION_REFUSED)
+    return decision
 
 
 def _keys_of_decided_records(published: PublishedType, decisions: Sequence[Decision]) -> dict[str, str]:
@@ -179,13 +201,17 @@ def _find_deliveries(deliveries: Sequence[Delivery], name: str, number_or_path: 
     return by_path or by_number
 
 
-def undo(workspace: Workspace, decision_id: int, reason: str, role: str | None) -> None:
-    """Record that a decision no longer counts. A webhook that heard of an action hears of its undoing too."""
+def undo(workspace: Workspace, decision_id: int, reason: str, role: str | None) -> str | None:
+    """Record that a decision no longer counts. A webhook that heard of an action hears of its undoing too.
+
+    If the decision is about two records that stay as they are all the same, return a sentence that says why.
+    """
     ledger = workspace.store.ledger
     decisions = ledger.decisions()
     original = next((other for other in decisions if other.id == decision_id and other.undoes is None), None)
     with open_session(workspace, role) as session:
         session.policy.require_undo(original)
+        warning = _why_undo_is_overridden(session, original, decisions) if original else None
     if original is None:
         raise ForgeError(
             f"There is no decision {decision_id}.",
@@ -202,10 +228,17 @@ def undo(workspace: Workspace, decision_id: int, reason: str, role: str | None) 
     first_message = next((message for message in ledger.messages() if message.decision == decision_id), None)
     if first_message is None:
         ledger.record_decision(undoing, decisions)
-        return
+        return warning
     message = OutboxMessage(first_message.webhook, {**first_message.body, "event": "undone"})
     ledger.record_decision(undoing, decisions, message)
     outbox.send_now(workspace, message)
+    return warning
+
+
+def _why_undo_is_overridden(session: Session, original: Decision, decisions: Sequence[Decision]) -> str | None:
+    published = session.tables.published.get(decided_table(original)) if original.kind in MATCH_KINDS else None
+    graph = published and stored_graph(published, [other for other in decisions if other is not original])
+    return why_undo_changes_nothing(graph, original) if graph else None
 
 
 def _already_decided(message: str, earlier: Decision, hint: str = "") -> ForgeError:

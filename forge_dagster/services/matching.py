@@ -1,13 +1,17 @@
 """`forge match explain`: shows what speaks for and against two records being one object."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 from forge_dagster.build.workspace import Workspace
 from forge_dagster.core.errors import ErrorCode, ForgeError, InvalidError
 from forge_dagster.core.quoting import literal
+from forge_dagster.core.tables import LAST_DECISION_NOTE
 from forge_dagster.ontology.masking import TypeMask
+from forge_dagster.ontology.matching.graph import MatchGraph
 from forge_dagster.ontology.matching.matcher import Matcher
+from forge_dagster.ontology.matching.outcomes import why_apart
 from forge_dagster.ontology.matching.reports import evidence_sql
 from forge_dagster.ontology.matching.scoring import probability_sql
 from forge_dagster.ontology.matching.spec import Match
@@ -18,7 +22,7 @@ from forge_dagster.pipeline.masking import MASK, mask_if
 from forge_dagster.services.access.policy import hides_free_text
 from forge_dagster.services.results import MatchExplanation
 from forge_dagster.services.session import open_session
-from forge_dagster.store.records import active_decisions
+from forge_dagster.store.records import Decision, active_decisions
 
 
 class RecordIdentity(NamedTuple):
@@ -52,6 +56,13 @@ def _look_up_record(published: PublishedType, record: str) -> RecordIdentity:
     raise ForgeError(message, hint=hint, code=ErrorCode.NOT_FOUND, fields={"type": model.name})
 
 
+def stored_graph(published: PublishedType, decisions: Sequence[Decision]) -> MatchGraph | None:
+    """Return the graph that a type was built from, under those of some decisions that are about its records."""
+    name = published.model.name
+    own_decisions = [decision for decision in decisions if decision.dataset == records_table(name)]
+    return MatchGraph.stored(published.engine, name, published.pinned_state, own_decisions)
+
+
 def explain_match(workspace: Workspace, type_: str, left: str, right: str, role: str | None) -> MatchExplanation:
     """Explain any pair of records, whether or not a build has compared them."""
     records = sorted([left, right])
@@ -75,7 +86,19 @@ def explain_match(workspace: Workspace, type_: str, left: str, right: str, role:
             if decision.about["records"] == records
         ]
         explanation = MatchExplanation(model.name, records, [first.object, second.object], shared, decisions)
-        return _mask_score(_with_score(published, explanation), mask)
+        explanation = _mask_score(_with_score(published, explanation), mask)
+        return replace(explanation, kept_apart=_why_kept_apart(published, explanation))
+
+
+def _why_kept_apart(published: PublishedType, pair: MatchExplanation) -> str | None:
+    """Return why a pair that the last build scored at `link_above` or more has not merged."""
+    if pair.probability is None or pair.link_above is None or pair.probability < pair.link_above:
+        return None
+    if pair.objects[0] == pair.objects[1] or pair.distinct or pair.blocked is False:
+        return None
+    table = records_table(published.model.name)
+    graph = stored_graph(published, published.ledger.decisions(table, published.records.notes[LAST_DECISION_NOTE]))
+    return why_apart(graph, *pair.records) if graph else None
 
 
 def _shared_identifiers(published: PublishedType, records: list[str], mask: TypeMask) -> list[str]:

@@ -91,6 +91,8 @@ class TrainingReport:
     levels: dict[str, dict[str, float]]
     #: Why the weights are defaults and not trained, or "".
     shortfall: str
+    #: How many confirmed and rejected pairs it has learnt from.
+    labels: int = 0
 
 
 @dataclass(frozen=True)
@@ -122,6 +124,44 @@ class MatchExplanation:
     distinct: bool = False
     #: Each compared `property` with its `left_value`, `right_value`, `level` and `weight`.
     evidence: list[dict[str, Any]] | None = None
+    #: Why the records are two objects although their probability reaches `link_above`.
+    kept_apart: str | None = None
+
+
+@dataclass(frozen=True)
+class ThresholdQuality:
+    """How well matching finds the labelled pairs if `link_above` is this threshold."""
+
+    threshold: float
+    #: The share of the merged pairs that are true matches. None if no pair is merged.
+    precision: float | None
+    #: The share of the true matches that are merged. None if there are none.
+    recall: float | None
+    f1: float | None
+    #: The true matches that are merged, the other pairs that are, and the true matches that are not.
+    found: int
+    wrong: int
+    missed: int
+
+
+@dataclass(frozen=True)
+class MatchEvaluation:
+    """How the objects that a type's matching makes without people's decisions compare with the true answers."""
+
+    type: str
+    #: The dataset with the answers, or None for people's decisions.
+    against: str | None
+    #: The version of the match model.
+    model: str
+    link_above: float
+    #: How many pairs the answers say are a match, and how many they say are none.
+    matches: int
+    non_matches: int
+    #: From the lowest threshold to the highest. `link_above` is among them.
+    thresholds: tuple[ThresholdQuality, ...]
+    #: The threshold with the highest F1, and of several the nearest to `link_above`. None without true matches.
+    best_threshold: float | None
+    warnings: tuple[str, ...]
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,8 @@ from forge_dagster.core.datatypes import INSTANT, TEXT
 from forge_dagster.core.quoting import literal
 from forge_dagster.core.table_names import Namespace, TableName
 from forge_dagster.ingest.raw_writer import QUARANTINE_COLUMNS, quarantine_table
-from forge_dagster.ontology.matching.reports import MERGE_COLUMNS, REVIEW_COLUMNS
+from forge_dagster.ontology.matching.reports import MERGE_COLUMNS, REVIEW_COLUMNS, with_review_reason_sql
+from forge_dagster.ontology.matching.spec import Match
 from forge_dagster.ontology.model import side_table
 from forge_dagster.ontology.objects.conflicts import CONFLICT_COLUMNS
 from forge_dagster.ontology.published import PublishedType, is_object_state
@@ -144,7 +145,15 @@ class SystemTables:
         return _union_of_side_tables(self.types, "conflicts", CONFLICT_COLUMNS)
 
     def _reviews(self) -> str:
-        return _union_of_side_tables(self.types, "reviews", REVIEW_COLUMNS)
+        parts = [empty_table_sql({**REVIEW_COLUMNS, "reason": TEXT})]
+        for published in self.types.values():
+            reviews = published.scan_pinned(published.model.side_table("reviews"))
+            match_model = published.pinned_state(published.model.side_table("model"))
+            if reviews and match_model:
+                parts.append(
+                    with_review_reason_sql(reviews, Match.model_validate(match_model.notes["match"]).link_above)
+                )
+        return " UNION ALL ".join(f"FROM ({rows})" for rows in parts)
 
     def _merges(self) -> str:
         """The log of merges and splits.

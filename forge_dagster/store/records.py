@@ -18,7 +18,7 @@ EntryStatus = Literal["built", "current", "failed", "blocked", "removed", "resto
 #: Stands for production wherever the name of a data branch is expected.
 PRODUCTION = ""
 #: How many kinds of wrong result this release knows to correct. `build/corrections.py` lists them.
-CORRECTION_COUNT = 4
+CORRECTION_COUNT = 5
 
 
 def now() -> datetime:

@@ -2,6 +2,7 @@
 
     python tests/support/keep_store.py COMMIT            # once for each release: kept/COMMIT.tar.xz
     python tests/support/keep_store.py 1c22f2b faults    # kept/1c22f2b-faults.tar.xz, with that release's wrong results
+    python tests/support/keep_store.py 1c22f2b matching  # kept/1c22f2b-matching.tar.xz, with its match models
 
 The stories use the public interface alone, so every release can play them. An archive is never written again.
 """
@@ -15,6 +16,7 @@ import tarfile
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from people import crowd
 from projects import REPOSITORY, Scratch
 
 KEPT = REPOSITORY / "tests/store/kept"
@@ -197,11 +199,58 @@ def faults(scratch):
     return {"tables": {table: texts(scratch, table) for table in tables}}
 
 
+MATCHED_TYPE = """
+object: {name}
+key: number
+properties: {{number: {{type: text}}, name: {{type: text}}, born: {{type: text}}, street: {{type: text}},
+  note: {{type: text}}, phone: {{type: text}}}}
+identity: {{match: {{compare: {{name: name, born: date, street: address, note: text, phone: phone}}}}}}
+---
+{{mapping: crm, object: {name}, reads: {source}, key: id,
+  properties: {{name: name, born: born, street: street, note: note, phone: phone}}}}
+"""
+#: Later editions of the comparisons see more in these pairs than the first.
+TELLING_PAIRS = [
+    "Bill Smith,,Flat A 9 Sarn Road,Phone KX-500 black,+7 495 1234567",
+    "William Smith,,Flat B 9 Sarn Road,phone kx500,8 495 1234567",
+    "Ivan Petrov,1950-01-01,,red fox,+44 20 79460000",
+    "Иван Петров,1950-01-01,,red foxes,+33 20 79460000",
+]
+
+
+def scores(scratch, type_):
+    pairs = [scratch.project.explain_match(type_, f"crm:t{n}", f"crm:t{n + 1}") for n in (0, 2)]
+    return [[pair.model, pair.weight, pair.evidence] for pair in pairs]
+
+
+def matching(scratch):
+    """Stored has a model in the store, and Filed a file of weights. A confirmation has torn an object of Torn."""
+    header, lines = "id,name,born,street,note,phone", [f"t{n},{row}" for n, row in enumerate(TELLING_PAIRS)]
+    for line in crowd(120):
+        number, first, last, born, street = line.replace("~", " ").split(",")
+        lines.append(f"{number},{first} {last},{born},{street},,")
+    few = [
+        f"{name}{n},{row},," for name, row in (("a", "Ada Berg,1980-01-02,Kai 1"), ("b", "Tim Voss,,")) for n in "12"
+    ]
+    types = {"Stored": "many", "Filed": "many", "Torn": "few"}
+    files = {f"ontology/{name}.yaml": MATCHED_TYPE.format(name=name, source=source) for name, source in types.items()}
+    files["forge.yaml"] = "name: t\nsources: {many: {path: many.csv, mode: snapshot}, few: {path: few.csv}}"
+    scratch.write({**files, "many.csv": "\n".join([header, *lines, ""]), "few.csv": "\n".join([header, *few, ""])})
+    scratch.build()
+    scratch.project.train_match("Filed")
+    scratch.project.confirm_match("Torn", "crm:a1", "crm:b1")
+    scratch.build()
+    return {
+        "tables": {f"identity.{name}": texts(scratch, f"identity.{name}") for name in types},
+        "scores": {name: scores(scratch, name) for name in ("Stored", "Filed")},
+    }
+
+
 def write_archive(story, archive):
     with TemporaryDirectory() as folder:
         scratch = Scratch(Path(folder, "project"))
         scratch.write({"expected.json": json.dumps(story(scratch))})
-        shutil.rmtree(scratch.root / ".git")
+        shutil.rmtree(scratch.root / ".git", ignore_errors=True)
         with tarfile.open(archive, "x:xz") as files:
             files.add(scratch.root, ".")
 
@@ -219,6 +268,7 @@ def run_with_release(commit, arguments):
 if __name__ == "__main__":
     commit, *variant = sys.argv[1:]
     if os.environ.get("FORGE_KEPT_COMMIT") == commit:
-        write_archive(faults if variant == ["faults"] else company, KEPT / f"{'-'.join(sys.argv[1:])}.tar.xz")
+        story = {"faults": faults, "matching": matching}[variant[0]] if variant else company
+        write_archive(story, KEPT / f"{'-'.join(sys.argv[1:])}.tar.xz")
     else:
         run_with_release(commit, sys.argv[1:])

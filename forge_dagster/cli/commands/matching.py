@@ -30,6 +30,30 @@ def train(context: typer.Context, type_name: TypeArgument, role: RoleOption = No
         print_training(report)
 
 
+@match_app.command(epilog=examples("match evaluate Customer", "match evaluate Customer --against known_duplicates"))
+def evaluate(
+    context: typer.Context,
+    type_name: TypeArgument,
+    against: Annotated[
+        str | None,
+        typer.Option(
+            metavar="DATASET",
+            help="The true answers: the columns record and cluster, or left_record, right_record and perhaps is_match.",
+        ),
+    ] = None,
+    role: RoleOption = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Show precision, recall and F1 by threshold, against people's decisions or a labelled dataset."""
+    from forge_dagster.cli.printing.matching import print_evaluation
+
+    evaluation = open_project(context).evaluate_match(type_name, against=against, role=role)
+    if as_json:
+        output.print_json(evaluation)
+    else:
+        print_evaluation(evaluation)
+
+
 @match_app.command(epilog=examples("match explain Customer crm:C0012 newsletter:2"))
 def explain(
     context: typer.Context,
@@ -61,7 +85,7 @@ def confirm(
     role: RoleOption = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Make two records one object, from the next build on."""
+    """Join the objects of two records, from the next build on."""
     decision = open_project(context).confirm_match(type_name, left, right, reason=reason, role=role)
     print_decision(decision, as_json=as_json)
 

@@ -111,7 +111,8 @@ def undo(
 ) -> None:
     """Take a decision back, from the next build on."""
     project = open_project(context)
-    project.undo(decision, reason=reason, role=role)
+    if warning := project.undo(decision, reason=reason, role=role):
+        output.print_warning(warning)
     for message in project.outbox(role=role):
         if message["decision"] == decision and message["event"] == "undone":
             warn_of_unsent_message(message["error"])

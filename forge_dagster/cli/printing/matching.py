@@ -1,8 +1,8 @@
 """Prints a match model's weights, and the evidence about a pair of records."""
 
-from forge_dagster.cli.output import BOLD, print_labeled, print_line, print_table, print_warning
+from forge_dagster.cli.output import BOLD, print_labeled, print_line, print_table, print_warning, print_warnings
 from forge_dagster.pipeline.masking import MASK
-from forge_dagster.services.results import MatchExplanation, TrainingReport
+from forge_dagster.services.results import MatchEvaluation, MatchExplanation, TrainingReport
 
 _MAX_BAR_LENGTH = 20
 _PAST_TENSE = {"confirm": "confirmed", "reject": "rejected"}
@@ -16,6 +16,23 @@ def print_training(report: TrainingReport) -> None:
     if report.shortfall:
         print_warning(f"These are default weights: {report.shortfall}.")
     print_line(f"\nWrote {report.file} for {report.records:,} records. The next build uses it.")
+
+
+def print_evaluation(report: MatchEvaluation) -> None:
+    """Print a row for each threshold, and mark the present one and the best."""
+    rows = []
+    for row in report.thresholds:
+        marks = {"link_above": report.link_above, "best F1": report.best_threshold}
+        shares = ("-" if share is None else f"{share:.3f}" for share in (row.precision, row.recall, row.f1))
+        counts = (f"{count:,}" for count in (row.found, row.wrong, row.missed))
+        mark = ", ".join(name for name, threshold in marks.items() if threshold == row.threshold)
+        rows.append([f"{row.threshold:g}", *shares, *counts, mark])
+    numbers = ["precision", "recall", "F1", "found", "wrong", "missed"]
+    print_table(["threshold", *numbers, ""], rows, right=numbers)
+    print()
+    pairs = f"{report.matches:,} matching and {report.non_matches:,} other pairs"
+    print_line(f"Model {report.model}, without decisions, against {pairs} in {report.against or 'the decisions'}.")
+    print_warnings(report.warnings)
 
 
 def print_explanation(pair: MatchExplanation) -> None:
@@ -32,6 +49,8 @@ def print_explanation(pair: MatchExplanation) -> None:
     for decision in pair.decisions:
         sentence = f"Decision {decision['id']}: {_PAST_TENSE[decision['kind']]} by {decision['decided_by']}."
         print_line(f"{sentence} {decision['reason']}".strip())
+    if pair.kept_apart:
+        print_line(f"They stay apart all the same: {pair.kept_apart}.")
     if is_scored and pair.distinct:
         print("Their mapping is in distinct_within, so no build scores this pair.")
     elif is_scored and pair.blocked is False:

@@ -18,6 +18,7 @@ from functools import partial
 from forge_dagster.core.datatypes import INSTANT
 from forge_dagster.core.digest import digest
 from forge_dagster.core.tables import LAST_DECISION_NOTE, States, TableState
+from forge_dagster.ontology.matching import causes
 from forge_dagster.ontology.matching.edges import (
     EDGE_COLUMNS,
     IGNORED_COLUMNS,
@@ -27,6 +28,7 @@ from forge_dagster.ontology.matching.edges import (
     shared_key_edges,
 )
 from forge_dagster.ontology.matching.features import compared_fields, features_sql
+from forge_dagster.ontology.matching.graph import MatchGraph
 from forge_dagster.ontology.matching.matcher import Matcher, MatchModel
 from forge_dagster.ontology.matching.reclustering import IdentitySnapshot, Reclusterer
 from forge_dagster.ontology.matching.reports import MERGE_COLUMNS, REVIEW_COLUMNS, MatchReports
@@ -109,6 +111,7 @@ class IdentityBuilder:
         self._fields = compared_fields(self._match) if self._match else []
         self._context = context
         self._engine = context.engine
+        self._record_state = records
         self._records = context.engine.scan(records)
         self._touched = touched
         self._decisions = decisions
@@ -134,23 +137,40 @@ class IdentityBuilder:
         unscored = self._unscored_edges()
         self._update_edges(unscored, scored_edges, changed_records)
 
-        reclusterer = Reclusterer(
-            self._engine,
-            records=self._scan("features"),
-            edges=self._scan("edges"),
-            before=self._previous_snapshot(),
-            decisions=self._decisions,
-            match=self._match,
-            changed_keys=self._changed_keys_sql(),
-        )
+        merges, splits = self._update_aliases()
+        self._write_reports(merges, splits, unscored)
+        return None
+
+    def _update_aliases(self) -> tuple[str, str | None]:
+        """Write the aliases. Return the queries for the merges and for the splits, of which a first build has none."""
+        features, edges = self._scan("features"), self._scan("edges")
+        graph = MatchGraph.of(self._engine, features, edges, self._record_state, self._decisions, self._match)
+        reclusterer = Reclusterer(graph, self._previous_snapshot(), self._changed_keys_sql())
         aliases, merging_edges = reclusterer.recluster()
         if self._touched:
             self._replace_rows("aliases", "key", reclusterer.scope, f"FROM {aliases}")
         else:
             self._rewrite("aliases", f"FROM {aliases}")
-        splits = reclusterer.splits_sql(aliases) if self._previous("features") else None
-        self._write_reports(merging_edges, splits, unscored)
-        return None
+        self.tables[self._model.side_table("aliases")] = self._state("aliases").with_notes(causes.ALIAS_NOTES)
+
+        earlier = self._graph_of_earlier_release()
+        merges = causes.merges_with_causes_sql(merging_edges, earlier)
+        if not self._previous("features"):
+            return merges, None
+        splits, parts = reclusterer.splits(aliases)
+        return merges, causes.splits_with_causes_sql(graph, splits, parts, self._last_applied_decision, earlier)
+
+    def _graph_of_earlier_release(self) -> MatchGraph | None:
+        """Return the graph of the last build, if a release with another clustering made that."""
+        aliases = self._previous("aliases")
+        if aliases is None or causes.is_clustered_as_now(aliases.notes):
+            return None
+        applied = [decision for decision in self._decisions if decision.id <= self._last_applied_decision]
+        return MatchGraph.stored(self._engine, self._model.name, self._context.states.get, applied)
+
+    @property
+    def _last_applied_decision(self) -> int:
+        return int(self._context.states[records_table(self._model.name)].notes[LAST_DECISION_NOTE])
 
     def _update_features(self) -> str | None:
         """Write the features. Return a table of the records whose features changed, or None in a full build."""
@@ -250,25 +270,26 @@ class IdentityBuilder:
         """Return the query for the keys whose records, edges or decisions changed, or None in a full build."""
         if not self._touched:
             return None
-        last_applied = self._context.states[records_table(self._model.name)].notes[LAST_DECISION_NOTE]
-        new_decisions = [decision for decision in self._decisions if decision.id > last_applied]
+        new_decisions = [decision for decision in self._decisions if decision.id > self._last_applied_decision]
         records = " UNION ALL ".join(
             f"SELECT unnest([left_record, right_record]) FROM ({pairs})"
             for pairs in (self._change_sql("edges"), decided_pairs_sql(new_decisions))
         )
+        # A value that is not compared still decides which part of a split object a shared identifier leads to.
+        records += f" UNION ALL SELECT record FROM {self._touched}"
         return (
             f"SELECT key FROM ({self._change_sql('features')}) "
             f"UNION ALL SELECT key FROM ({self._scan('features')}) WHERE record IN ({records})"
         )
 
-    def _write_reports(self, merging_edges: str, splits: str | None, unscored: list[EdgeQueries]) -> None:
+    def _write_reports(self, merges: str, splits: str | None, unscored: list[EdgeQueries]) -> None:
         features = self._scan("features")
         objects = self._engine.materialize(IdentitySnapshot(features, self._scan("aliases")).objects_sql)
         reports = MatchReports(
             self._model.name, self._match, self._fields, features, self._scan("edges"), objects, self._decisions
         )
         model_version = self._state("model").version if self._match else None
-        events = reports.events_sql(merging_edges, splits, model_version, self._context.started_at)
+        events = reports.events_sql(merges, splits, model_version, self._context.started_at)
         self._log_events(self._engine.materialize(events))
         ignored = [*(queries.ignored for queries in unscored), reports.ignored_decisions_sql()]
         self._rewrite("doubts", " UNION ALL ".join([empty_table_sql(IGNORED_COLUMNS), *ignored]), IGNORED_COLUMNS)

@@ -1,7 +1,6 @@
 """Brings the aliases up to date: clusters the keys that a change can reach, and picks the key of each object.
 
-Records that give the same key can never be split, so keys are what is clustered. An alias maps a key to its object's
-key, and exists only for keys that have merged:
+An alias maps a key to its object's key, and exists only for keys that have merged:
 
     key      object
     5        5
@@ -15,19 +14,8 @@ result as a full one.
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from forge_dagster.core.quoting import literal
-from forge_dagster.ontology.matching.clustering import Clustering, Edge, UnionFind
-from forge_dagster.ontology.matching.edges import decided_pairs_sql
-from forge_dagster.ontology.matching.scoring import probability_sql
-from forge_dagster.ontology.matching.spec import Match
-from forge_dagster.sql.engine import Engine
-from forge_dagster.store.records import Decision, active_decisions
-
-#: The order in which edges are followed. Scores come last, and the remaining terms only make the order repeatable.
-_EDGE_ORDER = (
-    "list_position(['confirm', 'crosswalk', 'key'], method), decision, weight DESC, "
-    "left_record, right_record, property, value"
-)
+from forge_dagster.ontology.matching.clustering import Edge, UnionFind
+from forge_dagster.ontology.matching.graph import MatchGraph, load_integers
 
 
 @dataclass(frozen=True)
@@ -49,107 +37,35 @@ class IdentitySnapshot:
 class Reclusterer:
     """Works out the new aliases in one build."""
 
-    def __init__(
-        self,
-        engine: Engine,
-        records: str,
-        edges: str,
-        before: IdentitySnapshot,
-        decisions: Sequence[Decision],
-        match: Match | None,
-        changed_keys: str | None,
-    ) -> None:
-        """`records`, `edges` and `changed_keys` are queries. Without `changed_keys`, all keys are clustered."""
-        self._engine = engine
+    def __init__(self, graph: MatchGraph, before: IdentitySnapshot, changed_keys: str | None) -> None:
+        """`changed_keys` is a query. Without it, all keys are clustered."""
+        self._graph = graph
+        self._engine = graph.engine
+        self._records = graph.records
         self._before = before
-        self._decisions = decisions
-        self._link_above = match.link_above if match else 1
-        self._distinct_within = match.distinct_within if match else ()
-        self._scored_records = f"SELECT unnest([left_record, right_record]) FROM ({edges}) WHERE method = 'score'"
-        self._records = engine.materialize(f"SELECT record, mapping, key, given, since FROM ({records})")
-        self._edges = engine.create_view(self._edges_between_keys_sql(edges))
-        #: A table of every `key` whose alias may change.
-        self.scope = self._reachable_keys(changed_keys)
-
-    def _edges_between_keys_sql(self, edges: str) -> str:
-        """Return the query for the edges between different keys. A decision is one with its kind as the `method`."""
-        pairs = decided_pairs_sql(active_decisions(self._decisions))
-        decided = f"SELECT left_record, right_record, kind AS method, id AS decision FROM ({pairs})"
-        return (
-            f"SELECT e.*, {probability_sql('weight')} AS chance, a.key AS left_key, b.key AS right_key "
-            f"FROM (FROM ({edges}) UNION ALL BY NAME {decided}) e JOIN {self._records} a ON a.record = left_record "
-            f"JOIN {self._records} b ON b.record = right_record WHERE a.key <> b.key"
-        )
-
-    def _reachable_keys(self, changed_keys: str | None) -> str:
-        """Return a table of the keys that are connected to a changed one, directly or through others."""
-        can_join = f"method <> 'reject' AND coalesce(chance >= {literal(self._link_above)}, true)"
-        by_edge = f"SELECT left_key AS one, right_key AS other FROM {self._edges} WHERE {can_join}"
-        by_alias = f"SELECT key, object FROM ({self._before.aliases})"
+        by_alias = f"SELECT key, object FROM ({before.aliases})"
         by_new_key = (
-            f"SELECT b.key, r.key FROM ({self._before.records}) b JOIN {self._records} r USING (record) "
-            "WHERE b.key <> r.key"
+            f"SELECT b.key, r.key FROM ({before.records}) b JOIN {self._records} r USING (record) WHERE b.key <> r.key"
         )
-        neighbours = self._engine.materialize(
-            "SELECT unnest([one, other]) AS key, unnest([other, one]) AS next "
-            f"FROM ({by_edge} UNION ALL {by_alias} UNION ALL {by_new_key})"
-        )
-        if changed_keys is None:
-            return self._engine.materialize(f"SELECT DISTINCT key FROM {neighbours}")
-        start = f"SELECT DISTINCT key FROM {neighbours} SEMI JOIN ({changed_keys}) USING (key)"
-        return self._engine.materialize(
-            f"WITH RECURSIVE found AS ({start} UNION SELECT next FROM {neighbours} JOIN found USING (key)) FROM found"
-        )
+        #: A table of every `key` whose alias may change.
+        self.scope = graph.reachable_keys(changed_keys, by_alias, by_new_key)
 
     def recluster(self) -> tuple[str, str]:
         """Return a table of the aliases of the keys in scope, and one of the edges that merged separate objects."""
         engine = self._engine
-        keys = engine.materialize(self._numbered_keys_sql())
-        edges = engine.materialize(
-            f"SELECT row_number() OVER (ORDER BY {_EDGE_ORDER}) AS number, e.*, a.n AS one, b.n AS other "
-            f"FROM {self._edges} e JOIN {keys} a ON a.key = left_key JOIN {keys} b ON b.key = right_key"
+        clusters = self._graph.cluster(self.scope)
+        # `was` is the object to which the key or its records belonged.
+        keys = engine.materialize(
+            "SELECT n, cluster, key, bool_or(r.given) AS given, least(min(r.since), min(a.since)) AS since, "
+            "coalesce(min(a.object), min(b.object), key) AS was "
+            f"FROM {self._records} r JOIN {clusters.keys} USING (key) LEFT JOIN ({self._before.aliases}) a USING (key) "
+            f"LEFT JOIN (SELECT record, object FROM ({self._before.objects_sql})) b USING (record) "
+            "GROUP BY n, cluster, key"
         )
-        rows = engine.rows(f"SELECT mapping_bits, scored, min(n) OVER (PARTITION BY was) FROM {keys} ORDER BY n")
-        mapping_bits = [row[0] for row in rows]
-        scored_record_counts = [row[1] for row in rows]
-        earlier_objects = [row[2] for row in rows]
-
-        rejected = engine.rows(f"SELECT one, other FROM {edges} WHERE method = 'reject'")
-        certain = f"SELECT one, other, number FROM {edges} WHERE method NOT IN ('score', 'reject') ORDER BY number"
-        scored = f"SELECT one, other, number, chance FROM {edges} WHERE method = 'score' ORDER BY number"
-        clustering = Clustering(mapping_bits, rejected)
-        clustering.join_certain(engine.rows(certain))
-        clustering.join_scored(engine.rows(scored), scored_record_counts, self._link_above)
-
-        numbers = range(len(rows))
-        clusters = self._load_integers(n=numbers, cluster=[clustering.groups.find(n) for n in numbers])
-        aliases = self._aliases_table(engine.materialize(f"FROM {keys} JOIN {clusters} USING (n)"))
-        new_merges = self._load_integers(number=_new_merges(clustering.joins, earlier_objects))
-        return aliases, engine.materialize(f"FROM {edges} SEMI JOIN {new_merges} USING (number)")
-
-    def _numbered_keys_sql(self) -> str:
-        """Return the query for the keys in scope that have records, numbered as `n`.
-
-        `was` is the object to which the key or its records belonged, and `scored` counts its records that have a
-        scored edge. `Clustering` explains `mapping_bits`.
-        """
-        mapping_bit = "0"
-        if self._distinct_within:
-            cases = " ".join(f"WHEN {literal(name)} THEN {1 << n}" for n, name in enumerate(self._distinct_within))
-            mapping_bit = f"CASE mapping {cases} ELSE 0 END"
-        return (
-            "SELECT row_number() OVER (ORDER BY key) - 1 AS n, key, bool_or(r.given) AS given, "
-            "least(min(r.since), min(a.since)) AS since, coalesce(min(a.object), min(b.object), key) AS was, "
-            f"count_if(record IN ({self._scored_records})) AS scored, bit_or({mapping_bit}::HUGEINT) AS mapping_bits "
-            f"FROM {self._records} r SEMI JOIN {self.scope} USING (key) "
-            f"LEFT JOIN ({self._before.aliases}) a USING (key) "
-            f"LEFT JOIN (SELECT record, object FROM ({self._before.objects_sql})) b USING (record) GROUP BY key"
-        )
-
-    def _load_integers(self, **columns: Sequence[int]) -> str:
-        """Return a table with these columns. They go as text, since importing Arrow would slow down a small build."""
-        lists = (f"unnest('[{','.join(map(str, values))}]'::BIGINT[]) AS {name}" for name, values in columns.items())
-        return self._engine.materialize(f"SELECT {', '.join(lists)}")
+        earlier_objects = [n for (n,) in engine.rows(f"SELECT min(n) OVER (PARTITION BY was) FROM {keys} ORDER BY n")]
+        new_merges = load_integers(engine, {"number": _new_merges(clusters.joins, earlier_objects)})
+        merging_edges = engine.materialize(f"FROM {clusters.edges} SEMI JOIN {new_merges} USING (number)")
+        return self._aliases_table(keys), merging_edges
 
     def _aliases_table(self, live: str) -> str:
         """Return a table of aliases, given a table of the keys that have records, each with its `cluster`.
@@ -193,10 +109,11 @@ class Reclusterer:
             "QUALIFY count(*) OVER (PARTITION BY cluster) > 1"
         )
 
-    def splits_sql(self, aliases: str) -> str:
-        """Return the query for one row for each part that has left an `object`, given the table of new aliases.
+    def splits(self, aliases: str) -> tuple[str, str]:
+        """Return two tables, given that of the new aliases.
 
-        The row names a record on either side, and the latest `decision` about a pair across the split, if any.
+        The first has a row for each `part` that has left an `object`, with a record on either side. The second has each
+        `record` in scope with the object that it `was` part of, and its `object` now.
         """
         now = IdentitySnapshot(f"FROM {self._records} SEMI JOIN {self.scope} USING (key)", f"FROM {aliases}")
         records = self._engine.materialize(
@@ -206,22 +123,15 @@ class Reclusterer:
         # The part that keeps the object's key stays, or else the first part. All others have left.
         staying_first = "OVER (PARTITION BY was ORDER BY object <> was, object)"
         leaving_parts = (
-            f"SELECT was, object, min(record) AS record, first_value(object) {staying_first} AS kept, "
+            f"SELECT was, object AS part, min(record) AS record, first_value(object) {staying_first} AS kept, "
             f"first_value(min(record)) {staying_first} AS kept_record FROM {records} "
             "GROUP BY was, object QUALIFY object <> kept"
         )
-        # Undone decisions count too, since undoing a confirmation causes a split.
-        decisions_across = (
-            f"SELECT d.*, a.was, unnest([a.object, b.object]) AS object FROM ({decided_pairs_sql(self._decisions)}) d "
-            f"JOIN {records} a ON a.record = left_record JOIN {records} b ON b.record = right_record "
-            "WHERE a.was = b.was AND a.object <> b.object"
+        splits = self._engine.materialize(
+            "SELECT was AS object, part, least(record, kept_record) AS left_record, "
+            f"greatest(record, kept_record) AS right_record FROM ({leaving_parts})"
         )
-        return (
-            "SELECT coalesce(left_record, least(record, kept_record)) AS left_record, "
-            "coalesce(right_record, greatest(record, kept_record)) AS right_record, id AS decision, was AS object "
-            f"FROM ({leaving_parts}) LEFT JOIN ({decisions_across}) USING (was, object) "
-            "QUALIFY row_number() OVER (PARTITION BY was, object ORDER BY id DESC) = 1"
-        )
+        return splits, records
 
 
 def _new_merges(joins: Sequence[Edge], earlier_objects: Sequence[int]) -> list[int]:

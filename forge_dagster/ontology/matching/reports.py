@@ -14,7 +14,7 @@ from forge_dagster.sql.engine import empty_table_sql
 from forge_dagster.store.records import Decision, active_decisions
 
 _EVIDENCE_TYPE = f'STRUCT(property {TEXT}, left_value {TEXT}, right_value {TEXT}, "level" {TEXT}, weight DOUBLE)[]'
-#: The columns of forge.reviews.
+#: The stored columns of forge.reviews.
 REVIEW_COLUMNS = {
     "id": TEXT,
     "type": TEXT,
@@ -66,6 +66,13 @@ def evidence_sql(fields: Sequence[ComparedField], edge: str, left: str, right: s
     return f"CASE {edge}.method WHEN 'score' THEN [{', '.join(scored)}] WHEN 'key' THEN [{shared_key}] END"
 
 
+def with_review_reason_sql(reviews: str, link_above: float) -> str:
+    """Add to the stored reviews of a type the `reason` why each waits for a person."""
+    outvoted = literal("other records of the two objects do not match each other")
+    uncertain = literal("the probability is below link_above")
+    return f"SELECT *, if(probability >= {literal(link_above)}, {outvoted}, {uncertain}) AS reason FROM ({reviews})"
+
+
 @dataclass(frozen=True)
 class MatchReports:
     """Writes those queries for one type, once its records have been clustered."""
@@ -104,18 +111,18 @@ class MatchReports:
         }
         return self._report_sql(REVIEW_COLUMNS, values, f"FROM ({candidates}) QUALIFY {is_best}")
 
-    def events_sql(self, merging_edges: str, splits: str | None, model_version: str | None, at: datetime) -> str:
+    def events_sql(self, merges: str, splits: str | None, model_version: str | None, at: datetime) -> str:
         """Return the query for this build's rows in forge.merges.
 
-        `Reclusterer` provides the merges and the splits. A first build has no splits.
+        `causes` provides the queries for the merges and the splits. A first build has no splits.
         """
         events = (
-            "SELECT *, 'merge' AS event, if(decision IS NULL, method, 'decision') AS cause "
-            f"FROM {merging_edges} JOIN (SELECT record AS left_record, object FROM {self.objects}) USING (left_record)"
+            "SELECT *, 'merge' AS event "
+            f"FROM ({merges}) JOIN (SELECT record AS left_record, object FROM {self.objects}) USING (left_record)"
         )
         if splits:
             split_events = (
-                f"SELECT *, 'split' AS event, if(decision IS NULL, 'data', 'decision') AS cause FROM ({splits}) "
+                f"SELECT *, 'split' AS event FROM ({splits}) "
                 f"LEFT JOIN (FROM ({self.edges}) WHERE method = 'score') USING (left_record, right_record)"
             )
             events = f"FROM ({split_events}) UNION ALL BY NAME {events}"

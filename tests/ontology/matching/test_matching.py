@@ -68,10 +68,10 @@ def test_distinct_within_gives_each_record_one_partner_at_most(scratch):
 def test_one_record_does_not_chain_two_groups(size):
     bridge = 2 * size
     pairs = [(a, b) for a in range(bridge) for b in range(a) if a // size == b // size]
-    edges = [(*pair, 0, 1.0) for pair in pairs] + [(bridge, other, 0, 0.99) for other in range(bridge)]
+    edges = [(*pair, 0, 1.0, 40) for pair in pairs] + [(bridge, other, 0, 0.99, 6.6) for other in range(bridge)]
     clustering = Clustering([0] * (bridge + 1), [])
     clustering.join_scored(edges, [1] * (bridge + 1), 0.9)
-    assert len({clustering.groups.find(member) for member in range(bridge + 1)}) == 2
+    assert len({clustering.objects.find(member) for member in range(bridge + 1)}) == 2
 
 
 def test_a_bridge_does_not_chain_groups_that_share_identifiers_and_a_household_stays_apart(scratch):
