@@ -21,9 +21,9 @@ def test_only_torn_objects_are_rebuilt_and_their_merges_are_logged_as_correction
     build = scratch.build()
     assert build.having("built") == {"objects.Torn"}
     assert "an earlier release of FORGE grouped some matching records wrongly" in build["objects.Torn"].reason
-    assert list(groups(scratch, "Torn").values()) == ["a1 a2 b1 b2"]
+    assert sorted(groups(scratch, "Torn").values()) == ["a1 a2 b1", "b2"]
     latest = "SELECT event, method FROM forge.merges QUALIFY happened_at = max(happened_at) OVER ()"
-    assert scratch.rows(latest) == [("merge", "correction")] * 2
+    assert scratch.rows(latest) == [("merge", "correction")]
     assert scratch.status() == {}
 
 
