@@ -21,7 +21,7 @@ $(READY): pyproject.toml constraints.txt
 	@touch $@
 
 demo: $(READY)
-	.venv/bin/forge build
+	.venv/bin/forge build --fetch
 	.venv/bin/forge query "FROM objects.Customer ORDER BY number LIMIT 5"
 	.venv/bin/forge query "FROM objects.Product ORDER BY sku LIMIT 5"
 	.venv/bin/forge show Customer C0007
@@ -42,12 +42,12 @@ $(SERVERS): | $(READY)
 		prefix=$$(mktemp -d)/servers && chmod 755 "$${prefix%/*}" && ln -s "$$prefix" "$@"; \
 	fi; \
 	micromamba create --quiet --yes --prefix "$$prefix" --override-channels --channel conda-forge \
-		postgresql=18 seaweedfs=4.18 $$(command -v java >/dev/null || echo openjdk=17)
+		postgresql=18 mysql-server=9 seaweedfs=4.18 $$(command -v java >/dev/null || echo openjdk=17)
 
 # The reader is a DuckDB whose Iceberg extension comes as a package, and so is older than FORGE's.
 $(SHARED): $(READY) | $(SERVERS)
 	.venv/bin/uv pip install --quiet --python .venv/bin/python --compile-bytecode --constraint constraints.txt \
-		--editable '.[postgres,s3,spark]' dagster-postgres
+		--editable '.[postgres,mysql,s3,spark]' dagster-postgres
 	.venv/bin/uv venv --quiet --allow-existing --python .venv/bin/python .venv/reader
 	.venv/bin/uv pip install --quiet --python .venv/reader/bin/python \
 		$(addsuffix ==1.5.5,duckdb duckdb-extension-iceberg duckdb-extension-avro duckdb-extension-httpfs) pytz
@@ -63,7 +63,7 @@ test-browser: $(READY)
 # For another Python: make test-lowest LOWEST_PYTHON=python3.13
 test-lowest: $(READY)
 	.venv/bin/uv venv --quiet --clear --python $(LOWEST_PYTHON) .venv/lowest
-	.venv/bin/uv pip install --quiet --python .venv/lowest/bin/python --resolution lowest-direct --editable '.[postgres,s3,spark]'
+	.venv/bin/uv pip install --quiet --python .venv/lowest/bin/python --resolution lowest-direct --editable '.[postgres,mysql,s3,spark]'
 	.venv/lowest/bin/python tests/support/lowest.py
 
 lint: $(READY)

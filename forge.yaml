@@ -18,6 +18,13 @@ sources:
   erp_staff: {path: data/erp/staff.csv, mode: snapshot}
   erp_accounts: {path: data/erp/accounts.csv, mode: snapshot}
 
+  # The warehouse keeps its stock in a database. forge fetch reads the rows that have changed.
+  erp_stock:
+    database: {url: "sqlite:///data/erp/warehouse.db", table: stock, cursor: counted_at}
+    key: [sku]
+    every: 15m
+    columns: {sku: text, on_hand: bigint, counted_at: timestamp}
+
   # The web shop sends each new, changed and deleted order.
   shop_orders:
     path: data/shop/*.jsonl

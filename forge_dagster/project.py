@@ -13,7 +13,7 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-from forge_dagster.build.reports import BuildReport, DatasetStatus, dataset_statuses
+from forge_dagster.build.reports import BuildReport, DatasetStatus, FetchReport, dataset_statuses
 from forge_dagster.build.runner import Build, BuildHost, BuildRequest
 from forge_dagster.build.workspace import Workspace
 from forge_dagster.config.early_settings import read_storage_settings
@@ -132,17 +132,43 @@ class Project:
             causes = predict_full_builds(workspace, head, statuses)
         return dataset_statuses(statuses, head, causes, landing.waiting)
 
-    def build(
+    def fetch(
         self, *names: str, full: bool = False, unmask: bool = False, progress: Progress | None = None
+    ) -> FetchReport:
+        """Store what is new in the named sources' databases and functions, or in all. The next build takes it in.
+
+        Args:
+            full: Read everything, so that the rows which are gone are deleted.
+            unmask: Report errors whole, even where they may quote marked values.
+        """
+        from forge_dagster.build.fetching import fetch
+
+        return fetch(self._workspace, names, progress or _silent, full=full, unmask=unmask)
+
+    def build(
+        self,
+        *names: str,
+        full: bool = False,
+        fetch: bool = False,
+        unmask: bool = False,
+        progress: Progress | None = None,
     ) -> BuildReport:
         """Build what is stale: everything, or the named datasets and what they depend on.
 
         Args:
             full: Recompute them from the raw zone, stale or not.
+            fetch: First fetch the sources that they depend on. If that fails, the build goes on with what there is.
             unmask: Report errors whole, even where they may quote marked values. The store gets only their kind.
             progress: Called with a few words whenever the build turns to something else.
         """
-        return self._build(BuildRequest(names or None, full=full, unmask=unmask), progress)
+        fetched = FetchReport(())
+        if fetch:
+            from forge_dagster.build.fetching import fetched_upstream
+
+            if sources := fetched_upstream(self._workspace, names):
+                fetched = self.fetch(*sources, unmask=unmask, progress=progress)
+        report = self._build(BuildRequest(names or None, full=full, unmask=unmask), progress)
+        return replace(report, fetched=fetched.sources)
 
     def expect(self, *names: str, progress: Progress | None = None) -> BuildReport:
         """Check the expectations of the named datasets, or of all, on the published data. Builds nothing."""

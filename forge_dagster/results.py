@@ -4,7 +4,7 @@ They are frozen dataclasses, defined beside the code that fills them. None of th
 pyiceberg, so a program may import them without slowing down a build that has nothing to do.
 """
 
-from forge_dagster.build.reports import BuildReport, CheckReport, DatasetReport, DatasetStatus
+from forge_dagster.build.reports import BuildReport, CheckReport, DatasetReport, DatasetStatus, FetchReport, SourceFetch
 from forge_dagster.lineage.results import ColumnLineage, Impact
 from forge_dagster.release.report import (
     CheckSummary,
@@ -53,6 +53,7 @@ __all__ = [
     "DatasetVerification",
     "DiffReport",
     "ExpectationDiff",
+    "FetchReport",
     "Impact",
     "MaintenanceReport",
     "MatchEvaluation",
@@ -65,6 +66,7 @@ __all__ = [
     "ReleaseRow",
     "RollbackReport",
     "SettingChange",
+    "SourceFetch",
     "TestReport",
     "TestResult",
     "ThresholdQuality",

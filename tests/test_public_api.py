@@ -14,7 +14,7 @@ WITHOUT_ROLE = {
     # They show only names and code, which are masked for nobody.
     *("open", "check", "status", "lineage", "impact", "releases", "branches"),
     # They run the project's code, and their reports are masked for everybody.
-    *("test", "build", "expect", "verify", "diff"),
+    *("test", "build", "fetch", "expect", "verify", "diff"),
     # They need the rights of review, or access to the store itself.
     *("approve", "merge", "release", "rollback", "delete_branch", "maintain", "backup", "move_store", "catalog"),
 }

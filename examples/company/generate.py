@@ -1,4 +1,4 @@
-"""Writes the landing files of the example company. The same seed always gives the same bytes.
+"""Writes the landing files and the database of the example company. The same seed always gives the same data.
 
 Usage: python examples/company/generate.py [FOLDER]
 """
@@ -6,7 +6,9 @@ Usage: python examples/company/generate.py [FOLDER]
 import csv
 import json
 import random
+import sqlite3
 import sys
+from contextlib import closing
 from datetime import UTC, date, datetime, timedelta
 from pathlib import Path
 
@@ -65,6 +67,17 @@ def write_erp(rng: random.Random, folder: Path) -> None:
         for index, (name, cents) in enumerate(zip(PRODUCTS, CENTS, strict=True))
     ]
     write_csv(folder / "erp/products.csv", products, "cp1252", ";")
+
+
+def write_stock(rng: random.Random, folder: Path) -> None:
+    """The warehouse's database, with the units on hand of each product."""
+    path = folder / "erp/warehouse.db"
+    path.unlink(missing_ok=True)
+    rows = [(f"{100 + n:05}", rng.randrange(200), f"2025-04-28 0{n}:30:00") for n in range(len(PRODUCTS))]
+    with closing(sqlite3.connect(path)) as database, database:
+        database.execute("PRAGMA page_size = 512")
+        database.execute("CREATE TABLE stock (sku TEXT PRIMARY KEY, on_hand INTEGER, counted_at DATETIME)")
+        database.executemany("INSERT INTO stock VALUES (?, ?, ?)", rows)
 
 
 def write_shop(rng: random.Random, folder: Path) -> None:
@@ -156,6 +169,7 @@ def generate(folder: Path, seed: int = 7) -> None:
     write_accounts(rng, folder, customers)
     write_profiles(rng, folder, customers)
     write_newsletter(folder, customers)
+    write_stock(rng, folder)
 
 
 if __name__ == "__main__":

@@ -185,7 +185,8 @@ def _make_steps(factories: Iterable[StepFactory], diagnostics: Diagnostics) -> d
     for factory in factories:
         with diagnostics.collect():
             steps.append(factory())
-    in_use = {table for step in steps for table in (*step.inputs, *_referenced_tables(step))}
+    # That a step reads its own helper's table is no sign that anything needs the rows.
+    in_use = {table for step in steps for table in (*step.inputs, *_referenced_tables(step)) if table != step.helper}
     return {step.name: needed for step in steps if (needed := step.as_needed(in_use))}
 
 

@@ -37,3 +37,8 @@ class Config(StorageSettings, MainlineSetting):
     @classmethod
     def _allow_empty_key(cls, value: Any) -> Any:
         return {} if value is None else value
+
+    @field_validator("sources")
+    @classmethod
+    def _complete_sources(cls, sources: dict[str, Source]) -> dict[str, Source]:
+        return {name: source.completed(name) for name, source in sources.items()}

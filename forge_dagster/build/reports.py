@@ -1,4 +1,4 @@
-"""The results of `forge build` and `forge status`. A step and its helper appear as one dataset here."""
+"""The results of `forge fetch`, `build` and `status`. A step and its helper appear as one dataset here."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
@@ -57,6 +57,43 @@ class DatasetReport:
 
 
 @dataclass(frozen=True)
+class SourceFetch:
+    """What a fetch did with one source."""
+
+    name: str
+    #: `fetched`, `unchanged` if nothing was new, or `failed`.
+    status: str
+    #: For a new delivery: `full` if it replaces all earlier ones, and otherwise `incremental`.
+    mode: str | None = None
+    #: The number of rows in the new delivery.
+    rows: int = 0
+    #: That includes the rows which an earlier fetch has stored.
+    rows_read: int = 0
+    #: The new delivery's path, as in forge.deliveries.
+    path: str | None = None
+    #: Why all rows were read, although the source has a cursor.
+    reason: str = ""
+    seconds: float = 0
+    #: The `problems` as text.
+    error: str | None = None
+    problems: tuple[Problem, ...] = ()
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self) | {"problems": [problem.to_dict() for problem in self.problems]}
+
+
+@dataclass(frozen=True)
+class FetchReport:
+    """The result of fetching some sources."""
+
+    sources: tuple[SourceFetch, ...]
+
+    @property
+    def ok(self) -> bool:
+        return all(source.status != "failed" for source in self.sources)
+
+
+@dataclass(frozen=True)
 class BuildReport:
     """The result of one run."""
 
@@ -71,13 +108,18 @@ class BuildReport:
     #: The datasets that have left the project.
     removed: tuple[str, ...]
     warnings: tuple[str, ...]
+    #: The sources that were fetched before it.
+    fetched: tuple[SourceFetch, ...] = ()
 
     @property
     def ok(self) -> bool:
-        return all(dataset.status in ("built", "current") for dataset in self.datasets)
+        return FetchReport(self.fetched).ok and all(each.status in ("built", "current") for each in self.datasets)
 
     def to_dict(self) -> dict[str, Any]:
-        return asdict(self) | {"datasets": tuple(dataset.to_dict() for dataset in self.datasets)}
+        return asdict(self) | {
+            "datasets": tuple(dataset.to_dict() for dataset in self.datasets),
+            "fetched": tuple(source.to_dict() for source in self.fetched),
+        }
 
 
 @dataclass(frozen=True)

@@ -284,6 +284,8 @@ class Build:
         head = self.head
         if helper := staleness.failed_helper(node, head):
             code = ReasonCode.MAPPING_FAILED if node.private_helper else ReasonCode.FILES_REFUSED
+            if helper.problems[0].code is ErrorCode.NOT_FETCHED:
+                code = ReasonCode.NEVER_BUILT
             entry = self._entry(node.name, "failed", Reason(code))
             return self._record_failure(node, replace(entry, error=helper.error, problems=helper.problems))
 

@@ -18,10 +18,12 @@ def nearest_project() -> Path:
     return next(roots, here).resolve()
 
 
-def run_build(project: "Project", *names: str, full: bool = False, unmask: bool = False, as_json: bool) -> bool:
+def run_build(
+    project: "Project", *names: str, full: bool = False, fetch: bool = False, unmask: bool = False, as_json: bool
+) -> bool:
     """Build, print the report, and return whether all went well."""
     with output.show_progress() as progress:
-        report = project.build(*names, full=full, unmask=unmask, progress=progress)
+        report = project.build(*names, full=full, fetch=fetch, unmask=unmask, progress=progress)
     print_report(report, as_json=as_json)
     return report.ok
 

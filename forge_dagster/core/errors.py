@@ -35,6 +35,7 @@ class ErrorCode(StrEnum):
     # The data
     UNREADABLE_FILE = "unreadable_file"
     DELIVERY_REFUSED = "delivery_refused"
+    FETCH_FAILED = "fetch_failed"
     INVALID_VALUE = "invalid_value"
     SQL_FAILED = "sql_failed"
     TRANSFORM_FAILED = "transform_failed"
@@ -43,6 +44,7 @@ class ErrorCode(StrEnum):
     MIGRATION_FAILED = "migration_failed"
     UNSUPPORTED_SCHEMA = "unsupported_schema"
     NOT_BUILT = "not_built"
+    NOT_FETCHED = "not_fetched"
     NOT_FOUND = "not_found"
 
     # Decisions and reviews

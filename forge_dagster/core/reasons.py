@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any, Self
 
+from forge_dagster.core.tables import FETCHED_SCHEME
 from forge_dagster.core.wording import format_list
 
 
@@ -100,6 +101,8 @@ class Reason:
 
     def __str__(self) -> str:
         if self.code is ReasonCode.NEW_FILES:
+            if all(name.startswith(FETCHED_SCHEME) for name in self.names):
+                return "a new fetch" if len(self.names) == 1 else f"{len(self.names)} new fetches"
             noun = "file" if len(self.names) == 1 else "files"
             return f"new {noun} {format_list(self.names, 2)}"
         return _SENTENCES.get(self.code, "{detail}").format(names=format_list(self.names), detail=self.detail)

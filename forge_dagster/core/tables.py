@@ -25,6 +25,8 @@ VALID_RANGE_NOTE = "valid"
 LAST_DECISION_NOTE = "decided"
 #: For a raw table with withdrawals: its source's path, since the withdrawals that a rollback makes depend on it.
 LANDING_PATH_NOTE = "landing"
+#: How the path of a delivery starts that was fetched from a database or a function.
+FETCHED_SCHEME = "fetched://"
 
 
 def new_id() -> str:

@@ -3,7 +3,7 @@
 All assets share one op, of which a run may select any part. An op for each asset would start a process for each.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -12,9 +12,11 @@ import dagster as dg
 
 from forge_dagster.build.compiler import CompiledProject
 from forge_dagster.build.page_paths import dagster_name
+from forge_dagster.build.reports import SourceFetch
 from forge_dagster.build.runner import Build, BuildHost, BuildRequest
 from forge_dagster.core.errors import ForgeError
 from forge_dagster.core.table_names import TableName, is_private
+from forge_dagster.core.wording import pluralize
 from forge_dagster.dagster.events import DatasetEvents, check_result_arguments, describe_reason
 from forge_dagster.dagster.names import asset_key, check_keys
 from forge_dagster.dagster.specs import asset_spec, check_specs
@@ -23,6 +25,8 @@ from forge_dagster.store.records import Entry
 
 #: The key of the `DuckDBResource` that FORGE computes on.
 DUCKDB_RESOURCE = "forge_duckdb"
+#: The sensor whose runs build what is stale. Unlike all others, they fetch no source.
+SENSOR_NAME = "forge_sensor"
 #: A run with this tag builds the whole project, including datasets that Dagster has not loaded yet.
 WHOLE_PROJECT_TAG = "forge/whole"
 #: Dagster's `add_asset_metadata` lists all of the run's partitions on each call. Past this many, that is too slow.
@@ -68,7 +72,7 @@ def build_job(project: Project) -> dg.JobDefinition:
     def build_project(context: dg.OpExecutionContext) -> None:
         with _open_build(project, BuildRequest(), context, dagster_run=None) as build:
             entries = list(build.entries())
-        _fail_on_errors(entries, shows_checks=False)
+        _fail_on_errors(entries, shows_checks=False, unfetched={})
 
     @dg.job(name="forge_build", executor_def=dg.in_process_executor)
     def forge_build() -> None:
@@ -88,18 +92,25 @@ def _output_name(name: str) -> str:
 
 @contextmanager
 def _open_build(project: Project, request: BuildRequest, context: Any, dagster_run: str | None) -> Iterator[Build]:
-    """Open a build on the run's `DuckDBResource`. FORGE's errors fail the run with their message, and no retry.
+    """Open a build on the run's `DuckDBResource`.
 
     `dagster_run` is the id of the run, if that reports the build's check results itself.
     """
     duckdb = getattr(context.resources, DUCKDB_RESOURCE)
-    try:
+    with _failing_the_run():
         with duckdb.get_connection() as connection, closing(connection):
             host = BuildHost(context.log.info, dagster_run, connection, duckdb.connection_config)
             with Build(project._workspace, request, host) as build:
                 yield build
         for warning in build.warnings:
             context.log.warning(warning)
+
+
+@contextmanager
+def _failing_the_run() -> Iterator[None]:
+    """Let FORGE's errors fail the run with their message, and no retry."""
+    try:
+        yield
     except ForgeError as error:
         raise dg.Failure(str(error), allow_retries=False) from None
 
@@ -108,16 +119,16 @@ def _was_aborted(entry: Entry) -> bool:
     return any(check.aborts for check in entry.checks)
 
 
-def _fail_on_errors(entries: Sequence[Entry], *, shows_checks: bool) -> None:
+def _fail_on_errors(entries: Sequence[Entry], *, shows_checks: bool, unfetched: Mapping[str, str]) -> None:
     """Fail the run with a message that names everything that went wrong.
 
     If the run `shows_checks` and only those failed, Dagster fails it for them. Blocked datasets are only named if no
-    dataset failed, since they normally follow from a failure.
+    dataset failed, since they normally follow from a failure. `unfetched` has the error of each failed fetch.
     """
     failed = [entry for entry in entries if entry.status == "failed"]
-    if failed and shows_checks and all(map(_was_aborted, failed)):
+    if failed and shows_checks and not unfetched and all(map(_was_aborted, failed)):
         return
-    lines = []
+    lines = [f"{name}: {error}" for name, error in unfetched.items()]
     for entry in failed or [entry for entry in entries if entry.status == "blocked"]:
         table = TableName.parse(entry.dataset)
         lines.append(f"{table.name if table.is_raw else table}: {entry.error or entry.reason}")
@@ -136,7 +147,9 @@ class _AssetRun:
     def events(self) -> Iterator[Any]:
         """Build, and yield each dataset's materializations as soon as it is published. Check results come last."""
         context = self.context
-        selected = self._selected_datasets()
+        fetched, nodes = self._fetch(), self.compiled.manifest.nodes
+        unfetched = {source.name: source.error for source in fetched if source.error}
+        selected = [name for name in self._selected_datasets() if nodes[name].dataset not in unfetched]
         if WHOLE_PROJECT_TAG in context.run.tags:
             request, dagster_run = BuildRequest(), None
         else:
@@ -153,7 +166,8 @@ class _AssetRun:
                     dataset = DatasetEvents(
                         context.instance, build.store, self.compiled, build.head, build.run, entry, is_current=True
                     )
-                    yield from self._materializations(dataset)
+                    was_fetched = any(source.name == entry.dataset for source in fetched)
+                    yield from self._materializations(dataset, was_fetched=was_fetched)
                 last_entries[entry.dataset] = entry
         shows_checks = True
         for name, entry in last_entries.items():
@@ -161,7 +175,28 @@ class _AssetRun:
             if _was_aborted(entry) and all(result.passed for result in results):
                 shows_checks = False
             yield from results
-        _fail_on_errors(list(last_entries.values()), shows_checks=shows_checks)
+        _fail_on_errors(list(last_entries.values()), shows_checks=shows_checks, unfetched=unfetched)
+
+    def _fetch(self) -> Sequence[SourceFetch]:
+        """Fetch the selected sources. A long fetch reports its rows to the run's log."""
+        context = self.context
+        names = [
+            name
+            for name, source in self.compiled.config.sources.items()
+            if source.is_fetched and asset_key(name) in context.selected_asset_keys
+        ]
+        if not names or context.run.tags.get("dagster/sensor_name") == SENSOR_NAME:
+            return ()
+        with _failing_the_run():
+            fetched = self.project.fetch(*names, progress=context.log.info).sources
+        for source in fetched:
+            if source.error:
+                context.log.error(f"{source.name}: {source.error}")
+            else:
+                context.log.info(
+                    f"{source.name}: read {pluralize(source.rows_read, 'row')}, and stored {source.rows:,}"
+                )
+        return fetched
 
     def _selected_datasets(self) -> list[str]:
         """Return what to build. A source takes in its new files whether or not its raw asset is selected."""
@@ -196,11 +231,12 @@ class _AssetRun:
             if dg.AssetCheckKey(asset_key(entry.dataset), check.name) in self.context.selected_asset_check_keys:
                 yield dg.AssetCheckResult(**check_result_arguments(entry, check))
 
-    def _materializations(self, dataset: DatasetEvents) -> Iterator[Any]:
+    def _materializations(self, dataset: DatasetEvents, *, was_fetched: bool) -> Iterator[Any]:
         """Yield the events for a dataset that the run has built or found current.
 
         A current dataset is skipped, unless the run asks for partitions of it, or something waits for its output:
-        a backfill, or one of the user's own assets.
+        a backfill, or one of the user's own assets. A source that `was_fetched` is reported even if nothing was new,
+        since that ends the red of an earlier failure.
         """
         context, status = self.context, dataset.entry.status
         key = asset_key(dataset.entry.dataset)
@@ -211,7 +247,7 @@ class _AssetRun:
 
         requested = self._requested_partitions(key)
         has_waiting_assets = self._has_waiting_assets(key)
-        is_awaited = requested or has_waiting_assets or "dagster/backfill" in context.run.tags
+        is_awaited = was_fetched or requested or has_waiting_assets or "dagster/backfill" in context.run.tags
         if not (status == "built" or dataset.is_unreported or (status == "current" and is_awaited)):
             return
 

@@ -10,6 +10,7 @@ from forge_dagster.core.errors import ErrorCode, InvalidError
 from forge_dagster.dagster.actions import action_job, outbox_sensor
 from forge_dagster.dagster.assets import DUCKDB_RESOURCE, build_job, forge_assets
 from forge_dagster.dagster.resource import ForgeResource
+from forge_dagster.dagster.schedules import fetch_schedules
 from forge_dagster.dagster.sensor import forge_sensor
 from forge_dagster.project import Project
 
@@ -17,7 +18,7 @@ from forge_dagster.project import Project
 def load_definitions(
     root: str | PathLike[str] = ".", *, duckdb: DuckDBResource | None = None, branch: str | None = None
 ) -> dg.Definitions:
-    """Return the project's assets and checks, their jobs and sensors, and the resource `forge`.
+    """Return the project's assets and checks, their jobs, schedules and sensors, and the resource `forge`.
 
     Args:
         root: The folder of forge.yaml.
@@ -55,4 +56,5 @@ def load_definitions(
     sensors = [forge_sensor(project, compiled, assets)]
     if any(action.spec.notify for action in actions):
         sensors.append(outbox_sensor(project))
-    return dg.Definitions(assets=[assets], jobs=jobs, sensors=sensors, resources=resources)
+    schedules = list(fetch_schedules(compiled))
+    return dg.Definitions(assets=[assets], jobs=jobs, schedules=schedules, sensors=sensors, resources=resources)

@@ -10,7 +10,7 @@ from forge_dagster.build.workspace import Workspace
 from forge_dagster.core.digest import digest
 from forge_dagster.core.errors import ForgeError
 from forge_dagster.core.wording import format_list
-from forge_dagster.dagster.assets import WHOLE_PROJECT_TAG
+from forge_dagster.dagster.assets import SENSOR_NAME, WHOLE_PROJECT_TAG
 from forge_dagster.dagster.backlog import BacklogBatch
 from forge_dagster.dagster.names import asset_key, check_keys
 from forge_dagster.dagster.reloading import Reloader
@@ -21,7 +21,6 @@ from forge_dagster.project import Project
 from forge_dagster.store.ledger.ledger import Head
 from forge_dagster.store.records import now
 
-SENSOR_NAME = "forge_sensor"
 #: A run in one of these states does not hold the build lock yet.
 _ABOUT_TO_START = [dg.DagsterRunStatus.QUEUED, dg.DagsterRunStatus.NOT_STARTED, dg.DagsterRunStatus.STARTING]
 

@@ -11,6 +11,7 @@ Start with `compiler.py`, which turns a `Source` from `spec.py` into these two s
 - `raw_step.py` and `delivery_loader.py` for how a file is accepted or refused;
 - `source_step.py`, `ordering.py` and `queries.py` for how deliveries add up to rows;
 - `landing/` for where files come from, and `readers/` for how their bytes become rows;
+- `fetching/` for how the rows of a database or a function become such a file;
 - `shortcuts.py` for how many small CSV files, or a large one, are loaded faster;
 - `splicing/` for how a Parquet file gets into the raw table without being encoded again.
 """

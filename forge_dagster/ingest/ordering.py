@@ -1,8 +1,8 @@
 """Decides in which order a source's deliveries apply, which of them are active, and from when to when each was.
 
-A delivery is *active* while its rows help to make up the source. It stops being so when a later snapshot or new
-content under its path replaces it. All functions take accepted deliveries in the order of their arrival, and callers
-leave out the withdrawn ones first.
+A delivery is *active* while its rows help to make up the source. It stops being so when a later snapshot, a full
+fetch or new content under its path replaces it. All functions take accepted deliveries in the order of their arrival,
+and callers leave out the withdrawn ones first.
 """
 
 from collections.abc import Hashable, Sequence
@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import PurePosixPath
 
+from forge_dagster.ingest.landing.fetched import FetchedPath, is_fetched, is_full_fetch
 from forge_dagster.ingest.landing.patterns import natural_sort_key
 from forge_dagster.ingest.spec import Source
 from forge_dagster.store.records import Delivery
@@ -48,10 +49,24 @@ def date_in_name(source: Source, path: str) -> datetime | None:
 
 def in_source_order(source: Source, deliveries: Sequence[Delivery]) -> list[Delivery]:
     """Return the deliveries from the earliest to the latest, as the source's `order` defines that."""
+    # What was fetched for an earlier declaration of the source must not outrank what it reads now.
+    return sorted(_by_order_setting(source, deliveries), key=lambda each: _is_from_present_origin(source, each.path))
+
+
+def _is_from_present_origin(source: Source, path: str) -> bool:
+    return path.rpartition("/")[0] == source.path if source.is_fetched else not is_fetched(path)
+
+
+def _date_of(source: Source, path: str) -> datetime | None:
+    fetched = FetchedPath.parse(path)
+    return fetched.fetched_at if fetched else date_in_name(source, path)
+
+
+def _by_order_setting(source: Source, deliveries: Sequence[Delivery]) -> list[Delivery]:
     if source.order == "path":
         return sorted(
             deliveries,
-            key=lambda delivery: (date_in_name(source, delivery.path) or _UNDATED, natural_sort_key(delivery.path)),
+            key=lambda delivery: (_date_of(source, delivery.path) or _UNDATED, natural_sort_key(delivery.path)),
         )
     if source.on_rewrite == "append":
         return list(deliveries)
@@ -62,7 +77,11 @@ def in_source_order(source: Source, deliveries: Sequence[Delivery]) -> list[Deli
 
 
 def without_replaced(source: Source, deliveries: Sequence[Delivery]) -> list[Delivery]:
-    """Return the deliveries that no later content under the same path has replaced."""
+    """Return the deliveries that no later full fetch, and no later content under the same path, has replaced."""
+    if any(is_full_fetch(delivery.path) for delivery in deliveries):
+        ordered = in_source_order(source, deliveries)
+        last_full = max(index for index, delivery in enumerate(ordered) if is_full_fetch(delivery.path))
+        deliveries = except_deliveries(deliveries, ordered[:last_full])
     if source.on_rewrite == "append":
         return list(deliveries)
     return list({delivery.path: delivery for delivery in deliveries}.values())
@@ -84,27 +103,33 @@ def active_deliveries(source: Source, deliveries: Sequence[Delivery]) -> list[De
 def skips_duplicate_files(source: Source) -> bool:
     """Return whether files with the same bytes count only once.
 
-    With a key a copy does no harm, and with `dated_by` two equal files are the data of two different days.
+    With a key a copy does no harm, and with `dated_by` two equal files are the data of two different days. A fetch
+    has already left out what was stored before.
     """
-    return source.on_duplicate == "skip" and source.mode == "append" and not source.key and not source.dated_by
+    if source.key or source.dated_by or source.is_fetched:
+        return False
+    return source.on_duplicate == "skip" and source.mode == "append"
 
 
 def active_periods(source: Source, deliveries: Sequence[Delivery]) -> list[ActivePeriod]:
     """Return the period of each delivery that was ever active. It lasts from its date until another replaces it."""
     timeline = sorted(
-        (date_in_name(source, delivery.path) or delivery.arrived_at, rank, delivery)
+        (_date_of(source, delivery.path) or delivery.arrived_at, rank, delivery)
         for rank, delivery in enumerate(in_source_order(source, deliveries))
     )
     ended: list[ActivePeriod] = []
     ongoing: dict[Hashable, ActivePeriod] = {}
+    rank_of_full_fetch = -1
     for start, rank, delivery in timeline:
         slot = _slot(source, delivery, rank)
-        if earlier := ongoing.get(slot):
-            if earlier.rank > rank:
-                # It came late, after the one that would have replaced it.
-                continue
-            if earlier.start != start:
-                ended.append(replace(earlier, end=start))
+        if rank < rank_of_full_fetch or (slot in ongoing and ongoing[slot].rank > rank):
+            # It came late, after the one that would have replaced it.
+            continue
+        replaced = [slot] if slot in ongoing else []
+        if is_full_fetch(delivery.path):
+            rank_of_full_fetch = rank
+            replaced = [other for other, period in ongoing.items() if period.rank < rank]
+        ended += [replace(earlier, end=start) for earlier in map(ongoing.pop, replaced) if earlier.start != start]
         ongoing[slot] = ActivePeriod(delivery, rank, start, end=None)
     return [*ended, *ongoing.values()]
 

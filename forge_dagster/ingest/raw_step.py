@@ -2,11 +2,12 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
+from typing import Self
 
 from forge_dagster.config.spec import parse_duration
 from forge_dagster.core.digest import digest
 from forge_dagster.core.errors import ErrorCode, ForgeError, OutageError
-from forge_dagster.core.table_names import TableName, find_name
+from forge_dagster.core.table_names import Namespace, TableName, find_name
 from forge_dagster.core.tables import InferredSchema
 from forge_dagster.core.wording import format_list
 from forge_dagster.ingest.columns import ColumnLayout, default_to_text, widen_columns
@@ -14,8 +15,9 @@ from forge_dagster.ingest.delivery_loader import DeliveryLoader, no_files_proble
 from forge_dagster.ingest.landing.zone import LandingZone
 from forge_dagster.ingest.ordering import active_deliveries
 from forge_dagster.ingest.queries import RAW_COLUMNS
-from forge_dagster.ingest.raw_writer import quarantine_table
+from forge_dagster.ingest.raw_writer import empty_raw_tables, quarantine_table
 from forge_dagster.ingest.readers.formats import FORMATS, suffix_of
+from forge_dagster.ingest.refused_fetches import with_advice_on_refusals
 from forge_dagster.ingest.rereading import needs_rereading
 from forge_dagster.ingest.source_files import ArchivedFiles, open_source_file
 from forge_dagster.ingest.spec import Source
@@ -39,6 +41,16 @@ class RawStep(Step):
     source: Source
     #: Where the compiler looks for files from which to infer the columns.
     landing: LandingZone
+    #: Whether it publishes an empty table, because its source waits for a first fetch and nothing reads that.
+    is_placeholder: bool = False
+
+    def as_needed(self, tables_in_use: Collection[str]) -> Self:
+        """A source that has not been fetched yet fails the build only if another step would take it for empty."""
+        own_tables = (self.name, self.source_name, Namespace.HISTORY.table(self.source_name))
+        is_read = any(table in tables_in_use for table in own_tables)
+        if not self.source.is_fetched or not self.source.columns or is_read:
+            return self
+        return replace(self, is_placeholder=not self.landing.has_had_rows(self.source_name, self.source.path))
 
     @property
     def source_name(self) -> str:
@@ -56,6 +68,8 @@ class RawStep(Step):
 
     @property
     def description(self) -> str:
+        if self.source.is_fetched:
+            return "Every accepted row that was ever fetched, with its delivery."
         return f"Every accepted row that ever arrived under `{self.source.path}`, with its file and line."
 
     @property
@@ -66,12 +80,19 @@ class RawStep(Step):
             "read": digest(self.source.read.model_dump(exclude_defaults=True)),
             "key": digest(self.source.key, self.source.order_by),
             "on_invalid": self.source.on_invalid,
+            **({"first fetch": "awaited"} if self.is_placeholder else {}),
         }
 
     def to_node(self, after: tuple[str, ...]) -> Node:
         """A new version of DuckDB is no reason to read all deliveries again, so the engine is left out of `code`."""
         node = super().to_node(after)
-        return replace(node, code=self.code, landing_path=self.source.path, settle_seconds=self._settle_seconds)
+        return replace(
+            node,
+            code=self.code,
+            landing_path=self.source.path,
+            settle_seconds=self._settle_seconds,
+            is_placeholder=self.is_placeholder,
+        )
 
     def can_run_beside_others(self, pending: Sequence[LandingFile]) -> bool:
         """It can if it has new files, which are all on this machine and in formats that DuckDB reads itself."""
@@ -82,7 +103,14 @@ class RawStep(Step):
         return any(file.remote is None for file in context.pending)
 
     def stage(self, context: BuildContext) -> StagedResult:
-        return DeliveryLoader(self.source_name, self.source, context).stage()
+        name = self.source_name
+        if self.is_placeholder:
+            return StagedResult(empty_raw_tables(name, self.source, context.states))
+        if self.source.is_fetched and not self.landing.has_had_rows(name, self.source.path):
+            hint = f"Run forge fetch {name}, or forge build --fetch."
+            raise ForgeError("It has not been fetched yet.", self.source.at(), hint, code=ErrorCode.NOT_FETCHED)
+        staged = DeliveryLoader(name, self.source, context).stage()
+        return with_advice_on_refusals(staged, name, context) if self.source.is_fetched else staged
 
     def infer_schemas(self, context: SchemaContext) -> dict[str, InferredSchema]:
         """Return the columns of the raw table and of its source, as the next build will leave them."""
@@ -92,7 +120,7 @@ class RawStep(Step):
         layout, is_certain = self._predict_layout(context, deliveries, withdrawn)
         self._validate_spelling(context)
         self._warn_of_unselected_files(context, without_withdrawn(deliveries, withdrawn))
-        if is_certain and not layout.raw:
+        if is_certain and not layout.raw and not self.source.is_fetched:
             context.diagnostics.warnings.append(no_files_problem(self.source))
 
         is_complete = is_certain and bool(layout.raw)
@@ -155,6 +183,8 @@ class RawStep(Step):
 
     def _warn_of_unselected_files(self, context: SchemaContext, deliveries: Sequence[Delivery]) -> None:
         """Warn of active files that still exist, but that a narrower `path` no longer selects."""
+        if self.source.is_fetched:
+            return
         selected = {file.path for file in self.landing.files(self.source.path)}
         unselected = [
             delivery.path

@@ -13,7 +13,7 @@ from forge_dagster.core.tables import States, TableState, new_id
 from forge_dagster.ingest.columns import ColumnLayout, default_to_text, type_of, with_source_columns
 from forge_dagster.ingest.keys import has_repeated_keys, is_known_unique, validate_no_ties
 from forge_dagster.ingest.large_csv import write_large_csv
-from forge_dagster.ingest.notes import COLUMNS_NOTE, UNIQUE_KEY_NOTE
+from forge_dagster.ingest.notes import COLUMNS_NOTE, DELIVERY_COUNT_NOTE, UNIQUE_KEY_NOTE
 from forge_dagster.ingest.queries import DELIVERY, RAW_COLUMNS
 from forge_dagster.ingest.readers.batch import FILE_NUMBER, FileBatch
 from forge_dagster.ingest.readers.cells import BAD_ROW_COLUMNS, LINE
@@ -35,6 +35,16 @@ QUARANTINE_COLUMNS = {"delivery": "INTEGER", "file": TEXT, **BAD_ROW_COLUMNS}
 def quarantine_table(source: str) -> str:
     """Return the name of the private table with a source's bad rows."""
     return Namespace.FORGE.table(f"quarantine_{source}")
+
+
+def empty_raw_tables(source_name: str, source: Source, states: States) -> dict[str, TableState]:
+    """Return the raw step's tables for a source without any delivery. They have its declared columns."""
+    table, quarantine = Namespace.RAW.table(source_name), quarantine_table(source_name)
+    raw = empty_state({**source.columns, **RAW_COLUMNS}, states.get(table))
+    tables = {table: raw.with_notes({COLUMNS_NOTE: dict(source.columns), DELIVERY_COUNT_NOTE: 0})}
+    if source.quarantines:
+        tables[quarantine] = empty_state(QUARANTINE_COLUMNS, states.get(quarantine))
+    return tables
 
 
 def _origin(delivery: Delivery) -> dict[str, object]:

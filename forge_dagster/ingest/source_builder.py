@@ -182,8 +182,10 @@ class SourceBuilder:
         # What the last build had: the deliveries seen then, including those that have been withdrawn since.
         numbers_before = {delivery.number for delivery in self._seen} | self._withdrawn.difference(left_out_before)
         before = [delivery for delivery in self._accepted if delivery.number in numbers_before]
+        # A fetch is stored only if it is news, even where it has the same bytes as an earlier one.
+        files = [] if self._source.is_fetched else self._deliveries
         return [
             *source_warnings.late_files(self._engine, self._raw_rows, self._source, self._deliveries, self._seen),
-            *source_warnings.duplicate_files(self._source, self._deliveries, self._seen),
+            *source_warnings.duplicate_files(self._source, files, self._seen),
             *source_warnings.reactivated_files(self._source, self._deliveries, before),
         ]

@@ -1,6 +1,7 @@
 """Opens a source's files with its settings: new ones, and archived ones that are read again."""
 
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +25,7 @@ def open_source_file(
     for_shortcut: bool = False,
 ) -> DataFile:
     """Open a file as the source declares it. The other arguments are those of `DataFile`."""
-    return DataFile(
+    file = DataFile(
         engine,
         path,
         label,
@@ -36,6 +37,10 @@ def open_source_file(
         for_shortcut=for_shortcut,
         quarantine=source.quarantines,
     )
+    if source.python:
+        # A function's dicts may leave out a key, as the objects in a JSON file may.
+        file.parsed = replace(file.parsed, sparse=True)
+    return file
 
 
 def has_columns_of(file: DataFile, delivery: Delivery) -> bool:

@@ -57,7 +57,9 @@ class SourceStep(Step):
     @property
     def code(self) -> dict[str, str]:
         """One digest for each setting, except for those that only decide whether and when a file is accepted."""
-        settings = self.source.model_dump(exclude={"deleted_when", "columns", "may_lack", "may_be_empty", "settle"})
+        # The path of a fetched source stands for its table, query or function.
+        left_out = {"deleted_when", "columns", "may_lack", "may_be_empty", "settle", "database", "python", "every"}
+        settings = self.source.model_dump(exclude=left_out)
         settings["columns"] = sorted(self.source.columns.items())
         settings["deleted_when"] = self.deleted.fingerprint if self.deleted else None
         code = {name: digest(value) for name, value in settings.items()}

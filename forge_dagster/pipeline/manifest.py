@@ -35,6 +35,8 @@ class Node:
     #: For the step that takes a source's deliveries: the source's `path` and `settle`.
     landing_path: str | None = None
     settle_seconds: float | None = None
+    #: Whether that step publishes an empty table until the source's first fetch.
+    is_placeholder: bool = False
 
     @property
     def dataset(self) -> str:

@@ -48,6 +48,7 @@ def delete_branch(workspace: Workspace, name: str, progress: Callable[[str], Non
         raise InvalidError(message, hint=suggest(name, names), code=ErrorCode.UNKNOWN_NAME, fields={"name": name})
     store = workspace.on_branch(name).store
     with store.locked(lambda: progress("waiting for a build of this branch")):
+        store.delete_fetches()
         store.clear_branch()
 
 

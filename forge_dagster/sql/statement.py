@@ -156,7 +156,9 @@ class Statement:
 def missing_column(error: SqlError) -> str | None:
     """Return the name of the column that DuckDB could not find, or None for any other error."""
     match = re.search(r'(?:Referenced column|column named|^Column) "?([^"]+?)(?:"| not found)', error.message)
-    return match[1] if match and re.search("not found|does not (have|exist)", error.message) else None
+    # The last is what DuckDB says of `sum(cents) AS cents`.
+    is_missing = re.search("not found|does not (have|exist)|before it is defined", error.message)
+    return match[1] if match and is_missing else None
 
 
 def _missing_column_problem(

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from forge_dagster.core.errors import ForgeError, InvalidError
+from forge_dagster.store.ledger.fetches import FetchLog
 from forge_dagster.store.ledger.ledger import Ledger
 from forge_dagster.store.ledger.sqlite import SqliteDatabase
 from forge_dagster.store.records import PRODUCTION
@@ -60,6 +61,7 @@ def _copy_production_ledger(store: Store, target: Path) -> Ledger:
     ledger = Ledger(database, PRODUCTION)
     for branch in ledger.branches():
         Ledger(database, branch.name).delete_branch()
+        FetchLog(database, branch.name).delete_branch()
     return ledger
 
 

@@ -37,8 +37,10 @@ def find_bad_files(store: Store, tables: Collection[str] | None) -> Iterator[Bad
         if fault := _find_fault(store, file.path, file):
             yield BadFile(file.path, fault, file.table, file.path in current)
     if tables is None:
-        for sha256, description in _describe_raw_files(store).items():
-            path = store.raw_file_path(sha256)
+        fetches = (fetch for fetch in store.fetches.visible() if fetch.sha256)
+        descriptions = {store.fetched_file_path(fetch): f"fetch {fetch.number} of {fetch.source}" for fetch in fetches}
+        descriptions |= {store.raw_file_path(sha256): text for sha256, text in _describe_raw_files(store).items()}
+        for path, description in descriptions.items():
             if fault := _find_fault(store, path, None):
                 yield BadFile(path, fault, description, current=True)
 

@@ -36,7 +36,8 @@ def move_store(source: Store, target: Store, progress: Callable[[str], None]) ->
 
         stores = [source, *branches]
         table_files = (file for store in stores for file in store.ledger.files())
-        files = files_to_copy(table_files, source.warehouse, (store.branch_prefix.as_posix() for store in stores))
+        prefixes = {prefix.as_posix() for store in stores for prefix in (store.branch_prefix, store.fetch_prefix)}
+        files = files_to_copy(table_files, source.warehouse, sorted(prefixes))
         _require_no_foreign_files(target.warehouse, files)
         copy_files(source.warehouse, target.warehouse, files, progress)
         progress("copying the ledger")

@@ -167,6 +167,26 @@ class Delivery:
 
 
 @dataclass(frozen=True)
+class Fetch:
+    """One fetch of a source from its database or function, that brought new rows or a new state."""
+
+    branch: str
+    source: str
+    #: Counts the source's fetches from 1.
+    number: int
+    #: The source's path at the time, which names the table, query or function.
+    folder: str
+    fetched_at: datetime
+    #: Whether it read all rows, so that any other is gone.
+    is_full: bool
+    #: The name of its Parquet file. None if no row was new.
+    sha256: str | None
+    rows: int
+    #: What the next fetch goes on from, such as the cursor.
+    state: Mapping[str, Any]
+
+
+@dataclass(frozen=True)
 class Decision:
     """What a person decided about a dataset, such as settling a conflict or withdrawing a delivery."""
 

@@ -20,10 +20,11 @@ from forge_dagster.core.errors import ErrorCode, ForgeError, InvalidError, Locat
 from forge_dagster.core.table_names import is_private
 from forge_dagster.core.tables import TableState, new_id
 from forge_dagster.store.ledger.database import Database
+from forge_dagster.store.ledger.fetches import FetchLog
 from forge_dagster.store.ledger.ledger import Head, Ledger, TableUpdates
 from forge_dagster.store.ledger.postgres import PostgresDatabase
 from forge_dagster.store.ledger.sqlite import SqliteDatabase
-from forge_dagster.store.records import PRODUCTION, Delivery, Entry, StoredFile
+from forge_dagster.store.records import PRODUCTION, Delivery, Entry, Fetch, StoredFile
 from forge_dagster.store.warehouse.base import Warehouse
 from forge_dagster.store.warehouse.disk import LazyTempFolder
 from forge_dagster.store.warehouse.s3 import S3
@@ -76,6 +77,7 @@ class Store:
         self.embedded_database = SqliteDatabase(self.folder / "ledger.db")
         self.database, self.warehouse = self._database_and_warehouse()
         self.ledger = Ledger(self.database, branch)
+        self.fetches = FetchLog(self.database, branch)
         #: By table: the id of a state that the catalog did not take since the lock was taken, and the error.
         self._catalog_failures: dict[str, tuple[str | None, ForgeError]] = {}
         #: The ledger's `mirrored_tables`, once read under the lock. Only the holder of the lock changes them.
@@ -130,10 +132,7 @@ class Store:
         """
         self.create()
         self.branch_folder.mkdir(parents=True, exist_ok=True)
-        if not self.database.try_lock(self._lock_name):
-            waiting()
-            while not self.database.try_lock(self._lock_name):
-                time.sleep(0.1)
+        self._wait_for_lock(self._lock_name, waiting)
         try:
             self._catalog_failures.clear()
             self._mirrored = None
@@ -143,6 +142,12 @@ class Store:
         finally:
             self._mirrored = None
             self.database.unlock(self._lock_name)
+
+    def _wait_for_lock(self, name: str, waiting: Callable[[], None]) -> None:
+        if not self.database.try_lock(name):
+            waiting()
+            while not self.database.try_lock(name):
+                time.sleep(0.1)
 
     def is_locked(self) -> bool:
         """Return whether a build is running on this branch."""
@@ -214,6 +219,9 @@ class Store:
             is_whole: Called after copying, to ask whether the file has stayed unchanged meanwhile. If not, nothing is
                 added and None is returned.
         """
+        if file == self.warehouse.folder / _raw_zone_path(Path(), file.name):
+            # A fetch has put it there.
+            return file.name
         self._incoming_folder.mkdir(parents=True, exist_ok=True)
         temporary, sha256 = self._incoming_folder / new_id(), hashlib.sha256()
         with file.open("rb") as source, temporary.open("wb") as copy:
@@ -240,6 +248,39 @@ class Store:
     def _incoming_folder(self) -> Path:
         """Where a file lies while it is copied into the raw zone. It is emptied whenever the lock is taken."""
         return self.warehouse.folder / self.branch_prefix / "drafts"
+
+    # Fetches
+
+    @contextmanager
+    def fetching(self, source: str, waiting: Callable[[], None]) -> Iterator[Path]:
+        """Hold the lock for fetching a source on this branch, and yield a folder for temporary files. Builds go on."""
+        self.create()
+        name = (Path("fetching", source.lower()) / self.branch_prefix).as_posix()
+        (self.folder / name).mkdir(parents=True, exist_ok=True)
+        self._wait_for_lock(name, waiting)
+        folder = self.warehouse.folder / name / "drafts"
+        try:
+            # A fetch that was killed has left its files.
+            shutil.rmtree(folder, ignore_errors=True)
+            folder.mkdir(parents=True)
+            yield folder
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
+            self.database.unlock(name)
+
+    def fetched_file_path(self, fetch: Fetch) -> str:
+        """Return the warehouse path of a fetch's file."""
+        assert fetch.sha256 is not None
+        return _raw_zone_path(_fetch_prefix(fetch.branch), fetch.sha256)
+
+    @property
+    def fetch_prefix(self) -> Path:
+        return _fetch_prefix(self.branch)
+
+    def delete_fetches(self) -> None:
+        """Delete this data branch's own fetches and their files."""
+        self.fetches.delete_branch()
+        self.warehouse.remove_folder(self.fetch_prefix.as_posix())
 
     # Keeping the Iceberg catalog up to date
 
@@ -393,6 +434,11 @@ def _branch_prefix(branch: str) -> Path:
         return Path()
     readable_name = re.sub("[^A-Za-z0-9_]+", "-", branch)[:40]
     return Path("branches", f"{readable_name}-{digest(branch)[:8]}")
+
+
+def _fetch_prefix(branch: str) -> Path:
+    """Return where a branch keeps what it has fetched. That outlasts its own folder, which a diff may empty."""
+    return Path() if branch == PRODUCTION else "fetched" / _branch_prefix(branch)
 
 
 def _raw_zone_path(branch_prefix: Path, sha256: str) -> str:

@@ -22,6 +22,7 @@ from typing import Any
 from forge_dagster.core.digest import file_digest
 from forge_dagster.core.errors import ErrorCode, ForgeError, InvalidError, Location, SafeTextError
 from forge_dagster.core.interrupts import is_interrupt
+from forge_dagster.core.wording import suggest
 from forge_dagster.store.warehouse.disk import LazyTempFolder
 from forge_dagster.transforms.decorator import TransformDeclaration, declaration_of
 from forge_dagster.transforms.python_fingerprint import (
@@ -122,6 +123,24 @@ class ProjectCode:
             location = Location(file, node.lineno if node else 1)
             transforms.append(PythonTransform(function, declaration, location, digests, named_parameters(node), self))
         return transforms
+
+    @contextmanager
+    def running_function(self, reference: str, location: Location) -> Iterator[Any]:
+        """Import `module:name`, which is declared at a location, and yield it. The block is as in `running`."""
+        module_name, _, name = reference.partition(":")
+        files = list(self._module_files(self._root, module_name))
+        with self.running(self._relative(files[-1]) if files else location.file):
+            # Errors are located in the files that have been parsed.
+            for file in [*files, *(self._imported_files(files[-1]) if files else ())]:
+                self._parse(file)
+            if not files and importlib.util.find_spec(module_name.partition(".")[0]) is None:
+                message = f"There is no file {module_name.replace('.', '/')}.py, and no such module is installed."
+                raise SafeTextError(message, location, code=ErrorCode.UNKNOWN_NAME)
+            module = importlib.import_module(module_name)
+            if not hasattr(module, name):
+                hint = suggest(name, (each for each in vars(module) if not each.startswith("_")))
+                raise SafeTextError(f'{module_name} has no "{name}".', location, hint, code=ErrorCode.UNKNOWN_NAME)
+            yield getattr(module, name)
 
     def _import(self, path: Path) -> ModuleType:
         """Run a file as a module. It is compiled from the tree that is digested, so both are of the same content."""

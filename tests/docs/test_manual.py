@@ -140,7 +140,7 @@ def rewrite_output(page: Path, outputs: dict[Command, str]) -> None:
 
 def example_project(scratch):
     scratch.forge("init", ".")
-    scratch.build()
+    assert scratch.project.build(fetch=True).ok
 
 
 @pytest.mark.slow

@@ -1,7 +1,9 @@
 import runpy
 import shutil
+import sqlite3
 import sys
 import sysconfig
+from contextlib import closing
 from pathlib import Path
 
 import duckdb
@@ -14,8 +16,15 @@ FLIGHTS = REPOSITORY / "examples/flights"
 def test_the_committed_data_is_the_generators(tmp_path):
     runpy.run_path(REPOSITORY / "examples/company/generate.py")["generate"](tmp_path)
 
+    def content(path):
+        if path.suffix != ".db":
+            return path.read_bytes()
+        # Its bytes hold SQLite's version.
+        with closing(sqlite3.connect(path)) as database:
+            return "\n".join(database.iterdump())
+
     def contents(folder):
-        return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*.*")}
+        return {path.relative_to(folder): content(path) for path in folder.rglob("*.*")}
 
     assert contents(tmp_path).items() <= contents(REPOSITORY / "data").items()
 

@@ -1,4 +1,4 @@
-"""PostgreSQL, PgBouncer and SeaweedFS on loopback, from the folder that FORGE_TEST_SERVERS names, or the PATH."""
+"""Database servers and SeaweedFS on loopback, from the folder that FORGE_TEST_SERVERS names, or the PATH."""
 
 import json
 import os
@@ -18,10 +18,10 @@ HOST, REGION = "127.0.0.1", "us-east-1"
 
 
 def program(name):
-    # Debian puts PgBouncer into /usr/sbin, which only root has on the PATH.
+    # Debian puts PgBouncer and MariaDB into /usr/sbin, which only root has on the PATH.
     folders = [os.environ.get("FORGE_TEST_SERVERS"), os.environ["PATH"], "/usr/sbin"]
     found = shutil.which(name, path=os.pathsep.join(filter(None, folders)))
-    way_out = "Install your system's package." if name == "pgbouncer" else "Run make test-shared."
+    way_out = "Install your system's package." if name.startswith(("pgbouncer", "mariadb")) else "Run make test-shared."
     assert found, f"{name} is not installed. {way_out}"
     return os.path.realpath(found)
 
@@ -112,6 +112,57 @@ class PgBouncer(Server):
         self.command = [program("pgbouncer"), "pgbouncer.ini"]
 
     url, run, answer = Postgres.url, Postgres.run, Postgres.answer
+
+
+class MySql(Server):
+    """With the database `erp`, and a time zone other than UTC."""
+
+    end = signal.SIGKILL
+    scheme = "mysql"
+
+    def __init__(self):
+        super().__init__()
+        [self.port] = free_ports(1)
+        (self.folder / "start.sql").write_text(
+            f"CREATE USER IF NOT EXISTS forge@'{HOST}' IDENTIFIED BY '{self.secret}';\n"
+            f"GRANT ALL ON *.* TO forge@'{HOST}';\nCREATE DATABASE IF NOT EXISTS erp;\n"
+        )
+        user = pwd.getpwuid(os.geteuid()).pw_name
+        common = ["--no-defaults", f"--datadir={self.folder}/data", f"--user={user}"]
+        subprocess.run(self.installer(common), check=True, capture_output=True)
+        listening = [f"--bind-address={HOST}", f"--port={self.port}", f"--socket={self.folder}/socket"]
+        settings = [f"--init-file={self.folder}/start.sql", "--default-time-zone=+05:30", "--skip-name-resolve"]
+        self.command = self.server([*common, *listening, *settings])
+
+    def installer(self, options):
+        return [program("mysqld"), *options, "--initialize-insecure"]
+
+    def server(self, options):
+        return [program("mysqld"), *options, "--mysqlx=OFF"]
+
+    def url(self):
+        return f"{self.scheme}://forge@{HOST}:{self.port}/erp"
+
+    def run(self, script):
+        import pymysql
+
+        login = {"host": HOST, "port": self.port, "user": "forge", "password": self.secret, "database": "erp"}
+        with pymysql.connect(**login, autocommit=True) as connection, connection.cursor() as cursor:
+            for statement in filter(str.strip, script.split(";")):
+                cursor.execute(statement)
+            return cursor.fetchall()
+
+    answer = Postgres.answer
+
+
+class MariaDb(MySql):
+    scheme = "mariadb"
+
+    def installer(self, options):
+        return [program("mariadb-install-db"), *options, "--skip-test-db"]
+
+    def server(self, options):
+        return [program("mariadbd"), *options]
 
 
 class Seaweed(Server):

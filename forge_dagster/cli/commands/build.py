@@ -1,4 +1,4 @@
-"""The commands that build data and report on it: `build`, `status`, `expect` and `verify`."""
+"""The commands that build data and report on it: `fetch`, `build`, `status`, `expect` and `verify`."""
 
 from typing import Annotated
 
@@ -8,22 +8,47 @@ from forge_dagster.cli import output
 from forge_dagster.cli.app import DatasetsArgument, JsonFlag, app, examples, exit_with, open_project
 from forge_dagster.cli.building import print_report, run_build
 
+UnmaskFlag = Annotated[bool, typer.Option("--unmask", help="Show errors in full, even if they quote marked values.")]
 
-@app.command(epilog=examples("build", "build orders objects.Customer", "build --full", "build --branch main"))
+
+@app.command(epilog=examples("fetch", "fetch erp_orders --full"))
+def fetch(
+    context: typer.Context,
+    names: Annotated[list[str] | None, typer.Argument(metavar="[NAME]...", help="Sources. All by default.")] = None,
+    full: Annotated[bool, typer.Option("--full", help="Read everything, and delete the rows that are gone.")] = False,
+    unmask: UnmaskFlag = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """Store what is new in the sources' databases and functions.
+
+    The next build takes it in. Exits with 1 if a source cannot be fetched.
+    """
+    from forge_dagster.cli.printing.build import print_fetch
+
+    with output.show_progress() as progress:
+        report = open_project(context).fetch(*names or (), full=full, unmask=unmask, progress=progress)
+    if as_json:
+        output.print_json(report)
+    else:
+        print_fetch(report)
+    exit_with(ok=report.ok)
+
+
+@app.command(epilog=examples("build", "build orders objects.Customer", "build --fetch", "build --branch main"))
 def build(
     context: typer.Context,
     names: DatasetsArgument = None,
     full: Annotated[bool, typer.Option("--full", help="Recompute from the raw zone, stale or not.")] = False,
-    unmask: Annotated[
-        bool, typer.Option("--unmask", help="Show errors in full, even if they quote marked values.")
-    ] = False,
+    fetch: Annotated[bool, typer.Option("--fetch", help="First fetch from databases and functions.")] = False,
+    unmask: UnmaskFlag = False,
     as_json: JsonFlag = False,
 ) -> None:
     """Build what is stale.
 
     With names, builds those datasets and what they depend on.
     """
-    exit_with(ok=run_build(open_project(context), *names or (), full=full, unmask=unmask, as_json=as_json))
+    project = open_project(context)
+    exit_with(ok=run_build(project, *names or (), full=full, fetch=fetch, unmask=unmask, as_json=as_json))
 
 
 @app.command(epilog=examples("status", "status --json"))

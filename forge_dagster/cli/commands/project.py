@@ -25,7 +25,7 @@ source_app = typer.Typer(no_args_is_help=True, help="Declare sources, and withdr
 app.add_typer(source_app, name="source")
 
 _FIRST_STEPS = {
-    "forge build": "build it",
+    "forge build --fetch": "build it",
     'forge query "FROM objects.Customer"': "read it",
     "dagster dev": "open it in Dagster",
     "git config core.hooksPath .githooks": "check and test before each commit",

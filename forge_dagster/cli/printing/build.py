@@ -1,4 +1,4 @@
-"""Prints the reports of builds, statuses, verifications and unit tests."""
+"""Prints the reports of fetches, builds, statuses, verifications and unit tests."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -6,10 +6,10 @@ from textwrap import indent
 from typing import TYPE_CHECKING
 
 from forge_dagster.build.git import MAIN
-from forge_dagster.build.reports import BuildReport, DatasetReport, DatasetStatus
+from forge_dagster.build.reports import BuildReport, DatasetReport, DatasetStatus, FetchReport, SourceFetch
 from forge_dagster.cli.output import BAD, GOOD, WARN, print_labeled, print_line, print_table, print_warnings
 from forge_dagster.core.reasons import Reason, ReasonCode
-from forge_dagster.core.wording import pluralize
+from forge_dagster.core.wording import format_list, pluralize
 
 if TYPE_CHECKING:
     from forge_dagster.services.results import VerifyReport
@@ -17,20 +17,49 @@ if TYPE_CHECKING:
 
 _STATUS_STYLES = {
     "built": GOOD,
+    "fetched": GOOD,
     "equal": GOOD,
     "skipped": WARN,
     "blocked": WARN,
     "differs": BAD,
     "failed": BAD,
     "current": "dim",
+    "unchanged": "dim",
     "stale": "cyan",
     "unchecked": "cyan",
 }
 _MAX_SAMPLE_COLUMNS = 8
 
 
+def print_fetch(report: FetchReport) -> None:
+    if not report.sources:
+        print("No source has a database or a function, so there is nothing to fetch.")
+        return
+    _print_fetched_sources(report.sources)
+    next_step = ". forge build takes the rows in." if any(source.path for source in report.sources) else ""
+    print_labeled(_count_statuses(source.status for source in report.sources), GOOD if report.ok else BAD, next_step)
+
+
+def _print_fetched_sources(sources: Sequence[SourceFetch]) -> None:
+    header = ["source", "status", "mode", "read", "stored", "time"]
+    print_table(header, map(_fetch_row, sources), right=["read", "stored", "time"], styles=_STATUS_STYLES)
+    print()
+    for source in sources:
+        if source.reason:
+            print_line(f"{source.name} was read in full, since {source.reason}.")
+        if source.error:
+            print_labeled("error: ", BAD, f"{source.name}: {source.error}", to_stderr=True)
+
+
+def _fetch_row(source: SourceFetch) -> list[str]:
+    counts = ["", ""] if source.error else [_format_count(source.rows_read), _format_count(source.rows)]
+    return [source.name, source.status, source.mode or "", *counts, f"{source.seconds:.1f}s"]
+
+
 def print_build(report: BuildReport) -> None:
     """Print a build's datasets, and a last line that says which code ran on which data branch."""
+    if report.fetched:
+        _print_fetched_sources(report.fetched)
     print_datasets(report)
     text = f" in {report.run}"
     if report.branch != MAIN:
@@ -41,6 +70,8 @@ def print_build(report: BuildReport) -> None:
         text += f" at commit {report.commit[:8]}"
         if report.dirty:
             text += " with uncommitted changes"
+    if failed := [source.name for source in report.fetched if source.error]:
+        text += f", but {format_list(failed)} could not be fetched"
     print_labeled(_count_statuses(dataset.status for dataset in report.datasets), GOOD if report.ok else BAD, text)
 
 

@@ -11,8 +11,7 @@ from forge_dagster.store.store import Store
 class Connector(ABC):
     """Lists the files in one kind of place, and brings them to this machine.
 
-    Everything after that is the same for all connectors: archiving, reading, checking and withdrawing. A place that
-    holds no files, such as a database, can offer each extract as a `LandingFile` and write it as Parquet in `fetch`.
+    Everything after that is the same for all connectors: archiving, reading, checking and withdrawing.
     """
 
     def __init__(self, store: Store) -> None:

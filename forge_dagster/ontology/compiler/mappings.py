@@ -151,7 +151,8 @@ class MappingCompiler:
         spec, source = self.spec, self.context.sources.get(reads)
         if source is None:
             return
-        keeps_old_rows = source.mode == "append" and (has_magic(source.path) or source.on_rewrite == "append")
+        has_several_files = source.is_fetched or has_magic(source.path) or source.on_rewrite == "append"
+        keeps_old_rows = source.mode == "append" and has_several_files
         if keeps_old_rows and not source.key and not spec.valid_from:
             message = f"{reads} keeps every row, and without valid_from all rows of a record hold at once."
             hint = "Give the source a key, or the mapping valid_from."

@@ -8,17 +8,19 @@ from collections.abc import Callable
 
 import sqlalchemy as sa
 
-from forge_dagster.store.ledger.schema import formats
+from forge_dagster.store.ledger.schema import fetches, formats
 
 
-def _add_corrections_and_codes(connection: sa.Connection) -> None:
+def _to_format_2(connection: sa.Connection) -> None:
+    """Add corrections and codes to the entries, and the table of fetches."""
     connection.exec_driver_sql("ALTER TABLE entries ADD COLUMN corrections INTEGER NOT NULL DEFAULT 0")
     for column in ("outdated", "reasons", "problems"):
         connection.exec_driver_sql(f"ALTER TABLE entries ADD COLUMN {column} TEXT")
+    fetches.create(connection)
 
 
 #: The first step leads from format 1 to format 2, and so on.
-STEPS: list[Callable[[sa.Connection], None]] = [_add_corrections_and_codes]
+STEPS: list[Callable[[sa.Connection], None]] = [_to_format_2]
 
 
 def current_format() -> int:

@@ -150,6 +150,20 @@ deliveries = sa.Table(
     sa.UniqueConstraint("branch", "source", "number"),
 )
 
+fetches = sa.Table(
+    "fetches",
+    metadata,
+    _branch(),
+    sa.Column("source", Text, primary_key=True),
+    sa.Column("number", sa.Integer, primary_key=True),
+    sa.Column("folder", Text, nullable=False),
+    sa.Column("fetched_at", Instant, nullable=False),
+    sa.Column("is_full", sa.Boolean, nullable=False),
+    sa.Column("sha256", Text),
+    sa.Column("rows", sa.BigInteger, nullable=False),
+    sa.Column("state", Json, nullable=False),
+)
+
 decisions = sa.Table(
     "decisions",
     metadata,
