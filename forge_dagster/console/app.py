@@ -4,13 +4,13 @@ A form is never answered with a page. Its outcome is kept as a `Notice`, and the
 it came from, which shows that notice. So reloading a page never decides anything twice.
 """
 
+import json
 import re
 import secrets
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, suppress
-from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -26,26 +26,39 @@ from starlette.routing import BaseRoute, Mount, Route
 from starlette.staticfiles import StaticFiles
 
 from forge_dagster.build.page_paths import asset_path
-from forge_dagster.console import diagram_pages, formatting, object_pages, queue_pages, search_pages
+from forge_dagster.console import (
+    diagram_pages,
+    formatting,
+    list_pages,
+    object_pages,
+    queue_pages,
+    reject_pages,
+    review_pages,
+)
 from forge_dagster.console.auth import SECURITY_HEADERS, Authenticator, Visitor, validate_form_origin
 from forge_dagster.console.context import RequestContext, Row, open_context
 from forge_dagster.console.forms import FORMS, Form
-from forge_dagster.console.journal import journal_entries
-from forge_dagster.core.errors import AccessDeniedError, CommitConflictError, ForgeError, InvalidError
+from forge_dagster.console.notices import Notice, notice_values
+from forge_dagster.console.timeline import time_within
+from forge_dagster.core.errors import AccessDeniedError, CommitConflictError, ForgeError, InvalidError, Problem
 from forge_dagster.pipeline.masking import MASK
 from forge_dagster.project import Project
 
-#: Returns the values for the template that has the function's name. A value for `status` sets the HTTP status.
-Page = Callable[[RequestContext], Row]
+#: Returns a response, or the values for the template that has the function's name. A value for `status` sets the HTTP
+#: status.
+Page = Callable[[RequestContext], Row | Response]
 
 PAGES: dict[str, Page] = {
     "/": queue_pages.overview,
-    "/reviews": queue_pages.reviews,
+    "/reviews": review_pages.reviews,
+    "/quality/{type}": review_pages.quality,
     "/conflicts": queue_pages.conflicts,
-    "/rejects": queue_pages.rejects,
+    "/rejects": reject_pages.rejects,
+    "/rejects/{type}": reject_pages.rejected_row,
     "/decisions": queue_pages.decisions,
-    "/search": search_pages.search,
-    "/objects/{type}": search_pages.objects,
+    "/search": list_pages.search,
+    "/objects/{type}": list_pages.objects,
+    "/download/{type}": list_pages.download,
     "/object/{type}": object_pages.one_object,
     "/links/{link}": object_pages.links,
     "/trace/{type}": object_pages.trace,
@@ -57,20 +70,6 @@ _MAX_NOTICES = 1000
 _MAX_TRIES = 3
 #: A path on this host. Browsers take one that starts with two slashes, or a slash and a backslash, for another host.
 _LOCAL_PATH = re.compile(r"/(?![/\\])[!-~]*")
-
-
-@dataclass(frozen=True)
-class Notice:
-    """The outcome of a form, for the page that follows it."""
-
-    #: Nobody else is shown the notice.
-    visitor: Visitor
-    #: The id of the decision that was made or undone.
-    decision: int | None = None
-    #: Why nothing was recorded.
-    refusal: str = ""
-    #: The fields of a refused form, so that the visitor need not type them again.
-    typed: Mapping[str, str] = field(default_factory=dict)
 
 
 class Console:
@@ -110,10 +109,15 @@ class Console:
             return formatting.address(request.scope["path"], **{**query, **changes})
 
         with self._open_context(visitor, {**query, **request.path_params}) as context:
-            values = _frame_values(context, notice)
-            values |= {"page": page.__name__, "form_key": visitor.form_key, "here": here}
-            values |= page(context)
-            response = self._render(page.__name__, values, values.get("status", 200))
+            context.typed = notice.typed if notice else {}
+            result = page(context)
+            if isinstance(result, Response):
+                response = result
+                response.headers.update(SECURITY_HEADERS)
+            else:
+                own: Row = {"page": page.__name__, "form_key": visitor.form_key, "here": here, "query": query}
+                values = _frame_values(context, notice) | own | result
+                response = self._render(page.__name__, values, values.get("status", 200))
         self._authenticator.set_token_cookie(request, response)
         return response
 
@@ -136,13 +140,14 @@ class Console:
                 for _ in range(_MAX_TRIES):
                     with suppress(CommitConflictError), self._open_context(visitor, fields) as context:
                         if fields.get("branch", "") != context.workspace.store.branch:
-                            return Notice(visitor, refusal="The console shows another branch now. Look again.")
-                        return Notice(visitor, decision=form(context))
-            return Notice(visitor, refusal="Others are deciding at the same moment. Try again.", typed=fields)
+                            return Notice(visitor, refusal=Problem("The console shows another branch now. Look again."))
+                        # Whoever undoes another's decision to make their own finds the pair and their reason again.
+                        return Notice(visitor, form(context), typed=fields if "again" in fields else {})
+            return Notice(visitor, refusal=Problem("Others are deciding at the same moment. Try again."), typed=fields)
         except AccessDeniedError:
             raise
         except ForgeError as error:
-            return Notice(visitor, refusal=formatting.problem_text(error.problems[0]), typed=fields)
+            return Notice(visitor, refusal=error.problems[0], typed=fields)
 
     def _serve_failure(self, _: Request, error: Exception) -> Response:
         status, text = _status_and_text(error)
@@ -156,11 +161,18 @@ def _template_environment() -> jinja2.Environment:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__), autoescape=True, trim_blocks=True, lstrip_blocks=True
     )
-    environment.filters |= {"short_time": formatting.short_time, "clip": formatting.clip, "number": "{:,}".format}
+    environment.filters |= {
+        "short_time": formatting.short_time,
+        "clip": formatting.clip,
+        "number": "{:,}".format,
+        "percent": formatting.percent,
+        "json": json.dumps,
+    }
     environment.globals |= {
         "address": formatting.address,
         "highlight_differences": formatting.highlight_differences,
         "problem_text": formatting.problem_text,
+        "time_within": time_within,
         "MASK": MASK,
     }
     return environment
@@ -169,16 +181,12 @@ def _template_environment() -> jinja2.Environment:
 def _frame_values(context: RequestContext, notice: Notice | None) -> Row:
     """Return the values that every page needs, for its menu and for the notice at its top."""
     dagster_url = context.compiled.config.urls.dagster
-    decided = None
-    if notice:
-        decided = next((entry for entry in journal_entries(context) if entry.id == notice.decision), None)
     return {
         "context": context,
         "params": context.params,
         "counts": queue_pages.menu_counts(context),
         "in_dagster": lambda dataset: f"{dagster_url}/assets/{'/'.join(asset_path(dataset))}",
-        "notice": notice,
-        "decided": decided,
+        **notice_values(context, notice),
     }
 
 

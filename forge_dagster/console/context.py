@@ -1,9 +1,8 @@
 """What a page or a form works with: the request's parameters, and a session for its visitor."""
 
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
-from math import ceil
 from typing import Any
 
 from starlette.exceptions import HTTPException
@@ -17,32 +16,15 @@ from forge_dagster.core.quoting import ident
 from forge_dagster.core.table_names import Namespace, find_name
 from forge_dagster.ontology.model import TypeModel
 from forge_dagster.project import Project
+from forge_dagster.services.journal import JournalEntry, journal_entries
+from forge_dagster.services.pages import Page, Paging
+from forge_dagster.services.point_in_time import PointInTime
+from forge_dagster.services.review_queue import open_reviews_sql
 from forge_dagster.services.session import Session, open_session
-from forge_dagster.store.records import Decision
+from forge_dagster.store.records import now
 
-PAGE_SIZE = 50
 #: A row of a query, or the values for a template.
 Row = dict[str, Any]
-
-
-@dataclass(frozen=True)
-class Paged:
-    """One page of a long list."""
-
-    rows: list[Row]
-    #: The number of rows on all pages.
-    total: int
-    #: Counts from 1.
-    number: int
-    size: int
-
-    @property
-    def last(self) -> int:
-        return _page_count(self.total, self.size)
-
-
-def _page_count(total: int, size: int) -> int:
-    return max(ceil(total / size), 1)
 
 
 class RequestContext:
@@ -58,6 +40,8 @@ class RequestContext:
         self.engine = session.engine
         self.policy = session.policy
         self.workspace = session.workspace
+        #: The fields of the form that led to this page, if they are to be filled in again.
+        self.typed: Mapping[str, str] = {}
         #: To pass to every method of `project`.
         self.role = session.policy.role
 
@@ -85,17 +69,39 @@ class RequestContext:
         rows: list[Row] = self.engine.arrow(f"SELECT {', '.join(columns)} FROM ({query})").to_pylist()
         return rows
 
-    def page_number(self, total: int, size: int) -> int:
-        """Return the page that the request asks for, or the nearest one that exists."""
-        return min(max(self.number("page", 1), 1), _page_count(total, size))
+    def paging(self, size: int = 50) -> Paging:
+        """Return the page that the request asks for."""
+        return Paging(self.number("page", 1), size)
 
-    def paged(self, query: str, order: str, columns: str = "*", size: int = PAGE_SIZE) -> Paged:
+    def page_of(self, query: str, order: str, size: int = 50) -> Page[Row]:
         """Fetch the page of a query's rows that the request asks for."""
         total = self.engine.count(query)
-        number = self.page_number(total, size)
-        page = f"FROM ({query}) ORDER BY {order} LIMIT {size} OFFSET {(number - 1) * size}"
-        rows = self.rows(f"SELECT {columns} FROM ({page})") if total else []
-        return Paged(rows, total, number, size)
+        paging = self.paging(size).within(total)
+        return Page(self.rows(f"FROM ({query}) ORDER BY {order} {paging.sql}") if total else [], total, paging)
+
+    @property
+    def times(self) -> tuple[str | None, str | None]:
+        """The request's valid time and known time. What was known on a day is what was known by its end."""
+        valid_at = self.params.get("valid_at", "").strip() or None
+        known_at = self.params.get("known_at", "").strip() or None
+        if known_at == now().date().isoformat():
+            return valid_at, None
+        if known_at and re.fullmatch(r"\d{4}-\d\d-\d\d", known_at):
+            return valid_at, f"{known_at}T23:59:59.999999"
+        return valid_at, known_at
+
+    @cached_property
+    def session_then(self) -> Session:
+        """The visitor's session at the request's times. `session` is always that of now."""
+        return self.session.at(PointInTime.of(self.session.ledger, *self.times)) if any(self.times) else self.session
+
+    def requested_type(self) -> TypeModel:
+        """Return the object type that the address names."""
+        name = self.require("type")
+        published = self.session.tables.published.get(Namespace.OBJECTS.table(name))
+        if published is None:
+            raise HTTPException(404, f'There is no object type "{name}". It may not have been built yet.')
+        return published.model
 
     @cached_property
     def models(self) -> dict[str, TypeModel]:
@@ -109,9 +115,14 @@ class RequestContext:
         return [model for model in self.models.values() if not model.is_link]
 
     @cached_property
-    def decisions(self) -> list[Decision]:
-        """All decisions, unmasked. Pages show them through `journal.py`."""
-        return self.session.ledger.decisions()
+    def journal(self) -> list[JournalEntry]:
+        """The decisions that the visitor may see, the newest first and without their details."""
+        return list(journal_entries(self.session))
+
+    @cached_property
+    def open_reviews(self) -> str:
+        """The query for the pairs that wait for a decision."""
+        return open_reviews_sql(self.session)
 
 
 @contextmanager

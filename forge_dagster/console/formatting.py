@@ -1,4 +1,4 @@
-"""Helpers for the templates: addresses, times, and differences between texts."""
+"""Helpers for the templates: addresses, times, percentages, and differences between texts."""
 
 import re
 from datetime import datetime
@@ -11,6 +11,7 @@ from forge_dagster.core.errors import Problem
 
 #: Longer texts are not compared letter by letter, which takes quadratic time.
 _MAX_COMPARED_LENGTH = 500
+_MAX_DECIMALS = 4
 _HIGHLIGHT = Markup("<mark>{}</mark>")
 
 
@@ -23,6 +24,24 @@ def address(path: str, /, **query: object) -> str:
 def short_time(time: datetime | str | None) -> str:
     """Shorten a time in UTC to the minute, and midnight to its date."""
     return re.sub(r"( 00:00)?:\d\d(\.\d+)?\+00(:00)?$", "", str(time or ""))
+
+
+def percent(share: float, *bounds: float) -> str:
+    """Return a share in percent, with the fewest decimals that keep it apart from 0%, 100% and the given bounds.
+
+    Beside a bound of 0.999, the share 0.99898 is 99.898%, since both 100% and 99.9% would mislead.
+    """
+
+    def sides(value: float) -> list[tuple[bool, bool]]:
+        return [(value < bound, value > bound) for bound in (0, 1, *bounds)]
+
+    for decimals in range(_MAX_DECIMALS + 1):
+        if sides(round(share, decimals + 2)) == sides(share):
+            return f"{100 * share:.{decimals}f}%"
+    step = 10**-_MAX_DECIMALS
+    if share > 1 - step / 100:
+        return f"over {100 - step:.{_MAX_DECIMALS}f}%"
+    return f"{100 * share:.{_MAX_DECIMALS}f}%"
 
 
 def clip(text: str | None, max_length: float) -> str:

@@ -1,176 +1,125 @@
 """The pages about one object: the object itself, its links, and the trace of one of its values."""
 
-import re
-from collections.abc import Sequence
-from datetime import UTC, datetime
-
-from starlette.exceptions import HTTPException
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 
 from forge_dagster.console.context import RequestContext, Row
-from forge_dagster.console.journal import JournalEntry, journal_entries
-from forge_dagster.console.search_pages import label_of, labels_of, published_model
+from forge_dagster.console.merges import merge_rows
 from forge_dagster.console.timeline import Timeline
 from forge_dagster.core.errors import AccessDeniedError, ForgeError, OutageError
-from forge_dagster.core.quoting import literal
-from forge_dagster.core.table_names import Namespace
-from forge_dagster.ingest.queries import DELIVERY, RAW_COLUMNS
-from forge_dagster.ingest.readers.cells import LINE
-from forge_dagster.ontology.spec import LINK_ENDS
+from forge_dagster.ontology.model import TypeModel
 from forge_dagster.services.actions import available_actions
-from forge_dagster.services.decision_kinds import REJECT
-from forge_dagster.services.point_in_time import PointInTime
-from forge_dagster.services.results import ObjectReport, TraceReport
-from forge_dagster.services.session import Session
-from forge_dagster.services.show import as_text_columns, link_properties
+from forge_dagster.services.journal import JournalEntry, with_details
+from forge_dagster.services.objects.labels import label_of, labels_of, objects_of_records
+from forge_dagster.services.objects.links import Direction, Referrers, link_properties, linked_objects, referrers
+from forge_dagster.services.pages import Paging
+from forge_dagster.services.results import ObjectReport
+from forge_dagster.services.trace import trace_value
+from forge_dagster.services.trace_rows import RawRows, TracedSource
 from forge_dagster.sql.engine import SqlError
 
 _MAX_DECISIONS = 20
-
-
-def _requested_times(context: RequestContext) -> tuple[str | None, str | None]:
-    """Return the valid time and the known time of a request. What was known on a day is what was known by its end."""
-    valid_at = context.params.get("valid_at", "").strip() or None
-    known_at = context.params.get("known_at", "").strip() or None
-    if known_at == datetime.now(UTC).date().isoformat():
-        return valid_at, None
-    if known_at and re.fullmatch(r"\d{4}-\d\d-\d\d", known_at):
-        return valid_at, f"{known_at}T23:59:59.999999"
-    return valid_at, known_at
-
-
-def _session_at(context: RequestContext, valid_at: str | None, known_at: str | None) -> Session:
-    return context.session.at(PointInTime.of(context.session.ledger, valid_at, known_at))
+_FIRST_REFERRERS = Paging(size=5)
+_RAW_ROWS_PER_PAGE = 20
 
 
 def one_object(context: RequestContext) -> Row:
-    """One object. If there is none at the requested times, the page says so and keeps the controls for the times."""
-    model = published_model(context.session, context.require("type"))
+    """One object. If it was not known at the requested time, the page says so and shows its history as of now."""
+    model = context.requested_type()
     key = context.require("key")
-    valid_at, known_at = _requested_times(context)
     try:
-        report = context.project.show(model.name, key, valid_at, known_at, role=context.role)
+        report = context.project.show(model.name, key, *context.times, role=context.role)
     except (AccessDeniedError, SqlError, OutageError):
         raise
     except ForgeError as error:
-        return {"model": model, "key": key, "problem": error.problems[0], "status": 404}
+        return {"model": model, "key": key, "problem": error.problems[0], "status": 404} | _history_now(context, model)
 
-    decisions = _decisions_about(context, model.table, report)
-    # Nothing can be decided about the past, and today's labels might mislead there.
-    is_now = not valid_at and not known_at
-    linked = [(link["type"], other["key"]) for link in report.links for other in link["first"]]
+    session = context.session_then
+    # Nothing can be decided about the past.
+    is_now = not any(context.times)
+    owners = objects_of_records(session, model.name, _records_in(report))
+    decisions = _decisions_about(context, model, report, owners)
+    referring = list(referrers(session, model.name, report.key, _FIRST_REFERRERS))
+    model = session.tables.published[model.table].model
     return {
-        "model": published_model(_session_at(context, valid_at, known_at), model.name) if known_at else model,
+        "model": model,
         "key": report.key,
         "report": report,
         "label": label_of({row["property"]: row["value"] for row in report.properties}),
-        "labels": labels_of(context, linked) if is_now else {},
+        "labels": labels_of(session, [*_named_objects(model, report, owners), *_keys_of(referring)]),
+        "referring": referring,
         "timeline": Timeline(report),
-        "entries": decisions[:_MAX_DECISIONS],
-        "merges": _merges(report, decisions, may_decide=is_now and context.policy.can_decide_matches(model.table)),
-        "merge_details": _merge_details(context, report),
-        "actions": list(available_actions(context.session, context.compiled, model.table, report.key))
-        if is_now
-        else [],
+        "entries": with_details(context.session, decisions[:_MAX_DECISIONS]),
+        "merges": merge_rows(context, model, report, owners, is_now=is_now),
+        "actions": list(available_actions(session, context.compiled, model.table, report.key)) if is_now else [],
     }
 
 
-def _decisions_about(context: RequestContext, table: str, report: ObjectReport) -> list[JournalEntry]:
-    """Return the decisions about an object, or about any of its records."""
+def _history_now(context: RequestContext, model: TypeModel) -> Row:
+    if any(context.times):
+        with suppress(ForgeError):
+            return {"timeline": Timeline(context.project.show(model.name, context.require("key"), role=context.role))}
+    return {}
+
+
+def _records_in(report: ObjectReport) -> set[str]:
     records = {row["record"] for row in (*report.properties, *report.losers, *report.timeline)}
     records |= {row[side] for row in report.merges for side in ("left_record", "right_record")}
+    return set(filter(None, records))
+
+
+def _keys_of(referring: Sequence[Referrers]) -> list[tuple[str, str | None]]:
+    return [(each.type, item["key"]) for each in referring for item in each.page.items]
+
+
+def _named_objects(model: TypeModel, report: ObjectReport, owners: Mapping[str, str]) -> list[tuple[str, str | None]]:
+    """Return the other objects that the report leads to: by a link, a reference or a split."""
+    targets = {prop.name: prop.target.name for prop in model.slots if prop.target}
     return [
-        entry
-        for entry in journal_entries(context)
-        if entry.table == table and (entry.key == report.key or not records.isdisjoint(entry.records))
+        *((link["type"], other["key"]) for link in report.links for other in link["first"]),
+        *((targets[row["property"]], row["value"]) for row in report.properties if row["property"] in targets),
+        *((model.name, key) for key in owners.values() if key != report.key),
     ]
 
 
-def _merges(report: ObjectReport, decisions: Sequence[JournalEntry], *, may_decide: bool) -> list[Row]:
-    """Add to each merge and split the decision in force about its pair, and whether the visitor can reverse it.
-
-    A merge is reversed by undoing its confirmation if it has one, and otherwise by rejecting its pair.
-    """
-    in_force = {entry.records: entry for entry in decisions if entry.undone_by is None}
-    last_events = {(row["left_record"], row["right_record"]): row for row in report.merges}
-    rows = []
-    for row in report.merges:
-        pair = row["left_record"], row["right_record"]
-        entry = in_force.get(tuple(sorted(pair)))
-        is_still_merged = row["event"] == "merge" and last_events[pair] is row
-        # Either of these means that the next build splits the pair anyway.
-        confirmation_is_undone = row["decision"] is not None and entry is None
-        is_rejected = entry is not None and entry.kind == REJECT
-        reversible = may_decide and is_still_merged and not confirmation_is_undone and not is_rejected
-        rows.append({**row, "entry": entry, "reversible": reversible})
-    return rows
-
-
-def _merge_details(context: RequestContext, report: ObjectReport) -> dict[tuple[str, str, str], Row]:
-    """Return the evidence and the threshold of each merge and split, by its two records and its time."""
-    left_records = [row["left_record"] for row in report.merges]
-    if not left_records:
-        return {}
-    rows = context.rows(
-        "SELECT left_record, right_record, happened_at::TEXT AS at, threshold, evidence "
-        f"FROM ({context.system_table('merges')}) "
-        f"WHERE type = {literal(report.type)} AND left_record IN {literal(left_records)}"
-    )
-    return {(row["left_record"], row["right_record"], row["at"]): row for row in rows}
+def _decisions_about(
+    context: RequestContext, model: TypeModel, report: ObjectReport, owners: Mapping[str, str]
+) -> list[JournalEntry]:
+    """Return the decisions about an object, about its edits under an old key, and about the records that it has."""
+    records = {record for record, key in owners.items() if key == report.key}
+    entries = [entry for entry in context.journal if entry.table == model.table]
+    edits = context.session.tables.published[model.table].type_decisions.edits if entries else []
+    own_edits = {edit.decision.id for edit in edits if edit.object == report.key}
+    return [
+        entry
+        for entry in entries
+        if (model.name, report.key) in entry.objects or entry.id in own_edits or not records.isdisjoint(entry.records)
+    ]
 
 
 def links(context: RequestContext) -> Row:
     """All of one object's links of one kind and direction."""
-    session = _session_at(context, *_requested_times(context))
-    table = Namespace.LINKS.table(context.require("link"))
-    if table not in session.tables.queries:
-        raise HTTPException(404, f"There is no table {table}.")
-    own_end, other_end = LINK_ENDS if context.params.get("direction") == "to" else LINK_ENDS[::-1]
-    rows = f"FROM ({session.table_sql(table)}) WHERE {own_end}::TEXT = {literal(context.require('key'))}"
-    properties = link_properties(session, table)
-    columns = ", ".join([f"{other_end}::TEXT AS {other_end}", *as_text_columns(properties)])
-    return {
-        "paged": context.paged(rows, other_end, columns),
-        "other_end": other_end,
-        "other_type": context.require("type"),
-        "properties": properties,
-    }
+    session, link = context.session_then, context.require("link")
+    direction: Direction = "to" if context.params.get("direction") == "to" else "from"
+    linked = linked_objects(session, link, direction, context.require("key"), context.paging())
+    labels = labels_of(session, ((linked.type, item["key"]) for item in linked.page.items))
+    return {"linked": linked, "properties": link_properties(session, link), "labels": labels}
 
 
 def trace(context: RequestContext) -> Row:
     """The trace of one value, with the raw rows that it ends in."""
-    model = published_model(context.session, context.require("type"))
-    valid_at, known_at = _requested_times(context)
-    key = context.require("key")
-    report = context.project.trace(model.name, key, context.require("property"), valid_at, known_at, role=context.role)
-    session = _session_at(context, valid_at, known_at)
-    return {
-        "trace": report,
-        "sources": [_traced_source(session, report, name) for name in report.counts],
-        "model": model,
-    }
+    model, (_, known_at) = context.requested_type(), context.times
+    key, name = context.require("key"), context.require("property")
+    found = trace_value(context.session_then, model.name, key, name, known_at=known_at)
+    return {"trace": found.report, "sources": traced_sources(context, found.sources), "model": model}
 
 
-def _traced_source(session: Session, report: TraceReport, source: str) -> Row:
-    """Return what the page shows of one source: each origin with the masked values of its raw row."""
-    origins = {
-        (delivery, origin["line"]): origin
-        for origin, delivery in zip(report.origins, report.deliveries, strict=True)
-        if origin["source"] == source
-    }
-    raw_table = Namespace.RAW.table(source)
-    raw_rows: dict[tuple[int, int], Row] = {}
-    # A lookup table has no raw table, so only its file and line are shown.
-    if raw_table in session.tables.queries:
-        wanted = " OR ".join(f"({DELIVERY} = {delivery} AND {LINE} = {line})" for delivery, line in origins)
-        for row in session.engine.sample(f"FROM ({session.table_sql(raw_table)}) WHERE {wanted}", len(origins)):
-            raw_rows[int(row[DELIVERY] or 0), int(row[LINE] or 0)] = row
-    first_row = next(iter(raw_rows.values()), {})
-    own_steps = [step for step in report.path if step["dataset"] in (source, Namespace.HISTORY.table(source))]
-    return {
-        "name": source,
-        "total": report.counts[source],
-        "columns": [name for name in first_row if name not in RAW_COLUMNS],
-        "masked": session.policy.masked_in_trace(raw_table),
-        "used": {name for step in own_steps for name in step["columns"]},
-        "rows": [(origin, raw_rows.get(position, {})) for position, origin in origins.items()],
-    }
+def traced_sources(context: RequestContext, sources: Mapping[str, RawRows]) -> list[TracedSource]:
+    """Return the first rows of each source. `page` and `delivery` apply to the one that `source` names."""
+    described = []
+    for name, rows in sources.items():
+        if name == context.params.get("source"):
+            described.append(rows.describe(context.paging(_RAW_ROWS_PER_PAGE), context.number("delivery", 0) or None))
+        else:
+            described.append(rows.describe(Paging(size=_RAW_ROWS_PER_PAGE)))
+    return described

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from itertools import count
 
+from forge_dagster.pipeline.masking import MASK
 from forge_dagster.services.results import ObjectReport, TextValues
 
 #: In pixels: where the axis begins and ends, and the height of one row of bars.
@@ -29,23 +30,25 @@ class Bar:
     #: 0 and 1 in turns, so that neighbouring bars can be told apart.
     shade: int
 
-    @property
-    def time_within(self) -> str | None:
-        """A valid time at which the value holds, for the bar's link. None if any time will do."""
-        since, until = self.row["valid_from"], self.row["valid_to"]
-        if since or not until:
-            return since
-        try:
-            return str(datetime.fromisoformat(until) - timedelta(seconds=1))
-        except (ValueError, OverflowError):
-            return None
+
+def time_within(row: TextValues) -> str | None:
+    """Return a valid time at which a row's value holds, for a link to it. None if any time will do."""
+    since, until = (None if row[end] == MASK else row[end] for end in ("valid_from", "valid_to"))
+    if since or not until:
+        return since
+    try:
+        return str(datetime.fromisoformat(until) - timedelta(seconds=1))
+    except (ValueError, OverflowError):
+        return None
 
 
 class Timeline:
     """The bars, labels and ticks of one object's history."""
 
     def __init__(self, report: ObjectReport) -> None:
-        superseded = report.superseded[-_MAX_SUPERSEDED:] if report.timeline else []
+        superseded = [
+            row for row in report.superseded[-_MAX_SUPERSEDED:] if MASK not in (row["valid_from"], row["valid_to"])
+        ]
         rows = [*report.timeline, *superseded]
         bounds = sorted({row[end] for row in rows for end in ("valid_from", "valid_to") if row[end]}, key=_time_order)
         spacing = (_RIGHT - _LEFT) / (len(bounds) + 1)
@@ -61,7 +64,7 @@ class Timeline:
         self.names: list[tuple[str, float]] = []
         self.height = _LANE_HEIGHT
 
-        for name in dict.fromkeys(row["property"] for row in (*report.properties, *superseded)):
+        for name in dict.fromkeys(row["property"] for row in (*report.properties, *rows)):
             current = [row for row in report.timeline if row["property"] == name]
             earlier = [row for row in superseded if row["property"] == name]
             if current or earlier:

@@ -68,28 +68,40 @@ class _RecordChanges:
 
     def wide_sql(self, only: str | None) -> str:
         """Return the query for the changed rows, with their values as text in the list `stated`, and their weight."""
-        model = self.last.model
         rows = self._changes_sql()
         if only is not None:
             rows = f"FROM {self.last.engine.materialize(self.last.prefilter_records_sql(rows, only))}"
         rows = self.last.key_resolver.follow_aliases_sql(rows)
 
-        texts = {}
-        for prop in model.stored_properties:
-            text = prop.as_text_sql(prop.value_column)
-            texts[prop.name] = f"coalesce({text}, {prop.target_record_column})" if prop.by_record else text
-        if model.is_link:
-            object_key = composite_key_sql([texts[end] for end in model.keys])
-        else:
-            object_key = "object::TEXT"
-            key = model.key_properties[0]
-            texts[key.name] = f"if({model.has_value_sql(key)}, {texts[key.name]}, NULL)"
+        object_key, texts = self._texts()
         stated = ", ".join(f"{{property: {literal(name)}, value: {text}}}" for name, text in texts.items())
         wide = (
             f"SELECT {object_key} AS object, mapping, record, [{stated}] AS stated, "
             f"{START} AS since, {END} AS until, known, {WEIGHT} FROM ({rows})"
         )
         return wide if only is None else f"FROM ({wide}) WHERE object = {literal(only)}"
+
+    def texts_sql(self, columns: Mapping[str, str]) -> str:
+        """Return the query for the changed rows with some properties as text. See `StatementHistory.rows_sql`."""
+        object_key, texts = self._texts()
+        values = "".join(f", {texts.get(name, 'NULL::TEXT')} AS {column}" for name, column in columns.items())
+        rows = self.last.key_resolver.follow_aliases_sql(self._changes_sql())
+        return (
+            f"SELECT {object_key} AS object, record, {START} AS since, {END} AS until, {WEIGHT}{values} FROM ({rows})"
+        )
+
+    def _texts(self) -> tuple[str, dict[str, str]]:
+        """Return the SQL for a row's object as text, and for each property's value as text."""
+        model = self.last.model
+        texts = {}
+        for prop in model.stored_properties:
+            text = prop.as_text_sql(prop.value_column)
+            texts[prop.name] = f"coalesce({text}, {prop.target_record_column})" if prop.by_record else text
+        if model.is_link:
+            return composite_key_sql([texts[end] for end in model.keys]), texts
+        key = model.key_properties[0]
+        texts[key.name] = f"if({model.has_value_sql(key)}, {texts[key.name]}, NULL)"
+        return "object::TEXT", texts
 
     def _changes_sql(self) -> str:
         parts = [f"SELECT *, {number} AS known FROM ({change})" for number, change in self.computed]
@@ -129,6 +141,14 @@ class StatementHistory:
             f"LEFT JOIN ({self._winners_sql(instant)}) w "
             f"ON {equal_on(['object', 'property', 'record', 'value'], 's', 'w')}"
         )
+
+    def rows_sql(self, columns: Mapping[str, str]) -> str:
+        """Return the query for every row that a record of any object ever had. It costs far less than `query`.
+
+        It has `object`, `record`, `since`, `until`, a weight, and a column of text for each property in `columns`.
+        A row is still known if its weights add up to more than 0.
+        """
+        return " UNION ALL ".join(f"FROM ({run.texts_sql(columns)})" for run in self._record_changes())
 
     def _mapping_versions_sql(self) -> str:
         """Return the query for the version that each mapping had at each publication."""

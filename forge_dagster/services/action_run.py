@@ -146,9 +146,13 @@ class ActionRun:
         if action.when is None or self._engine.exists(f"{row} WHERE {action.when.sql}"):
             return
         condition = " ".join((action.spec.when or "").split())
-        cause = action.spec.otherwise or f"{condition} does not hold."
-        message = f"{action.spec.action} is refused for {action.type} {self._given_key}: {cause}"
-        raise self._refused(message, action.spec.at("when"))
+        refused = f"{action.spec.action} is refused for {action.type} {self._given_key}"
+        if action.spec.otherwise:
+            raise self._refused(f"{refused}: {action.spec.otherwise}", action.spec.at("when"))
+        # The field lets an interface for people who read no SQL word this itself.
+        fields = {"action": action.spec.action, "condition": condition}
+        message = f"{refused}: {condition} does not hold."
+        raise ForgeError(message, action.spec.at("when"), code=ErrorCode.DECISION_REFUSED, fields=fields)
 
     def _new_value(self, name: str, row: str) -> _NewValue:
         """Evaluate the action's SQL for one property, and convert and check the result as a mapping would."""

@@ -13,13 +13,14 @@ from typing import Any
 from forge_dagster.build.workspace import Workspace
 from forge_dagster.core.datatypes import TEXT
 from forge_dagster.core.quoting import ident, literal
-from forge_dagster.core.table_names import Namespace, TableName
+from forge_dagster.core.table_names import Namespace
 from forge_dagster.ontology.intervals import END, FUTURE, START, merge_intervals_sql, nullable_bounds_sql, valid_at_sql
 from forge_dagster.ontology.model import PropertyDef
 from forge_dagster.ontology.objects.resolution import INSTANT_COLUMN, winner_column
 from forge_dagster.ontology.published import PublishedType
-from forge_dagster.ontology.spec import LINK_ENDS
 from forge_dagster.pipeline.masking import mask_if
+from forge_dagster.services.objects.links import all_links
+from forge_dagster.services.pages import Paging
 from forge_dagster.services.point_in_time import TimeLike
 from forge_dagster.services.results import ObjectReport, Rows
 from forge_dagster.services.session import Session, open_session
@@ -50,17 +51,6 @@ def show(
             visible = [prop for prop in published.model.slots if prop.name not in masked]
             report = _with_typed_values(session.engine, report, visible)
         return report
-
-
-def link_properties(session: Session, table: str) -> list[PropertyDef]:
-    """Return the properties that a link has besides its two ends. Only many-to-many links have any."""
-    published = session.tables.published.get(table)
-    return [prop for prop in published.model.slots if prop.name not in LINK_ENDS] if published else []
-
-
-def as_text_columns(properties: Sequence[PropertyDef]) -> list[str]:
-    """Return a SELECT item for each property that gives its value as text, such as `"age"::TEXT AS "age"`."""
-    return [f"{prop.as_text_sql(ident(prop.name))} AS {ident(prop.name)}" for prop in properties]
 
 
 class _ObjectReader:
@@ -175,27 +165,9 @@ class _ObjectReader:
 
     def _links(self) -> Iterator[dict[str, Any]]:
         """Yield a summary for each link and direction in which the object is linked to any other."""
-        from_column, to_column = LINK_ENDS
-        for table in sorted(self._session.time.head.states):
-            parsed = TableName.parse(table)
-            if not parsed.is_link or not self._session.policy.can_read(table):
-                continue
-            from_type, to_type = self._session.tables.link_ends(table)
-            if from_type == self._model.name and (linked := self._linked_objects(table, from_column, to_column)):
-                yield {"link": parsed.name, "direction": "to", "type": to_type, **linked}
-            if to_type == self._model.name and (linked := self._linked_objects(table, to_column, from_column)):
-                yield {"link": parsed.name, "direction": "from", "type": from_type, **linked}
-
-    def _linked_objects(self, table: str, own_end: str, other_end: str) -> dict[str, Any] | None:
-        links = self._engine.materialize(
-            f"FROM ({self._session.table_sql(table)}) WHERE {own_end}::TEXT = {literal(self._key)}"
-        )
-        columns = ", ".join([other_end, *as_text_columns(link_properties(self._session, table))])
-        rows = self._engine.sample(f"SELECT {columns} FROM {links} ORDER BY 1", _MAX_LINKS)
-        if not rows:
-            return None
-        first = [{"key": row.pop(other_end), "properties": row} for row in rows]
-        return {"count": self._engine.count(f"FROM {links}"), "first": first}
+        for linked in all_links(self._session, self._model.name, self._key, Paging(size=_MAX_LINKS)):
+            names = {"link": linked.link, "direction": linked.direction, "type": linked.type}
+            yield names | {"count": linked.page.total, "first": linked.page.items}
 
     def _system_table(self, name: str) -> str:
         return self._session.table_sql(Namespace.FORGE.table(name))

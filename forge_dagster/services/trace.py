@@ -1,8 +1,9 @@
 """`forge trace`: follows one value of an object back to the rows of the files that it came from.
 
-This module checks the request and masks the report. `trace_walk.py` finds the rows.
+This module checks the request and masks the report. `trace_walk.py` finds the rows, and `trace_rows.py` reads them.
 """
 
+from dataclasses import dataclass
 from typing import Any
 
 from forge_dagster.build.workspace import Workspace
@@ -19,7 +20,8 @@ from forge_dagster.services.access.policy import hides_free_text
 from forge_dagster.services.point_in_time import TimeLike
 from forge_dagster.services.results import TraceReport
 from forge_dagster.services.session import Session, open_session
-from forge_dagster.services.trace_walk import RawRow, TraceWalk
+from forge_dagster.services.trace_rows import RawRows
+from forge_dagster.services.trace_walk import TraceWalk
 
 
 def trace(
@@ -35,35 +37,52 @@ def trace(
 ) -> TraceReport:
     """Trace one property of one object, and list up to `limit` raw rows for each source."""
     with open_session(workspace, role, valid_at, known_at) as session:
-        published = session.type_for_lookup(type_, known_at)
-        model = published.model
-        key = published.canonical_key(key)
-        name = _find_property(model, property_name)
-        claims = session.engine.materialize(published.object_claims_sql(key))
-        instant = literal(session.time.valid)
-        value = _current_value(published, key, name, claims, instant)
-        if name in session.policy.mask_of(model.table).properties:
-            note = f"The role {session.policy.role} may not see {name}, nor which rows it comes from."
-            return TraceReport(model.name, key, name, MASK, False, [], [], {}, [], [], notes=[note])
+        return trace_value(session, type_, key, property_name, limit=limit, known_at=known_at).report
 
-        provenance = Provenance.at(session.ledger, model.table, session.time.head.entry)
-        assert provenance is not None
-        walk = TraceWalk(session)
-        walk.run(provenance, claims, name, instant)
-        counts, raw_rows = walk.raw_rows(limit)
-        return TraceReport(
-            type=model.name,
-            key=key,
-            property=name,
-            value=value,
-            exact=not walk.notes,
-            origins=[_masked_origin(session, row) for row in raw_rows],
-            deliveries=[row.delivery for row in raw_rows],
-            counts=counts,
-            edits=[_masked_edit(session, edit) for edit in walk.edits],
-            path=walk.path[::-1],
-            notes=list(dict.fromkeys(walk.notes)),
-        )
+
+@dataclass(frozen=True)
+class Trace:
+    """A trace's report, and the readers of its raw rows by source. Those last as long as the session."""
+
+    report: TraceReport
+    sources: dict[str, RawRows]
+
+
+def trace_value(
+    session: Session, type_: str, key: str, property_name: str, *, limit: int = 0, known_at: TimeLike | None = None
+) -> Trace:
+    """Trace one property at the session's times. `known_at` is what the user gave, for errors."""
+    published = session.type_for_lookup(type_, known_at)
+    model = published.model
+    key = published.canonical_key(key)
+    name = _find_property(model, property_name)
+    claims = session.engine.materialize(published.object_claims_sql(key))
+    instant = literal(session.time.valid)
+    value = _current_value(published, key, name, claims, instant)
+    if name in session.policy.mask_of(model.table).properties:
+        note = f"The role {session.policy.role} may not see {name}, nor which rows it comes from."
+        return Trace(TraceReport(model.name, key, name, MASK, False, [], [], {}, [], [], notes=[note]), {})
+
+    provenance = Provenance.at(session.ledger, model.table, session.time.head.entry)
+    assert provenance is not None
+    walk = TraceWalk(session)
+    walk.run(provenance, claims, name, instant)
+    sources = {source: RawRows(session, walk, source) for source in walk.places}
+    first_rows = [(source, row) for source, rows in sources.items() for row in rows.places(limit)]
+    report = TraceReport(
+        type=model.name,
+        key=key,
+        property=name,
+        value=value,
+        exact=not walk.notes,
+        origins=[{"source": source, "file": row.file, "line": row.line} for source, row in first_rows],
+        deliveries=[row.delivery for _, row in first_rows],
+        counts={source: rows.count() for source, rows in sources.items()},
+        edits=[_masked_edit(session, edit) for edit in walk.edits],
+        path=walk.path[::-1],
+        notes=list(dict.fromkeys(walk.notes)),
+    )
+    return Trace(report, sources)
 
 
 def _find_property(model: TypeModel, name: str) -> str:
@@ -89,11 +108,6 @@ def _current_value(published: PublishedType, key: str, name: str, claims: str, i
         raise ForgeError(f"{model.name} {key} does not exist at that time.", hint=hint, code=ErrorCode.NOT_FOUND)
     value: str | None = rows[0][0]
     return value
-
-
-def _masked_origin(session: Session, row: RawRow) -> dict[str, Any]:
-    is_masked = bool(session.policy.masked_columns.of_column(Namespace.RAW.table(row.source), "_file"))
-    return {"source": row.source, "file": mask_if(row.file, is_masked), "line": row.line}
 
 
 def _masked_edit(session: Session, edit: dict[str, Any]) -> dict[str, Any]:

@@ -10,7 +10,7 @@ time it is visited, everything that was built from it has added its wanted rows,
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 from forge_dagster.config.read_settings import ReadSettings
 from forge_dagster.core.caching import cached_property
@@ -39,17 +39,8 @@ from forge_dagster.sql.column_lineage.queries import may_reveal_row_count
 from forge_dagster.transforms.python_recipe import PythonRecipe
 
 
-class RawRow(NamedTuple):
-    """Where a row stands in a delivered file or a lookup table."""
-
-    source: str
-    file: str
-    line: int
-    delivery: int
-
-
 class TraceWalk:
-    """One trace. Call `run`, and then read the attributes and `raw_rows`. None of them is masked."""
+    """One trace. Call a `run` method, and then read the attributes and `places`. None of them is masked."""
 
     def __init__(self, session: Session) -> None:
         self._session = session
@@ -60,6 +51,8 @@ class TraceWalk:
         self.edits: list[dict[str, Any]] = []
         #: Why the trace is not exact.
         self.notes: list[str] = []
+        #: For each lookup table that was reached: its build, and a table of its file's rows with their lines.
+        self.lookups: dict[str, tuple[Provenance, str]] = {}
         #: The states still to visit with their wanted rows, by ledger entry and table.
         self._pending: dict[tuple[int, str], tuple[Provenance, list[TracedRows]]] = {}
         #: By source, the queries for the raw rows that were reached.
@@ -69,19 +62,24 @@ class TraceWalk:
         """Follow one property of the object whose claims are in the table `claims`."""
         self._add_to_path(objects, frozenset([property_name]), row_count=1)
         self._follow_claims(objects, claims, frozenset([property_name]), instant)
+        self._visit_all()
+
+    def run_from_rows(self, dataset: Provenance, rows: TracedRows) -> None:
+        """Follow some rows of a dataset."""
+        self._request(dataset, rows)
+        self._visit_all()
+
+    def _visit_all(self) -> None:
         while self._pending:
             self._visit(*self._pending.pop(max(self._pending)))
 
-    def raw_rows(self, limit: int) -> tuple[dict[str, int], list[RawRow]]:
-        """Return how many rows of each source were reached, and the first `limit` of each."""
-        counts = {}
-        rows = []
-        for source, queries in sorted(self._raw_queries.items()):
-            table = self._engine.materialize(" UNION ".join(f"SELECT DISTINCT * FROM ({query})" for query in queries))
-            counts[source] = self._engine.count(f"FROM {table}")
-            first = self._engine.rows(f"SELECT file, line, delivery FROM {table} ORDER BY delivery, line LIMIT {limit}")
-            rows += [RawRow(source, *row) for row in first]
-        return counts, rows
+    @cached_property
+    def places(self) -> dict[str, str]:
+        """By source, a table of the `file`, `line` and `delivery` of the rows that were reached."""
+        return {
+            source: self._engine.materialize(" UNION ".join(f"SELECT DISTINCT * FROM ({query})" for query in queries))
+            for source, queries in sorted(self._raw_queries.items())
+        }
 
     def _visit(self, build: Provenance, requests: list[TracedRows]) -> None:
         """Follow the wanted rows of one state one step further back."""
@@ -104,7 +102,7 @@ class TraceWalk:
         elif isinstance(recipe, SourceRecipe):
             self._add_raw_rows(build.entry.dataset, self._source_rows_sql(build, recipe, condition))
         elif isinstance(recipe, LookupRecipe):
-            self._add_raw_rows(build.table, self._lookup_rows_sql(recipe, condition))
+            self._add_raw_rows(build.table, self._lookup_rows_sql(build, recipe, condition))
         elif self._may_reveal_masked_count(build, recipe):
             self.notes.append(f"The trace ends at {build.table}: the rows behind it would give a masked count away.")
         else:
@@ -236,12 +234,13 @@ class TraceWalk:
             f"ON {equal_on(columns, 'r', 'h')} AND {counted_then} QUALIFY row_number() OVER ({newest}) = 1"
         )
 
-    def _lookup_rows_sql(self, recipe: LookupRecipe, condition: str) -> str:
+    def _lookup_rows_sql(self, build: Provenance, recipe: LookupRecipe, condition: str) -> str:
         """Return the query for some rows of a lookup table. It stores no line numbers, so its file is read again."""
         path = self._session.workspace.store.fetch_raw_file(recipe.sha256)
         file = DataFile(self._engine, path, recipe.file, recipe.read or ReadSettings(), recipe.columns)
-        columns = f"{literal(recipe.file)} AS _file, {LINE}, 1 AS {DELIVERY}"
-        return f"SELECT {columns} FROM {file.read(self._engine.materialize)} WHERE {condition}"
+        rows = file.read(self._engine.materialize)
+        self.lookups.setdefault(build.table, (build, rows))
+        return f"SELECT {literal(recipe.file)} AS _file, {LINE}, 1 AS {DELIVERY} FROM {rows} WHERE {condition}"
 
 
 def _merge_by_columns(table: str, requests: Sequence[TracedRows]) -> list[TracedRows]:

@@ -113,7 +113,8 @@ class WinningRows:
             gave_claim = equal_on(compared, "r", "c")
             hashes = self._engine.materialize(f"SELECT {_HASH} FROM {mapped} r SEMI JOIN ({claims}) c ON {gave_claim}")
             condition = RowHashes(hashes, list(columns.values())).matches_columns(columns)
-            yield dataset, TracedRows(mapping.dataset, self._columns_used(model, mapping, prop, columns), condition)
+            used = columns_used(self._engine, model, mapping, prop.name, columns)
+            yield dataset, TracedRows(mapping.dataset, used, condition)
 
             claims = "FROM " + self._engine.materialize(f"FROM ({claims}) c ANTI JOIN {mapped} r ON {gave_claim}")
             if not self._engine.exists(claims):
@@ -143,13 +144,14 @@ class WinningRows:
         checked = MappingQueries(self._engine, model, mapping, columns).checked_rows_sql(rows, along=row_hash)
         return self._engine.materialize(f"FROM ({checked}) WHERE faults IS NULL")
 
-    def _columns_used(
-        self, model: TypeModel, mapping: CompiledMapping, prop: PropertyDef, columns: dict[str, str]
-    ) -> frozenset[str]:
-        """Return the dataset's columns that a mapping reads for a property, or its key if it does not feed that."""
-        values = mapped_values_for(model, mapping, prop.name)
-        names = [] if values else list(mapping.key)
-        for value in values:
-            edges = mapped_value_edges(self._engine, value, mapping.dataset, InferredSchema(columns))
-            names += [edge.source.name for edge in edges if edge.source.name != ROWS]
-        return frozenset(find_name(name, columns) or name for name in names)
+
+def columns_used(
+    engine: Engine, model: TypeModel, mapping: CompiledMapping, name: str, columns: dict[str, str]
+) -> frozenset[str]:
+    """Return the dataset's columns that a mapping reads for a property, or its key if it does not feed that."""
+    values = mapped_values_for(model, mapping, name)
+    names = [] if values else list(mapping.key)
+    for value in values:
+        edges = mapped_value_edges(engine, value, mapping.dataset, InferredSchema(columns))
+        names += [edge.source.name for edge in edges if edge.source.name != ROWS]
+    return frozenset(find_name(each, columns) or each for each in names)

@@ -1,7 +1,9 @@
+import re
 from concurrent.futures import ThreadPoolExecutor
 
 import dagster as dg
 from office import serving
+from receiver import receiver
 from things import declare
 
 from forge_dagster import load_definitions
@@ -27,7 +29,7 @@ def test_a_decision_is_pending_at_once_and_the_sensor_builds_it(office, console)
     office.build()
     assert (
         "Pair 1 of 2" in console.get("/reviews").text,
-        "pending" in console.get("/decisions").source.split("<table>")[1],
+        "pending" in console.get("/decisions").source.split("<table")[1],
     ) == (True, False)
 
 
@@ -39,7 +41,7 @@ def test_two_people_do_not_overwrite_each_other(office):
         pages = list(pool.map(lambda verdict: people[verdict].post("pair", forms[verdict], verdict=verdict), people))
     [(kind, by, _, _)] = office.rows(DECISIONS)
     [refused] = [page.text for page in pages if "Not recorded" in page.text]
-    assert f"were {kind}ed in decision 1. Undo one of these decisions first. {by} made decision 1" in refused
+    assert f"{by} decided this first. {kind.title()}ed that" in refused
     assert (kind, by) in {("confirm", "ann"), ("reject", "bob")}
 
 
@@ -50,7 +52,7 @@ def test_a_conflict_shows_both_origins_and_takes_one_choice(office, console):
     refused = console.post("conflict", page.form("conflict"), choice="T9", reason="Typed with care")
     assert ("is no candidate" in refused.text, refused.form("conflict")["reason"]) == (True, "Typed with care")
     assert "No open conflicts" in console.post("conflict", page.form("conflict"), choice="T2", reason="Moved").text
-    assert "has decided" in console.post("conflict", page.form("conflict"), choice="T1", reason="No").text
+    assert "decided this first" in console.post("conflict", page.form("conflict"), choice="T1", reason="No").text
     office.build()
     assert office.value("SELECT team FROM objects.Person WHERE number = 'P1'") == "T2"
 
@@ -70,7 +72,10 @@ def test_a_merge_is_reversed_whatever_made_it(office, console):
 def test_an_action_is_checked_and_keeps_what_was_typed(office, console):
     form = console.get("/object/Person", key="P2").form("action", action="birthday")
     page = console.post("action", {**form, "set.age": "40"}, reason="She called")
-    assert ("does not hold" in page.text, page.form("action", action="birthday")["set.age"]) == (True, "40")
+    assert (
+        "birthday is not allowed with these values." in page.text,
+        page.form("action", action="birthday")["set.age"],
+    ) == (True, "40")
     assert "Ran birthday on P2: age = 42. pending" in console.post("action", {**form, "set.age": "42"}).text
     office.build()
     assert "ran birthday" in console.get("/trace/Person", key="P2", property="age").text
@@ -150,3 +155,95 @@ def test_a_role_and_an_action_of_the_version_before_a_new_key(scratch):
         client.post("action", page.form("action"))
     scratch.build()
     assert scratch.rows("SELECT n, v FROM objects.P ORDER BY n") == [(2, "ticked"), (3, "b")]
+
+
+def test_the_second_steward_keeps_the_pair_and_the_reason_and_can_take_over(office, proxy):
+    ann, bob = proxy.as_user("ann", "steward"), proxy.as_user("bob", "steward")
+    form = bob.get("/reviews").form("pair")
+    ann.post("pair", ann.get("/reviews").form("pair"), verdict="confirm", reason="Same street")
+    page = bob.post("pair", form, verdict="reject", reason="Twins")
+    assert re.search(r"ann decided this first. Confirmed .* Quuxley Berg .* Same street Your reason: Twins", page.text)
+    assert ("been settled" in page.text, form["left"] in page.text.split("Is this the same")[1]) == (True, True)
+    assert page.form("pair") is None
+
+    again = bob.post("undo", page.form("undo")).form("pair")
+    assert (again["left"], again["right"], again["reason"]) == (form["left"], form["right"], "Twins")
+    bob.post("pair", again, verdict="reject")
+    assert office.rows(DECISIONS) == [("confirm", "ann", "Same street", "bob"), ("reject", "bob", "Twins", None)]
+
+
+def test_a_conflict_that_another_has_decided_is_named_and_one_that_reopens_shows_that(office, console):
+    form = console.get("/conflicts").form("conflict")
+    console.post("conflict", form, choice="T2", reason="Moved")
+    text = console.post("conflict", form, choice="T1", reason="Stayed").text
+    assert ("Person P1 Zorba Adler · Team T2 Support" in text, "Your reason: Stayed" in text) == (True, True)
+    assert form["conflict"] not in text
+    office.build()
+    office.edit("teams.csv", "T2,Support", "T2,Support\nT3,Legal")
+    office.edit("crm.csv", "2,P2,", "1,P1,Zorba Adler,Bonn,hush1@x.org,T3,30\n2,P2,").build()
+    assert re.search("Decided before, in decision 1: Chose T2 .* Moved", console.get("/conflicts").text)
+    assert "reopened" in console.get("/decisions").text
+
+
+def test_after_a_split_each_page_has_its_own_merges_and_leads_to_the_other_part(office, console):
+    office.project.confirm_match("Person", "crm:2", "web:1")
+    office.project.confirm_match("Person", "web:1", "web:2")
+    office.build()
+    office.project.act("birthday", "P2", {"age": 42})
+    office.project.undo(1)
+    office.build()
+    kept, split_off = (console.get("/object/Person", key=key) for key in ("P2", "web:1"))
+    assert (kept.form("undo", decision="2"), kept.form("pair"), "Reverse" in kept.text) == (None, None, False)
+    assert ("Reverse" in split_off.text, split_off.form("undo")["decision"]) == (True, "2")
+    assert "The other part is now web:1" in kept.text
+    assert "The other part is now P2 Quuxley Berg" in split_off.text
+    for page in (kept, split_off):
+        assert "stays with P2 : Ran birthday on P2: age = 42" in page.text
+
+
+def test_decisions_have_names_and_the_reasons_for_undoing_and_are_searched(office, console):
+    office.project.confirm_match("Person", "crm:2", "web:1", reason="Müller checked")
+    office.project.act("birthday", "P3", {"age": 53})
+    console.post("undo", console.get("/decisions").form("undo", decision="2"), reason="Wrong person")
+    page = console.get("/decisions")
+    assert re.search("Person P3 Zorbanne Cole .* Undone by .*: Wrong person", page.text)
+    assert "/object/Person?key=P2" in page.links
+    for words, found in [("mueller", "Confirmed"), ("quuxley berg", "Confirmed"), ("wrong", "Ran"), ("cole", "Ran")]:
+        assert re.findall("Confirmed|Ran", console.get("/decisions", q=words).text) == [found]
+    with serving(office, "clerk") as clerk:
+        assert all("Nothing found" in clerk.get("/decisions", q=words).text for words in ("quuxley", "wrong", "***"))
+
+
+def test_an_edit_is_in_force_only_while_it_holds_and_its_webhook_has_heard(office, console, monkeypatch):
+    monkeypatch.setattr("forge_dagster.services.outbox.AT_ONCE", (0,))
+    action = "{action: move, object: Person@1, parameters: {to: text}, set: {town: $to}, notify: {url_env: HOOK}}"
+    office.write({"ontology/move.yaml": action})
+    for age, valid_from in [(42, None), (43, None), (44, "2999-01-01")]:
+        office.project.act("birthday", "P2", {"age": age}, valid_from=valid_from)
+    with receiver() as hook:
+        monkeypatch.setenv("HOOK", hook.url)
+        hook.statuses = [500]
+        form = console.get("/object/Person", key="P3").form("action", action="move")
+        assert "The receiver has not been told" in console.post("action", form, **{"set.to": "Wien"}).text
+    office.build()
+    states = re.findall(r'<span class="tag[^>]*>([^<]+)', console.get("/decisions").source)
+    assert states == ["webhook failed", "edit applied", "begins 2999-01-01", "in force", "replaced"]
+
+
+def test_an_action_words_its_own_refusal(office, console):
+    office.edit("ontology/office.yaml", "when: $age > age,", "when: $age > age, otherwise: Nobody gets younger.,")
+    form = console.get("/object/Person", key="P2").form("action", action="birthday")
+    text = console.post("action", {**form, "set.age": "40"}).text
+    assert ("Nobody gets younger." in text, "$age" in text) == (True, False)
+
+
+def test_the_queue_has_two_orders_a_quality_page_and_says_why_a_pair_cannot_join(office, console):
+    assert "No answers to compare with" in console.get("/quality/Person").text
+    assert "Pair 1 of 2" in console.get("/reviews", order="teaching").text
+    office.project.confirm_match("Person", "crm:2", "web:1")
+    page = console.get("/quality/Person")
+    assert re.search(r"10% (best F1 )?100% 100% 100% 1 0 0 .* 99.9% in use . 0% .* 0 0 1", page.text)
+    assert page.source.count("<polyline") == 3
+    with serving(office, "guest") as guest:
+        assert "/quality/Person" not in guest.get("/reviews").links
+        guest.get("/quality/Person", 403)

@@ -1,9 +1,11 @@
 import re
 from datetime import timedelta
+from html import unescape
 from urllib.parse import parse_qsl, urlsplit
 
 import pytest
-from office import CRM, MARKUP, ODD_KEY, SECRETS, serving
+from office import CRM, MARKUP, ODD_KEY, OFFICE, SECRETS, serving
+from things import declare, deliver
 
 from forge_dagster import load_definitions
 from forge_dagster.store.records import now
@@ -13,13 +15,13 @@ MENU = ["/", "/reviews", "/conflicts", "/rejects", "/decisions", "/search", "/se
 
 def crawl(client):
     """Every page that links lead to. Of those that differ only in their times, or in a lineage's column, one."""
-    waiting, seen = [*MENU, "/rejects?of=quarantine"], set()
+    waiting, seen = [*MENU, "/rejects?of=quarantine", "/decisions?q=p"], set()
     for link in waiting:
         query = dict(parse_qsl(urlsplit(link).query))
         subject = (
             () if link.startswith("/lineage") or "known_at" in query else map(query.get, ("key", "property", "of"))
         )
-        is_dull = link.startswith("/trace") and query["key"] not in ("P1", ODD_KEY)
+        is_dull = "format=xlsx" in link or (link.startswith("/trace") and query["key"] not in ("P1", ODD_KEY))
         if not is_dull and (kind := (urlsplit(link).path, *sorted(query), *subject)) not in seen:
             seen.add(kind)
             page = client.get(link)
@@ -42,7 +44,8 @@ def test_no_page_takes_data_for_markup_or_loads_from_elsewhere(lived_in, console
     assert len(pages) > 40
     assert {secret for page in pages for secret in SECRETS if secret in page.text.lower()} == set(SECRETS)
     assert sum(MARKUP in page.text for page in pages) > 4
-    assert not {"i", "[onerror]", "[style]"} & {tag for page in pages for tag in page.tags}
+    tags = {tag for page in pages if "/download/" not in page.url for tag in page.tags}
+    assert not {"i", "[onerror]", "[style]"} & tags
     addresses = {found for page in pages for found in re.findall(r'(?:src|href|action)="(\w+://[^/"]*)', page.source)}
     assert addresses == {"http://127.0.0.1:3000"}
 
@@ -109,19 +112,125 @@ def test_lists_are_paged_and_searched(office, console):
     assert "Nothing found" in console.get("/search", q="%' OR 1=1 --").text
 
 
-def test_rejected_rows_have_their_reasons(shared_console):
-    assert re.search(r"crm:6 of crm age old \S", shared_console.get("/rejects").text)
-    assert "web.csv:5 id x" in shared_console.get("/rejects", of="quarantine").text
+def test_a_list_is_filtered_sorted_and_downloaded_as_it_is_shown(shared_console):
+    page = shared_console.get("/objects/Person", property="age", operator="gte", value="30", order="-age")
+    assert (re.findall(r"\bP\d", page.text), "age is at least 30" in page.text) == (["P3", "P2", "P1"], True)
+    page = shared_console.get(page.url.removeprefix(shared_console.url), **{"show.number": "on", "show.town": "on"})
+    assert "number town P3 Ulm P2 Kiel" in page.text
+    [csv] = [link for link in page.links if "format=csv" in link]
+    file = shared_console.session.get(shared_console.url + csv)
+    assert file.content.decode("utf-8-sig").split() == ["number,town", "P3,Ulm", "P2,Kiel", "P1,Bonn"]
+    assert file.headers["Content-Disposition"] == 'attachment; filename="Person.csv"'
+    wrong = shared_console.get("/objects/Person", 400, property="age", operator="eq", value="old")
+    assert ("no valid integer" in wrong.text, "/objects/Person" in wrong.links) == (True, True)
+
+
+def test_a_reference_without_a_link_has_a_way_back(office, console):
+    office.edit("ontology/office.yaml", "{link: staff,", "# ").build()
+    page = console.get("/object/Team", key="T1")
+    assert "Person with this team ../a b?&#<i> Quuxa Dorn P1 Zorba Adler" in page.text
+    [every] = [link for link in page.links if "where=" in link]
+    assert "Person 4" in console.get(every).text
+
+
+def test_history_stays_where_the_object_is_absent_and_leads_to_the_value_that_was_clicked(scratch):
+    ontology = """
+        {object: P, key: id, properties: {id: {type: text}, v: {type: text}}}
+        ---
+        {mapping: s, object: P, reads: s, key: id, valid_from: since, valid_to: until, properties: {id: id, v: v}}
+        """
+    rows = "id,v,since,until a,{},2020-01-01,2021-01-01 a,later,2021-01-01,"
+    declare(scratch, ontology, s="id,v,since,until b,other,,").build()
+    before = now().isoformat()
+    deliver(scratch, s=rows.format("typo")).build()
+    deliver(scratch, s=rows.format("mended")).build()
+    with serving(scratch) as client:
+        for status, times in [(200, {"valid_at": "2019-01-01"}), (404, {"known_at": before})]:
+            assert re.search("History .* mended .* later", client.get("/object/P", status, key="a", **times).text)
+        table = client.get("/object/P", key="a").source.split("Known earlier")[1]
+        assert "v typo s:a" in client.get(unescape(re.search('href="([^"]+)', table)[1])).text
+
+
+def test_a_trace_names_every_file_pages_its_rows_and_shows_lookup_cells(scratch):
+    files = {
+        "1.csv": "id,n\n" + "a,1\n" * 30,
+        "2.csv": "id,n\n" + "a,2\n" * 3,
+        "transforms/rates.csv": "id,rate\nb,5\na,7\n",
+        "transforms/sums.sql": "SELECT id, sum(n * rate::INT) AS total FROM s JOIN rates USING (id) GROUP BY id",
+        "ontology/p.yaml": """
+            {object: P, key: id, properties: {id: {type: text}, total: {type: integer}}}
+            ---
+            {mapping: m, object: P, reads: sums, key: id, properties: {id: id, total: total}}
+            """,
+    }
+    scratch.source("path: '*.csv', columns: {n: integer}", files).build()
+    before = now().isoformat()
+    scratch.write({"2.csv": "id,n\na,9\n"}).build()
+    with serving(scratch) as client:
+        page = client.get("/trace/P", key="a", property="total", known_at=before)
+        assert re.search(r"33 rows of s 1.csv 30 rows · delivery 1, arrived \S+ \S+ UTC 2.csv 3 rows", page.text)
+        assert (page.text.count("has changed since"), "transforms/rates.csv:3 a 7" in page.text) == (1, True)
+        [second] = [link for link in page.links if "page=2" in link]
+        assert re.search("1.csv:22 .* 2.csv:4 a 2 21 to 33 of 33", client.get(second).text)
+        [one_file] = [link for link in page.links if "delivery=2" in link]
+        assert re.findall(r"\d.csv:\d+", client.get(one_file).text) == ["2.csv:2", "2.csv:3", "2.csv:4"]
+
+
+def test_each_rejected_row_has_its_place_and_next_step_and_leaves_when_corrected(office, console):
+    page = console.get("/rejects")
+    assert re.search(r"crm.csv:8 delivery 1 Person crm:6 of crm .* age old \S.* deliver a new export", page.text)
+    [row] = [link for link in page.links if link.startswith("/rejects/") and "age" in link]
+    assert "crm.csv:8 6 P6 Zorbo Falk" in console.get(row).text
+    assert re.search("web.csv:5 delivery 1 web id x .* the same name", console.get("/rejects", of="quarantine").text)
+
+    office.edit("web.csv", "x,Quux", "4,Quux").write({"teams.csv": "code,title\nT1,Sales,more\n"}).build(ok=False)
+    assert "Nothing was rejected" in console.get("/rejects", of="quarantine").text
+    assert re.search("teams.csv:2 teams .* No row of this file", console.get("/rejects", of="files").text)
+    office.write({"teams.csv": OFFICE["teams.csv"]}).build()
+    assert "Nothing was rejected" in console.get("/rejects", of="files").text
+
+
+def test_an_unreadable_row_leaves_when_its_key_comes_again(scratch):
+    settings = "path: '*.csv', key: id, columns: {id: integer, n: integer}, on_invalid: quarantine"
+    scratch.source(settings, {"1.csv": "id,n\n1,one\n2,two\n3,3\n4,4,4\n"}).build()
+    scratch.write({"2.csv": "id,n\n1,1\n"}).build()
+    with serving(scratch) as client:
+        text = client.get("/rejects").text
+    assert (re.findall(r"1.csv:\d", text), "with the same id" in text) == (["1.csv:3", "1.csv:5"], True)
+
+
+def arrows(page):
+    return set(re.findall(r'data-source="([^"]+)" \S+ data-target="([^"]+)"', page.source))
 
 
 def test_lineage_and_impact_are_drawn_in_one_graph(shared_console):
     page = shared_console.get("/lineage", dataset="signups", column="name")
-    boxes = {
-        name: float(x) for x, name in re.findall(r'translate\(([\d.]+).*?class="title"[^>]*>([^<]+)', page.source, re.S)
-    }
-    assert sorted(boxes, key=boxes.get) == ["web", "signups", "objects.Person"]
+    assert arrows(page) == {("web", "signups"), ("signups", "objects.Person")}
     assert "edge indirect" not in page.source
     assert "edge indirect" in shared_console.get("/lineage", dataset="signups", column="name", all=1).source
+    assert arrows(shared_console.get("/lineage", dataset="web", column="name", steps=1)) == {("web", "signups")}
+
+
+def test_the_lineage_of_a_count_shows_the_dataset_that_is_counted(office, console):
+    tally = "SELECT town, count(*) AS n, 1 AS one FROM signups GROUP BY town"
+    office.write({"transforms/tally.sql": tally, "transforms/top.sql": "SELECT max(n) AS most FROM tally"})
+    page = console.get("/lineage", dataset="top", column="most")
+    assert (arrows(page), "Counts the rows of signups" in page.text) == ({("signups", "tally"), ("tally", "top")}, True)
+    assert "Counts the rows" not in console.get("/lineage", dataset="tally", column="one").text
+
+
+def test_a_masked_property_of_a_link_is_shown_as_masked(office):
+    link = """
+        {link: knows, between: [Person, Person], cardinality: many_to_many,
+         properties: {how: {type: text, markings: [personal]}}}
+        ---
+        {mapping: m, link: knows, reads: teams, key: code,
+         properties: {from_key: {sql: "'P1'"}, to_key: {sql: "'P' || (code[2]::INT + 1)"}, how: title}}
+        """
+    office.write({"ontology/knows.yaml": link}).build()
+    with serving(office, "guest") as client:
+        assert "P2 · how masked" in client.get("/object/Person", key="P1").text
+        assert "P2 masked" in client.get("/links/knows", key="P1", direction="to").text
 
 
 def test_dagster_and_the_console_link_to_each_other(office, console):
@@ -144,8 +253,15 @@ def test_dagster_and_the_console_link_to_each_other(office, console):
         ("/object/Person?key=P22", 404, 'Did you mean "P2"'),
         ("/object/Person?key=%00", 400, "no text can have"),
         ("/trace/Person?key=P1&property=nme", 400, 'Did you mean "name"'),
-        ("/links/nothing?key=P1", 404, "There is no table"),
+        ("/links/nothing?key=P1", 404, 'There is no link "nothing"'),
         ("/lineage?dataset=signup", 400, 'Did you mean "signups"'),
+        ("/objects/Person?where={", 400, "not valid JSON"),
+        ("/objects/Person?where=[1]", 400, "A filter is an object"),
+        ("/objects/Person?order=agee", 400, 'Did you mean "age"'),
+        ("/objects/Person?valid_at=soon", 400, "is not a time"),
+        ("/download/Person?format=exe", 400, "Choose xlsx or csv"),
+        ("/rejects/Person?record=crm:1", 404, "no such rejected row"),
+        ("/trace/Person?key=P1&property=town&source=crm&delivery=9&page=9", 200, "Show the rows of all files"),
         ("/reviews?page=-1", 200, "Pair 1 of 2"),
     ],
 )

@@ -1,0 +1,106 @@
+"""The ways from one object to others: its links, and the references that point to it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from forge_dagster.core.errors import ErrorCode, ForgeError
+from forge_dagster.core.quoting import literal
+from forge_dagster.core.table_names import Namespace, TableName
+from forge_dagster.ontology.links import ReferenceLink
+from forge_dagster.ontology.model import PropertyDef
+from forge_dagster.ontology.spec import LINK_ENDS
+from forge_dagster.pipeline.masking import mask_if
+from forge_dagster.services.objects.listing import ObjectQuery, list_objects
+from forge_dagster.services.objects.visible import VisibleObjects, as_text_columns
+from forge_dagster.services.pages import Page, Paging
+from forge_dagster.services.session import Session
+
+#: "to" follows a link from its first type to its second, and "from" the other way.
+Direction = Literal["to", "from"]
+
+
+@dataclass(frozen=True)
+class LinkedObjects:
+    """The objects at the other end of one link."""
+
+    link: str
+    direction: Direction
+    #: Their type.
+    type: str
+    #: Each has the `key` of an object, and the link's own `properties` as text. A masked one is MASK.
+    page: Page[dict[str, Any]]
+
+
+@dataclass(frozen=True)
+class Referrers:
+    """The objects whose reference points to an object."""
+
+    type: str
+    property: str
+    #: The filter that lists them all.
+    where: dict[str, Any]
+    page: Page[dict[str, Any]]
+
+
+def link_properties(session: Session, link: str) -> list[PropertyDef]:
+    """Return the properties that a link has besides its two ends. Only many-to-many links have any."""
+    published = session.tables.published.get(Namespace.LINKS.table(link))
+    return [prop for prop in published.model.slots if prop.name not in LINK_ENDS] if published else []
+
+
+def linked_objects(session: Session, link: str, direction: Direction, key: str, paging: Paging) -> LinkedObjects:
+    """Return a page of the objects that one is linked to. `key` may be an old key."""
+    table = Namespace.LINKS.table(link)
+    if table not in session.tables.queries or not (types := session.tables.link_ends(table)):
+        raise ForgeError(f'There is no link "{link}".', code=ErrorCode.NOT_FOUND, fields={"link": link})
+    if not session.policy.can_read(table):
+        raise session.policy.refusal(f"read {table}")
+    own_type = types[0] if direction == "to" else types[1]
+    return _linked_objects(session, table, direction, session.type_for_lookup(own_type).canonical_key(key), paging)
+
+
+def all_links(session: Session, type_: str, key: str, paging: Paging) -> Iterator[LinkedObjects]:
+    """Yield the first objects of each link and direction in which an object has any. `key` is its present key."""
+    for table in sorted(session.time.head.states):
+        if not TableName.parse(table).is_link or not session.policy.can_read(table):
+            continue
+        directions: tuple[Direction, ...] = ("to", "from")
+        for direction, end in zip(directions, session.tables.link_ends(table), strict=True):
+            if end == type_ and (linked := _linked_objects(session, table, direction, key, paging)).page.total:
+                yield linked
+
+
+def _linked_objects(session: Session, table: str, direction: Direction, key: str, paging: Paging) -> LinkedObjects:
+    engine, link = session.engine, TableName.parse(table).name
+    own_end, other_end = LINK_ENDS if direction == "to" else LINK_ENDS[::-1]
+    links = engine.materialize(f"FROM ({session.table_sql(table)}) WHERE {own_end}::TEXT = {literal(key)}")
+    total = engine.count(f"FROM {links}")
+    paging = paging.within(total)
+    properties = link_properties(session, link)
+    masked = session.policy.mask_of(table).properties if properties else frozenset()
+
+    columns = ", ".join([other_end, *as_text_columns(properties)])
+    items = []
+    for row in engine.sample(f"SELECT {columns} FROM {links} ORDER BY ALL {paging.sql}", paging.size):
+        values = {prop.name: mask_if(row[prop.name], prop.name in masked) for prop in properties}
+        items.append({"key": row[other_end], "properties": values})
+    from_type, to_type = session.tables.link_ends(table)
+    return LinkedObjects(link, direction, to_type if direction == "to" else from_type, Page(items, total, paging))
+
+
+def referrers(session: Session, type_: str, key: str, paging: Paging) -> Iterator[Referrers]:
+    """Yield the first objects of each reference that points to an object, unless a link already lists them."""
+    session.type_for_lookup(type_)
+    links = filter(None, (ReferenceLink.from_notes(state.notes) for state in session.time.head.states.values()))
+    with_link = {(link.table, column) for link in links for column in link.columns}
+    for table, published in sorted(session.tables.published.items()):
+        model = published.model
+        if model.is_link or not session.policy.can_read(table) or not model.references:
+            continue
+        for prop in VisibleObjects.of(session, model.name).properties:
+            if prop.target and prop.target.name == type_ and (table, prop.name) not in with_link:
+                where = {prop.name: {"eq": key}}
+                page = list_objects(session, model.name, ObjectQuery(where, select=()), paging)
+                if page.total:
+                    yield Referrers(model.name, prop.name, where, page)
