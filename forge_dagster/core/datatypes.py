@@ -1,6 +1,7 @@
 """DuckDB's types, and which of them an Iceberg table can hold without loss."""
 
 import re
+from collections.abc import Callable, Sequence
 from functools import cache
 
 import duckdb
@@ -72,6 +73,16 @@ def nested_parts(type_: str) -> tuple[str, tuple[tuple[str, str], ...]]:
     return "", ()
 
 
+def nested_type(kind: str, parts: Sequence[tuple[str, str]]) -> str:
+    """Return the type of which `nested_parts` gives this kind and these parts."""
+    types = [part for _, part in parts]
+    if kind == "list":
+        return f"{types[0]}[]"
+    if kind == "map":
+        return f"MAP({types[0]}, {types[1]})"
+    return str(_parse(f"STRUCT({', '.join(f'{ident(name)} {part}' for name, part in parts)})"))
+
+
 def field_count(type_: str) -> int:
     """Return how many Iceberg field ids a column of this type takes."""
     return 1 + sum(field_count(part) for _, part in nested_parts(type_)[1])
@@ -90,14 +101,8 @@ def storable_type(type_: str) -> str:
     if type_ in _WIDENED:
         return _WIDENED[type_]
     kind, parts = nested_parts(type_)
-    inner = [storable_type(part) for _, part in parts]
-    if kind == "list":
-        return f"{inner[0]}[]"
-    if kind == "map":
-        return f"MAP({inner[0]}, {inner[1]})"
-    if kind == "struct" and all(name for name, _ in parts):
-        members = ", ".join(f"{ident(name)} {part}" for (name, _), part in zip(parts, inner, strict=True))
-        return str(_parse(f"STRUCT({members})"))
+    if kind and all(name for name, _ in parts):
+        return nested_type(kind, [(name, storable_type(part)) for name, part in parts])
     if type_.startswith("ENUM"):
         return TEXT
     raise ForgeError(f"Iceberg cannot store the type {type_}.", hint=_INSTEAD.get(type_, "Cast it to another type."))
@@ -130,11 +135,36 @@ def parse_declared_type(text: str) -> str:
         raise ForgeError(f'"{text}" is not a type.', hint=suggest(text, _COMMON)) from None
 
 
+def with_added_fields(declared: str, found: str) -> str:
+    """Return a declared type with the further fields that its structs have in another type."""
+    if nested_parts(declared)[0] == nested_parts(found)[0] != "":
+        return _merge_parts(declared, found, with_added_fields) or declared
+    return declared
+
+
+def _merge_parts(one: str, other: str, merge: Callable[[str, str], str | None]) -> str | None:
+    """Return a nested type with the parts of two such types. `merge` gives the type of a part that both have."""
+    kind, parts = nested_parts(one)
+    others = {name.lower(): (name, part) for name, part in nested_parts(other)[1]}
+    merged = []
+    for name, part in parts:
+        _, other_part = others.pop(name.lower(), (name, part))
+        if (type_ := merge(part, other_part)) is None:
+            return None
+        merged.append((name, type_))
+    return nested_type(kind, [*merged, *others.values()])
+
+
 def common_type(one: str, other: str) -> str | None:
-    """Return the narrowest type that holds the values of both, or None. Only large integers can fail to fit it."""
+    """Return the narrowest type that holds the values of both, or None. Only large integers can fail to fit it.
+
+    That of two structs has the fields of both.
+    """
     pair = {one, other}
     if len(pair) == 1:
         return one
+    if nested_parts(one)[0] == nested_parts(other)[0] != "":
+        return _merge_parts(one, other, common_type)
     if pair == {"DATE", "TIMESTAMP"}:
         return "TIMESTAMP"
     if pair <= set(INTEGERS):

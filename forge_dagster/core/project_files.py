@@ -10,7 +10,7 @@ from forge_dagster.core.tables import new_id
 
 CONFIG_FILE, LOCK_FILE = "forge.yaml", "ontology/versions.lock"
 _TEXT = (".sql", ".py", ".yaml", ".yml")
-_DATA = (".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".parquet", ".pq", ".xlsx", ".xlsm")
+_DATA = (".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".parquet", ".pq", ".xlsx", ".xlsm", ".xls", ".ods")
 
 
 def is_hidden(name: str) -> bool:

@@ -35,7 +35,10 @@ def widen_columns(known: Mapping[str, str | None], arriving: Mapping[str, str | 
 
     def refuse(name: str, old_type: str, new_type: str) -> str:
         message = f'Column "{name}" is {new_type} here, and was {old_type} in earlier deliveries.'
-        raise ColumnError(name, message, Location(label), "Mend the file, or declare the column's type in forge.yaml.")
+        hint = "Mend the file, or declare the column's type in forge.yaml."
+        if TEXT in (old_type, new_type):
+            hint += " If a text such as n/a stands for a missing value, also list it in read: {nulls: [...]}."
+        raise ColumnError(name, message, Location(label), hint)
 
     return _widen(known, arriving, on_clash=refuse)
 

@@ -8,8 +8,10 @@ from forge_dagster.core.table_names import find_name
 from forge_dagster.core.wording import closest_match, format_list, pluralize, suggest
 from forge_dagster.ingest.landing.zone import LandingZone
 from forge_dagster.ingest.ordering import active_deliveries, date_in_name, in_source_order
+from forge_dagster.ingest.readers.amounts import TWO_CURRENCIES_HINT
 from forge_dagster.ingest.readers.cells import LINE
 from forge_dagster.ingest.readers.data_file import DataFile
+from forge_dagster.ingest.readers.recorded import CURRENCIES
 from forge_dagster.ingest.source_files import open_source_file
 from forge_dagster.ingest.spec import Source
 from forge_dagster.pipeline.context import BuildContext
@@ -97,6 +99,17 @@ class DeliveryChecks:
             code=ErrorCode.DELIVERY_REFUSED,
             fields={"rows": rows_before, "setting": "may_be_empty"},
         )
+
+    def validate_currencies(self, file: DataFile, delivery: Delivery, earlier: Sequence[Delivery]) -> None:
+        """Refuse a file that has been read if its amounts would stand beside those of another currency."""
+        if not file.converter.currencies:
+            return
+        for other in active_deliveries(self.source, [*earlier, delivery]):
+            for name, known in other.reading.get(CURRENCIES, {}).items():
+                if (currency := file.converter.currencies.get(name, known)) != known:
+                    message = f'Column "{name}" has amounts in {currency} here, and in {known} in {other.path}.'
+                    redacted = f'Column "{name}" has another currency here than in {other.path}.'
+                    raise ColumnError(name, message, Location(delivery.path), TWO_CURRENCIES_HINT, redacted)
 
     def _count_active_rows(self, deliveries: Sequence[Delivery]) -> int:
         return sum(delivery.rows or 0 for delivery in active_deliveries(self.source, deliveries))

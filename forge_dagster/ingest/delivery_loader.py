@@ -84,6 +84,8 @@ class DeliveryLoader:
         self._new_deliveries: list[Delivery] = []
         self._problems: list[Problem] = []
         self._warnings: list[str] = []
+        #: The paths of the accepted files, by what their reader has remarked of them.
+        self._remarks: dict[str, list[str]] = {}
 
     def stage(self) -> StagedResult:
         unreadable = self._reread_archive() if self._must_reread else []
@@ -99,7 +101,7 @@ class DeliveryLoader:
         return StagedResult(
             tables,
             incremental=not self._must_reread,
-            warnings=self._warnings,
+            warnings=[*self._remark_warnings(), *self._warnings],
             # Empty files make no table, and are only recorded as accepted once there is one.
             deliveries=[delivery for delivery in self._new_deliveries if tables or not delivery.number],
             files_left=[file for file in self._pending if file.path not in accepted_paths],
@@ -202,11 +204,12 @@ class DeliveryLoader:
         earlier = self._not_withdrawn()
         column_warnings = self._checks.validate_new_columns(file, delivery, self._previous_columns, earlier)
 
-        def validate_row_count(rows: int) -> None:
+        def validate_rows(rows: int) -> None:
+            self._checks.validate_currencies(file, delivery, earlier)
             if not rows:
                 self._warnings += self._checks.validate_without_rows(file, delivery, earlier)
 
-        counts = self._writer.append(file, delivery, validate_row_count)
+        counts = self._writer.append(file, delivery, validate_rows)
         self._warn_of_quarantine(delivery, counts.quarantined)
         if file.parsed.is_empty:
             self._warnings.append(f"{delivery.path} is empty.")
@@ -242,6 +245,12 @@ class DeliveryLoader:
         self._accepted.append(accepted)
         self._new_deliveries.append(accepted)
         self._previous_columns = list(file.columns)
+        for remark in file.remarks:
+            self._remarks.setdefault(remark, []).append(delivery.path)
+
+    def _remark_warnings(self) -> list[str]:
+        """Return each remark once, with the files that it is about."""
+        return [f"{format_list(paths)}: {remark}" for remark, paths in self._remarks.items()]
 
     def _refuse(self, delivery: Delivery, problem: Problem) -> None:
         """Report a problem, and record the file as refused unless the last build did just the same."""

@@ -13,7 +13,7 @@ from openpyxl.cell import WriteOnlyCell
 from forge_dagster.core import datatypes
 from forge_dagster.core.errors import ErrorCode, InvalidError
 from forge_dagster.core.quoting import ident
-from forge_dagster.ingest.readers.workbook import MAX_EXCEL_ROWS
+from forge_dagster.ingest.readers.sheets.base import MAX_EXCEL_ROWS
 from forge_dagster.sql.engine import Engine
 
 _MAX_CELL_CHARACTERS = 32_767

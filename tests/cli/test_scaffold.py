@@ -21,7 +21,7 @@ def test_source_add_declares_what_the_whole_files_hold(scratch):
     assert list(json.loads(done.stdout)["columns"].values()) == [
         "bigint",
         "text",
-        "decimal(20,1)",
+        "decimal(18,4)",
         "date",
         "timestamptz",
         "text",
@@ -70,6 +70,33 @@ def test_the_hook_refuses_a_cycle_at_check_in_even_if_it_is_only_staged(scratch)
     assert "These form a cycle" in scratch.git("commit", "-m", "Cycle", status=1).stderr
     scratch.edit("transforms/orders.sql", "'paid'", "'open'")
     assert "FAIL orders" in scratch.git("commit", "-am", "Wrong", status=1).stderr
+
+
+def test_source_add_finds_the_rows_of_an_answer_and_leaves_room(scratch):
+    def answer(*items):
+        return json.dumps({"requestId": "r", "links": [{"rel": "a"}] * 3, "data": {"items": items}})
+
+    first = {"id": 1, "credit": 1500, "rate": 0.5, "opened": "2016-09-01T00:00:00", "zip": "53111"}
+    first |= {"owner": {"homeTown": "Bonn", "order": 2, "born": "1990-01-31"}, "tags": ["a"], "byYear": {"2020": 1}}
+    scratch.write({"d/0.json": answer(), "d/1.json": answer(first)}).forge("source", "add", "s", "d/*.json")
+    source = YAML(typ="safe").load(scratch.root / "forge.yaml")["sources"]["s"]
+    assert source["read"] == {"rows": "data.items"}
+    assert source["columns"]["owner"] == 'struct(homeTown text, "order" bigint, born date)'
+    assert (source["columns"]["tags"], source["columns"]["byYear"]) == ("text[]", "text")
+    later = {"id": 2, "credit": 99.95, "rate": 0.125, "opened": "2016-09-02T08:30:00", "zip": "01067"}
+    scratch.write({"d/2.json": answer(later)}).build()
+    assert scratch.rows("SELECT credit::DOUBLE, rate::DOUBLE, hour(opened), zip FROM s WHERE id = 2") == [
+        (99.95, 0.125, 8, "01067")
+    ]
+
+
+def test_source_add_takes_a_statement_without_a_header(scratch):
+    rows = "2024-03-01,$4.50,7\n2024-03-02,($1.25),n/a\n"
+    done = scratch.write({"1.csv": rows}).forge("source", "add", "s", "1.csv", "--json")
+    assert json.loads(done.stdout)["columns"] == {"column1": "date", "column2": "decimal(18,2)", "column3": "text"}
+    assert "no header" in done.stderr
+    assert "read.nulls" in done.stderr
+    assert scratch.build()["s"].rows == 2
 
 
 def test_source_add_picks_no_type_that_changes_a_value(scratch):

@@ -2,8 +2,11 @@
 
 import io
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
+from typing import Any
 
 from ruamel.yaml import YAML
 from ruamel.yaml.comments import CommentedMap
@@ -18,11 +21,14 @@ from forge_dagster.core.datatypes import INSTANT, TEXT
 from forge_dagster.core.errors import ErrorCode, InvalidError, Location
 from forge_dagster.core.project_files import CONFIG_FILE, dataset_name, is_data, project_files
 from forge_dagster.ingest.landing.zone import LandingZone
-from forge_dagster.ingest.readers.data_file import DataFile
+from forge_dagster.ingest.readers.data_file import DataFile, likely_rows_setting
+from forge_dagster.ingest.readers.errors import NoHeaderError
 from forge_dagster.ingest.readers.type_inference import TypeInference
 from forge_dagster.pipeline.table_registry import TableRegistry
 from forge_dagster.sql.engine import Engine
 from forge_dagster.store.store import Store
+
+_MAX_FILES_FOR_ROWS = 10
 
 
 @dataclass(frozen=True)
@@ -32,7 +38,7 @@ class NewSource:
     files: list[str]
     #: The types as they are written in forge.yaml.
     columns: dict[str, str]
-    #: Sentences about the columns that stay text because a file does not show how to read them.
+    #: Sentences about what was assumed, and about the columns that stay text because it is unclear how to read them.
     doubts: list[str]
 
 
@@ -52,13 +58,31 @@ def add_source(root: Path, name: str, pattern: str) -> NewSource:
         )
     # This engine runs no query of the user's, so it may read landing files anywhere on the disk.
     with Engine(store.warehouse, reach=[Path(root.anchor)]) as engine:
+        paths = {file.path: landing.local_path(file) for file in files}
+        read, assumptions = _read_settings(engine, paths)
         inference = TypeInference(engine)
-        for file in files:
+        for label, path in paths.items():
             with engine.scratch():
-                inference.add(DataFile(engine, landing.local_path(file), file.path, ReadSettings(), {}), file.path)
+                inference.add(DataFile(engine, path, label, ReadSettings(**read), {}), label)
     columns = {column: _yaml_type(type_) for column, type_ in inference.columns.items()}
-    _write_declaration(root, name, pattern, columns)
-    return NewSource([file.path for file in files], columns, inference.doubts)
+    _write_declaration(root, name, {"path": pattern, **({"read": read} if read else {}), "columns": columns})
+    return NewSource(list(paths), columns, [*assumptions, *inference.doubts])
+
+
+def _read_settings(engine: Engine, paths: Mapping[str, Path]) -> tuple[dict[str, Any], list[str]]:
+    """Return the `read` settings that a build would not find out for itself, and sentences that say so."""
+    # An API's answer may have no rows, and then does not show where they would lie.
+    for label, path in islice(paths.items(), _MAX_FILES_FOR_ROWS):
+        with engine.scratch():
+            if rows := likely_rows_setting(engine, path, label):
+                return {"rows": rows}, [f'The rows are taken from "{rows}". Change read.rows if that is wrong.']
+    label, path = next(iter(paths.items()))
+    try:
+        with engine.scratch():
+            DataFile(engine, path, label, ReadSettings(), {}, header_only=True)
+    except NoHeaderError:
+        return {"header": False}, [f"{label} seems to have no header. Give the columns their names, in this order."]
+    return {}, []
 
 
 def _validate_name(root: Path, name: str) -> None:
@@ -76,12 +100,24 @@ def _validate_name(root: Path, name: str) -> None:
 
 def _yaml_type(type_: str) -> str:
     if datatypes.nested_parts(type_)[0]:
-        # The names of a struct's fields keep their case.
-        return type_
+        return _nested_yaml_type(type_)
     return {TEXT: "text", INSTANT: "timestamptz"}.get(type_, type_.lower())
 
 
-def _write_declaration(root: Path, name: str, pattern: str, columns: dict[str, str]) -> None:
+def _nested_yaml_type(type_: str) -> str:
+    """Return a type such as `struct(zipCode text)`, in which the names of the fields keep their case."""
+    kind, parts = datatypes.nested_parts(type_)
+    types = [_yaml_type(part) for _, part in parts]
+    if kind == "list":
+        return f"{types[0]}[]"
+    if kind == "struct":
+        # DuckDB quotes the names that need it.
+        names = [datatypes.nested_type(kind, [(name, TEXT)])[len("STRUCT(") : -len(f" {TEXT})")] for name, _ in parts]
+        types = [f"{name} {part}" for name, part in zip(names, types, strict=True)]
+    return f"{kind}({', '.join(types)})"
+
+
+def _write_declaration(root: Path, name: str, declaration: Mapping[str, Any]) -> None:
     """Add the source to forge.yaml, and keep that file's comments and indentation."""
     text = read_text(root, CONFIG_FILE) if (root / CONFIG_FILE).exists() else ""
     yaml = YAML()
@@ -93,7 +129,7 @@ def _write_declaration(root: Path, name: str, pattern: str, columns: dict[str, s
     config = yaml.load(text) or CommentedMap(name=root.name)
     config["sources"] = config.get("sources") or CommentedMap()
     config["sources"].fa.set_block_style()
-    config["sources"][name] = {"path": pattern, "columns": columns}
+    config["sources"][name] = declaration
     out = io.StringIO()
     yaml.dump(config, out)
     (root / CONFIG_FILE).write_text(out.getvalue(), encoding="utf-8")

@@ -8,10 +8,7 @@ from typing import Any
 
 from forge_dagster.config.read_settings import ReadSettings
 from forge_dagster.core.datatypes import TEXT
-from forge_dagster.core.errors import ForgeError, Location
-from forge_dagster.core.tables import INTERNAL_PREFIX
-from forge_dagster.ingest.readers.errors import UnreadableFileError
-from forge_dagster.ingest.readers.limits import validate_column_count
+from forge_dagster.core.errors import ForgeError
 from forge_dagster.sql.engine import Engine, empty_table_sql, path_list_sql
 
 #: The column with the line on which a row starts in its file.
@@ -21,8 +18,6 @@ BAD_ROW_COLUMNS = {"line": "BIGINT", "column": TEXT, "value": TEXT, "reason": TE
 #: A larger file is not held in memory for a batch.
 MAX_BYTES_FOR_BATCH = 128 << 10
 
-#: The columns that FORGE adds to raw tables and to history.
-_RESERVED_NAMES = ("_file", LINE, "_arrived_at", "_delivery", "_from", "_to")
 #: How much memory a batch of rows may take, and what each cell takes besides its characters.
 _BATCH_BYTES = 32 << 20
 _CELL_OVERHEAD_BYTES = 60
@@ -37,7 +32,7 @@ class OpenOptions:
     settings: ReadSettings
     #: The type that the user has declared for each column.
     declared_types: Mapping[str, str]
-    #: Column names, in lower case, that help to tell the header from a title.
+    #: Column names, as `loose_name` spells them, that help to tell the header from a title.
     header_hints: Collection[str]
     #: Whether only the columns are wanted. The reader's query is then never run.
     header_only: bool
@@ -45,6 +40,15 @@ class OpenOptions:
     for_shortcut: bool
     #: Whether a bad row is left out and listed. Otherwise it refuses the whole file.
     quarantine: bool
+    #: Whether the first release accepted the file. It then keeps the rows that it had.
+    is_from_first_release: bool = False
+    #: The header of an earlier reading, if the settings may have changed since.
+    earlier_header_line: int | None = None
+
+    @property
+    def keeps_quarantined_rows(self) -> bool:
+        """Whether rows that the first release could not read must stay in quarantine."""
+        return self.quarantine and self.is_from_first_release
 
 
 @dataclass(frozen=True)
@@ -83,6 +87,8 @@ class ParsedFile:
     sparse: bool = False
     #: The read settings that the reader has detected, such as the delimiter.
     detected: dict[str, Any] = field(default_factory=dict)
+    #: Sentences for the build to show, about lines that are left out or in doubt. They quote no value.
+    remarks: Sequence[str] = ()
     #: Whether the file does not even have a header.
     is_empty: bool = False
     #: A query with `BAD_ROW_COLUMNS` for the rows that could not be split into cells, if there are any.
@@ -103,26 +109,6 @@ def has_value_sql(columns: Sequence[FileColumn]) -> str:
     cells = ", ".join(column.cell for column in columns)
     # Most rows start with a visible ASCII character, which is many times faster to see.
     return rf"if({columns[0].cell} BETWEEN '!' AND '~', true, regexp_matches(concat({cells}), '[^\s\pZ]'))"
-
-
-def clean_column_names(names: Sequence[str], location: Location) -> list[str]:
-    """Return the names of a header without outer spaces, or raise if two are the same.
-
-    An empty name becomes `column3`, after its position. A name that FORGE uses itself is changed: `_line` becomes
-    `_line_1`, and `_forge_x` becomes `forge_x`.
-    """
-    validate_column_count(len(names), location)
-    cleaned: dict[str, str] = {}
-    for position, written in enumerate(names, 1):
-        name = written.replace("\0", "").strip().lstrip("\ufeff") or f"column{position}"
-        if name.lower() in _RESERVED_NAMES:
-            name += "_1"
-        if name.lower().startswith(INTERNAL_PREFIX):
-            name = name.lstrip("_")
-        if name.lower() in cleaned:
-            raise UnreadableFileError(f'Two columns are named "{name}".', location, "Rename one of them in the file.")
-        cleaned[name.lower()] = name
-    return list(cleaned.values())
 
 
 class RowSpool:

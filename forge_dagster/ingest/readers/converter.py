@@ -1,7 +1,8 @@
 """Converts the cells of a file to their types.
 
 Most files show their conventions early or need none, so the first attempt looks for them in the first rows only, and
-converts the file in one pass. Only if that fails is the whole file searched, for conventions and then for bad values.
+converts the file in one pass. Only if that fails is the whole file searched: for amounts as ledgers write them, for
+conventions and then for bad values.
 """
 
 from collections.abc import Callable, Mapping
@@ -12,13 +13,14 @@ from forge_dagster.core import datatypes
 from forge_dagster.core.datatypes import TEXT
 from forge_dagster.core.errors import ColumnError, ForgeError, Location
 from forge_dagster.core.quoting import ident, literal
+from forge_dagster.ingest.readers.amounts import find_amounts
 from forge_dagster.ingest.readers.cells import LINE, FileColumn, OpenOptions, ParsedFile
 from forge_dagster.ingest.readers.column_wise import for_each_column
 from forge_dagster.ingest.readers.conventions import detect_conventions, known_conventions
 from forge_dagster.ingest.readers.diagnosis import BadValue, type_name
 from forge_dagster.ingest.readers.errors import UnreadableFileError
-from forge_dagster.sql.casts import dates, numbers
-from forge_dagster.sql.casts.values import Conventions, convert_cell_sql, trimmed_cell_sql
+from forge_dagster.sql.casts import amounts, dates, nested, numbers
+from forge_dagster.sql.casts.values import Conventions, bad_leaf_sql, convert_cell_sql, trimmed_cell_sql
 from forge_dagster.sql.engine import Engine, SqlError
 
 T = TypeVar("T")
@@ -40,6 +42,11 @@ class FileConverter:
         self._label = options.label
         self._settings = options.settings
         self._quarantine = options.quarantine
+        self._reads_amounts = not options.keeps_quarantined_rows
+        #: The cell that holds each column's value as the file has it, by the column's name.
+        self._written = {column.name: column.cell for column in parsed.columns}
+        #: The currency of each column whose amounts have one. `run` adds to them.
+        self.currencies: dict[str, str] = {}
         #: The conventions that are known so far. `run` adds to them.
         self.conventions = known_conventions(self._settings, recorded)
         #: The queries for the rows that are left out. `run` adds to them.
@@ -80,11 +87,33 @@ class FileConverter:
         except SqlError as error:
             if error.systemic:
                 raise
+        self._rewrite_amounts()
+        rows = self._parsed.query
         self._detect_conventions(rows)
         self._raise_for_first_fatal_value()
         if self._quarantine:
             rows = self._set_bad_rows_aside(rows)
         return consume(self.converted_rows_sql(rows))
+
+    def _rewrite_amounts(self) -> None:
+        """Give each number column that has amounts a second cell with plain numbers, and convert that instead."""
+        parsed = self._parsed
+        columns = [each for each in parsed.columns if each.cell_type == TEXT and datatypes.is_number(self._type(each))]
+        found = (
+            find_amounts(self._engine, parsed.query, columns, self._settings, self._label)
+            if self._reads_amounts
+            else []
+        )
+        if not found:
+            return
+        self.currencies = {each.column.name: each.currency for each in found if each.currency}
+        plain = {each.column: replace(each.column, cell=f"{each.column.cell}_plain") for each in found}
+        cells = ", ".join(f"{amounts.plain_number(self._trimmed(old))} AS {new.cell}" for old, new in plain.items())
+        # Stored, since the conversion would repeat the rewriting wherever it uses the cell.
+        table = self._engine.materialize(f"SELECT *, {cells} FROM ({parsed.query})")
+        self._parsed = replace(
+            parsed, query=f"FROM {table}", columns=[plain.get(each, each) for each in parsed.columns]
+        )
 
     def _detect_conventions(self, rows: str) -> None:
         self.conventions = self.detect(rows, {0: self.conventions})[0]
@@ -95,15 +124,34 @@ class FileConverter:
             return
         rows, fatal_texts = for_each_column(self._parsed.query, columns, self._fatal_text_sql)
         cases = " ".join(
-            f"WHEN {text} IS NOT NULL THEN ({LINE}, {index}, {text})" for index, text in enumerate(fatal_texts)
+            f"WHEN {text} IS NOT NULL THEN ({LINE}, {index}, {text}, {self._written[column.name]}::TEXT)"
+            for index, (column, text) in enumerate(zip(columns, fatal_texts, strict=True))
         )
         if first := self._engine.value(f"SELECT min(CASE {cases} END) FROM ({rows})"):
-            line, index, text = first
+            line, index, text, written = first
             column = columns[index]
             bad_value = BadValue(
                 self._engine, text, column, self._type(column), self._settings, self._conventions_for(column)
             )
-            raise bad_value.error(Location(self._label, line))
+            if column.cell != self._written[column.name]:
+                bad_value = replace(bad_value, written=written.strip())
+            raise (self._bad_leaf(bad_value, line) or bad_value).error(Location(self._label, line))
+
+    def _bad_leaf(self, whole: BadValue, line: int) -> BadValue | None:
+        """Return the plain value inside a nested one that does not convert."""
+        column = whole.column
+        if not nested.have_same_shape(column.cell_type, whole.type_):
+            return None
+        for leaves in nested.leaves_to_convert(column.cell, column.cell_type, whole.type_):
+            text_sql = bad_leaf_sql(leaves, self._settings, whole.conventions)
+            text = self._engine.value(f"SELECT min({text_sql}) FROM ({self._parsed.query}) WHERE {LINE} = {line}")
+            if text is not None:
+                leaf = replace(column, cell_type=leaves.value_type)
+                conventions = replace(whole.conventions, decimal=".")
+                return replace(
+                    whole, text=text, column=leaf, type_=leaves.type_, conventions=conventions, path=leaves.path
+                )
+        return None
 
     def _fatal_text_sql(self, column: FileColumn) -> str:
         """Return SQL for the text of a value that refuses the file, which is NULL for any other."""
@@ -137,11 +185,13 @@ class FileConverter:
         cases = []
         for column, is_bad in zip(columns, conditions, strict=True):
             reason = f"The value does not convert to {type_name(self._type(column))} exactly."
-            cases.append(f"WHEN {is_bad} THEN [{literal(column.name)}, {column.cell}::TEXT, {literal(reason)}]")
-        cells = ", ".join(column.cell for column in self._parsed.columns)
+            cases.append(
+                f"WHEN {is_bad} THEN [{literal(column.name)}, {self._written[column.name]}::TEXT, {literal(reason)}]"
+            )
+        cells = ", ".join(dict.fromkeys([*(column.cell for column in self._parsed.columns), *self._written.values()]))
         # The unnest keeps DuckDB from pushing a filter on the fault down, which would copy all of its conversions.
         with_faults = f"FROM (SELECT {cells}, {LINE}, unnest([CASE {' '.join(cases)} END]) AS fault FROM ({rows}))"
-        whole_row = ", ".join(f"{literal(column.name)}, {column.cell}::TEXT" for column in self._parsed.columns)
+        whole_row = ", ".join(f"{literal(name)}, {cell}::TEXT" for name, cell in self._written.items())
         self.bad_row_queries.append(
             f"SELECT {LINE}, fault[1], fault[2], fault[3], json_object({whole_row})::TEXT "
             f"{with_faults} WHERE fault IS NOT NULL"

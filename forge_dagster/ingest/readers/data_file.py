@@ -15,13 +15,15 @@ from forge_dagster.ingest.readers.compression import decompress, first_bytes, he
 from forge_dagster.ingest.readers.converter import FileConverter
 from forge_dagster.ingest.readers.encoding import to_utf8
 from forge_dagster.ingest.readers.errors import NoShortcutError
-from forge_dagster.ingest.readers.formats import DELIMITED, find_format, suffix_of
+from forge_dagster.ingest.readers.formats import DELIMITED, JSON, FileFormat, find_format, suffix_of
+from forge_dagster.ingest.readers.json_rows import likely_rows_path
+from forge_dagster.ingest.readers.names import declared_spellings, loose_name
+from forge_dagster.ingest.readers.nested_cells import unfold_declared
+from forge_dagster.ingest.readers.recorded import CURRENCIES, CURRENT_RULES, RULES, recorded_layout
 from forge_dagster.sql.casts.values import Conventions
 from forge_dagster.sql.engine import Engine
 
 T = TypeVar("T")
-#: The settings that decide how a file is split into cells.
-_LAYOUT_SETTINGS = ("encoding", "delimiter", "header_line", "sheet")
 _SIGNATURE_BYTES = 256
 
 
@@ -49,25 +51,28 @@ class DataFile:
         for_shortcut: bool = False,
         quarantine: bool = False,
     ) -> None:
-        recorded = recorded or {}
         self._settings = settings
+        is_from_first_release = recorded is not None and RULES not in recorded
+        layout = recorded_layout(settings, recorded)
+        recorded = recorded or {}
+        has_nested_types = any(datatypes.nested_parts(type_)[0] for type_ in declared_types.values())
         options = OpenOptions(
             label=label,
-            settings=_with_recorded_layout(settings, recorded),
+            settings=layout.settings,
             declared_types=declared_types,
-            header_hints={name.lower() for name in (*declared_types, *expected_columns)},
-            header_only=header_only,
+            header_hints={loose_name(name) for name in (*declared_types, *expected_columns)},
+            is_from_first_release=is_from_first_release,
+            earlier_header_line=layout.earlier_header_line,
+            # Only the rows tell which fields a declared struct gains.
+            header_only=header_only and not has_nested_types,
             for_shortcut=for_shortcut,
             quarantine=quarantine,
         )
-        self.parsed = _with_declared_spelling(_parse(engine, path, options), declared_types)
+        self.parsed = unfold_declared(engine, _with_declared_spelling(_parse(engine, path, options), options), options)
         if for_shortcut and not self.parsed.rows and not self.parsed.unnumbered:
             raise NoShortcutError
         #: The type of each column, or None if neither the declaration nor a value gives one.
-        self.columns = {
-            column.name: declared_types.get(column.name) or _storable_type(column, label)
-            for column in self.parsed.columns
-        }
+        self.columns = {column.name: _column_type(column, declared_types, label) for column in self.parsed.columns}
         #: The declared columns that the file does not have.
         self.missing_columns = [name for name in declared_types if name not in self.columns]
         types = {name: type_ or datatypes.TEXT for name, type_ in self.columns.items()}
@@ -99,37 +104,39 @@ class DataFile:
     def detected_settings(self) -> dict[str, Any]:
         """What FORGE has found out about the file that no setting said. It is complete after `read`."""
         detected = {**self.parsed.detected, **asdict(self.converter.conventions)}
-        return {
-            name: value
-            for name, value in detected.items()
-            if value is not None and not getattr(self._settings, name, None)
-        }
+        detected[CURRENCIES] = self.converter.currencies or None
+        unset = {name: value for name, value in detected.items() if getattr(self._settings, name, None) is None}
+        return {**{name: value for name, value in unset.items() if value is not None}, RULES: CURRENT_RULES}
+
+    @property
+    def remarks(self) -> Sequence[str]:
+        """Sentences about the lines that are left out or in doubt, for a build to show when the file is new."""
+        return self.parsed.remarks
 
 
-def _with_recorded_layout(settings: ReadSettings, recorded: Mapping[str, Any]) -> ReadSettings:
-    """Fill the unset layout settings with those that were detected when the file was first read."""
-    layout = {name: recorded[name] for name in _LAYOUT_SETTINGS if name in recorded}
-    if any(getattr(settings, name) not in (None, recorded.get(name)) for name in _LAYOUT_SETTINGS):
-        # A setting has changed since, so the header may lie elsewhere. The encoding depends on no other setting.
-        layout = {"encoding": settings.encoding or recorded.get("encoding")}
-    return settings.model_copy(update=layout)
+def _with_declared_spelling(parsed: ParsedFile, options: OpenOptions) -> ParsedFile:
+    # The first release accepted JSON without a declared key, and kept a similar key as a column of its own.
+    loosely = not (options.is_from_first_release and parsed.sparse)
+    names = declared_spellings([column.name for column in parsed.columns], options.declared_types, loosely=loosely)
+    return replace(parsed, columns=[replace(each, name=name) for each, name in zip(parsed.columns, names, strict=True)])
 
 
-def _with_declared_spelling(parsed: ParsedFile, declared_types: Mapping[str, str]) -> ParsedFile:
-    spellings = {name.lower(): name for name in declared_types}
-    columns = [replace(column, name=spellings.get(column.name.lower(), column.name)) for column in parsed.columns]
-    return replace(parsed, columns=columns)
-
-
-def _storable_type(column: FileColumn, label: str) -> str | None:
-    """Return the type in which an undeclared column is stored, or raise if Iceberg has none for its values."""
-    if column.inferred_type is None:
-        return None
+def _column_type(column: FileColumn, declared_types: Mapping[str, str], label: str) -> str | None:
+    """Return the type in which a column is stored, or raise if Iceberg has none for its values."""
+    declared, found = declared_types.get(column.name), column.inferred_type
     try:
-        return datatypes.storable_type(column.inferred_type)
+        if declared and found:
+            return datatypes.storable_type(datatypes.with_added_fields(declared, found))
+        return declared or (found and datatypes.storable_type(found))
     except ForgeError as error:
         message = f'Column "{column.name}": {error.problems[0].message}'
         raise ColumnError(column.name, message, Location(label), "Declare it as text.") from None
+
+
+def likely_rows_setting(engine: Engine, path: Path, label: str) -> str | None:
+    """Return the value for `read.rows` if the file is a JSON document with the rows inside it."""
+    path, file_format, _ = _unpack(path, label, None, engine.temporary_folder())
+    return likely_rows_path(path, label) if file_format is JSON else None
 
 
 def _parse(engine: Engine, path: Path, options: OpenOptions) -> ParsedFile:
@@ -137,16 +144,18 @@ def _parse(engine: Engine, path: Path, options: OpenOptions) -> ParsedFile:
     folder, label = engine.temporary_folder(), options.label
     if options.header_only and suffix_of(label) in DELIMITED.suffixes:
         path = header_sample(path, folder)
-    path = decompress(path, label, folder)
-
-    detected = {}
-    file_format = find_format(label, first_bytes(path, _SIGNATURE_BYTES), is_text=False)
-    if file_format is None:
-        path, detected["encoding"] = to_utf8(path, label, options.settings.encoding, folder)
-        start = first_bytes(path, _SIGNATURE_BYTES).lstrip(codecs.BOM_UTF8 + b" \r\n\t")
-        file_format = find_format(label, start, is_text=True) or DELIMITED
-
+    path, file_format, encoding = _unpack(path, label, options.settings.encoding, folder)
     if file_format.is_read_by_duckdb and not engine.can_access(path):
         path = Path(shutil.copyfile(path, folder / "copy"))
     parsed: ParsedFile = file_format.load_reader()(engine, path, options)
-    return replace(parsed, detected={**detected, **parsed.detected})
+    return replace(parsed, detected={"encoding": encoding, **parsed.detected})
+
+
+def _unpack(path: Path, label: str, encoding: str | None, folder: Path) -> tuple[Path, FileFormat, str | None]:
+    """Return the file as its reader takes it, its format, and if it is text the encoding that it was in."""
+    path = decompress(path, label, folder)
+    if file_format := find_format(label, first_bytes(path, _SIGNATURE_BYTES), is_text=False):
+        return path, file_format, None
+    path, encoding = to_utf8(path, label, encoding, folder)
+    start = first_bytes(path, _SIGNATURE_BYTES).lstrip(codecs.BOM_UTF8 + b" \r\n\t")
+    return path, find_format(label, start, is_text=True) or DELIMITED, encoding

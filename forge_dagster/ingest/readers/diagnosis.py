@@ -1,5 +1,6 @@
 """Explains why a value does not convert to its column's type, and which setting or change would help."""
 
+import json
 import re
 from dataclasses import dataclass
 from decimal import Decimal
@@ -11,6 +12,7 @@ from forge_dagster.core.datatypes import INSTANT, TEXT
 from forge_dagster.core.errors import ColumnError, Location
 from forge_dagster.core.quoting import literal
 from forge_dagster.ingest.readers.cells import FileColumn
+from forge_dagster.ingest.readers.table.rows import PLACEHOLDERS
 from forge_dagster.sql.casts import dates, numbers
 from forge_dagster.sql.casts.values import Conventions, convert_cell_sql
 from forge_dagster.sql.engine import Engine
@@ -40,21 +42,29 @@ class BadValue:
     type_: str
     settings: ReadSettings
     conventions: Conventions
+    #: The amount as the file has it, if `text` is its plain number.
+    written: str | None = None
+    #: The fields that lead to it, if it lies inside a nested value.
+    path: tuple[str, ...] = ()
 
     def error(self, location: Location) -> ColumnError:
         fault, hint = self._diagnose()
-        rest = f'in column "{self.column.name}" {fault}.'
+        rest = f'in column "{".".join([self.column.name, *self.path])}" {fault}.'
         return ColumnError(self.column.name, f'"{self._shown}" {rest}', location, hint, redacted=f"The value {rest}")
 
     @property
     def _shown(self) -> str:
-        text = self.text
+        text = self.written or self.text
         if re.fullmatch(r"-?\d{1,30}e-\d\d?", text):
             # The workbook reader writes 1.25 as 125e-2, which the user would not recognise.
             text = format(Decimal(text), "f")
         return text if len(text) <= _MAX_SHOWN_LENGTH else f"{text[: _MAX_SHOWN_LENGTH - 3]}..."
 
     def _diagnose(self) -> _Diagnosis:
+        if self.column.cell_type == TEXT and self.text.lower() in PLACEHOLDERS:
+            nulls = json.dumps([*self.settings.nulls, self.text], ensure_ascii=False)
+            hint = f"If it stands for a missing value, set read: {{nulls: {nulls}}}."
+            return _Diagnosis(f"is not a valid {type_name(self.type_)}", hint)
         is_date = self.type_ in datatypes.TIMES
         if is_date and self._is_before_year_one():
             return self._before_year_one()

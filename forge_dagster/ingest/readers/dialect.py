@@ -1,105 +1,86 @@
-"""Finds the delimiter and the header of a delimited file.
+"""Finds the delimiter of a delimited file.
 
-The first lines are split with each delimiter in turn. Each split is a *candidate*: some titles, a header and a body.
-
-    Sales report, March      a title
-                             a gap
-    id;city;amount           the header
-    1;Bonn;7,25              the body
-
-Names of declared columns point to the header if the file has any. Otherwise the shape of the lines does: titles have
-fewer cells than the body, and a header holds no numbers or dates. The candidate that looks most like a table wins.
-Where two readings are equally good, the file is refused with the setting that decides between them.
+The first lines are split with each delimiter in turn, and `table.header` looks for a header in each split. The split
+that looks most like a table wins. Where two are equally good, the file is refused with the setting that decides.
 
 The rest of the file is then held to the result, so a wrong one is an error and does not lose rows silently.
 """
 
 import csv
 import re
-from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from forge_dagster.config.read_settings import ReadSettings
-from forge_dagster.core.errors import ForgeError, Location
+from forge_dagster.core.caching import cached_property
+from forge_dagster.core.errors import Location
+from forge_dagster.ingest.readers.cells import OpenOptions
 from forge_dagster.ingest.readers.errors import UnreadableFileError
+from forge_dagster.ingest.readers.table.header import Header, find_header
+from forge_dagster.ingest.readers.table.rows import Kind, Row, kind_of, non_blank_rows
 
 if TYPE_CHECKING:
     from _csv import Reader
 
-SAMPLE_LINES = 200
 _DELIMITERS = ("\t", ",", ";", "|")
-_MAX_TITLE_LINES = 50
-_NUMBER_OR_DATE = re.compile(r"\s*[-+(]?\d[\d\s.,:/-]*\)?\s*")
+_ONE_NUMBER = re.compile(r"[-+(]?(?:\d[\d.\s]*,\d+|\d{1,3}(?:,\d{3})+(?:\.\d+)?)\)?")
 #: The first line with which some programs tell Excel the delimiter.
 _SEP_LINE = re.compile(r'"?sep=(.)"?[,;\t]*\s*', re.IGNORECASE)
 
 
 @dataclass(frozen=True)
-class Dialect:
-    """How a delimited file is laid out."""
+class Split:
+    """How the first lines of a file look under one delimiter."""
 
     delimiter: str
-    header_line: int
-    #: Whether a space follows every delimiter of the header. It then belongs to the delimiter in all rows.
-    space_after_delimiter: bool
-    quote: str | None
-
-
-@dataclass(frozen=True)
-class _Row:
-    """A row of the sample that is not blank."""
-
-    line: int
-    cells: list[str]
-    #: Whether a blank row comes directly before it.
-    after_gap: bool
-    #: Whether a space follows a delimiter, as after a comma in a sentence.
-    looks_like_prose: bool
+    rows: list[Row]
+    header: Header
 
     @property
-    def width(self) -> int:
-        return len(self.cells)
+    def preamble(self) -> list[Row]:
+        return [row for row in self.rows if row.line < self.header.row.line and not row.is_comment]
 
-    @property
-    def filled_count(self) -> int:
-        return sum(bool(cell.strip()) for cell in self.cells)
+    @cached_property
+    def body(self) -> list[Row]:
+        return self.rows[self.rows.index(self.header.row) + 1 :]
 
-    @property
-    def has_values(self) -> bool:
-        """Whether a cell is a number or a date, which a header seldom has."""
-        return any(_NUMBER_OR_DATE.fullmatch(cell) for cell in self.cells)
-
-    def count_hints(self, hints: Collection[str]) -> int:
-        """Return how many of the expected column names it holds."""
-        return len({cell.strip().lower() for cell in self.cells} & set(hints))
-
-
-@dataclass(frozen=True)
-class _Candidate:
-    """How the sample looks under one delimiter."""
-
-    delimiter: str
-    titles: list[_Row]
-    header: _Row
-    body: list[_Row]
+    @cached_property
+    def fits(self) -> list[bool]:
+        """For each row of the body, whether it is as wide as the header, apart from empty cells at their ends."""
+        width = self.header.row.width
+        named = max(self.header.row.filled) + 1
+        return [row.width >= max(named, min(width, 2)) and not any(row.cells[width:]) for row in self.body]
 
     @property
     def fitting_share(self) -> float:
-        """The share of the body's rows that are as wide as the header, apart from empty cells at their ends."""
-        width = self.header.width
-        fits = [row.width >= width and not "".join(row.cells[width:]).strip() for row in self.body]
-        return sum(fits) / len(fits) if fits else 1.0
+        return sum(self.fits) / len(self.fits) if self.fits else 1.0
+
+    def has_in_text(self, delimiter: str) -> bool:
+        """Return whether another delimiter occurs in a text among the first rows."""
+        rows = (self.header.row, *self.body[:5])
+        return any(delimiter in cell and kind_of(cell) is Kind.TEXT for row in rows for cell in row.cells)
+
+    @property
+    def is_clear_table(self) -> bool:
+        """Whether more lines could not show that these are only a long preamble."""
+        row = self.header.row
+        is_table = row.filled_count > 1 and not (row.looks_like_prose or row.is_comment or self.header.doubt)
+        return is_table and self.fitting_share > 0.9 and len(self.body) > len(self.rows) / 2
 
 
 class _Score(NamedTuple):
-    """Ranks candidates. An earlier field outweighs all later ones, and more is better."""
+    """Ranks splits. An earlier field outweighs all later ones, and more is better."""
 
     hints_in_header: int
+    #: A few sentences with commas do not outweigh a long table.
+    is_among_longest: bool
     most_rows_fit: bool
     #: A quote that is left in a cell means that the line was split in the wrong places.
     header_has_no_quotes: bool
+    first_row_fits: bool
+    #: Under the wrong delimiter, the right one is left in the text of the cells.
+    leaves_no_delimiter: bool
+    header_is_no_prose: bool
     minus_header_line: int
     #: Tabs seldom occur inside values.
     is_tab: bool
@@ -114,29 +95,39 @@ def csv_reader(
     )
 
 
-def detect_dialect(lines: Sequence[str], label: str, hints: Collection[str], settings: ReadSettings) -> Dialect | None:
-    """Return the dialect of a file with these first lines, or None if they are all blank.
-
-    `hints` holds the names of the expected columns, in lower case. What the settings say is not detected.
-    """
+def choose_split(lines: Sequence[str], options: OpenOptions) -> Split | None:
+    """Return the best split of a file's first lines, or None if they are all blank."""
+    settings = options.settings
     given_delimiter = settings.delimiter
-    first_line = settings.header_line or 1
-    quote = None if settings.quote == "none" else settings.quote
+    first_line = settings.first_line
     if lines and (sep_line := _SEP_LINE.fullmatch(lines[0])):
         given_delimiter = given_delimiter or sep_line[1]
         first_line = max(first_line, 2)
 
-    candidates = []
+    splits = []
     for delimiter in [given_delimiter] if given_delimiter else _delimiters_to_try(lines):
-        if rows := _split_rows(lines, first_line, delimiter, quote):
-            header = 0 if settings.header_line else _find_header(rows, hints)
-            candidates.append(_Candidate(delimiter, rows[:header], rows[header], rows[header + 1 :]))
-    if not candidates:
-        return None
-    best = candidates[0] if given_delimiter else _choose_candidate(candidates, hints, label)
-    header_text = lines[best.header.line - 1]
-    space_after_delimiter = 0 < header_text.count(best.delimiter) == header_text.count(f"{best.delimiter} ")
-    return Dialect(best.delimiter, best.header.line, space_after_delimiter, quote)
+        if rows := split_rows(lines[first_line - 1 :], first_line, delimiter, settings.quote_character):
+            header = find_header(rows, options.header_hints, settings, options.earlier_header_line)
+            splits.append(Split(delimiter, rows, header))
+    if given_delimiter or not splits:
+        return splits[0] if splits else None
+    tables = [split for split in splits if _has_several_columns(split, options.header_hints)]
+    if not tables:
+        return _as_single_column(splits, options)
+    return _best_table(tables, options)
+
+
+def split_rows(lines: Sequence[str], first_line: int, delimiter: str, quote: str | None) -> list[Row]:
+    """Split some lines, of which the first has the number `first_line`. A stray quote is no error here."""
+
+    def records() -> Iterator[tuple[int, list[str], bool]]:
+        reader = csv_reader(lines, delimiter, quote, skip_spaces=delimiter != " ")
+        index = 0
+        for cells in reader:
+            yield first_line + index, cells, f"{delimiter} " in lines[index]
+            index = reader.line_num
+
+    return list(non_blank_rows(records()))
 
 
 def _delimiters_to_try(lines: Sequence[str]) -> list[str]:
@@ -146,143 +137,55 @@ def _delimiters_to_try(lines: Sequence[str]) -> list[str]:
     return [delimiter for delimiter in _DELIMITERS if delimiter not in absent[1:]]
 
 
-def _split_rows(lines: Sequence[str], first_line: int, delimiter: str, quote: str | None) -> list[_Row]:
-    reader = csv_reader(lines[first_line - 1 :], delimiter, quote, skip_spaces=delimiter != " ")
-    rows = []
-    line = first_line
-    after_gap = False
-    for cells in reader:
-        is_blank = not "".join(cells).strip()
-        if not is_blank:
-            rows.append(_Row(line, cells, after_gap, looks_like_prose=f"{delimiter} " in lines[line - 1]))
-        after_gap = is_blank
-        line = first_line + reader.line_num
-    return rows
+def _best_table(tables: Sequence[Split], options: OpenOptions) -> Split:
+    longest = max(sum(split.fits) for split in tables)
 
+    def score(split: Split) -> _Score:
+        return _Score(
+            hints_in_header=split.header.row.count_hints(options.header_hints),
+            is_among_longest=2 * (sum(split.fits) + 1) >= longest,
+            most_rows_fit=split.fitting_share > 0.9,
+            header_has_no_quotes=not any('"' in cell for cell in split.header.row.cells),
+            first_row_fits=all(split.fits[:1]),
+            leaves_no_delimiter=not any(split.has_in_text(other.delimiter) for other in tables if other is not split),
+            header_is_no_prose=not split.header.row.looks_like_prose,
+            minus_header_line=-split.header.row.line,
+            is_tab=split.delimiter == "\t",
+        )
 
-def _find_header(rows: list[_Row], hints: Collection[str]) -> int:
-    """Return the index of the header. The rows before it are titles."""
-    top = rows[:_MAX_TITLE_LINES]
-    hint_counts = [row.count_hints(hints) for row in top]
-    most_hints = max(hint_counts)
-    index = hint_counts.index(most_hints)
-    # One name alone could also be a value in a row of data.
-    if most_hints > 1 or (most_hints == 1 and not top[index].has_values):
-        return index
-    return _find_header_by_shape(rows)
-
-
-def _find_header_by_shape(rows: list[_Row]) -> int:
-    """Return the index of the first row with several cells, unless that is a title above the first full row."""
-    top = rows[:_MAX_TITLE_LINES]
-    # Among equally common widths the later one counts, since titles come first.
-    [(usual_width, _)] = Counter(row.width for row in reversed(rows)).most_common(1)
-    used_columns = max(row.filled_count for row in rows if row.width == usual_width)
-
-    first_wide = _first_wide_row(top)
-    wide = top[first_wide]
-    if first_wide and wide.has_values and not wide.after_gap and wide.width <= top[0].width:
-        # This is data, directly below a header in which only one column has a name.
-        return 0
-    for index, row in enumerate(top[first_wide + 1 :], first_wide + 1):
-        if row.width == usual_width and row.filled_count >= used_columns:
-            is_title = _is_title_above(wide, row, rows[index + 1 : index + 3], used_columns)
-            return index if is_title else first_wide
-    return first_wide
-
-
-def _first_wide_row(rows: list[_Row]) -> int:
-    """Return the index of the first row that fills several cells. A title fills one, even if a spreadsheet pads it."""
-    if rows[0].width == 2 and not rows[0].cells[0]:
-        # A header may leave its first cell empty, as above an index column.
-        return 0
-    return next((index for index, row in enumerate(rows) if row.filled_count > 1), 0)
-
-
-def _is_title_above(upper: _Row, lower: _Row, next_rows: list[_Row], used_columns: int) -> bool:
-    """Return whether a row of several cells is a title above the header `lower`, and not itself the header."""
-    if lower.has_values:
-        return False
-    if upper.width != lower.width:
-        return lower.after_gap or any(row.has_values for row in next_rows)
-    is_mostly_empty = upper.filled_count < used_columns - 1
-    is_sentence = upper.looks_like_prose and not lower.looks_like_prose
-    return lower.after_gap and (is_mostly_empty or is_sentence)
-
-
-def _choose_candidate(candidates: list[_Candidate], hints: Collection[str], label: str) -> _Candidate:
-    """Return the candidate that looks most like a table, or raise if the file can be read in two ways."""
-    tables = [candidate for candidate in candidates if _has_several_columns(candidate, hints)]
-    if not tables:
-        return _as_single_column(candidates, hints, label)
-    best, *others = sorted(tables, key=lambda candidate: _score(candidate, hints), reverse=True)
-    if others and _score(others[0], hints) == _score(best, hints):
+    best, *others = sorted(tables, key=score, reverse=True)
+    if others and score(others[0]) == score(best):
         raise UnreadableFileError(
             f'Both "{best.delimiter}" and "{others[0].delimiter}" split this file into columns.',
-            Location(label, best.header.line),
+            Location(options.label, best.header.row.line),
             f'Say which is meant, as in read: {{delimiter: "{best.delimiter}"}}.',
             fields={"setting": "delimiter"},
         )
-    if best.titles and not best.header.count_hints(hints) and _may_be_single_column(best):
-        raise _unclear_header_error(best.titles[0], best.header, label)
     return best
 
 
-def _score(candidate: _Candidate, hints: Collection[str]) -> _Score:
-    return _Score(
-        hints_in_header=candidate.header.count_hints(hints),
-        most_rows_fit=candidate.fitting_share > 0.9,
-        header_has_no_quotes=not any('"' in cell for cell in candidate.header.cells),
-        minus_header_line=-candidate.header.line,
-        is_tab=candidate.delimiter == "\t",
-    )
-
-
-def _has_several_columns(candidate: _Candidate, hints: Collection[str]) -> bool:
+def _has_several_columns(split: Split, hints: Collection[str]) -> bool:
     """Return whether the delimiter really separates columns, and does not just occur in some value."""
-    header = candidate.header
+    header = split.header.row
     if header.width < 2:
-        return False
-    if not candidate.titles or header.count_hints(hints):
+        # A word above rows of several words may be a title or the header of one column, which has to be settled.
+        rivals = (Split(split.delimiter, split.rows, Header(row)) for row in split.header.rivals)
+        return any(_has_several_columns(rival, hints) for rival in rivals)
+    if not split.preamble or header.count_hints(hints) or (split.rows[0].width > 1 and split.rows[0].has_values):
         return True
-    if all(_NUMBER_OR_DATE.fullmatch(cell) for cell in header.cells):
+    if _ONE_NUMBER.fullmatch(split.delimiter.join(header.cells)):
         return False
-    titles_are_padded = all(title.width == header.width for title in candidate.titles)
-    if header.after_gap or titles_are_padded:
+    if header.after_gap or all(title.width == header.width for title in split.preamble):
         return True
-    return bool(candidate.body) and candidate.fitting_share > 0.5 and not header.has_values
+    if split.header.doubt == "missing":
+        return header.width > 2 and not header.looks_like_prose and bool(split.body) and all(split.fits)
+    return any(split.fits[:1]) and (split.fitting_share > 0.5 or any(row.has_values for row in split.body[:1]))
 
 
-def _as_single_column(candidates: list[_Candidate], hints: Collection[str], label: str) -> _Candidate:
+def _as_single_column(splits: Sequence[Split], options: OpenOptions) -> Split:
     """Read a file of one column. Any delimiter that it does not hold outside quotes will do."""
-    unsplit = (split for split in candidates if all(row.width == 1 for row in (split.header, *split.body)))
-    candidate = next(unsplit, candidates[0])
-    if candidate.header.count_hints(hints):
-        return candidate
-    rows = [*candidate.titles, candidate.header, *candidate.body]
-    first, *rest = rows
-    has_several_words = " " in ",".join(first.cells).strip()
-    if has_several_words and rest and rest[0].after_gap and not rest[0].has_values:
-        raise _unclear_header_error(first, rest[0], label)
-    return _Candidate(candidate.delimiter, [], first, [])
-
-
-def _may_be_single_column(candidate: _Candidate) -> bool:
-    """Return whether what was taken for a title may be the header of one column whose values hold the delimiter."""
-    if any(title.filled_count > 1 for title in candidate.titles):
-        return False
-    titles_are_single_words = all(" " not in title.cells[0].strip() for title in candidate.titles)
-    if not candidate.body:
-        return titles_are_single_words
-    if candidate.header.after_gap or any(row.has_values for row in candidate.body):
-        return False
-    return titles_are_single_words or candidate.header.looks_like_prose
-
-
-def _unclear_header_error(upper: _Row, lower: _Row, label: str) -> ForgeError:
-    return UnreadableFileError(
-        f'This line is either the header below a title, or a row below the header "{upper.cells[0]}".',
-        Location(label, lower.line),
-        f"Say which with read: {{header_line: {lower.line}}} or {{header_line: {upper.line}}}.",
-        fields={"setting": "header_line"},
-    )
+    unsplit = (split for split in splits if all(row.width == 1 for row in split.rows))
+    split = next(unsplit, splits[0])
+    if split.header.row.width == 1:
+        return split
+    return Split(split.delimiter, split.rows, Header(split.rows[0]))

@@ -9,5 +9,9 @@ class UnreadableFileError(ForgeError):
     default_code = ErrorCode.UNREADABLE_FILE
 
 
+class NoHeaderError(UnreadableFileError):
+    """The first row of a table reads like data."""
+
+
 class NoShortcutError(Exception):
     """Files that were opened `for_shortcut` have to be read the ordinary way, which also finds any fault."""

@@ -1,7 +1,7 @@
 """The file formats that FORGE reads. A new format is one entry in `FORMATS` and a module with its reader.
 
 This module names the readers without importing them. The landing zone needs it in every build, and a project without
-workbooks should not pay for importing openpyxl.
+workbooks should not pay for importing their libraries.
 """
 
 import pkgutil
@@ -36,18 +36,22 @@ class FileFormat:
 DELIMITED = FileFormat(
     "delimited:read_delimited", (".csv", ".tsv"), is_text=True, is_read_by_duckdb=True, has_columns_at_its_ends=True
 )
+JSON = FileFormat("json_file:read_json", (".json", ".jsonl", ".ndjson"), rb'[ \r\n\t\[]*\{"', is_text=True)
 
 #: The first that fits a file reads it.
 FORMATS = [
     FileFormat(
         "parquet:read_parquet", (".parquet", ".pq"), b"PAR1", is_read_by_duckdb=True, has_columns_at_its_ends=True
     ),
-    FileFormat("unsupported:refuse_old_workbook", (), b"\xd0\xcf\x11\xe0"),
-    FileFormat("workbook:read_workbook", (".xlsx", ".xlsm"), b"PK\x03\x04"),
+    FileFormat("workbook:read_workbook", (".xlsx", ".xlsm", ".xls", ".ods"), b"PK\x03\x04|\xd0\xcf\x11\xe0"),
     FileFormat("unsupported:refuse_markup", (), rb"(?i)<(!doctype|html|\?xml|table)", is_text=True),
-    FileFormat("json_file:read_json", (".json", ".jsonl", ".ndjson"), rb'[ \r\n\t\[]*\{"', is_text=True),
+    JSON,
     DELIMITED,
 ]
+
+
+#: Many programs give this ending to a text file or a web page, so that Excel opens it.
+_MISLEADING_SUFFIX = ".xls"
 
 
 def suffix_of(name: str) -> str:
@@ -60,7 +64,8 @@ def find_format(name: str, first_bytes: bytes, *, is_text: bool) -> FileFormat |
     suffix = suffix_of(name)
     for candidate in FORMATS:
         has_signature = candidate.signature is not None and re.match(candidate.signature, first_bytes)
-        if candidate.is_text == is_text and (has_signature or suffix in candidate.suffixes):
+        has_name = suffix in candidate.suffixes and suffix != _MISLEADING_SUFFIX
+        if candidate.is_text == is_text and (has_signature or has_name):
             return candidate
     return None
 

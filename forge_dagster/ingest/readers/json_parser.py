@@ -17,7 +17,7 @@ from forge_dagster.ingest.readers import limits
 from forge_dagster.ingest.readers.errors import UnreadableFileError
 
 _SPACE = re.compile(r"\s*")
-_ROW_TOO_LONG_HINT = "Export one object for each row."
+_ROW_TOO_LONG_HINT = "Export one object for each row, or say where the rows lie with read: {rows: ...}."
 
 
 def _to_dict(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -32,6 +32,11 @@ def _to_dict(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 _DECODER = json.JSONDecoder(parse_float=Decimal, parse_constant=Decimal, object_pairs_hook=_to_dict)
 
 
+def parse_json(text: str) -> Any:
+    """Return the value of a JSON text, with each fraction as a Decimal."""
+    return _DECODER.decode(text)
+
+
 def json_values(path: Path, label: str, on_bad_line: Callable[[ForgeError, str], None]) -> Iterator[tuple[int, Any]]:
     """Yield each row of a file with the line on which it starts.
 
@@ -44,7 +49,7 @@ def json_values(path: Path, label: str, on_bad_line: Callable[[ForgeError, str],
         if first_line.startswith("{") and first_line.endswith("}"):
             yield from _json_lines(file, label, on_bad_line)
         else:
-            yield from _StreamParser(file, label, first_line=1).values()
+            yield from StreamParser(file, label).values()
 
 
 def _bounded_lines(file: TextIO) -> Iterator[str]:
@@ -56,29 +61,30 @@ def _json_lines(file: TextIO, label: str, on_bad_line: Callable[[ForgeError, str
         if len(text) > limits.MAX_LINE_LENGTH:
             raise limits.too_long_error("line", Location(label, line), _ROW_TOO_LONG_HINT)
         try:
-            values = [(line, _DECODER.decode(text))]
+            values = [(line, parse_json(text))]
         except (ValueError, ArithmeticError, RecursionError):
             # The line may be blank or hold several values. If it is really bad, the slower parser explains why.
             try:
-                values = list(_StreamParser(StringIO(text.rstrip()), label, first_line=line).values())
+                values = list(StreamParser(StringIO(text.rstrip()), label, first_line=line).values())
             except ForgeError as error:
                 on_bad_line(error, text.rstrip())
                 continue
         yield from values
 
 
-class _StreamParser:
+class StreamParser:
     """Parses the elements of one array, or values that follow each other, from a text of any size.
 
     It holds a window of the text. Before each value, the window reaches further ahead than the longest row that is
     allowed, or to the end of the file. So a value that runs out of the window is too long, and need not be completed.
     """
 
-    def __init__(self, file: TextIO, label: str, first_line: int) -> None:
+    def __init__(self, file: TextIO, label: str, first_line: int = 1) -> None:
         self._file = file
         self._label = label
         self._window = ""
         self._position = 0
+        self._depth = 0
         self._file_has_more = True
         #: Line breaks are counted up to this position in the window, which lies on `_line`.
         self._counted_to = 0
@@ -87,23 +93,65 @@ class _StreamParser:
         self._dropped_characters = 0
 
     def values(self) -> Iterator[tuple[int, Any]]:
-        if self._peek() != "[":
-            while self._peek():
-                yield self._parse_value()
+        if self.peek() != "[":
+            while self.peek():
+                yield self.parse_value()
             return
-        self._position += 1
-        while self._peek() != "]":
-            yield self._parse_value()
-            following = self._peek()
-            if following == ",":
-                self._position += 1
-            elif following != "]":
-                raise self._syntax_error("Expecting , or ]", self._position)
-        self._position += 1
-        if self._peek():
+        for _ in self.indexes():
+            yield self.parse_value()
+        if self.peek():
             raise self._syntax_error("Text follows the array", self._position)
 
-    def _peek(self) -> str:
+    def indexes(self) -> Iterator[int]:
+        """Enter the array that comes next, and stop before each element for the caller to parse it."""
+        return self._enter("]")
+
+    def keys(self) -> Iterator[str]:
+        """Enter the object that comes next, and stop before each value for the caller to parse it."""
+        seen = set()
+        for _ in self._enter("}"):
+            if self.peek() != '"':
+                raise self._syntax_error("Expecting a key in double quotes", self._position)
+            _, key = self.parse_value()
+            if key in seen:
+                raise _unreadable_value_error(f'the key "{key}" occurs twice', self.location)
+            seen.add(key)
+            if self.peek() != ":":
+                raise self._syntax_error("Expecting :", self._position)
+            self._position += 1
+            self.peek()
+            yield key
+
+    def skip_value(self) -> None:
+        """Pass over the next value. An array may be longer than a row."""
+        if self.peek() != "[":
+            self.parse_value()
+            return
+        for _ in self.indexes():
+            self.parse_value()
+
+    @property
+    def location(self) -> Location:
+        return self._locate(self._position)
+
+    def _enter(self, closing: str) -> Iterator[int]:
+        self._position += 1
+        self._depth += 1
+        if self._depth > limits.MAX_DEPTH:
+            raise limits.too_deep_error(self.location)
+        index = 0
+        while self.peek() != closing:
+            yield index
+            index += 1
+            following = self.peek()
+            if following == ",":
+                self._position += 1
+            elif following != closing:
+                raise self._syntax_error(f"Expecting , or {closing}", self._position)
+        self._position += 1
+        self._depth -= 1
+
+    def peek(self) -> str:
         """Skip white space, and return the next character, or "" at the end of the file."""
         while True:
             if space := _SPACE.match(self._window, self._position):
@@ -122,7 +170,7 @@ class _StreamParser:
         self._position = 0
         self._counted_to = 0
 
-    def _parse_value(self) -> tuple[int, Any]:
+    def parse_value(self) -> tuple[int, Any]:
         start = self._position
         location = self._locate(start)
         try:

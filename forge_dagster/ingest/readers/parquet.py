@@ -8,8 +8,9 @@ from forge_dagster.core import datatypes
 from forge_dagster.core.errors import Location
 from forge_dagster.core.quoting import ident
 from forge_dagster.ingest.readers import limits
-from forge_dagster.ingest.readers.cells import LINE, FileColumn, OpenOptions, ParsedFile, clean_column_names
+from forge_dagster.ingest.readers.cells import LINE, FileColumn, OpenOptions, ParsedFile
 from forge_dagster.ingest.readers.errors import UnreadableFileError
+from forge_dagster.ingest.readers.names import clean_column_names
 from forge_dagster.sql.engine import Engine, SqlError, path_list_sql
 
 #: DuckDB reads a wider decimal as a DOUBLE.
@@ -62,7 +63,7 @@ def _validate_decimals(elements: Sequence[_SchemaElement], label: str) -> None:
 
 
 def _top_level_names(elements: Sequence[_SchemaElement], label: str) -> list[str]:
-    """Return the columns' names as they are written. DuckDB would rename a duplicate, and so hide it."""
+    """Return the columns' names as they are written, and raise if one of them nests too deeply."""
     names: list[str] = []
     # For each element that is still open, how many of its children are yet to come.
     children_left: list[int] = []

@@ -1,14 +1,14 @@
 """SQL that converts one value to any type exactly, and gives NULL where it cannot."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from forge_dagster.config.read_settings import ReadSettings
 from forge_dagster.core import datatypes
 from forge_dagster.core.datatypes import INSTANT, TEXT
 from forge_dagster.core.errors import ErrorCode, ForgeError
 from forge_dagster.core.quoting import literal
-from forge_dagster.sql.casts import dates, numbers
+from forge_dagster.sql.casts import dates, nested, numbers
 
 _TRUE_WORDS = ["true", "t", "yes", "y", "1", "wahr", "ja"]
 _FALSE_WORDS = ["false", "f", "no", "n", "0", "falsch", "nein"]
@@ -66,6 +66,9 @@ def convert_cell_sql(
     if cell_type == TEXT and type_ == TEXT:
         return f"if(trim({cell}) IN {literal(settings.nulls)}, NULL, {cell})" if settings.nulls else cell
 
+    if cell_type != type_ and nested.have_same_shape(cell_type, type_):
+        return _convert_nested(cell, cell_type, type_, settings, conventions, strict=strict)
+
     trimmed = trimmed_cell_sql(cell, cell_type, settings)
     if cell_type == TEXT:
         value = _parse_text(trimmed, type_, settings, conventions)
@@ -87,6 +90,33 @@ def convert_cell_sql(
         cases.append(f"WHEN {cell} IN {literal(settings.nulls)} THEN NULL")
     cases.append(f"WHEN regexp_full_match({cell}, {literal(fast_pattern)}) THEN {cast}({cell} AS {type_})")
     return f"CASE {' '.join(cases)} ELSE {value} END"
+
+
+def _convert_nested(
+    value: str, value_type: str, type_: str, settings: ReadSettings, conventions: Conventions, *, strict: bool
+) -> str:
+    def convert_leaf(leaf: str, leaf_type: str, new_type: str) -> str:
+        return _convert_leaf(leaf, leaf_type, new_type, settings, conventions, strict=strict)
+
+    converted = nested.convert_nested(value, value_type, type_, convert_leaf)
+    faults = [bad_leaf_sql(each, settings, conventions) for each in nested.leaves_to_convert(value, value_type, type_)]
+    return converted if strict or not faults else f"if(coalesce({', '.join(faults)}) IS NULL, {converted}, NULL)"
+
+
+def bad_leaf_sql(leaves: nested.Leaves, settings: ReadSettings, conventions: Conventions) -> str:
+    """Return SQL for the text of the first of some leaves that does not convert, which is NULL if all do."""
+    converted = _convert_leaf("leaf", leaves.value_type, leaves.type_, settings, conventions, strict=False)
+    is_bad = f"{trimmed_cell_sql('leaf', leaves.value_type, settings)} IS NOT NULL AND {converted} IS NULL"
+    return f"list_filter({leaves.values}, lambda leaf: {is_bad})[1]::TEXT"
+
+
+def _convert_leaf(
+    leaf: str, leaf_type: str, type_: str, settings: ReadSettings, conventions: Conventions, *, strict: bool
+) -> str:
+    """Numbers inside nested values are written by programs, so they have a point. A comma makes one a bad value."""
+    if leaf_type == TEXT and datatypes.is_number(type_):
+        leaf = f"replace({leaf}, ',', '?')"
+    return convert_cell_sql(leaf, leaf_type, type_, settings, replace(conventions, decimal="."), strict=strict)
 
 
 def _fast_cast_pattern(type_: str, settings: ReadSettings, conventions: Conventions) -> str | None:

@@ -151,7 +151,6 @@ def test_local_times_follow_the_zone(read):
         ("f.csv", "a,b\n1,2\n3\n4,5\n", "f.csv:3: This row has 1 cell, but the header has 2"),
         ("f.csv", "a,b\n1,2,3\n4,5,6\n", "f.csv:2: This row has 3 cells"),
         ("f.csv", 'a,b\n1,2\n3,"x\n4,5\n', "f.csv:3: A quote opens here and never closes"),
-        ("f.csv", "a,A\n1,2\n", 'f.csv:1: Two columns are named "A"'),
         ("f.csv", "a;b,c\n1;2,3\n", "read: {delimiter:"),
         ("f.csv", "name,\nBo,x\nAl,y\n", "header_line"),
         ("f.csv", "name\nBerg,Ada\nHolm,Bo\n", "header_line"),

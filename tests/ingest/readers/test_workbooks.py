@@ -101,7 +101,6 @@ def test_a_formula_gives_its_stored_result(read):
         ([["v"], [1.23456789012345e17]], {"v": "BIGINT"}, "does not fit bigint exactly"),
         ([["v"], [2024]], {"v": "DATE"}, "is not a date"),
         ([["v"], ["1,234"], [2.5]], {"v": "DOUBLE"}, "either a decimal mark or a thousands separator"),
-        ([["v", "V"], [1, 2]], {}, 'Two columns are named "V"'),
     ],
 )
 def test_a_cell_that_would_change_is_refused(read, rows, columns, said):
