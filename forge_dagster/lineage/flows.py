@@ -15,6 +15,7 @@ from forge_dagster.ontology.model import CompiledField, CompiledMapping, TypeMod
 from forge_dagster.ontology.versions.record_migration import source_properties
 from forge_dagster.pipeline.recipe import SqlRecipe
 from forge_dagster.sql.column_lineage.edges import ROWS, UNKNOWN_COLUMNS, Column, Edge, Flow, Way
+from forge_dagster.sql.column_lineage.fields import COPY
 from forge_dagster.sql.column_lineage.queries import expression_edges, query_flow
 from forge_dagster.sql.engine import Engine
 from forge_dagster.transforms.python_recipe import PythonRecipe
@@ -96,7 +97,8 @@ def _add_source(
 
     def copy_raw_columns(table: str) -> None:
         flows[table][ROWS] = set(row_edges)
-        flows[table].update({column: _edges(raw, [column]) for column in columns})
+        for column in columns:
+            flows[table][column] = {Edge(Column(raw, column), route=COPY.within(schema.columns.get(column, "")))}
 
     copy_raw_columns(name)
     if source.key:

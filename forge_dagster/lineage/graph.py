@@ -1,7 +1,8 @@
 """The graph of all columns of a project, and the searches in it.
 
 A search returns each path as one `Edge`. Its `source` is the column at the far end, and its `way` and `sure` sum up
-the edges in between.
+the edges in between. A search may start at a field of a column. Where it reaches only some field of the far column, the
+`field` of the path's route names that.
 """
 
 from collections import defaultdict
@@ -15,6 +16,7 @@ from forge_dagster.core.tables import UNKNOWN_SCHEMA, InferredSchema
 from forge_dagster.lineage.flows import recipe_flows
 from forge_dagster.lineage.recipes import Recipe
 from forge_dagster.sql.column_lineage.edges import ROWS, UNKNOWN_COLUMNS, Column, Edge, Flow, Way, combine_ways
+from forge_dagster.sql.column_lineage.fields import WHOLE, Route
 from forge_dagster.sql.engine import Engine
 
 _PLACEHOLDERS = (ROWS, UNKNOWN_COLUMNS)
@@ -81,7 +83,7 @@ class ColumnGraph:
             outgoing = defaultdict(list)
             for column in self.incoming:
                 for edge in self.direct_inputs(column):
-                    outgoing[edge.source].append(edge._replace(source=column))
+                    outgoing[edge.source].append(edge._replace(source=column, route=edge.route.reversed))
             self._outgoing = outgoing
         return self._outgoing
 
@@ -109,7 +111,8 @@ class ColumnGraph:
         if start is None:
             return set()
         paths = _find_paths([start], edges_inside, _combine_backwards)
-        return {path for path in paths if not is_inside(path.source) and path.source.name not in _PLACEHOLDERS}
+        outside = (path for path in paths if not is_inside(path.source) and path.source.name not in _PLACEHOLDERS)
+        return {path._replace(route=WHOLE) for path in outside}
 
 
 def _combine_backwards(path: Way, edge: Way) -> Way:
@@ -120,12 +123,14 @@ def _find_paths(
     start: Iterable[Column], next_edges: Callable[[Column], Iterable[Edge]], combine: Callable[[Way, Way], Way]
 ) -> set[Edge]:
     """Return all distinct paths from `start`, including the empty ones. `combine` gives a longer path its way."""
-    paths = {Edge(column) for column in start}
+    paths = {Edge(column.whole, route=Route(column.field)) for column in start}
     pending = list(paths)
     while pending:
         path = pending.pop()
         longer = {
-            Edge(edge.source, combine(path.way, edge.way), path.sure and edge.sure) for edge in next_edges(path.source)
+            Edge(edge.source, combine(path.way, edge.way), path.sure and edge.sure, Route(field))
+            for edge in next_edges(path.source)
+            if (field := edge.route.source_of(path.route.field)) is not None
         }
         pending += longer - paths
         paths |= longer
@@ -153,7 +158,7 @@ def project_flows(
                 has_grown = True
         return has_grown
 
-    assume_columns(named)
+    assume_columns(column.whole for column in named)
     while True:
         all_flows = []
         has_new_inputs = False

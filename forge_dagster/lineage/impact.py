@@ -6,8 +6,10 @@ from dataclasses import dataclass, field
 
 from forge_dagster.core.errors import ErrorCode, InvalidError
 from forge_dagster.core.table_names import Namespace, TableName, find_dataset, unversioned
+from forge_dagster.core.tables import UNKNOWN_SCHEMA
 from forge_dagster.core.wording import format_list, suggest
 from forge_dagster.ingest.recipes import LookupRecipe
+from forge_dagster.lineage.field_names import columns_meant, require_column_or_field
 from forge_dagster.lineage.markings import reference_key_pairs
 from forge_dagster.lineage.project_lineage import ProjectLineage
 from forge_dagster.lineage.results import ColumnLineage, Impact
@@ -48,7 +50,7 @@ class _PathsByName:
 
 
 def find_columns(lineage: ProjectLineage, written: str) -> list[Column]:
-    """Return the columns that a user means by `DATASET.COLUMN`, `Type.property`, or the name of a whole dataset."""
+    """Return the columns that a user means by `DATASET.COLUMN[.FIELD]`, `Type.property`, or a dataset's name."""
     graph = lineage.graph
     tables = [table for table in graph.tables if _is_reported(table)]
     if table := find_dataset(written, tables):
@@ -59,6 +61,11 @@ def find_columns(lineage: ProjectLineage, written: str) -> list[Column]:
     for dot in re.finditer(r"\.(?=.)", written):
         if table := find_dataset(written[: dot.start()], tables):
             name = written[dot.end() :]
+            schema = lineage.schemas.get(table) or lineage.schemas.get(_source_name(table), UNKNOWN_SCHEMA)
+            require_column_or_field(Column(table, name), schema, None)
+            meant, *_ = columns_meant(Column(table, name), schema)
+            if meant.field:
+                return [meant]
             if column := graph.find(table, name):
                 return [column]
             raise InvalidError(
@@ -86,19 +93,19 @@ def column_lineage(lineage: ProjectLineage, start: list[Column]) -> ColumnLineag
         table, name = path.source
         is_origin = TableName.parse(table).is_raw or isinstance(lineage.recipes.get(table), LookupRecipe)
         if is_origin and name != ROWS:
-            origins.add(str(_reported_column(path.source)), path)
+            origins.add(str(_reported_column(_far_end(path))), path)
     indirect = origins.indirect()
     columns = sorted(origins.paths.keys() - indirect.keys())
 
     build_order = {table: position for position, table in enumerate(lineage.graph.tables)}
-    passed = {path.source for path in paths if path.way == "value" and path.source.name != ROWS} - set(start)
+    passed = {_far_end(path) for path in paths if path.way == "value" and path.source.name != ROWS} - set(start)
     through = sorted(passed, key=lambda column: (build_order[column.table], column.name))
     return ColumnLineage(
         columns=columns,
         through=[str(column) for column in through if str(_reported_column(column)) not in columns],
         indirect=indirect,
         may_depend_on=origins.uncertain(),
-        markings=sorted({marking for column in start for marking in lineage.markings.of_column(*column)}),
+        markings=sorted({marking for column in start for marking in lineage.markings.of_part(column)}),
         edges=_edges_between(lineage, {path.source for path in paths}),
     )
 
@@ -109,7 +116,8 @@ def column_impact(lineage: ProjectLineage, start: list[Column]) -> Impact:
     A source's column counts as the same column in its raw table and in its history.
     """
     graph = lineage.graph
-    start = [graph.find(Namespace.RAW.table(table), name) or Column(table, name) for table, name in start]
+    in_raw = [graph.find(Namespace.RAW.table(part.table), part.whole.name) for part in start]
+    start = [raw.with_field(part.field) if raw else part for part, raw in zip(start, in_raw, strict=True)]
     start_sources = {_source_name(column.table) for column in start if TableName.parse(column.table).is_raw}
 
     def is_dependent(column: Column) -> bool:
@@ -123,18 +131,20 @@ def column_impact(lineage: ProjectLineage, start: list[Column]) -> Impact:
     for path in graph.downstream(start):
         column = path.source
         paths_by_column[column].append(path)
-        if is_dependent(column):
+        if is_dependent(_far_end(path)):
             recipe = lineage.recipes.get(column.table)
             if isinstance(recipe, TypeModel):
                 kind, name = "properties", f"{recipe.name}.{column.name}"
             else:
-                kind, name = "columns", str(column)
+                kind, name = "columns", str(_far_end(path))
             names_by_kind[kind].add(name)
             dependents.add(name, path)
 
     for use in lineage.column_uses:
         for edge in use.edges:
             for path in paths_by_column.get(graph.find(*edge.source) or edge.source, ()):
+                if edge.route.reversed.source_of(path.route.field) is None:
+                    continue
                 names_by_kind[use.kind].add(use.name)
                 dependents.add(use.name, path._replace(sure=path.sure and edge.sure))
 
@@ -182,6 +192,11 @@ def dataset_edges(lineage: ProjectLineage) -> list[dict[str, object]]:
         for source, target in dict.fromkeys(pairs)
         if source != target
     ]
+
+
+def _far_end(path: Edge) -> Column:
+    """Return the column or field that a search has reached."""
+    return path.source.with_field(path.route.field)
 
 
 def _is_reported(table: str) -> bool:

@@ -8,22 +8,26 @@ from typing import Self
 
 from forge_dagster.core.caching import cached_property
 from forge_dagster.core.table_names import Namespace, version_table
+from forge_dagster.core.tables import InferredSchema
 from forge_dagster.ingest.recipes import SourceRecipe
+from forge_dagster.lineage.field_names import columns_meant
 from forge_dagster.lineage.graph import ColumnGraph
 from forge_dagster.lineage.recipes import Recipe
 from forge_dagster.ontology.model import TypeModel, TypeVersion
 from forge_dagster.ontology.versions.record_migration import source_properties
 from forge_dagster.pipeline.masking import MaskedColumns
-from forge_dagster.sql.column_lineage.edges import ROWS, UNKNOWN_COLUMNS, Column
+from forge_dagster.sql.column_lineage.edges import ROWS, UNKNOWN_COLUMNS, Column, Edge
+from forge_dagster.sql.column_lineage.fields import FieldPath
 
-#: Pairs of a column and the name of a marking.
+#: Pairs of a column, or a field of one, and the name of a marking.
 ColumnMarks = Iterable[tuple[Column, str]]
 
 
-def declared_marks(table: str, recipe: Recipe) -> Iterator[tuple[Column, str]]:
-    """Yield each column that a recipe marks, with the marking."""
+def declared_marks(table: str, recipe: Recipe, schema: InferredSchema) -> Iterator[tuple[Column, str]]:
+    """Yield each column or field that a recipe marks, with the marking. `schema` is that of its table."""
     if not isinstance(recipe, TypeModel):
-        yield from _column_marks(table, recipe.markings)
+        for written, marking in _column_marks(table, recipe.markings):
+            yield from product(columns_meant(written, schema), [marking])
         return
     yield from _column_marks(table, {prop.name: prop.markings for prop in recipe.slots})
     for version in recipe.earlier:
@@ -75,11 +79,32 @@ def reference_key_pairs(recipes: Iterable[Recipe]) -> Iterator[tuple[Column, Col
 
 @dataclass(frozen=True)
 class Markings(MaskedColumns):
-    """The markings of every column of a project, declared or inherited."""
+    """The markings of every column of a project, declared or inherited.
+
+    A column counts as marked if any of its fields is. Only `masked_fields` tells which, for a caller that can mask
+    those alone.
+    """
 
     graph: ColumnGraph = field(default_factory=ColumnGraph)
-    #: Only marked columns are listed.
-    by_column: Mapping[Column, frozenset[str]] = field(default_factory=dict)
+    #: The columns and fields that are marked as a whole.
+    by_part: Mapping[Column, frozenset[str]] = field(default_factory=dict)
+
+    @cached_property
+    def by_column(self) -> Mapping[Column, frozenset[str]]:
+        """The markings of each column that has any, in itself or in a field."""
+        return {column: frozenset().union(*parts.values()) for column, parts in self._parts_by_column.items()}
+
+    @cached_property
+    def _parts_by_column(self) -> Mapping[Column, Mapping[FieldPath, frozenset[str]]]:
+        parts: defaultdict[Column, dict[FieldPath, frozenset[str]]] = defaultdict(dict)
+        for part, markings in self.by_part.items():
+            parts[part.whole][part.field] = markings
+        return dict(parts)
+
+    @property
+    def marks(self) -> list[tuple[Column, str]]:
+        """Each marked column or field with each of its markings."""
+        return [(part, marking) for part, markings in self.by_part.items() for marking in markings]
 
     @classmethod
     def propagate(
@@ -103,11 +128,11 @@ class Markings(MaskedColumns):
         for reference, key in references:
             references_to[key].append(reference)
 
-        def value_inputs(column: Column) -> list[Column]:
-            return [edge.source for edge in graph.incoming.get(column, ()) if edge.way == "value"]
+        def value_inputs(part: Column) -> list[Column]:
+            return _sources(part, (edge for edge in graph.incoming.get(part.whole, ()) if edge.way == "value"))
 
-        def dependents(column: Column) -> list[Column]:
-            return [edge.source for edge in graph.outgoing.get(column, ())] + references_to.get(column, [])
+        def dependents(part: Column) -> list[Column]:
+            return _sources(part, graph.outgoing.get(part.whole, ())) + references_to.get(part.whole, [])
 
         declared_columns = _columns_by_marking(graph, marks)
         unmarked_columns = _columns_by_marking(graph, unmarks)
@@ -123,12 +148,22 @@ class Markings(MaskedColumns):
 
     def without(self, allowed: Collection[str]) -> "Markings":
         """Return what stays masked for a role that may see these markings."""
-        remaining = {column: names.difference(allowed) for column, names in self.by_column.items()}
+        remaining = {column: names.difference(allowed) for column, names in self.by_part.items()}
         return Markings(self.graph, {column: names for column, names in remaining.items() if names})
 
     def of_column(self, table: str, name: str) -> frozenset[str]:
         """Return a column's markings. One that has left the project is not in the graph, but may still be marked."""
         return self.by_column.get(self.graph.find(table, name) or Column(table, name), frozenset())
+
+    def of_part(self, part: Column) -> frozenset[str]:
+        """Return the markings of a column or field: its own, and those of the fields around it and inside it."""
+        parts = self._parts_by_column.get(self.graph.find(*part.whole) or part.whole, {})
+        path = part.field
+        return frozenset().union(*(names for other, names in parts.items() if other[: len(path)] == path[: len(other)]))
+
+    def masked_fields(self, table: str, name: str) -> Collection[FieldPath]:
+        """Return the marked fields of a column. The empty path stands for all of it."""
+        return self._parts_by_column.get(self.graph.find(table, name) or Column(table, name), {}).keys()
 
     def in_table(self, table: str) -> dict[str, frozenset[str]]:
         """Return a table's marked columns. `UNKNOWN_COLUMNS` stands for those that are not known yet."""
@@ -151,8 +186,15 @@ class Markings(MaskedColumns):
 def _columns_by_marking(graph: ColumnGraph, marks: ColumnMarks) -> defaultdict[str, set[Column]]:
     columns = defaultdict(set)
     for column, marking in marks:
-        columns[marking].add(graph.find(*column) or column)
+        known = graph.find(*column.whole) or column.whole
+        # The placeholder for unknown columns has no fields.
+        columns[marking].add(known if known.name == UNKNOWN_COLUMNS else known.with_field(column.field))
     return columns
+
+
+def _sources(part: Column, edges: Iterable[Edge]) -> list[Column]:
+    path = part.field
+    return [source for edge in edges if (source := edge.source_of(path))]
 
 
 def _reachable(
@@ -163,7 +205,7 @@ def _reachable(
     pending = list(start)
     while pending:
         column = pending.pop()
-        if column not in reached and column not in stops and column.name != ROWS:
+        if column not in reached and column.whole not in stops and column.name != ROWS:
             reached.add(column)
             pending += neighbours(column)
     return reached

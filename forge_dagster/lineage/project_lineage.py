@@ -13,6 +13,7 @@ from forge_dagster.core.tables import UNKNOWN_SCHEMA, InferredSchema
 from forge_dagster.core.wording import suggest
 from forge_dagster.expectations.base import Expectation
 from forge_dagster.expectations.checks import NoRowsListed, References, RowCondition
+from forge_dagster.lineage.field_names import require_column_or_field
 from forge_dagster.lineage.graph import ColumnGraph, project_flows
 from forge_dagster.lineage.markings import Markings, declared_marks, declared_unmarks, reference_key_pairs
 from forge_dagster.lineage.recipes import Recipe
@@ -70,7 +71,11 @@ class ProjectLineage:
     @cached_property
     def marks(self) -> list[tuple[Column, str]]:
         """Each column that the project marks, with the marking."""
-        return [mark for table, recipe in self.recipes.items() for mark in declared_marks(table, recipe)]
+        return [
+            mark
+            for table, recipe in self.recipes.items()
+            for mark in declared_marks(table, recipe, self.schemas.get(table, UNKNOWN_SCHEMA))
+        ]
 
     @cached_property
     def unmarks(self) -> list[tuple[Column, str]]:
@@ -108,23 +113,27 @@ class ProjectLineage:
 
         So a branch cannot reveal a value by removing a marking that production still has.
         """
-        inherited = [(column, marking) for column, markings in theirs.by_column.items() for marking in markings]
+        inherited = theirs.marks
         if not inherited:
             return own
         masked = {marking for _, marking in inherited}
         marks = [(column, marking) for column, marking in other.marks if marking in masked]
         references = reference_key_pairs(self.recipes.values())
         added = Markings.propagate(self.graph, marks, other.unmarks, references, inherited)
-        columns = {*own.by_column, *added.by_column}
-        return Markings(self.graph, {column: own.of_column(*column) | added.of_column(*column) for column in columns})
+        by_part = dict(own.by_part)
+        for part, markings in added.by_part.items():
+            by_part[part] = markings.union(by_part.get(part, ()))
+        return Markings(self.graph, by_part)
 
     def validate_markings(self, diagnostics: Diagnostics) -> None:
         """Report markings that would protect nothing, because they are misspelt or their column does not exist."""
         for table, step in self.steps.items():
-            for setting in ("markings", "unmark"):
-                for column in getattr(step.spec, setting):
-                    with diagnostics.collect():
-                        self.schemas[table].require_column(column, table, step.spec.at(setting, column))
+            for name in step.spec.markings:
+                with diagnostics.collect():
+                    require_column_or_field(Column(table, name), self.schemas[table], step.spec.at("markings", name))
+            for name in step.spec.unmark:
+                with diagnostics.collect():
+                    self.schemas[table].require_column(name, table, step.spec.at("unmark", name))
 
         mentions = [(role.spec.markings, role.spec.at("markings")) for role in self.consumers.roles.values()]
         for step in self.steps.values():

@@ -144,10 +144,10 @@ class _Shape:
             if self._declared_type is None:
                 self._value_kinds.add(value_kind(value))
             return value if isinstance(value, str) else to_json(value)
-        if not isinstance(value, list if self._kind == "list" else dict):
-            raise _MisfitError(self._path, f"is not {_JSON_NAMES[self._kind]}")
-        if self._kind == "list":
+        if self._kind == "list" and isinstance(value, list):
             return [self._parts["element"]._with_text_leaves(item) for item in value]
+        if self._kind == "list" or not isinstance(value, dict):
+            raise _MisfitError(self._path, f"is not {_JSON_NAMES[self._kind]}")
         if self._kind == "map":
             return {key: self._parts["value"]._with_text_leaves(item) for key, item in value.items()}
         names = self._names_by_keys.get(tuple(value)) or self._field_names(tuple(value))

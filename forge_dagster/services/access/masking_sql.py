@@ -8,15 +8,17 @@ Two rules go beyond hiding the marked values themselves:
   together with that.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
+from forge_dagster.core.datatypes import nested_parts
 from forge_dagster.core.quoting import ident, literal
 from forge_dagster.core.table_names import TableName
 from forge_dagster.lineage.markings import Markings
 from forge_dagster.ontology.masking import TypeMask
 from forge_dagster.ontology.model import TypeModel
 from forge_dagster.services.access.policy import hides_free_text
+from forge_dagster.sql.column_lineage.fields import FieldPath, struct_fields
 from forge_dagster.sql.engine import Engine
 
 #: For each column to mask, the SQL condition under which a row's value becomes NULL.
@@ -43,6 +45,27 @@ def mask_columns_sql(
             value = f"CAST(CASE WHEN {conditions[name]} THEN NULL ELSE {ident(name)} END AS {type_})"
         columns.append(f"{value} AS {ident(name)}")
     return f"SELECT {', '.join(columns)} FROM ({rows})"
+
+
+def mask_fields_sql(value: str, type_: str, paths: Collection[FieldPath], depth: int = 0) -> str:
+    """Return SQL for a value of the same type, in which the fields at these paths are NULL.
+
+    A value without fields is masked whole, as where an earlier state holds a struct as JSON text.
+    """
+    if not paths:
+        return value
+    if () in paths or not struct_fields(type_):
+        return f"CAST(NULL AS {type_})"
+    kind, parts = nested_parts(type_)
+    if kind == "list":
+        item = f"item{depth}"
+        return f"list_transform({value}, lambda {item}: {mask_fields_sql(item, parts[0][1], paths, depth + 1)})"
+    fields = []
+    for name, part in parts:
+        inner = [path[1:] for path in paths if path[0] == name.lower()]
+        field = mask_fields_sql(f"struct_extract({value}, {literal(name)})", part, inner, depth + 1)
+        fields.append(f"{ident(name)} := {field}")
+    return f"if({value} IS NULL, NULL, struct_pack({', '.join(fields)}))"
 
 
 def mask_statements_sql(engine: Engine, rows: str, mask: TypeMask) -> str:

@@ -13,6 +13,7 @@ from pathlib import Path
 from forge_dagster.build.access_rules import AccessRules, RoleRights
 from forge_dagster.core.caching import cached_property
 from forge_dagster.core.errors import ErrorCode, ForgeError, InvalidError, Location
+from forge_dagster.core.quoting import ident
 from forge_dagster.core.table_names import SYSTEM_TABLES, Namespace, TableName, find_name, version_table
 from forge_dagster.core.wording import suggest
 from forge_dagster.lineage.markings import Markings
@@ -21,7 +22,12 @@ from forge_dagster.ontology.masking import TypeMask, mask_of_type
 from forge_dagster.ontology.model import TypeModel
 from forge_dagster.ontology.type_decisions import ACTION
 from forge_dagster.pipeline.masking import MaskedColumns
-from forge_dagster.services.access.masking_sql import mask_columns_sql, mask_statements_sql, mask_system_table_sql
+from forge_dagster.services.access.masking_sql import (
+    mask_columns_sql,
+    mask_fields_sql,
+    mask_statements_sql,
+    mask_system_table_sql,
+)
 from forge_dagster.services.access.policy import AccessPolicy, hides_conflict
 from forge_dagster.services.access.stored_markings import markings_at
 from forge_dagster.services.decision_kinds import CONFLICT, MATCH_KINDS, decided_table
@@ -112,8 +118,12 @@ class RolePolicy(AccessPolicy):
             return mask_statements_sql(engine, rows, self.mask_of(self._tables.table_of_type(parsed.name)))
         if self._is_held_by_masked_reference(table):
             rows = f"FROM ({rows}) WHERE false"
-        masked = [column for column in engine.columns(rows) if self.masked_columns.of_column(table, column)]
-        return mask_columns_sql(engine, rows, dict.fromkeys(masked, "true"))
+        masked = {
+            column: mask_fields_sql(ident(column), type_, fields)
+            for column, type_ in engine.describe(rows)
+            if (fields := self.masked_columns.masked_fields(table, column))
+        }
+        return mask_columns_sql(engine, rows, {}, masked)
 
     def _in_own_version(self, table: str) -> str:
         """Return `objects.Type@N` for `objects.Type` if the role lists an earlier version N, and else the table."""

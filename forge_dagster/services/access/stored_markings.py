@@ -44,11 +44,10 @@ def _marks_that_last(engine: Engine, ledger: Ledger, rules: AccessRules) -> Iter
         if not is_private(dataset)
     )
     ever_marked = _propagate(engine, rules, filter(None, every_build))
-    for column, markings in ever_marked.by_column.items():
+    for column, marking in ever_marked.marks:
         table = TableName.parse(column.table)
-        if table.is_raw or (table.is_ontology and not rules.graph.find(*column)):
-            for marking in markings:
-                yield column, marking
+        if table.is_raw or (table.is_ontology and not rules.graph.find(*column.whole)):
+            yield column, marking
 
 
 def _marks_copied_by_actions(ledger: Ledger, head: Head) -> Iterator[tuple[Column, str]]:
@@ -79,7 +78,7 @@ def _propagate(
 
     def of_removed_columns(declared: ColumnMarks) -> ColumnMarks:
         # Today's code cannot speak for a column that it no longer has, so that keeps what was declared then.
-        return [(column, marking) for column, marking in declared if not rules.graph.find(*column)]
+        return [(column, marking) for column, marking in declared if not rules.graph.find(*column.whole)]
 
     for build in builds:
         if build.recipe is None or build.table != unversioned(build.entry.dataset):
@@ -87,6 +86,6 @@ def _propagate(
         schemas = {known.table: InferredSchema(known.state.columns) for known in (build, *build.inputs.values())}
         graph.add(recipe_flows(engine, build.table, build.recipe, schemas))
         references += reference_key_pairs([build.recipe])
-        marks += of_removed_columns(declared_marks(build.table, build.recipe))
+        marks += of_removed_columns(declared_marks(build.table, build.recipe, schemas[build.table]))
         unmarks += of_removed_columns(declared_unmarks(build.table, build.recipe))
     return Markings.propagate(graph, marks, unmarks, references, inherited)

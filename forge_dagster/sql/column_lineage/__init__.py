@@ -6,6 +6,7 @@ Start with `queries`, which has the entry points, and `edges`, which has their r
     relations      the classes of that graph
     scope          the columns that one expression uses
     select_items   select lists, GROUP BY, ORDER BY and DISTINCT
+    fields         the routes between the fields of structs
     pivots         PIVOT and UNPIVOT
     equalities     what follows from a condition such as `a.x = b.y`
 

@@ -13,9 +13,11 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 
+from forge_dagster.core.datatypes import nested_parts
 from forge_dagster.sql import binding, nodes
 from forge_dagster.sql.column_lineage import pivots
 from forge_dagster.sql.column_lineage.edges import UNKNOWN_COLUMNS
+from forge_dagster.sql.column_lineage.fields import struct_fields
 from forge_dagster.sql.column_lineage.relations import (
     FromItem,
     OutputColumn,
@@ -27,6 +29,9 @@ from forge_dagster.sql.column_lineage.relations import (
     any_unknown,
     as_uncertain,
     ask_unknown,
+    computed_from,
+    copy_of,
+    field_of,
     used_for,
     uses_of,
 )
@@ -92,11 +97,13 @@ class QueryAnalyser:
 
     def _describe(self, relation: Relation) -> list[str] | None:
         """Ask DuckDB for the names of a relation's columns. Return None if it cannot bind the relation alone."""
-        if relation.query is not None:
-            with suppress(SqlError):
-                self.bind_inputs()
-                query = standalone_sql(self.engine, relation.query, relation.ctes)
-                return [name for name, _ in self.engine.describe(query)]
+        columns = None if relation.query is None else self._bind(relation.query, relation.ctes)
+        return None if columns is None else [name for name, _ in columns]
+
+    def _bind(self, query: Tree, ctes: Sequence[Tree]) -> list[tuple[str, str]] | None:
+        with suppress(SqlError):
+            self.bind_inputs()
+            return self.engine.describe(standalone_sql(self.engine, query, ctes))
         return None
 
     # CTEs and set operations
@@ -166,9 +173,12 @@ class QueryAnalyser:
         aggregated: list[OutputColumn] = []
         group_by_all: list[Use] = []
         for item in items:
-            columns, unknown = item_columns(item, scope)
+            expanded = self._expand(item, select, scope) if may_expand_struct(item, scope) else None
+            columns, unknown = (expanded, None) if expanded else item_columns(item, scope)
             added = [select.add_output(name, uses) for name, uses in columns]
-            if may_expand_struct(item, scope):
+            if expanded:
+                select.rows.uses += used_for("join", uses_of(added))
+            elif may_expand_struct(item, scope):
                 structs += added or [select.add_output(None, ask_unknown(unknown))]
                 # If it unnests a list instead, it multiplies the rows as a join does.
                 select.rows.uses += used_for("join", uses_of(added))
@@ -186,6 +196,24 @@ class QueryAnalyser:
             unknown_sources.append(lambda _: as_uncertain(uses_of(structs)))
         select.unknown_columns = any_unknown(unknown_sources)
         return group_by_all
+
+    def _expand(self, item: Tree, select: Select, scope: Scope) -> list[NamedUses] | None:
+        """Return the columns of a plain `value.*` or `unnest(value)` if the value has fields, and else None."""
+        if item["class"] == "STAR":
+            edits = ("exclude_list", "qualified_exclude_list", "replace_list", "rename_list", "expr", "alias")
+            values = [] if any(map(item.get, edits)) else [nodes.column(item["relation_name"])]
+        else:
+            values = arguments(item)
+        if len(values) != 1 or values[0]["class"] != "COLUMN_REF" or select.query is None:
+            return None
+        described = self._bind(nodes.select(values, select.query["from_table"]), self.ctes)
+        if described is None or not struct_fields(described[0][1]):
+            return None
+        kind, parts = nested_parts(described[0][1])
+        uses = scope.uses(values[0])
+        if kind == "list":
+            return [NamedUses(item["alias"] or None, uses)]
+        return None if item["alias"] else [NamedUses(name, field_of(uses, [name])) for name, _ in parts]
 
     def _name_outputs(self, select: Select, structs: Sequence[OutputColumn]) -> bool:
         """Ask DuckDB for the names of nameless outputs and of struct fields. Return whether all now have names."""
@@ -234,8 +262,9 @@ class QueryAnalyser:
         call_arguments = arguments(node["function"]) if node.get("function") else []
         uses = [use for argument in call_arguments for use in scope.uses(argument)]
         relation.rows.uses += used_for("join", uses)
-        for name in _table_function_columns(node):
-            relation.add_output(name, uses)
+        is_unnest = binding.is_unnest(node.get("function") or {}) and len(call_arguments) == 1
+        for position, name in enumerate(_table_function_columns(node)):
+            relation.add_output(name, uses if is_unnest and not position else computed_from(uses))
         return relation
 
     def _pivot(self, node: Tree, outer: Scope | None) -> Relation:
@@ -334,7 +363,7 @@ def _align_by_name(relation: Relation, operand: Relation) -> list[int | None]:
         if position not in positions:
             # An earlier operand may have this column among its unknown ones.
             earlier = ask_unknown(relation.unknown_columns, output.name or UNKNOWN_COLUMNS)
-            relation.add_output(output.name, [Use(output), *earlier])
+            relation.add_output(output.name, [copy_of(output), *earlier])
             positions.append(position)
     relation.unknown_columns = any_unknown([relation.unknown_columns, operand.unknown_columns])
     return positions
@@ -344,7 +373,7 @@ def _align_by_position(relation: Relation, operand: Relation) -> list[int | None
     unknown = relation.unknown_columns
     if not unknown and not operand.unknown_columns and len(operand.outputs) == len(relation.outputs):
         for output, source in zip(relation.outputs, operand.outputs, strict=True):
-            output.uses.append(Use(source))
+            output.uses.append(copy_of(source))
         return list(range(len(operand.outputs)))
     # The positions are in doubt, so any column of the operand may feed any column of the result.
     for output in relation.outputs:

@@ -40,7 +40,7 @@ def equate(one: Sequence[Use], other: Sequence[Use], from_items: Collection[From
             origins = _origins(column)
             for output in column.owner.outputs:
                 if output is column or origins & _origins(output):
-                    output.uses += used_for(way, (use for use in values if use.output is not output))
+                    output.uses += used_for(way, (use for use in values if use.output is not output or use.route.field))
 
 
 def _columns_behind(uses: Iterable[Use], from_items: Collection[FromItem]) -> list[OutputColumn]:

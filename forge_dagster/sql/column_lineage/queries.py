@@ -9,7 +9,17 @@ from forge_dagster.core.errors import Location
 from forge_dagster.core.tables import InferredSchema
 from forge_dagster.sql.column_lineage.analysis import QueryAnalyser
 from forge_dagster.sql.column_lineage.edges import ROWS, UNKNOWN_COLUMNS, Column, Edge, Flow
-from forge_dagster.sql.column_lineage.relations import InputTable, Pivot, Relation, Select, Use, as_uncertain, edges_of
+from forge_dagster.sql.column_lineage.fields import Route
+from forge_dagster.sql.column_lineage.relations import (
+    InputTable,
+    Pivot,
+    Relation,
+    Select,
+    Use,
+    as_uncertain,
+    copy_of,
+    edges_of,
+)
 from forge_dagster.sql.engine import Engine, empty_table_sql
 from forge_dagster.sql.functions import name_set
 from forge_dagster.sql.memo import remembered
@@ -47,7 +57,10 @@ def query_flow(engine: Engine, query: str, inputs: Mapping[str, InferredSchema],
     schemas = [(list(schema.columns.items()), schema.complete) for schema in (result, *inputs.values())]
     stored = remembered(("flow", query, list(inputs), schemas), compute)
     return {
-        name: frozenset(Edge(Column(*source), way, sure) for source, way, sure in edges)
+        name: frozenset(
+            Edge(Column(*source), way, sure, Route(tuple(field), tuple(into), is_copy))
+            for source, way, sure, (field, into, is_copy) in edges
+        )
         for name, edges in stored.items()
     }
 
@@ -62,7 +75,7 @@ def _analyse_flow(engine: Engine, query: str, inputs: Mapping[str, InferredSchem
 def _result_uses(relation: Relation, result: InferredSchema) -> dict[str, list[Use]]:
     """Match the result's columns with the relation's outputs: by position if all are known, and else by name."""
     if result.complete and not relation.unknown_columns and len(relation.outputs) == len(result.columns):
-        return {name: [Use(output)] for name, output in zip(result.columns, relation.outputs, strict=True)}
+        return {name: [copy_of(output)] for name, output in zip(result.columns, relation.outputs, strict=True)}
     output_names = [] if result.complete else [output.name for output in relation.outputs if output.name]
     spellings = {name.lower(): name for name in (*output_names, *result.columns)}
     uses = {name: relation.column(name) or as_uncertain(relation.all_columns()) for name in spellings.values()}
@@ -94,7 +107,9 @@ def may_reveal_row_count(
 def expression_edges(engine: Engine, sql: str, table: str, schema: InferredSchema) -> frozenset[Edge]:
     """Return the edges into an expression over one row of a table."""
     flow = query_flow(engine, f"SELECT {sql} AS value FROM t", {"t": schema}, InferredSchema({"value": TEXT}))
-    return frozenset(edge._replace(source=Column(table, edge.source.name)) for edge in flow["value"])
+    return frozenset(
+        edge._replace(source=Column(table, edge.source.name), route=edge.route.computed) for edge in flow["value"]
+    )
 
 
 def columns_used(engine: Engine, sql: str, columns: Mapping[str, str]) -> tuple[str, ...]:

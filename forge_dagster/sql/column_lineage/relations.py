@@ -9,10 +9,11 @@ Every relation has the extra column `rows`, which stands for which rows it has. 
 as before a Python transform's first build. Then `unknown_columns` answers for any name that is asked for.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from forge_dagster.sql.column_lineage.edges import ROWS, UNKNOWN_COLUMNS, Column, Edge, Way, combine_ways
+from forge_dagster.sql.column_lineage.fields import COPY, WHOLE, FieldPath, Route
 from forge_dagster.sql.tree import Tree
 
 
@@ -26,6 +27,7 @@ class Use:
     sure: bool = True
     #: The calls of aggregates and windows that the column is an argument of, the outermost first.
     within: tuple[Tree, ...] = ()
+    route: Route = WHOLE
 
 
 #: Gives the uses for a column that a relation may have, by its name. UNKNOWN_COLUMNS asks for all such columns.
@@ -67,7 +69,7 @@ class Relation:
     def column(self, name: str) -> list[Use]:
         """Return the uses that a column name stands for. A name that no output has may be any unknown column's."""
         if found := self.outputs_named(name):
-            return uses_of(found)
+            return [copy_of(output) for output in found]
         nameless = uses_of(output for output in self.outputs if output.name is None)
         return as_uncertain(nameless) + ask_unknown(self.unknown_columns, name)
 
@@ -87,9 +89,10 @@ class Relation:
 class InputTable(Relation):
     """A table that the query reads. `complete` says that it has no other columns than these."""
 
-    def __init__(self, name: str, columns: Iterable[str], complete: bool) -> None:
+    def __init__(self, name: str, columns: Mapping[str, str], complete: bool) -> None:
         super().__init__()
         self.name = name
+        self.types = columns
         for column in columns:
             self.add_output(column)
         if not complete:
@@ -107,7 +110,7 @@ class FromItem(Relation):
         any_column = as_uncertain(inner.all_columns()) if inner.unknown_columns and column_aliases else []
         for position, output in enumerate(inner.outputs):
             name = column_aliases[position] if position < len(column_aliases) else output.name
-            self.add_output(name and self._unique_name(name), [Use(output), *any_column])
+            self.add_output(name and self._unique_name(name), [copy_of(output), *any_column])
         for name in column_aliases[len(inner.outputs) :]:
             self.add_output(name, any_column)
         self.unknown_columns = inner.unknown_columns
@@ -156,13 +159,36 @@ def uses_of(outputs: Iterable[OutputColumn]) -> list[Use]:
     return [Use(output) for output in outputs]
 
 
+def copy_of(output: OutputColumn) -> Use:
+    """Return the use of a column that is passed on unchanged."""
+    return Use(output, route=COPY)
+
+
+def computed_from(uses: Iterable[Use]) -> list[Use]:
+    """Return the uses of a value that is computed from another, so that their fields no longer correspond."""
+    return [use if use.route == use.route.computed else replace(use, route=use.route.computed) for use in uses]
+
+
+def along(route: Route, uses: Iterable[Use]) -> list[Use]:
+    """Return the uses of a value that takes this route from another value, which has these uses."""
+    return [replace(use, route=longer) for use in uses if (longer := route.after(use.route))]
+
+
+def field_of(uses: Iterable[Use], names: Iterable[str]) -> list[Use]:
+    """Return the uses of one field of a value. In JSON, a name with `*` or a quote may lead to other fields."""
+    path: FieldPath = tuple(name.lower() for name in names)
+    if any("*" in name or '"' in name for name in path):
+        return computed_from(uses)
+    return along(Route(path, is_copy=True), uses) if path else list(uses)
+
+
 def as_uncertain(uses: Iterable[Use]) -> list[Use]:
-    return [replace(use, sure=False) for use in uses]
+    return [replace(use, sure=False, route=use.route.computed) for use in uses]
 
 
 def used_for(way: Way, uses: Iterable[Use]) -> list[Use]:
     """Turn uses of values into uses in another way, such as "filter" for those of a WHERE clause."""
-    return [replace(use, way=combine_ways(use.way, way)) for use in uses]
+    return [replace(use, way=combine_ways(use.way, way), route=use.route.computed) for use in uses]
 
 
 def ask_unknown(unknown: UnknownColumns | None, name: str = UNKNOWN_COLUMNS) -> list[Use]:
@@ -180,11 +206,15 @@ def any_unknown(sources: Iterable[UnknownColumns | None]) -> UnknownColumns | No
 
 def edges_of(uses: Iterable[Use]) -> Iterator[Edge]:
     """Follow uses down to the columns of the query's inputs, and yield an edge for each way to reach one."""
-    waiting, seen = [(use.output, use.way, use.sure) for use in uses], set()
+    waiting, seen = [(use.output, use.way, use.sure, use.route) for use in uses], set()
     while waiting:
-        output, way, sure = reached = waiting.pop()
-        if reached not in seen:
-            seen.add(reached)
-            if isinstance(output.owner, InputTable):
-                yield Edge(Column(output.owner.name, output.name or ROWS), way, sure)
-            waiting += [(use.output, combine_ways(use.way, way), sure and use.sure) for use in output.uses]
+        output, way, sure, route = reached = waiting.pop()
+        if reached in seen:
+            continue
+        seen.add(reached)
+        if isinstance(owner := output.owner, InputTable):
+            name = output.name or ROWS
+            yield Edge(Column(owner.name, name), way, sure, route.within(owner.types.get(name, "")))
+        for use in output.uses:
+            if longer := route.after(use.route):
+                waiting.append((use.output, combine_ways(use.way, way), sure and use.sure, longer))

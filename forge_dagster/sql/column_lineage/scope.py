@@ -18,15 +18,20 @@ from forge_dagster.sql import binding, nodes
 from forge_dagster.sql.binding import Meaning
 from forge_dagster.sql.column_lineage.edges import Way
 from forge_dagster.sql.column_lineage.equalities import equal_operands, equate
+from forge_dagster.sql.column_lineage.fields import Route
 from forge_dagster.sql.column_lineage.relations import (
     FromItem,
     OutputColumn,
     Relation,
     UnknownColumns,
     Use,
+    along,
     any_unknown,
     as_uncertain,
     ask_unknown,
+    computed_from,
+    copy_of,
+    field_of,
     used_for,
     uses_of,
 )
@@ -62,7 +67,7 @@ class NamedUses(NamedTuple):
 
 
 def visible_columns(relation: Relation) -> list[NamedUses]:
-    return [NamedUses(output.name, [Use(output)]) for output in relation.outputs]
+    return [NamedUses(output.name, [copy_of(output)]) for output in relation.outputs]
 
 
 @dataclass
@@ -98,10 +103,29 @@ class Scope:
         """Return the columns that an expression uses."""
         if not node:
             return []
+        uses = self._uses_by_field(node)
+        return computed_from(self._computed_uses(node)) if uses is None else uses
+
+    def _uses_by_field(self, node: Tree) -> list[Use] | None:
+        """Return the uses of an expression that only picks or packs fields, and None for any other."""
+        if node.get("class") == "COLUMN_REF":
+            path = binding.column_path(node)
+            return [] if path[0].lower() in self.lambda_parameters else self.resolve(path)
+        if node.get("type") in ("STRUCT_EXTRACT", "ARRAY_EXTRACT") and len(node["children"]) == 2:
+            value, index = node["children"]
+            constant = index["literal"] if index["class"] == "CONSTANT" else {}
+            if constant.get("kind") in ("STRING", "INTEGER") and value["class"] != "STAR":
+                # An element of a list has the same fields as the list.
+                return field_of(self.uses(value), [constant["text"]] if constant["kind"] == "STRING" else [])
+        is_struct = function_name(node) == "struct_pack" and not binding.function_qualifier(node)
+        if is_struct and all(argument["name"] for argument in node["arguments"]):
+            routes = [Route(into=(argument["name"].lower(),), is_copy=True) for argument in node["arguments"]]
+            fields = zip(routes, arguments(node), strict=True)
+            return [use for route, value in fields for use in along(route, self.uses(value))]
+        return None
+
+    def _computed_uses(self, node: Tree) -> list[Use]:
         match node.get("class"):
-            case "COLUMN_REF":
-                path = binding.column_path(node)
-                return [] if path[0].lower() in self.lambda_parameters else self.resolve(path)
             case "POSITIONAL_REFERENCE":
                 if self._open_items:
                     return as_uncertain(self.all_columns())
@@ -188,12 +212,12 @@ class Scope:
         candidates: list[list[Use]] = []
         for scope in self._outwards():
             if found := binding.resolve(path, scope._look_up, rows_last=scope.is_after_select):
-                return found.target + as_uncertain(chain(*candidates))
+                return field_of(found.target, found.meaning.fields) + as_uncertain(chain(*candidates))
             candidates += [item.column(path[0]) for item in scope._open_items]
         if known_only:
             return []
         if len(candidates) == 1:
-            return candidates[0]
+            return computed_from(candidates[0])
         return as_uncertain(chain(*(candidates or [scope.all_columns() for scope in self._outwards()])))
 
     def _look_up(self, meaning: Meaning) -> list[Use]:
@@ -203,7 +227,7 @@ class Scope:
             row = [use for item in self.items_named(name) for use in item.all_columns()]
             return self._or_unknown_column(row, meaning.name)
         if meaning.kind == "alias":
-            return self._or_unknown_column([Use(self.aliases[name])] if name in self.aliases else [], meaning.name)
+            return self._or_unknown_column([copy_of(self.aliases[name])] if name in self.aliases else [], meaning.name)
         if meaning.table:
             return [use for item in self.items_named(meaning.table) for use in item.column(meaning.name)]
         matches = [column.uses for column in self.visible if column.name and column.name.lower() == name]
@@ -245,7 +269,7 @@ class Scope:
             items = self.items_named(qualifier)
             if not items:
                 # It expands a struct, whose fields are not known.
-                struct = self.resolve([qualifier])
+                struct = computed_from(self.resolve([qualifier]))
                 return [], lambda _: struct
             columns = [column for item in items for column in visible_columns(item)]
         columns = list(self._edit_columns(star, columns))
