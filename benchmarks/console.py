@@ -13,7 +13,13 @@ import objects
 import requests
 from measure import FORGE, print_table, run, write
 
-PAGES = {"An object": "object/Customer?key={}", "A list": "objects/Customer?page=2", "A search": "search?q={}"}
+PAGES = {
+    "An object": "object/Customer?key={}",
+    "A list": "objects/Customer?page=2",
+    "A sorted list": "objects/Customer?order=-town&page=2",
+    "A search": "search?q={}",
+    "A search that finds all": "search?q=town",
+}
 REQUESTS = 9
 #: The keys lie in no order, so that no statistics find an object. Each refers to another, and has identity.
 CHANGES = {
@@ -44,7 +50,7 @@ def measure(size: int) -> list[float]:
                 def seconds(page: str, number: int) -> float:
                     key, start = md5(f"C{size * number // REQUESTS}".encode()).hexdigest()[:12], time.monotonic()
                     answer = session.get(address.partition("?")[0] + page.format(key))
-                    if not answer.ok or "Town " not in answer.text:
+                    if not answer.ok or "/object/Customer?key=" not in answer.text:
                         sys.exit(f"{answer.url} shows no object.")
                     return time.monotonic() - start
 

@@ -237,7 +237,7 @@ def test_an_action_words_its_own_refusal(office, console):
     assert ("Nobody gets younger." in text, "$age" in text) == (True, False)
 
 
-def test_the_queue_has_two_orders_a_quality_page_and_says_why_a_pair_cannot_join(office, console):
+def test_the_queue_has_two_orders_and_a_page_on_how_well_matching_does(office, console):
     assert "No answers to compare with" in console.get("/quality/Person").text
     assert "Pair 1 of 2" in console.get("/reviews", order="teaching").text
     office.project.confirm_match("Person", "crm:2", "web:1")
@@ -247,3 +247,13 @@ def test_the_queue_has_two_orders_a_quality_page_and_says_why_a_pair_cannot_join
     with serving(office, "guest") as guest:
         assert "/quality/Person" not in guest.get("/reviews").links
         guest.get("/quality/Person", 403)
+
+
+def test_a_pair_that_cannot_be_confirmed_says_why_beforehand(office, console, monkeypatch):
+    # The queue leaves out the pairs that decisions settle, so this one has to be kept in it.
+    monkeypatch.setattr("forge_dagster.console.context.open_reviews_sql", lambda at: at.table_sql("forge.reviews"))
+    form = console.get("/reviews").form("pair")
+    office.project.reject_match("Person", form["left"], form["right"])
+    page = console.get("/reviews")
+    assert re.search("This pair cannot be confirmed. .* rejected in decision 1", page.text)
+    assert re.findall(r'value="(\w+)"[^>]* disabled', page.source) == ["confirm"]

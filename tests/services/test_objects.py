@@ -130,8 +130,8 @@ TEXTS = st.text("aeousAÜüßøæ'\u2019\u0308 -1", max_size=8)
 @given(st.lists(TEXTS, min_size=20, max_size=20), TEXTS.map(lambda text: text[:3]))
 def test_the_cheap_test_rules_out_no_text_that_contains_the_folded_term(bare_engine, texts, typed):
     term = Term.of(bare_engine, typed)
-    folded = f"contains({fold_words('text')}, {literal(term.folded)}::TEXT)"
-    rows = f"FROM unnest({literal([*texts, *(text + typed for text in texts)])}) t(text) WHERE {folded}"
+    folded = f"contains({fold_words('text')}, {literal(term.folded)}::TEXT) OR contains(text, {literal(typed)})"
+    rows = f"FROM unnest({literal([*texts, *(text + typed for text in texts)])}) t(text) WHERE ({folded})"
     assert not bare_engine.exists(
         f"{rows} AND ({term.may_occur_sql('text')} AND {term.occurs_sql('text')}) IS NOT TRUE"
     )

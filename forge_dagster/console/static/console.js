@@ -102,3 +102,10 @@ addEventListener("submit", (event) => {
 });
 addEventListener("pageshow", () => decisionForms.forEach((form) => delete form.dataset.sent));
 restoreDrafts();
+
+// Where the history is wider than its frame, it starts at the time that the page shows.
+const marker = document.querySelector(".timeline .marker");
+if (marker) {
+  const frame = marker.closest(".scroll");
+  frame.scrollLeft = marker.getBoundingClientRect().right - frame.getBoundingClientRect().right + 40;
+}

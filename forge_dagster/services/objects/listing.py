@@ -12,7 +12,7 @@ from forge_dagster.core.quoting import ident
 from forge_dagster.ontology.model import PropertyDef
 from forge_dagster.services.export import without_formulas_sql, write_rows
 from forge_dagster.services.objects.filters import Where, order_sql, where_sql
-from forge_dagster.services.objects.terms import parse_terms, rows_with_terms_sql
+from forge_dagster.services.objects.terms import parse_terms, rows_with_terms_sql, searched_properties
 from forge_dagster.services.objects.visible import VisibleObjects
 from forge_dagster.services.pages import Page, Paging
 from forge_dagster.services.session import Session
@@ -74,7 +74,6 @@ def export_objects(session: Session, type_: str, query: ObjectQuery, file_format
     if file_format == "xlsx" and session.engine.count(rows) > MAX_WORKBOOK_ROWS:
         message = f"A download for Excel has at most {MAX_WORKBOOK_ROWS:,} objects."
         raise InvalidError(message, hint="Add a filter, or choose CSV.", code=ErrorCode.LIMIT_EXCEEDED)
-    ordered = f"FROM {session.engine.materialize(ordered)}"
     draft = write_rows(session.engine, f"SELECT {', '.join(columns)} FROM ({ordered})", file_format)
     with draft.open("rb") as source, target.open("wb") as file:
         if file_format == "csv":
@@ -91,8 +90,9 @@ def _selected(objects: VisibleObjects, query: ObjectQuery) -> list[PropertyDef]:
 
 def _matching_sql(objects: VisibleObjects, query: ObjectQuery) -> str:
     rows = f"FROM ({objects.sql}) WHERE {where_sql(objects, query.where)}"
-    texts = [prop.as_text_sql(ident(prop.name)) for prop in objects.comparable]
-    return rows_with_terms_sql(rows, texts, parse_terms(objects.session.engine, query.text))
+    terms = parse_terms(objects.session.engine, query.text)
+    texts = [prop.as_text_sql(ident(prop.name)) for prop in searched_properties(objects.comparable, terms)]
+    return rows_with_terms_sql(rows, texts, terms)
 
 
 def _cell_sql(prop: PropertyDef, file_format: str) -> str:

@@ -16,7 +16,7 @@ from forge_dagster.core.quoting import ident, literal
 from forge_dagster.core.tables import WEIGHT
 from forge_dagster.ontology.intervals import FUTURE, PAST
 from forge_dagster.ontology.statements import StatementHistory
-from forge_dagster.services.objects.terms import joined_sql, parse_terms
+from forge_dagster.services.objects.terms import joined_sql, parse_terms, searched_properties
 from forge_dagster.services.objects.visible import VisibleObjects
 from forge_dagster.services.pages import Page, Paging
 from forge_dagster.services.session import Session
@@ -62,8 +62,9 @@ class _Search:
         self._published = objects.session.tables.published[objects.model.table]
         self._text = text
         self._terms = parse_terms(self._engine, text)
+        self._properties = searched_properties(objects.comparable, self._terms) or [objects.key]
         #: The column of `_rows_sql` for each property.
-        self._columns = {prop.name: f"p{number}" for number, prop in enumerate(objects.comparable)}
+        self._columns = {prop.name: f"p{number}" for number, prop in enumerate(self._properties)}
         # Records are stored under today's keys, which a role with an earlier version may not know.
         self._has_history = objects.version.keys == objects.model.keys
 
@@ -90,18 +91,15 @@ class _Search:
     def _rows_sql(self) -> str:
         """Return the query for the current objects, all rows of their records, and their edits, in one form."""
         objects = self._objects
-        values = [f"{p.as_text_sql(ident(p.name))} AS {self._columns[p.name]}" for p in objects.comparable]
+        values = [f"{p.as_text_sql(ident(p.name))} AS {self._columns[p.name]}" for p in self._properties]
         own = f"{ident(objects.key.name)}::TEXT AS object, NULL::TEXT AS record, true AS is_current"
         times = f"{PAST} AS since, {FUTURE} AS until, 1 AS {WEIGHT}"
         parts = [f"SELECT {', '.join([own, times, *values])} FROM ({objects.sql})"]
         if self._has_history:
-            history = StatementHistory(self._engine, self._session.ledger, objects.model.table, self._entry)
+            session = self._session
+            history = StatementHistory(self._engine, session.ledger, objects.model.table, session.time.head.entry)
             parts += [history.rows_sql(self._columns), *self._edits_sql()]
         return " UNION ALL BY NAME ".join(f"FROM ({part})" for part in parts)
-
-    @property
-    def _entry(self) -> int:
-        return self._session.time.head.entry
 
     def _edits_sql(self) -> list[str]:
         """Return queries for what actions have set. They have no weight, so a value that is not current is former."""

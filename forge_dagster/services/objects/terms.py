@@ -8,14 +8,18 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from forge_dagster.core.datatypes import TEXT
 from forge_dagster.core.errors import ErrorCode, InvalidError
 from forge_dagster.core.quoting import literal
 from forge_dagster.ontology.matching.normalization import fold_words
+from forge_dagster.ontology.model import PropertyDef
 from forge_dagster.sql.engine import Engine
 
 MAX_TERMS = 20
 MAX_LENGTH = 500
 _DOTTED_DATE = re.compile(r"(\d\d?)\.(\d\d?)\.(\d{4})")
+#: A folded term that may occur in a number, a time or a truth value.
+_NOT_A_WORD = re.compile(r"[\d ]*|true|false")
 #: What folding may drop between two letters, as in Mueller and O'Neil.
 _DROPPED = "[e'`]*"
 
@@ -49,23 +53,28 @@ class Term:
             return self._occurs_as_typed_sql(text)
         return (
             f"CASE WHEN {self._occurs_as_typed_sql(text)} THEN true "
-            f"WHEN {self._may_occur_folded_sql(text)} THEN contains({fold_words(text)}, {literal(self.folded)}) END"
+            f"WHEN {self.may_occur_sql(text)} THEN contains({fold_words(text)}, {literal(self.folded)}) END"
         )
 
     def may_occur_sql(self, text: str) -> str:
-        """Return a cheap condition that holds for every text of which some part contains the term."""
+        """Return a cheap condition that holds for every text of which some part contains the term.
+
+        Letters that are still not ASCII without their accents, such as ß, fold in other ways. Those texts all pass.
+        """
         if self.folded is None:
             return self._occurs_as_typed_sql(text)
-        return f"({self._occurs_as_typed_sql(text)} OR {self._may_occur_folded_sql(text)})"
+        longest_word = max(self.folded.split(), key=len)
+        pattern = rf"{_DROPPED.join(longest_word)}|[^\x00-\x7f]"
+        return f"regexp_matches(strip_accents(lower({text})), {literal(pattern)})"
 
     def _occurs_as_typed_sql(self, text: str) -> str:
         return f"({' OR '.join(f'contains(lower({text}), lower({literal(each)}))' for each in self.spellings)})"
 
-    def _may_occur_folded_sql(self, text: str) -> str:
-        """Letters that are still not ASCII without their accents, such as ß, fold in other ways. Those texts pass."""
-        longest_word = max((self.folded or "").split(), key=len)
-        pattern = rf"{_DROPPED.join(longest_word)}|[^\x00-\x7f]"
-        return f"regexp_matches(strip_accents(lower({text})), {literal(pattern)})"
+
+def searched_properties(properties: Sequence[PropertyDef], terms: Sequence[Term]) -> list[PropertyDef]:
+    """Return the properties in which any term could occur. Turning numbers and times into text is the costly part."""
+    wants_all = any(_NOT_A_WORD.fullmatch(term.folded or "") for term in terms)
+    return [prop for prop in properties if wants_all or prop.type == TEXT]
 
 
 def parse_terms(engine: Engine, text: str) -> list[Term]:
