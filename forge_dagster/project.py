@@ -4,7 +4,7 @@ A build with nothing to do must start fast. So this module imports only what suc
 imports its own code when it is called.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from datetime import date, datetime
@@ -20,6 +20,7 @@ from forge_dagster.config.early_settings import read_storage_settings
 from forge_dagster.core.errors import ErrorCode, InvalidError, Location, Problem
 from forge_dagster.core.project_files import CONFIG_FILE, LOCK_FILE
 from forge_dagster.core.wording import format_list
+from forge_dagster.pipeline.selection import select
 from forge_dagster.pipeline.staleness import compute_statuses
 from forge_dagster.store.records import PRODUCTION
 from forge_dagster.store.store import Store
@@ -49,6 +50,8 @@ else:
 
 #: Is called with a few words whenever a long task turns to something else.
 Progress = Callable[[str], None]
+#: One dataset or selector, or several.
+Names = str | Sequence[str]
 
 
 class Project:
@@ -109,28 +112,31 @@ class Project:
         workspace.write_lock(compiled, progress or _silent)
         return compiled.warnings
 
-    def test(self, *names: str) -> "results.TestReport":
+    def test(self, *names: str, exclude: Names = ()) -> "results.TestReport":
         """Run the unit tests of the named transforms, or of all."""
         from forge_dagster.transforms.unit_tests.runner import run_tests
 
         compiled = self._workspace.with_working_tree.compile()
-        return run_tests(compiled, compiled.manifest.resolve_names(names) or compiled.steps)
+        return run_tests(compiled, select(compiled.manifest, names or None, _as_tuple(exclude)))
 
-    def status(self) -> tuple[DatasetStatus, ...]:
-        """Return for each dataset whether it is stale, and why."""
+    def status(self, *names: str, exclude: Names = ()) -> tuple[DatasetStatus, ...]:
+        """Return for the named datasets, or for each, whether it is stale, and why."""
         workspace = self._workspace
         workspace.require_branch()
         head = workspace.head()
         manifest = workspace.manifest()
         landing = workspace.landing()
         pending_files = landing.pending_by_node(manifest, workspace.store.ledger.deliveries)
+        selected = set(select(manifest, names or None, _as_tuple(exclude)))
         statuses = compute_statuses(manifest, head, pending_files)
         causes: dict[str, str] = {}
         if any(node_status.status == "stale" and name in head.states for name, node_status in statuses.items()):
             from forge_dagster.build.prediction import predict_full_builds
 
             causes = predict_full_builds(workspace, head, statuses)
-        return dataset_statuses(statuses, head, causes, landing.waiting)
+        return tuple(
+            each for each in dataset_statuses(statuses, head, causes, landing.waiting) if each.name in selected
+        )
 
     def fetch(
         self, *names: str, full: bool = False, unmask: bool = False, progress: Progress | None = None
@@ -148,6 +154,7 @@ class Project:
     def build(
         self,
         *names: str,
+        exclude: Names = (),
         full: bool = False,
         fetch: bool = False,
         unmask: bool = False,
@@ -156,6 +163,9 @@ class Project:
         """Build what is stale: everything, or the named datasets and what they depend on.
 
         Args:
+            names: Datasets, or selectors such as `orders+`, `+orders` and `tag:finance`. So it is for `test`, `status`,
+                `expect` and `verify`.
+            exclude: The same, for datasets to leave alone.
             full: Recompute them from the raw zone, stale or not.
             fetch: First fetch the sources that they depend on. If that fails, the build goes on with what there is.
             unmask: Report errors whole, even where they may quote marked values. The store gets only their kind.
@@ -165,20 +175,22 @@ class Project:
         if fetch:
             from forge_dagster.build.fetching import fetched_upstream
 
-            if sources := fetched_upstream(self._workspace, names):
+            if sources := fetched_upstream(self._workspace, names, _as_tuple(exclude)):
                 fetched = self.fetch(*sources, unmask=unmask, progress=progress)
-        report = self._build(BuildRequest(names or None, full=full, unmask=unmask), progress)
+        report = self._build(
+            BuildRequest(names or None, full=full, unmask=unmask, exclude=_as_tuple(exclude)), progress
+        )
         return replace(report, fetched=fetched.sources)
 
-    def expect(self, *names: str, progress: Progress | None = None) -> BuildReport:
+    def expect(self, *names: str, exclude: Names = (), progress: Progress | None = None) -> BuildReport:
         """Check the expectations of the named datasets, or of all, on the published data. Builds nothing."""
-        return self._build(BuildRequest(build=(), check=names or None), progress)
+        return self._build(BuildRequest(build=(), check=names or None, exclude=_as_tuple(exclude)), progress)
 
-    def verify(self, *names: str, progress: Progress | None = None) -> "results.VerifyReport":
+    def verify(self, *names: str, exclude: Names = (), progress: Progress | None = None) -> "results.VerifyReport":
         """Recompute the named datasets, or all, in full, and compare with what is published. Changes nothing."""
         from forge_dagster.services.verify import verify
 
-        return verify(self._workspace, names, progress or _silent)
+        return verify(self._workspace, names, _as_tuple(exclude), progress or _silent)
 
     # Reading
 
@@ -476,6 +488,10 @@ class Project:
         from forge_dagster.services.query import prepare_query
 
         return prepare_query(self._workspace, sql, valid_at, known_at, role)
+
+
+def _as_tuple(names: Names) -> tuple[str, ...]:
+    return (names,) if isinstance(names, str) else tuple(names)
 
 
 def _silent(_: str) -> None:

@@ -40,7 +40,10 @@ from forge_dagster.pipeline.manifest import Manifest, file_digests
 from forge_dagster.pipeline.staleness import compute_statuses
 from forge_dagster.pipeline.step import SchemaContext, Step
 from forge_dagster.pipeline.table_registry import TableRegistry
+from forge_dagster.pipeline.today import TODAY, today
 from forge_dagster.sql.engine import Engine
+from forge_dagster.sql.macros.definitions import read_macros
+from forge_dagster.sql.macros.expansion import declaring
 from forge_dagster.store.ledger.ledger import Head, Ledger
 from forge_dagster.store.store import Store
 
@@ -113,13 +116,17 @@ def compile_project(
 
     # This engine runs no query of the user's. It may reach the whole disk, to look at landing files.
     # Its statements are so small that waking other threads would cost more than they do.
-    with Engine(store.warehouse, {"threads": 1}, reach=[Path(root.anchor)]) as engine:
+    with (
+        Engine(store.warehouse, {"threads": 1}, reach=[Path(root.anchor)]) as engine,
+        declaring(read_macros(engine, declared.macro_files, diagnostics)),
+    ):
         context = OntologyContext(
             engine=engine,
             parameters=declared.parameters,
             names=TableRegistry(declared.broken),
             diagnostics=diagnostics,
             reads={},
+            run_date=None if TODAY in declared.parameters else today(),
             declared=replace(declared.ontology, weights=weights),
             sources=declared.sources,
         )
@@ -162,11 +169,12 @@ def compile_project(
         name: replace(node, checks=tuple(expectation.node for expectation in steps[name].expectations))
         for name, node in manifest.nodes.items()
     }
+    uses_today = any(step.uses_today for step in steps.values())
     return CompiledProject(
         folder=root,
         config=declared.config,
         parameters=declared.parameters,
-        manifest=Manifest(nodes, files),
+        manifest=Manifest(nodes, files, context.run_date.isoformat() if context.run_date and uses_today else None),
         steps=steps,
         schemas=schemas,
         warnings=tuple(dict.fromkeys(diagnostics.warnings)),

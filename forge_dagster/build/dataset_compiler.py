@@ -67,7 +67,7 @@ def _with_spec(context: CompileContext, declared: Declarations, step: Step) -> S
         step.spec.key,
         step.spec.at("key"),
         step.spec.expect,
-        context.parameters,
+        context.parameters_with_today,
         context.names.resolve,
         context.diagnostics,
     )

@@ -13,6 +13,7 @@ from forge_dagster.core.table_names import Namespace
 from forge_dagster.ingest.spec import Source
 from forge_dagster.ontology.documents import OntologyDeclarations, load_ontology_file
 from forge_dagster.pipeline.dataset_spec import DatasetSpec
+from forge_dagster.sql.macros.definitions import is_macro_file
 from forge_dagster.sql.tree import allow_deep_trees
 from forge_dagster.transforms.python_loader import ProjectCode, PythonTransform
 
@@ -29,6 +30,8 @@ class Declarations:
     parameters: dict[str, Any] = field(default_factory=dict)
     #: The text of each SQL transform, by its file.
     queries: dict[str, str] = field(default_factory=dict)
+    #: The text of each file of macros.
+    macro_files: dict[str, str] = field(default_factory=dict)
     functions: list[PythonTransform] = field(default_factory=list)
     #: The files of the lookup tables.
     lookups: list[str] = field(default_factory=list)
@@ -85,7 +88,8 @@ def _load_transform_file(declared: Declarations, file: str, code: ProjectCode, d
     path = PurePosixPath(file)
     suffix = path.suffix.lower()
     if suffix == ".sql":
-        declared.queries[file] = read_sql(declared.root, file)
+        text = read_sql(declared.root, file)
+        (declared.macro_files if is_macro_file(text) else declared.queries)[file] = text
     elif is_data(file):
         declared.lookups.append(file)
     elif suffix == ".py":

@@ -19,6 +19,7 @@ from forge_dagster.ingest.fetching.fetcher import fetch_source
 from forge_dagster.ingest.fetching.reader import Reader
 from forge_dagster.ingest.landing.fetched import FetchedPath
 from forge_dagster.ingest.spec import Source
+from forge_dagster.pipeline.selection import select
 from forge_dagster.transforms.python_loader import ProjectCode
 
 logger = logging.getLogger(__name__)
@@ -54,13 +55,14 @@ def fetch(
     return FetchReport(tuple(results))
 
 
-def fetched_upstream(workspace: Workspace, datasets: Collection[str]) -> list[str]:
+def fetched_upstream(workspace: Workspace, datasets: Collection[str], exclude: Collection[str]) -> list[str]:
     """Return the fetched sources that these datasets are made from, or all of them."""
     names = [name for name, source in _sources_in(workspace.code().folder).items() if source.is_fetched]
-    if not datasets or not names:
+    if not (datasets or exclude) or not names:
         return names
     manifest = workspace.manifest()
-    needed = manifest.with_upstream(manifest.resolve_names(datasets))
+    needed = manifest.with_upstream(select(manifest, datasets or None, exclude))
+    needed.intersection_update(select(manifest, None, exclude))
     return [name for name in names if Namespace.RAW.table(name) in needed]
 
 

@@ -29,6 +29,7 @@ from forge_dagster.core.table_names import Namespace, TableName, is_private
 from forge_dagster.core.wording import format_list
 from forge_dagster.pipeline import staleness
 from forge_dagster.pipeline.manifest import Manifest, Node
+from forge_dagster.pipeline.selection import select
 from forge_dagster.store.records import Entry, EntryStatus, Run, now
 
 if TYPE_CHECKING:
@@ -47,7 +48,7 @@ _UP_TO_DATE = (Reason(ReasonCode.UP_TO_DATE),)
 class BuildRequest:
     """What a build is asked to do."""
 
-    #: The datasets to build. None means all.
+    #: Selectors of the datasets to build. None means all.
     build: Collection[str] | None = None
     #: Whether to build what they depend on as well.
     upstream: bool = True
@@ -57,6 +58,8 @@ class BuildRequest:
     check: Collection[str] | None = ()
     #: Whether the report has the whole text of errors that may quote marked values.
     unmask: bool = False
+    #: Selectors of the datasets to leave alone, even if others depend on them.
+    exclude: Collection[str] = ()
 
 
 @dataclass(frozen=True)
@@ -187,11 +190,12 @@ class Build:
 
     def _select(self, manifest: Manifest) -> None:
         request, self.manifest = self._request, manifest
-        named = manifest.nodes if request.build is None else manifest.resolve_names(request.build)
-        self._to_build = manifest.with_upstream(named) if request.upstream else manifest.with_records(named)
+        allowed = set(select(manifest, None, request.exclude))
+        named = select(manifest, request.build, request.exclude)
+        self._to_build = allowed & (manifest.with_upstream(named) if request.upstream else manifest.with_records(named))
         with_checks = [name for name, node in manifest.nodes.items() if node.checks]
-        to_check = with_checks if request.check is None else manifest.resolve_names(request.check)
-        self._to_check = set(to_check) - self._to_build
+        to_check = with_checks if request.check is None else select(manifest, request.check)
+        self._to_check = allowed.intersection(to_check) - self._to_build
         self._landing = self._workspace.landing()
         self._pending = self._landing.pending_by_node(manifest, self.store.ledger.deliveries)
 

@@ -145,7 +145,8 @@ class Workspace:
             return self.compile()
         manifest = self.cached_manifest()
         key = self.store.branch, self.code().folder, self.store.ledger.last_entry_id()
-        if not (manifest and (compiled := self.compile_cache.get(key)) and compiled.manifest.files == manifest.files):
+        compiled = self.compile_cache.get(key)
+        if not (manifest and compiled and compiled.manifest.has_same_origin(manifest)):
             compiled = self.compile()
             self.compile_cache.clear()
             self.compile_cache[key] = compiled

@@ -32,7 +32,15 @@ app = typer.Typer(
 )
 
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print the report as JSON.")]
-DatasetsArgument = Annotated[list[str] | None, typer.Argument(metavar="[NAME]...", help="Datasets. All by default.")]
+DatasetsArgument = Annotated[
+    list[str] | None,
+    typer.Argument(
+        metavar="[NAME]...", help="Datasets, or selectors such as orders+, +orders and tag:finance. All by default."
+    ),
+]
+ExcludeOption = Annotated[
+    list[str] | None, typer.Option(metavar="NAME", help="Leave out a dataset or a selector. May be repeated.")
+]
 TypeArgument = Annotated[str, typer.Argument(metavar="TYPE", help="An object type.")]
 KeyArgument = Annotated[str, typer.Argument(metavar="KEY", help="The object's key.")]
 ReasonOption = Annotated[str, typer.Option(metavar="TEXT", help="The reason, which is kept on record.")]

@@ -1,5 +1,6 @@
 """Runs `forge build` and prints its report. This does not import Typer, so that `main` can call it directly."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -19,11 +20,17 @@ def nearest_project() -> Path:
 
 
 def run_build(
-    project: "Project", *names: str, full: bool = False, fetch: bool = False, unmask: bool = False, as_json: bool
+    project: "Project",
+    *names: str,
+    exclude: Sequence[str] = (),
+    full: bool = False,
+    fetch: bool = False,
+    unmask: bool = False,
+    as_json: bool,
 ) -> bool:
     """Build, print the report, and return whether all went well."""
     with output.show_progress() as progress:
-        report = project.build(*names, full=full, fetch=fetch, unmask=unmask, progress=progress)
+        report = project.build(*names, exclude=exclude, full=full, fetch=fetch, unmask=unmask, progress=progress)
     print_report(report, as_json=as_json)
     return report.ok
 

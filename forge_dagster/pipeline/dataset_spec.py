@@ -18,6 +18,7 @@ class UnitTest(Spec):
     given: dict[str, tuple[dict[str, Any], ...]] = {}
     """Rows of each input. An omitted column is NULL, and an omitted input is empty."""
     parameters: dict[str, Any] = {}
+    """Values in place of those in parameters.yaml. $today is 2000-01-01, unless this has today."""
     then: tuple[dict[str, Any], ...]
     """The expected rows, in any order. Only the columns that they name are compared."""
 
@@ -34,6 +35,8 @@ class DatasetSpec(Spec):
     """What is declared about a source, a lookup table or a transform."""
 
     description: str = ""
+    tags: Names = ()
+    """Labels by which commands select it, as in tag:finance."""
     key: Names = ()
     """Columns that must be unique together."""
     columns: dict[str, ColumnType] = {}

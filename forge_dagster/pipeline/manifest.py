@@ -15,6 +15,7 @@ from forge_dagster.core.project_files import project_files, read_cache, write_ca
 from forge_dagster.core.table_names import find_dataset, is_private
 from forge_dagster.core.wording import suggest
 from forge_dagster.expectations.fingerprint import CheckNode
+from forge_dagster.pipeline.today import today
 from forge_dagster.version import __version__
 
 
@@ -37,6 +38,7 @@ class Node:
     settle_seconds: float | None = None
     #: Whether that step publishes an empty table until the source's first fetch.
     is_placeholder: bool = False
+    tags: tuple[str, ...] = ()
 
     @property
     def dataset(self) -> str:
@@ -71,6 +73,8 @@ class Manifest:
 
     nodes: Mapping[str, Node]
     files: Mapping[str, str]
+    #: The date for which it was compiled, if anything uses `$today`.
+    run_date: str | None = None
 
     def resolve_names(self, names: Iterable[str]) -> list[str]:
         """Return the nodes that a user means by these names, or raise for one that does not exist."""
@@ -102,12 +106,18 @@ class Manifest:
         return wanted
 
     def is_current(self, root: Path) -> bool:
-        """Return whether the project's files are still those that this was compiled from."""
+        """Return whether the project's files, and the date if that matters, are those that this was compiled from."""
+        if self.run_date and self.run_date != today().isoformat():
+            return False
         return self.files == file_digests(root, {*self.files, *project_files(root)})
+
+    def has_same_origin(self, other: "Manifest") -> bool:
+        """Return whether both were compiled from the same files, for the same date."""
+        return (self.files, self.run_date) == (other.files, other.run_date)
 
     def save(self, path: Path) -> None:
         nodes = [asdict(node) for node in self.nodes.values()]
-        write_cache(path, {"tools": _tool_versions(), "files": self.files, "nodes": nodes})
+        write_cache(path, {"tools": _tool_versions(), "files": self.files, "nodes": nodes, "run_date": self.run_date})
 
     @classmethod
     def load(cls, path: Path, root: Path) -> Self | None:
@@ -115,7 +125,8 @@ class Manifest:
         cached = read_cache(path)
         if not cached or cached.get("tools") != _tool_versions():
             return None
-        manifest = cls({node["name"]: Node.from_dict(node) for node in cached["nodes"]}, cached["files"])
+        nodes = {node["name"]: Node.from_dict(node) for node in cached["nodes"]}
+        manifest = cls(nodes, cached["files"], cached.get("run_date"))
         return manifest if manifest.is_current(root) else None
 
 

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from datetime import date
 from typing import Any, ClassVar, Self
 
 import duckdb
@@ -19,6 +20,7 @@ from forge_dagster.pipeline.dataset_spec import DatasetSpec
 from forge_dagster.pipeline.distribution import DistributedJob
 from forge_dagster.pipeline.landing_file import LandingFile
 from forge_dagster.pipeline.manifest import Node
+from forge_dagster.pipeline.today import TODAY, TODAY_CODE
 from forge_dagster.sql.engine import Engine
 from forge_dagster.store.ledger.ledger import Head
 from forge_dagster.store.store import Store
@@ -116,6 +118,11 @@ class Step(ABC):
         return self.spec.description
 
     @property
+    def uses_today(self) -> bool:
+        """Whether its code or its expectations may depend on the date of the run."""
+        return TODAY_CODE in self.code or TODAY_CODE in repr(self.spec.expect)
+
+    @property
     def recipe(self) -> BaseModel | None:
         """How its table is made, for lineage. A helper step has none."""
         return None
@@ -143,6 +150,7 @@ class Step(ABC):
             after=after,
             helper=self.helper,
             helper_for=self.helper_for,
+            tags=self.spec.tags,
         )
 
     def as_needed(self, tables_in_use: Collection[str]) -> Self | None:
@@ -191,6 +199,8 @@ class Transform(Step):
     """A step whose code the user wrote, in SQL or Python. It has parameters, a contract and unit tests."""
 
     parameters: Mapping[str, Any]
+    #: The value of `$today`, if it uses that. It is then among the `parameters` as well.
+    run_date: date | None = None
 
     @property
     def unsupported_settings(self) -> dict[str, str]:
@@ -221,9 +231,16 @@ class Transform(Step):
     def with_parameters(self, overrides: Mapping[str, Any]) -> Self:
         return replace(self, parameters={**self.parameters, **overrides})
 
+    def on_date(self, run_date: date) -> Self:
+        """Return the transform with this value for `$today`."""
+        return replace(self.with_parameters({TODAY: run_date}), run_date=run_date)
+
     def parameter_code(self, names: Sequence[str]) -> dict[str, str]:
         """Return the part of `code` for the parameters that the transform uses."""
-        return {f"parameter {name}": digest(self.parameters.get(name)) for name in sorted(names)}
+        code = {f"parameter {name}": digest(self.parameters.get(name)) for name in sorted(names)}
+        if self.run_date and code.pop(f"parameter {TODAY}", None):
+            code[TODAY_CODE] = self.run_date.isoformat()
+        return code
 
     @property
     def contract_code(self) -> dict[str, str]:

@@ -5,6 +5,7 @@ Each dataset is computed from the input states that it was built on, so a stale 
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
+from datetime import date
 
 from forge_dagster.build.compiler import CompiledProject
 from forge_dagster.build.redaction import mask_sample, redact_step_error
@@ -17,7 +18,10 @@ from forge_dagster.core.table_names import is_private
 from forge_dagster.core.tables import TableState
 from forge_dagster.pipeline.context import BuildContext
 from forge_dagster.pipeline.manifest import Manifest, Node
+from forge_dagster.pipeline.selection import select
 from forge_dagster.pipeline.staleness import code_changes
+from forge_dagster.pipeline.step import Transform
+from forge_dagster.pipeline.today import TODAY_CODE
 from forge_dagster.services.results import DatasetVerification, VerifyReport
 from forge_dagster.sql import changes
 from forge_dagster.sql.engine import Engine
@@ -29,16 +33,18 @@ from forge_dagster.store.store import Store
 _SAMPLE_ROWS = 10
 
 
-def verify(workspace: Workspace, names: Sequence[str], progress: Callable[[str], None]) -> VerifyReport:
+def verify(
+    workspace: Workspace, names: Sequence[str], exclude: Sequence[str], progress: Callable[[str], None]
+) -> VerifyReport:
     """Verify the named datasets, or all. Nothing is changed."""
     compiled = workspace.compile()
     manifest = compiled.manifest
     store = workspace.store
-    selected = manifest.with_records(manifest.resolve_names(names)) or compiled.steps
+    selected = manifest.with_records(select(manifest, names or None, exclude))
     head = store.ledger.head()
 
     progress("checking the stored files")
-    bad_files = tuple(find_bad_files(store, _tables_of(manifest, selected) if names else None))
+    bad_files = tuple(find_bad_files(store, _tables_of(manifest, selected) if names or exclude else None))
 
     results = []
     with Engine(store.warehouse, compiled.engine_options) as engine:
@@ -46,7 +52,7 @@ def verify(workspace: Workspace, names: Sequence[str], progress: Callable[[str],
         for node in manifest.nodes.values():
             if node.name not in selected or node.takes_deliveries:
                 continue
-            if reasons := code_changes(node, head):
+            if reasons := code_changes(_on_recorded_date(node, head), head):
                 # Other code may rightly give other rows.
                 if not node.helper_for:
                     results.append(DatasetVerification(node.name, "skipped", describe(reasons)))
@@ -54,6 +60,14 @@ def verify(workspace: Workspace, names: Sequence[str], progress: Callable[[str],
             progress(f"verifying {node.dataset}")
             results += verifier.verify(node)
     return VerifyReport(tuple(results), bad_files)
+
+
+def _on_recorded_date(node: Node, head: Head) -> Node:
+    """Return a node with the `$today` of its last build, if both use one."""
+    built = head.in_force[node.name].code if node.name in head.in_force else {}
+    if TODAY_CODE in built and TODAY_CODE in node.code:
+        return replace(node, code={**node.code, TODAY_CODE: built[TODAY_CODE]})
+    return node
 
 
 def _tables_of(manifest: Manifest, names: Collection[str]) -> set[str]:
@@ -89,8 +103,10 @@ class _Verifier:
 
     def _rebuild(self, node: Node) -> dict[str, TableState]:
         step = self.compiled.steps[node.name]
-        pins = self.head.in_force[node.name].inputs
-        states = {table: self.store.ledger.state(pin.state) for table, pin in pins.items()}
+        entry = self.head.in_force[node.name]
+        if isinstance(step, Transform) and step.run_date:
+            step = step.on_date(date.fromisoformat(entry.code[TODAY_CODE]))
+        states = {table: self.store.ledger.state(pin.state) for table, pin in entry.inputs.items()}
         if step.needs_own_tables:
             # Arrival times, last accepted values and withdrawals are stored only there. No input has them.
             states |= {table: self.head.states[table] for table in node.tables}

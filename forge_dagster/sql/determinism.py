@@ -61,7 +61,7 @@ def _forbidden_call(node: Tree) -> Violation | None:
     # With one argument, age() measures up to today. In born.age(), that argument is parsed as the schema.
     is_age_today = name == "age" and len(arguments(node)) + bool(node.get("schema")) == 1
     if name in CLOCK or is_age_today:
-        hint = "Use a parameter or a column, or the expectation fresh."
+        hint = "Use $today, which is the date of the run, or the expectation fresh."
         return Violation(node, f"{name} depends on the clock.", hint)
     if name in CHANCE:
         hint = "Derive the value from the row, as with sha256 of its key."

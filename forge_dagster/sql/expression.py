@@ -9,6 +9,7 @@ from forge_dagster.core.errors import Diagnostics, ErrorCode, InvalidError, Loca
 from forge_dagster.core.quoting import Sql, literal
 from forge_dagster.core.tables import InferredSchema
 from forge_dagster.sql.engine import Engine, SqlError, empty_table_sql
+from forge_dagster.sql.macros.expansion import expand_macros
 from forge_dagster.sql.statement import PARAMETERS_FILE, Statement, missing_column
 from forge_dagster.sql.tree import is_window, parse, walk
 
@@ -31,17 +32,19 @@ class Expression:
         text = text.strip()
         # After a comment, the closing bracket needs a line of its own.
         query = f"SELECT ({text}\n)" if "--" in text else f"SELECT ({text})"
-        statement = Statement.parse(engine, query, location)
+        statement = expand_macros(engine, Statement.parse(engine, query, location), names_columns=False)
         diagnostics = Diagnostics()
         statement.validate(parameters, diagnostics, owner)
         for table in statement.tables:
             hint = "It can use the row's own columns only."
             diagnostics.error(f"This expression reads {table}.", location, hint, fields={"table": table})
-        if not _is_one_row_expression(engine, text):
+        if not _is_one_expression(engine, text) or any(map(is_window, walk(statement.tree))):
             diagnostics.error("This is not one expression over one row.", location, "Do the rest in a transform.")
         diagnostics.raise_if_errors()
         values = [_digest_form(parameters[name]) for name in statement.parameters]
         sql = statement.render(parameters).removeprefix("SELECT ")
+        if statement.written is not statement:
+            sql = f"({sql})"
         return cls(sql, digest(statement.fingerprint, values), statement)
 
     def validate_against(self, engine: Engine, table: str, schema: InferredSchema, condition: bool = False) -> None:
@@ -76,10 +79,10 @@ def validate_pattern(engine: Engine, pattern: str, location: Location) -> None:
         raise InvalidError(message, location, "Use RE2 syntax.", code=ErrorCode.SYNTAX) from None
 
 
-def _is_one_row_expression(engine: Engine, text: str) -> bool:
-    """Return whether a text is one expression without a window. It is parsed without brackets, to refuse `a, b`."""
+def _is_one_expression(engine: Engine, text: str) -> bool:
+    """Return whether a text is one expression. It is parsed without brackets, to refuse `a, b`."""
     query = parse(engine, f"SELECT {text}")
-    return query is not None and len(query.get("select_list", ())) == 1 and not any(map(is_window, walk(query)))
+    return query is not None and len(query.get("select_list", ())) == 1
 
 
 def _digest_form(parameter: object) -> object:

@@ -18,7 +18,7 @@ from forge_dagster.sql.engine import Engine, SqlError
 from forge_dagster.sql.text import (
     fill_parameters,
     find_parameters,
-    location_at,
+    line_at,
     location_of_line,
     replace_parameters,
     splice,
@@ -46,11 +46,7 @@ class Statement:
     def parse(cls, engine: Engine, text: str, location: Location, hint: str = determinism.ONE_SELECT_HINT) -> Self:
         """Parse the SQL of a transform. Raise InvalidError, with `hint`, unless it is exactly one SELECT."""
         parsable = _with_placeholders(text)
-        try:
-            with engine.translate_errors(parsable):
-                kinds = [statement.type.name for statement in engine.connection.extract_statements(parsable)]
-        except SqlError as error:
-            raise InvalidError.of(_syntax_problem(error, text, location)) from None
+        kinds = statement_kinds(engine, text, location)
         if len(kinds) != 1:
             raise InvalidError(f"This holds {len(kinds) or 'no'} statements.", location, hint, code=ErrorCode.SYNTAX)
         # DuckDB runs a dynamic PIVOT as several statements.
@@ -86,6 +82,16 @@ class Statement:
         return digest(tree)
 
     @property
+    def written(self) -> "Statement":
+        """The statement as it stands in the user's file. That is this one, unless it calls macros."""
+        return self
+
+    @property
+    def code(self) -> dict[str, str]:
+        """Its part of a step's `code`."""
+        return {"code": self.fingerprint}
+
+    @property
     def tables(self) -> dict[str, Location]:
         """The tables that it reads, as it spells them, each with the location of its first use."""
         references = [reference for reference, cte in binding.table_references(self.tree) if cte is None]
@@ -98,7 +104,7 @@ class Statement:
     def parameters(self) -> dict[str, Location]:
         """The parameters that it uses, each with the location of its last use."""
         offsets = {name: offset for offset, name in find_parameters(self.text)}
-        return {name: location_at(self.location, self.text, offset) for name, offset in offsets.items()}
+        return {name: self.line_location(line_at(self.text, offset)) for name, offset in offsets.items()}
 
     @cached_property
     def referenced_names(self) -> frozenset[str] | None:
@@ -107,11 +113,13 @@ class Statement:
 
     def validate(self, parameters: Mapping[str, Any], diagnostics: Diagnostics, owner: str = PARAMETERS_FILE) -> None:
         """Report what makes the query unrepeatable, and the parameters that `owner` does not declare."""
-        for node, message, hint in determinism.find_forbidden(self.tree):
-            diagnostics.error(message, self.location_of(node), hint, code=ErrorCode.NOT_REPEATABLE)
-        for node, message, hint in determinism.find_order_dependent(self.tree):
-            diagnostics.warn(message, self.location_of(node), hint, code=ErrorCode.NOT_REPEATABLE)
+        diagnostics.errors.extend(map(self._unrepeatable, determinism.find_forbidden(self.tree)))
+        diagnostics.warnings.extend(map(self._unrepeatable, determinism.find_order_dependent(self.tree)))
         self.require_parameters(parameters, diagnostics, owner)
+
+    def _unrepeatable(self, violation: determinism.Violation) -> Problem:
+        node, message, hint = violation
+        return self.problem_at(self._line_of(node), Problem(message, None, hint, ErrorCode.NOT_REPEATABLE))
 
     def require_parameters(
         self, parameters: Mapping[str, Any], diagnostics: Diagnostics, owner: str = PARAMETERS_FILE
@@ -120,23 +128,35 @@ class Statement:
         for name, location in self.parameters.items():
             if name not in parameters:
                 message, hint = f'{owner} has no parameter "{name}".', suggest(name, parameters) or "Add it there."
+                if name == "today":
+                    hint = "The run's date is for transforms and their expectations. Compute the value in a transform."
                 diagnostics.error(message, location, hint, code=ErrorCode.UNKNOWN_NAME, fields={"parameter": name})
 
     def render(self, parameters: Mapping[str, Any]) -> str:
         """Return the SQL to run, with the parameters filled in. Every line keeps its number."""
         return fill_parameters(self.text, parameters)
 
-    def explain_error(self, error: SqlError, statement: str, inputs: Mapping[str, Mapping[str, str]]) -> Problem:
+    def explain_error(
+        self, error: SqlError, statement: str, inputs: Mapping[str, Mapping[str, str]], first_line: int = 1
+    ) -> Problem:
         """Restate DuckDB's error with the user's file, line and table names.
 
-        `statement` is the SQL that failed, in which the user's text starts on the first line. `inputs` has the columns
+        `statement` is the SQL that failed, in which this one's text starts on `first_line`. `inputs` has the columns
         of each table that it reads.
         """
-        location = location_of_line(self.location, error.line_in(statement) or 1)
+        line = (error.line_in(statement) or first_line) - first_line + 1
         if column := missing_column(error):
-            return _missing_column_problem(error, column, location, inputs)
+            return self.problem_at(line, _missing_column_problem(error, column, inputs))
         problem = error.problems[0]
-        return replace(problem, location=location, hint=problem.hint or _duckdb_hint(error))
+        return self.problem_at(line, replace(problem, hint=problem.hint or _duckdb_hint(error)))
+
+    def line_location(self, line: int) -> Location:
+        """Return where a line of its text, counted from 1, was written."""
+        return location_of_line(self.location, line)
+
+    def problem_at(self, line: int, problem: Problem) -> Problem:
+        """Return a problem with the place where a line of its text was written."""
+        return replace(problem, location=self.line_location(line))
 
     @cached_property
     def _parsed_text(self) -> str:
@@ -145,12 +165,25 @@ class Statement:
 
     def location_of(self, node: Tree, rendered: str | None = None) -> Location:
         """Return the file and line of a node of its tree, or of the tree of the text `rendered` if that is given."""
+        return self.line_location(self._line_of(node, rendered))
+
+    def _line_of(self, node: Tree, rendered: str | None = None) -> int:
         if self.has_dynamic_pivot:
-            return self.location
+            return 1
         text = rendered or self._parsed_text
         size = len(text.encode())
         offsets = (each.get("query_location", -1) for each in walk(node))
-        return location_at(self.location, text, next((offset for offset in offsets if 0 <= offset <= size), 0))
+        return line_at(text, next((offset for offset in offsets if 0 <= offset <= size), 0))
+
+
+def statement_kinds(engine: Engine, text: str, location: Location) -> list[str]:
+    """Return DuckDB's name for the kind of each statement in a text, such as SELECT. Raise for a syntax error."""
+    parsable = _with_placeholders(text)
+    try:
+        with engine.translate_errors(parsable):
+            return [statement.type.name for statement in engine.connection.extract_statements(parsable)]
+    except SqlError as error:
+        raise InvalidError.of(_syntax_problem(error, text, location)) from None
 
 
 def missing_column(error: SqlError) -> str | None:
@@ -161,9 +194,7 @@ def missing_column(error: SqlError) -> str | None:
     return match[1] if match and is_missing else None
 
 
-def _missing_column_problem(
-    error: SqlError, column: str, location: Location, inputs: Mapping[str, Mapping[str, str]]
-) -> Problem:
+def _missing_column_problem(error: SqlError, column: str, inputs: Mapping[str, Mapping[str, str]]) -> Problem:
     input_columns = [name for columns in inputs.values() for name in columns]
     duckdb_candidates = re.findall(r'"(?:[^"]*\.)?([^"]*)"', error.message.partition("Candidate bindings")[2])
     message = f'There is no column "{column}" here.'
@@ -175,7 +206,7 @@ def _missing_column_problem(
         [table] = inputs
         message = f'{table} has no column "{column}".'
         fields["table"] = table
-    return Problem(message, location, hint, ErrorCode.UNKNOWN_COLUMN, fields)
+    return Problem(message, None, hint, ErrorCode.UNKNOWN_COLUMN, fields)
 
 
 def _duckdb_hint(error: SqlError) -> str:

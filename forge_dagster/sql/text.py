@@ -59,7 +59,12 @@ def fill_parameters(text: str, parameters: Mapping[str, Any]) -> str:
 
 def location_at(start: Location, text: str, offset: int) -> Location:
     """Return the file and line of an offset into a text that begins at `start`."""
-    return location_of_line(start, text.encode()[:offset].count(b"\n") + 1)
+    return location_of_line(start, line_at(text, offset))
+
+
+def line_at(text: str, offset: int) -> int:
+    """Return the line, counted from 1, on which an offset lies."""
+    return text.encode()[:offset].count(b"\n") + 1
 
 
 def location_of_line(start: Location, line: int) -> Location:

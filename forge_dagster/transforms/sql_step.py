@@ -52,7 +52,7 @@ class SqlStep(Transform):
     @property
     def code(self) -> dict[str, str]:
         parameters = self.parameter_code(list(self.statement.parameters))
-        return {"code": self.statement.fingerprint, **parameters, **self.contract_code}
+        return {**self.statement.code, **parameters, **self.contract_code}
 
     def infer_schemas(self, context: SchemaContext) -> dict[str, InferredSchema]:
         """Let DuckDB bind the query on empty inputs. Columns of inputs that are not known yet have to be guessed."""

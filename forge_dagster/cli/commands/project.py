@@ -9,6 +9,7 @@ import typer
 from forge_dagster.cli import output
 from forge_dagster.cli.app import (
     DatasetsArgument,
+    ExcludeOption,
     JsonFlag,
     ReasonOption,
     RoleOption,
@@ -147,13 +148,15 @@ def check(
 
 
 @app.command("test", epilog=examples("test", "test orders"))
-def run_tests(context: typer.Context, names: DatasetsArgument = None, as_json: JsonFlag = False) -> None:
+def run_tests(
+    context: typer.Context, names: DatasetsArgument = None, exclude: ExcludeOption = None, as_json: JsonFlag = False
+) -> None:
     """Run the transforms' unit tests."""
     from forge_dagster.cli.printing.build import print_tests
 
     with output.show_progress() as progress:
         progress("testing")
-        report = open_project(context).test(*names or ())
+        report = open_project(context).test(*names or (), exclude=exclude or ())
     if as_json:
         output.print_json(report)
     else:

@@ -20,6 +20,7 @@ from forge_dagster.core.tables import InferredSchema, States, TableState
 from forge_dagster.pipeline.context import BuildContext
 from forge_dagster.pipeline.dataset_spec import UnitTest
 from forge_dagster.pipeline.step import Step, Transform
+from forge_dagster.pipeline.today import TEST_DATE
 from forge_dagster.sql.engine import Engine
 from forge_dagster.sql.writer import TableWriter
 from forge_dagster.store.records import now
@@ -85,6 +86,8 @@ class UnitTestRunner:
 
     def run(self, step: Transform, test: UnitTest) -> TestResult:
         """Run one test. An error in the transform or in the test makes it fail, and is not raised."""
+        if step.run_date:
+            step = step.on_date(TEST_DATE)
         try:
             with self.engine.scratch():
                 message = self._find_failure(step.with_parameters(test.parameters), test)
