@@ -19,7 +19,9 @@ from forge_dagster.ontology.matching.features import (
 )
 from forge_dagster.ontology.matching.scoring import splink_settings
 from forge_dagster.ontology.matching.spec import Match
-from forge_dagster.ontology.matching.training import default_weights
+from forge_dagster.ontology.matching.training.trainer import default_weights
+from forge_dagster.sql.engine import Engine
+from forge_dagster.store.warehouse.base import Warehouse
 
 COMPARE = {"first": "name", "last": "name", "born": "date", "street": "address", "postcode": "code"}
 BLOCKS = [["first", "last"], ["born"], ["postcode"], ["street"], ["last", "postcode"]]
@@ -74,8 +76,12 @@ def plain_splink(folder: Path, size: int) -> float:
     fields = compared_fields(Match(compare=COMPARE))
     columns = {field.name: field.column for field in fields}
     given = ", ".join(f"{name} AS {column}_given" for name, column in columns.items())
-    rows = normalize_sql(f"SELECT unique_id, person, {given} FROM 'landing/a/*.parquet'", fields)
-    prepare = f"""{MACROS} CREATE TABLE rows AS {rows}; CREATE TABLE terms AS {term_frequencies_sql("rows", fields)};
+    # The baseline is given its normalised values, so it does less than FORGE does.
+    with Engine(Warehouse(folder)) as engine:
+        rows = normalize_sql(engine, f"SELECT unique_id, person, {given} FROM '{folder}/landing/a/*.parquet'", fields)
+        engine.execute(f"COPY ({rows}) TO '{folder}/rows.parquet'")
+    prepare = f"""{MACROS} CREATE TABLE rows AS FROM 'rows.parquet';
+        CREATE TABLE terms AS {term_frequencies_sql("rows", fields)};
         CREATE TABLE records AS {with_tokens_sql("rows", fields, "terms")}"""
     settings = splink_settings(fields, default_weights("Thing", fields, size))
     settings |= {"retain_matching_columns": False, "retain_intermediate_calculation_columns": False}

@@ -44,6 +44,7 @@ def _weights_chart(weights: Mapping[str, Any]) -> str:
     bars = [("prior", weights["prior"])]
     for name, levels in weights["levels"].items():
         bars += [(f"{name}: {level}", bits) for level, bits in levels.items()]
+    bars += [(f"rivals: {level}", bits) for level, bits in weights.get("rivals", {}).items()]
     all_bits = [bits for _, bits in bars]
     zero_x = _LABEL_WIDTH + _WIDTH_PER_BIT * max(0, -min(all_bits))
     width = zero_x + _WIDTH_PER_BIT * max(0, *all_bits) + 10

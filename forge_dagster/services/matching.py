@@ -13,8 +13,9 @@ from forge_dagster.ontology.matching.graph import MatchGraph
 from forge_dagster.ontology.matching.matcher import Matcher
 from forge_dagster.ontology.matching.outcomes import why_apart
 from forge_dagster.ontology.matching.reports import evidence_sql
+from forge_dagster.ontology.matching.rivals import RIVALS, ranked_edges_sql
 from forge_dagster.ontology.matching.scoring import probability_sql
-from forge_dagster.ontology.matching.spec import Match
+from forge_dagster.ontology.matching.spec import Match, Weights
 from forge_dagster.ontology.matching.stored_model import load_match_model
 from forge_dagster.ontology.model import records_table
 from forge_dagster.ontology.published import PublishedType
@@ -96,8 +97,7 @@ def _why_kept_apart(published: PublishedType, pair: MatchExplanation) -> str | N
         return None
     if pair.objects[0] == pair.objects[1] or pair.distinct or pair.blocked is False:
         return None
-    table = records_table(published.model.name)
-    graph = stored_graph(published, published.ledger.decisions(table, published.records.notes[LAST_DECISION_NOTE]))
+    graph = stored_graph(published, _applied_decisions(published))
     return why_apart(graph, *pair.records) if graph else None
 
 
@@ -121,14 +121,16 @@ def _with_score(published: PublishedType, explanation: MatchExplanation) -> Matc
     match = Match.model_validate(model_state.notes["match"])
     model = load_match_model(engine, model_state)
     features = f"FROM ({published.scan_pinned(side_table('features'))}) WHERE record IN {literal(explanation.records)}"
-    matcher = Matcher(engine, explanation.type, match, features)
+    matcher = Matcher(engine, explanation.type, match, features, model.weights.edition)
 
     # The matcher numbers its records from 0, and it has only these two.
     pair = engine.materialize("SELECT 0 AS join_key_l, 1 AS join_key_r")
-    scored = matcher.scorer(model).score(pair, model.weights)
+    edge = matcher.edges_sql(matcher.scorer(model).score(pair, model.weights))
+    if model.weights.rivals:
+        edge = _ranked_among_stored_sql(published, edge, explanation.records, model.weights, match)
     [(weight, probability, evidence, common_mapping)] = engine.rows(
         f"SELECT weight, {probability_sql('weight')}, {evidence_sql(matcher.fields, 'e', 'a', 'b')}, "
-        f"if(a.mapping = b.mapping, a.mapping, NULL) FROM ({matcher.edges_sql(scored)}) e "
+        f"if(a.mapping = b.mapping, a.mapping, NULL) FROM ({edge}) e "
         f"JOIN {matcher.rows} a ON a.record = left_record JOIN {matcher.rows} b ON b.record = right_record"
     )
     return replace(
@@ -145,6 +147,24 @@ def _with_score(published: PublishedType, explanation: MatchExplanation) -> Matc
     )
 
 
+def _ranked_among_stored_sql(
+    published: PublishedType, edge: str, records: list[str], weights: Weights, match: Match
+) -> str:
+    """Return the query for one scored edge, ranked among those of the last build, whether or not that has it too."""
+    edges, features = (published.scan_pinned(published.model.side_table(name)) for name in ("edges", "features"))
+    is_pair = f"[left_record, right_record] = {literal(records)}"
+    all_edges = f"FROM ({edges}) WHERE NOT {is_pair} UNION ALL FROM ({edge})"
+    decisions = _applied_decisions(published)
+    ranked = ranked_edges_sql(
+        published.engine, all_edges, f"FROM ({features})", weights, match.distinct_within, decisions
+    )
+    return f"FROM ({ranked}) WHERE {is_pair}"
+
+
+def _applied_decisions(published: PublishedType) -> list[Decision]:
+    return published.ledger.decisions(records_table(published.model.name), published.records.notes[LAST_DECISION_NOTE])
+
+
 def _mask_score(explanation: MatchExplanation, mask: TypeMask) -> MatchExplanation:
     """Mask the evidence of masked properties, and the totals from which it could be worked out.
 
@@ -157,5 +177,6 @@ def _mask_score(explanation: MatchExplanation, mask: TypeMask) -> MatchExplanati
     # Blocks may use properties that are not compared, so they are hidden if any property is.
     explanation = replace(explanation, evidence=evidence, blocked=None)
     if any(row["property"] in mask.properties for row in evidence):
-        explanation = replace(explanation, weight=None, probability=None)
+        evidence = [row for row in evidence if row["property"] != RIVALS]
+        explanation = replace(explanation, evidence=evidence, weight=None, probability=None)
     return explanation

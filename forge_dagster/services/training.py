@@ -15,6 +15,7 @@ from forge_dagster.core.table_names import find_name
 from forge_dagster.core.wording import format_list, suggest
 from forge_dagster.ontology.matching.features import compared_fields, features_sql
 from forge_dagster.ontology.matching.matcher import Matcher
+from forge_dagster.ontology.matching.rivals import RIVALS
 from forge_dagster.ontology.matching.spec import Match, Weights
 from forge_dagster.ontology.records.step import RecordStep
 from forge_dagster.pipeline.context import BuildContext
@@ -30,7 +31,7 @@ _BLOCK_KEYS = ("blocks", "largest_block")
 
 
 def train_match(workspace: Workspace, type_: str, progress: Callable[[str], None], role: str | None) -> TrainingReport:
-    """Train on the built datasets that the type's mappings read.
+    """Train on the built datasets that the type's mappings read, with people's decisions as labels.
 
     The type itself need not have been built, since its present weights may be the reason why it fails.
     """
@@ -50,13 +51,18 @@ def train_match(workspace: Workspace, type_: str, progress: Callable[[str], None
     with Engine(store.warehouse, compiled.engine_options) as engine:
         engine.staging_prefix = engine.temporary_folder()
         mapped = replace(step, identity=None).stage_locally(BuildContext(engine, store, states))
-        features = features_sql(step.model, engine.scan(mapped.tables[step.name]), compared_fields(match))
-        model = Matcher(engine, name, match, features).train()
+        features = features_sql(engine, step.model, engine.scan(mapped.tables[step.name]), compared_fields(match))
+        matcher = Matcher(engine, name, match, features)
+        decisions = store.ledger.decisions(step.name)
+        model = matcher.train(decisions)
+        labels = engine.count(f"FROM {matcher.labelled_pairs(decisions)}")
 
     beside_the_type = PurePosixPath(step.location.file).with_name(f"{name.lower()}.weights.yaml")
     file = compiled.weight_files.get(name) or str(beside_the_type)
     _write_weights(workspace.root, file, model.weights)
-    return TrainingReport(file, model.weights.records, model.weights.prior, model.weights.levels, model.shortfall)
+    weights = model.weights
+    levels = weights.levels | ({RIVALS: weights.rivals} if weights.rivals else {})
+    return TrainingReport(file, weights.records, weights.prior, levels, model.shortfall, labels)
 
 
 def _find_matched_type(compiled: CompiledProject, name: str) -> tuple[RecordStep, Match]:
@@ -85,7 +91,7 @@ def _write_weights(root: Path, file: str, weights: Weights) -> None:
         if kinds != ["weights"]:
             raise ForgeError(f"{file} holds more than these weights.", hint="Move its other documents to another file.")
 
-    fields = weights.model_dump(mode="json")
+    fields = weights.stored_form()
     document = {key: value for key, value in fields.items() if key not in _BLOCK_KEYS}
     if weights.blocks:
         document |= {key: value for key, value in fields.items() if key in _BLOCK_KEYS}

@@ -18,7 +18,7 @@ RecordArgument = Annotated[str, typer.Argument(metavar="RECORD", help="A mapping
 def train(context: typer.Context, type_name: TypeArgument, role: RoleOption = None, as_json: JsonFlag = False) -> None:
     """Train the match model again, and write its weights to a file beside the type.
 
-    No role may do this.
+    Confirmed and rejected pairs serve as labels. No role may do this.
     """
     from forge_dagster.cli.printing.matching import print_training
 

@@ -1,6 +1,7 @@
 """Prints a match model's weights, and the evidence about a pair of records."""
 
 from forge_dagster.cli.output import BOLD, print_labeled, print_line, print_table, print_warning, print_warnings
+from forge_dagster.core.wording import pluralize
 from forge_dagster.pipeline.masking import MASK
 from forge_dagster.services.results import MatchEvaluation, MatchExplanation, TrainingReport
 
@@ -15,7 +16,8 @@ def print_training(report: TrainingReport) -> None:
     print_table(["property", "level", "bits", ""], rows, right=["bits"])
     if report.shortfall:
         print_warning(f"These are default weights: {report.shortfall}.")
-    print_line(f"\nWrote {report.file} for {report.records:,} records. The next build uses it.")
+    labels = f" and {pluralize(report.labels, 'decided pair')}" if report.labels else ""
+    print_line(f"\nWrote {report.file} for {report.records:,} records{labels}. The next build uses it.")
 
 
 def print_evaluation(report: MatchEvaluation) -> None:

@@ -14,6 +14,7 @@ from itertools import combinations
 
 from forge_dagster.core.quoting import literal
 from forge_dagster.ontology.matching.comparisons import ComparedField
+from forge_dagster.ontology.matching.grams import neighbour_members_sql
 from forge_dagster.sql.engine import Engine
 
 #: Terms such as `name` or `name.start`. Two records are in one block if they agree in all of them.
@@ -35,20 +36,19 @@ def pair_budget(records: int) -> int:
 
 def propose_rules(fields: Sequence[ComparedField]) -> list[BlockingRule]:
     """Return rules of each field and each part alone, and then of their combinations, the most useful first."""
-    names = [field.name for field in fields]
+    names = [field.name for field in fields if not field.is_detail]
     # A part is known by its field's name and its term.
-    is_list = {
-        (field.name, f"{field.name}.{key}"): part.is_list for field in fields for key, part in field.parts.items()
-    }
-    single_parts = [part for part in is_list if not is_list[part]]
-    list_parts = [part for part in is_list if is_list[part]]
+    parts = {(field.name, f"{field.name}.{key}"): part for field in fields for key, part in field.parts.items()}
+    single_parts = [key for key, part in parts.items() if part.is_combined and not part.is_list]
+    list_parts = [key for key, part in parts.items() if part.is_combined and part.is_list]
 
     def with_another_field(some_parts: Sequence[tuple[str, str]]) -> list[BlockingRule]:
         return [(other, term) for name, term in some_parts for other in names if other != name]
 
     rules: list[BlockingRule] = [(WHOLE_RECORD,)]
     rules += [(name,) for name in names]
-    rules += [(term,) for _, term in is_list]
+    rules += [(term,) for _, term in parts]
+    rules += [neighbour_rule(field) for field in fields if field.gram_text]
     rules += combinations(names, 2)
     rules += with_another_field(single_parts)
     rules += combinations(names, 3)
@@ -57,6 +57,11 @@ def propose_rules(fields: Sequence[ComparedField]) -> list[BlockingRule]:
         if name != other_name:
             rules.append((term, other_term))
     return rules[:MAX_RULES]
+
+
+def neighbour_rule(field: ComparedField) -> BlockingRule:
+    """Return the rule that pairs each text with its nearest neighbours, which `grams` explains. It makes no blocks."""
+    return (f"{field.name}.neighbours",)
 
 
 def rule_label(rule: BlockingRule) -> str:
@@ -74,13 +79,22 @@ class Blocker:
     #: A table of the records with their features, a `unique_id` and a `mapping`.
     rows: str
 
+    @property
+    def _neighbour_fields(self) -> list[ComparedField]:
+        return [field for field in self.fields if neighbour_rule(field) in self.rules]
+
+    @property
+    def block_rules(self) -> list[BlockingRule]:
+        """The rules that make blocks of equal values."""
+        return [rule for rule in self.rules if rule not in map(neighbour_rule, self.fields)]
+
     def block_values_sql(self, rule: BlockingRule, rows: str | None = None) -> str:
         """Return the query for each record's blocks under a rule. `rows` is a table of only some records.
 
         FROM (SELECT unique_id, f1 || ', ' || left(f2, 4) AS value FROM rows) WHERE value IS NOT NULL
         """
         if rule == (WHOLE_RECORD,):
-            texts = [f"coalesce({field.column}, '')" for field in self.fields]
+            texts = [f"coalesce({field.column}, '')" for field in self.fields if not field.is_detail]
             all_missing = ", " * (len(texts) - 1)
             value = f"nullif(concat_ws(', ', {', '.join(texts)}), {literal(all_missing)})"
         else:
@@ -100,7 +114,7 @@ class Blocker:
         counts = (
             f"SELECT {literal(rule_label(rule))} AS of, value, count(*) AS records "
             f"FROM ({self.block_values_sql(rule)}) GROUP BY value HAVING count(*) > 1"
-            for rule in self.rules
+            for rule in self.block_rules
         )
         return self.engine.materialize(" UNION ALL ".join(counts))
 
@@ -114,19 +128,28 @@ class Blocker:
         # All blocks fit. The limit is then the size at which one block would use up the whole budget.
         return int((2 * budget) ** 0.5)
 
-    def members_table(self, excluded: str, changed: str | None) -> str:
-        """Return a table of each `block` with the `unique_id` of each of its records.
+    def members_table(self, frequencies: str, changed: str | None) -> str:
+        """Return a table of each `block` with the `unique_id` of each of its records, and whether that `looks_up` it.
 
-        `excluded` is a query that lists the blocks to leave out, by `of` and `value`. If `changed` names a table of
-        some records, only their blocks are made.
+        Two records of a block are a pair if either looks it up. That is all of them, except for nearest neighbours.
+        `frequencies` is the model's table, which lists the blocks to leave out. If `changed` names a table of some
+        records, only their blocks are made.
         """
         queries = []
-        for number, rule in enumerate(self.rules):
-            excluded_values = f"SELECT value FROM ({excluded}) WHERE of = {literal(rule_label(rule))}"
-            members = f"FROM ({self.block_values_sql(rule, changed)}) ANTI JOIN ({excluded_values}) USING (value)"
+        for number, rule in enumerate(self.block_rules):
+            excluded = f"SELECT value FROM {frequencies} WHERE of = {literal(rule_label(rule))}"
+            members = f"FROM ({self.block_values_sql(rule, changed)}) ANTI JOIN ({excluded}) USING (value)"
             if changed:
                 members = f"FROM ({self.block_values_sql(rule)}) SEMI JOIN ({members}) USING (value)"
-            queries.append(f"SELECT hash(value, {number}) AS block, unique_id FROM ({members})")
+            queries.append(f"SELECT hash(value, {number}) AS block, unique_id, true AS looks_up FROM ({members})")
+        for field in self._neighbour_fields:
+            members = neighbour_members_sql(self.rows, field, frequencies)
+            if changed:
+                members = (
+                    f"FROM ({members}) SEMI JOIN ({neighbour_members_sql(changed, field, frequencies)}) USING (value)"
+                )
+            block = f"hash(value, {literal(field.name)})"
+            queries.append(f"SELECT {block} AS block, unique_id, looks_up FROM ({members})")
         all_members = self.engine.materialize(" UNION ALL ".join(queries))
         shared_blocks = f"SELECT block FROM {all_members} GROUP BY block HAVING count(*) > 1"
         return self.engine.materialize(f"FROM {all_members} SEMI JOIN ({shared_blocks}) USING (block)")
@@ -134,13 +157,14 @@ class Blocker:
     def pairs_sql(self, members: str, changed: str | None, distinct_within: Sequence[str]) -> str:
         """Return the query for each pair once, in Splink's columns. With `changed`, only pairs with such a record."""
         if changed:
-            left, operator = f"(FROM {members} SEMI JOIN {changed} USING (unique_id))", "<>"
+            left = f"(FROM {members} SEMI JOIN {changed} USING (unique_id))"
+            condition = "a.unique_id <> b.unique_id AND (a.looks_up OR b.looks_up)"
         else:
-            left, operator = members, "<"
+            left, condition = f"(FROM {members} WHERE looks_up)", "a.unique_id < b.unique_id OR NOT b.looks_up"
         pairs = (
             "SELECT DISTINCT least(a.unique_id, b.unique_id) AS join_key_l, "
-            f"greatest(a.unique_id, b.unique_id) AS join_key_r FROM {left} a JOIN {members} b "
-            f"ON a.block = b.block AND a.unique_id {operator} b.unique_id"
+            f"greatest(a.unique_id, b.unique_id) AS join_key_r FROM {left} a JOIN {members} b USING (block) "
+            f"WHERE {condition}"
         )
         return eligible_pairs_sql(pairs, self.rows, distinct_within)
 

@@ -19,6 +19,7 @@ from forge_dagster.core.datatypes import INSTANT
 from forge_dagster.core.digest import digest
 from forge_dagster.core.tables import LAST_DECISION_NOTE, States, TableState
 from forge_dagster.ontology.matching import causes
+from forge_dagster.ontology.matching.comparison_kinds import EDITION
 from forge_dagster.ontology.matching.edges import (
     EDGE_COLUMNS,
     IGNORED_COLUMNS,
@@ -30,14 +31,17 @@ from forge_dagster.ontology.matching.edges import (
 from forge_dagster.ontology.matching.features import compared_fields, features_sql
 from forge_dagster.ontology.matching.graph import MatchGraph
 from forge_dagster.ontology.matching.matcher import Matcher, MatchModel
+from forge_dagster.ontology.matching.plausibility import implausibilities
 from forge_dagster.ontology.matching.reclustering import IdentitySnapshot, Reclusterer
 from forge_dagster.ontology.matching.reports import MERGE_COLUMNS, REVIEW_COLUMNS, MatchReports
+from forge_dagster.ontology.matching.rivals import ranked_edges_sql
 from forge_dagster.ontology.matching.spec import Identity, Match, Weights
 from forge_dagster.ontology.matching.stored_model import (
     is_reusable,
     load_match_model,
     model_warnings,
     store_match_model,
+    stored_weights,
 )
 from forge_dagster.ontology.model import TypeModel, records_table
 from forge_dagster.ontology.writing import rewrite_table
@@ -77,14 +81,14 @@ class CompiledIdentity:
     def model_digest(self) -> str:
         """A digest of what a match model is made from. That leaves out the thresholds, which can change freely."""
         match = self.spec.match.model_dump(exclude={"link_above", "never_below"}) if self.spec.match else None
-        return digest(match, self.weights.model_dump() if self.weights else None)
+        return digest(match, self.weights.stored_form() if self.weights else None)
 
     @property
     def code(self) -> dict[str, str]:
         """Its part of the step's `code`."""
         code = {"identity": digest(self.spec.model_dump(exclude={"crosswalk"}), self.crosswalk)}
         if self.weights:
-            code["match model"] = digest(self.weights.model_dump())
+            code["match model"] = digest(self.weights.stored_form())
         return code
 
 
@@ -108,7 +112,6 @@ class IdentityBuilder:
         self._identity = identity
         self._model = identity.model
         self._match = identity.spec.match
-        self._fields = compared_fields(self._match) if self._match else []
         self._context = context
         self._engine = context.engine
         self._record_state = records
@@ -118,6 +121,19 @@ class IdentityBuilder:
         self._rekeyed = rekeyed
         self.tables: dict[str, TableState] = {}
         self.warnings: list[str] = []
+        self._edition = self._find_edition()
+        self._fields = compared_fields(self._match, self._edition) if self._match else []
+
+    def _reusable_model(self) -> TableState | None:
+        state = self.tables.get(self._model.side_table("model")) or self._previous("model")
+        is_in_use = state and is_reusable(state, self._identity.model_digest, bool(self._record_state.rows))
+        return state if is_in_use else None
+
+    def _find_edition(self) -> int:
+        """Return the edition of the comparisons: that of the weights in use, or the latest if new ones are trained."""
+        if state := self._reusable_model():
+            return stored_weights(state).edition
+        return self._identity.weights.edition if self._identity.weights else EDITION
 
     def run(self, written: States, resume: Resume) -> DistributedJob | None:
         """Write all tables, or return a job if there are too many pairs to score in one task.
@@ -129,22 +145,29 @@ class IdentityBuilder:
                 self.tables[table] = written[table]
         changed_records = None if self.tables else self._update_features()
 
-        scored_edges = None
+        scored_edges = matcher = None
         if self._match:
-            scored_edges = self._score(self._match, changed_records, written, resume)
+            matcher = Matcher(self._engine, self._model.name, self._match, self._scan("features"), self._edition)
+            scored_edges = self._score(matcher, self._match, changed_records, written, resume)
         if isinstance(scored_edges, DistributedJob):
             return scored_edges
         unscored = self._unscored_edges()
         self._update_edges(unscored, scored_edges, changed_records)
 
         merges, splits = self._update_aliases()
-        self._write_reports(merges, splits, unscored)
+        objects = self._engine.materialize(IdentitySnapshot(self._scan("features"), self._scan("aliases")).objects_sql)
+        self._write_reports(objects, merges, splits, unscored)
+        if matcher and self._match and not self._touched:
+            distinct_within = self._match.distinct_within
+            self.warnings += implausibilities(self._engine, matcher, objects, self._model.name, distinct_within)
         return None
 
     def _update_aliases(self) -> tuple[str, str | None]:
         """Write the aliases. Return the queries for the merges and for the splits, of which a first build has none."""
         features, edges = self._scan("features"), self._scan("edges")
-        graph = MatchGraph.of(self._engine, features, edges, self._record_state, self._decisions, self._match)
+        graph = MatchGraph.of(
+            self._engine, features, edges, self._record_state, self._decisions, self._match, self._weights
+        )
         reclusterer = Reclusterer(graph, self._previous_snapshot(), self._changed_keys_sql())
         aliases, merging_edges = reclusterer.recluster()
         if self._touched:
@@ -177,19 +200,21 @@ class IdentityBuilder:
         if not self._touched:
             # The query is slow to plan, so its columns are taken from a table of its result.
             with self._engine.scratch():
-                features = self._engine.materialize(features_sql(self._model, self._records, self._fields))
+                features = self._engine.materialize(
+                    features_sql(self._engine, self._model, self._records, self._fields)
+                )
                 self._rewrite("features", f"FROM {features}")
             return None
         records = f"FROM ({self._records}) SEMI JOIN {self._touched} USING (record)"
-        self._replace_rows("features", "record", self._touched, features_sql(self._model, records, self._fields))
+        features = features_sql(self._engine, self._model, records, self._fields)
+        self._replace_rows("features", "record", self._touched, features)
         return self._engine.materialize(f"SELECT DISTINCT record FROM ({self._change_sql('features')})")
 
     def _score(
-        self, match: Match, changed_records: str | None, written: States, resume: Resume
+        self, matcher: Matcher, match: Match, changed_records: str | None, written: States, resume: Resume
     ) -> str | DistributedJob:
         """Return the query for the scored edges of the changed records, or a job that scores them."""
         engine = self._engine
-        matcher = Matcher(engine, self._model.name, match, self._scan("features"))
         model = self._load_or_make_model(matcher, match)
         self._context.progress(f"matching {self._model.name}")
         scores_table = self._model.side_table("scores")
@@ -209,13 +234,12 @@ class IdentityBuilder:
         """Return the frozen model. Make one if there is none yet for these settings."""
         table = self._model.side_table("model")
         basis, weights = self._identity.model_digest, self._identity.weights
-        state = self.tables.get(table) or self._previous("model")
-        if state and is_reusable(state, basis, matcher):
+        if state := self._reusable_model():
             model = load_match_model(self._engine, state)
         else:
             self._context.progress(f"making the match model of {self._model.name}")
             model = matcher.model_from_weights(weights) if weights else matcher.train()
-            state = store_match_model(self._engine, table, state, model, basis, matcher.mappings)
+            state = store_match_model(self._engine, table, self._previous("model"), model, basis, matcher.mappings)
         settings = match.model_dump(mode="json", exclude_defaults=True)
         self.tables[table] = state.with_notes({**state.notes, "match": settings})
         self.warnings += model_warnings(self._model.name, self._model.mappings, matcher, model, state)
@@ -237,15 +261,30 @@ class IdentityBuilder:
             parts.append(scored)
         new_edges = " UNION ALL ".join(f"FROM ({part})" for part in parts)
         if changed_records is None:
-            self._rewrite("edges", new_edges, EDGE_COLUMNS)
+            self._rewrite("edges", self._ranked_sql(new_edges), EDGE_COLUMNS)
             return
         engine, table = self._engine, self._model.side_table("edges")
         previous = self._context.states[table]
         changed = f"(SELECT record FROM {changed_records})"
         is_recomputed = f"method <> 'score' OR left_record IN {changed} OR right_record IN {changed}"
+        if self._weights and self._weights.rivals:
+            new_edges = self._ranked_sql(
+                f"{new_edges} UNION ALL FROM ({engine.scan(previous)}) WHERE NOT ({is_recomputed})"
+            )
+            is_recomputed = "true"
         old_edges = engine.materialize(f"FROM ({engine.scan(previous, positions=True)}) WHERE {is_recomputed}")
         change = changes.difference_sql(f"SELECT {', '.join(EDGE_COLUMNS)} FROM {old_edges}", new_edges, EDGE_COLUMNS)
         self.tables[table] = TableWriter(engine, table).apply_change(previous, change, among=f"FROM {old_edges}")
+
+    def _ranked_sql(self, edges: str) -> str:
+        if self._match is None or self._weights is None:
+            return edges
+        features, distinct_within = self._scan("features"), self._match.distinct_within
+        return ranked_edges_sql(self._engine, edges, features, self._weights, distinct_within, self._decisions)
+
+    @property
+    def _weights(self) -> Weights | None:
+        return stored_weights(self._state("model")) if self._match else None
 
     def _previous_snapshot(self) -> IdentitySnapshot:
         """Return the records and aliases of the last build, with the keys that they have after any migration."""
@@ -282,9 +321,8 @@ class IdentityBuilder:
             f"UNION ALL SELECT key FROM ({self._scan('features')}) WHERE record IN ({records})"
         )
 
-    def _write_reports(self, merges: str, splits: str | None, unscored: list[EdgeQueries]) -> None:
+    def _write_reports(self, objects: str, merges: str, splits: str | None, unscored: list[EdgeQueries]) -> None:
         features = self._scan("features")
-        objects = self._engine.materialize(IdentitySnapshot(features, self._scan("aliases")).objects_sql)
         reports = MatchReports(
             self._model.name, self._match, self._fields, features, self._scan("edges"), objects, self._decisions
         )
@@ -342,7 +380,11 @@ def _score_partition(identity: CompiledIdentity, written: States, context: Build
     """Score one partition of the pairs in a Spark task, and return its edges as the table of scores."""
     engine, side_table, match = context.engine, identity.model.side_table, identity.spec.match
     assert match is not None
-    matcher = Matcher(engine, identity.model.name, match, engine.scan(written[side_table("features")]))
+    features, edition = (
+        engine.scan(written[side_table("features")]),
+        stored_weights(written[side_table("model")]).edition,
+    )
+    matcher = Matcher(engine, identity.model.name, match, features, edition)
     with locate_sql_errors(match.at()):
         model = load_match_model(engine, written[side_table("model")])
         edges = matcher.score_edges(model, engine.materialize(context.rows_sql(_PAIRS)))

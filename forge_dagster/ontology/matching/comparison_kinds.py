@@ -4,25 +4,29 @@ To add a kind, edit only this file: write a function that returns a `ComparisonT
 `@comparison_kind("its_name")`. `compare_code` is a short example, and `comparisons` explains the SQL shorthand.
 Validation, the JSON schema, blocking, training and the evidence all follow from that.
 
-The names of features, parts and levels are stored, and a change of the SQL does not make a type stale. So the kinds
-that have been released must stay as they are.
+The names of features, parts and levels are stored, and a change of the SQL does not make a type stale. So a kind that
+has been released changes only with a new `EDITION`, and its earlier form is kept, as in `first_edition`.
 """
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
 
 from forge_dagster.config.spec import parse_duration
-from forge_dagster.ontology.matching import normalization
+from forge_dagster.ontology.matching import normalization, vocabularies
 from forge_dagster.ontology.matching.comparisons import (
     DIFFERENT,
     ELSE,
     SAME,
     ComparisonTemplate,
     Level,
+    Lookup,
     Part,
     with_different_level,
+    words_overlap,
 )
+
+#: The edition of these kinds. A model states the edition that it was trained with.
+EDITION = 2
 
 
 @dataclass(frozen=True)
@@ -78,49 +82,87 @@ def _parse_amount(text: str, units: Mapping[str, int], kind: str, example: str) 
     raise ValueError(f'"{text}" is no tolerance for a {kind}. Write it as in {example}.')
 
 
-#: The similarity of the two records' words, from 0 to 1. Rare words count for more.
-_OVERLAP = "_forge_overlap(A.tokens, B.tokens, A.mass, B.mass)"
-
-
-def _words_overlap(at_least: float) -> str:
-    """Return the condition that the overlap reaches a threshold. A cheaper test rules out most pairs first."""
-    return f"list_has_any(A.tokens, B.tokens) AND {_OVERLAP} >= {at_least}"
-
-
 @comparison_kind("name")
 def compare_name(options: ComparisonOptions) -> ComparisonTemplate:
     """Compare names of people and companies. Two properties of this kind may also have been filled in swapped."""
-    features = {
-        "folded": normalization.fold_words("@given"),
-        "": normalization.normalize_name("@folded"),
+    features: dict[str, str | Lookup] = {
+        "native": normalization.in_other_script("@given"),
+        "latin": Lookup("if(@native IS NULL, NULL, @given)", vocabularies.romanize),
+        "folded": normalization.fold_words("coalesce(@latin, @given)"),
+        "full": normalization.normalize_name("@folded"),
+        "": normalization.without_ending("@full", vocabularies.legal_forms()),
         "sorted": "array_to_string(list_sort(string_split(@, ' ')), '')",
+        "joined": "replace(@, ' ', '')",
         "first": "split_part(@, ' ', 1)",
         "last": "if(contains(@, ' '), split_part(@, ' ', -1), NULL)",
+        "rest": "substr(@, length(@first) + 1)",
         "initials": "regexp_replace(@, '(\\pL)\\pL* ', '\\1 ', 'g')",
+        "acronyms": normalization.acronyms("@", "@folded"),
+        "packed": "if(length(@first) = 1, NULL, @first || regexp_replace(@rest, ' (.)[^ ]*', '\\1', 'g'))",
+        "formal": Lookup("@first", vocabularies.formal_names),
     }
+    # Romanisations disagree most about vowels, and about whether the family name comes first.
+    one, other = normalization.consonants("A.joined"), normalization.consonants("B.joined")
+    same_sounds = f"length({one}) = length({other}) AND length({one}) > 1 AND contains(repeat({one}, 2), {other})"
+    shares_formal_name = "list_has_any(string_split(A.formal, ' '), string_split(B.formal, ' '))"
+    initials = " OR ".join(
+        f"contains({long}.acronyms, ' ' || {short}.joined || ' ') "
+        f"OR (ends_with({long}, {short}.rest) AND contains({long}.acronyms, ' ' || {short}.packed || ' '))"
+        for long, short in ("AB", "BA")
+    )
     first_words_differ = (
         "jaro_winkler_similarity(A.first, B.first) < 0.75 AND NOT contains(A, B.first) AND NOT contains(B, A.first)"
     )
     shortened = "starts_with(A, B) OR starts_with(B, A) OR A.initials = B OR A = B.initials"
     levels = [
-        Level(SAME, "A = B", 0.68, 0.002),
-        Level("rearranged", "A.sorted = B.sorted OR replace(A, ' ', '') = replace(B, ' ', '')", 0.02, 0.0001),
-        Level("one slip", "least(length(A), length(B)) > 2 AND _forge_slip(A, B)", 0.12, 0.0008),
+        # Names in Chinese characters, for one, can differ although they are romanised alike.
+        Level(SAME, "A.full = B.full AND A.native IS NOT DISTINCT FROM B.native", 0.64, 0.002),
+        Level(
+            "other script",
+            f"(A.native IS NULL) <> (B.native IS NULL) AND (A = B OR {same_sounds})",
+            0.01,
+            0.00005,
+            by_chance=1,
+        ),
+        Level("rearranged", "A <> B AND (A.sorted = B.sorted OR A.joined = B.joined)", 0.02, 0.0001, by_chance=1),
+        Level("other legal form", "A = B AND A.full <> B.full", 0.01, 0.00005, by_chance=1),
+        Level(
+            "one slip", "A = B OR (least(length(A), length(B)) > 2 AND _forge_slip(A, B))", 0.12, 0.0008, by_chance=1
+        ),
     ]
     if options.siblings:
         swapped = " OR ".join(f"A = {sibling}_r OR {sibling}_l = B" for sibling in options.siblings)
         levels.append(Level("swapped", swapped, 0.02, 0.0005))
     levels += [
+        Level(
+            "nickname",
+            f"A.formal NOT NULL AND B.formal NOT NULL AND A.rest = B.rest AND {shares_formal_name}",
+            0.015,
+            0.0002,
+        ),
+        Level("initials", f"coalesce(A.acronyms, B.acronyms) NOT NULL AND ({initials})", 0.005, 0.00005),
+        Level(
+            "abbreviated",
+            f"left(A.acronyms, 3) = left(B.acronyms, 3) AND {normalization.is_abbreviated('A', 'B')}",
+            0.01,
+            0.00005,
+            by_chance=1,
+        ),
         # These are usually relatives, and speak against a match however similar the whole names are.
         Level("other first word", f"A.last = B.last AND {first_words_differ}", 0.001, 0.006),
-        Level("shortened", f"{shortened} OR {_words_overlap(0.7)}", 0.05, 0.002),
-        Level("very similar", "jaro_winkler_similarity(A, B, 0.9) > 0", 0.03, 0.001),
-        Level("words shared", _words_overlap(0.3), 0.02, 0.005),
+        Level("shortened", f"{shortened} OR {words_overlap(0.7)}", 0.045, 0.002, by_chance=10),
+        Level("very similar", "jaro_winkler_similarity(A, B, 0.9) > 0", 0.03, 0.001, by_chance=10),
+        Level("words shared", words_overlap(0.3), 0.02, 0.005),
         Level("similar", "jaro_winkler_similarity(A, B, 0.8) > 0", 0.02, 0.008),
     ]
     words = "list_distinct(string_split(@, ' '))"
-    parts = {"start": Part("left(@, 3)"), "words": Part(words, is_list=True)}
-    return ComparisonTemplate(features, with_different_level(*levels), parts, words)
+    short_forms = "list_filter(string_split(coalesce(@acronyms, @), ' '), lambda each: length(each) BETWEEN 3 AND 5)"
+    parts = {
+        "start": Part("left(@, 3)"),
+        "words": Part(words, is_list=True),
+        "acronym": Part(f"list_distinct({short_forms})", is_list=True, is_combined=False),
+    }
+    return ComparisonTemplate(features, with_different_level(*levels), parts, words, has_telling_words=True)
 
 
 @comparison_kind("code")
@@ -139,14 +181,16 @@ def compare_code(options: ComparisonOptions) -> ComparisonTemplate:
 
 @comparison_kind("address")
 def compare_address(options: ComparisonOptions) -> ComparisonTemplate:
-    """Compare street addresses, with their words and their numbers apart."""
+    """Compare street addresses, with their words, their numbers and the flat or unit apart."""
     features = {
-        "spaced": normalization.normalize_address(normalization.fold_words("@given")),
-        "street": normalization.address_street("@spaced"),
-        "numbers": normalization.address_numbers("@spaced"),
+        "spaced": normalization.normalize_address(normalization.fold_words(normalization.mark_unit("@given"))),
+        "unit": normalization.address_unit("@spaced"),
+        "building": normalization.address_without_unit("@spaced"),
+        "street": normalization.address_street("@building"),
+        "numbers": normalization.address_numbers("@building"),
         # A longer number is a postcode.
         "house": "list_filter(@numbers, lambda number: length(number) < 5)[1]",
-        "": "nullif(trim(concat(@street, ' ', array_to_string(@numbers, ' '))), '')",
+        "": "nullif(trim(concat(@street, ' ', array_to_string(@numbers, ' '), ' apt ' || @unit)), '')",
     }
     similar_street = (
         "(jaro_winkler_similarity(A.street, B.street, 0.88) > 0 "
@@ -156,16 +200,22 @@ def compare_address(options: ComparisonOptions) -> ComparisonTemplate:
         "(A.house IS NULL) = (B.house IS NULL) "
         "AND (list_has_all(A.numbers, B.numbers) OR list_has_all(B.numbers, A.numbers))"
     )
+    # In "2/9 Sarn Road" and "9/2 Sarn Road", one of the two numbers is a unit.
+    other_order = "A.numbers <> B.numbers AND A.house <> B.house AND list_sort(A.numbers) = list_sort(B.numbers)"
     levels = with_different_level(
         Level(SAME, "A = B", 0.66, 0.0008),
-        Level("similar street", f"{similar_street} AND {numbers_agree}", 0.14, 0.0003),
+        Level(
+            "other unit", f"(A.unit <> B.unit OR {other_order}) AND {similar_street}", 0.001, 0.002, contradicts=True
+        ),
+        Level("similar street", f"{similar_street} AND {numbers_agree}", 0.14, 0.0003, by_chance=1),
         Level("number missing", f"(A.house IS NULL OR B.house IS NULL) AND {similar_street}", 0.03, 0.0005),
         Level("other number", similar_street, 0.04, 0.015),
-        Level("words shared", _words_overlap(0.5), 0.03, 0.002),
+        Level("words shared", words_overlap(0.5), 0.03, 0.002),
         Level("same number", "A.house = B.house", 0.02, 0.02),
     )
     parts = {"start": Part("concat(left(@street, 3), @house)"), "street": Part("@street")}
-    return ComparisonTemplate(features, levels, parts, words="list_distinct(string_split(@spaced, ' '))")
+    words = "list_distinct(string_split(@spaced, ' '))"
+    return ComparisonTemplate(features, levels, parts, words, has_telling_words=True)
 
 
 def _parse_date_tolerance(text: str) -> Tolerance:
@@ -200,21 +250,46 @@ def compare_date(options: ComparisonOptions) -> ComparisonTemplate:
 
 @comparison_kind("text")
 def compare_text(options: ComparisonOptions) -> ComparisonTemplate:
-    """Compare titles and descriptions by the overlap of their words."""
-    features = {"": normalization.fold_words("@given"), "split": "string_split(@, ' ')"}
-    # Two short neighbours with a digit also count as one word, so that KX-500 shares a word with KX500.
-    neighbours = "[@split[i] || @split[i + 1] FOR i IN range(1, len(@split))]"
-    codes = f"list_filter({neighbours}, lambda word: length(word) < 14 AND regexp_matches(word, '\\d'))"
-    words = f"list_distinct(list_concat(@split, {codes}))"
+    """Compare titles and descriptions by their character n-grams, and separately by the numbers in them."""
+    features = {"": normalization.fold_words("@given"), "terms": normalization.text_terms("@given")}
+    m_and_u = [(0.04, 0.03), (0.05, 0.01), (0.06, 0.004), (0.07, 0.002), (0.08, 0.001), (0.08, 4e-4), (0.08, 2e-4)]
+    m_and_u += [(0.07, 1e-4), (0.05, 4e-5)]
+    levels = [Level(SAME, "A = B", 0.39, 4e-6), Level(DIFFERENT, ELSE, 0.03, 0.952)]
+    by_chance = {7: 10, 8: 10, 9: 1}
+    for step, (m, u) in enumerate(m_and_u, 1):
+        levels.append(Level(f"alike from {step}0%", ELSE, m, u, by_chance=by_chance.get(step)))
+    parts = {"words": Part("list_distinct(string_split(@terms, ' '))", is_list=True)}
+    details = {"numbers": _compare_numbers_in_text()}
+    return ComparisonTemplate(
+        features, levels, parts, gram_text="@terms", details=details, has_telling_words=True, identifies=False
+    )
 
-    bounds = [0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.75, 0.9]
-    m_and_u = [(0.02, 0.03), (0.03, 0.015), (0.04, 0.008), (0.06, 0.005), (0.08, 0.003), (0.12, 0.001), (0.12, 1e-4)]
-    # Most pairs share next to nothing, so it is fastest to test for that early.
-    levels = [Level(SAME, "A = B", 0.4, 4e-6), Level(DIFFERENT, f"NOT ({_words_overlap(bounds[0])})", 0.03, 0.9379)]
-    for (low, high), (m, u) in zip(pairwise(bounds), m_and_u, strict=True):
-        levels.append(Level(f"overlap from {low:.0%}", f"{_OVERLAP} < {high}", m, u))
-    levels.append(Level(f"overlap from {bounds[-1]:.0%}", ELSE, 0.1, 2e-6))
-    return ComparisonTemplate(features, levels, {"words": Part(words, is_list=True)}, words)
+
+def _compare_numbers_in_text() -> ComparisonTemplate:
+    """Compare model numbers, versions and sizes, which tell apart the variants that share nearly all of their text."""
+    is_model = r"regexp_full_match(word, '.{5,}|\pL...|.\pL..|..\pL.')"
+    features = {
+        "terms": normalization.text_terms("@given"),
+        "all": r"list_sort(list_distinct(regexp_extract_all(@terms, '\S*\d\S*')))",
+        "": "nullif(array_to_string(@all, ' '), '')",
+        "models": f"nullif(list_filter(@all, lambda word: {is_model}), [])",
+        "joined": "replace(@terms, ' ', '')",
+    }
+    # Splink overlooks a column that is named only inside a lambda, so each model number is zipped with the text.
+    contained = " OR ".join(
+        f"({one}.models NOT NULL AND list_bool_or(list_transform(list_zip({one}.models, "
+        f"repeat([{other}.joined], len({one}.models))), lambda two: contains(two[2], two[1]))))"
+        for one, other in ("AB", "BA")
+    )
+    levels = [
+        Level("same model number", "list_has_any(A.models, B.models)", 0.38, 0.001),
+        Level("part of model number", contained, 0.08, 0.001),
+        Level("other model number", "A.models NOT NULL AND B.models NOT NULL", 0.02, 0.3),
+        Level("same numbers", "A = B", 0.33, 0.02),
+        Level("some numbers missing", "list_has_all(A.all, B.all) OR list_has_all(B.all, A.all)", 0.15, 0.04),
+        Level("other numbers", ELSE, 0.04, 0.638),
+    ]
+    return ComparisonTemplate(features, levels, identifies=False)
 
 
 @comparison_kind("email")
@@ -241,9 +316,15 @@ def compare_email(options: ComparisonOptions) -> ComparisonTemplate:
 @comparison_kind("phone")
 def compare_phone(options: ComparisonOptions) -> ComparisonTemplate:
     """Compare phone numbers by their last eight digits, since a country or area code may be missing."""
-    features = {"digits": normalization.phone_digits("@given"), "": "right(@digits, 8)"}
+    features: dict[str, str | Lookup] = {
+        "parsed": Lookup(normalization.international_phone("@given"), vocabularies.parse_phone),
+        "country": "split_part(@parsed, ' ', 1)",
+        "digits": f"coalesce(ltrim(split_part(@parsed, ' ', 2), '0'), {normalization.phone_digits('@given')})",
+        "": "nullif(right(@digits, 8), '')",
+    }
+    same_prefix = "(ends_with(A.digits, B.digits) OR ends_with(B.digits, A.digits))"
     levels = with_different_level(
-        Level(SAME, "A = B AND (ends_with(A.digits, B.digits) OR ends_with(B.digits, A.digits))", 0.72, 0.00005),
+        Level(SAME, f"A = B AND {same_prefix} AND (A.country = B.country) IS NOT FALSE", 0.72, 0.00005),
         Level("other prefix", "right(A, 7) = right(B, 7)", 0.04, 0.00005),
         Level("one slip", "_forge_slip(A, B)", 0.05, 0.0005),
         Level("same start", "left(A, 4) = left(B, 4)", 0.03, 0.01),
@@ -274,7 +355,9 @@ def compare_number(options: ComparisonOptions) -> ComparisonTemplate:
         close = [Level("within tolerance", within(tolerance.amount / 100), 0.18, 0.03)]
     else:
         close = [Level("within tolerance", f"abs(A.value - B.value) <= {tolerance.amount} + 1e-9", 0.18, 0.03)]
-    return ComparisonTemplate(features, with_different_level(Level(SAME, "A = B", 0.75, 0.02), *close))
+    return ComparisonTemplate(
+        features, with_different_level(Level(SAME, "A = B", 0.75, 0.02), *close), identifies=False
+    )
 
 
 def _parse_location_tolerance(text: str) -> Tolerance:
@@ -307,11 +390,13 @@ def compare_location(options: ComparisonOptions) -> ComparisonTemplate:
         for x in (0, 0.5)
         for y in (0, 0.5)
     )
-    return ComparisonTemplate(features, levels, {"cell": Part(f"list_distinct([{cells}])", is_list=True)})
+    return ComparisonTemplate(
+        features, levels, {"cell": Part(f"list_distinct([{cells}])", is_list=True)}, identifies=False
+    )
 
 
 @comparison_kind("exact")
 def compare_exact(options: ComparisonOptions) -> ComparisonTemplate:
     """Compare for equality alone, ignoring case and outer spaces."""
     levels = with_different_level(Level(SAME, "A = B", 0.9, 0.05))
-    return ComparisonTemplate({"": "nullif(lower(trim(@given)), '')"}, levels)
+    return ComparisonTemplate({"": "nullif(lower(trim(@given)), '')"}, levels, identifies=False)

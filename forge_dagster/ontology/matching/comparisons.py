@@ -16,7 +16,7 @@ So a template must not hold an @, or a capital A or B by itself, for any other p
 """
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from forge_dagster.ontology.matching.normalization import is_placeholder_sql
@@ -46,6 +46,13 @@ SAME = "same"
 DIFFERENT = "different"
 #: The condition of a kind's last level, which takes all remaining pairs.
 ELSE = "ELSE"
+#: The similarity of the two records' words, from 0 to 1. Rare words count for more.
+OVERLAP = "_forge_overlap(A.tokens, B.tokens, A.mass, B.mass)"
+
+
+def words_overlap(at_least: float) -> str:
+    """Return the condition that the overlap reaches a threshold. A cheaper test rules out most pairs first."""
+    return f"list_has_any(A.tokens, B.tokens) AND {OVERLAP} >= {at_least}"
 
 
 @dataclass(frozen=True)
@@ -59,6 +66,10 @@ class Level:
     m: float
     #: The same for pairs of unrelated records. The level is worth log2(m / u) bits.
     u: float
+    #: Whether it marks two different things, such as two flats. It then gets the bits of "different".
+    contradicts: bool = False
+    #: For a level that is nearly as good as equal values: how many times as often as those it comes about by chance.
+    by_chance: float | None = None
 
 
 def with_different_level(*levels: Level) -> list[Level]:
@@ -75,6 +86,17 @@ class Part:
     sql: str
     #: Whether the SQL gives a list, in which case the record joins one block for each item.
     is_list: bool = False
+    #: Whether FORGE's own rules also combine it with other properties.
+    is_combined: bool = True
+
+
+@dataclass(frozen=True)
+class Lookup:
+    """A feature that needs a Python library. The function is called once for each distinct value that is not NULL."""
+
+    #: SQL for a text.
+    argument: str
+    function: Callable[[str], str | None]
 
 
 @dataclass(frozen=True)
@@ -82,12 +104,20 @@ class ComparisonTemplate:
     """How to compare one kind of value, in the shorthand that this module's docstring explains."""
 
     #: SQL by the feature's name. Each may use those before it. One must be "", which is NULL for a missing value.
-    features: Mapping[str, str]
+    features: Mapping[str, str | Lookup]
     #: From `SAME` to a level with the condition `ELSE`.
     levels: Sequence[Level]
     parts: Mapping[str, Part] = field(default_factory=dict)
     #: SQL for a list of distinct words. With it, conditions can use the features `tokens` and `mass`.
     words: str | None = None
+    #: SQL for a text. With it, the levels after `SAME` are equal steps of its similarity, which `grams` explains.
+    gram_text: str | None = None
+    #: Further comparisons of the same value, each of which adds bits of its own.
+    details: Mapping[str, "ComparisonTemplate"] = field(default_factory=dict)
+    #: Whether a value consists of words whose frequencies tell how often it would recur by chance.
+    has_telling_words: bool = False
+    #: Whether a difference usually means two objects, as with names. Prices or descriptions differ between matches too.
+    identifies: bool = True
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -97,10 +127,18 @@ class ComparedField(ComparisonTemplate):
     It has no levels if the property is only blocked on.
     """
 
-    #: The property's name.
+    #: The property's name. For one of its `details` that is followed by the detail's, as in `title.numbers`.
     name: str
     #: The column with its normal form, such as `f0`. Those of its other features begin with this.
     column: str
+
+    @property
+    def property_name(self) -> str:
+        return self.name.partition(".")[0]
+
+    @property
+    def is_detail(self) -> bool:
+        return self.name != self.property_name
 
     @property
     def is_missing_sql(self) -> str:
@@ -113,7 +151,7 @@ class ComparedField(ComparisonTemplate):
             return True
         conditions = [level.condition for level in self.levels]
         parts = [part.sql for part in self.parts.values()]
-        return any(feature in sql for sql in (*conditions, *parts, self.words or ""))
+        return any(feature in sql for sql in (*conditions, *parts, self.words or "", self.gram_text or ""))
 
 
 def scored_fields(fields: Sequence[ComparedField]) -> list[ComparedField]:
@@ -127,11 +165,20 @@ def apply_template(template: ComparisonTemplate, name: str, column: str) -> Comp
     return ComparedField(
         name=name,
         column=column,
-        features={_expand(f"@{feature}", column): _expand(sql, column) for feature, sql in features.items()},
+        features={_expand(f"@{key}", column): _expand_feature(feature, column) for key, feature in features.items()},
         levels=[replace(level, condition=_expand(level.condition, column)) for level in template.levels],
         parts={key: replace(part, sql=_expand(part.sql, column)) for key, part in template.parts.items()},
         words=_expand(template.words, column) if template.words else None,
+        gram_text=_expand(template.gram_text, column) if template.gram_text else None,
+        has_telling_words=template.has_telling_words,
+        identifies=template.identifies,
     )
+
+
+def _expand_feature(feature: str | Lookup, column: str) -> str | Lookup:
+    if isinstance(feature, Lookup):
+        return replace(feature, argument=_expand(feature.argument, column))
+    return _expand(feature, column)
 
 
 def _expand(sql: str, column: str) -> str:

@@ -6,7 +6,8 @@ from forge_dagster.core.errors import Diagnostics, ErrorCode, Location
 from forge_dagster.core.table_names import Namespace
 from forge_dagster.core.wording import format_list, suggest
 from forge_dagster.ontology.compiler.context import OntologyContext
-from forge_dagster.ontology.matching.blocking import WHOLE_RECORD
+from forge_dagster.ontology.matching import rivals
+from forge_dagster.ontology.matching.blocking import WHOLE_RECORD, neighbour_rule
 from forge_dagster.ontology.matching.builder import CompiledIdentity
 from forge_dagster.ontology.matching.comparisons import ComparedField, scored_fields
 from forge_dagster.ontology.matching.features import compared_fields
@@ -103,13 +104,18 @@ def _validate_weights(weights: Weights, match: Match, diagnostics: Diagnostics) 
         hint = f"Run forge match train {weights.weights}."
         diagnostics.error(message, location, hint, code=ErrorCode.INVALID_SETTING, fields={"type": weights.weights})
 
-    fields = scored_fields(compared_fields(match))
+    fields = scored_fields(compared_fields(match, weights.edition))
     needed = {field.name: {level.name for level in field.levels} for field in fields}
     written = {name: set(levels) for name, levels in weights.levels.items()}
     if unfit := [name for name in needed | written if needed.get(name) != written.get(name)]:
-        message = f"These weights do not fit how {weights.weights} compares {format_list(unfit)}."
+        properties = dict.fromkeys(name.partition(".")[0] for name in unfit)
+        message = f"These weights do not fit how {weights.weights} compares {format_list(properties)}."
         report(message, weights.at("levels", unfit[0]))
         return
+    if weights.rivals and not match.distinct_within:
+        report(f"These weights rank rivals, but {weights.weights} has no distinct_within.", weights.at("rivals"))
+    elif weights.rivals and weights.rivals.keys() != set(rivals.LEVELS):
+        report(f"rivals needs the levels {format_list(rivals.LEVELS, 5)}.", weights.at("rivals"))
     if match.block:
         # The type's own rules replace those in the file.
         return
@@ -118,9 +124,10 @@ def _validate_weights(weights: Weights, match: Match, diagnostics: Diagnostics) 
     terms = _blocking_terms(fields)
     for number, rule in enumerate(weights.blocks):
         unknown = [term for term in dict.fromkeys(rule) if term not in terms]
-        if unknown and rule != (WHOLE_RECORD,):
+        if unknown and rule not in ((WHOLE_RECORD,), *(neighbour_rule(field) for field in fields if field.gram_text)):
             report(f"{format_list(unknown)} cannot be blocked on.", weights.at("blocks", number))
 
 
 def _blocking_terms(fields: Sequence[ComparedField]) -> set[str]:
-    return {field.name for field in fields} | {f"{field.name}.{part}" for field in fields for part in field.parts}
+    parts = {f"{field.name}.{part}" for field in fields for part in field.parts}
+    return {field.name for field in fields if not field.is_detail} | parts

@@ -18,8 +18,10 @@ from forge_dagster.ontology.intervals import START
 from forge_dagster.ontology.matching.clustering import Clustering, Edge
 from forge_dagster.ontology.matching.edges import decided_pairs_sql
 from forge_dagster.ontology.matching.normalization import fold_words
+from forge_dagster.ontology.matching.rivals import ranked_edges_sql
 from forge_dagster.ontology.matching.scoring import probability_sql
-from forge_dagster.ontology.matching.spec import Match
+from forge_dagster.ontology.matching.spec import Match, Weights
+from forge_dagster.ontology.matching.stored_model import stored_weights
 from forge_dagster.ontology.model import records_table, side_table
 from forge_dagster.sql.engine import Engine
 from forge_dagster.store.records import Decision, active_decisions
@@ -55,6 +57,7 @@ class MatchGraph:
     values: TableState
     decisions: Sequence[Decision]
     match: Match | None
+    weights: Weights | None
 
     @staticmethod
     def of(
@@ -64,10 +67,11 @@ class MatchGraph:
         values: TableState,
         decisions: Sequence[Decision],
         match: Match | None,
+        weights: Weights | None,
     ) -> "MatchGraph":
         """Return the graph for the queries of a type's features and edges."""
         records = engine.materialize(f"SELECT record, mapping, key, given, since FROM ({features})")
-        return MatchGraph(engine, records, edges, values, decisions, match)
+        return MatchGraph(engine, records, edges, values, decisions, match, weights)
 
     @staticmethod
     def stored(
@@ -79,10 +83,19 @@ class MatchGraph:
         if features is None or edges is None or values is None:
             return None
         match = Match.model_validate(model.notes["match"]) if model else None
-        return MatchGraph.of(engine, engine.scan(features), engine.scan(edges), values, decisions, match)
+        weights = stored_weights(model) if model else None
+        graph = MatchGraph.of(engine, engine.scan(features), engine.scan(edges), values, [], match, weights)
+        return graph.with_decisions(decisions)
 
     def with_decisions(self, decisions: Sequence[Decision]) -> "MatchGraph":
-        return replace(self, decisions=decisions)
+        """Return the graph under other decisions. They can change scores too, since a rejected pair is no rival."""
+        edges = self.edges
+        if self.weights and self.weights.rivals:
+            ranked = ranked_edges_sql(
+                self.engine, edges, f"FROM {self.records}", self.weights, self.distinct_within, decisions
+            )
+            edges = f"FROM {self.engine.materialize(ranked)}"
+        return replace(self, edges=edges, decisions=decisions)
 
     @property
     def link_above(self) -> float:

@@ -1,22 +1,25 @@
 """Fuzzy matching for one type: makes a match model, chooses the pairs of records to compare, and scores them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from forge_dagster.core.caching import cached_property
 from forge_dagster.core.errors import ErrorCode, ForgeError
 from forge_dagster.core.quoting import literal
-from forge_dagster.core.wording import pluralize
-from forge_dagster.ontology.matching.blocking import Blocker, pair_budget, propose_rules, rule_label
+from forge_dagster.ontology.matching import rivals
+from forge_dagster.ontology.matching.blocking import WHOLE_RECORD, Blocker, pair_budget, propose_rules, rule_label
+from forge_dagster.ontology.matching.comparison_kinds import EDITION
 from forge_dagster.ontology.matching.comparisons import scored_fields
-from forge_dagster.ontology.matching.edges import EDGE_COLUMNS
+from forge_dagster.ontology.matching.edges import EDGE_COLUMNS, decided_pairs_sql
 from forge_dagster.ontology.matching.features import compared_fields, term_frequencies_sql
-from forge_dagster.ontology.matching.scoring import Scorer, probability_to_weight
+from forge_dagster.ontology.matching.grams import gram_frequencies_sql
+from forge_dagster.ontology.matching.large_blocks import blocks_of_matches
+from forge_dagster.ontology.matching.scoring import NEGLIGIBLE_PROBABILITY, Scorer, probability_to_weight
 from forge_dagster.ontology.matching.spec import Match, Weights
 from forge_dagster.sql.engine import Engine, empty_table_sql
+from forge_dagster.store.records import Decision, active_decisions
 
-#: A pair below this probability is not stored, and counts as 0 in the average between two groups.
-NEGLIGIBLE_PROBABILITY = 0.02
 #: Unless the user sets both `block` and `max_pairs`, a build is refused if one block gives more pairs than this,
 MAX_PAIRS_OF_ONE_BLOCK = 2_000_000
 #: or if all blocks together give this many times the budget.
@@ -44,14 +47,18 @@ class SurgedValue(NamedTuple):
 
 
 class Matcher:
-    """Matches the records of one type. `features` is the query for each record's features."""
+    """Matches the records of one type. `features` is the query for each record's features, of the model's `edition`.
 
-    def __init__(self, engine: Engine, type_name: str, match: Match, features: str) -> None:
+    With a frozen model, `pairs_to_score` gives the candidates of some records, and `score_edges` scores any pairs.
+    """
+
+    def __init__(self, engine: Engine, type_name: str, match: Match, features: str, edition: int = EDITION) -> None:
         self._engine = engine
         self._type_name = type_name
         self._match = match
-        self.fields = compared_fields(match)
+        self.fields = compared_fields(match, edition)
         self._scored_fields = scored_fields(self.fields)
+        self._main_fields = [field for field in self._scored_fields if not field.is_detail]
         #: A table of the features, with the records numbered in sorted order as `unique_id`.
         self.rows = engine.materialize(
             f"SELECT row_number() OVER (ORDER BY record) - 1 AS unique_id, * FROM ({features})"
@@ -71,31 +78,40 @@ class Matcher:
     @cached_property
     def empty_fields(self) -> list[str]:
         """The compared properties for which no record has a value."""
-        count_values = ", ".join(f"count({field.column})" for field in self._scored_fields)
+        count_values = ", ".join(f"count({field.column})" for field in self._main_fields)
         [counts] = self._engine.rows(f"SELECT {count_values} FROM {self.rows}")
-        return [field.name for field, count in zip(self._scored_fields, counts, strict=True) if not count]
+        return [field.name for field, count in zip(self._main_fields, counts, strict=True) if not count]
 
     def model_from_weights(self, weights: Weights) -> MatchModel:
         """Return a model with the weights from a file, and the frequencies of today's records."""
         block_sizes = None if self._match.block else self._blocker(weights).block_sizes_table()
-        return MatchModel(weights, self._frequencies_table(block_sizes, weights.largest_block))
+        return self._with_blocks_of_matches(MatchModel(weights, self._frequencies_table(block_sizes, weights)))
 
-    def train(self) -> MatchModel:
-        """Return a model that is trained on the records, or has default weights if they do not suffice for that."""
+    def train(self, decisions: Sequence[Decision] = ()) -> MatchModel:
+        """Return a model that is trained on the records, or has default weights if they do not suffice for that.
+
+        Confirmed and rejected pairs among the `decisions` serve as labels.
+        """
         # Training needs NumPy, which builds with a frozen model can do without.
-        from forge_dagster.ontology.matching import training
+        from forge_dagster.ontology.matching.training import trainer
 
-        model = self._with_blocks(training.default_weights(self._type_name, self.fields, self.record_count))
-        if self.record_count < training.MIN_RECORDS:
-            return replace(model, shortfall=f"{pluralize(self.record_count, 'record')} are too few to train on")
-        if len(self._scored_fields) - len(self.empty_fields) < 2:
-            return replace(model, shortfall="training needs two properties with values")
+        model = self._with_blocks(trainer.default_weights(self._type_name, self.fields, self.record_count))
         self._all_pairs = self.blocked_pairs(model, None)
-        weights, has_enough_matches = training.train(
-            self.scorer(model), model.weights, self._all_pairs, self._match.distinct_within
+        labelled = self.labelled_pairs(decisions)
+        with self._engine.scratch():
+            weights, shortfall = trainer.train(
+                self.scorer(model), model.weights, self._all_pairs, labelled, self._match.distinct_within
+            )
+        return self._with_blocks_of_matches(MatchModel(weights, model.frequencies, shortfall))
+
+    def labelled_pairs(self, decisions: Sequence[Decision]) -> str:
+        """Return a table of the decided pairs whose records still exist, each with whether it `is_match`."""
+        ids = "a.unique_id, b.unique_id"
+        return self._engine.materialize(
+            f"SELECT least({ids}) AS join_key_l, greatest({ids}) AS join_key_r, kind = 'confirm' AS is_match "
+            f"FROM ({decided_pairs_sql(active_decisions(decisions))}) "
+            f"JOIN {self.rows} a ON a.record = left_record JOIN {self.rows} b ON b.record = right_record"
         )
-        shortfall = "" if has_enough_matches else "the records hold too few duplicates to train on"
-        return MatchModel(weights, model.frequencies, shortfall)
 
     def _with_blocks(self, weights: Weights) -> MatchModel:
         """Return a model with these weights. Unless the user wrote blocking rules, choose some that fit the budget."""
@@ -105,15 +121,40 @@ class Matcher:
         blocker = self._blocker(weights)
         block_sizes = blocker.block_sizes_table()
         budget = self._match.max_pairs or pair_budget(self.record_count)
-        largest_block = blocker.largest_block_within_budget(block_sizes, budget)
-        weights = weights.model_copy(update={"largest_block": largest_block})
-        return MatchModel(weights, self._frequencies_table(block_sizes, largest_block))
+        weights = weights.model_copy(update={"largest_block": blocker.largest_block_within_budget(block_sizes, budget)})
+        return MatchModel(weights, self._frequencies_table(block_sizes, weights))
 
-    def _frequencies_table(self, block_sizes: str | None, largest_block: int) -> str:
-        query = term_frequencies_sql(self.rows, self.fields)
+    def _frequencies_table(self, block_sizes: str | None, weights: Weights) -> str:
+        parts = [term_frequencies_sql(self.rows, self.fields)]
+        parts += [gram_frequencies_sql(self.rows, field) for field in self.fields if field.gram_text]
         if block_sizes:
-            query += f" UNION ALL FROM {block_sizes} WHERE records > {largest_block}"
-        return self._engine.materialize(query)
+            parts.append(f"FROM {block_sizes} WHERE records > {weights.largest_block}")
+        return self._engine.materialize(" UNION ALL ".join(parts))
+
+    def _with_blocks_of_matches(self, model: MatchModel) -> MatchModel:
+        """Return a model that no longer leaves out the large blocks whose records match each other."""
+        match = self._match
+        if match.block or match.max_pairs or model.weights.edition == 1:
+            return model
+        kept = blocks_of_matches(self._blocker(model.weights), self.scorer(model), model.weights, match.distinct_within)
+        if not self._engine.exists(f"FROM {kept}"):
+            return model
+        self._all_pairs = None
+        frequencies = self._engine.materialize(f"FROM {model.frequencies} ANTI JOIN {kept} USING (of, value)")
+        return replace(model, frequencies=frequencies)
+
+    def count_uncompared_copies(self, model: MatchModel) -> int:
+        """Return the size of the largest group of records that are equal in everything, and too many to be compared."""
+        left_out = f"SELECT value FROM {model.frequencies} WHERE of = {literal(rule_label((WHOLE_RECORD,)))}"
+        if not self._engine.exists(left_out):
+            return 0
+        has_value = " OR ".join(
+            f"NOT {field.column}_void" for field in self._main_fields if field.identifies or field.gram_text
+        )
+        rows = f"(FROM {self.rows} WHERE {has_value or 'true'})"
+        copies = self._blocker(model.weights).block_values_sql((WHOLE_RECORD,), rows)
+        sizes = f"SELECT count(*) AS n FROM ({copies}) SEMI JOIN ({left_out}) USING (value) GROUP BY value"
+        return int(self._engine.value(f"SELECT coalesce(max(n), 0) FROM ({sizes}) WHERE n > 1"))
 
     def find_surged_value(self, model: MatchModel) -> SurgedValue | None:
         """Look for a value that is ten times as common as when the model was made, allowing for overall growth.
@@ -123,7 +164,7 @@ class Matcher:
         counts = " UNION ALL ".join(
             f"SELECT {literal(field.name)} AS of, {field.column} AS value, count(*) AS records FROM {self.rows} "
             f"WHERE NOT {field.column}_void AND value IS NOT NULL GROUP BY value HAVING count(*) >= {SURGE_RECORDS}"
-            for field in self._scored_fields
+            for field in self._main_fields
         )
         frozen_counts = f"SELECT of, value, records AS known FROM {model.frequencies}"
         growth = max(1, self.record_count / max(model.weights.records, 1))
@@ -146,14 +187,14 @@ class Matcher:
     def blocked_pairs(self, model: MatchModel, changed_rows: str | None) -> str:
         """Return a table of the pairs that the model's blocks give. Raise before making them if there are too many."""
         blocker = self._blocker(model.weights)
-        excluded = f"FROM {model.frequencies}"
-        members = blocker.members_table(excluded, changed_rows)
-        per_block = f"SELECT count(*) * (count(*) - 1) // 2 AS pairs FROM {members} GROUP BY block"
+        members = blocker.members_table(model.frequencies, changed_rows)
+        sizes = f"SELECT count(*) AS size, count_if(NOT looks_up) AS idle FROM {members} GROUP BY block"
+        per_block = f"SELECT (size * (size - 1) - idle * (idle - 1)) // 2 AS pairs FROM ({sizes})"
         [(most, total)] = self._engine.rows(
             f"SELECT coalesce(max(pairs), 0), coalesce(sum(pairs), 0) FROM ({per_block})"
         )
         if self._are_too_many(model, total, most):
-            raise self._too_many_pairs_error(blocker, excluded, total)
+            raise self._too_many_pairs_error(blocker, f"FROM {model.frequencies}", total)
         return self._engine.materialize(blocker.pairs_sql(members, changed_rows, self._match.distinct_within))
 
     def _blocker(self, weights: Weights) -> Blocker:
@@ -190,12 +231,12 @@ class Matcher:
         return Scorer(self._engine, self.fields, self.rows, model.frequencies)
 
     def score_edges(self, model: MatchModel, pairs: str) -> str:
-        """Score a table of pairs, and return the query for the edges that are probable enough to matter."""
+        """Score a table of pairs, and return the query for the edges that can matter, before `rivals` ranks them."""
         if not self._engine.exists(f"FROM {pairs}"):
             return empty_table_sql(EDGE_COLUMNS)
         # A probability of 0 has no weight, and rounding must not lose a pair that is exactly at the threshold.
         min_probability = max(min(NEGLIGIBLE_PROBABILITY, self._match.never_below), 1e-6)
-        min_weight = probability_to_weight(min_probability) - 1e-6
+        min_weight = probability_to_weight(min_probability) - rivals.most_bits(model.weights) - 1e-6
         return self.edges_sql(self.scorer(model).score(pairs, model.weights, min_weight))
 
     def edges_sql(self, scored: str) -> str:

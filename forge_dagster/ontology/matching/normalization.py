@@ -4,7 +4,7 @@ Each function takes the SQL for a text and returns SQL. Stored features were com
 make them stale, so old and new records would no longer compare alike.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from forge_dagster.core.quoting import literal
 
@@ -15,6 +15,11 @@ _LEGAL_FORMS = (
     "gmbh|mbh|ag|kg|kgaa|ohg|gbr|ug|se|ev|e v|e k|co|company|corp|corporation|inc|incorporated|ltd|limited|llc|llp"
     "|plc|pty|aktiengesellschaft|gesellschaft mit beschrankter haftung|haftungsbeschrankt"
 )
+#: Words that an acronym may leave out.
+_FILLERS = "of|for|the|and|und|fur|de|der|des|du|la|van|von|et"
+_DOUBLE_LETTERS = {f"{letter}{{2,}}": letter for letter in "bdfgklmnprstz"}
+#: Texts are compared by this many of their first characters.
+MAX_TEXT_LENGTH = 400
 #: Each short form with the words that it stands for. They are spelt as `fold_words` leaves them, hence "avenu".
 _STREET_WORDS = {
     "st": "street|saint|sankt",
@@ -91,6 +96,73 @@ def normalize_name(folded: str) -> str:
     return f"coalesce({_collapse_spaces(bare)}, {folded})"
 
 
+def in_other_script(text: str) -> str:
+    """Return a text that tells whether two names in another script than Latin are equal. A Latin name gives NULL."""
+    # Going by way of upper case makes the two lower-case forms of the Greek sigma one.
+    letters = letters_and_digits(f"upper(strip_accents({text}))")
+    return rf"if(regexp_matches({text}, '[^\PL\p{{Latin}}\p{{Common}}]'), {letters}, NULL)"
+
+
+def consonants(letters: str) -> str:
+    """Reduce a romanised name to what its spellings share. Mohammed equals Muhammad, and Yuriy equals Jurij."""
+    return _replace_all(letters, {"x": "ks", "ph": "f", "[vw]": "f", "[cq]": "k", "[aeiouyjh]": "", **_DOUBLE_LETTERS})
+
+
+def without_ending(folded: str, phrases: Iterable[str]) -> str:
+    """Remove some phrases from the end of folded words. The first word always stays."""
+    trimmed = _replace_all(folded, {f"( ({'|'.join(phrases)}))+$": ""})
+    return f"if(contains({folded}, ' '), {trimmed}, {folded})"
+
+
+def acronyms(name: str, with_legal_form: str) -> str:
+    """Turn "bank of america corp" into " ba boa bac ". A name of one word gives NULL."""
+
+    def first_letters(words: str) -> str:
+        return _replace_all(words, {"([^ ])[^ ]* ?": r"\1"})
+
+    def without_fillers(words: str) -> str:
+        return _replace_all(words, {rf"\b({_FILLERS}) ": ""})
+
+    forms = ", ' ', ".join(map(first_letters, (without_fillers(name), name, without_fillers(with_legal_form))))
+    return f"if(contains({name}, ' '), concat(' ', {forms}, ' '), NULL)"
+
+
+def is_abbreviated(one: str, other: str) -> str:
+    """Return the condition that two names differ only in abbreviated words, as "intl mfg" and "international mfg" do.
+
+    An abbreviation has the first letter of its word, and one or more of the later ones in their order.
+    """
+
+    def abbreviates(short: str, long: str) -> str:
+        return rf"length({short}) > 1 AND regexp_full_match({long}, regexp_replace({short}, '(.)', '\1.*', 'g'))"
+
+    agrees = f"two[1] = two[2] OR {abbreviates('two[1]', 'two[2]')} OR {abbreviates('two[2]', 'two[1]')}"
+    word_pairs = f"list_zip(string_split({one}, ' '), string_split({other}, ' '))"
+    return f"list_bool_and(list_transform({word_pairs}, lambda two: coalesce({agrees}, false)))"
+
+
+def text_terms(text: str) -> str:
+    """Fold the start of a text, keeping each model number in one piece. KX-TS108/W equals KXTS108W."""
+    patterns = {
+        r"(\d)\.0+\b": r"\1",
+        r"([\pL\d])[-/.](\pL*\d)": r"\1\2",
+        r"(\d\pL*)[-/](\pL\pL?)\b": r"\1\2",
+    }
+    return fold_words(_replace_all(f"left({text}, {MAX_TEXT_LENGTH})", patterns))
+
+
+def mark_unit(address: str) -> str:
+    """Write the word "apt" for other words for a unit, and for a # that follows the street."""
+    patterns = {
+        r"(?i)\b(appt|app|whg|wohnung|we|top|room|rm|zimmer)\b\.? ?(nr\b\.?|no\b\.?|#)? ?(\d|\pL\d*\b)": r"apt \3",
+        r"(?i)\b(apt|apartment|flat|suite|ste|unit)\.? ?#? ?(\d)": r"apt \2",
+        r"(\d.*\pL.*)#": r"\1 apt ",
+        # A unit such as 4-B or B-12 is one word.
+        r"(?i)\b(apt \d+|(?:apt|apartment|flat|suite|ste|unit)\.? \pL)[-/.](\d+|\pL)\b": r"\1\2",
+    }
+    return _replace_all(address, patterns)
+
+
 def normalize_address(folded: str) -> str:
     """Give a folded address one spelling. Haupt-Straße 5 a equals Hauptstr.5a, and North Main Street N Main St."""
     # Part a number from the word before it, join it with its letter, and drop its leading zeros.
@@ -100,6 +172,16 @@ def normalize_address(folded: str) -> str:
 
 
 _NUMBER = r"\b\d+[a-z]?\b"
+_UNIT = r"\bapt ([a-z]?\d+[a-z]?|[a-z])\b"
+
+
+def address_unit(address: str) -> str:
+    """Return the flat or unit of a normalised address, such as "6a", or NULL."""
+    return f"nullif(replace(regexp_extract({address}, {literal(_UNIT)}, 1), ' ', ''), '')"
+
+
+def address_without_unit(address: str) -> str:
+    return _replace_all(address, {_UNIT: ""})
 
 
 def address_numbers(address: str) -> str:
@@ -124,6 +206,12 @@ def date_digits(text: str) -> str:
         r"[/-](\d)\b": r"-0\1",
     }
     return letters_and_digits(_replace_all(f"trim({text})", patterns))
+
+
+def international_phone(text: str) -> str:
+    """Return a phone number from the plus sign on that begins its country code, or NULL if it has none."""
+    with_plus = _replace_all(text, {r"^(\D*)00([1-9])": r"\1+\2"})
+    return rf"nullif(regexp_extract({with_plus}, '^\D*(\+.*)', 1), '')"
 
 
 def phone_digits(text: str) -> str:

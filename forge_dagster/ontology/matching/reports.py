@@ -6,6 +6,7 @@ from datetime import datetime
 
 from forge_dagster.core.datatypes import INSTANT, TEXT
 from forge_dagster.core.quoting import literal
+from forge_dagster.ontology.matching import rivals
 from forge_dagster.ontology.matching.comparisons import ComparedField, scored_fields
 from forge_dagster.ontology.matching.edges import decided_pairs_sql
 from forge_dagster.ontology.matching.scoring import probability_sql
@@ -48,22 +49,32 @@ def evidence_sql(fields: Sequence[ComparedField], edge: str, left: str, right: s
     `edge` is the alias of a table of edges, and `left` and `right` are those of its two records' features. An item is:
 
         {property: 'name', left_value: 'Meier', right_value: 'Meyer', level: 'one slip', weight: 7.2}
+
+    There is one for each property. One for a property's detail, or for the pair's rank, is added where it applies.
     """
 
     def item(name: str, one: str, other: str, level: str, bits: str) -> str:
         return f"{{property: {name}, left_value: {one}, right_value: {other}, level: {level}, weight: {bits}::DOUBLE}}"
 
-    scored = []
-    for number, field in enumerate(scored_fields(fields), 1):
+    def graded_item(number: int, name: str, one: str, other: str, levels: Sequence[str]) -> str:
         # Levels count from -1, and lists in SQL from 1.
-        level_names = literal(["missing", *(level.name for level in field.levels)])
-        level_name = f"{level_names}[{edge}.grades[{number}] + 2]"
-        given = f"{field.column}_given"
-        scored.append(
-            item(literal(field.name), f"{left}.{given}", f"{right}.{given}", level_name, f"{edge}.bits[{number}]")
-        )
+        level = f"{literal(['missing', *levels])}[{edge}.grades[{number}] + 2]"
+        return item(literal(name), one, other, level, f"{edge}.bits[{number}]")
+
+    def if_graded(number: int, evidence: str) -> str:
+        return f"if({edge}.grades[{number}] >= 0, {evidence}, NULL)"
+
+    items = []
+    for number, field in enumerate(scored_fields(fields), 1):
+        shown = field.column if field.is_detail else f"{field.column}_given"
+        levels = [level.name for level in field.levels]
+        evidence = graded_item(number, field.property_name, f"{left}.{shown}", f"{right}.{shown}", levels)
+        items.append(if_graded(number, evidence) if field.is_detail else evidence)
+    rank = len(items) + 1
+    items.append(if_graded(rank, graded_item(rank, rivals.RIVALS, "NULL::TEXT", "NULL::TEXT", rivals.LEVELS)))
+    scored = f"list_filter([{', '.join(items)}], lambda item: item IS NOT NULL)"
     shared_key = item(f"{edge}.property", f"{edge}.value", f"{edge}.value", "'same'", "NULL")
-    return f"CASE {edge}.method WHEN 'score' THEN [{', '.join(scored)}] WHEN 'key' THEN [{shared_key}] END"
+    return f"CASE {edge}.method WHEN 'score' THEN {scored} WHEN 'key' THEN [{shared_key}] END"
 
 
 def with_review_reason_sql(reviews: str, link_above: float) -> str:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from forge_dagster.config.spec import Names, Spec
-from forge_dagster.ontology.matching.comparison_kinds import KINDS, Tolerance
+from forge_dagster.ontology.matching.comparison_kinds import EDITION, KINDS, Tolerance
 
 # Validation and the JSON schema know the registered kinds. A type checker cannot, and sees any text.
 if TYPE_CHECKING:
@@ -91,6 +91,8 @@ class Weights(Spec):
 
     weights: str
     """The object type."""
+    edition: int = Field(1, ge=1, le=EDITION)
+    """The edition of FORGE's comparisons that it was trained with, and goes on using."""
     records: int = Field(ge=0)
     """How many records it was trained on."""
     prior: Bits
@@ -103,3 +105,10 @@ class Weights(Spec):
     """A value that more records share than this makes no block."""
     levels: dict[str, dict[str, Bits]]
     """The bits of each level of each compared property."""
+    rivals: dict[str, Bits] = Field(default_factory=dict)
+    """Under distinct_within: the bits for how a pair ranks among the other pairs of its two records."""
+
+    def stored_form(self) -> dict[str, Any]:
+        """Return the fields for a digest or a file, without the later ones while they have their defaults."""
+        unused = {name for name, is_used in (("edition", self.edition > 1), ("rivals", self.rivals)) if not is_used}
+        return self.model_dump(mode="json", exclude=unused)

@@ -32,21 +32,25 @@ def store_match_model(
     state = empty_state(stored_columns(engine.describe(frequencies)), previous)
     state = TableWriter(engine, table).append(state, frequencies)
     checksum = engine.value(f"SELECT bit_xor(md5_number(concat_ws(' ', of, value, records))) {frequencies}")
-    weights = model.weights.model_dump(mode="json")
+    weights = model.weights.stored_form()
     notes = {"basis": basis, "weights": weights, "shortfall": model.shortfall, "mappings": mappings}
     return replace(state, version=digest(weights, checksum)[:12], notes=notes)
 
 
 def load_match_model(engine: Engine, state: TableState) -> MatchModel:
     frequencies = engine.materialize(engine.scan(state))
-    return MatchModel(Weights.model_validate(state.notes["weights"]), frequencies, state.notes["shortfall"])
+    return MatchModel(stored_weights(state), frequencies, state.notes["shortfall"])
 
 
-def is_reusable(state: TableState, basis: str, matcher: Matcher) -> bool:
+def stored_weights(state: TableState) -> Weights:
+    return Weights.model_validate(state.notes["weights"])
+
+
+def is_reusable(state: TableState, basis: str, has_records: bool) -> bool:
     """Return whether a stored model stays in use. One that was made without any records is replaced once some come."""
     if state.notes["basis"] != basis:
         return False
-    return bool(state.notes["mappings"]) or not matcher.record_count
+    return bool(state.notes["mappings"]) or not has_records
 
 
 def model_warnings(
@@ -61,6 +65,11 @@ def model_warnings(
         warnings.append(f"No record has a value for {format_list(matcher.empty_fields)}, so it counts for nothing.")
     if empty_mappings := [name for name in mappings if name not in matcher.mappings]:
         warnings.append(f"There are no records from {format_list(empty_mappings)} to match.")
+    if copies := matcher.count_uncompared_copies(model):
+        warnings.append(
+            f"{copies:,} records are equal in every compared property. That is too many for a block, so they were not "
+            "compared. If they are one object, give them one key. If their values are placeholders, map those to NULL."
+        )
     if cause := _why_outgrown(matcher, model, state):
         warnings.append(f"The data has outgrown the match model: {cause}. Run {retrain}.")
     return warnings

@@ -21,6 +21,28 @@ CASES = {
         ("Иванов", "Иванова", "one slip"),
         ("Monika Schulz", "Marie Schulz", "other first word"),
         ("Ing Bank", "Bank", "shortened"),
+        ("Иван Петров", "Ivan Petrov", "other script"),
+        ("Юрий Гагарин", "Jurij Gagarin", "other script"),
+        ("王小明", "Xiaoming Wang", "other script"),
+        ("محمد", "Mohammed", "other script"),
+        ("Γιώργος", "ΓΙΩΡΓΟΣ", "same"),
+        ("张伟", "章伟", "one slip"),
+        ("Иван Петров", "Otto Berg", "different"),
+        ("Bill Smith", "William Smith", "nickname"),
+        ("Joe", "Joseph", "nickname"),
+        ("Peggy", "Margaret", "nickname"),
+        ("Bill Smith", "William Jones", "different"),
+        ("IBM", "International Business Machines Corp.", "initials"),
+        ("B.B.C.", "British Broadcasting Corporation", "initials"),
+        ("Bayerische Motoren Werke AG", "BMW AG", "initials"),
+        ("GE Healthcare", "General Electric Healthcare", "initials"),
+        ("Massachusetts Institute of Technology", "MIT", "initials"),
+        ("IBN", "International Business Machines", "different"),
+        ("Acme Intl Mfg", "Acme International Manufacturing Inc", "abbreviated"),
+        ("Warner Bros.", "Warner Brothers", "abbreviated"),
+        ("St. Mary Hosp", "Saint Mary Hospital", "abbreviated"),
+        ("Fiat S.p.A.", "FIAT", "other legal form"),
+        ("Akzo Nobel N.V.", "Akzo Nobel BV", "other legal form"),
         ("Ada", "Otto", "different"),
         ("unbekannt", "unbekannt", "missing"),
         ("Ada", " - ", "missing"),
@@ -37,6 +59,17 @@ CASES = {
         ("Bahnhofstr. 3", "Bahnhofstr. 31", "other number"),
         ("10115 Berlin, Hauptstr. 5", "10115 Berlin, Hauptstr. 88", "other number"),
         ("Hauptstr. 5 e, Berlin", "Hauptstraße 5e, Berlin", "same"),
+        ("Flat A, 31 Lumi Road", "Flat B, 31 Lumi Road", "other unit"),
+        ("Flat 6A, 20 Tavo Road", "Flat 6C, 20 Tavo Road", "other unit"),
+        ("Flat 2, 9 Sarn Road", "Flat 9, 2 Sarn Road", "other unit"),
+        ("2/9 Sarn Road", "9/2 Sarn Road", "other unit"),
+        ("9 Sarn Rd #4-B", "9 Sarn Road, Suite 4-C", "other unit"),
+        ("Hauptstr. 5, Whg. 3", "Hauptstr. 5 Wohnung 4", "other unit"),
+        ("Flat E, 31 Lumi Road", "Flat N, 31 Lumi Road", "other unit"),
+        ("Flat 2, 9 Sarn Road", "9 Sarn Rd, Apt. #2", "same"),
+        ("Unit 6 A, 20 Tavo Road", "20 Tavo Road Apt 6a", "same"),
+        ("#9 Sarn Road", "9 Sarn Road", "same"),
+        ("Flat 2, 9 Sarn Road", "9 Sarn Road", "similar street"),
         ("Bahnhofstr. 3", "Lindenweg 8", "different"),
     ],
     "date 2d": [
@@ -50,8 +83,13 @@ CASES = {
     ],
     "text": [
         ("The Red Fox!", "the red fox", "same"),
-        ("fox red the", "the red fox", "overlap from 90%"),
-        ("Phone KX-500", "phone kx500", "overlap from 50%"),
+        ("fox red the", "the red fox", "alike from 90%"),
+        ("red foxes", "red fox", "alike from 40%"),
+        ("Phone KX-500", "phone kx500", "alike from 90%, same model number"),
+        ("FS105", "FS-105NA", "alike from 60%, part of model number"),
+        ("Mount VM400S", "Mount VM400B", "alike from 80%, other model number"),
+        ("Painter 9.0", "Painter v 9", "alike from 90%, same numbers"),
+        ("Rocky 2", "Rocky 3", "alike from 90%, other numbers"),
         ("red fox", "blue whale", "different"),
     ],
     "email": [
@@ -63,6 +101,9 @@ CASES = {
         ("+49 (0)221 1234567", "0221/123 45 67", "same"),
         ("+49 30 123456", "030 123456", "same"),
         ("310/246-1501", "+1 310-246-1501 ext. 4", "same"),
+        ("+7 495 1234567", "8 (495) 123-45-67", "same"),
+        ("001 800 FLOWERS", "(800) 356-9377", "same"),
+        ("+44 20 79460000", "+33 20 79460000", "other prefix"),
         ("246-1501", "310-246-1501", "other prefix"),
         ("0171 1234567", "Fax 0151 1234567", "other prefix"),
         ("none", "1", "missing"),
@@ -86,14 +127,16 @@ CASES = {
 }
 
 
+def features(engine, match, given):
+    return normalize_sql(engine, given, compared_fields(match))
+
+
 @pytest.mark.parametrize("case", CASES)
 def test_values_agree_at_the_expected_level(engine, case):
     match = Match(compare={"p": dict(zip(("kind", "tolerance"), case.split(), strict=False))})
     values = [value for *pair, _ in CASES[case] for value in pair]
     given = engine.load_arrow(pa.table({"record": [f"{n:03}" for n in range(len(values))], "f0_given": values}))
-    matcher = Matcher(
-        engine, "T", match, normalize_sql(f"SELECT *, 'm' AS mapping FROM {given}", compared_fields(match))
-    )
+    matcher = Matcher(engine, "T", match, features(engine, match, f"SELECT *, 'm' AS mapping FROM {given}"))
     model = matcher.train()
     pairs = engine.materialize(f"SELECT n AS join_key_l, n + 1 AS join_key_r FROM range(0, {len(values)}, 2) t(n)")
     edges = matcher.edges_sql(matcher.scorer(model).score(pairs, model.weights))
@@ -101,7 +144,9 @@ def test_values_agree_at_the_expected_level(engine, case):
     found = engine.rows(
         f"SELECT {evidence_sql(matcher.fields, 'e', 'a', 'b')} FROM ({edges}) e {sides} ORDER BY a.record"
     )
-    assert [(each["left_value"], each["right_value"], each["level"]) for ([each],) in found] == CASES[case]
+    levels = [", ".join(each["level"] for each in items) for (items,) in found]
+    assert [(each["left_value"], each["right_value"]) for ([each, *_],) in found] == [row[:2] for row in CASES[case]]
+    assert dict(zip(CASES[case], levels, strict=True)) == {row: row[2] for row in CASES[case]}
 
 
 def test_the_cases_cover_every_kind():
@@ -115,7 +160,7 @@ def matcher_of_every_kind(engine):
     given = (f"{texts.get(case, 'hash(n)::TEXT')} AS f{number}_given" for number, case in enumerate(CASES))
     numbers = "SELECT i, i % 120 AS n FROM range(150) t(i)"
     rows = f"SELECT i::TEXT AS record, 'm' AS mapping, {', '.join(given)} FROM ({numbers})"
-    return Matcher(engine, "T", match, normalize_sql(rows, compared_fields(match)))
+    return Matcher(engine, "T", match, features(engine, match, rows))
 
 
 def test_every_kind_trains_and_blocks_together(engine):

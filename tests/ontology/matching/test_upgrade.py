@@ -42,6 +42,7 @@ def test_stored_models_and_files_of_weights_keep_their_scores_until_trained_agai
 
     scratch.project.train_match("Stored")
     scratch.build()
+    assert scores(scratch, "Stored")[0][2][0]["level"] == "nickname"
     # A fresh clone has only the file.
     shutil.rmtree(scratch.root / ".forge")
     scratch.edit("many.csv", "\nnew,Eva Lind,,,,", "").build()
