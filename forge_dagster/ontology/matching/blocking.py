@@ -154,6 +154,16 @@ class Blocker:
         shared_blocks = f"SELECT block FROM {all_members} GROUP BY block HAVING count(*) > 1"
         return self.engine.materialize(f"FROM {all_members} SEMI JOIN ({shared_blocks}) USING (block)")
 
+    def largest_block_needed(self, members: str, pairs: str) -> int:
+        """Return the size up to which blocks must be kept, so that each pair of a table of `l` and `r` shares one."""
+        shared = (
+            f"SELECT l, r, a.block FROM {pairs} JOIN {members} a ON a.unique_id = l "
+            f"JOIN {members} b ON b.unique_id = r AND a.block = b.block WHERE a.looks_up OR b.looks_up"
+        )
+        sizes = f"SELECT block, count(*) AS size FROM {members} GROUP BY block"
+        smallest = f"SELECT min(size) AS size FROM ({shared}) JOIN ({sizes}) USING (block) GROUP BY l, r"
+        return int(self.engine.value(f"SELECT coalesce(max(size), 0) FROM ({smallest})"))
+
     def pairs_sql(self, members: str, changed: str | None, distinct_within: Sequence[str]) -> str:
         """Return the query for each pair once, in Splink's columns. With `changed`, only pairs with such a record."""
         if changed:

@@ -15,6 +15,7 @@ from forge_dagster.ontology.matching.spec import Weights
 #: No block of more records than this is kept, and all of them together may give this many pairs beyond the budget.
 MAX_RECORDS = 1000
 MAX_EXTRA_PAIRS = 4_000_000
+#: The largest blocks are judged by this many records, and smaller ones by fewer.
 _SAMPLED_RECORDS = 16
 _MIN_SHARE_OF_MATCHES = 0.2
 
@@ -35,7 +36,7 @@ def blocks_of_matches(blocker: Blocker, scorer: Scorer, weights: Weights, distin
         for rule in rules
         if rule_label(rule) in with_large
     )
-    picked = f"min_by(unique_id, hash(unique_id, value), {_SAMPLED_RECORDS})"
+    picked = f"min_by(unique_id, hash(unique_id, value), {_SAMPLED_RECORDS})[:3 + records // 8]"
     twos = f"SELECT of, value, records, unnest(list_zip({picked}, {picked}[2:], true)) AS two FROM ({members})"
     sample = engine.materialize(
         f"SELECT *, list_min([two[1], two[2]]) AS join_key_l, list_max([two[1], two[2]]) AS join_key_r "

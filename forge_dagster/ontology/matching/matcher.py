@@ -8,7 +8,14 @@ from forge_dagster.core.caching import cached_property
 from forge_dagster.core.errors import ErrorCode, ForgeError
 from forge_dagster.core.quoting import literal
 from forge_dagster.ontology.matching import rivals
-from forge_dagster.ontology.matching.blocking import WHOLE_RECORD, Blocker, pair_budget, propose_rules, rule_label
+from forge_dagster.ontology.matching.blocking import (
+    SMALL_BLOCK,
+    WHOLE_RECORD,
+    Blocker,
+    pair_budget,
+    propose_rules,
+    rule_label,
+)
 from forge_dagster.ontology.matching.comparison_kinds import EDITION
 from forge_dagster.ontology.matching.comparisons import scored_fields
 from forge_dagster.ontology.matching.edges import EDGE_COLUMNS, decided_pairs_sql
@@ -24,6 +31,11 @@ from forge_dagster.store.records import Decision, active_decisions
 MAX_PAIRS_OF_ONE_BLOCK = 2_000_000
 #: or if all blocks together give this many times the budget.
 MAX_TIMES_BUDGET = 10
+#: Blocks are narrowed to what the matches need only if that saves time, and the sample has enough matches to show it.
+MIN_PAIRS_TO_NARROW = 1_000_000
+MIN_MATCHES_TO_NARROW = 500
+#: Fewer equal records than this are no news. Records that have only a common surname are equal too.
+MIN_COPIES = 100
 #: A value that the model takes for unique has surged once this many records have it.
 SURGE_RECORDS = 20
 
@@ -95,14 +107,29 @@ class Matcher:
         # Training needs NumPy, which builds with a frozen model can do without.
         from forge_dagster.ontology.matching.training import trainer
 
-        model = self._with_blocks(trainer.default_weights(self._type_name, self.fields, self.record_count))
-        self._all_pairs = self.blocked_pairs(model, None)
-        labelled = self.labelled_pairs(decisions)
+        model, block_sizes = self._with_blocks(trainer.default_weights(self._type_name, self.fields, self.record_count))
+        members, pairs = self._members_and_pairs(model, None)
+        self._all_pairs, labelled = pairs, self.labelled_pairs(decisions)
         with self._engine.scratch():
-            weights, shortfall = trainer.train(
-                self.scorer(model), model.weights, self._all_pairs, labelled, self._match.distinct_within
+            weights, shortfall, matches = trainer.train(
+                self.scorer(model), model.weights, pairs, labelled, self._match.distinct_within
             )
-        return self._with_blocks_of_matches(MatchModel(weights, model.frequencies, shortfall))
+            largest_block = self._largest_useful_block(weights, members, pairs, matches)
+        frequencies = model.frequencies
+        if largest_block < weights.largest_block:
+            self._all_pairs = None
+            weights = weights.model_copy(update={"largest_block": largest_block})
+            frequencies = self._frequencies_table(block_sizes, weights)
+        return self._with_blocks_of_matches(MatchModel(weights, frequencies, shortfall))
+
+    def _largest_useful_block(self, weights: Weights, members: str, pairs: str, matches: str | None) -> int:
+        """Return a lower limit for the size of blocks if the large ones add many pairs, but no match to the sample."""
+        count = self._engine.count
+        if self._match.block or self._match.max_pairs or matches is None:
+            return weights.largest_block
+        if count(f"FROM {pairs}") < MIN_PAIRS_TO_NARROW or count(f"FROM {matches}") < MIN_MATCHES_TO_NARROW:
+            return weights.largest_block
+        return max(SMALL_BLOCK, 2 * self._blocker(weights).largest_block_needed(members, matches))
 
     def labelled_pairs(self, decisions: Sequence[Decision]) -> str:
         """Return a table of the decided pairs whose records still exist, each with whether it `is_match`."""
@@ -113,16 +140,19 @@ class Matcher:
             f"JOIN {self.rows} a ON a.record = left_record JOIN {self.rows} b ON b.record = right_record"
         )
 
-    def _with_blocks(self, weights: Weights) -> MatchModel:
-        """Return a model with these weights. Unless the user wrote blocking rules, choose some that fit the budget."""
+    def _with_blocks(self, weights: Weights) -> tuple[MatchModel, str | None]:
+        """Return a model with these weights. Unless the user wrote blocking rules, choose some that fit the budget.
+
+        In that case it comes with the table of the blocks' sizes.
+        """
         if self._match.block:
-            return self.model_from_weights(weights)
+            return self.model_from_weights(weights), None
         weights = weights.model_copy(update={"blocks": tuple(propose_rules(self._scored_fields))})
         blocker = self._blocker(weights)
         block_sizes = blocker.block_sizes_table()
         budget = self._match.max_pairs or pair_budget(self.record_count)
         weights = weights.model_copy(update={"largest_block": blocker.largest_block_within_budget(block_sizes, budget)})
-        return MatchModel(weights, self._frequencies_table(block_sizes, weights))
+        return MatchModel(weights, self._frequencies_table(block_sizes, weights)), block_sizes
 
     def _frequencies_table(self, block_sizes: str | None, weights: Weights) -> str:
         parts = [term_frequencies_sql(self.rows, self.fields)]
@@ -154,7 +184,7 @@ class Matcher:
         rows = f"(FROM {self.rows} WHERE {has_value or 'true'})"
         copies = self._blocker(model.weights).block_values_sql((WHOLE_RECORD,), rows)
         sizes = f"SELECT count(*) AS n FROM ({copies}) SEMI JOIN ({left_out}) USING (value) GROUP BY value"
-        return int(self._engine.value(f"SELECT coalesce(max(n), 0) FROM ({sizes}) WHERE n > 1"))
+        return int(self._engine.value(f"SELECT coalesce(max(n), 0) FROM ({sizes}) WHERE n >= {MIN_COPIES}"))
 
     def find_surged_value(self, model: MatchModel) -> SurgedValue | None:
         """Look for a value that is ten times as common as when the model was made, allowing for overall growth.
@@ -186,6 +216,9 @@ class Matcher:
 
     def blocked_pairs(self, model: MatchModel, changed_rows: str | None) -> str:
         """Return a table of the pairs that the model's blocks give. Raise before making them if there are too many."""
+        return self._members_and_pairs(model, changed_rows)[1]
+
+    def _members_and_pairs(self, model: MatchModel, changed_rows: str | None) -> tuple[str, str]:
         blocker = self._blocker(model.weights)
         members = blocker.members_table(model.frequencies, changed_rows)
         sizes = f"SELECT count(*) AS size, count_if(NOT looks_up) AS idle FROM {members} GROUP BY block"
@@ -195,7 +228,7 @@ class Matcher:
         )
         if self._are_too_many(model, total, most):
             raise self._too_many_pairs_error(blocker, f"FROM {model.frequencies}", total)
-        return self._engine.materialize(blocker.pairs_sql(members, changed_rows, self._match.distinct_within))
+        return members, self._engine.materialize(blocker.pairs_sql(members, changed_rows, self._match.distinct_within))
 
     def _blocker(self, weights: Weights) -> Blocker:
         return Blocker(self._engine, self.fields, self._match.block or weights.blocks, self.rows)

@@ -129,11 +129,19 @@ class Sample:
         shares, rarity, rank, mappings = table[:, 7 + width :], table[:, 1], integers[:, 2], integers[:, 3:5]
         return Patterns(levels, shares, rarity, rank, mappings, is_blocked, label, counts, pairs)
 
+    def likely_matches(self, weights: Weights) -> str:
+        """Return a table of the compared pairs, as `l` and `r`, that are likely matches if their rank is the best."""
+        at_best = f"{self._weight_sql(weights)} + {rivals.most_bits(weights)}"
+        return self._engine.materialize(f"SELECT l, r FROM ({self._compared}) WHERE {at_best} >= 0")
+
+    def _weight_sql(self, weights: Weights) -> str:
+        terms = " + ".join(interpolated_bits_sql(field, weights) for field in self._fields)
+        return f"round({weights.prior} + rarity + {terms}, 6)"
+
     def _ranked_sql(self, weights: Weights) -> str:
         """Return the query for the compared pairs with their `rank`, and their mappings as `one` and `other`."""
-        terms = " + ".join(interpolated_bits_sql(field, weights) for field in self._fields)
         has_evidence = " OR ".join(f"{field.column}_level >= 0" for field in self._fields)
-        weight = f"if({has_evidence}, round({weights.prior} + rarity + {terms}, 6), '-inf')"
+        weight = f"if({has_evidence}, {self._weight_sql(weights)}, '-inf')"
         contenders = self._engine.materialize(
             f"SELECT l, r, {weight} AS weight, false AS is_rejected, {rivals.SIDE_COLUMNS} FROM ({self._compared}) "
             f"JOIN {self._rows} a ON a.unique_id = l JOIN {self._rows} b ON b.unique_id = r"

@@ -31,6 +31,8 @@ class Trained(NamedTuple):
     weights: Weights
     #: Why the weights are defaults, or "".
     shortfall: str
+    #: If they are trained: a table of the likely matches among the sampled pairs.
+    matches: str | None = None
 
 
 def default_weights(type_name: str, fields: Sequence[ComparedField], records: int) -> Weights:
@@ -86,7 +88,8 @@ class _Trainer:
             calibration = Calibration(patterns, self.fields)
             bits = calibration.fit(probabilities, _bits(prior, mixture.m_of(matches), u))
         bits = calibration.fit_labels(bits)
-        return Trained(_with_bits(self.start, self.fields, bits, has_rivals=bool(self.distinct_within)), "")
+        weights = _with_bits(self.start, self.fields, bits, has_rivals=bool(self.distinct_within))
+        return Trained(weights, "", self.sample.likely_matches(weights))
 
     def with_defaults(self, bits: Floats, shortfall: str) -> Trained:
         """Return untrained bits, corrected only by people's labels."""
