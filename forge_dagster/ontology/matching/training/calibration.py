@@ -18,8 +18,11 @@ from forge_dagster.ontology.matching.training.sample import Floats, Patterns
 _NEWTON_STEPS = 25
 #: How strongly a fit is held to the bits that it starts from.
 _REGULARIZATION = 0.3
-#: Beside people's labels, all matches that EM has found count as this many, and its other pairs in proportion.
-_UNLABELLED_MATCHES = 50
+#: Beside people's labels, the pairs that the model is sure of count as if there were at most this many matches in all,
+_SURE_MATCHES = 500
+#: and those that it is unsure of as if there were this many.
+_UNSURE_MATCHES = 30
+_SURE = 0.9
 
 
 class Calibration:
@@ -41,15 +44,16 @@ class Calibration:
         """Return the bits that agree best with people's labels, and otherwise score as `start` does.
 
         Stewards label the few hard pairs, so labels alone would forget the many easy ones. But thousands of guesses
-        must not drown out a hundred answers either.
+        must not drown out a hundred answers either. Guesses at sure matches keep more of their weight: of the merged
+        pairs, stewards reject the wrong ones and leave the others unlabelled.
         """
         patterns = self._patterns
         is_labelled = patterns.label >= 0
         if not is_labelled.any():
             return start
         guesses = _probabilities(self._log_odds(start))
-        scale = min(1, _UNLABELLED_MATCHES / max(float(patterns.pairs @ guesses), 1))
-        counts = np.where(is_labelled, patterns.compared, scale * patterns.pairs)
+        scale = np.where(guesses >= _SURE, _SURE_MATCHES, _UNSURE_MATCHES) / max(float(patterns.pairs @ guesses), 1)
+        counts = np.where(is_labelled, patterns.compared, np.minimum(scale, 1) * patterns.pairs)
         return self._regress(counts, np.where(is_labelled, patterns.label, guesses), start)
 
     def _log_odds(self, bits: Floats) -> Floats:
