@@ -55,11 +55,6 @@ class Split:
     def fitting_share(self) -> float:
         return sum(self.fits) / len(self.fits) if self.fits else 1.0
 
-    def has_in_text(self, delimiter: str) -> bool:
-        """Return whether another delimiter occurs in a text among the first rows."""
-        rows = (self.header.row, *self.body[:5])
-        return any(delimiter in cell and kind_of(cell) is Kind.TEXT for row in rows for cell in row.cells)
-
     @property
     def is_clear_table(self) -> bool:
         """Whether more lines could not show that these are only a long preamble."""
@@ -74,12 +69,13 @@ class _Score(NamedTuple):
     hints_in_header: int
     #: A few sentences with commas do not outweigh a long table.
     is_among_longest: bool
+    #: Under the wrong delimiter, the right one is left in the text of the cells.
+    leaves_no_delimiter_in_header: bool
     most_rows_fit: bool
     #: A quote that is left in a cell means that the line was split in the wrong places.
     header_has_no_quotes: bool
     first_row_fits: bool
-    #: Under the wrong delimiter, the right one is left in the text of the cells.
-    leaves_no_delimiter: bool
+    leaves_no_delimiter_in_body: bool
     header_is_no_prose: bool
     minus_header_line: int
     #: Tabs seldom occur inside values.
@@ -141,13 +137,16 @@ def _best_table(tables: Sequence[Split], options: OpenOptions) -> Split:
     longest = max(sum(split.fits) for split in tables)
 
     def score(split: Split) -> _Score:
+        others = [other.delimiter for other in tables if other is not split]
+        has_clean_header = not _has_in_text([split.header.row], others)
         return _Score(
             hints_in_header=split.header.row.count_hints(options.header_hints),
             is_among_longest=2 * (sum(split.fits) + 1) >= longest,
-            most_rows_fit=split.fitting_share > 0.9,
+            leaves_no_delimiter_in_header=has_clean_header,
+            most_rows_fit=split.fitting_share > 0.9 or (len(split.fits) > 1 and all(split.fits[:-1])),
             header_has_no_quotes=not any('"' in cell for cell in split.header.row.cells),
             first_row_fits=all(split.fits[:1]),
-            leaves_no_delimiter=not any(split.has_in_text(other.delimiter) for other in tables if other is not split),
+            leaves_no_delimiter_in_body=has_clean_header and not _has_in_text(split.body[:5], others),
             header_is_no_prose=not split.header.row.looks_like_prose,
             minus_header_line=-split.header.row.line,
             is_tab=split.delimiter == "\t",
@@ -164,6 +163,11 @@ def _best_table(tables: Sequence[Split], options: OpenOptions) -> Split:
     return best
 
 
+def _has_in_text(rows: Iterable[Row], delimiters: Sequence[str]) -> bool:
+    cells = (cell for row in rows for cell in row.cells)
+    return any(any(delimiter in cell for delimiter in delimiters) and kind_of(cell) is Kind.TEXT for cell in cells)
+
+
 def _has_several_columns(split: Split, hints: Collection[str]) -> bool:
     """Return whether the delimiter really separates columns, and does not just occur in some value."""
     header = split.header.row
@@ -173,12 +177,15 @@ def _has_several_columns(split: Split, hints: Collection[str]) -> bool:
         return any(_has_several_columns(rival, hints) for rival in rivals)
     if not split.preamble or header.count_hints(hints) or (split.rows[0].width > 1 and split.rows[0].has_values):
         return True
-    if _ONE_NUMBER.fullmatch(split.delimiter.join(header.cells)):
+    first_rows = (row for row in (header, *split.body[:5]) if row.width > 1)
+    if all(_ONE_NUMBER.fullmatch(split.delimiter.join(row.cells)) for row in first_rows):
         return False
     if header.after_gap or all(title.width == header.width for title in split.preamble):
         return True
     if split.header.doubt == "missing":
-        return header.width > 2 and not header.looks_like_prose and bool(split.body) and all(split.fits)
+        has_table_above = split.preamble[-1].width == header.width
+        is_more_than_one_value = (header.width > 2 or Kind.DATE in header.kinds) and not header.looks_like_prose
+        return (has_table_above or is_more_than_one_value) and bool(split.body) and split.fitting_share > 0.5
     return any(split.fits[:1]) and (split.fitting_share > 0.5 or any(row.has_values for row in split.body[:1]))
 
 

@@ -25,9 +25,8 @@ from forge_dagster.ingest.readers import limits
 from forge_dagster.ingest.readers.cells import FileColumn, OpenOptions, ParsedFile, RowSpool
 from forge_dagster.ingest.readers.errors import UnreadableFileError
 from forge_dagster.ingest.readers.names import clean_column_names, declared_spellings
-from forge_dagster.ingest.readers.sheets.archive import WorkbookFacts, inspect_workbook
-from forge_dagster.ingest.readers.sheets.base import Book, NeedsOpenpyxlError, SheetRow
-from forge_dagster.ingest.readers.sheets.calamine_book import CalamineBook
+from forge_dagster.ingest.readers.sheets.archive import inspect_workbook
+from forge_dagster.ingest.readers.sheets.base import Book, NeedsOpenpyxlError, SheetRow, from_serial
 from forge_dagster.ingest.readers.table.footer import MAX_FOOTER_ROWS, Footer, find_footer, skipped_footer
 from forge_dagster.ingest.readers.table.header import MAX_SAMPLE_LINES, find_header, headings, repeated_header_remark
 from forge_dagster.ingest.readers.table.rows import Row
@@ -52,16 +51,22 @@ _INFERRED_TYPES = {
 def read_workbook(engine: Engine, path: Path, options: OpenOptions) -> ParsedFile:
     with _translate_errors(options.label), ExitStack() as stack:
         facts = inspect_workbook(path, options.label)
+        # Each library is imported only for a workbook that needs it.
+        if facts.kind == "xls":
+            from forge_dagster.ingest.readers.sheets.xlrd_book import XlrdBook
+
+            return _read_table(engine, XlrdBook(path, options.label), options)
         if not facts.needs_openpyxl:
+            from forge_dagster.ingest.readers.sheets.calamine_book import CalamineBook
+
             with suppress(NeedsOpenpyxlError):
-                return _read_table(engine, CalamineBook(path, options.label, facts), facts, options)
-        # It is slow to import, and most workbooks do without it.
+                return _read_table(engine, CalamineBook(path, options.label, facts), options)
         from forge_dagster.ingest.readers.sheets.openpyxl_book import OpenpyxlBook
 
-        return _read_table(engine, OpenpyxlBook(path, options.label, facts, stack), facts, options)
+        return _read_table(engine, OpenpyxlBook(path, options.label, facts, stack), options)
 
 
-def _read_table(engine: Engine, book: Book, facts: WorkbookFacts, options: OpenOptions) -> ParsedFile:
+def _read_table(engine: Engine, book: Book, options: OpenOptions) -> ParsedFile:
     settings, label = options.settings, options.label
     sheet = _choose_sheet(book, options)
     rows = islice(book.rows(sheet), settings.first_line - 1, None)
@@ -80,7 +85,7 @@ def _read_table(engine: Engine, book: Book, facts: WorkbookFacts, options: OpenO
         return (row for row in rows if row[0] >= data_line)
 
     cells = [_to_text(value) or "" for value in header_values] if settings.header else header.row.cells
-    body = _BodyReader(engine, options, headings(cells, options, header_line), header_line, facts)
+    body = _BodyReader(engine, options, headings(cells, options, header_line), header_line, book)
     # The last rows are held back until it is known which of them are a footer.
     held_back: deque[SheetRow] = deque()
     for line, values in below_header(chain(top, rows)):
@@ -205,13 +210,11 @@ def _float_to_text(value: float) -> str:
 class _BodyReader:
     """Turns the rows below the header into text cells."""
 
-    def __init__(
-        self, engine: Engine, options: OpenOptions, header: list[str], header_line: int, facts: WorkbookFacts
-    ) -> None:
+    def __init__(self, engine: Engine, options: OpenOptions, header: list[str], header_line: int, book: Book) -> None:
         self._options = options
         self._header = header
         self._location = Location(options.label, header_line)
-        self._epoch = datetime(1904, 1, 1) if facts.counts_from_1904 else datetime(1899, 12, 30)  # noqa: DTZ001
+        self._counts_from_1904 = book.counts_from_1904
         self._spool = RowSpool(engine)
         self._null_texts = {"", *options.settings.nulls}
         self._kinds_by_column: list[set[type]] = [set() for _ in header]
@@ -263,8 +266,7 @@ class _BodyReader:
 
     def _to_cell(self, index: int, value: Any) -> str | None:
         if index in self._date_columns and type(value) in (int, float) and int(value) in EXCEL_SERIALS:
-            # Excel keeps milliseconds.
-            return str(self._epoch + timedelta(days=int(value), milliseconds=round(value % 1 * 86_400_000)))
+            return str(from_serial(value, counts_from_1904=self._counts_from_1904))
         if type(value) is int:
             return str(value)
         text = _to_text(value)

@@ -87,6 +87,9 @@ def test_a_preamble_is_left_out_and_said(table, preamble):
         ("town,2020-01-31,2020-02-29\nBonn,70,31\nUlm,9,12\n", ["town", "2020-01-31", "2020-02-29"]),
         ("Account,4711\nBalance,12\n\nDay,Amount\n2024-03-01,5\n2024-03-02,7\n", ["Day", "Amount"]),
         ("# gauge 7\n# year,level\n2001,5.5\n2002,6.5\n", ["# year", "level"]),
+        ("item,a,b,c\nbolt,1,2,3\nnut,9,4,7\npin,5,1,1\n", ["item", "a", "b", "c"]),
+        ("item,25%,50%\nbolt,1,2\nnut,9,4\n", ["item", "25%", "50%"]),
+        ("Trees\n,Count\n31.12.2001,5\n31.12.2002,7\n", ["column1", "Count"]),
         ("#,item\n1,bolt\n2,nut\n", ["#", "item"]),
         ("item,count,price\nbolt,n/a,n/a\nnut,9,2\nwasher,3,1\n", ["item", "count", "price"]),
         ("item,,bay\nbolt,red,A\nnut,blue,B\npin,red,C\n", ["item", "column2", "bay"]),
@@ -102,6 +105,8 @@ def test_the_header_is_found(table, text, names):
     [
         (ROWS, r"f\.\w+:1: The table seems to have no header.*header: false"),
         ("Stock list\n" + ROWS, r":2: The table seems to have no header"),
+        ("Stock list\n2024-03-01,4\n2024-03-02,9\n", "no header"),
+        ("Source:,Stores\nitem,bay\nbolt,A\nnut,B\n", r"\{header_line: 1\} or \{header_line: 2\}"),
         ("101\n102\n103\n", "no header"),
         ("ada@example.org,Ada\nbo@example.org,Bo\n", "no header"),
         ("Ada,Berg,DE\nBo,Holm,DE\nAl,Roth,DE\n", "no header"),
@@ -136,6 +141,7 @@ def test_settings_and_declared_names_settle_a_doubt(table):
         (STOCK, "Total,,25,\n"),
         (STOCK, "Closing balance,25\n"),
         (STOCK, '\nFootnotes:\n1,"Counted\nby hand"\n'),
+        (STOCK, "\n2024-03-31,Closing balance,25,A\n"),
         (STOCK, "(3 rows)\n"),
         (NAMED, "Total,25,\n"),
         (NAMED, "\nNotes\n1) Provisional\n"),
@@ -170,7 +176,10 @@ def test_a_damaged_last_row_stays_an_error(csv_table, text):
         csv_table(text)
 
 
-@pytest.mark.parametrize(("last", "is_remarked"), [("Total,7,C", True), ("pin,,", True), ("pin,many,C", False)])
+@pytest.mark.parametrize(
+    ("last", "is_remarked"),
+    [("Total,7,C", True), ("very long split pin,,", True), ("pin,,", True), ("pin,many,C", False)],
+)
 def test_a_last_row_that_may_be_one_is_kept(table, last, is_remarked):
     found = table(f"{NAMED}{last}\n")
     assert (found.lines, "skip_footer: 1" in found.said) == ([2, 3, 4, 5], is_remarked)
@@ -206,6 +215,11 @@ def test_commas_in_notes_do_not_decide_the_delimiter(csv_table):
     )
     found = csv_table(text)
     assert (found.names, len(found.lines)) == (["day", "height"], 9)
+
+
+def test_a_cut_row_does_not_make_the_decimal_comma_the_delimiter(csv_table):
+    with pytest.raises(ForgeError, match=r"f\.csv:4: This row has 2 cells, but the header has 3"):
+        csv_table("item;sum;bay\nbolt;4,50;A\nnut;7,25;B\npin;1,1")
 
 
 def test_a_declared_name_takes_a_heading_with_other_separators(table):

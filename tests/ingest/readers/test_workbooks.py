@@ -4,6 +4,7 @@ import re
 import zipfile
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
+from pathlib import Path
 
 import pytest
 from openpyxl import Workbook, load_workbook
@@ -60,6 +61,50 @@ def test_cells_keep_their_types_and_their_lines(read):
         [2, 7.0, date(2024, 12, 1), datetime(2024, 12, 1), None, False, "53111", "a\rb", None, 6],
     ]
     assert read(gzip.compress(content), name="f.xlsx.gz") == rows
+
+
+@pytest.mark.parametrize("name", ["kinds.xls", "kinds.ods"])
+def test_xls_and_ods_as_libreoffice_saves_them(read, name):
+    """Both have a title, an empty first column, two rows with each kind of cell, and a remark below."""
+    content = (Path(__file__).with_name("samples") / name).read_bytes()
+    first, second = read(content, {"ok": "BOOLEAN"}, "f")
+    assert first == {
+        "n": 1,
+        "f": 0.1,
+        "long": 123456789012345,
+        "day": date(2024, 3, 14),
+        "old": date(1850, 1, 2),
+        "at": datetime(2024, 3, 14, 10, 30, 1),
+        "clock": time(9, 5),
+        "took": "30:00:00",
+        "ok": True,
+        "zip": "01067",
+        "err": "#DIV/0!",
+        "sum": 0.3,
+        "text": " a  b\nc 😀",
+        "_line": 4,
+    }
+    assert (second["zip"], second["at"]) == ("53111", datetime(2024, 3, 15))
+    with pytest.raises(ForgeError, match="not a whole"):
+        read(content[: len(content) // 2], name=name)
+
+
+def test_text_that_is_named_xls_is_read_as_text(read):
+    assert read("a\tb\n1\tx\n", name="f.xls") == [{"a": "1", "b": "x", "_line": 2}]
+
+
+@pytest.mark.parametrize(
+    ("value", "edit", "expected"),
+    [
+        (7, ("<v>7<", "<v>9007199254740993<"), 9007199254740993),
+        (date(1850, 1, 2), None, date(1850, 1, 2)),
+        ("x", ("<t>x<", "<t> x <"), " x "),
+        ("#N/A", None, "#N/A"),
+    ],
+)
+def test_what_the_faster_library_would_change_is_read_exactly(read, value, edit, expected):
+    content = book(["v"], [value])
+    assert read(edited(content, "sheet1", *edit) if edit else content, name="f.xlsx") == [{"v": expected, "_line": 2}]
 
 
 def test_a_number_stays_itself_beside_text_with_a_decimal_comma(read):

@@ -13,8 +13,6 @@ from forge_dagster.ingest.readers.errors import UnreadableFileError
 
 #: calamine takes up to about 100 bytes for each cell of a sheet's rectangle, and 3 for each byte of its XML.
 _MAX_CELLS_IN_MEMORY, _MAX_XML_IN_MEMORY = 8_000_000, 256 << 20
-#: The record with which an xls workbook says that it counts days from 1904.
-_XLS_1904 = b"\x22\x00\x02\x00\x01\x00"
 
 #: What to look for in the XML of a sheet. Each pattern starts with fixed bytes, which are found many times faster.
 _SHEET_PATTERNS = {
@@ -34,9 +32,8 @@ _DIMENSION = re.compile(rb'dimension ref="[A-Z\d]+:([A-Z]{1,3})(\d+)"')
 @dataclass(frozen=True)
 class WorkbookFacts:
     kind: Literal["xlsx", "xls", "ods"]
-    #: Whether its serial numbers count days from 1904, and not from 1900.
-    counts_from_1904: bool = False
     # The rest is only known of xlsx.
+    counts_from_1904: bool = False
     needs_openpyxl: bool = False
     has_formulas: bool = False
     #: Whether the program that wrote it says that the stored results of its formulas are only placeholders.
@@ -46,9 +43,8 @@ class WorkbookFacts:
 
 def inspect_workbook(path: Path, label: str) -> WorkbookFacts:
     """Return the facts of a workbook. Raise for a zip file that is too large to unpack, or holds something else."""
-    start = first_bytes(path, 64 << 10)
-    if start.startswith(b"\xd0\xcf"):
-        return WorkbookFacts("xls", counts_from_1904=_XLS_1904 in start)
+    if first_bytes(path, 2) != b"PK":
+        return WorkbookFacts("xls")
     with zipfile.ZipFile(path) as archive:
         limits.validate_unpacked_size(sum(each.file_size for each in archive.infolist()), path.stat().st_size, label)
         names = archive.namelist()

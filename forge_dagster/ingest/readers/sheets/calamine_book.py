@@ -1,10 +1,13 @@
-"""Reads xlsx, xls and ods with calamine."""
+"""Reads xlsx and ods with calamine."""
 
+import io
+import re
+import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from datetime import datetime, time
+from datetime import time
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from python_calamine import (
     CalamineError,
@@ -19,15 +22,35 @@ from python_calamine import (
 from forge_dagster.core.errors import Location
 from forge_dagster.ingest.readers.errors import UnreadableFileError
 from forge_dagster.ingest.readers.sheets.archive import WorkbookFacts
-from forge_dagster.ingest.readers.sheets.base import NeedsOpenpyxlError, SheetRow
+from forge_dagster.ingest.readers.sheets.base import NeedsOpenpyxlError, SheetRow, narrowed, trimmed
+
+#: A cell of an ods workbook that shows a whole number with leading zeros, or a duration of a day or more.
+_SHOWN_DIFFERENTLY = re.compile(
+    rb'office:value-type="(?:float" office:value="\d+"(?=[^>]*><text:p>0\d+<)'
+    rb'|time" office:time-value="(?:-|PT(?:2[4-9]|[3-9]\d|\d{3,})H)[^"]*")'
+)
+
+
+def _with_shown_texts(path: Path) -> BinaryIO:
+    """Return an ods workbook in which those cells are text, since calamine would give 1067 for the postcode 01067."""
+    with zipfile.ZipFile(path) as archive:
+        content, count = _SHOWN_DIFFERENTLY.subn(b'office:value-type="string"', archive.read("content.xml"))
+        if not count:
+            return path.open("rb")
+        with zipfile.ZipFile(buffer := io.BytesIO(), "w") as copy:
+            for name in archive.namelist():
+                copy.writestr(name, content if name == "content.xml" else archive.read(name))
+    buffer.seek(0)
+    return buffer
 
 
 class CalamineBook:
     def __init__(self, path: Path, label: str, facts: WorkbookFacts) -> None:
+        self.counts_from_1904 = facts.counts_from_1904
         self._label = label
         self._facts = facts
         # By its path, calamine would take the format from the name, which a copy in the raw zone does not have.
-        with self._translate_errors(), path.open("rb") as file:
+        with self._translate_errors(), _with_shown_texts(path) if facts.kind == "ods" else path.open("rb") as file:
             self._book = CalamineWorkbook.from_filelike(file)
         self._last_loaded: CalamineSheet | None = None
 
@@ -46,10 +69,8 @@ class CalamineBook:
         # calamine gives the empty rows above the first value, but not the empty columns before it.
         margin = [None] * loaded.start[1]
         for line, cells in enumerate(loaded.iter_rows(preserve_errors=True, empty_as_none=True), 1):
-            values = margin + [cell or None if type(cell) is str else self._value(cell) for cell in cells]
-            while values and values[-1] is None:
-                values.pop()
-            yield line, values
+            values = [cell or None if type(cell) is str else self._value(cell) for cell in cells]
+            yield line, trimmed(margin + values)
 
     def _load(self, sheet: str) -> CalamineSheet:
         if self._last_loaded is None or self._last_loaded.name != sheet:
@@ -59,16 +80,12 @@ class CalamineBook:
 
     def _value(self, cell: Any) -> Any:
         kind = type(cell)
-        if kind is float:
-            return int(cell) if cell.is_integer() and abs(cell) < 1e15 else cell
-        if kind is datetime:
-            return cell.date() if cell.time() == time() else cell
         if kind is CellError:
             return cell.value
         if kind is time and self._facts.has_negative_numbers:
             # calamine makes a time of a date before 1900, whose serial number is negative.
             raise NeedsOpenpyxlError
-        return cell
+        return narrowed(cell)
 
     @contextmanager
     def _translate_errors(self) -> Iterator[None]:
@@ -84,5 +101,5 @@ class CalamineBook:
                 raise
             if self._facts.kind == "xlsx":
                 raise NeedsOpenpyxlError from None
-            message = f"This is not a whole {self._facts.kind} workbook, or it has a password."
+            message = "This is not a whole ods workbook, or it has too many cells."
             raise UnreadableFileError(message, location, "Save it as xlsx or CSV.") from None

@@ -1,9 +1,7 @@
 """Reads xlsx with openpyxl, which sees formulas and number formats, and holds one row at a time."""
 
-import re
 from collections.abc import Iterator
 from contextlib import ExitStack
-from datetime import datetime, time
 from itertools import repeat
 from pathlib import Path
 from typing import Any
@@ -14,7 +12,7 @@ from openpyxl.utils.escape import unescape
 from forge_dagster.core.errors import Location
 from forge_dagster.ingest.readers.errors import UnreadableFileError
 from forge_dagster.ingest.readers.sheets.archive import WorkbookFacts
-from forge_dagster.ingest.readers.sheets.base import MAX_EXCEL_ROWS, SheetRow
+from forge_dagster.ingest.readers.sheets.base import MAX_EXCEL_ROWS, SheetRow, narrowed, trimmed, with_leading_zeros
 
 
 class OpenpyxlBook:
@@ -25,6 +23,7 @@ class OpenpyxlBook:
             file = stack.enter_context(path.open("rb"))
             return load_workbook(file, read_only=True, data_only=data_only, keep_links=False)
 
+        self.counts_from_1904 = facts.counts_from_1904
         self._label = label
         self._is_uncalculated = facts.is_uncalculated
         self._results = load(data_only=True)
@@ -47,10 +46,7 @@ class OpenpyxlBook:
                 message = "The sheet has more rows than Excel allows."
                 raise UnreadableFileError(message, Location(self._label), "Save it as CSV.")
             self._require_results(line, cells, formula_cells)
-            values = [None if cell.value is None else _cell_value(cell) for cell in cells]
-            while values and values[-1] is None:
-                values.pop()
-            yield line, values
+            yield line, trimmed([None if cell.value is None else _cell_value(cell) for cell in cells])
 
     def _require_results(self, line: int, cells: Any, formula_cells: Any) -> None:
         """Raise if a formula was never calculated, as in a workbook that a script has written."""
@@ -72,18 +68,10 @@ def _cells(sheet: Any) -> Iterator[Any]:
 
 
 def _cell_value(cell: Any) -> Any:
-    """Return a cell's value in the narrowest Python type, since Excel has only floats and timestamps."""
     match value := cell.value:
         case str() if "_x" in value:
             # Excel escapes a character as _xD83D_, and one beyond 16 bits as two halves that must be joined.
             return unescape(value).encode("utf-16", "surrogatepass").decode("utf-16", "replace")
         case str():
             return value or None
-        case datetime():
-            return value.date() if value.time() == time() else value
-        case float() if value.is_integer() and abs(value) < 1e15:
-            value = int(value)
-    if type(value) is int and value >= 0 and re.fullmatch("00+", cell.number_format or ""):
-        # A whole number whose format pads it with zeros is a code, such as a postcode.
-        return str(value).zfill(len(cell.number_format))
-    return value
+    return with_leading_zeros(narrowed(value), cell.number_format or "")

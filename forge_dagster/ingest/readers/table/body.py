@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
-from typing import Literal
+from string import ascii_letters
 
 from forge_dagster.core.caching import cached_property
 from forge_dagster.ingest.readers.table.rows import VALUE_KINDS, Kind, Row
@@ -95,7 +95,7 @@ class Body:
             # One odd value does not make a header of a row with a date in the right place.
             return any(row.kinds[position] is Kind.DATE for position in matches)
         if matches:
-            return not self.is_headed_by_scale(row)
+            return not self.is_headed_by_scale(row) and any(self._is_written_alike(row, each) for each in matches)
         others = [other for other in self.rows if other.cells != row.cells]
         return any(
             sum(other.cells[position : position + 1] == [cell] for other in others) >= max(2, len(others) / 4)
@@ -108,21 +108,51 @@ class Body:
         scale = _scale_of(row)
         return bool(scale) and 2 * sum(_scale_of(other) == scale for other in self.rows) < max(len(self.rows), 1)
 
+    def is_headed_by_years(self, row: Row) -> bool:
+        return self.is_headed_by_scale(row) and _scale_of(row) != "steps"
 
-def _scale_of(row: Row) -> Literal["years", "steps"] | None:
-    """Return whether the values of a row are years, or are several numbers that go up in order, or neither."""
+    def _is_written_alike(self, row: Row, position: int) -> bool:
+        """Return whether a value looks like those below it, unlike `ISO3166` above `AB123`, or `25%` above `1.5`."""
+        cell, kind = row.cells[position], row.kinds[position]
+        below = [other for other in self.column(position) if other]
+        if kind is Kind.CODE and cell.isalnum() and not cell.isalpha():
+            return any(_letters_before_digits(cell) == _letters_before_digits(other) for other in below)
+        if kind is Kind.NUMBER and cell.endswith("%"):
+            return any(other.endswith("%") for other in below)
+        # Whole numbers in order above fractions are headings, such as sizes.
+        numbers = _numbers(row)
+        if cell.isdecimal() and _goes_up(numbers) and (len(numbers) > 2 or row.kinds[0] is not Kind.NUMBER):
+            return any(other.isdecimal() for other in below)
+        return True
+
+
+def _letters_before_digits(code: str) -> int:
+    return len(code) - len(code.lstrip(ascii_letters))
+
+
+def _numbers(row: Row) -> list[float]:
+    """Return the numbers of a row, or none if it has other values or a number that is not plain."""
     if any(kind in (Kind.DATE, Kind.CODE) for kind in row.kinds):
-        return None
+        return []
     try:
-        numbers = [float(cell) for cell, kind in zip(row.cells, row.kinds, strict=True) if kind is Kind.NUMBER]
+        return [float(cell) for cell, kind in zip(row.cells, row.kinds, strict=True) if kind is Kind.NUMBER]
     except ValueError:
-        return None
+        return []
+
+
+def _goes_up(numbers: Sequence[float]) -> bool:
+    return len(numbers) > 1 and all(before < after for before, after in pairwise(numbers))
+
+
+def _scale_of(row: Row) -> str | None:
+    """Return a name for the pattern by which the numbers of a row look like headings, or None if they do not."""
+    numbers = _numbers(row)
+    steps = {round(after - before, 9) for before, after in pairwise(numbers)}
     if len(numbers) < 2:
         return "years" if numbers and numbers[0] in _RECENT_YEARS else None
     if all(number in _YEARS for number in numbers):
-        return "years"
-    steps = [round(after - before, 9) for before, after in pairwise(numbers)]
-    is_regular = len(steps) > 2 or (len(steps) == 2 and steps[0] == steps[1])
+        return "successive years" if steps in ({1}, {-1}) else "years"
+    is_regular = len(numbers) > 3 or (len(numbers) == 3 and len(steps) == 1)
     has_corner = row.kinds[0] is not Kind.NUMBER
-    counts_from_zero = numbers == list(range(len(numbers)))
-    return "steps" if counts_from_zero or (min(steps) > 0 and has_corner and is_regular) else None
+    counts_from_zero = numbers[0] == 0 and steps == {1}
+    return "steps" if counts_from_zero or (_goes_up(numbers) and has_corner and is_regular) else None

@@ -20,7 +20,7 @@ MAX_SAMPLE_LINES = 2000
 _REACH = 50
 #: So many rows of several cells above a header are a table of their own, and no preamble.
 _MIN_TABLE_ROWS = 3
-_MAX_SHOWN_LINES, _MAX_SHOWN_LENGTH = 4, 50
+_MAX_SHOWN_LENGTH = 50
 
 
 @dataclass(frozen=True)
@@ -56,9 +56,10 @@ class Header:
                 f"Set read: {{{setting}: {line}}} to confirm that."
             )
         if self.rivals:
+            rival = self.rivals[0].line
             remarks.append(
-                f"Line {self.rivals[0].line} is read as a row, although it has text above values. If it is none, "
-                f"set read: {{header_line: {self.rivals[0].line}}} or {{data_line: {self.data_line}}}."
+                f"Line {rival} is read as a row, although it has text above values. Set read: {{header_line: {line}}} "
+                f"to confirm that, {{data_line: {self.data_line}}} to leave it out, or {{header_line: {rival}}}."
             )
         return remarks
 
@@ -132,7 +133,7 @@ def _by_shape(sample: Sequence[Row], data_line: int | None) -> Header:
     # The last comment may be the header, as in `# year,level`.
     commented = [row for row in comments[-1:] if row.width == body.width and _fills(row, body)]
     if body.below(full).continues(full):
-        header = _above_data(full, [*commented, *above], body)
+        header = _above_row_labels(full, rows, body) or _above_data(full, [*commented, *above], body)
     elif above:
         header = _below_wide_rows(full, above, rows, body)
     elif commented and not commented[0].looks_like_prose and not body.below(full).contrasts(full):
@@ -141,7 +142,8 @@ def _by_shape(sample: Sequence[Row], data_line: int | None) -> Header:
         header = _below_titles(full, rows[: rows.index(full)], body)
     if header.doubt == "rivals" or (data_line and not header.doubt):
         return header
-    return _with_rivals(header, [row for row in wide if row.line > header.row.line], body)
+    header = _with_rivals(header, [row for row in wide if row.line > header.row.line], body)
+    return header if header.doubt or header.rivals else _with_odd_first_row(header, rows, body)
 
 
 def _first_wide_row(rows: Sequence[Row]) -> Row:
@@ -169,6 +171,15 @@ def _of_single_column(rows: Sequence[Row]) -> Header:
     if rest and " " in first.first_text and rest[0].after_gap and not rest[0].has_values:
         return Header(first, "rivals", rest[:1])
     return Header(first)
+
+
+def _above_row_labels(data: Row, rows: Sequence[Row], body: Body) -> Header | None:
+    """Return the header of two columns of which the first has no name. It fills one cell, as a title does."""
+    upwards = reversed(rows[: rows.index(data)])
+    names = list(takewhile(lambda row: row.filled == {1} and Kind.TEXT in row.kinds, upwards))[::-1]
+    if body.used != {0, 1} or data.after_gap or not names:
+        return None
+    return Header(names[0], "rivals", names[1:], data.line) if names[1:] else Header(names[0])
 
 
 def _above_data(data: Row, above: Sequence[Row], body: Body) -> Header:
@@ -235,13 +246,13 @@ def _with_rivals(header: Header, later: Sequence[Row], body: Body) -> Header:
     for row in later[:_REACH]:
         is_set_apart = row.after_gap and gaps_count
         if is_directly_below or is_set_apart or is_preamble:
-            strength = _heading_count(row, body) if row.cells != header.row.cells else 0
+            strength = _heading_count(row, body, is_preamble or is_set_apart) if row.cells != header.row.cells else 0
             if strength and (is_directly_below or is_set_apart or strength > 1):
                 rivals.append(row)
                 strengths.append(strength + is_set_apart)
-            is_directly_below = is_directly_below and not body.below(row).matches(row)
+            is_directly_below = is_directly_below and not body.below(row).continues(row)
     if not rivals:
-        return header
+        return _with_labels(header, later, body)
     clear = [row for row, strength in zip(rivals, strengths, strict=True) if strength > 1]
     data_rows = (row for row in later if row.line > rivals[-1].line and body.matches(row))
     data_line = next((row.line for row in data_rows), rivals[-1].line + 1)
@@ -249,18 +260,44 @@ def _with_rivals(header: Header, later: Sequence[Row], body: Body) -> Header:
         return replace(header, rivals=rivals, data_line=data_line)
     if is_preamble and clear and (len(clear) == 1 or clear[-1].after_gap):
         skipped = [header.row, *(row for row in later if row.line < clear[-1].line)]
-        if all(row.filled_count <= 2 for row in skipped):
+        if all(row.filled_count <= 2 and row.kinds[min(row.filled)] is Kind.TEXT for row in skipped):
             return Header(clear[-1])
     return Header(header.row, "rivals", rivals, data_line)
 
 
-def _heading_count(row: Row, body: Body) -> int:
+def _with_labels(header: Header, later: Sequence[Row], body: Body) -> Header:
+    """Doubt a header of two cells that may be a label and its value, which have the same shape as two columns."""
+    row = header.row
+    if header.doubt or row.filled_count != 2 or not later:
+        return header
+    if row.first_text.endswith(":") and not row.cells[max(row.filled)].endswith(":"):
+        return Header(row, "rivals", [other for other in later[:3] if not other.has_values] or later[:1])
+    block = list(takewhile(lambda other: not other.after_gap, later[:_REACH]))
+    after_block = later[len(block) : len(block) + 1]
+    for rival in after_block:
+        below = body.below(rival)
+        has_odd_values = any(other.has_values and not below.matches(other) for other in block)
+        if rival.after_gap and not rival.has_values and has_odd_values and below.rows:
+            return Header(row, "rivals", [rival])
+    return header
+
+
+def _with_odd_first_row(header: Header, rows: Sequence[Row], body: Body) -> Header:
+    """Note a row directly below the header that has text in place of every value, as a line of units has."""
+    later = (row for row in rows if row.line > header.row.line)
+    odd = list(takewhile(lambda row: len(body.below(row).rows) > 2 and body.below(row).contrasts(row), later))
+    if not odd or body.matches(odd[0]):
+        return header
+    return replace(header, rivals=odd[:1], data_line=odd[-1].line + 1)
+
+
+def _heading_count(row: Row, body: Body, may_be_numbers: bool) -> int:
     """Return how many different headings a full row has above columns of values. A row with a value there has none."""
     below = body.below(row)
     if len(below.rows) < 2 or not _fills(row, body):
         return 0
-    if below.is_headed_by_scale(row):
-        return len(below.matches(row)) * (row.after_gap or len(below.matches(row)) > 2)
+    if may_be_numbers and below.is_headed_by_years(row):
+        return len(below.matches(row))
     if below.matches(row):
         return 0
     return len({row.cells[column] for column in below.contrasts(row) if row.cells[column] not in below.column(column)})
@@ -289,7 +326,7 @@ def _missing_header_error(header: Header, label: str) -> ForgeError:
 
 
 def _rivals_error(header: Header, label: str) -> ForgeError:
-    rows = [header.row, *header.rivals][:_MAX_SHOWN_LINES]
+    rows = [header.row, *header.rivals[:1], *header.rivals[1:][-1:]]
     shown = " or ".join(f'line {row.line} ("{_preview(row)}")' for row in rows)
     hint = f"Say which with read: {' or '.join(f'{{header_line: {row.line}}}' for row in rows)}."
     if header.data_line:
