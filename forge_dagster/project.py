@@ -69,7 +69,7 @@ class Project:
         self.root = root
         self._branch = branch
         self._user = user
-        self._compile_cache: dict[Any, Any] | None = None
+        self._request_workspace: Workspace | None = None
 
     @classmethod
     def open(cls, root: str | PathLike[str] = ".", *, branch: str | None = None, user: str | None = None) -> Self:
@@ -86,12 +86,16 @@ class Project:
 
     @property
     def _workspace(self) -> Workspace:
-        return replace(Workspace.open(self.root, self._branch), user=self._user, compile_cache=self._compile_cache)
+        return replace(self._request_workspace or Workspace.open(self.root, self._branch), user=self._user)
 
     def _for_user(self, user: str | None, compile_cache: dict[Any, Any]) -> "Project":
         """Return this project for one request to a server, whose requests share the compiled project."""
+        return self._for_request(replace(self._workspace, compile_cache=compile_cache), user)
+
+    def _for_request(self, workspace: Workspace, user: str | None) -> "Project":
+        """Return this project for one request to a server, which has given it a workspace."""
         project = Project(self.root, self._branch, user)
-        project._compile_cache = compile_cache
+        project._request_workspace = workspace
         return project
 
     # Checking and building
@@ -277,22 +281,23 @@ class Project:
     def act(
         self,
         action: str,
-        key: object,
+        key: object = None,
         parameters: Mapping[str, object] | None = None,
         *,
         reason: str = "",
         valid_from: str | date | datetime | None = None,
         role: str | None = None,
     ) -> "results.ActionReport":
-        """Run an action on one object. Its edits show from the next build on, and its webhook is called at once.
+        """Run an action on one object. The tables show it from the next build on, and its webhook is called at once.
 
         Args:
+            key: The object's key, or the two keys of a link as a pair. An action that creates may do without.
             valid_from: The valid time at which the edits begin. By default now.
             role: It must list the action. Values that it may not see are masked in the report.
         """
         from forge_dagster.services.actions import act
 
-        return act(self._workspace, action, str(key), parameters or {}, reason=reason, valid_from=valid_from, role=role)
+        return act(self._workspace, action, key, parameters or {}, reason=reason, valid_from=valid_from, role=role)
 
     def outbox(self, *, send: bool = False, role: str | None = None) -> list[dict[str, Any]]:
         """Return the messages to webhooks that are not sent.

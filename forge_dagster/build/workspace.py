@@ -1,9 +1,11 @@
 """The workspace, which is the starting point of every command."""
 
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
+from datetime import datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Protocol, Self
 
 from forge_dagster.build import git
 from forge_dagster.build.code_version import CodeVersion, unpack_release
@@ -24,6 +26,22 @@ from forge_dagster.store.store import RELEASE_CANDIDATE, Store
 if TYPE_CHECKING:
     from forge_dagster.build.access_rules import AccessRules
     from forge_dagster.build.compiler import CompiledProject
+    from forge_dagster.ontology.live import LiveType
+    from forge_dagster.sql.engine import Engine
+
+
+class Serving(Protocol):
+    """What a server lends to the workspace of one request. `services/serving/` has the server."""
+
+    def after_answer(self, task: "Callable[[Workspace], object]") -> None:
+        """Have a task run in the background, with a workspace that is not tied to the request."""
+
+    def compiled(self) -> "CompiledProject": ...
+
+    def engine(self) -> "AbstractContextManager[Engine]": ...
+
+    def table_for(self, live: "LiveType", instant: datetime) -> str:
+        """See `Overlays`."""
 
 
 @dataclass(frozen=True)
@@ -46,6 +64,8 @@ class Workspace:
     compile_cache: "dict[object, CompiledProject] | None" = None
     #: The Git branch that builds production.
     mainline: str = git.MAIN
+    #: Set for a request to a server. Such a workspace stays at one state of the project.
+    serving: Serving | None = None
 
     @classmethod
     def open(cls, root: Path, branch: str | None = None) -> Self:
@@ -124,7 +144,7 @@ class Workspace:
         """Return the roles and markings of the branch's code, from the cache if that fits the present `head`."""
         from forge_dagster.build.access_rules import AccessRules
 
-        if self.compile_cache:
+        if self.compile_cache or self.serving:
             return self.compiled().access_rules
         code = self.code()
         path = self._cache_path(code, "access")
@@ -141,6 +161,8 @@ class Workspace:
 
     def compiled(self) -> "CompiledProject":
         """Return the compiled project for reading or deciding, from `compile_cache` if that is still valid."""
+        if self.serving:
+            return self.serving.compiled()
         if self.compile_cache is None:
             return self.compile()
         manifest = self.cached_manifest()

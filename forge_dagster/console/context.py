@@ -18,7 +18,6 @@ from forge_dagster.ontology.model import TypeModel
 from forge_dagster.project import Project
 from forge_dagster.services.journal import JournalEntry, journal_entries
 from forge_dagster.services.pages import Page, Paging
-from forge_dagster.services.point_in_time import PointInTime
 from forge_dagster.services.review_queue import open_reviews_sql
 from forge_dagster.services.session import Session, open_session
 from forge_dagster.store.records import now
@@ -93,7 +92,7 @@ class RequestContext:
     @cached_property
     def session_then(self) -> Session:
         """The visitor's session at the request's times. `session` is always that of now."""
-        return self.session.at(PointInTime.of(self.session.ledger, *self.times)) if any(self.times) else self.session
+        return self.session.at(self.session.time_of(*self.times)) if any(self.times) else self.session
 
     def requested_type(self) -> TypeModel:
         """Return the object type that the address names."""

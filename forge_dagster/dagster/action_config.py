@@ -24,9 +24,12 @@ def config_schema(action: CompiledAction) -> dict[str, Any]:
     key = action.key
     # YAML gives a date or a time as a string, with or without quotes.
     key_type = str if key.kind in ("date", "timestamp") else dg.Any
-    schema: dict[str, Any] = {
-        "key": dg.Field(key_type, description=f"The {action.type}'s {key.name}: {_describe(key)}")
-    }
+    description = f"The {action.type}'s {key.name}: {_describe(key)}"
+    if action.spec.link:
+        key_type, description = str, "The keys at the ends that the action does not set, as in C1|P7."
+    elif action.spec.creates and key.type == TEXT:
+        key_type = str
+    schema: dict[str, Any] = {"key": dg.Field(key_type, is_required=action.needs_key, description=description)}
     if action.parameters:
         schema["parameters"] = {name: _parameter_field(action, name) for name in action.parameters}
     schema["reason"] = dg.Field(str, default_value="", description="The reason to record with the decision.")
@@ -56,7 +59,9 @@ def _describe(value: PropertyDef) -> str:
 
 def refuse_misread_keys(project: Project, action: CompiledAction, config: Mapping[str, Any]) -> None:
     """Raise if a text key came as a number or a truth value which YAML also makes of another object's key."""
-    _refuse_if_ambiguous(project, "key", config["key"], f"{action.type}@{action.version}", action.key.name, action.key)
+    _refuse_if_ambiguous(
+        project, "key", config.get("key"), f"{action.type}@{action.version}", action.key.name, action.key
+    )
     for name, value in config.get("parameters", {}).items():
         parameter = action.parameters[name]
         if target := parameter.target:

@@ -27,7 +27,7 @@ def action_job(project: Project, action: CompiledAction) -> dg.JobDefinition:
             refuse_misread_keys(project, action, config)
             report = project.act(
                 spec.action,
-                config["key"],
+                config.get("key"),
                 config.get("parameters"),
                 reason=config["reason"],
                 valid_from=config.get("valid_from"),

@@ -20,7 +20,8 @@ Start with `model.py`, the compiled type that everything else works from. Then r
 - `writing.py`: writes a table whose columns are known.
 - `matching/`: finds records with different keys that are one object.
 - `versions/`: the lock file, breaking changes and migrations.
-- `actions.py`, `type_decisions.py`: edits and decided conflicts.
+- `actions.py`, `type_decisions.py`, `creations.py`: edits, created and removed objects, and decided conflicts.
 - `links.py`, `projection_steps.py`: links that are stored in a reference, and old versions as tables.
 - `published.py`, `statements.py`, `masking.py`: reading a type once it is built.
+- `live.py`: reading it with the actions that no build has applied yet.
 """

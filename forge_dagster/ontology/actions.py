@@ -11,6 +11,8 @@ from forge_dagster.core.tables import INTERNAL_PREFIX
 from forge_dagster.core.wording import suggest
 from forge_dagster.ontology.consumer_spec import Action
 from forge_dagster.ontology.model import Formula, PropertyDef
+from forge_dagster.ontology.spec import LINK_ENDS
+from forge_dagster.ontology.type_decisions import CREATES, REMOVES
 from forge_dagster.ontology.values.conversion import Conversion, limit_faults, with_conversions_sql
 from forge_dagster.sql.engine import Engine
 
@@ -21,14 +23,18 @@ def parameter_column(name: str) -> str:
 
 
 def convert_parameter(engine: Engine, parameter: PropertyDef, text: str | None) -> str | None:
-    """Return an argument as DuckDB writes it. Raise unless it converts exactly and is within the limits."""
+    return convert_value(engine, parameter, text, f"The parameter {parameter.name}")
+
+
+def convert_value(engine: Engine, parameter: PropertyDef, text: str | None, label: str) -> str | None:
+    """Return a given value as DuckDB writes it. Raise unless it converts exactly and is within the limits."""
     conversion = Conversion.of_value(f"{INTERNAL_PREFIX}p", "given", TEXT)
     conversion.to_property(engine, parameter)
     conversion.faults += limit_faults(parameter, conversion.value)
     row = with_conversions_sql(f"SELECT {literal(text)}::TEXT AS given", [conversion])
     [(value, reason)] = engine.rows(f"SELECT {conversion.value}::TEXT, {conversion.reason_sql} FROM ({row})")
     if reason:
-        message = f'The parameter {parameter.name} cannot be "{text}": {reason}.'
+        message = f'{label} cannot be "{text}": {reason}.'
         raise InvalidError(message, code=ErrorCode.INVALID_VALUE, fields={"parameter": parameter.name})
     return None if value is None else str(value)
 
@@ -38,10 +44,10 @@ class CompiledAction:
     """An action whose SQL has been checked against the version of the type that it names."""
 
     spec: Action
-    #: The name of the object type.
+    #: The name of the object type or link.
     type: str
     version: int
-    #: The key property of that version.
+    #: The key property of that version, or a link's first end.
     key: PropertyDef
     parameters: Mapping[str, PropertyDef]
     #: The condition under which it may run.
@@ -51,7 +57,21 @@ class CompiledAction:
 
     @property
     def table(self) -> str:
-        return Namespace.OBJECTS.table(self.type)
+        return (Namespace.LINKS if self.spec.link else Namespace.OBJECTS).table(self.type)
+
+    @property
+    def effect(self) -> str | None:
+        """CREATES or REMOVES, or None if it edits."""
+        if self.spec.creates:
+            return CREATES
+        return REMOVES if self.spec.removes else None
+
+    @property
+    def needs_key(self) -> bool:
+        """Whether its caller has to give a key. A new object may get one from `set`, or a made-up one."""
+        if self.spec.link:
+            return not self.values.keys() >= set(LINK_ENDS)
+        return not self.spec.creates or not (self.key.name in self.values or self.key.property_type.is_free_text)
 
     @property
     def columns(self) -> dict[str, str]:

@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from forge_dagster.config.spec import Markings, Spec
-from forge_dagster.ontology.spec import TypedValueSpec, YamlText
+from forge_dagster.ontology.spec import LINK_ENDS, TypedValueSpec, YamlText
 
 
 class Query(Spec):
@@ -72,11 +72,17 @@ def _expand_webhook(value: Any) -> Any:
 
 
 class Action(Spec):
-    """A change that people may make to an object. It sets properties, notifies a receiver, or does both."""
+    """A change that people may make: it edits, creates or removes an object, and may notify a receiver."""
 
     action: str = Field(pattern=r"^\w+$")
-    object: str
+    object: str | None = None
     """A type and its version, as in Customer@1."""
+    link: str | None = None
+    """In place of object: a many-to-many link that it creates or removes."""
+    creates: bool = False
+    """Whether it makes a new object or link, with the values of set."""
+    removes: bool = False
+    """Whether it ends the object or link. Its history stays."""
     description: str = ""
     parameters: dict[str, _Parameter] = {}
     when: YamlText | None = None
@@ -86,6 +92,11 @@ class Action(Spec):
     set: dict[str, YamlText | None] = {}
     """SQL over the object and the $parameters, for each property to edit."""
     notify: Annotated[Webhook, BeforeValidator(_expand_webhook, json_schema_input_type=str | Webhook)] | None = None
+
+    @property
+    def subject(self) -> str:
+        """The type or link as it is written, perhaps with a version."""
+        return self.object or self.link or ""
 
     @field_validator("parameters")
     @classmethod
@@ -97,8 +108,16 @@ class Action(Spec):
 
     @model_validator(mode="after")
     def _validate_has_effect(self) -> Self:
-        if not self.set and not self.notify:
-            raise ValueError("This action does nothing. Add set or notify.")
+        if (self.object is None) == (self.link is None):
+            raise ValueError("An action is about one thing. Give either object or link.")
+        if self.creates and self.removes:
+            raise ValueError("An action cannot both create and remove. Declare two.")
+        if self.link and not self.creates and not self.removes:
+            raise ValueError("An action on a link needs creates: true or removes: true.")
+        if self.removes and self.set.keys() - (LINK_ENDS if self.link else ()):
+            raise ValueError("An action that removes sets no property. Remove set.")
+        if not (self.set or self.notify or self.creates or self.removes):
+            raise ValueError("This action does nothing. Add set, creates, removes or notify.")
         if self.otherwise and self.when is None:
             raise ValueError("otherwise says why the condition does not hold, and there is none. Add when.")
         return self

@@ -13,6 +13,8 @@ Records are stored wide, with one row for each stretch of valid time. After `REC
 A value's *arrival* is the start of the run that first took it from its record.
 """
 
+import re
+from collections.abc import Iterable
 from typing import Literal
 
 from pydantic import BaseModel, ConfigDict
@@ -363,6 +365,17 @@ def composite_key_sql(parts: list[str]) -> str:
         return f"coalesce({parts[0]}::TEXT, '')"
     escaped = (f"coalesce(replace(replace({part}::TEXT, '\\', '\\\\'), '|', '\\|'), '')" for part in parts)
     return " || '|' || ".join(escaped)
+
+
+def composite_key(parts: Iterable[str]) -> str:
+    """Return what `composite_key_sql` gives for several values."""
+    return "|".join(part.replace("\\", "\\\\").replace("|", "\\|") for part in parts)
+
+
+def split_composite_key(key: str) -> list[str]:
+    """Return the values in a text that `composite_key` has made."""
+    parts = re.findall(r"((?:\\.|[^\\|])*)\|", f"{key}|", re.DOTALL)
+    return [re.sub(r"\\(.)", r"\1", part, flags=re.DOTALL) for part in parts]
 
 
 def is_arrival_column(column: str) -> bool:

@@ -4,10 +4,11 @@ The table holds the objects that were valid when it was built. For another time 
 records that the state pins, with the type and the decisions that it was built with.
 """
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from datetime import datetime
-from itertools import groupby
+from itertools import groupby, product
+from typing import Self
 
 from forge_dagster.config.read_settings import ReadSettings
 from forge_dagster.core.caching import cached_property
@@ -15,7 +16,7 @@ from forge_dagster.core.datatypes import TEXT
 from forge_dagster.core.errors import ErrorCode, ForgeError
 from forge_dagster.core.quoting import literal
 from forge_dagster.core.tables import VALID_RANGE_NOTE, TableState
-from forge_dagster.ontology.model import TypeModel
+from forge_dagster.ontology.model import PropertyDef, TypeModel, composite_key, side_table, split_composite_key
 from forge_dagster.ontology.objects.resolution import ObjectResolver, claims_at_sql
 from forge_dagster.ontology.objects.state import MODEL_NOTE, ObjectState, is_within
 from forge_dagster.ontology.type_decisions import TypeDecisions
@@ -36,18 +37,50 @@ def is_object_state(state: TableState) -> bool:
 class PublishedType(ObjectState):
     """Gives the queries for the objects of one published state."""
 
+    #: If set, the decisions about objects with other keys are left out. It is from `about_objects`.
+    only_keys: frozenset[str] | None = None
+
+    @property
+    def applied_until(self) -> int:
+        """The id of the last decision that the objects show."""
+        return self.last_decision
+
     @cached_property
     def type_decisions(self) -> TypeDecisions:
-        """The decisions that the state was built with."""
-        return self.bind_decisions(load_decisions(self.engine, self.ledger, self.model, self.last_decision))
+        """The decisions that the objects show."""
+        decisions = self._load_decisions()
+        if self.only_keys is not None:
+            ids = {each.id for each in decisions if each.about.get("object") in self.only_keys}
+            decisions = [each for each in decisions if (each.undoes or each.id) in ids]
+        return self.bind_decisions(decisions)
+
+    def _load_decisions(self) -> list[Decision]:
+        return load_decisions(self.engine, self.ledger, self.model, self.applied_until)
+
+    def about_objects(self, keys: Collection[str]) -> Self:
+        """Return the type for reading only these objects. Each edit is a part of the SQL, so fewer are faster."""
+        if not self.model.is_link:
+            return replace(self, only_keys=frozenset(self._with_aliases(self.model.name, keys)))
+        spellings: set[str] = set()
+        for ends in map(split_composite_key, keys):
+            targets = (prop.target.name for prop in self.model.key_properties if prop.target)
+            choices = [self._with_aliases(target, [end]) for target, end in zip(targets, ends, strict=True)]
+            spellings.update(map(composite_key, product(*choices)))
+        return replace(self, only_keys=frozenset(spellings))
+
+    def _with_aliases(self, type_name: str, keys: Collection[str]) -> list[str]:
+        """Return the keys of objects of this type or of a target, and all keys that have been merged into them."""
+        aliases = self.pinned_state(side_table("aliases", type_name))
+        if aliases is None or not aliases.rows:
+            return list(keys)
+        is_wanted = f"object IN ({_typed_list(keys, aliases.columns['object'])})"
+        merged = self.engine.rows(f"SELECT key::TEXT FROM ({self.engine.scan(aliases)}) WHERE {is_wanted}")
+        return list(dict.fromkeys([*keys, *(alias for (alias,) in merged)]))
 
     @cached_property
     def resolver(self) -> ObjectResolver:
-        return self.resolver_with(self.type_decisions)
-
-    def resolver_with(self, decisions: TypeDecisions) -> ObjectResolver:
-        """Return a resolver that applies other edits than those the state was built with."""
-        return ObjectResolver(self.model, self.held_sql, decisions.edit_queries)
+        decisions = self.type_decisions
+        return ObjectResolver(self.model, self.held_sql, decisions.edit_queries, decisions.removals_sql)
 
     def is_stored_for(self, instant: datetime) -> bool:
         """Return whether the stored objects are those of this valid time, so that nothing has to be resolved."""
@@ -76,29 +109,43 @@ class PublishedType(ObjectState):
 
     def canonical_key(self, text: str) -> str:
         """Return the key of the object that a user means, who may write it in another way or give an alias."""
-        key_type = self.model.key_properties[0].type
-        typed = convert_cell_sql(literal(text), TEXT, key_type, ReadSettings(), Conventions("."))
-        key = self.engine.value(f"SELECT ({typed})::TEXT") or text
-        if aliases := self.scan_pinned(self.model.side_table("aliases")):
-            return self.engine.value(f"SELECT object::TEXT FROM ({aliases}) WHERE key::TEXT = {literal(key)}") or key
-        return key
+        return self._canonical(self.model.name, self.model.key_properties[0], text)
+
+    def canonical_link(self, ends: Sequence[str]) -> str:
+        """Return the key of a link, given the keys of its two ends as a user writes them."""
+        pairs = zip(self.model.key_properties, ends, strict=True)
+        return composite_key(self._canonical(prop.target.name, prop, end) for prop, end in pairs if prop.target)
+
+    def _canonical(self, type_name: str, prop: PropertyDef, text: str) -> str:
+        key = text
+        if prop.type != TEXT:
+            typed = convert_cell_sql(literal(text), TEXT, prop.type, ReadSettings(), Conventions("."))
+            key = self.engine.value(f"SELECT ({typed})::TEXT") or text
+        aliases = self.pinned_state(side_table("aliases", type_name))
+        if aliases is None or not aliases.rows:
+            return key
+        is_alias = f"key = {_typed_list([key], prop.type)}"
+        return self.engine.value(f"SELECT object::TEXT FROM ({self.engine.scan(aliases)}) WHERE {is_alias}") or key
 
     def object_claims_sql(self, key: str) -> str:
         """Return the part of `claims_sql` that belongs to one object."""
-        claims = self.key_resolver.claims_sql(self.prefilter_records_sql(self.engine.scan(self.records), key))
-        return f"FROM ({claims}) WHERE object::TEXT = {literal(key)}"
+        return self.claims_of_sql([key])
 
-    def prefilter_records_sql(self, records: str, key: str) -> str:
-        """Return `records` without rows that cannot belong to this object, by a filter that a Parquet scan applies."""
-        if self.model.is_link:
-            return records
-        keys = [key]
-        if aliases := self.scan_pinned(self.model.side_table("aliases")):
-            merged = f"SELECT key::TEXT FROM ({aliases}) WHERE object::TEXT = {literal(key)}"
-            keys += [alias for (alias,) in self.engine.rows(merged)]
+    def claims_of_sql(self, keys: Collection[str]) -> str:
+        """Return the part of `claims_sql` that belongs to some objects or links."""
+        claims = self.key_resolver.claims_sql(self.prefilter_records_sql(self.records_sql, keys))
+        return f"FROM ({claims}) WHERE object::TEXT IN ({', '.join(map(literal, keys))})"
+
+    def prefilter_records_sql(self, records: str, keys: Collection[str]) -> str:
+        """Return `records` without rows that cannot belong to these objects, by a filter that a scan applies."""
         prop = self.model.key_properties[0]
-        typed_keys = ", ".join(f"TRY_CAST({literal(text)} AS {prop.type})" for text in dict.fromkeys(keys))
-        return f"FROM ({records}) WHERE {prop.value_column} IN ({typed_keys})"
+        if prop.target is None:
+            values = self._with_aliases(self.model.name, keys)
+        elif prop.by_record:
+            return records
+        else:
+            values = self._with_aliases(prop.target.name, [split_composite_key(key)[0] for key in keys])
+        return f"FROM ({records}) WHERE {prop.value_column} IN ({_typed_list(values, prop.type)})"
 
     def unknown_key_error(self, key: str) -> ForgeError:
         """Return the error for a key that no object has. It suggests a similar key."""
@@ -111,6 +158,11 @@ class PublishedType(ObjectState):
             hint = f'Did you mean "{nearest}"?'
         message = f'There is no {self.model.name} "{key}".'
         return ForgeError(message, hint=hint, code=ErrorCode.NOT_FOUND, fields={"type": self.model.name})
+
+
+def _typed_list(texts: Iterable[str], type_: str) -> str:
+    """Return the items of an IN list, which an index and a file's statistics can serve."""
+    return ", ".join(literal(text) if type_ == TEXT else f"TRY_CAST({literal(text)} AS {type_})" for text in texts)
 
 
 def load_decisions(engine: Engine, ledger: Ledger, model: TypeModel, until: int | None = None) -> list[Decision]:

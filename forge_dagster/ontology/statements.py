@@ -13,12 +13,13 @@ In the SQL, `since` and `until` are valid time, and `known` and `unknown` are nu
 
 from bisect import bisect_left
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 
 from forge_dagster.core.datatypes import INSTANT, TEXT
 from forge_dagster.core.quoting import Sql, equal_on, ident, literal
 from forge_dagster.core.tables import WEIGHT, ChangeFile
+from forge_dagster.ontology.creations import created_records_sql
 from forge_dagster.ontology.intervals import (
     END,
     FUTURE,
@@ -28,13 +29,14 @@ from forge_dagster.ontology.intervals import (
     split_intervals_sql,
     valid_at_sql,
 )
+from forge_dagster.ontology.live import LiveType
 from forge_dagster.ontology.model import composite_key_sql, records_table
 from forge_dagster.ontology.objects.resolution import OBJECT_COLUMN, claims_at_sql, winner_column
 from forge_dagster.ontology.published import PublishedType, is_object_state
-from forge_dagster.ontology.type_decisions import edit_mapping_and_record, edit_valid_from
+from forge_dagster.ontology.type_decisions import edit_mapping_and_record, edit_valid_from, is_creation
 from forge_dagster.sql import changes
-from forge_dagster.sql.engine import Engine, values_sql
-from forge_dagster.store.ledger.ledger import Ledger
+from forge_dagster.sql.engine import values_sql
+from forge_dagster.store.records import Decision
 
 #: The columns that identify a statement, apart from its times.
 _STATEMENT = ["object", "mapping", "record", "property", "value"]
@@ -70,7 +72,7 @@ class _RecordChanges:
         """Return the query for the changed rows, with their values as text in the list `stated`, and their weight."""
         rows = self._changes_sql()
         if only is not None:
-            rows = f"FROM {self.last.engine.materialize(self.last.prefilter_records_sql(rows, only))}"
+            rows = f"FROM {self.last.engine.materialize(self.last.prefilter_records_sql(rows, [only]))}"
         rows = self.last.key_resolver.follow_aliases_sql(rows)
 
         object_key, texts = self._texts()
@@ -113,22 +115,34 @@ class _RecordChanges:
 
 
 class StatementHistory:
-    """The statements of one type or link, as known at a ledger entry. `only` narrows them to the object of that key."""
+    """The statements of a type or link, as it is published at a ledger entry. `only` narrows them to one object."""
 
-    def __init__(self, engine: Engine, ledger: Ledger, table: str, entry: int, only: str | None = None) -> None:
+    def __init__(self, current: PublishedType, entry: int, only: str | None = None) -> None:
         self._only = only
-        history = ledger.state_history(table, entry)
+        engine, ledger = current.engine, current.ledger
+        history = ledger.state_history(current.model.table, entry)
         self._published_at = [published_at for published_at, _ in history]
         #: None where the table was removed, or was a link without records of its own.
         self._publications = [
             PublishedType(engine, ledger, state) if state and is_object_state(state) else None for _, state in history
         ]
+        if only is not None:
+            current = current.about_objects([only])
+            self._publications[-1] = PublishedType(engine, ledger, current.state, current.only_keys)
+        #: By the number of its publication, each action that only a live type shows. It is known from when it was run.
+        self._pending: dict[int, Decision] = {}
+        if isinstance(current, LiveType):
+            for decision in current.pending:
+                self._published_at.append(decision.decided_at)
+                self._publications.append(replace(current, until=decision.id))
+                self._pending[len(self._publications)] = decision
 
     def query(self, instant: datetime) -> str:
         """Return the query for all statements. Its column `in_force` tells which of them win at this valid time."""
         times = f"{literal(self._published_at)}::TIMESTAMPTZ[]"
         decision_columns = ", ".join(_DECISION_COLUMNS)
-        numbered = f"FROM ({self._record_statements_sql()}) UNION ALL BY NAME FROM ({self._edit_statements_sql()})"
+        of_records = f"FROM ({self._record_statements_sql()}) LEFT JOIN ({self._creators_sql()}) USING (record)"
+        numbered = f"FROM ({of_records}) UNION ALL BY NAME FROM ({self._edit_statements_sql()})"
         statements = (
             "SELECT object, property, value, mapping, mapping_version, record, "
             f"{nullable_bounds_sql('since', 'until')}, "
@@ -149,6 +163,16 @@ class StatementHistory:
         A row is still known if its weights add up to more than 0.
         """
         return " UNION ALL ".join(f"FROM ({run.texts_sql(columns)})" for run in self._record_changes())
+
+    def _creators_sql(self) -> str:
+        """Return the query for the decision behind each record that an action has created."""
+        last = self._publications[-1]
+        rows = [
+            [edit_mapping_and_record(each)[1], each.id, each.decided_by, each.reason]
+            for each in (last.type_decisions.actions if last and last.applied_until else ())
+            if is_creation(each) and each.undoes is None
+        ]
+        return values_sql({"record": TEXT, **_DECISION_COLUMNS}, rows)
 
     def _mapping_versions_sql(self) -> str:
         """Return the query for the version that each mapping had at each publication."""
@@ -190,6 +214,7 @@ class StatementHistory:
         for number, published in enumerate(self._publications, 1):
             if current and published and current.can_extend_to(published):
                 current.extend(number, published)
+                current.computed += [(number, change) for change in self._pending_record_change(number)]
                 continue
             if current:
                 current.computed.append((number, _all_records_sql(current.last, weight=-1)))
@@ -198,6 +223,14 @@ class StatementHistory:
                 current = _RecordChanges(published, [(number, _all_records_sql(published, weight=1))])
                 runs.append(current)
         return runs
+
+    def _pending_record_change(self, number: int) -> Iterator[str]:
+        """Yield the change of the records that a publication stands for, if that is a pending creation or its undo."""
+        decision, last = self._pending.get(number), self._publications[-1]
+        if decision and last and is_creation(decision):
+            creation = next(each for each in last.type_decisions.actions if each.id == (decision.undoes or decision.id))
+            if creation.about["object"]:
+                yield changes.weighted_sql(created_records_sql(last.model, [creation]), -1 if decision.undoes else 1)
 
     def _edit_statements_sql(self) -> str:
         """Return the query for the statements of edits, in the same form."""
@@ -218,7 +251,7 @@ class StatementHistory:
                 if (
                     previous is None
                     or previous.model.number != published.model.number
-                    or previous.last_decision > published.last_decision
+                    or previous.applied_until > published.applied_until
                 ):
                     runs.append({})
                 runs[-1][number] = published
@@ -228,16 +261,16 @@ class StatementHistory:
     def _edit_rows(self, run: Mapping[int, PublishedType]) -> Iterator[list[object]]:
         """Yield the edits of one such group. Each is known from the first publication with it until one undoes it."""
         first_number, last = min(run), run[max(run)]
-        if not last.last_decision:
+        if not last.applied_until:
             return
-        last_decisions = [published.last_decision for published in run.values()]
+        last_decisions = [published.applied_until for published in run.values()]
         undone_by = {decision.undoes: decision.id for decision in last.type_decisions.decisions}
-        for edit in last.type_decisions.edits:
+        for edit in (*last.type_decisions.edits, *last.type_decisions.removals_as_edits):
             if self._only not in (None, edit.object):
                 continue
             decision = edit.decision
             known = first_number + bisect_left(last_decisions, decision.id)
-            unknown = first_number + bisect_left(last_decisions, undone_by.get(decision.id, last.last_decision + 1))
+            unknown = first_number + bisect_left(last_decisions, undone_by.get(decision.id, last.applied_until + 1))
             if known < unknown:
                 prop = last.model.get_property(edit.property)
                 value = Sql(prop.as_text_sql(f"{literal(edit.value)}::{prop.type}"))

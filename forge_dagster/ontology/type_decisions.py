@@ -2,7 +2,8 @@
 
 There are two kinds. Their `Decision.about` is stored, and holds the type's `version` and:
 
-- For an action: the `action`'s name, the `object`, the values that it `set` as text, and their `valid_from`.
+- For an action: the `action`'s name, the `object`, the values that it `set` as text, and their `valid_from`. Its
+  `effect` says if it creates or removes the object. A link's `object` is its two ends as one text.
 - For a decided conflict: the `reference`, the `object` that had several `candidates`, and the `chosen` one. Its
   `property` is the reference again, or the table of a one-to-one link if several objects competed for one target.
 
@@ -12,6 +13,7 @@ A decision holds the keys of its day. Objects may have merged since, so each key
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
+from itertools import chain
 from typing import Any
 
 from forge_dagster.core.caching import cached_property
@@ -19,7 +21,7 @@ from forge_dagster.core.datatypes import INSTANT, TEXT
 from forge_dagster.core.errors import ErrorCode, ForgeError, Location
 from forge_dagster.core.quoting import literal
 from forge_dagster.ontology.intervals import FUTURE
-from forge_dagster.ontology.model import PropertyDef, TypeModel, side_table
+from forge_dagster.ontology.model import PropertyDef, TypeModel, composite_key, side_table, split_composite_key
 from forge_dagster.ontology.objects.claims import KeyResolver
 from forge_dagster.ontology.values.conversion import Conversion, limit_faults
 from forge_dagster.sql.engine import Engine, values_sql
@@ -27,6 +29,8 @@ from forge_dagster.store.records import Decision, active_decisions
 
 #: The `Decision.kind` of an action that was run.
 ACTION = "action"
+#: The `effect` of an action that does not edit.
+CREATES, REMOVES = "creates", "removes"
 _EDIT_COLUMNS = {
     "object": TEXT,
     "mapping": TEXT,
@@ -53,8 +57,22 @@ def edit_mapping_and_record(decision: Decision) -> tuple[str, str]:
 
     A real mapping cannot have a colon in its name, so these never collide with one.
     """
-    mapping = f"{ACTION}:{decision.about['action']}"
-    return mapping, f"{mapping}:{decision.id}"
+    action = decision.about["action"]
+    return f"{ACTION}:{action}", action_record(action, decision.id)
+
+
+def action_record(action: str, decision_id: int) -> str:
+    return f"{ACTION}:{action}:{decision_id}"
+
+
+def is_creation(decision: Decision) -> bool:
+    """Return whether a decision creates an object or a link, or undoes that."""
+    return decision.kind == ACTION and decision.about.get("effect") == CREATES
+
+
+def is_removal(decision: Decision) -> bool:
+    """Return whether a decision removes an object or a link, or undoes that."""
+    return decision.kind == ACTION and decision.about.get("effect") == REMOVES
 
 
 def edit_valid_from(decision: Decision) -> datetime:
@@ -120,19 +138,60 @@ class TypeDecisions:
         return sorted(rekeyed, key=lambda decision: decision.id)
 
     @cached_property
+    def actions(self) -> list[Decision]:
+        """The decisions that run an action or undo one."""
+        return [decision for decision in self.decisions if decision.kind == ACTION]
+
+    @cached_property
+    def objects(self) -> dict[int, str]:
+        """For the id of each of `actions`, the key that its object has now."""
+        then = {action.id: action.about["object"] for action in self.actions if action.undoes is None}
+        if self._model.is_link:
+            ends = {key: split_composite_key(key) for key in then.values() if key}
+            current_ends = [
+                self._current_target_keys(prop, [pair[index] for pair in ends.values()])
+                for index, prop in enumerate(self._model.key_properties)
+            ]
+            current = {key: composite_key(map(dict.__getitem__, current_ends, pair)) for key, pair in ends.items()}
+        else:
+            current = self._current_keys(self._model.name, list(then.values()))
+        return {action.id: current.get(then[action.undoes or action.id], "") for action in self.actions}
+
+    @cached_property
+    def removals_sql(self) -> str | None:
+        """The query for each `object` that is removed, `since` when, and `until` an action has created it again."""
+        removals: dict[str, list[list[Any]]] = {}
+        for action in active_decisions(self.actions):
+            key, start = self.objects[action.id], edit_valid_from(action)
+            if is_removal(action):
+                removals.setdefault(key, []).append([key, start, None])
+            elif is_creation(action):
+                for removal in removals.get(key, ()):
+                    removal[-1] = min(removal[-1] or start, start)
+        if not removals:
+            return None
+        rows = values_sql({"object": TEXT, "since": INSTANT, "until": INSTANT}, chain(*removals.values()))
+        return f"SELECT object, since, coalesce(until, {FUTURE}) AS until FROM ({rows})"
+
+    @cached_property
     def edits(self) -> list[Edit]:
         """Every edit, including those that were undone."""
-        actions = [decision for decision in self.decisions if decision.kind == ACTION and decision.undoes is None]
-        keys = self._current_keys(self._model.name, [action.about["object"] for action in actions])
         edits = [
-            Edit(action, keys[action.about["object"]], name, value)
-            for action in actions
+            Edit(action, self.objects[action.id], name, value)
+            for action in self.actions
+            if action.undoes is None and "effect" not in action.about
             for name, value in action.about["set"].items()
         ]
         for prop in self._model.references:
             targets = self._current_target_keys(prop, [edit.value for edit in edits if edit.property == prop.name])
             edits = [replace(edit, value=targets[edit.value]) if edit.property == prop.name else edit for edit in edits]
         return edits
+
+    @property
+    def removals_as_edits(self) -> list[Edit]:
+        """Every removal in the form in which statements show it: as an edit that takes the key away."""
+        removals = (action for action in self.actions if is_removal(action) and action.undoes is None)
+        return [Edit(action, self.objects[action.id], self._model.keys[0], None) for action in removals]
 
     @cached_property
     def edits_in_force(self) -> list[Edit]:
@@ -162,7 +221,7 @@ class TypeDecisions:
         )
 
     def validate_edits(self, location: Location) -> None:
-        """Raise if an edit in force has a value that the type no longer allows."""
+        """Raise if an edit or a creation in force has a value that the type no longer allows."""
         if invalid := next(self._invalid_edits(), None):
             decision_id, name, reason = invalid
             raise ForgeError(
@@ -179,7 +238,14 @@ class TypeDecisions:
             # `DecisionMigrator` lists the values that a migration could not convert.
             for name, reason in decision.about.get("misfits", {}).items():
                 yield decision.id, name, reason
-        for name, edits in self.edit_queries.items():
+        created = [decision for decision in active_decisions(self.actions) if is_creation(decision)]
+        queries = list(self.edit_queries.items())
+        for name in dict.fromkeys(name for decision in created for name in decision.about["set"]):
+            values = values_sql(
+                {"decision": "BIGINT", "value": TEXT}, ([each.id, each.about["set"].get(name)] for each in created)
+            )
+            queries.append((name, f"SELECT decision, value::{self._model.columns[name]} AS value FROM ({values})"))
+        for name, edits in queries:
             check = Conversion.of_value("", "value", TEXT)
             check.faults += limit_faults(self._model.get_property(name), "value")
             reasons = f"SELECT decision, {literal(name)}, {check.reason_sql} AS reason FROM ({edits})"

@@ -11,12 +11,15 @@ from forge_dagster.core.quoting import ident, literal
 from forge_dagster.core.table_names import find_name, version_table
 from forge_dagster.core.wording import suggest
 from forge_dagster.ontology.actions import CompiledAction, parameter_column
+from forge_dagster.ontology.model import records_table
 from forge_dagster.ontology.objects.resolution import claims_at_sql
+from forge_dagster.ontology.spec import LINK_ENDS
 from forge_dagster.ontology.type_decisions import ACTION
 from forge_dagster.ontology.versions.record_migration import RecordMigrator, downgrade_sql
 from forge_dagster.pipeline.masking import MaskedColumns, mask_if
 from forge_dagster.services import outbox
-from forge_dagster.services.action_run import ActionOutcome, ActionRun
+from forge_dagster.services.action_run import ActionOutcome, ActionRun, GivenKey
+from forge_dagster.services.idempotency import find_repeated, request_stamp
 from forge_dagster.services.point_in_time import TimeLike
 from forge_dagster.services.results import ActionReport
 from forge_dagster.services.session import Session, open_session, with_compile_cache
@@ -26,42 +29,72 @@ from forge_dagster.store.records import Decision, OutboxMessage, next_decision_i
 def act(
     workspace: Workspace,
     name: str,
-    key: str,
+    key: object,
     parameters: Mapping[str, object],
     *,
     reason: str,
     valid_from: TimeLike | None,
     role: str | None,
+    dry_run: bool = False,
+    idempotency_key: str | None = None,
 ) -> ActionReport:
-    """Check an action on one object like any other write, and record it together with its webhook's message."""
+    """Check an action like any other write, and record it together with its webhook's message.
+
+    A `dry_run` records nothing, and its report has the decision 0. If the caller has used the `idempotency_key` before,
+    nothing is recorded either, and the report is that of the earlier decision.
+    """
     workspace = with_compile_cache(workspace)
     compiled = workspace.compiled()
     ledger = workspace.store.ledger
     action = _find_action(compiled, name)
+    texts = {parameter: _as_text(value) for parameter, value in parameters.items()}
+    given_key: GivenKey = [_as_text(end) or "" for end in key] if isinstance(key, list | tuple) else _as_text(key)
     # Read before the session fixes "now". An edit that began after that instant would otherwise go unnoticed.
     decisions = ledger.decisions()
-    with open_session(workspace, role, valid_at=valid_from) as session:
+    with open_session(workspace, role, valid_at=valid_from, live=True) as session:
         session.policy.require_action_right(action.spec.action)
         masked_columns = session.policy.masked_in_reports(compiled.masked_columns)
-        texts = {parameter: _as_text(value) for parameter, value in parameters.items()}
-        arguments = action.validate_arguments(session.engine, texts)
-        run = ActionRun(session, action, key, masked_columns)
-        outcome = run.evaluate(arguments)
-        about = outcome.about | {"markings": _copied_markings(compiled, action, outcome)}
-        decision = Decision(action.table, ACTION, about, workspace.user_name, now(), reason)
-        run.validate_decision(replace(decision, id=next_decision_id(decisions)))
+        stamp = {}
+        if idempotency_key is not None:
+            request = [action.spec.action, given_key, sorted(texts.items()), reason, valid_from]
+            stamp = request_stamp(workspace.user_name, idempotency_key, request)
+            if earlier := find_repeated(decisions, stamp):
+                return _report(compiled, action, _outcome_of(action, earlier), masked_columns, earlier.id)
+        run = ActionRun(session, action, action.validate_arguments(session.engine, texts), masked_columns)
+        decision_id = next_decision_id(decisions)
+        outcome = run.evaluate(given_key, decision_id)
+        about = outcome.about | {"markings": _copied_markings(compiled, action, outcome)} | stamp
+        feeds = records_table(action.type) if action.spec.creates else None
+        decision = Decision(
+            action.table, ACTION, about, workspace.user_name, now(), reason, id=decision_id, feeds=feeds
+        )
+        run.validate_decision(decision)
+    if dry_run:
+        return _report(compiled, action, outcome, masked_columns, 0)
 
     message = _webhook_message(compiled, action, outcome) if workspace.is_production else None
-    decision = ledger.record_decision(decision, decisions, message)
-    notification = error = None
+    report = _report(compiled, action, outcome, masked_columns, ledger.record_decision(decision, decisions, message).id)
     if message:
         notification, error = outbox.send_now(workspace, message)
-    elif action.spec.notify:
-        notification = "skipped"
-    shown = _describe(compiled, action, outcome, masked_columns)
+        return replace(report, notification=notification, error=error)
+    return replace(report, notification="skipped") if action.spec.notify else report
+
+
+def _report(
+    compiled: CompiledProject, action: CompiledAction, outcome: ActionOutcome, masked: MaskedColumns, decision: int
+) -> ActionReport:
+    shown = _describe(compiled, action, outcome, masked)
     return ActionReport(
-        decision.id, action.spec.action, action.type, shown["object"], shown["set"], notification, error
+        decision, action.spec.action, action.type, shown["object"], shown["set"], None, None, action.effect
     )
+
+
+def _outcome_of(action: CompiledAction, decision: Decision) -> ActionOutcome:
+    """Return the outcome of a recorded action. It lacks the values if the decision has them in another version."""
+    about = dict(decision.about)
+    is_same_version = about["version"] == action.version
+    values = {name: about["set"].get(name) for name in action.values if is_same_version and not action.spec.removes}
+    return ActionOutcome(about["object"], values, about)
 
 
 def _find_action(compiled: CompiledProject, name: str) -> CompiledAction:
@@ -110,17 +143,21 @@ def _describe(
     table = version_table(action.table, action.version)
     masked_properties = {name for name in action.values if masked_columns.of_column(table, name)}
     masked_inputs = {column for name in masked_properties for column in action.values[name].uses}
+    key_names = LINK_ENDS if action.spec.link else [action.key.name]
+    is_key_masked = any(masked_columns.of_column(table, name) for name in key_names)
     return {
         "event": "done",
+        **({"effect": action.effect} if action.effect else {}),
         "project": compiled.name,
         "action": action.spec.action,
         "type": f"{action.type}@{action.version}",
-        "object": mask_if(outcome.key, bool(masked_columns.of_column(table, outcome.key_property))),
+        "object": mask_if(outcome.key, is_key_masked),
         "set": {name: mask_if(value, name in masked_properties) for name, value in outcome.values.items()},
         "parameters": {
-            name: mask_if(value, parameter_column(name) in masked_inputs) for name, value in outcome.parameters.items()
+            name: mask_if(value, parameter_column(name) in masked_inputs)
+            for name, value in outcome.about["parameters"].items()
         },
-        "valid_from": outcome.valid_from.isoformat(),
+        "valid_from": outcome.about["valid_from"],
     }
 
 
@@ -134,7 +171,9 @@ def available_actions(
     published = session.tables.published[table]
     model = published.model
     for name, action in compiled.consumers.actions.items():
-        if action.table != table or action.version > model.number or not session.policy.can_run_action(table, name):
+        if action.table != table or action.spec.creates or action.version > model.number:
+            continue
+        if not session.policy.can_run_action(table, name):
             continue
         if not RecordMigrator(session.engine, model, action.version).changes_keys:
             yield action, key

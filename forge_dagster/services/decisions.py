@@ -222,9 +222,7 @@ def undo(workspace: Workspace, decision_id: int, reason: str, role: str | None) 
     if earlier_undo := next((other for other in decisions if other.undoes == decision_id), None):
         raise _already_decided(f"{earlier_undo.decided_by} has undone decision {decision_id} already.", original)
 
-    undoing = Decision(
-        original.dataset, original.kind, original.about, workspace.user_name, now(), reason, undoes=decision_id
-    )
+    undoing = replace(original, decided_by=workspace.user_name, decided_at=now(), reason=reason, undoes=decision_id)
     first_message = next((message for message in ledger.messages() if message.decision == decision_id), None)
     if first_message is None:
         ledger.record_decision(undoing, decisions)

@@ -14,7 +14,8 @@ from forge_dagster.core.datatypes import TEXT
 from forge_dagster.core.table_names import Namespace, TableName
 from forge_dagster.core.tables import LAST_DECISION_NOTE
 from forge_dagster.ontology.masking import TypeMask
-from forge_dagster.ontology.type_decisions import ACTION, edit_valid_from, is_about_referrer
+from forge_dagster.ontology.model import split_composite_key
+from forge_dagster.ontology.type_decisions import ACTION, CREATES, REMOVES, edit_valid_from, is_about_referrer
 from forge_dagster.pipeline.masking import MASK, mask_if
 from forge_dagster.services.access.policy import hides_conflict, hides_free_text
 from forge_dagster.services.decision_kinds import CONFIRM, CONFLICT, MATCH_KINDS, decided_table
@@ -26,7 +27,8 @@ from forge_dagster.services.session import Session
 from forge_dagster.sql.engine import values_sql
 from forge_dagster.store.records import Decision
 
-#: - `pending` and `undo pending` wait for a build, and a `dormant` one's table has left the project.
+#: - `pending` and `undo pending` wait for a build, which in a live session no action does.
+#: - A `dormant` one's table has left the project.
 #: - An edit is `scheduled` until it begins, and `replaced` once later ones have set all of its properties.
 #: - An action that only notifies is `recorded`.
 #: - A conflict is `reopened` by a new candidate, and a match is `overruled` if the objects are not as it says.
@@ -101,7 +103,8 @@ def journal_entries(session: Session) -> Iterator[JournalEntry]:
         table, undo = decided_table(decision), undos.get(decision.id)
         mask = policy.mask_of(table)
         state: State = "undone" if undo else "in force"
-        if (undo or decision).id > last_applied(decision.dataset):
+        shows_at_once = decision.kind == ACTION and session.time.last_decision is not None
+        if not shows_at_once and (undo or decision).id > last_applied(decision.dataset):
             state = "undo pending" if undo else "pending"
         elif table not in session.time.head.states:
             state = "dormant"
@@ -178,6 +181,8 @@ class _LaterEdits:
 
     def add(self, edit: Decision) -> State:
         begins = edit_valid_from(edit)
+        if "effect" in edit.about:
+            return "scheduled" if begins > self._instant else "in force"
         edited = [(edit.dataset, edit.about["object"], name) for name in edit.about["set"]]
         if not edited:
             return "recorded"
@@ -198,8 +203,14 @@ def _with_subjects(session: Session, entry: JournalEntry, decision: Decision, ma
     if decision.kind in MATCH_KINDS:
         return entry if mask.record else replace(entry, records=tuple(about["records"]))
     if decision.kind == ACTION:
-        begins = edit_valid_from(decision) if about["set"] and "valid_from" not in mask.times else None
-        return replace(entry, objects=() if mask.key else ((entry.type, about["object"]),), begins=begins)
+        has_effect = about["set"] or "effect" in about
+        begins = edit_valid_from(decision) if has_effect and "valid_from" not in mask.times else None
+        objects = [(entry.type, about["object"])]
+        if TableName.parse(entry.table).is_link:
+            objects = list(
+                zip(session.tables.link_ends(entry.table), split_composite_key(about["object"]), strict=False)
+            )
+        return replace(entry, objects=() if mask.key else tuple(objects), begins=begins)
     published = session.tables.published.get(entry.table)
     if decision.kind != CONFLICT or published is None or hides_conflict(mask, about["reference"]):
         return entry
@@ -262,7 +273,8 @@ def _summary(decision: Decision, mask: TypeMask) -> str:
 
 
 def _action_summary(about: Mapping[str, Any], mask: TypeMask) -> str:
-    summary = f"Ran {about['action']} on {mask_if(about['object'], mask.key)}"
+    purpose = {CREATES: "to create", REMOVES: "to remove"}.get(about.get("effect", ""), "on")
+    summary = f"Ran {about['action']} {purpose} {mask_if(about['object'], mask.key)}"
     values = [
         f"{name} = {mask_if(value, name in mask.properties) or 'nothing'}" for name, value in about["set"].items()
     ]

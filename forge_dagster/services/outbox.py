@@ -162,7 +162,13 @@ def _unsent_in_fair_order(entries: list[OutboxEntry]) -> list[OutboxEntry]:
 
 
 def send_now(workspace: Workspace, message: OutboxMessage) -> tuple[str, str | None]:
-    """Try a newly stored message a few times. Return its status, and the reason if it is not sent."""
+    """Try a newly stored message a few times. Return its status, and the reason if it is not sent.
+
+    A server does so only after it has answered, since the next decision should not wait for a webhook.
+    """
+    if workspace.serving:
+        workspace.serving.after_answer(lambda present: send_now(present, message))
+        return "pending", None
     ledger = workspace.store.ledger
     error: str | None = "An earlier message about this object is not sent yet."
     for wait in AT_ONCE:

@@ -22,12 +22,16 @@ class PointInTime:
     head: Head
     known: datetime
     valid: datetime
+    #: In a live read, the objects also show the actions up to this decision that no build has applied.
+    last_decision: int | None = None
 
     @classmethod
-    def of(cls, ledger: Ledger, valid_at: TimeLike | None, known_at: TimeLike | None) -> Self:
+    def of(cls, ledger: Ledger, valid_at: TimeLike | None, known_at: TimeLike | None, *, live: bool = False) -> Self:
         """Resolve the times that a user gave. `known_at` may be a run's id, and defaults to now."""
+        last_decision = 0
         if known_at is None:
             head = ledger.head()
+            last_decision = ledger.last_decision_id() if live else 0
             known = now()
         elif isinstance(known_at, str) and (end_of_run := ledger.end_of_run(known_at)):
             last_entry, known = end_of_run
@@ -35,10 +39,11 @@ class PointInTime:
         elif instant := _to_utc(known_at):
             known = instant
             head = ledger.head(ledger.last_entry_id(known))
+            last_decision = ledger.last_decision_id(known) if live else 0
         else:
             hint = f"{_TIME_HINT} forge.runs lists the runs."
             raise InvalidError(f'"{known_at}" is neither a time nor a known run.', hint=hint)
-        return cls(head, known, known).with_valid_time(valid_at)
+        return cls(head, known, known, last_decision if live else None).with_valid_time(valid_at)
 
     def with_valid_time(self, valid_at: TimeLike | None) -> Self:
         """Return the same known time with another valid time, which defaults to the known time."""

@@ -111,7 +111,7 @@ class _TableBinder:
 
     def _session_at(self, valid_at: TimeLike | None, known_at: TimeLike | None) -> Session:
         if known_at not in self._known_times:
-            self._known_times[known_at] = PointInTime.of(self._session.ledger, None, known_at)
+            self._known_times[known_at] = self._session.time_of(None, known_at)
         return self._session.at(self._known_times[known_at].with_valid_time(valid_at))
 
     def _evaluate_arguments(self, call: TimeTravelCall) -> dict[str, str]:

@@ -16,6 +16,7 @@ from forge_dagster.ingest.recipes import SourceRecipe
 from forge_dagster.ingest.withdrawal import deliveries_in
 from forge_dagster.lineage.recipes import recipe_of
 from forge_dagster.ontology.links import ReferenceLink
+from forge_dagster.ontology.live import LiveType, Overlays
 from forge_dagster.ontology.model import TypeModel
 from forge_dagster.ontology.published import PublishedType
 from forge_dagster.ontology.statements import StatementHistory
@@ -37,19 +38,26 @@ def linked_types(link: TypeModel) -> list[str]:
 class ReadableTables:
     """The tables at one point in time. Services reach them through a `Session`, which applies the access policy."""
 
-    def __init__(self, engine: Engine, ledger: Ledger, time: PointInTime) -> None:
+    def __init__(self, engine: Engine, ledger: Ledger, time: PointInTime, overlays: Overlays | None = None) -> None:
         self.engine = engine
         self.ledger = ledger
         self.time = time
+        self._overlays = overlays
         self._states = time.head.states
 
     def at(self, time: PointInTime) -> "ReadableTables":
-        return ReadableTables(self.engine, self.ledger, time)
+        return ReadableTables(self.engine, self.ledger, time, self._overlays)
 
     @cached_property
     def published(self) -> dict[str, PublishedType]:
         """The object types and many-to-many links, by table."""
-        return published_types(self.engine, self.ledger, self.time.head)
+        published = published_types(self.engine, self.ledger, self.time.head)
+        if (until := self.time.last_decision) is None:
+            return published
+        return {
+            table: LiveType(self.engine, self.ledger, each.state, until=until, overlays=self._overlays)
+            for table, each in published.items()
+        }
 
     @cached_property
     def queries(self) -> TableQueries:
@@ -93,7 +101,7 @@ class ReadableTables:
 
     def statements_sql(self, table: str, key: str | None = None) -> str:
         """Return the query for the statements about all objects of a type, or about the one with this key."""
-        return StatementHistory(self.engine, self.ledger, table, self.time.head.entry, key).query(self.time.valid)
+        return StatementHistory(self.published[table], self.time.head.entry, key).query(self.time.valid)
 
     def _history_sql(self, source: str) -> str:
         state = self._states[source]

@@ -76,6 +76,8 @@ class ActionReport:
     notification: str | None
     #: Why the message is pending.
     error: str | None = None
+    #: `creates` or `removes`, or None for an edit.
+    effect: str | None = None
 
 
 @dataclass(frozen=True)

@@ -47,6 +47,10 @@ class Session:
         tables = self.tables.at(time)
         return replace(self, tables=tables, policy=self.policy.for_tables(tables))
 
+    def time_of(self, valid_at: TimeLike | None, known_at: TimeLike | None) -> PointInTime:
+        """Resolve other times that the caller has given. They are live if this session is."""
+        return PointInTime.of(self.ledger, valid_at, known_at, live=self.time.last_decision is not None)
+
     def table_sql(self, table: str, location: Location | None = None) -> str:
         """Return the query for a table's rows as the caller may see them. Raise if the caller may not read it."""
         return self.policy.table_sql(table, location)
@@ -60,13 +64,22 @@ class Session:
 
 @contextmanager
 def open_session(
-    workspace: Workspace, role: str | None, valid_at: TimeLike | None = None, known_at: TimeLike | None = None
+    workspace: Workspace,
+    role: str | None,
+    valid_at: TimeLike | None = None,
+    known_at: TimeLike | None = None,
+    *,
+    live: bool = False,
 ) -> Iterator[Session]:
-    """Open a session for a role, or an unrestricted one for None. The times default to now."""
+    """Open a session for a role, or an unrestricted one for None. The times default to now.
+
+    A `live` session also shows the actions that no build has applied yet. All sessions of a server are live.
+    """
     workspace = with_compile_cache(workspace)
-    ledger = workspace.store.ledger
-    with open_read_engine(workspace) as engine:
-        tables = ReadableTables(engine, ledger, PointInTime.of(ledger, valid_at, known_at))
+    ledger, serving = workspace.store.ledger, workspace.serving
+    with serving.engine() if serving else open_read_engine(workspace) as engine:
+        time = PointInTime.of(ledger, valid_at, known_at, live=live or serving is not None)
+        tables = ReadableTables(engine, ledger, time, overlays=serving)
         policy = _policy_of(workspace, role, tables, is_now=known_at is None)
         with policy.redacting_errors():
             yield Session(workspace, tables, policy)
@@ -74,7 +87,8 @@ def open_session(
 
 def with_compile_cache(workspace: Workspace) -> Workspace:
     """Return a workspace that compiles only once, however many parts of a call need the compiled project."""
-    return replace(workspace, compile_cache={}) if workspace.compile_cache is None else workspace
+    has_cache = workspace.compile_cache is not None or workspace.serving
+    return workspace if has_cache else replace(workspace, compile_cache={})
 
 
 def open_read_engine(workspace: Workspace, spill: Path | None = None) -> Engine:

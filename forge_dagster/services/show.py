@@ -59,11 +59,11 @@ class _ObjectReader:
     def __init__(self, session: Session, published: PublishedType, key: str) -> None:
         self._session = session
         self._engine = session.engine
-        self._published = published
+        self._key = published.canonical_key(key)
+        self._published = published = published.about_objects([self._key])
         self._model = published.model
         self._mask = session.policy.mask_of(self._model.table)
         self._valid_time = literal(session.time.valid)
-        self._key = published.canonical_key(key)
         self._statements = self._engine.materialize(session.tables.statements_sql(self._model.table, self._key))
         self._claims = self._engine.materialize(published.object_claims_sql(self._key))
         #: A query for the names of all records that are or were part of the object.
@@ -120,7 +120,7 @@ class _ObjectReader:
         """
         resolver = self._published.resolver
         bounds = [f"SELECT unnest([{START}, {END}]) AS instant FROM {self._claims}"]
-        for overrides in filter(None, [resolver.held, *resolver.edit_queries.values()]):
+        for overrides in filter(None, [resolver.held, resolver.removals, *resolver.edit_queries.values()]):
             bounds.append(f"SELECT unnest([since, until]) FROM ({overrides}) WHERE object = {literal(self._key)}")
         instants = f"SELECT DISTINCT instant FROM ({' UNION '.join(bounds)})"
         periods = self._engine.materialize(

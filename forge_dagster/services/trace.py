@@ -55,6 +55,7 @@ def trace_value(
     published = session.type_for_lookup(type_, known_at)
     model = published.model
     key = published.canonical_key(key)
+    published = published.about_objects([key])
     name = _find_property(model, property_name)
     claims = session.engine.materialize(published.object_claims_sql(key))
     instant = literal(session.time.valid)
@@ -66,7 +67,7 @@ def trace_value(
     provenance = Provenance.at(session.ledger, model.table, session.time.head.entry)
     assert provenance is not None
     walk = TraceWalk(session)
-    walk.run(provenance, claims, name, instant)
+    walk.run(published, provenance, claims, name, instant)
     sources = {source: RawRows(session, walk, source) for source in walk.places}
     first_rows = [(source, row) for source, rows in sources.items() for row in rows.places(limit)]
     report = TraceReport(

@@ -58,10 +58,10 @@ class TraceWalk:
         #: By source, the queries for the raw rows that were reached.
         self._raw_queries: dict[str, list[str]] = defaultdict(list)
 
-    def run(self, objects: Provenance, claims: str, property_name: str, instant: str) -> None:
+    def run(self, published: PublishedType, objects: Provenance, claims: str, property_name: str, instant: str) -> None:
         """Follow one property of the object whose claims are in the table `claims`."""
         self._add_to_path(objects, frozenset([property_name]), row_count=1)
-        self._follow_claims(objects, claims, frozenset([property_name]), instant)
+        self._follow_claims(published, objects, claims, frozenset([property_name]), instant)
         self._visit_all()
 
     def run_from_rows(self, dataset: Provenance, rows: TracedRows) -> None:
@@ -144,10 +144,12 @@ class TraceWalk:
             for prop in model.key_properties
         )
         claims = self._engine.materialize(f"FROM ({published.claims_sql}) c SEMI JOIN ({wanted}) o ON {same_object}")
-        self._follow_claims(build, claims, columns, instant_sql(published.instant))
+        self._follow_claims(published, build, claims, columns, instant_sql(published.instant))
 
-    def _follow_claims(self, build: Provenance, claims: str, properties: frozenset[str], instant: str) -> None:
-        winners = WinningRows(self._engine, build, claims, instant)
+    def _follow_claims(
+        self, published: PublishedType, build: Provenance, claims: str, properties: frozenset[str], instant: str
+    ) -> None:
+        winners = WinningRows(published, build, claims, instant)
         for dataset, rows in winners.dataset_rows(properties):
             self._request(dataset, rows)
         self.edits += winners.edits

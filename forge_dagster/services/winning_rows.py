@@ -1,7 +1,7 @@
 """The step of a trace that leads from objects to the datasets that their mappings read.
 
 For each property it takes the claims that won, and finds the dataset rows that gave them by mapping those rows again.
-If an action's edit won, that is noted instead.
+If an action gave the value, that is noted instead.
 """
 
 from collections.abc import Iterator
@@ -13,11 +13,12 @@ from forge_dagster.core.tables import INTERNAL_PREFIX, InferredSchema
 from forge_dagster.lineage.flows import mapped_value_edges, mapped_values_for
 from forge_dagster.lineage.provenance import Provenance
 from forge_dagster.lineage.traced_rows import RowHashes, TracedRows, row_hash_sql
+from forge_dagster.ontology.creations import creations_in_force, is_created_sql
 from forge_dagster.ontology.model import CompiledMapping, PropertyDef, TypeModel
 from forge_dagster.ontology.objects.resolution import OBJECT_COLUMN, claims_at_sql, winner_column
 from forge_dagster.ontology.published import PublishedType
 from forge_dagster.ontology.records.mapping_queries import MappingQueries
-from forge_dagster.ontology.type_decisions import edit_mapping_and_record
+from forge_dagster.ontology.type_decisions import Edit, edit_mapping_and_record
 from forge_dagster.sql.column_lineage.edges import ROWS
 from forge_dagster.sql.engine import Engine
 
@@ -27,10 +28,10 @@ _HASH = f"{INTERNAL_PREFIX}hash"
 class WinningRows:
     """Finds the rows behind the values that some objects have at one instant. `claims` is a table of their claims."""
 
-    def __init__(self, engine: Engine, build: Provenance, claims: str, instant: str) -> None:
-        self._engine = engine
+    def __init__(self, published: PublishedType, build: Provenance, claims: str, instant: str) -> None:
+        self._engine = engine = published.engine
         self._build = build
-        self._published = PublishedType(engine, build.ledger, build.state)
+        self._published = published
         self._model = self._published.model
         self._claims = claims_at_sql(f"FROM {claims}", instant)
         self._resolved = engine.materialize(self._published.resolver.resolve_sql(self._claims))
@@ -44,7 +45,8 @@ class WinningRows:
         for prop in self._stored_properties(properties or frozenset(self._model.keys)):
             self._note_edits(prop)
             winners = self._winning_claims(prop)
-            for (mapping,) in self._engine.rows(f"SELECT DISTINCT mapping FROM {winners} ORDER BY 1"):
+            mappings = f"SELECT DISTINCT mapping FROM {winners} WHERE NOT {is_created_sql()} ORDER BY 1"
+            for (mapping,) in self._engine.rows(mappings):
                 yield from self._rows_of_mapping(prop, mapping, f"FROM {winners} WHERE mapping = {literal(mapping)}")
 
     def _stored_properties(self, names: frozenset[str]) -> list[PropertyDef]:
@@ -68,7 +70,11 @@ class WinningRows:
         )
 
     def _note_edits(self, prop: PropertyDef) -> None:
-        edits = [edit for edit in self._published.type_decisions.edits_in_force if edit.property == prop.name]
+        decisions = self._published.type_decisions
+        edits = [edit for edit in decisions.edits_in_force if edit.property == prop.name]
+        edits += [
+            Edit(each, decisions.objects[each.id], prop.name, None) for each in creations_in_force(decisions.actions)
+        ]
         if not edits:
             return
         winners = {

@@ -33,7 +33,7 @@ import duckdb.func
 
 from forge_dagster.core.datatypes import OFFLINE
 from forge_dagster.core.errors import ErrorCode, ForgeError, InvalidError, Location
-from forge_dagster.core.quoting import ident, literal, table_ident
+from forge_dagster.core.quoting import ident, idents, literal, table_ident
 from forge_dagster.core.tables import INTERNAL_PREFIX, ChangeFile, TableState, new_id
 from forge_dagster.sql.shared_clock import SharedClock
 from forge_dagster.store.warehouse.base import Warehouse
@@ -158,6 +158,21 @@ class _Database:
     is_stopped: bool = False
 
 
+@dataclasses.dataclass(frozen=True)
+class ResidentCopy:
+    """One of the engine's tables that has the same rows as a state."""
+
+    state: TableState
+    table: str
+    #: The table lasts as long as this object.
+    keeps_alive: object
+
+    def holds(self, state: TableState) -> bool:
+        """Return whether it has just the rows of a state, and at least its columns."""
+        has_same_files = (state.files, state.deletes) == (self.state.files, self.state.deletes)
+        return has_same_files and set(state.fields) <= set(self.state.fields)
+
+
 class Engine:
     """One in-memory DuckDB database over a warehouse.
 
@@ -201,6 +216,8 @@ class Engine:
         self.clock = SharedClock(time.process_time if warehouse.url.startswith("file:") else time.monotonic)
         #: Whether any of its statements has failed for lack of memory.
         self.has_run_out_of_memory = False
+        #: The copies that `scan` reads in place of files, by content version.
+        self.resident: Mapping[str, ResidentCopy] = {}
         #: What `scratch` has to drop, oldest first: a view or table as its kind and name, or a folder.
         self._created: list[tuple[str, str] | Path] = []
         self.connection = connection or duckdb.connect(config=dict(OFFLINE))
@@ -469,6 +486,8 @@ class Engine:
         if not state.files:
             position_columns = {FILE_INDEX: "BIGINT", ROW_POSITION: "BIGINT"} if positions else {}
             return empty_table_sql({**state.columns, **position_columns})
+        if not positions and (resident := self.resident.get(state.version)) and resident.holds(state):
+            return f"SELECT {idents(state.columns)} FROM {resident.table}"
         select_list = [f"c{field.id} AS {ident(field.name)}" for field in state.fields]
         if positions:
             select_list += [f"file_index::BIGINT AS {FILE_INDEX}", f"file_row_number AS {ROW_POSITION}"]

@@ -200,6 +200,8 @@ class Decision:
     #: If set, this decision only cancels the one with that id.
     undoes: int | None = None
     id: int = 0
+    #: A step before `dataset` that has to apply it too: for a created object, that of its type's records.
+    feeds: str | None = None
 
 
 def active_decisions(decisions: Sequence[Decision]) -> list[Decision]:
@@ -233,6 +235,28 @@ class SendAttempt:
     at: datetime
     #: None if the receiver took it.
     error: str | None
+
+
+@dataclass(frozen=True)
+class Token:
+    """What an application shows to the HTTP API. The secret itself is stored nowhere."""
+
+    id: int
+    #: Its decisions are credited to this.
+    name: str
+    role: str
+    #: The digest of the secret.
+    sha256: str
+    created_by: str
+    created_at: datetime
+    expires_at: datetime | None
+    revoked_at: datetime | None = None
+
+    @property
+    def status(self) -> Literal["active", "expired", "revoked"]:
+        if self.revoked_at:
+            return "revoked"
+        return "expired" if self.expires_at and self.expires_at <= now() else "active"
 
 
 @dataclass(frozen=True)

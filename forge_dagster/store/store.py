@@ -24,6 +24,7 @@ from forge_dagster.store.ledger.fetches import FetchLog
 from forge_dagster.store.ledger.ledger import Head, Ledger, TableUpdates
 from forge_dagster.store.ledger.postgres import PostgresDatabase
 from forge_dagster.store.ledger.sqlite import SqliteDatabase
+from forge_dagster.store.ledger.tokens import TokenTable
 from forge_dagster.store.records import PRODUCTION, Delivery, Entry, Fetch, StoredFile
 from forge_dagster.store.warehouse.base import Warehouse
 from forge_dagster.store.warehouse.disk import LazyTempFolder
@@ -78,6 +79,7 @@ class Store:
         self.database, self.warehouse = self._database_and_warehouse()
         self.ledger = Ledger(self.database, branch)
         self.fetches = FetchLog(self.database, branch)
+        self.tokens = TokenTable(self.database)
         #: By table: the id of a state that the catalog did not take since the lock was taken, and the error.
         self._catalog_failures: dict[str, tuple[str | None, ForgeError]] = {}
         #: The ledger's `mirrored_tables`, once read under the lock. Only the holder of the lock changes them.

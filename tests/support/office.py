@@ -4,6 +4,7 @@ import re
 import socket
 import threading
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cached_property
 from html import unescape
 from html.parser import HTMLParser
@@ -79,7 +80,8 @@ class CompilingOnce(Scratch):
 
     @cached_property
     def project(self):
-        return super().project._for_user(None, {})
+        project = super().project
+        return project._for_request(replace(project._workspace, compile_cache={}), None)
 
 
 def build_office(scratch):

@@ -50,7 +50,10 @@ def show(
 def act(
     context: typer.Context,
     action: str,
-    key: KeyArgument,
+    key: Annotated[
+        str | None,
+        typer.Argument(metavar="KEY", help="The object's key, or FROM|TO for a link. A new one may have none."),
+    ] = None,
     assignments: Annotated[
         list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="A parameter. May be repeated.")
     ] = None,

@@ -19,6 +19,8 @@ def print_decision(decision: int, *, as_json: bool = False) -> None:
 
 
 def print_action(report: "ActionReport") -> None:
+    if report.effect:
+        print_line(f"{report.action} {report.effect} {report.type} {report.key}.")
     for name, value in report.set.items():
         print_line(f"{report.type} {report.key}: {name} = {'NULL' if value is None else value}")
     if report.notification == "sent":

@@ -1,6 +1,6 @@
 """Compiles the consumers of types, which are named queries, actions and roles, against the versions that they name."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from forge_dagster.core.errors import Diagnostics, ErrorCode, InvalidError, Location
@@ -158,16 +158,39 @@ class ConsumerCompiler:
                 message, hint = f'There is no action "{name}".', suggest(name, actions)
                 diagnostics.error(message, location, hint, code=ErrorCode.UNKNOWN_NAME, fields={"action": name})
                 continue
-            type_name = actions[name].object.partition("@")[0]
-            if not find_name(type_name, versions):
-                message = f"{name} is about {type_name}, which {spec.role} may not read."
-                diagnostics.error(message, location, "Add it to objects.")
+            for type_name in self._types_behind(actions[name]):
+                if not find_name(type_name, versions):
+                    message = f"{name} is about {type_name}, which {spec.role} may not read."
+                    diagnostics.error(message, location, "Add it to objects.")
         return CompiledRole(spec, versions)
+
+    def _types_behind(self, action: Action) -> Sequence[str]:
+        """Return the object type of an action, or those at the ends of its link."""
+        name = action.subject.partition("@")[0]
+        if action.object:
+            return [name]
+        return next((link.between for link in self.context.declared.links if link.link == name), ())
+
+    def _resolve_subject(self, spec: Action) -> tuple[str, TypeVersion]:
+        """Return the name and the version of an action's type or link. A link without a version means its newest."""
+        user = f"the action {spec.action}"
+        if spec.object:
+            return self.ontology.resolve_version(spec.object, spec.at("object"), user)
+        name, _, number = spec.subject.partition("@")
+        links = {link.link: link for link in self.context.declared.links}
+        if name in links and links[name].via:
+            message = f"{name} is {links[name].cardinality}, so no action creates or removes it."
+            raise InvalidError(message, spec.at("link"), f"Set the reference {links[name].via} instead.")
+        if name not in links and not self.context.names.is_broken(Namespace.LINKS.table(name)):
+            message, hint = f'There is no link "{name}".', suggest(name, links)
+            raise InvalidError(message, spec.at("link"), hint, code=ErrorCode.UNKNOWN_NAME, fields={"link": name})
+        newest = len(self.ontology.versions.get(Namespace.LINKS.table(name), ()))
+        return self.ontology.resolve_version(f"{name}@{number or newest}", spec.at("link"), user, Namespace.LINKS)
 
     def _compile_action(self, spec: Action) -> CompiledAction:
         context, diagnostics = self.context, self.context.diagnostics
         errors_before = len(diagnostics.errors)
-        type_name, version = self.ontology.resolve_version(spec.object, spec.at("object"), f"the action {spec.action}")
+        type_name, version = self._resolve_subject(spec)
         parameters = {name: self._compile_parameter(spec, name) for name in spec.parameters}
         # In the formulas, each $name becomes a column beside the object's properties.
         columns = version.columns | {parameter_column(name): prop.type for name, prop in parameters.items()}
@@ -177,13 +200,19 @@ class ConsumerCompiler:
         if spec.when is not None:
             with diagnostics.collect():
                 location = spec.at("when")
-                when = compile_formula(context, spec.when, location, spec.object, columns, as_columns, condition=True)
+                when = compile_formula(context, spec.when, location, spec.subject, columns, as_columns, condition=True)
         values = {}
         for name, text in spec.set.items():
             with diagnostics.collect():
                 location = spec.at("set", name)
-                self._validate_editable(type_name, version, name, location)
-                values[name] = compile_formula(context, text, location, spec.object, columns, as_columns)
+                self._validate_editable(spec, version, name, location)
+                values[name] = compile_formula(context, text, location, spec.subject, columns, as_columns)
+        # These are computed before there is an object to read.
+        for name, formula in values.items():
+            read = [used for used in formula.uses if used in version.columns]
+            if read and (spec.creates or spec.link):
+                message = f"{name} cannot be computed from the property {read[0]} here."
+                diagnostics.error(message, spec.at("set", name), "Use the action's $parameters.")
         if len(diagnostics.errors) > errors_before:
             raise AlreadyReportedError
         key = version.get_property(version.keys[0])
@@ -203,14 +232,16 @@ class ConsumerCompiler:
                 raise InvalidError.of(problem) from None
         return parameter
 
-    def _validate_editable(self, type_name: str, version: TypeVersion, name: str, location: Location) -> None:
+    def _validate_editable(self, action: Action, version: TypeVersion, name: str, location: Location) -> None:
         """Raise unless an action on this version can set the property, with an effect on the current version."""
+        type_name = action.subject.partition("@")[0]
         if name not in version.columns:
             raise unknown_property_error(f"{type_name}@{version.number}", name, location, version.columns)
-        if name in version.keys:
+        if name in version.keys and not action.creates and not action.link:
             raise InvalidError(f"{name} is the key, so no action can set it.", location, "Remove it here.")
         if version.get_property(name).derived:
             raise InvalidError(f"{name} is derived, so no action can set it.", location, "Remove it here.")
-        if not self.ontology.successors(Namespace.OBJECTS.table(type_name), version.number, name):
+        table = (Namespace.LINKS if action.link else Namespace.OBJECTS).table(type_name)
+        if not self.ontology.successors(table, version.number, name):
             message = f"No property of the newest {type_name} is made from {name}, so this would set nothing."
             raise InvalidError(message, location, "Remove it here, or use it in the migration's forward.")

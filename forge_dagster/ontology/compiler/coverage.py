@@ -6,6 +6,7 @@ from forge_dagster.core.errors import Diagnostics, ErrorCode
 from forge_dagster.core.wording import format_list, suggest
 from forge_dagster.ontology.compiler.context import OntologyContext
 from forge_dagster.ontology.compiler.declared_types import DeclaredType
+from forge_dagster.ontology.consumer_spec import Action
 from forge_dagster.ontology.records.parsed_mapping import ParsedMapping
 from forge_dagster.ontology.spec import ResolveRule
 
@@ -16,6 +17,9 @@ def validate_mapping_coverage(
     """Report required properties that no mapping gives, and `resolve` rules that cannot work as they are meant to."""
     diagnostics = context.diagnostics
     if not mappings:
+        actions = (each for each in context.declared.consumers if isinstance(each, Action) and each.creates)
+        if any(action.subject.partition("@")[0] == declared.name for action in actions):
+            return
         hint = f"Add a document with mapping, {declared.keyword}: {declared.name}, reads, key and properties."
         diagnostics.warn(f"{declared.name} has no mapping, so it is empty.", declared.location, hint)
         return

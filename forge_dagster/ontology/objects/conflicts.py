@@ -20,6 +20,7 @@ from forge_dagster.core.datatypes import INSTANT, TEXT
 from forge_dagster.core.quoting import literal
 from forge_dagster.ontology.intervals import (
     END,
+    FUTURE,
     START,
     merge_intervals_sql,
     nullable_bounds_sql,
@@ -69,13 +70,15 @@ class ConflictDetector:
     decisions: Sequence[Decision]
     #: From `TypeDecisions.edit_queries`.
     edit_queries: Mapping[str, str]
+    #: From `TypeDecisions.removals_sql`.
+    removals: str | None
 
     def detect(self, claims: str) -> tuple[str, str]:
         """Return the queries for the held references and for the open conflicts among these claims."""
         held = [empty_table_sql(HELD_COLUMNS)]
         conflicts = [empty_table_sql(CONFLICT_COLUMNS)]
         for prop in self.model.references:
-            rows = _references_sql(prop, self._with_edits_sql(prop, claims))
+            rows = self._until_removed_sql(_references_sql(prop, self._with_edits_sql(prop, claims)))
             if overlapping := self._find_overlaps(rows, _ONE_TARGET_PER_OBJECT, per_mapping=prop.resolve is not None):
                 outcome = self._decide(prop, overlapping, _ONE_TARGET_PER_OBJECT)
                 held.append(
@@ -88,6 +91,18 @@ class ConflictDetector:
                 conflicts.append(_open_conflicts_sql(shared, _ONE_OBJECT_PER_TARGET, prop.target.name, prop.one_to_one))
         group = ["object", "property", "record", "value"]
         return merge_intervals_sql(" UNION ALL ".join(held), group, "since", "until"), " UNION ALL ".join(conflicts)
+
+    def _until_removed_sql(self, references: str) -> str:
+        """Return the references cut off where their object is removed for good. That frees a one-to-one target."""
+        if self.removals is None:
+            return references
+        for_good = f"FROM ({self.removals}) WHERE until = {FUTURE}"
+        ends = f"SELECT object AS removed, min(since) AS ends FROM ({for_good}) GROUP BY object"
+        cut = (
+            f"SELECT r.* REPLACE (least(until, ends) AS until) FROM ({references}) r "
+            f"LEFT JOIN ({ends}) ON removed = object::TEXT"
+        )
+        return f"FROM ({cut}) WHERE since < until"
 
     def _with_edits_sql(self, prop: PropertyDef, claims: str) -> str:
         """Return the claims with the edits of a reference added, and with an object's own cut off at its first edit.

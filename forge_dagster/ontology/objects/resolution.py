@@ -5,7 +5,7 @@
 
        SELECT object, arg_min(v_name, (<precedence>, record, v_name)) AS name, ... FROM claims GROUP BY object
 
-3. Edits replace the winners.
+3. Objects that an action has removed are left out, and edits replace the winners.
 4. Derived properties are computed.
 5. An object that violates a constraint is withheld.
 
@@ -19,6 +19,7 @@ from dataclasses import dataclass, field
 from forge_dagster.core.datatypes import TEXT
 from forge_dagster.core.quoting import ident, idents, literal
 from forge_dagster.core.tables import INTERNAL_PREFIX
+from forge_dagster.ontology.creations import is_created_sql
 from forge_dagster.ontology.intervals import valid_at_sql
 from forge_dagster.ontology.model import PropertyDef, TypeModel
 from forge_dagster.ontology.objects.claims import precedence_terms
@@ -55,6 +56,8 @@ class ObjectResolver:
     held: str | None
     #: From `TypeDecisions.edit_queries`.
     edit_queries: Mapping[str, str] = field(default_factory=dict)
+    #: From `TypeDecisions.removals_sql`.
+    removals: str | None = None
 
     def resolve_sql(self, claims: str) -> str:
         """Return the query for one resolved row per object and instant, whether it is withheld or not."""
@@ -67,7 +70,10 @@ class ObjectResolver:
         """
         pair = "hash(object, mapping)"
         repeated = engine.materialize(f"SELECT {pair} AS h FROM ({claims}) GROUP BY h HAVING count(*) > 1")
-        to_group = engine.materialize(f"SELECT object FROM ({claims}) SEMI JOIN {repeated} ON h = {pair}")
+        # An action has no place in the join, which has one table for each mapping.
+        to_group = engine.materialize(
+            f"SELECT object FROM ({claims}) WHERE {pair} IN (FROM {repeated}) OR {is_created_sql()}"
+        )
         claims = self._without_held_sql(claims)
         if not self.model.mappings:
             return self._finish_sql(self._pick_by_grouping_sql(claims))
@@ -208,8 +214,13 @@ class ObjectResolver:
         return terms
 
     def _finish_sql(self, winners: str) -> str:
-        """Return the winning values with the edits applied and the derived properties added."""
+        """Return the winning values with the removals and edits applied, and the derived properties added."""
         rows = winners
+        if self.removals:
+            is_removed = (
+                f"x.object = {OBJECT_COLUMN}::TEXT AND x.since <= {INSTANT_COLUMN} AND {INSTANT_COLUMN} < x.until"
+            )
+            rows = f"FROM ({rows}) ANTI JOIN ({self.removals}) x ON {is_removed}"
         for name, edits in self.edit_queries.items():
             value = "e.value"
             if self.held and self.model.get_property(name).one_to_one:

@@ -6,7 +6,8 @@ whatever has been built since, and an old state is resolved by the rules of its 
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any
 
 from forge_dagster.core.caching import cached_property
@@ -66,6 +67,18 @@ def object_state_notes(
 
 
 @dataclass(frozen=True)
+class _StoredModel:
+    state_id: str
+    content: Mapping[str, Any] = field(compare=False)
+
+
+@lru_cache(maxsize=256)
+def _parse_model(stored: _StoredModel) -> TypeModel:
+    """A server reads the same few states for every request."""
+    return TypeModel.model_validate(stored.content)
+
+
+@dataclass(frozen=True)
 class ObjectState:
     """A state of an object table with the tables that it pins. `PublishedType` adds its decisions, for reading."""
 
@@ -76,7 +89,7 @@ class ObjectState:
     @cached_property
     def model(self) -> TypeModel:
         """The type as it was when the state was built."""
-        return TypeModel.model_validate(self.state.notes[MODEL_NOTE])
+        return _parse_model(_StoredModel(self.state.id, self.state.notes[MODEL_NOTE]))
 
     @property
     def instant(self) -> int:
@@ -108,9 +121,13 @@ class ObjectState:
         return KeyResolver(self.model, {table: self.scan_pinned(table) or "" for table in self.model.lookup_tables})
 
     @property
+    def records_sql(self) -> str:
+        return self.engine.scan(self.records)
+
+    @property
     def claims_sql(self) -> str:
         """The query for all rows of the records, each with its `object`."""
-        return self.key_resolver.claims_sql(self.engine.scan(self.records))
+        return self.key_resolver.claims_sql(self.records_sql)
 
     @property
     def held_sql(self) -> str | None:

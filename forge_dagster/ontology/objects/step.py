@@ -43,7 +43,7 @@ from forge_dagster.ontology.objects.state import (
 )
 from forge_dagster.ontology.published import load_decisions
 from forge_dagster.ontology.records.step import is_aborted
-from forge_dagster.ontology.type_decisions import TypeDecisions
+from forge_dagster.ontology.type_decisions import TypeDecisions, is_creation
 from forge_dagster.ontology.writing import rewrite_table
 from forge_dagster.pipeline.context import BuildContext, StagedResult
 from forge_dagster.pipeline.distribution import DistributedJob, PartitionSpec, combine_partitions, plan_job
@@ -288,7 +288,7 @@ class _ObjectBuilder:
             yield f"FROM ({self._claims}) WHERE ({was_valid}) <> ({is_valid})"
 
     def _claims_with_decisions(self) -> Iterator[str]:
-        """Yield a query for the claims of objects with a newly decided conflict, or with any edit at all.
+        """Yield a query for the claims of objects with a newly decided conflict, or with any edit or removal at all.
 
         An edit can begin, be undone, or follow its target into a merge. Edits are few, so all of them are redone.
         """
@@ -296,7 +296,9 @@ class _ObjectBuilder:
         keys = {
             decision.about["object"] for decision in self._decisions.conflict_decisions if decision.id > last_applied
         }
-        keys.update(edit.object for edit in self._decisions.edits)
+        # A created object is a record, whose change shows by itself.
+        actions = self._decisions.actions
+        keys.update(self._decisions.objects[action.id] for action in actions if not is_creation(action))
         if keys:
             yield f"FROM ({self._claims}) WHERE object::TEXT IN {literal(sorted(keys))}"
 
@@ -322,7 +324,8 @@ class _ObjectBuilder:
         if not model.references:
             return {}
         decided = active_decisions(self._decisions.conflict_decisions)
-        held, conflicts = ConflictDetector(self._engine, model, decided, self._decisions.edit_queries).detect(claims)
+        overrides = self._decisions.edit_queries, self._decisions.removals_sql
+        held, conflicts = ConflictDetector(self._engine, model, decided, *overrides).detect(claims)
         return {model.side_table("held"): held, model.side_table("conflicts"): conflicts}
 
     def _withheld_queries(self, resolver: ObjectResolver, resolved: str, claims: str) -> dict[str, str]:
@@ -335,7 +338,7 @@ class _ObjectBuilder:
         """Return a resolver for this build. The table of held references must have been written."""
         held = self._tables.get(self._model.side_table("held"))
         held_sql = self._engine.scan(held) if held and held.rows else None
-        return ObjectResolver(self._model, held_sql, self._decisions.edit_queries)
+        return ObjectResolver(self._model, held_sql, self._decisions.edit_queries, self._decisions.removals_sql)
 
     def _rewrite(self, queries: Mapping[str, str]) -> None:
         for table, query in queries.items():
@@ -371,7 +374,8 @@ class _ObjectBuilder:
 
     def _valid_range(self) -> ValidRange:
         """Return the nearest instants before and after the build's own at which a row or an edit begins or ends."""
-        edit_starts = [f"SELECT since, NULL FROM ({edits})" for edits in self._decisions.edit_queries.values()]
+        overrides = filter(None, [*self._decisions.edit_queries.values(), self._decisions.removals_sql])
+        edit_starts = [f"SELECT since, NULL FROM ({query})" for query in overrides]
         return self._range_in(" UNION ALL ".join([f"SELECT valid_from, valid_to FROM ({self._records})", *edit_starts]))
 
     def _valid_range_from_change(self) -> ValidRange | None:

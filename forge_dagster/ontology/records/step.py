@@ -1,4 +1,4 @@
-"""The step that maps the rows of datasets to the records of a type, and runs matching on them.
+"""The step that maps the rows of datasets to a type's records, adds those that actions create, and runs matching.
 
 It reads no other type, so types can refer to each other without a cycle in the graph. Its tables are private, and
 readers reach them only through the state of the `ObjectStep` that follows.
@@ -17,13 +17,15 @@ from forge_dagster.core.errors import Diagnostics, ErrorCode, Location, NotIncre
 from forge_dagster.core.quoting import idents, literal
 from forge_dagster.core.table_names import find_name
 from forge_dagster.core.tables import LAST_DECISION_NOTE, InferredSchema, States, TableState
+from forge_dagster.ontology.creations import created_records_sql, creations_in_force, is_created_sql
 from forge_dagster.ontology.matching.builder import CompiledIdentity, IdentityBuilder
 from forge_dagster.ontology.model import CompiledMapping, TypeModel
-from forge_dagster.ontology.published import PublishedType, is_object_state
+from forge_dagster.ontology.published import PublishedType, is_object_state, load_decisions
 from forge_dagster.ontology.records.mapping_changes import MappingChanges, cast_to_columns_sql, mapping_digests
 from forge_dagster.ontology.records.mapping_queries import MappingQueries
 from forge_dagster.ontology.records.parsed_mapping import ParsedMapping
 from forge_dagster.ontology.records.reconciliation import FAULT_COLUMNS, RecordReconciler
+from forge_dagster.ontology.type_decisions import is_creation
 from forge_dagster.ontology.versions.migration_check import MigrationCheck
 from forge_dagster.ontology.writing import rewrite_table
 from forge_dagster.pipeline.context import BuildContext, StagedResult
@@ -34,6 +36,7 @@ from forge_dagster.pipeline.update import update_or_rebuild_all
 from forge_dagster.sql import changes
 from forge_dagster.sql.engine import Engine, empty_table_sql, locate_sql_errors
 from forge_dagster.sql.writer import TableWriter, empty_state
+from forge_dagster.store.records import Decision
 
 # The notes of a state of records.
 #: The `MappingDigests` that its rows were computed with.
@@ -179,8 +182,15 @@ class _RecordBuilder:
         self._published = self._find_published()
         self._migration = self._find_due_migration()
         until = self._old_records.notes[LAST_DECISION_NOTE] if context.is_replay and self._old_records else None
+        ledger = context.store.ledger
+        # Both kinds are read up to the same id, so that none slips in between.
+        until = ledger.last_decision_id() if until is None else until
         #: People's decisions about matches.
-        self._decisions = context.store.ledger.decisions(step.name, until)
+        self._decisions = ledger.decisions(step.name, until)
+        #: The actions that create objects, and their undos.
+        self._creations: list[Decision] = []
+        if any(map(is_creation, ledger.decisions(step.model.table, until))):
+            self._creations = list(filter(is_creation, load_decisions(context.engine, ledger, step.model, until)))
         self.warnings: list[str] = []
 
     def _find_published(self) -> PublishedType | None:
@@ -345,13 +355,15 @@ class _RecordBuilder:
         what earlier stages of a distributed job have made.
         """
         step = self._step
-        last_decision = {LAST_DECISION_NOTE: max((decision.id for decision in self._decisions), default=0)}
+        last_decision = {LAST_DECISION_NOTE: max((each.id for each in (*self._decisions, *self._creations)), default=0)}
         if self._must_abort(refused):
             # The records stay as they were, or the references of other types would follow the new ones.
             kept = self._old_records or empty_state(records.columns, None)
             notes = {**kept.notes, **last_decision, _ABORTED_NOTE: True}
             return {step.name: kept.with_notes(notes), step.refused_table: refused}
 
+        if self._creations:
+            records, touched = self._with_created_records(records, touched)
         notes = {_DIGESTS_NOTE: self._digests, _MIGRATIONS_NOTE: _migrated_versions(self._model), **last_decision}
         tables = {step.name: records.with_notes(notes), step.refused_table: refused}
         if step.identity:
@@ -363,6 +375,18 @@ class _RecordBuilder:
             tables |= identity.tables
             self.warnings = self.warnings + identity.warnings
         return tables
+
+    def _with_created_records(self, records: TableState, touched: str | None) -> tuple[TableState, str | None]:
+        """Return the records with just those that actions have created, and the table of those that have changed."""
+        engine = self._engine
+        stored = engine.materialize(f"FROM ({engine.scan(records, positions=True)}) WHERE {is_created_sql()}")
+        wanted = created_records_sql(self._model, creations_in_force(self._creations))
+        old, new = (f"SELECT {idents(records.columns)} FROM ({rows})" for rows in (f"FROM {stored}", wanted))
+        change = engine.materialize(changes.difference_sql(old, new, records.columns))
+        records = self._records_writer.apply_change(records, f"FROM {change}", among=f"FROM {stored}")
+        if touched is None:
+            return self._records_writer.reuse_if_unchanged(records, self._old_records), None
+        return records, engine.materialize(f"SELECT record FROM {touched} UNION SELECT record FROM {change}")
 
     def _must_abort(self, refused: TableState) -> bool:
         aborting = self._step.aborting_mappings

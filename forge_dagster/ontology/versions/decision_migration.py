@@ -10,10 +10,18 @@ from dataclasses import replace
 from typing import Any
 
 from forge_dagster.core.quoting import literal
-from forge_dagster.ontology.model import TypeModel
+from forge_dagster.ontology.model import TypeModel, composite_key, split_composite_key
 from forge_dagster.ontology.objects.resolution import OBJECT_COLUMN, ObjectResolver, claims_at_sql, instant_sql
 from forge_dagster.ontology.objects.state import ObjectState
-from forge_dagster.ontology.type_decisions import ACTION, is_about_referrer, keys_named_by, replace_keys
+from forge_dagster.ontology.type_decisions import (
+    ACTION,
+    edit_mapping_and_record,
+    is_about_referrer,
+    is_creation,
+    is_removal,
+    keys_named_by,
+    replace_keys,
+)
 from forge_dagster.ontology.versions.record_migration import RecordMigrator, TextRow, text_row_sql
 from forge_dagster.store.records import Decision, active_decisions
 
@@ -59,7 +67,8 @@ class DecisionMigrator:
 
         One that has nothing left to be about comes out empty. It cannot be dropped, since others refer to its id.
         """
-        changes = self._migrate_edits() | self._migrate_conflict_decisions()
+        changes = self._migrate_edits() | self._migrate_creations() | self._migrate_removals()
+        changes |= self._migrate_conflict_decisions()
         for decision in self._decisions:
             emptied: dict[str, Any] = {"set": {}} if decision.kind == ACTION else {"reference": None}
             about = {**decision.about, **changes.get(decision.id, emptied), "version": self._migrator.model.number}
@@ -93,6 +102,40 @@ class DecisionMigrator:
                 "misfits": {name: faults[name] for name in names if name in faults},
             }
         return changes
+
+    def _migrate_creations(self) -> _Changes:
+        """Migrate the record that each creation made."""
+        creations = [each for each in self._decisions if is_creation(each) and each.undoes is None]
+        if not creations:
+            return {}
+        model, changes = self._migrator.model, {}
+        migrated_rows = self._migrator.migrate_values([creation.about["set"] for creation in creations])
+        for creation, (row, faults) in zip(creations, migrated_rows, strict=True):
+            key = self._key_in(row)
+            if not key and model.defaults_to_record_id(model.key_properties[0]) and not model.is_link:
+                _, key = edit_mapping_and_record(creation)
+            values = {name: value for name, value in row.items() if value is not None}
+            changes[creation.id] = {"object": key, "set": values, "misfits": faults}
+        return changes
+
+    def _migrate_removals(self) -> _Changes:
+        removals = [each for each in self._decisions if is_removal(each) and each.undoes is None]
+        if not removals:
+            return {}
+        old_model, old_keys = self._old_state.model, [self._with_old_keys.objects[each.id] for each in removals]
+        if old_model.is_link:
+            ends = [dict(zip(old_model.keys, split_composite_key(key), strict=False)) for key in old_keys]
+            new_keys = [self._key_in(row) for row, _ in self._migrator.migrate_values(ends)]
+        else:
+            new_keys = list(map(self._new_keys(self._unedited_objects(set(old_keys))).__getitem__, old_keys))
+        return {removal.id: {"object": key} for removal, key in zip(removals, new_keys, strict=True)}
+
+    def _key_in(self, row: TextRow) -> str:
+        """Return the key of a migrated object or link, or "" if it has none."""
+        parts = [row[name] or "" for name in self._migrator.model.keys]
+        if not all(parts):
+            return ""
+        return composite_key(parts) if self._migrator.model.is_link else parts[0]
 
     def _migrate_conflict_decisions(self) -> _Changes:
         """Move each decided conflict to the first new reference that is made from its old one, with the new keys."""

@@ -16,6 +16,7 @@ from forge_dagster.core.caching import cached_property
 from forge_dagster.core.datatypes import TEXT
 from forge_dagster.core.quoting import ident, idents, literal
 from forge_dagster.core.tables import INTERNAL_PREFIX
+from forge_dagster.ontology.creations import is_created_sql
 from forge_dagster.ontology.model import PropertyDef, TypeModel, TypeVersion
 from forge_dagster.ontology.values.conversion import (
     FAULT_LIST_TYPE,
@@ -176,8 +177,10 @@ class RecordMigrator:
         old_row = ", ".join(f"{column} := {column}" for column in quoted_columns)
         unpacked = f"SELECT {', '.join(values)}, struct_pack({old_row}) AS {_OLD_ROW} FROM ({rows})"
         # A row keeps only the properties that its mapping gives in the current version.
+        mapping = f"{_OLD_ROW}.mapping"
         still_given = ", ".join(
-            f"if({_OLD_ROW}.mapping IN {literal(prop.fed_by)}::TEXT[], {ident(prop.name)}, NULL) AS {ident(prop.name)}"
+            f"if({mapping} IN {literal(prop.fed_by)}::TEXT[] OR {is_created_sql(mapping)}, {ident(prop.name)}, NULL) "
+            f"AS {ident(prop.name)}"
             for prop in self.model.stored_properties
         )
         migrated = self._forward_sql(unpacked, [_OLD_ROW])

@@ -5,6 +5,7 @@ masked before a query sees it, so no filter or join can reveal a masked value. A
 only about things that it can name: where keys or record names are masked, trying a name would test a guess.
 """
 
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -29,7 +30,7 @@ from forge_dagster.services.access.masking_sql import (
     mask_system_table_sql,
 )
 from forge_dagster.services.access.policy import AccessPolicy, hides_conflict
-from forge_dagster.services.access.stored_markings import markings_at
+from forge_dagster.services.access.stored_markings import markings_at, markings_copied_by_actions
 from forge_dagster.services.decision_kinds import CONFLICT, MATCH_KINDS, decided_table
 from forge_dagster.services.readable_tables import ReadableTables, linked_types
 from forge_dagster.sql import memo
@@ -43,6 +44,9 @@ from forge_dagster.store.records import Decision
 
 #: The tables in these namespaces hold the data of object types, so a role must list those types to read them.
 _TYPED_NAMESPACES = (Namespace.OBJECTS, Namespace.LINKS, Namespace.STATEMENTS, Namespace.IDENTITY)
+_MAX_CACHED_MASKS = 100
+#: After a build, the requests that wait for the same markings should not all work them out.
+_FOLLOWING_MARKINGS = threading.Lock()
 
 
 def find_role(rules: AccessRules, name: str) -> RoleRights:
@@ -175,15 +179,19 @@ class RolePolicy(AccessPolicy):
 
     @cached_property
     def masked_columns(self) -> Markings:
-        # Following the markings is slow, so the result is kept with the rules, which the console reuses.
-        # An action can copy a marked value into another property, so every new decision counts as a change.
+        # Following the markings is slow, so the result is kept with the rules, which a server reuses.
         tables, cache = self._tables, self._rules.masks_by_role
-        key = self.role, tables.time.head.entry, len(tables.ledger.decisions())
-        if key not in cache:
-            with memo.saved_in(self._memo_file):
-                markings = markings_at(tables.engine, tables.ledger, tables.time.head, self._rules)
-            cache[key] = markings.without(self._role.markings)
-        return cache[key]
+        key = self.role, tables.time.head.entry, markings_copied_by_actions(tables.ledger)
+        if (masks := cache.get(key)) is not None:
+            return masks
+        with _FOLLOWING_MARKINGS:
+            if key not in cache:
+                with memo.saved_in(self._memo_file):
+                    markings = markings_at(tables.engine, tables.ledger, tables.time.head, self._rules)
+                if len(cache) >= _MAX_CACHED_MASKS:
+                    cache.clear()
+                cache[key] = markings.without(self._role.markings)
+            return cache[key]
 
     def mask_of(self, table: str) -> TypeMask:
         if table not in self._masks:

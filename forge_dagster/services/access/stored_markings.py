@@ -32,6 +32,16 @@ def markings_at(engine: Engine, ledger: Ledger, head: Head, rules: AccessRules) 
     return _propagate(engine, rules, upstream_provenance(ledger, head, public_tables), inherited)
 
 
+def markings_copied_by_actions(ledger: Ledger) -> frozenset[tuple[object, ...]]:
+    """Return a value that changes whenever a decision makes a difference to `markings_at`."""
+    return frozenset(
+        (decision.dataset, decision.about["version"], name, *markings)
+        for decision in ledger.decisions()
+        if (copied := decision.about.get("markings"))
+        for name, markings in copied.items()
+    )
+
+
 def _marks_that_last(engine: Engine, ledger: Ledger, rules: AccessRules) -> Iterator[tuple[Column, str]]:
     """Yield the marks, from any code that ever ran, of the columns that are never rebuilt.
 

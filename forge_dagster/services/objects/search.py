@@ -96,14 +96,13 @@ class _Search:
         times = f"{PAST} AS since, {FUTURE} AS until, 1 AS {WEIGHT}"
         parts = [f"SELECT {', '.join([own, times, *values])} FROM ({objects.sql})"]
         if self._has_history:
-            session = self._session
-            history = StatementHistory(self._engine, session.ledger, objects.model.table, session.time.head.entry)
+            history = StatementHistory(self._published, self._session.time.head.entry)
             parts += [history.rows_sql(self._columns), *self._edits_sql()]
         return " UNION ALL BY NAME ".join(f"FROM ({part})" for part in parts)
 
     def _edits_sql(self) -> list[str]:
         """Return queries for what actions have set. They have no weight, so a value that is not current is former."""
-        edits = self._published.type_decisions.edits if self._published.last_decision else []
+        edits = self._published.type_decisions.edits if self._published.applied_until else []
         return [
             values_sql({"object": TEXT, column: TEXT}, rows)
             for name, column in self._columns.items()

@@ -53,6 +53,10 @@ class Database(ABC):
     @abstractmethod
     def is_locked(self, name: str) -> bool: ...
 
+    def keep_connections(self) -> None:
+        """Keep connections open between transactions, as a server should. One with a pool does so anyway."""
+        return
+
     def open(self) -> None:
         """Check the ledger's format on first use. Refuse a newer one, and upgrade an older one in one transaction."""
         if self._opened:

@@ -194,8 +194,9 @@ class Ledger:
         for row in self._select(self._last_states_query(head.entry).where(states.c.id.is_not(None))):
             head.states[row["table"]] = TableState.from_dict(row["body"])
 
-        query = sa.select(decisions.c.dataset, sa.func.max(decisions.c.id).label("id")).group_by(decisions.c.dataset)
-        head.last_decision_ids = {row["dataset"]: row["id"] for row in self._select(query)}
+        subjects, last_id = (decisions.c.dataset, decisions.c.feeds), sa.func.max(decisions.c.id).label("id")
+        for row in self._select(sa.select(*subjects, last_id).group_by(*subjects).order_by(last_id)):
+            head.last_decision_ids |= dict.fromkeys(filter(None, (row["dataset"], row["feeds"])), row["id"])
         return head
 
     def _last_states_query(self, until: int) -> sa.Select[Any]:
@@ -354,15 +355,22 @@ class Ledger:
 
     # Decisions and their outbox
 
-    def decisions(self, dataset: str | None = None, until: int | None = None) -> list[Decision]:
-        """Return the decisions, oldest first, including those that were undone. `until` is a decision's id."""
+    def decisions(self, dataset: str | None = None, until: int | None = None, after: int = 0) -> list[Decision]:
+        """Return the decisions, oldest first, including those that were undone. The bounds are decisions' ids."""
         decisions = self._decisions
-        query = sa.select(decisions).order_by(decisions.c.id)
+        query = sa.select(decisions).where(decisions.c.id > after).order_by(decisions.c.id)
         if dataset is not None:
             query = query.where(decisions.c.dataset == dataset)
         if until is not None:
             query = query.where(decisions.c.id <= until)
         return [Decision(**row) for row in self._select(query)]
+
+    def last_decision_id(self, at: datetime | None = None) -> int:
+        """Return the id of the last decision, or of the last one that was made by a time. It is 0 if there is none."""
+        query = sa.select(sa.func.max(self._decisions.c.id))
+        if at:
+            query = query.where(self._decisions.c.decided_at <= at)
+        return self._scalar(query) or 0
 
     def record_decision(
         self, decision: Decision, seen: Sequence[Decision], message: OutboxMessage | None = None

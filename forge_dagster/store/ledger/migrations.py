@@ -8,15 +8,17 @@ from collections.abc import Callable
 
 import sqlalchemy as sa
 
-from forge_dagster.store.ledger.schema import fetches, formats
+from forge_dagster.store.ledger.schema import fetches, formats, tokens
 
 
 def _to_format_2(connection: sa.Connection) -> None:
-    """Add corrections and codes to the entries, and the table of fetches."""
+    """Add corrections and codes to the entries, `feeds` to the decisions, and the new tables."""
     connection.exec_driver_sql("ALTER TABLE entries ADD COLUMN corrections INTEGER NOT NULL DEFAULT 0")
     for column in ("outdated", "reasons", "problems"):
         connection.exec_driver_sql(f"ALTER TABLE entries ADD COLUMN {column} TEXT")
+    connection.exec_driver_sql("ALTER TABLE decisions ADD COLUMN feeds TEXT")
     fetches.create(connection)
+    tokens.create(connection)
 
 
 #: The first step leads from format 1 to format 2, and so on.

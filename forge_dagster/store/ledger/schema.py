@@ -1,7 +1,7 @@
 """The ledger's SQL tables. The classes in `store/records.py` explain most of their columns.
 
-Apart from `mirrors` and two columns of `entries`, production's rows are only ever added. A change to these tables needs
-a step in `migrations.py`.
+Apart from `mirrors`, a token's revocation and two columns of `entries`, production's rows are only ever added. A change
+to these tables needs a step in `migrations.py`.
 """
 
 import json
@@ -176,6 +176,7 @@ decisions = sa.Table(
     sa.Column("decided_at", Instant, nullable=False),
     sa.Column("reason", Text, nullable=False),
     sa.Column("undoes", sa.Integer),
+    sa.Column("feeds", Text),
 )
 
 # The outbox. Only production has messages.
@@ -194,6 +195,19 @@ attempts = sa.Table(
     sa.Column("message", Text, sa.ForeignKey("messages.id"), nullable=False, index=True),
     sa.Column("at", Instant, nullable=False),
     sa.Column("error", Text),
+)
+
+tokens = sa.Table(
+    "tokens",
+    metadata,
+    sa.Column("id", sa.Integer, primary_key=True, autoincrement=False),
+    sa.Column("name", Text, nullable=False),
+    sa.Column("role", Text, nullable=False),
+    sa.Column("sha256", Text, nullable=False),
+    sa.Column("created_by", Text, nullable=False),
+    sa.Column("created_at", Instant, nullable=False),
+    sa.Column("expires_at", Instant),
+    sa.Column("revoked_at", Instant),
 )
 
 branches = sa.Table(

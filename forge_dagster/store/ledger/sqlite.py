@@ -36,6 +36,10 @@ class SqliteDatabase(Database):
         self._locks: dict[str, FileLock] = {}
         #: A build runs many transactions, so connections stay open for as long as it holds its lock.
         self._idle_connections: list[sa.Connection] = []
+        self._keeps_connections = False
+
+    def keep_connections(self) -> None:
+        self._keeps_connections = True
 
     def exists(self) -> bool:
         return self._path.exists()
@@ -60,7 +64,7 @@ class SqliteDatabase(Database):
         with ExitStack() as closing:
             closing.enter_context(connection)
             yield connection
-            if any(lock.is_locked for lock in list(self._locks.values())):
+            if self._keeps_connections or any(lock.is_locked for lock in list(self._locks.values())):
                 closing.pop_all()
                 self._idle_connections.append(connection)
 
