@@ -195,7 +195,19 @@ def _make_steps(factories: Iterable[StepFactory], diagnostics: Diagnostics) -> d
             steps.append(factory())
     # That a step reads its own helper's table is no sign that anything needs the rows.
     in_use = {table for step in steps for table in (*step.inputs, *_referenced_tables(step)) if table != step.helper}
+    steps = [_stored_if_needed(step, steps, diagnostics) if step.spec.view else step for step in steps]
     return {step.name: needed for step in steps if (needed := step.as_needed(in_use))}
+
+
+def _stored_if_needed(view: Step, steps: Iterable[Step], diagnostics: Diagnostics) -> Step:
+    """Make a table of a view that a Python transform or a mapping reads."""
+    reader = next((step for step in steps if view.name in step.inputs and not step.reads_views), None)
+    if reader is None:
+        return view
+    message = f"{view.name} is stored, because {reader.helper_for or reader.name} reads it."
+    hint = "Only SQL transforms can read a view. Remove this setting."
+    diagnostics.warn(message, view.spec.at("view"), hint, fields={"dataset": view.name})
+    return replace(view, spec=view.spec.model_copy(update={"view": False}))
 
 
 def _referenced_tables(step: Step) -> list[str]:

@@ -18,6 +18,7 @@ from forge_dagster.config.text import read_text
 from forge_dagster.core.table_names import Namespace, iceberg_identifier, is_private
 from forge_dagster.core.tables import TableState
 from forge_dagster.ingest.recipes import LookupRecipe, SourceRecipe
+from forge_dagster.pipeline.dataset_spec import DatasetSpec
 from forge_dagster.pipeline.recipe import SqlRecipe
 from forge_dagster.pipeline.step import Step, Transform
 from forge_dagster.sql.column_lineage.edges import ROWS, Column, Edge
@@ -132,7 +133,7 @@ class EventFactory:
         if entry.checks:
             facets["dataQualityAssertions"] = self._assertions_facet(entry)
         output = OutputDataset(self._namespace, _dataset_name(entry.dataset), facets=facets)
-        if state:
+        if state and not state.view:
             counts = state.rows, sum(file.size for file in state.files), len(state.files)
             metrics = facet_v2.data_quality_metrics_dataset.DataQualityMetricsDatasetFacet
             statistics = facet_v2.output_statistics_output_dataset.OutputStatisticsOutputDatasetFacet
@@ -143,7 +144,11 @@ class EventFactory:
     def _dataset_facets(self, table: str, state: TableState | None) -> dict[str, Any]:
         """Return a table's schema, version and markings. Without a state, the schema is the inferred one."""
         columns = state.columns if state else self.compiled.schemas[table].columns
-        fields = [facet_v2.schema_dataset.SchemaDatasetFacetFields(name, type_) for name, type_ in columns.items()]
+        spec = self.compiled.steps[table].spec if table in self.compiled.steps else DatasetSpec()
+        fields = [
+            facet_v2.schema_dataset.SchemaDatasetFacetFields(name, type_, spec.description_of(name))
+            for name, type_ in columns.items()
+        ]
         facets: dict[str, Any] = {"schema": facet_v2.schema_dataset.SchemaDatasetFacet(fields, producer=PRODUCER)}
         if state:
             version = facet_v2.dataset_version_dataset.DatasetVersionDatasetFacet(state.version, producer=PRODUCER)
@@ -153,6 +158,7 @@ class EventFactory:
             for name in columns
             for marking in sorted(self.compiled.lineage.markings.of_column(table, name))
         ]
+        tags += [facet_v2.tags_dataset.TagsDatasetFacetFields(tag, "true", "FORGE") for tag in spec.tags]
         if tags:
             facets["tags"] = facet_v2.tags_dataset.TagsDatasetFacet(tags, producer=PRODUCER)
         return facets

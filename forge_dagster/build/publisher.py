@@ -12,7 +12,7 @@ from forge_dagster.build.work import Work
 from forge_dagster.build.workspace import Workspace
 from forge_dagster.core.errors import ErrorCode, ForgeError, Problem, is_systemic
 from forge_dagster.core.reasons import Reason, ReasonCode, describe
-from forge_dagster.core.tables import ChangeFile, States, TableState
+from forge_dagster.core.tables import DOCUMENTATION_NOTE, ChangeFile, States, TableState
 from forge_dagster.core.wording import format_list
 from forge_dagster.expectations.evaluate import evaluate
 from forge_dagster.lineage.impact import summarize_impact
@@ -143,7 +143,8 @@ class Publisher:
             warnings=(),
             attempt="",
         )
-        return self.workspace.store.commit(self.head, entry, {})
+        documented = {node.name: _with_documentation(self.head.states[node.name], node)}
+        return self.workspace.store.commit(self.head, entry, documented)
 
     def damaged_tables(self, node: Node) -> dict[str, TableState]:
         """Return an empty state for each of the node's tables that has a missing or damaged file."""
@@ -165,10 +166,13 @@ class Publisher:
     def _stage(self, node: Node, pending: Sequence[LandingFile], full: bool) -> StagedResult:
         step = self.compiled.steps[node.name]
         damaged = self.damaged_tables(node) if full else {}
+        states = {**self.head.states, **damaged}
+        if not step.reads_views and (views := [name for name in node.inputs if name in states and states[name].view]):
+            raise ForgeError(f"{format_list(views)} has not been stored yet.", step.location, "Build that first.")
         context = BuildContext(
             engine=self.engine,
             store=self.workspace.store,
-            states={**self.head.states, **damaged},
+            states=states,
             previous_inputs=None if full else self._previous_inputs(node),
             pending=pending,
             progress=self.progress,
@@ -178,12 +182,14 @@ class Publisher:
             slices=self.slices,
             always_incremental=self.always_incremental,
         )
-        staged = self._executor(node).stage(step, context)
+        staged = self._executor(node).stage(step, context if step.spec.view else context.without_view(node.name))
         if damaged:
             warning = f"Files of {format_list(damaged)} were missing or damaged, so it is made anew."
             staged = replace(staged, warnings=[warning, *staged.warnings])
         if isinstance(recipe := step.recipe, DatasetRecipe) and (state := staged.tables.get(node.name)):
             staged = replace(staged, tables={**staged.tables, node.name: recipe.attach_to(state)})
+        if state := staged.tables.get(node.name):
+            staged = replace(staged, tables={**staged.tables, node.name: _with_documentation(state, node)})
         return staged
 
     def _previous_inputs(self, node: Node) -> States | None:
@@ -239,7 +245,7 @@ class Publisher:
             return entry.with_problems(
                 [_check_failure(f"Staged data rejected by {format_list(broken)}. {outcome}", node)]
             )
-        return replace(entry, status="failed" if staged.problems else "built", in_force=True, rows=state.rows)
+        return replace(entry, status="failed" if staged.problems else "built", in_force=True, rows=state.known_rows)
 
     def _evaluate_staged(self, node: Node, states: States, previous: TableState | None) -> tuple[CheckResult, ...]:
         """Run the checks. Earlier results save work if the rows are the same, or differ by a known change."""
@@ -257,7 +263,7 @@ class Publisher:
         step = self.compiled.steps[node.name]
         if not step.expectations:
             return ()
-        executor, redactor = self._executor(node), Redactor(self.compiled.masked_columns, step)
+        executor, redactor = self._executor(node), Redactor(self.compiled.masked_columns, step, states)
         earlier = earlier or executor.precheck(step.name, step.expectations, states)
 
         # This function may be sent to another process, so it must not refer to `self`.
@@ -267,6 +273,11 @@ class Publisher:
             return redactor.redact_results(results)
 
         return executor.run(run_checks)
+
+
+def _with_documentation(state: TableState, node: Node) -> TableState:
+    notes = {key: value for key, value in state.notes.items() if key != DOCUMENTATION_NOTE}
+    return state.with_notes({**notes, DOCUMENTATION_NOTE: node.documentation} if node.documentation else notes)
 
 
 def _check_failure(message: str, node: Node) -> Problem:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from forge_dagster.build.compiler import CompiledProject
 from forge_dagster.core.errors import ForgeError, InvalidError, Problem, redacted_text
+from forge_dagster.core.tables import States
 from forge_dagster.expectations.base import Expectation, Sample
 from forge_dagster.expectations.checks import NoRowsListed, NoRowsSelected
 from forge_dagster.lineage.markings import Markings
@@ -30,10 +31,13 @@ class Redactor:
 
     masked_columns: Markings
     step: Step
+    states: States
 
     def describe_error(self, check: Expectation, error: ForgeError) -> str:
         """Return the text for an error in a check. If the check can read a marked column, that is only its kind."""
-        tables = filter(None, (self.step.name, check.node.referenced_table))
+        tables = [name for name in (self.step.name, check.node.referenced_table) if name]
+        views = [view for name in tables if name in self.states and (view := self.states[name].view)]
+        tables += [name for view in views for name in view.names]
         if not any(map(self.masked_columns.in_table, tables)):
             return str(error)
         redacted = redacted_text(error)
@@ -104,11 +108,18 @@ def redact_step_error(error: ForgeError, compiled: CompiledProject, node: Node, 
 
 def _first_marked_column_read(compiled: CompiledProject, node: Node) -> str | None:
     """Return a marked column that building the node may touch, as `table.column`."""
-    tables = [*node.inputs, node.dataset]
-    if node.helper:
-        tables += compiled.steps[node.helper].inputs
-    for table in tables:
-        for column in compiled.masked_columns.in_table(table):
-            if compiled.steps[node.name].may_read(column):
-                return f"{table}.{column}"
+    # The query of a view runs as a part of its reader's.
+    steps = [compiled.steps[node.name]]
+    for step in steps:
+        views = (
+            compiled.steps[name] for name in step.inputs if name in compiled.steps and compiled.steps[name].spec.view
+        )
+        steps += [view for view in views if not any(view is other for other in steps)]
+        tables = [*step.inputs, step.helper_for or step.name]
+        if step.helper:
+            tables += compiled.steps[step.helper].inputs
+        for table in tables:
+            for column in compiled.masked_columns.in_table(table):
+                if step.may_read(column):
+                    return f"{table}.{column}"
     return None

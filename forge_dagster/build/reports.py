@@ -230,4 +230,4 @@ def _public_name(name: str) -> str:
 
 
 def _row_count(head: Head, table: str) -> int | None:
-    return head.states[table].rows if table in head.states else None
+    return head.states[table].known_rows if table in head.states else None

@@ -12,6 +12,7 @@ from forge_dagster.core.datatypes import TIMES
 from forge_dagster.core.errors import Diagnostics, ErrorCode, ForgeError, UnsupportedSchemaError
 from forge_dagster.core.table_names import find_name, is_private
 from forge_dagster.core.tables import UNKNOWN_SCHEMA, InferredSchema
+from forge_dagster.core.wording import suggest
 from forge_dagster.pipeline.staleness import NodeStatus, code_changes
 from forge_dagster.pipeline.step import SchemaContext, Step
 from forge_dagster.store.column_limits import require_storable
@@ -52,6 +53,15 @@ def infer_schemas(
     for name, step in steps.items():
         with context.diagnostics.collect():
             _validate_partitioning(step, schemas[name])
+        for column in step.spec.descriptions:
+            if schemas[name].complete and find_name(column, schemas[name].columns) is None:
+                context.diagnostics.warn(
+                    f'{name} has no column "{column}" to describe.',
+                    step.spec.at("descriptions", column),
+                    suggest(column, schemas[name].columns),
+                    code=ErrorCode.UNKNOWN_COLUMN,
+                    fields={"table": name, "column": column},
+                )
         results = context.head.in_force[name].checks if name in built_before else ()
         checked_before = {result.basis["expectation"] for result in results}
         for expectation in step.expectations:

@@ -41,7 +41,8 @@ def estimate_size(work: Work, head: Head, root: Path) -> WorkSize:
     for table in node.inputs:
         if (state := head.states.get(table)) is None:
             continue
-        size = sum(file.size for file in state.files)
+        stored = state.view.tables.values() if state.view else [state]
+        size = sum(file.size for each in stored for file in each.files)
         inputs += size
         last_version = pins[table].version if table in pins else None
         if state.version == last_version:

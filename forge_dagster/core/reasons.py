@@ -37,6 +37,7 @@ class ReasonCode(StrEnum):
     CHECK_CORRECTED = "check_corrected"
     MARKINGS_CHANGED = "markings_changed"
     CHECK_EXPIRED = "check_expired"
+    DOCUMENTATION_CHANGED = "documentation_changed"
 
     # What came of it
     UP_TO_DATE = "up_to_date"
@@ -77,6 +78,7 @@ _SENTENCES = {
     ReasonCode.CHECK_CORRECTED: "an earlier release of FORGE may have misjudged {names}",
     ReasonCode.MARKINGS_CHANGED: "markings changed",
     ReasonCode.CHECK_EXPIRED: "the result of {names} expired",
+    ReasonCode.DOCUMENTATION_CHANGED: "descriptions or tags changed",
     ReasonCode.UP_TO_DATE: "up to date",
     ReasonCode.BUILT_IN_FULL: "in full because of {detail}",
     ReasonCode.RESULT_UNCHANGED: "the result is unchanged",

@@ -25,6 +25,8 @@ VALID_RANGE_NOTE = "valid"
 LAST_DECISION_NOTE = "decided"
 #: For a raw table with withdrawals: its source's path, since the withdrawals that a rollback makes depend on it.
 LANDING_PATH_NOTE = "landing"
+#: The descriptions of its columns and its tags, if it has any, for the Iceberg table.
+DOCUMENTATION_NOTE = "documentation"
 #: How the path of a delivery starts that was fetched from a database or a function.
 FETCHED_SCHEME = "fetched://"
 
@@ -119,6 +121,49 @@ class ChangeFile:
 
 
 @dataclass(frozen=True)
+class ViewQuery:
+    """The query of one view, with its parameters filled in."""
+
+    name: str
+    sql: str
+    #: A digest of its code, which ignores comments and layout.
+    fingerprint: str
+    #: For errors: its file, and whether the lines of `sql` are those of the file. With macros they are not.
+    file: str
+    has_file_lines: bool
+    #: If it reads a table such as `raw.orders`: the same query with that as one quoted name.
+    local_sql: str = ""
+
+
+@dataclass(frozen=True)
+class View:
+    """What the state of a view has in place of files. `transforms/views.py` explains it."""
+
+    #: The views beneath it, each after those that it reads, and then its own query.
+    queries: tuple[ViewQuery, ...]
+    #: The stored tables that these read. Their own states in the ledger keep their files from being removed.
+    tables: Mapping[str, "TableState"]
+
+    @property
+    def fingerprints(self) -> list[tuple[str, str]]:
+        return sorted((query.name, query.fingerprint) for query in self.queries)
+
+    @property
+    def names(self) -> list[str]:
+        """The names of all its views and tables."""
+        return [*(query.name for query in self.queries), *self.tables]
+
+    def to_dict(self) -> dict[str, Any]:
+        tables = {name: state.to_dict() for name, state in self.tables.items()}
+        return {"queries": [vars(query) for query in self.queries], "tables": tables}
+
+    @classmethod
+    def from_dict(cls, stored: Mapping[str, Any]) -> Self:
+        tables = {name: TableState.from_dict(state) for name, state in stored["tables"].items()}
+        return cls(tuple(ViewQuery(**query) for query in stored["queries"]), tables)
+
+
+@dataclass(frozen=True)
 class TableState:
     """Everything needed to read a table as it was at one moment. Its files never change."""
 
@@ -135,9 +180,17 @@ class TableState:
     id: str = field(default_factory=new_id)
     #: Intermediate results that the step keeps for its next incremental build, by name. Nothing else reads them.
     auxiliary: Mapping[str, "TableState"] = field(default_factory=dict)
+    #: Set if its rows are not stored, but computed whenever they are read.
+    view: View | None = None
+
+    @property
+    def known_rows(self) -> int | None:
+        """The number of its rows, or None for a view."""
+        return None if self.view else self.rows
 
     @property
     def rows(self) -> int:
+        """The number of its stored rows."""
         return sum(file.rows - file.deleted for file in self.files)
 
     @property
@@ -162,6 +215,11 @@ class TableState:
         """Return an empty state with the same columns, field ids and notes."""
         return replace(self, files=(), deletes=(), change=None, auxiliary={}, version=new_id(), id=new_id())
 
+    def only_rows(self) -> Self:
+        """Return the same state with nothing but what is needed to read its rows."""
+        files = tuple(replace(file, stats=()) for file in self.files)
+        return replace(self, files=files, change=None, notes={}, auxiliary={})
+
     def only_columns(self, names: Collection[str]) -> Self:
         """Return the state with only these columns, for reading. DuckDB plans a scan of fewer columns faster."""
         return replace(self, fields=tuple(item for item in self.fields if item.name in names))
@@ -176,13 +234,15 @@ class TableState:
 
     def to_dict(self) -> dict[str, Any]:
         """Return the state's JSON. `asdict` would give the same, but it copies each value and is much slower."""
-        return vars(self) | {
+        stored = vars(self) | {
             "fields": [vars(item) for item in self.fields],
             "files": [vars(item) for item in self.files],
             "deletes": [vars(item) for item in self.deletes],
             "change": self.change and vars(self.change),
             "auxiliary": {name: state.to_dict() for name, state in self.auxiliary.items()},
         }
+        del stored["view"]
+        return stored | {"view": self.view.to_dict()} if self.view else stored
 
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any]) -> Self:
@@ -192,6 +252,7 @@ class TableState:
             "deletes": tuple(DeleteFile(**item) for item in stored["deletes"]),
             "change": stored["change"] and ChangeFile(**stored["change"]),
             "auxiliary": {name: cls.from_dict(item) for name, item in stored.get("auxiliary", {}).items()},
+            "view": View.from_dict(stored["view"]) if "view" in stored else None,
         }
         return cls(**{**stored, **parts})
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import NamedTuple
 
@@ -52,6 +52,8 @@ class BuildContext:
     column_impact: Callable[[str, str], ColumnImpact] = lambda *_: ColumnImpact("", sure=False)
     #: The parts of large tables that the steps of this build share.
     slices: SliceCache = field(default_factory=SliceCache)
+    #: The views whose queries have become part of the step's own. Their markings count as those of inputs.
+    inlined_views: Sequence[str] = ()
 
     #: Set by `forge verify`: use the clock and the decisions of the published build, and keep nothing.
     is_replay: bool = False
@@ -66,6 +68,12 @@ class BuildContext:
     partitions: Mapping[str, str] = field(default_factory=dict)
 
     _changes: dict[str, str] = field(default_factory=dict, init=False)
+
+    def without_view(self, table: str) -> "BuildContext":
+        """Forget a step's own table if that has been a view so far. It has no rows to build upon or to compare with."""
+        if table not in self.states or not self.states[table].view:
+            return self
+        return replace(self, states={name: state for name, state in self.states.items() if name != table})
 
     def writer(self, table: str) -> TableWriter:
         """Return a writer that shares the rows which it looks up with the later steps of the build."""

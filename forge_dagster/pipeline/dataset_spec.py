@@ -8,6 +8,7 @@ from pydantic import field_validator
 from forge_dagster.config.read_settings import ReadSettings
 from forge_dagster.config.settings import EngineName
 from forge_dagster.config.spec import ColumnType, Markings, Names, Spec
+from forge_dagster.core.table_names import find_name
 from forge_dagster.expectations.kinds import Expect
 
 
@@ -35,6 +36,8 @@ class DatasetSpec(Spec):
     """What is declared about a source, a lookup table or a transform."""
 
     description: str = ""
+    descriptions: dict[str, str] = {}
+    """What each column means."""
     tags: Names = ()
     """Labels by which commands select it, as in tag:finance."""
     key: Names = ()
@@ -47,11 +50,17 @@ class DatasetSpec(Spec):
     """The markings of each column, in addition to those that it inherits along the lineage."""
     unmark: dict[str, Markings] = {}
     """The markings that each column does not inherit from the columns that it is made of."""
+    view: bool = False
+    """Do not store this SQL transform. Its query becomes part of those that read it."""
     engine: EngineName | None = None
     """The engine for this dataset, instead of the project's."""
     partition_by: Partitioning | None = None
     expect: tuple[Expect, ...] = ()
     tests: tuple[UnitTest, ...] = ()
+
+    def description_of(self, column: str) -> str | None:
+        written = find_name(column, self.descriptions)
+        return self.descriptions[written] if written else None
 
     @field_validator("expect", "tests", mode="before")
     @classmethod

@@ -4,7 +4,7 @@ It is enough to tell what is stale. It is cached beside the store, so a build wi
 """
 
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, Self
@@ -39,6 +39,14 @@ class Node:
     #: Whether that step publishes an empty table until the source's first fetch.
     is_placeholder: bool = False
     tags: tuple[str, ...] = ()
+    descriptions: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def documentation(self) -> dict[str, Any] | None:
+        """What its table's state keeps under `DOCUMENTATION_NOTE`. A change of that needs no build."""
+        if not self.tags and not self.descriptions:
+            return None
+        return {"tags": list(self.tags), "columns": {name.lower(): text for name, text in self.descriptions.items()}}
 
     @property
     def dataset(self) -> str:

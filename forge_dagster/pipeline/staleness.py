@@ -12,7 +12,7 @@ from typing import Literal
 from forge_dagster.core.digest import digest
 from forge_dagster.core.reasons import Reason, ReasonCode, describe
 from forge_dagster.core.table_names import Namespace, TableName
-from forge_dagster.core.tables import LANDING_PATH_NOTE, LAST_DECISION_NOTE, VALID_RANGE_NOTE
+from forge_dagster.core.tables import DOCUMENTATION_NOTE, LANDING_PATH_NOTE, LAST_DECISION_NOTE, VALID_RANGE_NOTE
 from forge_dagster.expectations.fingerprint import CheckNode, check_basis, is_still_valid
 from forge_dagster.pipeline.landing_file import LandingFile
 from forge_dagster.pipeline.manifest import Manifest, Node
@@ -162,11 +162,16 @@ def _owning_type(table: str) -> str:
 
 
 def reasons_to_check(node: Node, head: Head) -> list[Reason]:
-    """Return why the expectations of a dataset that needs no build have to be checked again."""
+    """Return why the expectations of a dataset that needs no build have to be checked again.
+
+    That also publishes its new descriptions and tags.
+    """
     published = head.in_force[node.name]
     reasons = []
     if head.latest[node.name].id != published.id:
         reasons.append(Reason(ReasonCode.LAST_ATTEMPT_REJECTED))
+    if node.name in head.states and head.states[node.name].notes.get(DOCUMENTATION_NOTE) != node.documentation:
+        reasons.append(Reason(ReasonCode.DOCUMENTATION_CHANGED))
     if [result.name for result in published.checks] != [check.name for check in node.checks]:
         return [*reasons, Reason(ReasonCode.EXPECTATIONS_CHANGED)]
     for check, result in zip(node.checks, published.checks, strict=True):

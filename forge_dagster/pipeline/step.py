@@ -63,6 +63,8 @@ class Step(ABC):
     redacts_own_errors: ClassVar[bool] = False
     #: Whether it calls `BuildContext.column_impact`, which is costly to send to Spark.
     uses_column_impact: ClassVar[bool] = False
+    #: Whether it can be a view, and read one. A view that any other step reads has to be stored.
+    reads_views: ClassVar[bool] = False
     #: False for a step that always runs in the process of the build.
     supports_spark: ClassVar[bool] = True
 
@@ -151,6 +153,7 @@ class Step(ABC):
             helper=self.helper,
             helper_for=self.helper_for,
             tags=self.spec.tags,
+            descriptions=self.spec.descriptions,
         )
 
     def as_needed(self, tables_in_use: Collection[str]) -> Self | None:
@@ -159,8 +162,9 @@ class Step(ABC):
 
     def validate_spec(self, diagnostics: Diagnostics) -> None:
         """Report the settings in its NAME.yaml that do not apply to this kind of step."""
-        for key, hint in self.unsupported_settings.items():
-            if getattr(self.spec, key) not in (None, (), {}):
+        no_view = {} if self.reads_views else {"view": "Only a SQL transform can be a view."}
+        for key, hint in (self.unsupported_settings | no_view).items():
+            if getattr(self.spec, key) not in (None, False, (), {}):
                 message = f"{key} does not apply to {self.name}."
                 fields = {"dataset": self.name, "setting": key}
                 diagnostics.error(message, self.spec.at(key), hint, code=ErrorCode.INVALID_SETTING, fields=fields)

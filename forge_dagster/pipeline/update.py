@@ -32,7 +32,7 @@ def update_or_rebuild_all(
             cause = str(obstacle)
         except SqlError as error:
             # An update combines old rows with new ones. That may fail even though each state alone is sound.
-            reads_masked_column = any(map(context.masked_columns.in_table, inputs))
+            reads_masked_column = any(map(context.masked_columns.in_table, (*inputs, *context.inlined_views)))
             message = error.redacted if reads_masked_column and error.redacted else error.problems[0].message
             cause = f"an error in its change ({message.rstrip('.')})"
         finally:

@@ -10,6 +10,7 @@ from forge_dagster.build.compiler import CompiledProject
 from forge_dagster.build.signers import read_signers
 from forge_dagster.core.caching import cached_property
 from forge_dagster.core.digest import digest
+from forge_dagster.core.errors import ForgeError
 from forge_dagster.core.table_names import Namespace, TableName, unversioned
 from forge_dagster.core.tables import VALID_RANGE_NOTE, TableState
 from forge_dagster.ingest.source_step import SourceStep
@@ -69,6 +70,7 @@ class ProjectComparison:
         return [diff for diff in diffs if diff.differs]
 
     def _compare_dataset(self, name: str, old: TableState | None, new: TableState | None) -> DatasetDiff:
+        old, new = self._stored(name, old), self._stored(name, new)
         object_states = [state for state in (old, new) if state and is_object_state(state)]
         types = [PublishedType(self.engine, self.ledger, state) for state in object_states]
         rows = RowComparison(
@@ -90,6 +92,21 @@ class ProjectComparison:
         old_markings, new_markings = self._masked_columns
         masks = mask_of_type(old_markings, old_type.model), mask_of_type(new_markings, new_type.model)
         return replace(diff, objects=TypeComparison(old_type, new_type, masks).effects())
+
+    def _stored(self, name: str, state: TableState | None) -> TableState | None:
+        """Compute the rows of a view once, so that they can be counted and compared like those of a table."""
+        if state is None or not state.view:
+            return state
+        try:
+            return replace(TableWriter(self.engine, name).rewrite(self.engine.scan(state), None), version=state.version)
+        except SqlError as error:
+            if error.systemic:
+                raise
+            # Its text may quote marked values.
+            message = f"The view {name} cannot be compared. {error.redacted or error}"
+            raise ForgeError(
+                message, hint=f'forge query "FROM {name}" shows the whole error.', code=error.code
+            ) from None
 
     def _compare_views(self, name: str) -> Iterator[DatasetDiff]:
         """Compare a source's history or a type's old versions, which may differ although the dataset's rows do not."""

@@ -57,6 +57,9 @@ def verify(
                 if not node.helper_for:
                     results.append(DatasetVerification(node.name, "skipped", describe(reasons)))
                 continue
+            if head.states[node.name].view:
+                results.append(DatasetVerification(node.name, "skipped", "a view stores no rows"))
+                continue
             progress(f"verifying {node.dataset}")
             results += verifier.verify(node)
     return VerifyReport(tuple(results), bad_files)

@@ -483,6 +483,12 @@ class Engine:
             FROM read_parquet([...], schema = MAP {1: {name: 'c1', type: 'BIGINT', ...}, 2: ...})
             WHERE (<file and row> IN (<position deletes>)) IS NOT TRUE
         """
+        if state.view:
+            assert not positions, "The rows of a view have no positions."
+            tables = {name: self.scan(table) for name, table in state.view.tables.items()}
+            views = {view.name: view.local_sql or view.sql for view in state.view.queries}
+            rows = f"{with_clause_sql(tables | views)} FROM {ident(state.view.queries[-1].name)}"
+            return f"SELECT {idents(state.columns)} FROM ({rows})"
         if not state.files:
             position_columns = {FILE_INDEX: "BIGINT", ROW_POSITION: "BIGINT"} if positions else {}
             return empty_table_sql({**state.columns, **position_columns})
@@ -541,6 +547,11 @@ def path_list_sql(files: Sequence[Path]) -> str:
 def _escape_wildcards(path: Path) -> str:
     """Escape * ? and [ in a path, which DuckDB's readers would take as wildcards."""
     return glob.escape(str(path))
+
+
+def with_clause_sql(queries: Mapping[str, str]) -> str:
+    """Return a WITH clause whose queries DuckDB treats as it does views: as a part of whatever reads them."""
+    return "WITH " + ", ".join(f"{ident(name)} AS NOT MATERIALIZED ({query})" for name, query in queries.items())
 
 
 def empty_table_sql(columns: Mapping[str, str]) -> str:

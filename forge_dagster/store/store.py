@@ -312,7 +312,7 @@ class Store:
             self._mirrored = self.ledger.mirrored_tables()
         errors = {}
         for table, written_for in self.tables_behind(head).items():
-            if error := self._update_iceberg_table(table, head.states.get(table), written_for):
+            if error := self._update_iceberg_table(table, _stored_states(head).get(table), written_for):
                 errors[table] = error
         return errors
 
@@ -334,10 +334,11 @@ class Store:
             mirrored = self.ledger.mirrored_tables() if self._mirrored is None else self._mirrored
         address = self._catalog_address
         # Removed tables go first, since a catalog may ignore case.
-        removed = [table for table in mirrored if table not in head.states]
+        stored = _stored_states(head)
+        removed = [table for table in mirrored if table not in stored]
         behind = {}
-        for table in [*removed, *head.states]:
-            state = head.states.get(table)
+        for table in [*removed, *stored]:
+            state = stored.get(table)
             mirrored_id, written_for = mirrored.get(table, (None, address))
             is_current = state is not None and (mirrored_id, written_for) == (state.id, address + _REVISION)
             if not is_current and not is_private(table):
@@ -445,6 +446,11 @@ def _fetch_prefix(branch: str) -> Path:
 
 def _raw_zone_path(branch_prefix: Path, sha256: str) -> str:
     return (branch_prefix / "deliveries" / sha256[:2] / sha256).as_posix()
+
+
+def _stored_states(head: Head) -> dict[str, TableState]:
+    """Leave out the views, which have no Iceberg table."""
+    return {table: state for table, state in head.states.items() if not state.view}
 
 
 def _file_paths(head: Head) -> set[str]:

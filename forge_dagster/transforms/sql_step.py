@@ -1,13 +1,14 @@
 """The step of a transform that is one SELECT."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from forge_dagster.core.datatypes import TEXT
-from forge_dagster.core.errors import ForgeError
+from forge_dagster.core.digest import digest
+from forge_dagster.core.errors import ForgeError, Location
 from forge_dagster.core.table_names import find_name
-from forge_dagster.core.tables import InferredSchema
+from forge_dagster.core.tables import InferredSchema, TableState, ViewQuery
 from forge_dagster.core.wording import format_list
 from forge_dagster.pipeline.context import BuildContext, StagedResult
 from forge_dagster.pipeline.distribution import DistributedJob
@@ -21,6 +22,7 @@ from forge_dagster.sql.writer import stored_columns
 from forge_dagster.transforms.incremental.builder import QueryBuilder
 from forge_dagster.transforms.incremental.distribution import SHUFFLE_COST, DistributionPlanner
 from forge_dagster.transforms.query import stage_query
+from forge_dagster.transforms.views import InlinedQuery, combine, inline_views, view_state
 
 #: For each input, its columns with their types.
 InputColumns = Mapping[str, Mapping[str, str]]
@@ -37,6 +39,7 @@ class SqlStep(Transform):
     """Builds the dataset of a file NAME.sql."""
 
     kind = "sql"
+    reads_views = True
 
     statement: Statement
 
@@ -52,7 +55,17 @@ class SqlStep(Transform):
     @property
     def code(self) -> dict[str, str]:
         parameters = self.parameter_code(list(self.statement.parameters))
-        return {**self.statement.code, **parameters, **self.contract_code}
+        view = {"view": "true"} if self.spec.view else {}
+        return {**self.statement.code, **parameters, **self.contract_code, **view}
+
+    @property
+    def unsupported_settings(self) -> dict[str, str]:
+        settings = {"read": "Remove it."}
+        if self.statement.has_dynamic_pivot:
+            settings["view"] = "The columns of a view cannot come from the data. List the values of its PIVOT."
+        if self.spec.view:
+            settings["partition_by"] = "A view has no rows of its own to partition."
+        return settings
 
     def infer_schemas(self, context: SchemaContext) -> dict[str, InferredSchema]:
         """Let DuckDB bind the query on empty inputs. Columns of inputs that are not known yet have to be guessed."""
@@ -109,24 +122,40 @@ class SqlStep(Transform):
         has_dynamic_pivot = self.statement.has_dynamic_pivot
         if not has_dynamic_pivot:
             self.enforce_contract(self._result_columns(context.engine, inputs))
+        if self.spec.view and (state := self._view_state(context, inputs)):
+            return StagedResult({self.name: state})
+        inlined = None
         try:
+            inlined = inline_views(context.without_view(self.name), self.query, self.inputs)
             staged = stage_query(
-                context,
+                inlined.context,
                 self.name,
-                self.query,
-                self.inputs,
+                inlined.sql,
+                inlined.inputs,
                 has_dynamic_pivot=has_dynamic_pivot,
                 columns=() if has_dynamic_pivot else describe_result(context.engine, self.query, inputs),
                 stage=self.stage_locally,
             )
         except SqlError as error:
-            raise self._explain(error, Engine.create_statement(self.query), inputs) from None
+            raise self._explain_in_build(error, inlined, inputs) from None
         if isinstance(staged, StagedResult):
             self.enforce_contract(staged.tables[self.name].columns)
-        return staged
+        return replace(staged, full_build_cause=staged.full_build_cause or inlined.full_build_cause)
+
+    def _view_state(self, context: BuildContext, inputs: InputColumns) -> TableState | None:
+        """Return its state as a view. None if its inputs disagree, so that its rows have to be stored for now."""
+        beneath = combine(context.states, self.inputs)
+        if beneath is None or find_name(self.name, beneath.names):
+            return None
+        has_file_lines = self.statement.written is self.statement
+        query = ViewQuery(self.name, self.query, digest(self.code), self.location.file, has_file_lines)
+        state = view_state(context.engine, query, describe_result(context.engine, self.query, inputs), beneath)
+        previous = context.states.get(self.name)
+        return previous if previous and previous.version == state.version else state
 
     def require_incremental(self, context: BuildContext) -> None:
-        QueryBuilder(context, self.name, self.query, self.inputs).require_incremental()
+        if not self.spec.view and not any(context.states[name].view for name in self.inputs):
+            QueryBuilder(context, self.name, self.query, self.inputs).require_incremental()
 
     def may_read(self, column: str) -> bool:
         names = self.statement.referenced_names
@@ -134,7 +163,7 @@ class SqlStep(Transform):
 
     def validate_for_spark(self, context: SchemaContext) -> None:
         schemas = {table: context.schemas[table] for table in self.inputs}
-        if not schemas or not all(schema.columns for schema in schemas.values()):
+        if self.spec.view or not schemas or not all(schema.columns for schema in schemas.values()):
             return
         inputs: InputColumns
         if self.statement.has_dynamic_pivot:
@@ -173,6 +202,17 @@ class SqlStep(Transform):
             if name := missing_column(error):
                 return _MissingColumn(name, f"{error.offset} {error}")
         return None
+
+    def _explain_in_build(self, error: SqlError, inlined: InlinedQuery | None, inputs: InputColumns) -> ForgeError:
+        """Return an error that the data has caused, with its line in this file or in that of a view."""
+        if inlined is None:
+            return error.at(self.location)
+        executed = Engine.create_statement(inlined.sql)
+        line = error.line_in(executed)
+        if line and (found := inlined.view_at(line)):
+            view, line = found
+            return error.at(Location(view.file, line if view.has_file_lines else None))
+        return ForgeError.of(self.statement.explain_error(error, executed, inputs, inlined.first_line))
 
     def _explain(self, error: SqlError, executed: str, inputs: InputColumns) -> ForgeError:
         """Return DuckDB's error with its line in the user's file. `executed` is the statement that held the query."""

@@ -57,6 +57,15 @@ def test_a_receiver_at_fault_fails_no_build(shop, monkeypatch, fault):
     assert warning.startswith("Not all OpenLineage events were sent")
 
 
+def test_descriptions_and_tags_are_sent(shop):
+    shop.write({"transforms/people.yaml": "tags: [crm]\ndescriptions: {Town: Where they live.}"})
+    with receiver() as server:
+        configure(shop, {"type": "http", "url": server.url}).build("people")
+    facets = server.posts[-1][1]["outputs"][0]["facets"]
+    assert [field.get("description") for field in facets["schema"]["fields"]] == [None, None, "Where they live."]
+    assert [tag["key"] for tag in facets["tags"]["tags"]] == ["crm"]
+
+
 def test_the_clients_variables_configure_it_too(shop, monkeypatch):
     with receiver() as server:
         monkeypatch.setenv("OPENLINEAGE_URL", server.url)

@@ -120,6 +120,9 @@ class RolePolicy(AccessPolicy):
             return mask_system_table_sql(engine, parsed.name, rows, self.masked_columns, readable)
         if parsed.namespace is Namespace.STATEMENTS:
             return mask_statements_sql(engine, rows, self.mask_of(self._tables.table_of_type(parsed.name)))
+        if (state := self._tables.time.head.states.get(table)) and state.view:
+            # An error in a view may quote a masked value beneath it. Here that is redacted, unlike in the role's query.
+            rows = f"FROM {engine.materialize(rows)}"
         if self._is_held_by_masked_reference(table):
             rows = f"FROM ({rows}) WHERE false"
         masked = {

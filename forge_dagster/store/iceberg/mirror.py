@@ -13,7 +13,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from forge_dagster.core.errors import ForgeError, OutageError
-from forge_dagster.core.tables import TableState
+from forge_dagster.core.tables import DOCUMENTATION_NOTE, TableState
 from forge_dagster.store.column_limits import require_storable
 from forge_dagster.store.iceberg.catalogs import CatalogConfig
 from forge_dagster.store.iceberg.column_types import highest_field_id, schema_fields
@@ -35,6 +35,8 @@ KEPT_SNAPSHOTS = 10
 
 #: The table property that tells this project's tables from other people's in a REST catalog.
 _OWNER_PROPERTY = "forge.warehouse"
+#: The table property with the dataset's tags, as a JSON list.
+_TAGS_PROPERTY = "forge.tags"
 #: With garbage collection off, other engines refuse to expire snapshots and remove orphans, and keep the data files
 #: of a table that they purge. They would delete files that only the ledger's history still names.
 _NO_GC = {"gc.enabled": "false"}
@@ -237,12 +239,18 @@ class IcebergMirror:
         if shown == state.id and sizes.keys() == {file.location for file in data + deletes}:
             return
 
+        documentation = state.notes.get(DOCUMENTATION_NOTE, {})
+        tags = json.dumps(documentation.get("tags", []))
         columns = schema_fields(state.fields)
+        for column in columns:
+            if description := documentation.get("columns", {}).get(column["name"].lower()):
+                column["doc"] = description
         known = next((schema for schema in metadata.schemas if schema.fields == columns), None)
         schema = known or Schema(schema_id=max(schema.schema_id for schema in metadata.schemas) + 1, fields=columns)
         writer = SnapshotWriter(table, schema, state.fields)
         snapshot = writer.write(entries, data, deletes, summary)
         commit = Commit(
+            properties={_TAGS_PROPERTY: tags} if tags != metadata.properties.get(_TAGS_PROPERTY, "[]") else {},
             snapshot=snapshot,
             files=writer.files,
             new_schema=None if known else schema,

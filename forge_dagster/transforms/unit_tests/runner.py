@@ -6,7 +6,7 @@ same rows incrementally as in full.
 
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from functools import partial
 from pathlib import Path
@@ -86,6 +86,7 @@ class UnitTestRunner:
 
     def run(self, step: Transform, test: UnitTest) -> TestResult:
         """Run one test. An error in the transform or in the test makes it fail, and is not raised."""
+        step = replace(step, spec=step.spec.model_copy(update={"view": False}))
         if step.run_date:
             step = step.on_date(TEST_DATE)
         try:
