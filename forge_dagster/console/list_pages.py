@@ -109,6 +109,8 @@ def _conditions(context: RequestContext) -> list[Any]:
     """Return the parts of the filter, all of which must hold."""
     try:
         where = json.loads(context.params.get("where") or "{}")
+        # JSON can spell half of a character, which no page can show.
+        json.dumps(where, ensure_ascii=False).encode()
     except (ValueError, RecursionError):
         raise HTTPException(400, "The filter in this address is not valid JSON.") from None
     match where:

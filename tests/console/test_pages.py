@@ -256,6 +256,7 @@ def test_dagster_and_the_console_link_to_each_other(office, console):
         ("/links/nothing?key=P1", 404, 'There is no link "nothing"'),
         ("/lineage?dataset=signup", 400, 'Did you mean "signups"'),
         ("/objects/Person?where={", 400, "not valid JSON"),
+        ('/objects/Person?where={"%5Cud800":1}', 400, "not valid JSON"),
         ("/objects/Person?where=[1]", 400, "A filter is an object"),
         ("/objects/Person?order=agee", 400, 'Did you mean "age"'),
         ("/objects/Person?valid_at=soon", 400, "is not a time"),
