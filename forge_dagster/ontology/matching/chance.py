@@ -8,8 +8,9 @@
 """
 
 from collections.abc import Sequence
+from math import comb
+from statistics import geometric_mean
 
-from forge_dagster.core.quoting import literal
 from forge_dagster.ontology.matching.comparisons import ComparedField
 from forge_dagster.sql.engine import Engine
 
@@ -36,18 +37,23 @@ def share_beyond_chance(engine: Engine, rows: str, field: ComparedField, distinc
 
 
 def _by_distinct_mappings(engine: Engine, values: str, distinct_within: Sequence[str]) -> tuple[float, float]:
-    """Return the expected and the observed equal pairs. Each counts less the more common its value is."""
-    is_distinct = f"mapping IN {literal(list(distinct_within))}"
-    counts = engine.materialize(f"SELECT value, mapping, count(*) AS n FROM ({values}) GROUP BY ALL")
-    pairs_within = f"coalesce(sum(n * (n - 1) / 2) FILTER ({is_distinct}), 0)"
-    totals = f"SELECT mapping, sum(n) AS n FROM {counts} GROUP BY mapping"
-    [(within, every)] = engine.rows(f"SELECT {pairs_within}, sum(n) * (sum(n) - 1) / 2 FROM ({totals})")
-    per_value = f"SELECT {pairs_within} * 2 / sum(n) AS within, sum(n) - 1 AS every FROM {counts} GROUP BY value"
-    [(equal_within, equal)] = engine.rows(f"SELECT sum(within), sum(every)::DOUBLE FROM ({per_value})")
-    if not within:
-        return 0, 0
+    """Return the expected and the observed equal pairs, among the values that exactly two records have.
+
+    Mappings differ in their habits. The rate between two is at most the geometric mean of the rates within each.
+    """
+    sizes = dict(engine.rows(f"SELECT mapping, count(*) FROM ({values}) GROUP BY mapping ORDER BY mapping"))
+    twice = f"SELECT min(mapping) AS one, max(mapping) AS other FROM ({values}) GROUP BY value HAVING count(*) = 2"
+    equal = {(one, other): n for one, other, n in engine.rows(f"SELECT *, count(*) FROM ({twice}) GROUP BY ALL")}
     # One more equal pair keeps a few records from proving that chance never strikes.
-    return (every - within) * (equal_within + 1) / within, equal - equal_within
+    rates = [
+        (equal.pop((name, name), 0) + 1) / comb(size, 2)
+        for name, size in sizes.items()
+        if name in distinct_within and size > 1
+    ]
+    if not rates:
+        return 0, 0
+    within = sum(comb(size, 2) for name, size in sizes.items() if name in distinct_within)
+    return (comb(sum(sizes.values()), 2) - within) * geometric_mean(rates), sum(equal.values())
 
 
 def _by_words(engine: Engine, values: str) -> tuple[float, float]:

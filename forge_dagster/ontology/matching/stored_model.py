@@ -65,14 +65,21 @@ def model_warnings(
         warnings.append(f"No record has a value for {format_list(matcher.empty_fields)}, so it counts for nothing.")
     if empty_mappings := [name for name in mappings if name not in matcher.mappings]:
         warnings.append(f"There are no records from {format_list(empty_mappings)} to match.")
-    if copies := matcher.count_uncompared_copies(model):
-        warnings.append(
-            f"{copies:,} records are equal in every compared property. That is too many for a block, so they were not "
-            "compared. If they are one object, give them one key. If their values are placeholders, map those to NULL."
-        )
+    if warning := uncompared_copies_warning(matcher, model):
+        warnings.append(warning)
     if cause := _why_outgrown(matcher, model, state):
         warnings.append(f"The data has outgrown the match model: {cause}. Run {retrain}.")
     return warnings
+
+
+def uncompared_copies_warning(matcher: Matcher, model: MatchModel) -> str | None:
+    copies = matcher.count_uncompared_copies(model)
+    if not copies:
+        return None
+    return (
+        f"{copies:,} records are equal in every compared property. That is too many for a block, so they were not "
+        "compared. If they are one object, give them one key. If their values are placeholders, map those to NULL."
+    )
 
 
 def _why_outgrown(matcher: Matcher, model: MatchModel, state: TableState) -> str | None:

@@ -1,9 +1,11 @@
+import random
 from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from unittest.mock import patch
 
 import pytest
+from catalogues import products
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from projects import Scratch
@@ -76,3 +78,62 @@ def test_increments_equal_full_builds_and_keep_decisions_and_keys(first, rounds)
                 if untouched and members == {record for record in now if now[record] == now[min(members)]}:
                     assert now[min(members)] == key or key in now.values()
             before = now
+
+
+SHOPS = """
+    object: T
+    key: number
+    properties: {number: {type: text}, title: {type: text}, price: {type: text}}
+    identity: {match: {compare: {title: text, price: number}, distinct_within: [a, b]}}
+    ---
+    {mapping: a, object: T, reads: a, key: id, properties: {title: title, price: price}}
+    ---
+    {mapping: b, object: T, reads: b, key: id, properties: {title: title, price: price}}
+    """
+
+
+def deliver_products(scratch, rows):
+    for mapping in "ab":
+        lines = [f"{n},{row[2].replace(' ', '~')},{row[3] or ''}" for n, row in rows.items() if row[0] == mapping]
+        deliver(scratch, **{mapping: " ".join(["id,title,price", *lines])})
+    return scratch
+
+
+def build_shops(scratch):
+    deliver_products(declare(scratch, SHOPS, a="", b=""), dict(enumerate(products(60)))).build()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(3))
+def test_increments_equal_full_builds_where_new_records_change_the_rank_of_old_pairs(built, seed):
+    scratch, rng, rows, decisions = built(build_shops), random.Random(seed), dict(enumerate(products(60))), {}
+    for _ in range(3):
+        merged = scratch.rows("SELECT left_record, right_record FROM forge.merges ORDER BY ALL")
+        decide(scratch.project, decisions, [(rng.choice(["reject", "reject", "undo"]), *rng.choice(merged))])
+        for number in rng.sample(sorted(rows), 8):
+            mapping, cluster, title, price = rows.pop(number) if rng.random() < 0.4 else rows[number]
+            # A copy in either shop is a rival of the pair that the record was in.
+            rival = rng.choice([title, f"{title} pro", title[:-2], title.replace("a", "e")])
+            rows[rng.choice([number, max(rows) + 1])] = (rng.choice([mapping, "a"]), cluster, rival, price)
+        assert deliver_products(scratch, rows).build()["objects.T"].mode == "incremental"
+        assert [each for each in scratch.project.verify("T").datasets if each.status != "equal"] == []
+
+
+@pytest.mark.slow
+def test_a_rank_is_explained_and_a_file_of_weights_gives_the_same_model(built):
+    scratch = built(build_shops)
+    latest_model = "SELECT arg_max(match_model, finished_at) FROM forge.runs WHERE dataset = 'objects.T'"
+    model = scratch.value(latest_model)
+    [(left, right, probability, evidence)] = scratch.rows(
+        "SELECT left_record, right_record, probability, evidence FROM forge.merges ORDER BY ALL LIMIT 1"
+    )
+    pair = scratch.project.explain_match("T", left, right)
+    assert (pair.probability, pair.evidence, pair.blocked) == (probability, evidence, True)
+    assert [row["property"] for row in evidence] == ["title", "title", "price", "(rivals)"]
+    assert pair.weight == pytest.approx(pair.prior + sum(row["weight"] for row in evidence), abs=0.05)
+
+    assert "(rivals)" in scratch.project.train_match("T").levels
+    scratch.build()
+    assert scratch.value(latest_model) == model
+    [error] = scratch.edit("ontology/t.yaml", ", distinct_within: [a, b]", "").errors()
+    assert "rank rivals, but T has no distinct_within. Run forge match train T" in error

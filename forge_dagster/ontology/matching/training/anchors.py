@@ -46,15 +46,19 @@ def find_anchors(patterns: Patterns, fields: Sequence[ComparedField], beyond_cha
         if not beyond_chance[number]:
             continue
         levels = patterns.levels[:, number]
-        is_alone = levels >= 0
-        for other, other_field in enumerate(fields):
-            if other != number and not other_field.is_detail and (other_field.identifies or other < number):
-                is_alone &= patterns.levels[:, other] < 0
-        levels_alone = np.where(is_alone, levels, -1)
-        if not _is_credible(patterns, fields, field, levels_alone):
-            continue
-        bounds += _bounds(patterns, field, levels_alone, beyond_chance[number])
-        ruled_out |= _is_unlike(field, levels_alone) & (patterns.rank < 0)
+        checks = [
+            other
+            for other, other_field in enumerate(fields)
+            if other != number and not other_field.is_detail and (other_field.identifies or other < number)
+        ]
+        levels_alone = np.where((patterns.levels[:, checks] < 0).all(axis=1), levels, -1)
+        if _is_credible(patterns, fields, field, levels_alone):
+            bounds += _bounds(patterns, field, levels_alone, beyond_chance[number])
+            ruled_out |= _is_unlike(field, levels_alone) & (patterns.rank < 0)
+        # Two properties that are both equal do not tell EM either whether they mark copies or, say, a household.
+        levels_of_copies = np.where((patterns.levels[:, checks] <= 0).all(axis=1) & (levels_alone < 0), levels, -1)
+        if _is_credible(patterns, fields, field, levels_of_copies):
+            bounds.append(Bound(levels_of_copies == 0, min(beyond_chance[number], _MAX_SHARE)))
     return Anchors(bounds, ruled_out)
 
 

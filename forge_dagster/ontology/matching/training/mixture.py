@@ -17,7 +17,7 @@ from forge_dagster.core.caching import cached_property
 from forge_dagster.ontology.matching import rivals
 from forge_dagster.ontology.matching.comparisons import ComparedField
 from forge_dagster.ontology.matching.training.anchors import Anchors
-from forge_dagster.ontology.matching.training.sample import Floats, Integers, Patterns
+from forge_dagster.ontology.matching.training.sample import Flags, Floats, Integers, Patterns
 
 #: A kind's default `m` counts as this many observed matches, and its default `u` as this many strangers.
 PRIOR_MATCHES = 20
@@ -42,8 +42,14 @@ class _Fit(NamedTuple):
     related: Floats
 
 
+def _agreeing_levels(field: ComparedField) -> Flags:
+    return np.array([level.m >= _AGREEMENT * level.u for level in field.levels])
+
+
 @dataclass(frozen=True)
 class Mixture:
+    """The sampled pairs as a mixture of the three classes."""
+
     patterns: Patterns
     fields: Sequence[ComparedField]
     anchors: Anchors
@@ -117,7 +123,8 @@ class Mixture:
         for prize, contenders in ((one, other), (other, one)):
             share = np.maximum(1 - overlap / sizes[prize], _MIN_WITHOUT_PARTNER)
             without_partner *= np.where(is_distinct[contenders], share, 1)
-        as_best = odds / without_partner**2
+        # The best of a record's candidates may still be a poor one.
+        as_best = np.where(self._agrees_anywhere, odds / without_partner**2, np.minimum(odds, _OUTRANKED_ODDS))
         return np.select(
             [rank < 0, rank == rivals.TIED, rank == rivals.OUTRANKED],
             [odds, np.minimum(as_best, 1), np.minimum(odds, 1) * _OUTRANKED_ODDS],
@@ -146,13 +153,19 @@ class Mixture:
         for number, field in enumerate(self.fields):
             if field.is_detail:
                 continue
-            disagrees = np.array([level.m < _AGREEMENT * level.u for level in field.levels])
+            disagrees = ~_agreeing_levels(field)
             m, r, u = (distributions[number] @ disagrees for distributions in classes)
             if (field.identifies or number == 0) and r > u / 2:
                 return False
             if r > 0.6 and m < r / 2:
                 return False
         return True
+
+    @cached_property
+    def _agrees_anywhere(self) -> Flags:
+        by_field = zip(self.fields, self._nearest_levels, strict=True)
+        # The level -1 picks what is appended.
+        return np.asarray(sum(np.append(_agreeing_levels(field), False)[levels] for field, levels in by_field)) > 0
 
     @cached_property
     def _nearest_levels(self) -> Integers:

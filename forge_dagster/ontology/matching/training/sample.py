@@ -76,9 +76,13 @@ class Sample:
             # A pair's rank depends on rivals that are not in the sample.
             pairs += f" UNION FROM {blocked}"
         scored = scorer.score(engine.materialize(pairs), start, use_splink=False)
-        rarities = (
+        rarities = [
             f"if({field.column}_level = 0, {field.column}_bits - ({start.levels[field.name][field.levels[0].name]}), 0)"
             for field in self._fields
+        ]
+        #: For each field, the most bits that the rarity of an equal value adds.
+        [self.most_rarity] = engine.rows(
+            f"SELECT {', '.join(f'greatest(max({each}), 0)' for each in rarities)} FROM {scored}"
         )
         self._compared = f"SELECT *, {' + '.join(rarities)} AS rarity FROM {scored}"
 
