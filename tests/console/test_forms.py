@@ -2,6 +2,7 @@ import re
 from concurrent.futures import ThreadPoolExecutor
 
 import dagster as dg
+import pytest
 from office import serving
 from receiver import receiver
 from things import declare
@@ -157,6 +158,7 @@ def test_a_role_and_an_action_of_the_version_before_a_new_key(scratch):
     assert scratch.rows("SELECT n, v FROM objects.P ORDER BY n") == [(2, "ticked"), (3, "b")]
 
 
+@pytest.mark.slow
 def test_the_second_steward_keeps_the_pair_and_the_reason_and_can_take_over(office, proxy):
     ann, bob = proxy.as_user("ann", "steward"), proxy.as_user("bob", "steward")
     form = bob.get("/reviews").form("pair")
@@ -172,6 +174,7 @@ def test_the_second_steward_keeps_the_pair_and_the_reason_and_can_take_over(offi
     assert office.rows(DECISIONS) == [("confirm", "ann", "Same street", "bob"), ("reject", "bob", "Twins", None)]
 
 
+@pytest.mark.slow
 def test_a_conflict_that_another_has_decided_is_named_and_one_that_reopens_shows_that(office, console):
     form = console.get("/conflicts").form("conflict")
     console.post("conflict", form, choice="T2", reason="Moved")
@@ -185,6 +188,7 @@ def test_a_conflict_that_another_has_decided_is_named_and_one_that_reopens_shows
     assert "reopened" in console.get("/decisions").text
 
 
+@pytest.mark.slow
 def test_after_a_split_each_page_has_its_own_merges_and_leads_to_the_other_part(office, console):
     office.project.confirm_match("Person", "crm:2", "web:1")
     office.project.confirm_match("Person", "web:1", "web:2")
@@ -201,6 +205,7 @@ def test_after_a_split_each_page_has_its_own_merges_and_leads_to_the_other_part(
         assert "stays with P2 : Ran birthday on P2: age = 42" in page.text
 
 
+@pytest.mark.slow
 def test_decisions_have_names_and_the_reasons_for_undoing_and_are_searched(office, console):
     office.project.confirm_match("Person", "crm:2", "web:1", reason="Müller checked")
     office.project.act("birthday", "P3", {"age": 53})
@@ -214,6 +219,7 @@ def test_decisions_have_names_and_the_reasons_for_undoing_and_are_searched(offic
         assert all("Nothing found" in clerk.get("/decisions", q=words).text for words in ("quuxley", "wrong", "***"))
 
 
+@pytest.mark.slow
 def test_an_edit_is_in_force_only_while_it_holds_and_its_webhook_has_heard(office, console, monkeypatch):
     monkeypatch.setattr("forge_dagster.services.outbox.AT_ONCE", (0,))
     action = "{action: move, object: Person@1, parameters: {to: text}, set: {town: $to}, notify: {url_env: HOOK}}"

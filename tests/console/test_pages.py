@@ -133,6 +133,7 @@ def test_a_reference_without_a_link_has_a_way_back(office, console):
     assert "Person 4" in console.get(every).text
 
 
+@pytest.mark.slow
 def test_history_stays_where_the_object_is_absent_and_leads_to_the_value_that_was_clicked(scratch):
     ontology = """
         {object: P, key: id, properties: {id: {type: text}, v: {type: text}}}
@@ -151,6 +152,7 @@ def test_history_stays_where_the_object_is_absent_and_leads_to_the_value_that_wa
         assert "v typo s:a" in client.get(unescape(re.search('href="([^"]+)', table)[1])).text
 
 
+@pytest.mark.slow
 def test_a_trace_names_every_file_pages_its_rows_and_shows_lookup_cells(scratch):
     files = {
         "1.csv": "id,n\n" + "a,1\n" * 30,
@@ -176,6 +178,7 @@ def test_a_trace_names_every_file_pages_its_rows_and_shows_lookup_cells(scratch)
         assert re.findall(r"\d.csv:\d+", client.get(one_file).text) == ["2.csv:2", "2.csv:3", "2.csv:4"]
 
 
+@pytest.mark.slow
 def test_each_rejected_row_has_its_place_and_next_step_and_leaves_when_corrected(office, console):
     page = console.get("/rejects")
     assert re.search(r"crm.csv:8 delivery 1 Person crm:6 of crm .* age old \S.* deliver a new export", page.text)
@@ -219,6 +222,7 @@ def test_the_lineage_of_a_count_shows_the_dataset_that_is_counted(office, consol
     assert "Counts the rows" not in console.get("/lineage", dataset="tally", column="one").text
 
 
+@pytest.mark.slow
 def test_a_masked_property_of_a_link_is_shown_as_masked(office):
     link = """
         {link: knows, between: [Person, Person], cardinality: many_to_many,
