@@ -88,10 +88,6 @@ class Project:
     def _workspace(self) -> Workspace:
         return replace(self._request_workspace or Workspace.open(self.root, self._branch), user=self._user)
 
-    def _for_user(self, user: str | None, compile_cache: dict[Any, Any]) -> "Project":
-        """Return this project for one request to a server, whose requests share the compiled project."""
-        return self._for_request(replace(self._workspace, compile_cache=compile_cache), user)
-
     def _for_request(self, workspace: Workspace, user: str | None) -> "Project":
         """Return this project for one request to a server, which has given it a workspace."""
         project = Project(self.root, self._branch, user)
@@ -204,6 +200,7 @@ class Project:
         valid_at: str | date | datetime | None = None,
         known_at: str | date | datetime | None = None,
         *,
+        params: Mapping[str, object] | None = None,
         role: str | None = None,
     ) -> "pa.Table":
         """Run a SELECT, or the query of that name, over the published tables.
@@ -211,9 +208,10 @@ class Project:
         Args:
             valid_at: The time at which objects and links must hold. By default `known_at`, else now.
             known_at: A time or a run's id. Every table is read as it was then.
+            params: The value of each `$name` in the query. A value is never read as SQL.
             role: Read as this role, with the values masked that it may not see.
         """
-        with self._prepare_query(sql, valid_at, known_at, role) as (query_engine, query):
+        with self._prepare_query(sql, valid_at, known_at, role, params or {}) as (query_engine, query):
             return query_engine.arrow(query)
 
     def show(
@@ -487,12 +485,17 @@ class Project:
         return Build(self._workspace, request, BuildHost(progress or _silent)).report()
 
     def _prepare_query(
-        self, sql: str, valid_at: str | date | datetime | None, known_at: str | date | datetime | None, role: str | None
+        self,
+        sql: str,
+        valid_at: str | date | datetime | None,
+        known_at: str | date | datetime | None,
+        role: str | None,
+        params: Mapping[str, object],
     ) -> AbstractContextManager[tuple["engine.Engine", str]]:
         """Like `query`, for a caller that streams the rows from the engine and does not hold them in memory."""
         from forge_dagster.services.query import prepare_query
 
-        return prepare_query(self._workspace, sql, valid_at, known_at, role)
+        return prepare_query(self._workspace, sql, valid_at, known_at, role, params)
 
 
 def _as_tuple(names: Names) -> tuple[str, ...]:

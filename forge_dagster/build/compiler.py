@@ -145,7 +145,7 @@ def compile_project(
         schemas = infer_schemas(schema_context, context.names.tables, steps, statuses, thorough)
         for query in consumers.queries.values():
             with diagnostics.collect():
-                query.validate_columns(engine, schemas)
+                query.columns(engine, schemas)
         if thorough and declared.config and not diagnostics.errors:
             for name, step in steps.items():
                 if _is_on_spark(declared.config, steps, name):

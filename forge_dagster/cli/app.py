@@ -1,5 +1,7 @@
 """The Typer application, and the options and helpers that its commands share."""
 
+import os
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, NoReturn
@@ -8,6 +10,7 @@ import typer
 
 from forge_dagster.cli.building import nearest_project
 from forge_dagster.cli.output import log_to_stderr
+from forge_dagster.core.errors import InvalidError
 from forge_dagster.version import __version__
 
 if TYPE_CHECKING:
@@ -98,6 +101,21 @@ def open_project(context: typer.Context) -> "Project":
     from forge_dagster.project import Project
 
     return Project.open(project_root(context), branch=context.obj.branch)
+
+
+def parse_assignments(option: str, assignments: Iterable[str]) -> dict[str, str]:
+    """Return the values of an option that is repeated as NAME=VALUE, by name."""
+    hint = f"Write each once, as in {option} NAME=VALUE."
+    values = {}
+    for assignment in assignments:
+        # In the C locale, Python keeps an argument's non-ASCII bytes as surrogates, which DuckDB does not accept.
+        name, equals_sign, value = os.fsencode(assignment).decode(errors="replace").partition("=")
+        if not equals_sign:
+            raise InvalidError(f"{option} {name} has no value.", hint=hint, fields={"parameter": name})
+        if name in values:
+            raise InvalidError(f"{option} {name} comes twice.", hint=hint, fields={"parameter": name})
+        values[name] = value
+    return values
 
 
 def exit_with(*, ok: bool) -> NoReturn:

@@ -20,7 +20,7 @@ COMMANDS_BY_MODULE = {
     "lineage": ("lineage", "impact", "trace"),
     "release": ("diff", "approve", "merge", "release", "rollback", "releases", "branch"),
     "store": ("maintain", "backup", "store"),
-    "console": ("console",),
+    "serving": ("console", "serve", "token"),
 }
 
 

@@ -7,10 +7,9 @@ it came from, which shows that notice. So reloading a page never decides anythin
 import json
 import re
 import secrets
-import threading
 from collections import OrderedDict
 from collections.abc import Callable, Mapping
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -40,9 +39,10 @@ from forge_dagster.console.context import RequestContext, Row, open_context
 from forge_dagster.console.forms import FORMS, Form
 from forge_dagster.console.notices import Notice, notice_values
 from forge_dagster.console.timeline import time_within
-from forge_dagster.core.errors import AccessDeniedError, CommitConflictError, ForgeError, InvalidError, Problem
+from forge_dagster.core.errors import AccessDeniedError, ForgeError, InvalidError, Problem
 from forge_dagster.pipeline.masking import MASK
 from forge_dagster.project import Project
+from forge_dagster.services.serving.server import ServedRequest, Server
 
 #: Returns a response, or the values for the template that has the function's name. A value for `status` sets the HTTP
 #: status.
@@ -67,7 +67,6 @@ PAGES: dict[str, Page] = {
 }
 _MAX_FORM_BYTES = 1 << 20
 _MAX_NOTICES = 1000
-_MAX_TRIES = 3
 #: A path on this host. Browsers take one that starts with two slashes, or a slash and a backslash, for another host.
 _LOCAL_PATH = re.compile(r"/(?![/\\])[!-~]*")
 
@@ -75,13 +74,11 @@ _LOCAL_PATH = re.compile(r"/(?![/\\])[!-~]*")
 class Console:
     """Holds what requests share. `app` is the ASGI application."""
 
-    def __init__(self, project: Project, authenticator: Authenticator) -> None:
+    def __init__(self, project: Project, server: Server, authenticator: Authenticator) -> None:
         self._project = project
         self._authenticator = authenticator
-        self._compile_cache: dict[Any, Any] = {}
+        self._server = server
         self._notices: OrderedDict[str, Notice] = OrderedDict()
-        #: Forms take turns, so that the visitors of one console do not overtake each other.
-        self._form_lock = threading.Lock()
         self._templates = _template_environment()
 
         routes: list[BaseRoute] = [Route(path, partial(self._serve_page, page)) for path, page in PAGES.items()]
@@ -91,12 +88,10 @@ class Console:
         handlers: dict[Any, Any] = dict.fromkeys((HTTPException, ForgeError, OSError), self._serve_failure)
         self.app = Starlette(routes=routes, exception_handlers=handlers)
 
-    def project_for(self, user: str | None) -> Project:
-        """Return the project with this user on record. It compiles only when the code or the data has changed."""
-        return self._project._for_user(user, self._compile_cache)
-
-    def _open_context(self, visitor: Visitor, params: Mapping[str, str]) -> AbstractContextManager[RequestContext]:
-        return open_context(self.project_for(visitor.user), visitor, params)
+    def _open_context(
+        self, served: ServedRequest, visitor: Visitor, params: Mapping[str, str]
+    ) -> AbstractContextManager[RequestContext]:
+        return open_context(self._project._for_request(served.workspace, visitor.user), visitor, params)
 
     def _serve_page(self, page: Page, request: Request) -> Response:
         visitor = self._authenticator.authenticate(request)
@@ -108,7 +103,9 @@ class Console:
         def here(**changes: object) -> str:
             return formatting.address(request.scope["path"], **{**query, **changes})
 
-        with self._open_context(visitor, {**query, **request.path_params}) as context:
+        with self._open_context(
+            self._server.begin(check_files=True), visitor, {**query, **request.path_params}
+        ) as context:
             context.typed = notice.typed if notice else {}
             result = page(context)
             if isinstance(result, Response):
@@ -135,15 +132,16 @@ class Console:
 
     def _submit(self, form: Form, visitor: Visitor, fields: Mapping[str, str]) -> Notice:
         """Make a form's decision. If another process decides first, check it again against that decision too."""
+
+        def decide(served: ServedRequest) -> Notice:
+            with self._open_context(served, visitor, fields) as context:
+                if fields.get("branch", "") != context.workspace.store.branch:
+                    return Notice(visitor, refusal=Problem("The console shows another branch now. Look again."))
+                # Whoever undoes another's decision to make their own finds the pair and their reason again.
+                return Notice(visitor, form(context), typed=fields if "again" in fields else {})
+
         try:
-            with self._form_lock:
-                for _ in range(_MAX_TRIES):
-                    with suppress(CommitConflictError), self._open_context(visitor, fields) as context:
-                        if fields.get("branch", "") != context.workspace.store.branch:
-                            return Notice(visitor, refusal=Problem("The console shows another branch now. Look again."))
-                        # Whoever undoes another's decision to make their own finds the pair and their reason again.
-                        return Notice(visitor, form(context), typed=fields if "again" in fields else {})
-            return Notice(visitor, refusal=Problem("Others are deciding at the same moment. Try again."), typed=fields)
+            return self._server.decide(decide, check_files=True)
         except AccessDeniedError:
             raise
         except ForgeError as error:

@@ -11,11 +11,11 @@ from forge_dagster.build.compiler import CompiledProject
 from forge_dagster.console.auth import Visitor
 from forge_dagster.core.caching import cached_property
 from forge_dagster.core.datatypes import INSTANT
-from forge_dagster.core.errors import AccessDeniedError
 from forge_dagster.core.quoting import ident
-from forge_dagster.core.table_names import Namespace, find_name
+from forge_dagster.core.table_names import Namespace
 from forge_dagster.ontology.model import TypeModel
 from forge_dagster.project import Project
+from forge_dagster.services.access.role import first_declared_role
 from forge_dagster.services.journal import JournalEntry, journal_entries
 from forge_dagster.services.pages import Page, Paging
 from forge_dagster.services.review_queue import open_reviews_sql
@@ -131,15 +131,6 @@ def open_context(project: Project, visitor: Visitor, params: Mapping[str, str]) 
         raise HTTPException(400, "This holds a character that no text can have.")
     workspace = project._workspace
     compiled = workspace.compiled()
-    with open_session(workspace, _role_of(visitor, compiled)) as session:
+    role = None if visitor.roles is None else first_declared_role(compiled.access_rules, visitor.roles)
+    with open_session(workspace, role) as session:
         yield RequestContext(project, compiled, session, params)
-
-
-def _role_of(visitor: Visitor, compiled: CompiledProject) -> str | None:
-    """Return the first of the visitor's roles that the project declares. A proxy may also send unrelated groups."""
-    if visitor.roles is None:
-        return None
-    for name in visitor.roles:
-        if role := find_name(name, compiled.consumers.roles):
-            return role
-    raise AccessDeniedError("You have no role in this project.", hint="Ask those who run it for one.")

@@ -4,6 +4,7 @@ from forge_dagster.console.context import RequestContext, Row
 from forge_dagster.console.reject_pages import reject_counts
 from forge_dagster.core.quoting import literal
 from forge_dagster.ontology.model import PropertyDef, TypeModel
+from forge_dagster.services.conflict_queue import CONFLICT_ORDER, open_conflicts_sql
 from forge_dagster.services.journal import is_about_conflict, search_journal, with_details
 from forge_dagster.services.objects.labels import labels_of
 
@@ -11,17 +12,11 @@ _LATEST_DECISIONS = 5
 _CONFLICTS_PER_PAGE = 20
 
 
-def _open_conflicts_sql(context: RequestContext) -> str:
-    """Return forge.conflicts without those whose decision waits for the next build. A masked one has no id."""
-    decided = [entry.conflict["id"] for entry in context.journal if entry.conflict and entry.state == "pending"]
-    return f"FROM ({context.system_table('conflicts')}) WHERE id IS NULL OR id NOT IN {literal(decided)}::TEXT[]"
-
-
 def menu_counts(context: RequestContext) -> dict[str, int]:
     """Return how much waits on each page, for the menu."""
     return {
         "reviews": context.engine.count(context.open_reviews),
-        "conflicts": context.engine.count(_open_conflicts_sql(context)),
+        "conflicts": context.engine.count(open_conflicts_sql(context.session, context.journal)),
         "rejects": sum(reject_counts(context).values()),
         "decisions": sum(entry.pending for entry in context.journal),
     }
@@ -54,11 +49,11 @@ def overview(context: RequestContext) -> Row:
 
 def conflicts(context: RequestContext) -> Row:
     """The open conflicts: all of them, or those that the object with the given `key` is part of."""
-    rows = _open_conflicts_sql(context)
+    rows = open_conflicts_sql(context.session, context.journal)
     if "key" in context.params:
         key = literal(context.params["key"])
         rows = f"FROM ({rows}) WHERE object = {key} OR {key} IN [c.value FOR c IN candidates]"
-    page = context.page_of(rows, "type, object, property, id", size=_CONFLICTS_PER_PAGE)
+    page = context.page_of(rows, CONFLICT_ORDER, size=_CONFLICTS_PER_PAGE)
     for row in page.items:
         model, reference = _reference_in_conflict(context, row)
         assert reference.target is not None

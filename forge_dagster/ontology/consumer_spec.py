@@ -7,22 +7,14 @@ import re
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
-from pydantic import BeforeValidator, Field, field_validator, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from forge_dagster.config.spec import Markings, Spec
 from forge_dagster.ontology.spec import LINK_ENDS, TypedValueSpec, YamlText
 
 
-class Query(Spec):
-    """A query that has a name, and is checked with the project."""
-
-    query: str = Field(pattern=r"^\w+$")
-    description: str = ""
-    sql: str
-
-
 class Parameter(TypedValueSpec):
-    """A value that whoever runs an action passes to it."""
+    """A value that whoever runs an action or a query passes to it."""
 
     default: YamlText | None = None
     required: bool = True
@@ -34,6 +26,26 @@ def _expand_parameter(value: Any) -> Any:
 
 
 _Parameter = Annotated[Parameter, BeforeValidator(_expand_parameter, json_schema_input_type=str | Parameter)]
+
+
+def _validate_parameter_names(parameters: dict[str, Parameter]) -> dict[str, Parameter]:
+    for name in parameters:
+        if not re.fullmatch(r"[A-Za-z]\w*", name, re.ASCII):
+            raise ValueError(f'"{name}" cannot be a parameter\'s name. Use letters, digits and _.')
+    return parameters
+
+
+_Parameters = Annotated[dict[str, _Parameter], AfterValidator(_validate_parameter_names)]
+
+
+class Query(Spec):
+    """A query that has a name, and is checked with the project."""
+
+    query: str = Field(pattern=r"^\w+$")
+    description: str = ""
+    parameters: _Parameters = {}
+    """The values that its caller gives. The SQL names each as $name."""
+    sql: str
 
 
 def is_web_address(url: str) -> bool:
@@ -84,7 +96,7 @@ class Action(Spec):
     removes: bool = False
     """Whether it ends the object or link. Its history stays."""
     description: str = ""
-    parameters: dict[str, _Parameter] = {}
+    parameters: _Parameters = {}
     when: YamlText | None = None
     """A condition over the object and the $parameters."""
     otherwise: str | None = None
@@ -97,14 +109,6 @@ class Action(Spec):
     def subject(self) -> str:
         """The type or link as it is written, perhaps with a version."""
         return self.object or self.link or ""
-
-    @field_validator("parameters")
-    @classmethod
-    def _validate_parameter_names(cls, parameters: dict[str, Parameter]) -> dict[str, Parameter]:
-        for name in parameters:
-            if not re.fullmatch(r"[A-Za-z]\w*", name, re.ASCII):
-                raise ValueError(f'"{name}" cannot be a parameter\'s name. Use letters, digits and _.')
-        return parameters
 
     @model_validator(mode="after")
     def _validate_has_effect(self) -> Self:

@@ -93,6 +93,10 @@ class PropertyDef(_Stored):
         return PROPERTY_TYPES[self.kind]
 
     @property
+    def is_number(self) -> bool:
+        return self.kind in ("integer", "number")
+
+    @property
     def value_column(self) -> str:
         """The quoted name of the records' column for its value."""
         return ident(f"v_{self.name}")

@@ -42,6 +42,13 @@ from forge_dagster.store.records import Decision
 _STATEMENT = ["object", "mapping", "record", "property", "value"]
 #: The columns that only an edit fills.
 _DECISION_COLUMNS = {"decision": "BIGINT", "decided_by": TEXT, "reason": TEXT}
+#: The columns of `statements.Type` that follow `object`.
+STATEMENT_COLUMNS = {
+    **dict.fromkeys(("property", "value", "mapping", "mapping_version", "record"), TEXT),
+    **dict.fromkeys(("valid_from", "valid_to", "known_from", "known_to"), INSTANT),
+    "in_force": "BOOLEAN",
+    **_DECISION_COLUMNS,
+}
 
 
 @dataclass

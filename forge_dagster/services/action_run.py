@@ -14,11 +14,12 @@ from typing import Any
 
 from forge_dagster.core.errors import ErrorCode, ForgeError, InvalidError
 from forge_dagster.core.quoting import ident, literal
-from forge_dagster.ontology.actions import CompiledAction, convert_value
+from forge_dagster.ontology.actions import CompiledAction
 from forge_dagster.ontology.live import LiveType
 from forge_dagster.ontology.masking import mask_of_type
 from forge_dagster.ontology.model import PropertyDef, split_composite_key
 from forge_dagster.ontology.objects.resolution import OBJECT_COLUMN, claims_at_sql
+from forge_dagster.ontology.parameters import convert_value
 from forge_dagster.ontology.published import PublishedType
 from forge_dagster.ontology.type_decisions import CREATES, REMOVES, action_record
 from forge_dagster.ontology.versions.record_migration import RecordMigrator, TextRow, downgrade_sql

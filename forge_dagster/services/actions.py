@@ -13,6 +13,7 @@ from forge_dagster.core.wording import suggest
 from forge_dagster.ontology.actions import CompiledAction, parameter_column
 from forge_dagster.ontology.model import records_table
 from forge_dagster.ontology.objects.resolution import claims_at_sql
+from forge_dagster.ontology.parameters import argument_text
 from forge_dagster.ontology.spec import LINK_ENDS
 from forge_dagster.ontology.type_decisions import ACTION
 from forge_dagster.ontology.versions.record_migration import RecordMigrator, downgrade_sql
@@ -47,8 +48,10 @@ def act(
     compiled = workspace.compiled()
     ledger = workspace.store.ledger
     action = _find_action(compiled, name)
-    texts = {parameter: _as_text(value) for parameter, value in parameters.items()}
-    given_key: GivenKey = [_as_text(end) or "" for end in key] if isinstance(key, list | tuple) else _as_text(key)
+    texts = {parameter: argument_text(value) for parameter, value in parameters.items()}
+    given_key: GivenKey = (
+        [argument_text(end) or "" for end in key] if isinstance(key, list | tuple) else argument_text(key)
+    )
     # Read before the session fixes "now". An edit that began after that instant would otherwise go unnoticed.
     decisions = ledger.decisions()
     with open_session(workspace, role, valid_at=valid_from, live=True) as session:
@@ -60,7 +63,7 @@ def act(
             stamp = request_stamp(workspace.user_name, idempotency_key, request)
             if earlier := find_repeated(decisions, stamp):
                 return _report(compiled, action, _outcome_of(action, earlier), masked_columns, earlier.id)
-        run = ActionRun(session, action, action.validate_arguments(session.engine, texts), masked_columns)
+        run = ActionRun(session, action, action.parameters.validate(session.engine, texts), masked_columns)
         decision_id = next_decision_id(decisions)
         outcome = run.evaluate(given_key, decision_id)
         about = outcome.about | {"markings": _copied_markings(compiled, action, outcome)} | stamp
@@ -104,12 +107,6 @@ def _find_action(compiled: CompiledProject, name: str) -> CompiledAction:
         message = f'There is no action "{name}".'
         raise InvalidError(message, hint=hint, code=ErrorCode.UNKNOWN_NAME, fields={"action": name})
     return actions[found]
-
-
-def _as_text(value: object) -> str | None:
-    if value is None:
-        return None
-    return str(value).lower() if isinstance(value, bool) else str(value)
 
 
 def _copied_markings(compiled: CompiledProject, action: CompiledAction, outcome: ActionOutcome) -> dict[str, list[str]]:

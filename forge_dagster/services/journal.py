@@ -93,7 +93,7 @@ class JournalEntry:
 
 def journal_entries(session: Session) -> Iterator[JournalEntry]:
     """Yield the decisions that the caller may see, the newest first."""
-    policy, decisions = session.policy, session.ledger.decisions()
+    policy, decisions = session.policy, session.decisions
     undos = {decision.undoes: decision for decision in decisions}
     last_applied = cache(partial(_last_applied_decision, session))
     later_edits = _LaterEdits(session.time.valid)

@@ -36,7 +36,7 @@ class PointInTime:
         elif isinstance(known_at, str) and (end_of_run := ledger.end_of_run(known_at)):
             last_entry, known = end_of_run
             head = ledger.head(last_entry)
-        elif instant := _to_utc(known_at):
+        elif instant := to_utc(known_at):
             known = instant
             head = ledger.head(ledger.last_entry_id(known))
             last_decision = ledger.last_decision_id(known) if live else 0
@@ -47,13 +47,13 @@ class PointInTime:
 
     def with_valid_time(self, valid_at: TimeLike | None) -> Self:
         """Return the same known time with another valid time, which defaults to the known time."""
-        valid = self.known if valid_at is None else _to_utc(valid_at)
+        valid = self.known if valid_at is None else to_utc(valid_at)
         if valid is None:
             raise InvalidError(f'"{valid_at}" is not a time.', hint=_TIME_HINT)
         return replace(self, valid=valid)
 
 
-def _to_utc(given: TimeLike) -> datetime | None:
+def to_utc(given: TimeLike) -> datetime | None:
     """Return a time in UTC, or None if the value is not a time."""
     try:
         value = datetime.fromisoformat(given) if isinstance(given, str) else given

@@ -5,21 +5,27 @@ as `orders(known_at := '2024-01-31')` is replaced by a view of its own first.
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from forge_dagster.build.workspace import Workspace
 from forge_dagster.core.errors import ErrorCode, ForgeError, InvalidError, Location
-from forge_dagster.core.quoting import literal, table_ident
+from forge_dagster.core.quoting import Sql, literal, table_ident
 from forge_dagster.core.table_names import SYSTEM_TABLES, find_name, unversioned
 from forge_dagster.core.tables import INTERNAL_PREFIX
 from forge_dagster.core.wording import suggest
+from forge_dagster.ontology.parameters import argument_text
 from forge_dagster.services.point_in_time import PointInTime, TimeLike
 from forge_dagster.services.session import Session, open_session, with_compile_cache
 from forge_dagster.sql.engine import Engine, SqlError
 from forge_dagster.sql.statement import Statement
+from forge_dagster.sql.text import fill_parameters, find_parameters, location_at
 from forge_dagster.sql.time_travel import TIME_ARGUMENTS, TimeTravelCall, replace_time_travel_calls
+
+if TYPE_CHECKING:
+    from forge_dagster.ontology.compiler.consumers import NamedQuery
 
 #: Errors count their lines from here, since the query is in no file.
 _QUERY_START = Location("query", 1)
@@ -27,18 +33,27 @@ _QUERY_START = Location("query", 1)
 
 @contextmanager
 def prepare_query(
-    workspace: Workspace, sql: str, valid_at: TimeLike | None, known_at: TimeLike | None, role: str | None
+    workspace: Workspace,
+    sql: str,
+    valid_at: TimeLike | None,
+    known_at: TimeLike | None,
+    role: str | None,
+    arguments: Mapping[str, object],
 ) -> Iterator[tuple[Engine, str]]:
     """Yield an engine and the query to run on it, so that the caller can fetch or export the rows as it likes.
 
-    `sql` is a SELECT or the name of a declared query. If the query fails within the block, the error is explained in
-    terms of the user's text.
+    `sql` is a SELECT or the name of a declared query, and `arguments` has a value for each `$name` in it. If the query
+    fails within the block, the error is explained in terms of the user's text.
     """
     workspace = with_compile_cache(workspace)
-    if re.fullmatch(r"\w+", sql.strip()):
-        sql = _declared_query(workspace, sql.strip())
+    declared = _declared_query(workspace, sql.strip()) if re.fullmatch(r"\w+", sql.strip()) else None
     with open_session(workspace, role, valid_at, known_at) as session:
         engine = session.engine
+        if declared:
+            texts = {name: argument_text(value) for name, value in arguments.items()}
+            sql = fill_parameters(declared.sql, declared.parameters.as_sql(declared.parameters.validate(engine, texts)))
+        else:
+            sql = fill_parameters(sql, _constants(sql, arguments))
         binder = _TableBinder(session, valid_at, known_at)
         sql = replace_time_travel_calls(sql, _QUERY_START, binder.bind_call)
         statement = Statement.parse_query(engine, sql, _QUERY_START)
@@ -58,16 +73,37 @@ def prepare_query(
             raise binder.explain(error, statement) from None
 
 
-def _declared_query(workspace: Workspace, name: str) -> str:
+def _declared_query(workspace: Workspace, name: str) -> "NamedQuery":
     compiled = workspace.compiled()
     queries = compiled.consumers.queries
     if found := find_name(name, queries):
-        return queries[found].sql
+        return queries[found]
     if find_name(name, compiled.steps):
         hint = f'To read a dataset, write "FROM {name}".'
     else:
         hint = suggest(name, queries) or "Write a SELECT, or declare it under ontology/."
     raise InvalidError(f'There is no query "{name}".', hint=hint, code=ErrorCode.UNKNOWN_NAME, fields={"query": name})
+
+
+def _constants(sql: str, arguments: Mapping[str, object]) -> dict[str, Sql]:
+    """Return the SQL for each parameter of a query. It is in brackets, so that no text is taken for a file's name."""
+    used = {name: offset for offset, name in find_parameters(sql)}
+    for name in used.keys() - arguments.keys():
+        location = location_at(_QUERY_START, sql, used[name])
+        hint = f"Add --param {name}=VALUE, or give it in params."
+        raise InvalidError(f"${name} has no value.", location, hint, fields={"parameter": name})
+    constants = {}
+    for name, value in arguments.items():
+        fields = {"parameter": name}
+        if name not in used:
+            message, hint = f'The query has no parameter "{name}".', suggest(name, used) or f"Write ${name} in it."
+            raise InvalidError(message, hint=hint, code=ErrorCode.UNKNOWN_NAME, fields=fields)
+        try:
+            constants[name] = Sql(f"({literal(value)})")
+        except TypeError:
+            message = f"${name} cannot be a {type(value).__name__}."
+            raise InvalidError(message, hint="Give a text, a number, a time or a list.", fields=fields) from None
+    return constants
 
 
 def _is_show_tables(statement: Statement) -> bool:

@@ -9,7 +9,7 @@ from functools import partial
 
 from forge_dagster.core.caching import cached_property
 from forge_dagster.core.errors import ErrorCode, InvalidError
-from forge_dagster.core.table_names import Namespace, TableName, find_name, is_private, version_table
+from forge_dagster.core.table_names import Namespace, TableName, find_name, is_private, unversioned, version_table
 from forge_dagster.core.wording import suggest
 from forge_dagster.ingest.columns import scan_as_source
 from forge_dagster.ingest.recipes import SourceRecipe
@@ -91,6 +91,11 @@ class ReadableTables:
     def table_of_type(self, name: str) -> str:
         """Return the table of the published object type or many-to-many link with exactly this name."""
         return next(table for table, published in self.published.items() if published.model.name == name)
+
+    def columns_of_type(self, table: str) -> dict[str, str] | None:
+        """Return the columns of a type's table in any version, without asking DuckDB. Any other table gives None."""
+        published = self.published.get(unversioned(table))
+        return published.model.versions[(TableName.parse(table).version or 0) - 1].columns if published else None
 
     def link_ends(self, table: str) -> list[str]:
         """Return the two object types that a link of either kind connects, or nothing if there is no such link."""

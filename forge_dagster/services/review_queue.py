@@ -26,7 +26,7 @@ ORDERS = {"likeliest": f"probability DESC, {_PAIR}", "teaching": f"teaches DESC,
 
 def open_reviews_sql(session: Session) -> str:
     """Return the query for the rows of forge.reviews that no decision settles, as the caller may see them."""
-    decisions = [decision for decision in session.ledger.decisions() if decision.kind in MATCH_KINDS]
+    decisions = [decision for decision in session.decisions if decision.kind in MATCH_KINDS]
     settled = [empty_table_sql({"type": TEXT, "left_record": TEXT, "right_record": TEXT})]
     for published in session.tables.published.values():
         if published.pinned_state(published.model.side_table("reviews")):

@@ -19,6 +19,7 @@ from forge_dagster.services.point_in_time import PointInTime, TimeLike
 from forge_dagster.services.readable_tables import ReadableTables
 from forge_dagster.sql.engine import Engine
 from forge_dagster.store.ledger.ledger import Ledger
+from forge_dagster.store.records import Decision
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,11 @@ class Session:
     @property
     def time(self) -> PointInTime:
         return self.tables.time
+
+    @property
+    def decisions(self) -> list[Decision]:
+        """All decisions so far. In a live session, those up to its known time."""
+        return self.ledger.decisions(until=self.time.last_decision)
 
     def at(self, time: PointInTime) -> Self:
         """Return the same caller's session at another point in time. It shares the engine."""

@@ -357,11 +357,15 @@ class Engine:
         """Return whether a query has any row."""
         return bool(self.rows(f"SELECT 1 FROM ({query}) LIMIT 1"))
 
-    def sample(self, query: str, most: int) -> list[dict[str, str | None]]:
-        """Return at most so many rows of a query, with every value as text."""
-        rows = self.rows(f"SELECT CAST(COLUMNS(*) AS TEXT) FROM ({query}) LIMIT {most}")
+    def records(self, query: str) -> list[dict[str, Any]]:
+        """Run a query and return each of its rows by the names of the columns."""
+        rows = self.rows(query)
         names = [column[0] for column in self.connection.description]
         return [dict(zip(names, row, strict=True)) for row in rows]
+
+    def sample(self, query: str, most: int) -> list[dict[str, str | None]]:
+        """Return at most so many rows of a query, with every value as text."""
+        return self.records(f"SELECT CAST(COLUMNS(*) AS TEXT) FROM ({query}) LIMIT {most}")
 
     def arrow(self, query: str) -> "pa.Table":
         with self.translate_errors(query):

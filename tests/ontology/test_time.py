@@ -5,8 +5,8 @@ import time_machine
 from things import declare, deliver
 
 from forge_dagster import ForgeError
-from forge_dagster.ontology.actions import convert_parameter
 from forge_dagster.ontology.model import PropertyDef
+from forge_dagster.ontology.parameters import convert_parameter
 
 MACHINES = """
     object: Machine

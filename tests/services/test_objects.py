@@ -2,7 +2,6 @@
 
 import unicodedata
 from datetime import date
-from decimal import Decimal
 
 import pytest
 from hypothesis import given, settings
@@ -196,8 +195,8 @@ def test_order_and_pages(session):
     assert keys(session, order_by=["credit"]) == ["003", "001", "002"]
     assert keys(session, order_by=["-name"]) == ["003", "002", "001"]
     query = ObjectQuery(order_by=["-credit"], select=["credit"])
-    page = list_objects(session, "C", query, Paging(2, 1), typed=True)
-    assert (page.items, page.total, page.last) == ([{"key": "003", "properties": {"credit": Decimal(7)}}], 3, 3)
+    page = list_objects(session, "C", query, Paging(2, 1))
+    assert (page.items, page.total, page.last) == ([{"key": "003", "properties": {"credit": "7.00"}}], 3, 3)
 
 
 def test_a_masked_property_is_not_found_filtered_sorted_or_downloaded(analyst, tmp_path):

@@ -1,7 +1,6 @@
 """A project with something for every page of the console, and a client for that console."""
 
 import re
-import socket
 import threading
 from contextlib import contextmanager
 from dataclasses import replace
@@ -13,7 +12,8 @@ import requests
 import uvicorn
 from projects import Scratch
 
-from forge_dagster.console.app import Console
+from forge_dagster import web
+from forge_dagster.api.limits import Limits
 from forge_dagster.console.auth import Authenticator
 
 TOKEN = "a-token-for-the-tests"
@@ -134,10 +134,10 @@ class Client:
 
 
 @contextmanager
-def serving(scratch, role=None, proxy=False):
+def serving(scratch, role=None, proxy=False, seconds=60, rate=10_000):
     guard = Authenticator(TOKEN, role, *(("X-User", "X-Role") if proxy else ()))
-    server = uvicorn.Server(uvicorn.Config(Console(scratch.project, guard).app, log_level="warning", ws="none"))
-    with socket.create_server(("127.0.0.1", 0)) as listener:
+    with web.open_app(scratch.project, guard, Limits(seconds, rate)) as app, web.listen("127.0.0.1", 0) as listener:
+        server = uvicorn.Server(web.server_config(app))
         thread = threading.Thread(target=server.run, args=([listener],))
         thread.start()
         try:

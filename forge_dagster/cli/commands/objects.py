@@ -1,6 +1,5 @@
 """The commands that show an object and decide about it: `show`, `act`, `outbox`, `undo` and `conflict`."""
 
-from collections.abc import Iterable
 from typing import Annotated
 
 import typer
@@ -18,9 +17,9 @@ from forge_dagster.cli.app import (
     examples,
     exit_with,
     open_project,
+    parse_assignments,
 )
 from forge_dagster.cli.printing.decisions import print_action, print_decision, print_outbox, warn_of_unsent_message
-from forge_dagster.core.errors import InvalidError
 
 conflict_app = typer.Typer(no_args_is_help=True, help="Decide between competing values of a reference.")
 app.add_typer(conflict_app, name="conflict")
@@ -63,7 +62,7 @@ def act(
     as_json: JsonFlag = False,
 ) -> None:
     """Run an action on one object."""
-    parameters = _parse_parameters(assignments or ())
+    parameters = parse_assignments("--set", assignments or ())
     report = open_project(context).act(action, key, parameters, reason=reason, valid_from=valid_from, role=role)
     if report.notification == "pending":
         warn_of_unsent_message(report.error)
@@ -71,19 +70,6 @@ def act(
         output.print_json(report)
     else:
         print_action(report)
-
-
-def _parse_parameters(assignments: Iterable[str]) -> dict[str, str]:
-    hint = "Write each once, as in --set NAME=VALUE."
-    parameters = {}
-    for assignment in assignments:
-        name, equals_sign, value = assignment.partition("=")
-        if not equals_sign:
-            raise InvalidError(f"--set {name} has no value.", hint=hint, fields={"parameter": name})
-        if name in parameters:
-            raise InvalidError(f"--set {name} comes twice.", hint=hint, fields={"parameter": name})
-        parameters[name] = value
-    return parameters
 
 
 @app.command(epilog=examples("outbox", "outbox --send"))

@@ -7,7 +7,15 @@ from typing import Annotated
 
 import typer
 
-from forge_dagster.cli.app import KnownAtOption, RoleOption, ValidAtOption, app, examples, open_project
+from forge_dagster.cli.app import (
+    KnownAtOption,
+    RoleOption,
+    ValidAtOption,
+    app,
+    examples,
+    open_project,
+    parse_assignments,
+)
 from forge_dagster.core.errors import InvalidError
 
 
@@ -32,6 +40,9 @@ class Format(StrEnum):
 def query(
     context: typer.Context,
     sql: Annotated[str, typer.Argument(metavar="SQL", help="One SELECT in DuckDB's dialect, or a named query.")],
+    assignments: Annotated[
+        list[str] | None, typer.Option("--param", metavar="NAME=VALUE", help="The value of $NAME. May be repeated.")
+    ] = None,
     known_at: KnownAtOption = None,
     valid_at: ValidAtOption = None,
     role: RoleOption = None,
@@ -52,7 +63,8 @@ def query(
     if output_format is Format.table and target is not None:
         raise InvalidError("--format table cannot go to --output FILE.", hint="Try --format csv.")
 
-    with open_project(context)._prepare_query(sql, valid_at, known_at, role) as (engine, rows):
+    params = parse_assignments("--param", assignments or ())
+    with open_project(context)._prepare_query(sql, valid_at, known_at, role, params) as (engine, rows):
         if output_format is Format.table:
             print_rows(engine, rows)
         else:

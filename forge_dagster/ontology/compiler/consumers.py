@@ -8,7 +8,7 @@ from forge_dagster.core.quoting import Sql, ident, table_ident
 from forge_dagster.core.table_names import SYSTEM_TABLES, Namespace, TableName, find_name, version_table
 from forge_dagster.core.tables import UNKNOWN_SCHEMA, InferredSchema
 from forge_dagster.core.wording import suggest
-from forge_dagster.ontology.actions import CompiledAction, convert_parameter, parameter_column
+from forge_dagster.ontology.actions import CompiledAction, parameter_column
 from forge_dagster.ontology.compiler.context import OntologyContext
 from forge_dagster.ontology.compiler.declared_types import Ontology
 from forge_dagster.ontology.compiler.formulas import compile_formula
@@ -19,6 +19,7 @@ from forge_dagster.ontology.compiler.properties import (
 )
 from forge_dagster.ontology.consumer_spec import Action, Query, Role
 from forge_dagster.ontology.model import PropertyDef, TypeVersion
+from forge_dagster.ontology.parameters import Parameters, convert_parameter
 from forge_dagster.ontology.values.units import UnitConverter
 from forge_dagster.pipeline.table_registry import AlreadyReportedError
 from forge_dagster.sql.engine import Engine, SqlError, empty_table_sql
@@ -32,22 +33,23 @@ class NamedQuery:
     """A compiled `query` document."""
 
     spec: Query
-    #: The text to run, with its parameters filled in.
+    #: The text to run. The project's parameters are filled in, and its own are not.
     sql: str
-    #: The same parsed, with each call such as `objects.Customer(valid_at := ...)` reduced to its table.
+    parameters: Parameters
+    #: The same parsed, with NULL for those, and each call such as `orders(known_at := ...)` reduced to its table.
     statement: Statement
     inputs: tuple[str, ...]
 
-    def validate_columns(self, engine: Engine, schemas: Mapping[str, InferredSchema]) -> None:
-        """Raise unless it runs on the columns of its inputs. It is not checked while some of those are unknown."""
+    def columns(self, engine: Engine, schemas: Mapping[str, InferredSchema]) -> dict[str, str] | None:
+        """Return its columns, or None while those of an input are unknown. Raise unless it runs on those."""
         inputs = {table: schemas.get(table, UNKNOWN_SCHEMA) for table in self.inputs}
         if self.statement.has_dynamic_pivot or not all(schema.complete for schema in inputs.values()):
-            return
+            return None
         try:
             with engine.scratch():
                 for table, schema in inputs.items():
                     engine.bind(table, empty_table_sql(schema.columns))
-                engine.describe(self.statement.text)
+                return engine.columns(self.statement.text)
         except SqlError as error:
             columns = {table: schema.columns for table, schema in inputs.items()}
             problem = self.statement.explain_error(error, f"DESCRIBE {self.statement.text}", columns)
@@ -107,7 +109,8 @@ class ConsumerCompiler:
         self._locations[kind, name.lower()] = location
 
     def _compile_query(self, spec: Query) -> NamedQuery:
-        parameters = self.context.parameters
+        own = self._compile_parameters(spec)
+        parameters = {**self.context.parameters, **{name: Sql(f"${name}") for name in own}}
         location = spec.at("sql")
         # A YAML block, which ends in a line break, begins on the line below its key.
         lines_below = 1 if spec.sql.endswith("\n") else 0
@@ -121,10 +124,10 @@ class ConsumerCompiler:
         parse(spec.sql).require_parameters(parameters, missing_parameters)
         missing_parameters.raise_if_errors()
         sql = fill_parameters(spec.sql, parameters)
-        statement = parse(sql)
+        statement = parse(fill_parameters(sql, own.as_sql({})))
         user = f"the query {spec.query}"
         inputs = [self._resolve_table(name, written_at, user) for name, written_at in statement.tables.items()]
-        return NamedQuery(spec, sql, statement, tuple(dict.fromkeys(inputs)))
+        return NamedQuery(spec, sql, own, statement, tuple(dict.fromkeys(inputs)))
 
     def _resolve_table(self, name: str, location: Location, user: str) -> str:
         """Return the table that a query means by a name, in which case does not count. Objects need a version."""
@@ -191,7 +194,7 @@ class ConsumerCompiler:
         context, diagnostics = self.context, self.context.diagnostics
         errors_before = len(diagnostics.errors)
         type_name, version = self._resolve_subject(spec)
-        parameters = {name: self._compile_parameter(spec, name) for name in spec.parameters}
+        parameters = self._compile_parameters(spec)
         # In the formulas, each $name becomes a column beside the object's properties.
         columns = version.columns | {parameter_column(name): prop.type for name, prop in parameters.items()}
         as_columns = {name: Sql(ident(parameter_column(name))) for name in parameters}
@@ -218,9 +221,15 @@ class ConsumerCompiler:
         key = version.get_property(version.keys[0])
         return CompiledAction(spec, type_name, version.number, key, parameters, when, values)
 
-    def _compile_parameter(self, action: Action, name: str) -> PropertyDef:
-        spec = action.parameters[name]
-        location = action.at("parameters", name)
+    def _compile_parameters(self, owner: Action | Query) -> Parameters:
+        compiled = {name: self._compile_parameter(owner, name) for name in owner.parameters}
+        if isinstance(owner, Action):
+            return Parameters("action", owner.action, owner.parameters, compiled)
+        return Parameters("query", owner.query, owner.parameters, compiled)
+
+    def _compile_parameter(self, owner: Action | Query, name: str) -> PropertyDef:
+        spec = owner.parameters[name]
+        location = owner.at("parameters", name)
         validate_unit_and_pattern(self.context.engine, self.units, spec)
         target_key = None if spec.to is None else self.ontology.target_key(spec.to, location)
         parameter = compile_property(name, spec, target_key)

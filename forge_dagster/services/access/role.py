@@ -6,14 +6,14 @@ only about things that it can name: where keys or record names are masked, tryin
 """
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
 from forge_dagster.build.access_rules import AccessRules, RoleRights
 from forge_dagster.core.caching import cached_property
-from forge_dagster.core.errors import ErrorCode, ForgeError, InvalidError, Location
+from forge_dagster.core.errors import AccessDeniedError, ErrorCode, ForgeError, InvalidError, Location
 from forge_dagster.core.quoting import ident
 from forge_dagster.core.table_names import SYSTEM_TABLES, Namespace, TableName, find_name, version_table
 from forge_dagster.core.wording import suggest
@@ -24,7 +24,6 @@ from forge_dagster.ontology.model import TypeModel
 from forge_dagster.ontology.type_decisions import ACTION
 from forge_dagster.pipeline.masking import MaskedColumns
 from forge_dagster.services.access.masking_sql import (
-    mask_columns_sql,
     mask_fields_sql,
     mask_statements_sql,
     mask_system_table_sql,
@@ -56,6 +55,14 @@ def find_role(rules: AccessRules, name: str) -> RoleRights:
         hint = suggest(name, roles) or "Declare it under ontology/."
         raise InvalidError(f'There is no role "{name}".', hint=hint, code=ErrorCode.UNKNOWN_NAME, fields={"role": name})
     return roles[found]
+
+
+def first_declared_role(rules: AccessRules, names: Iterable[str]) -> str:
+    """Return the first of a caller's roles that the project declares. A login proxy may also send unrelated groups."""
+    for name in names:
+        if role := find_name(name, rules.roles):
+            return role
+    raise AccessDeniedError("You have no role in this project.", hint="Ask those who run it for one.")
 
 
 class RolePolicy(AccessPolicy):
@@ -125,12 +132,13 @@ class RolePolicy(AccessPolicy):
             rows = f"FROM {engine.materialize(rows)}"
         if self._is_held_by_masked_reference(table):
             rows = f"FROM ({rows}) WHERE false"
-        masked = {
-            column: mask_fields_sql(ident(column), type_, fields)
-            for column, type_ in engine.describe(rows)
+        columns = self._tables.columns_of_type(table) or engine.columns(rows)
+        masked = [
+            f"{mask_fields_sql(ident(column), type_, fields)} AS {ident(column)}"
+            for column, type_ in columns.items()
             if (fields := self.masked_columns.masked_fields(table, column))
-        }
-        return mask_columns_sql(engine, rows, {}, masked)
+        ]
+        return f"SELECT * REPLACE ({', '.join(masked)}) FROM ({rows})" if masked else rows
 
     def _in_own_version(self, table: str) -> str:
         """Return `objects.Type@N` for `objects.Type` if the role lists an earlier version N, and else the table."""

@@ -24,8 +24,8 @@ from forge_dagster.sql.casts.values import Conventions, convert_cell_sql
 
 Where = Mapping[str, Any]
 
-_COMPARISONS = {"eq": "=", "ne": "IS DISTINCT FROM", "lt": "<", "lte": "<=", "gt": ">", "gte": ">="}
-OPERATORS = (*_COMPARISONS, "in", "contains", "is_null")
+COMPARISONS = {"eq": "=", "ne": "IS DISTINCT FROM", "lt": "<", "lte": "<=", "gt": ">", "gte": ">="}
+OPERATORS = (*COMPARISONS, "in", "contains", "is_null")
 MAX_DEPTH = 16
 MAX_CONDITIONS = 100
 MAX_VALUES = 1000
@@ -42,7 +42,7 @@ def order_sql(objects: VisibleObjects, order_by: Sequence[str]) -> str:
         raise InvalidError('An order is a list of properties, such as ["-amount", "city"].')
     terms = []
     for item in order_by:
-        prop = _comparable(objects, item.removeprefix("-"), "sort by")
+        prop = comparable_property(objects, item.removeprefix("-"), "sort by")
         column, direction = ident(prop.name), "DESC" if item.startswith("-") else "ASC"
         if prop.type == TEXT:
             # People expect Özil beside Otto, and not after Zuse.
@@ -53,7 +53,8 @@ def order_sql(objects: VisibleObjects, order_by: Sequence[str]) -> str:
     return ", ".join([*terms, *(ident(prop.name) for prop in (objects.key, *last))])
 
 
-def _comparable(objects: VisibleObjects, name: object, activity: str) -> PropertyDef:
+def comparable_property(objects: VisibleObjects, name: object, activity: str) -> PropertyDef:
+    """Return the property that a user means. Raise if it is masked, or if its values have no order."""
     prop = objects.find(name, activity)
     if prop.property_type.is_wkb:
         raise InvalidError(f"{prop.name} is a geometry, which cannot be compared.", fields={"column": prop.name})
@@ -103,11 +104,11 @@ class _FilterCompiler:
             if not isinstance(operand, bool):
                 raise InvalidError("is_null takes true or false.")
             return f"({column} IS {'' if operand else 'NOT '}NULL)"
-        _comparable(self._objects, prop.name, "filter by")
+        comparable_property(self._objects, prop.name, "filter by")
         if operator == "contains":
             return Term.of(self._engine, _as_text(operand)).occurs_sql(prop.as_text_sql(column))
         if operator != "in":
-            return f"({column} {_COMPARISONS[operator]} {self._typed(prop, [operand])[0]})"
+            return f"({column} {COMPARISONS[operator]} {self._typed(prop, [operand])[0]})"
         if not isinstance(operand, list | tuple):
             raise InvalidError('"in" takes a list of values.')
         if len(operand) > MAX_VALUES:

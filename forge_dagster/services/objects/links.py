@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from forge_dagster.core.errors import ErrorCode, ForgeError
-from forge_dagster.core.quoting import literal
+from forge_dagster.core.quoting import ident, literal
 from forge_dagster.core.table_names import Namespace, TableName
 from forge_dagster.ontology.links import ReferenceLink
 from forge_dagster.ontology.model import PropertyDef
@@ -18,6 +18,7 @@ from forge_dagster.services.session import Session
 
 #: "to" follows a link from its first type to its second, and "from" the other way.
 Direction = Literal["to", "from"]
+_DIRECTIONS: tuple[Direction, ...] = ("to", "from")
 
 
 @dataclass(frozen=True)
@@ -62,13 +63,68 @@ def linked_objects(session: Session, link: str, direction: Direction, key: str, 
 
 def all_links(session: Session, type_: str, key: str, paging: Paging) -> Iterator[LinkedObjects]:
     """Yield the first objects of each link and direction in which an object has any. `key` is its present key."""
-    for table in sorted(session.time.head.states):
-        if not TableName.parse(table).is_link or not session.policy.can_read(table):
-            continue
-        directions: tuple[Direction, ...] = ("to", "from")
-        for direction, end in zip(directions, session.tables.link_ends(table), strict=True):
-            if end == type_ and (linked := _linked_objects(session, table, direction, key, paging)).page.total:
+    for link, directions in link_directions(session, type_).items():
+        table = Namespace.LINKS.table(link)
+        for direction in directions if session.policy.can_read(table) else ():
+            if (linked := _linked_objects(session, table, direction, key, paging)).page.total:
                 yield linked
+
+
+def link_directions(session: Session, type_: str) -> dict[str, list[Direction]]:
+    """Return the links that a type has an end in, whoever may read them, with the directions that lead away from it."""
+    found: dict[str, list[Direction]] = {}
+    for table in map(TableName.parse, sorted(session.time.head.states)):
+        ends = session.tables.link_ends(Namespace.LINKS.table(table.name)) if table.is_link else ()
+        for direction, end in zip(_DIRECTIONS, ends, strict=False):
+            if end == type_ and table.version is None:
+                found.setdefault(table.name, []).append(direction)
+    return found
+
+
+def other_type(session: Session, link: str, direction: Direction) -> str:
+    """Return the type that a link leads to in a direction."""
+    from_type, to_type = session.tables.link_ends(Namespace.LINKS.table(link))
+    return to_type if direction == "to" else from_type
+
+
+def visible_link_properties(session: Session, link: str) -> list[PropertyDef]:
+    properties = link_properties(session, link)
+    masked = session.policy.mask_of(Namespace.LINKS.table(link)).properties if properties else frozenset()
+    return [prop for prop in properties if prop.name not in masked]
+
+
+def read_linked(
+    objects: VisibleObjects, key: str, link: str, direction: Direction, version: int | None, *, limit: int, offset: int
+) -> list[dict[str, Any]]:
+    """Return the objects that one is linked to, each with its `key`, its `properties` and those of the `link`.
+
+    They are in the given version of their type, or else in the caller's own.
+    """
+    session = objects.session
+    links = session.table_sql(Namespace.LINKS.table(link))
+    type_ = other_type(session, link, direction)
+    others = VisibleObjects.of(session, f"{type_}@{version}" if version else type_)
+    others.require_keys()
+    present_key = objects.present_key(objects.get(key)[0])
+    own_end, other_end = LINK_ENDS if direction == "to" else LINK_ENDS[::-1]
+    own_links = (
+        f"FROM ({links}) WHERE {own_end} = TRY_CAST({literal(present_key)} AS {objects.model.key_properties[0].type})"
+    )
+    if not others.has_present_keys:
+        pairs = f"({others.key_pairs_sql()}) k ON k.present_key = l.{other_end}"
+        own_links = f"SELECT l.* REPLACE (k.own_key AS {other_end}) FROM ({own_links}) l JOIN {pairs}"
+
+    names = [prop.name for prop in visible_link_properties(session, link)]
+    existing = f"FROM ({own_links}) l SEMI JOIN ({others.sql}) o ON o.{ident(others.key.name)} = l.{other_end}"
+    columns = ", ".join([f"{other_end}::TEXT", *map(ident, names)])
+    rows = session.engine.rows(
+        f"SELECT {columns} FROM ({existing}) e ORDER BY e.{other_end} LIMIT {limit} OFFSET {offset}"
+    )
+    found = others.read([row[0] for row in rows], others.properties)
+    return [
+        {"key": other, "properties": found[other], "link": dict(zip(names, values, strict=True))}
+        for other, *values in rows
+    ]
 
 
 def _linked_objects(session: Session, table: str, direction: Direction, key: str, paging: Paging) -> LinkedObjects:
@@ -85,8 +141,7 @@ def _linked_objects(session: Session, table: str, direction: Direction, key: str
     for row in engine.sample(f"SELECT {columns} FROM {links} ORDER BY ALL {paging.sql}", paging.size):
         values = {prop.name: mask_if(row[prop.name], prop.name in masked) for prop in properties}
         items.append({"key": row[other_end], "properties": values})
-    from_type, to_type = session.tables.link_ends(table)
-    return LinkedObjects(link, direction, to_type if direction == "to" else from_type, Page(items, total, paging))
+    return LinkedObjects(link, direction, other_type(session, link, direction), Page(items, total, paging))
 
 
 def referrers(session: Session, type_: str, key: str, paging: Paging) -> Iterator[Referrers]:

@@ -36,29 +36,37 @@ class ObjectQuery:
     select: Sequence[str] | None = None
 
 
-def list_objects(
-    session: Session, type_: str, query: ObjectQuery, paging: Paging, *, typed: bool = False
-) -> Page[dict[str, Any]]:
-    """Return a page of objects, each with its `key` and `properties`. Values are text, unless they are `typed`.
-
-    The key is None if it is masked.
-    """
+def list_objects(session: Session, type_: str, query: ObjectQuery, paging: Paging) -> Page[dict[str, Any]]:
+    """Return a page of objects, each with its `key` and its `properties` as text. The key is None if it is masked."""
     objects = VisibleObjects.of(session, type_)
-    selected = _selected(objects, query)
-    order = order_sql(objects, query.order_by)
-    rows = _matching_sql(objects, query)
+    selected, order = _selected(objects, query), order_sql(objects, query.order_by)
+    rows = matching_sql(objects, query)
     if query.text.strip():
         # Searching costs more than keeping its result.
         rows = f"FROM {session.engine.materialize(rows)}"
     total = session.engine.count(rows)
     paging = paging.within(total)
+    items = objects.fetch(f"FROM ({rows}) ORDER BY {order} {paging.sql}", selected, as_text=True)
+    return Page([{"key": key, "properties": values} for key, values in items], total, paging)
 
-    columns = [objects.key, *selected]
-    values = (ident(prop.name) if typed else prop.as_text_sql(ident(prop.name)) for prop in columns)
-    found = session.engine.rows(f"SELECT {', '.join(values)} FROM (FROM ({rows}) ORDER BY {order} {paging.sql})")
-    names = [prop.name for prop in selected]
-    items = [{"key": key, "properties": dict(zip(names, row, strict=True))} for key, *row in found]
-    return Page(items, total, paging)
+
+def read_objects(
+    objects: VisibleObjects, query: ObjectQuery, *, limit: int, offset: int = 0, after_key: str | None = None
+) -> list[dict[str, Any]]:
+    """Return some objects for a program: with typed values, and without counting them all.
+
+    If they are in the order of their keys, `after_key` leaves out those up to that one.
+    """
+    selected, order = _selected(objects, query), order_sql(objects, query.order_by)
+    rows = matching_sql(objects, query)
+    if after_key is not None:
+        rows = f"FROM ({rows}) WHERE {ident(objects.key.name)} > {objects.key_sql(after_key)}"
+    items = objects.fetch(f"FROM ({rows}) ORDER BY {order} LIMIT {limit} OFFSET {offset}", selected)
+    return [{"key": key, "properties": values} for key, values in items]
+
+
+def is_in_key_order(objects: VisibleObjects, query: ObjectQuery) -> bool:
+    return not query.order_by and objects.key.name not in objects.masked
 
 
 def export_objects(session: Session, type_: str, query: ObjectQuery, file_format: str, target: Path) -> None:
@@ -69,7 +77,7 @@ def export_objects(session: Session, type_: str, query: ObjectQuery, file_format
     columns = [f"{_cell_sql(prop, file_format)} AS {ident(prop.name)}" for prop in _selected(objects, query)]
     if not columns:
         raise InvalidError("There is no property to download.", hint="Choose one that is not masked.")
-    rows = _matching_sql(objects, query)
+    rows = matching_sql(objects, query)
     ordered = f"FROM ({rows}) ORDER BY {order_sql(objects, query.order_by)}"
     if file_format == "xlsx" and session.engine.count(rows) > MAX_WORKBOOK_ROWS:
         message = f"A download for Excel has at most {MAX_WORKBOOK_ROWS:,} objects."
@@ -88,7 +96,8 @@ def _selected(objects: VisibleObjects, query: ObjectQuery) -> list[PropertyDef]:
     return list({prop.name: prop for prop in found}.values())
 
 
-def _matching_sql(objects: VisibleObjects, query: ObjectQuery) -> str:
+def matching_sql(objects: VisibleObjects, query: ObjectQuery) -> str:
+    """Return the query for the objects that meet a query's `where` and `text`."""
     rows = f"FROM ({objects.sql}) WHERE {where_sql(objects, query.where)}"
     terms = parse_terms(objects.session.engine, query.text)
     texts = [prop.as_text_sql(ident(prop.name)) for prop in searched_properties(objects.comparable, terms)]

@@ -1,16 +1,23 @@
 """The objects of one type as a caller sees them: at the session's times, in the caller's version, and masked."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
-from forge_dagster.core.errors import ErrorCode, InvalidError
+from forge_dagster.core.caching import cached_property
+from forge_dagster.core.datatypes import TEXT
+from forge_dagster.core.errors import ErrorCode, ForgeError, InvalidError
 from forge_dagster.core.quoting import ident, literal
-from forge_dagster.core.table_names import find_name
+from forge_dagster.core.table_names import find_name, version_table
 from forge_dagster.core.wording import suggest
 from forge_dagster.ontology.model import PropertyDef, TypeModel, TypeVersion
+from forge_dagster.ontology.objects.resolution import OBJECT_COLUMN
+from forge_dagster.ontology.published import PublishedType
+from forge_dagster.ontology.versions.record_migration import RecordMigrator, downgrade_sql
 from forge_dagster.services.results import TextValues
 from forge_dagster.services.session import Session
+
+KeyAndValues = tuple[str, dict[str, Any]]
 
 
 @dataclass(frozen=True)
@@ -27,12 +34,25 @@ class VisibleObjects:
 
     @classmethod
     def of(cls, session: Session, type_: str) -> Self:
-        """Return the objects of the type that a user means by a name. Raise if the caller may not read them."""
-        model = session.tables.object_type(type_).model
-        sql = session.table_sql(model.table)
-        version = model.versions[session.policy.readable_version(model) - 1]
+        """Return the objects of the type that a user means, as in Product or Product@1, if the caller may read them."""
+        name, at_sign, written = type_.partition("@")
+        model = session.tables.object_type(name).model
+        number = session.policy.readable_version(model)
+        if at_sign:
+            number = next((each.number for each in model.versions if each.readable and str(each.number) == written), 0)
+        if not number:
+            message = f"{model.name} has no version {written} that can be read."
+            raise ForgeError(message, code=ErrorCode.NOT_FOUND, fields={"type": model.name})
+        sql = session.table_sql(
+            model.table if number == model.number and not at_sign else version_table(model.table, number)
+        )
+        version = model.versions[number - 1]
         masked = session.policy.mask_of(model.table).properties
         return cls(session, model, version, sql, tuple(name for name in version.columns if name in masked))
+
+    @property
+    def published(self) -> PublishedType:
+        return self.session.tables.published[self.model.table]
 
     @property
     def key(self) -> PropertyDef:
@@ -63,19 +83,91 @@ class VisibleObjects:
             raise self.session.policy.refusal(f"{activity} {found} of {self.model.name}")
         return self.version.get_property(found)
 
+    # Keys
+
+    @cached_property
+    def has_present_keys(self) -> bool:
+        """Whether the objects have the same keys in this version as in the newest, by which all else knows them."""
+        is_newest = self.version.number == self.model.number
+        return is_newest or not RecordMigrator(self.session.engine, self.model, self.version.number).changes_keys
+
+    def key_sql(self, key: str) -> str:
+        return literal(key) if self.key.type == TEXT else f"TRY_CAST({literal(key)} AS {self.key.type})"
+
+    def key_pairs_sql(self) -> str:
+        """Return the query for each object's `own_key`, in this version, and its `present_key`, in the newest."""
+        objects = self.published.objects_sql(self.session.time.valid)
+        with_key = f"SELECT *, {ident(self.model.keys[0])} AS {OBJECT_COLUMN} FROM ({objects})"
+        earlier = downgrade_sql(self.model, with_key, self.version.number, [OBJECT_COLUMN])
+        return f"SELECT {ident(self.key.name)} AS own_key, {OBJECT_COLUMN} AS present_key FROM ({earlier})"
+
+    def present_key(self, key: str) -> str:
+        """Return the key in the newest version of the object that a user means, who may give an alias."""
+        self.require_keys()
+        if self.has_present_keys:
+            return self.published.canonical_key(key)
+        query = f"SELECT present_key::TEXT FROM ({self.key_pairs_sql()}) WHERE own_key = {self.key_sql(key)}"
+        if (found := self.session.engine.value(query)) is None:
+            raise self.not_found(key)
+        return str(found)
+
+    def own_keys(self, present_keys: Collection[str]) -> dict[str, str]:
+        """Return the key in this version for each of the newest version's keys whose object exists."""
+        if self.has_present_keys:
+            return {key: key for key in self.read(present_keys, ()) if key in present_keys}
+        pairs = f"SELECT present_key::TEXT AS present_key, own_key::TEXT FROM ({self.key_pairs_sql()})"
+        return dict(
+            self.session.engine.rows(f"FROM ({pairs}) WHERE present_key IN {literal(list(present_keys))}::TEXT[]")
+        )
+
+    def require_keys(self) -> None:
+        """Raise unless the caller may see the keys, and so look objects up by them."""
+        self.session.policy.require_lookup(self.model.table)
+        self.find(self.key.name, "see")
+
+    def not_found(self, key: str) -> ForgeError:
+        message = f'There is no {self.model.name} "{key}".'
+        return ForgeError(message, code=ErrorCode.NOT_FOUND, fields={"type": self.model.name})
+
     def with_keys_sql(self, keys: Iterable[str]) -> str:
         """Return the query for the objects that have one of these keys."""
-        typed = [f"TRY_CAST({literal(key)} AS {self.key.type})" for key in dict.fromkeys(keys)]
-        return f"FROM ({self.sql}) WHERE {ident(self.key.name)} IN ({', '.join(typed) or 'NULL'})"
+        typed = ", ".join(map(self.key_sql, dict.fromkeys(keys)))
+        return f"FROM ({self.sql}) WHERE {ident(self.key.name)} IN ({typed or 'NULL'})"
+
+    # Values
+
+    def fetch(self, rows: str, properties: Sequence[PropertyDef], *, as_text: bool = False) -> list[KeyAndValues]:
+        """Return the key as text and some values, for each of the rows that a query takes from `sql`."""
+        names = [prop.name for prop in properties]
+        columns = as_text_columns(properties) if as_text else map(ident, names)
+        found = self.session.engine.rows(
+            f"SELECT {', '.join([f'{ident(self.key.name)}::TEXT', *columns])} FROM ({rows})"
+        )
+        return [(key, dict(zip(names, values, strict=True))) for key, *values in found]
+
+    def read(self, keys: Collection[str], properties: Sequence[PropertyDef]) -> dict[str, dict[str, Any]]:
+        """Return some properties of the objects that have these keys, by key."""
+        return dict(self.fetch(self.with_keys_sql(keys), properties)) if keys else {}
+
+    def get(self, key: str) -> KeyAndValues:
+        """Return the object that a user means, who may write its key in another way or give an alias."""
+        self.require_keys()
+        found = self.read([key], self.properties)
+        # A cast would round 1.5 to the key 2.
+        if key not in found and self.has_present_keys:
+            key = self.published.canonical_key(key)
+            found = self.read([key], self.properties)
+        if key not in found:
+            raise self.not_found(key)
+        return key, found[key]
 
     def values_of(self, keys: Iterable[str], properties: Iterable[PropertyDef]) -> dict[str, TextValues]:
         """Return some properties of some objects as text, by key."""
         keys = list(keys)
         if not keys or self.key.name in self.masked:
             return {}
-        columns = ", ".join(as_text_columns({prop.name: prop for prop in (self.key, *properties)}.values()))
-        rows = self.session.engine.sample(f"SELECT {columns} FROM ({self.with_keys_sql(keys)})", len(keys))
-        return {str(row[self.key.name]): row for row in rows}
+        columns = list({prop.name: prop for prop in (self.key, *properties)}.values())
+        return dict(self.fetch(self.with_keys_sql(keys), columns, as_text=True))
 
 
 def as_text_columns(properties: Iterable[PropertyDef]) -> list[str]:

@@ -99,7 +99,7 @@ class _Branch:
             return BrokenProjectError.of(*error.problems)
 
 
-class Request:
+class ServedRequest:
     """One request's hold on the server. It is the `serving` of that request's workspace."""
 
     def __init__(self, branch: _Branch, database: _Database, ledger: PinnedLedger, check: object) -> None:
@@ -157,7 +157,7 @@ class Server:
         self._database = _Database(self._branch.workspace)
         self._files_checked_at = time.monotonic()
 
-    def begin(self, *, check_files: bool = False) -> Request:
+    def begin(self, *, check_files: bool = False) -> ServedRequest:
         """Start a request, which sees all that is recorded by now. With `check_files`, that goes for the code too."""
         with self._lock:
             if check_files or time.monotonic() > self._files_checked_at + _FILE_CHECK_SECONDS:
@@ -171,7 +171,9 @@ class Server:
                 self._database, before = _Database(branch.workspace), None
             if before is None or (before.entry, before.begun_at) != (position.entry, position.begun_at):
                 self._database.resident.follow(ledger)
-            return Request(branch, self._database, ledger, (self._files_checked_at, position.entry, position.release))
+            return ServedRequest(
+                branch, self._database, ledger, (self._files_checked_at, position.entry, position.release)
+            )
 
     def _follow_branch(self) -> None:
         workspace, served = self._open_workspace(), self._branch.workspace
@@ -181,7 +183,7 @@ class Server:
             self._branch = _Branch(workspace)
         self._files_checked_at = time.monotonic()
 
-    def decide(self, decide: Callable[[Request], T], *, check_files: bool = False) -> T:
+    def decide(self, decide: Callable[[ServedRequest], T], *, check_files: bool = False) -> T:
         """Call a function that records a decision. If another process decides first, call it again on the new state."""
         with self._deciding:
             for _ in range(_MAX_TRIES):
