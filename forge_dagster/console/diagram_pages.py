@@ -117,12 +117,18 @@ def lineage(context: RequestContext) -> Row:
     counts = _count_edges(context, [*start, *(_end(edge, "from") for edge in shown if edge in upstream.edges)])
     shown = [*shown, *counts]
     start_table = start[0][0] if start else dataset
+    step = context.compiled.steps.get(start_table)
     distances = _distances(shown, start_table)
     if steps_wanted := context.number("steps", 0):
         shown = [edge for edge in shown if max(distances[edge["from"]], distances[edge["to"]]) <= steps_wanted]
     return {
         "dataset": columns[0].table if columns else dataset,
         "columns": [column.name for column in columns],
+        "description": step.description if step else "",
+        "tags": [*step.spec.tags, *(["view"] if step.spec.view else [])] if step else [],
+        "descriptions": [
+            (each.name, text) for each in selected if step and (text := step.spec.description_of(each.name))
+        ],
         "upstream": upstream,
         "downstream": downstream,
         "counted": sorted({edge["from"] for edge in counts}),

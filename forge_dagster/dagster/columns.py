@@ -24,7 +24,11 @@ def column_metadata(compiled: CompiledProject, table: str, columns: Mapping[str,
     """
     lineage = compiled.lineage
     markings = {name: lineage.markings.of_column(table, name) for name in columns}
-    schema = [dg.TableColumn(name, type_, tags=marking_tags(markings[name])) for name, type_ in columns.items()]
+    spec = compiled.steps[table].spec
+    schema = [
+        dg.TableColumn(name, type_, spec.description_of(name), tags=marking_tags(markings[name]))
+        for name, type_ in columns.items()
+    ]
     metadata: dict[str, Any] = {"dagster/column_schema": dg.TableSchema(schema)}
 
     inputs = {name: lineage.graph.inputs_of(table, name) for name in (*columns, ROWS)}

@@ -156,7 +156,7 @@ class DatasetEvents:
     def _brief_metadata(self) -> dict[str, Any]:
         """The part of `metadata` by which the state is recognised later."""
         return {
-            "dagster/row_count": self.state.rows,
+            **({} if self.state.view else {"dagster/row_count": self.state.rows}),
             **self._partitioning_metadata,
             "forge/run": self.run.id,
             _MADE_FROM: self._made_from,

@@ -7,6 +7,7 @@ import dagster as dg
 from forge_dagster.build.page_paths import asset_path
 from forge_dagster.core.digest import digest
 from forge_dagster.pipeline.manifest import Node
+from forge_dagster.pipeline.today import TODAY_CODE
 
 
 def asset_key(name: str) -> dg.AssetKey:
@@ -18,5 +19,5 @@ def check_keys(node: Node) -> list[dg.AssetCheckKey]:
 
 
 def code_version(code: Mapping[str, str]) -> str:
-    """Return one short digest for all parts of a step's code."""
-    return digest(sorted(code.items()))[:12]
+    """Return one short digest for all parts of a step's code. The date of the run does not count as code here."""
+    return digest(sorted(item for item in code.items() if item[0] != TODAY_CODE))[:12]

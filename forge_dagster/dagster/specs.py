@@ -1,5 +1,6 @@
 """Describes a project's steps as asset specs, and its expectations as check specs."""
 
+import re
 import warnings
 from collections.abc import Iterator
 from typing import Any
@@ -28,13 +29,15 @@ def asset_spec(branch: str, compiled: CompiledProject, node: Node) -> dg.AssetSp
         "dagster/table_name": ".".join(iceberg_identifier(node.name)),
         "console": dg.MetadataValue.url(compiled.config.urls.console + console_path(node.name)),
     }
+    if step.spec.view:
+        del metadata["dagster/table_name"]
     if branch:
         group += f"_on_{dagster_name(branch)}"
         metadata["branch"] = branch
     metadata |= column_metadata(compiled, node.name, compiled.schemas[node.name].columns)
     metadata["dagster/code_references"] = _code_references(compiled, step)
     if isinstance(step, SqlStep):
-        metadata["sql"] = dg.MetadataValue.md(f"````sql\n{step.statement.text.strip()}\n````")
+        metadata["sql"] = dg.MetadataValue.md(f"````sql\n{step.statement.written.text.strip()}\n````")
     if node.landing_path:
         metadata["path"] = node.landing_path
     partitioning = partitioning_of(compiled, node.name)
@@ -44,9 +47,10 @@ def asset_spec(branch: str, compiled: CompiledProject, node: Node) -> dg.AssetSp
         deps=[asset_key(name) for name in dict.fromkeys(asset_inputs(compiled.manifest, node))],
         description=_description(node, step),
         group_name=group,
-        kinds={"iceberg", _ICONS.get(node.kind, "iceberg")},
+        kinds={"view" if step.spec.view else "iceberg", _ICONS.get(node.kind, "iceberg")},
         code_version=code_version(node.code),
-        tags=marking_tags(marking for markings in marked_columns.values() for marking in markings),
+        tags=marking_tags(marking for markings in marked_columns.values() for marking in markings)
+        | {_tag_key(tag): "" for tag in step.spec.tags},
         skippable=True,
         partitions_def=partitions_definition(partitioning) if partitioning else None,
         metadata=metadata,
@@ -84,6 +88,11 @@ def asset_inputs(manifest: Manifest, node: Node) -> Iterator[str]:
             yield earlier.dataset
         else:
             yield from asset_inputs(manifest, earlier)
+
+
+def _tag_key(tag: str) -> str:
+    """Return a tag in the characters and the length that Dagster allows."""
+    return re.sub(r"[^A-Za-z0-9_.-]", "_", tag)[:63] or "_"
 
 
 def _description(node: Node, step: Step) -> str:

@@ -214,6 +214,15 @@ def test_lineage_and_impact_are_drawn_in_one_graph(shared_console):
     assert arrows(shared_console.get("/lineage", dataset="web", column="name", steps=1)) == {("web", "signups")}
 
 
+def test_the_lineage_page_shows_descriptions_and_tags(office, console):
+    documented = "{description: By town., view: true, tags: [growth], descriptions: {N: '<b>How many.'}}"
+    tally = "SELECT town, count(*) AS n FROM signups GROUP BY town"
+    office.write({"transforms/tally.sql": tally, "transforms/tally.yaml": documented})
+    page = console.get("/lineage", dataset="tally")
+    assert all(text in page.text for text in ("By town.", "growth", "<b>How many."))
+    assert "How many" not in console.get("/lineage", dataset="tally", column="town").text
+
+
 def test_the_lineage_of_a_count_shows_the_dataset_that_is_counted(office, console):
     tally = "SELECT town, count(*) AS n, 1 AS one FROM signups GROUP BY town"
     office.write({"transforms/tally.sql": tally, "transforms/top.sql": "SELECT max(n) AS most FROM tally"})

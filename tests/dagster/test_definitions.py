@@ -271,6 +271,16 @@ def test_assets_show_lineage_and_markings(built_shop, instance):
     )
 
 
+def test_a_view_is_an_asset_without_rows_and_shows_its_descriptions_and_tags(built_shop, instance):
+    documented = "{view: true, tags: [finance, 'team: one'], descriptions: {AMOUNT: In euros.}, key: id}"
+    definitions = load_definitions(built_shop.write({"transforms/sales.yaml": documented}).root)
+    spec = definitions.resolve_assets_def("sales").specs_by_key[dg.AssetKey("sales")]
+    assert {"finance", "team__one"} <= spec.tags.keys()
+    assert [column.description for column in spec.metadata["dagster/column_schema"].columns][-1] == "In euros."
+    assert run(definitions, instance).success
+    assert "dagster/row_count" not in instance.get_latest_materialization_event(spec.key).asset_materialization.metadata
+
+
 def test_an_action_is_a_job_and_a_sensor_sends_its_message(built_shop, instance, monkeypatch):
     shop = built_shop
     monkeypatch.setattr("forge_dagster.services.outbox.AT_ONCE", (0,))
