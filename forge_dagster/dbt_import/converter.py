@@ -25,6 +25,7 @@ _CONVERTERS: dict[str, Callable[[Conversion, Node], str | None]] = {
     "test": convert_data_test,
     "unit_test": convert_unit_test,
 }
+_DISABLED = "It is disabled in dbt. To bring it over, enable it, compile and import again."
 _NO_SEMANTIC_LAYER = "FORGE has no semantic layer. Write it as a transform, or as a named query under ontology/."
 _WITHOUT_COUNTERPART = {
     "operation": "It is a hook, and FORGE runs no statement besides the queries. Move it to a Dagster job.",
@@ -73,13 +74,14 @@ def convert_all(conversion: Conversion) -> Outcome:
         if not is_unfinished:
             each.settings = [setting for setting in each.settings if setting.part.node not in left_out]
         (outcome.unfinished if is_unfinished else outcome.datasets).append(each)
-    disabled = "It is disabled in dbt. To bring it over, enable it, compile and import again."
-    outcome.reports += [_report(node, "left_out", [disabled], None) for node in manifest.disabled]
+    outcome.reports += [_report(node, "left_out", [_DISABLED], None) for node in manifest.disabled]
     outcome.reports += _macro_reports(conversion)
     return outcome
 
 
 def _convert(conversion: Conversion, node: Node) -> str:
+    if node.config.get("enabled") is False:
+        raise CannotConvertError(_DISABLED)
     if node.resource_type not in _CONVERTERS:
         raise CannotConvertError(_WITHOUT_COUNTERPART.get(node.resource_type, "FORGE has nothing of this kind."))
     dataset = _CONVERTERS[node.resource_type](conversion, node) or conversion.names.of(node)

@@ -48,7 +48,9 @@ class Dataset:
     settings: list[Setting] = field(default_factory=list)
     #: For a source, its entry in forge.yaml.
     source: dict[str, Any] | None = None
-    #: For a source that reads a DuckDB file, its query.
+    #: For a source in a database, the environment variable with the URL.
+    url_variable: str | None = None
+    #: For a source of dbt-duckdb, its query.
     duckdb_query: str | None = None
     #: For a source of files, those that the import writes, by their paths in the project.
     landing_files: dict[str, bytes] = field(default_factory=dict)

@@ -28,7 +28,7 @@ from forge_dagster.dbt_import.manifest import Manifest
 from forge_dagster.dbt_import.names import Names
 from forge_dagster.dbt_import.queries import QueryConverter
 from forge_dagster.dbt_import.report import ImportReport
-from forge_dagster.dbt_import.sources import DUCKDB_MODULE, URL_VARIABLE, duckdb_module
+from forge_dagster.dbt_import.sources import DUCKDB_MODULE, duckdb_module
 from forge_dagster.sql.engine import Engine
 from forge_dagster.sql.statement import PARAMETERS_FILE
 from forge_dagster.store.store import Store
@@ -74,19 +74,19 @@ def import_project(root: Path, dbt_project: Path, progress: Callable[[str], None
         while True:
             progress("converting")
             outcome = convert_all(Conversion(manifest, names, queries, rejected))
-            files = _files_of(outcome, queries.values)
+            files = _files_of(outcome, queries.values, manifest.folder)
             _require_no_clash(root, files, outcome)
             progress("checking the result")
             if not (faults := _faults_in(files, manifest.project_name, rejected)):
                 break
             rejected |= faults
     written = _write(root, files, manifest.project_name)
-    fetched = (source.get("database", {}) for source in files.sources.values() if "path" not in source)
-    variables = {database.get("url_env", URL_VARIABLE) for database in fetched}
-    return ImportReport(tuple(outcome.reports), written, tuple(sorted(variables)))
+    variables = sorted({each.url_variable for each in outcome.datasets if each.url_variable})
+    needs_fetch = any("path" not in source for source in files.sources.values())
+    return ImportReport(tuple(outcome.reports), written, needs_fetch, tuple(variables))
 
 
-def _files_of(outcome: Outcome, values: Mapping[str, Any]) -> _Files:
+def _files_of(outcome: Outcome, values: Mapping[str, Any], dbt_project: Path) -> _Files:
     queries = b" ".join(each.files.get(".sql", b"") for each in (*outcome.datasets, *outcome.unfinished)).decode()
     used = set(re.findall(r"\$(\w+)", queries))
     files = _Files(
@@ -95,7 +95,7 @@ def _files_of(outcome: Outcome, values: Mapping[str, Any]) -> _Files:
     )
     files.add("transforms", outcome.datasets)
     files.add(UNFINISHED_FOLDER, outcome.unfinished)
-    if module := duckdb_module(outcome.datasets):
+    if module := duckdb_module(outcome.datasets, dbt_project):
         files.contents[f"{DUCKDB_MODULE}.py"] = module.encode()
     return files
 

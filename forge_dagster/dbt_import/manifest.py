@@ -56,7 +56,7 @@ class Column(_Part):
 class GenericTest(_Part):
     name: str
     namespace: str = ""
-    arguments: dict[str, Any] = Field({}, alias="kwargs")
+    arguments: dict[str, Any] = Field({}, validation_alias="kwargs")
 
 
 class Fixture(_Part):

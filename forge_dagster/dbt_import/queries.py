@@ -147,7 +147,7 @@ class QueryConverter:
 
     def _table_edits(self, node: Node, sql: str, words: list[Token]) -> tuple[_Edits, dict[str, Target]]:
         """Replace the tables that the node refers to, but not their names within texts and comments."""
-        starts = {word.start for word in words if word.token_type is not TokenType.STRING}
+        starts = {word.start for word in words}
         edits: _Edits = {}
         targets: dict[str, Target] = {}
         for parent in self._manifest.parents(node):

@@ -33,6 +33,8 @@ class ImportReport:
     nodes: tuple[NodeReport, ...]
     #: The files that were written or added to.
     files: tuple[str, ...]
+    #: Whether any source has to be fetched before the first build.
+    needs_fetch: bool
     #: The environment variables from which the sources take the URLs of their databases.
     url_variables: tuple[str, ...]
 

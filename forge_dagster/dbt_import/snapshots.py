@@ -38,13 +38,15 @@ def convert_snapshot(conversion: Conversion, node: Node) -> None:
 
 
 def _source_with_history(conversion: Conversion, node: Node, key: list[str]) -> Dataset:
-    """Return the source whose rows the snapshot selects, which is a new one unless it selects all of a source."""
+    """Return the source whose rows the snapshot selects, which is a new one unless that serves only snapshots."""
     manifest, sql = conversion.manifest, own_sql(node)
     parents = [manifest.seed_for(parent) or parent for parent in manifest.parents(node)]
     code = " ".join(re.sub(r"--.*|/\*(?s:.*?)\*/", "", sql).lower().split())
     selects_all = len(parents) == 1 and code == f"select * from {manifest.parents(node)[0].relation_name.lower()}"
     existing = conversion.datasets.get(conversion.names.of(parents[0])) if selects_all else None
-    if existing and existing.source and existing.source.setdefault("key", key) == key:
+    # A key keeps one row for each of its values. That must not change what a model reads or a test finds.
+    is_read = any(parents[0] in manifest.parents(other) for other in manifest.of_kind("model", "test") if existing)
+    if existing and existing.source and not is_read and existing.source.setdefault("key", key) == key:
         return existing
 
     source = Dataset(node, conversion.names.source_of(node), conversion.names.folder_of(node))
@@ -54,7 +56,7 @@ def _source_with_history(conversion: Conversion, node: Node, key: list[str]) -> 
         source.source = {"path": f"{folder}/*.csv", "mode": "snapshot", "read": seed.read, "columns": seed.columns}
         conversion.note(node, [f"It no longer follows the seed {parents[0].name}. Add each new version to {folder}/."])
     elif parents and all(parent.resource_type == "source" for parent in parents):
-        fetch_from_database(conversion, source, query=sql.strip())
+        fetch_from_database(conversion, source, parents[0], None if selects_all else sql.strip())
     else:
         raise CannotConvertError(_NO_SOURCE)
     source.source = {**(source.source or {}), "key": key}

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from pathlib import Path
 
 from forge_dagster.core.quoting import ident
 from forge_dagster.dbt_import.context import Conversion
@@ -12,22 +13,36 @@ from forge_dagster.dbt_import.report import CannotConvertError
 
 #: The environment variable with the URL of the database that dbt read.
 URL_VARIABLE = "DBT_DATABASE_URL"
-#: The module of the imported project that reads a DuckDB file, for which FORGE has no database source.
+#: The module of the imported project that reads dbt-duckdb's sources, since a DuckDB file is no database source.
 DUCKDB_MODULE = "dbt_sources"
 
-_DUCKDB_READER = f'''"""Reads the sources from the DuckDB file that dbt used. Set {URL_VARIABLE} to duckdb:///PATH."""
+_DUCKDB_READER = '''\
+"""Reads the sources as dbt-duckdb did. For those in its database, set {variable} to duckdb:///FILE."""
 
 import os
 
 import duckdb
 
+#: Relative paths start here.
+DBT_PROJECT = {folder!r}
 
-def _read(query):
-    path = os.environ["{URL_VARIABLE}"].removeprefix("duckdb:///")
-    with duckdb.connect(path, read_only=True) as connection:
-        rows = connection.sql(query).to_arrow_reader()
-        yield rows.schema.empty_table()
-        yield from rows
+
+def _from_database(query):
+    file = os.environ["{variable}"].removeprefix("duckdb:///")
+    with duckdb.connect(file, read_only=True) as connection:
+        yield from _rows(connection, query)
+
+
+def _from_files(query):
+    with duckdb.connect() as connection:
+        yield from _rows(connection, query)
+
+
+def _rows(connection, query):
+    connection.execute("SET file_search_path = ?", [DBT_PROJECT])
+    batches = connection.sql(query).to_arrow_reader()
+    yield batches.schema.empty_table()
+    yield from batches
 '''
 _UNITS = {"minute": "m", "hour": "h", "day": "d"}
 
@@ -38,23 +53,30 @@ def convert_source(conversion: Conversion, node: Node) -> None:
         if (dataset := conversion.datasets.get(conversion.names.of(seed))) is None:
             raise CannotConvertError(f"The seed {seed.name} stands for it, and is left out. Bring that over first.")
         dataset.document(node)
-    elif "external_location" in {**node.meta, **node.config, **(node.config.get("meta") or {})}:
-        raise CannotConvertError("It is read from files. Declare them with forge source add.")
     else:
         dataset = conversion.new_dataset(node)
-        fetch_from_database(conversion, dataset, table=node)
+        fetch_from_database(conversion, dataset, node)
     _add_freshness(conversion, dataset, node, is_seed=seed is not None)
 
 
-def fetch_from_database(conversion: Conversion, dataset: Dataset, table: Node | None = None, query: str = "") -> None:
-    """Make a dataset the source that reads a table, or a query in the database's own SQL."""
-    if conversion.queries.dialect == DUCKDB:
-        dataset.duckdb_query = f"FROM {ident(table.schema_name)}.{ident(table.table)}" if table else query
-        dataset.source = {"python": f"{DUCKDB_MODULE}:{_function_name(dataset)}", "mode": "snapshot"}
-    elif table:
-        dataset.source = {"database": {"url_env": _url_variable(conversion, table), "table": table_setting(table)}}
+def fetch_from_database(conversion: Conversion, dataset: Dataset, table: Node, query: str | None = None) -> None:
+    """Make a dataset the source that reads a dbt source's table, or a query of it in the database's own SQL."""
+    if conversion.queries.dialect != DUCKDB:
+        origin = {"query": query} if query else {"table": table_setting(table)}
+        dataset.url_variable = _url_variable(conversion, table)
+        dataset.source = {"database": {"url_env": dataset.url_variable, **origin}}
+        return
+    settings = {**table.meta, **table.config, **(table.config.get("meta") or {})}
+    if "plugin" in settings:
+        raise CannotConvertError("A plugin of dbt-duckdb loads it. Declare it as a source of files or a function.")
+    dataset.source = {"python": f"{DUCKDB_MODULE}:{_function_name(dataset)}", "mode": "snapshot"}
+    if "external_location" in settings:
+        dataset.duckdb_query = query or f"FROM {table.relation_name}"
+        note = f"{DUCKDB_MODULE}.py fetches its files as dbt read them. forge source add would take in only new ones."
+        conversion.note(dataset.node, [note])
     else:
-        dataset.source = {"database": {"url_env": URL_VARIABLE, "query": query}}
+        dataset.url_variable = URL_VARIABLE
+        dataset.duckdb_query = query or f"FROM {ident(table.schema_name)}.{ident(table.table)}"
 
 
 def table_setting(node: Node) -> str:
@@ -62,14 +84,14 @@ def table_setting(node: Node) -> str:
     return ".".join(ident(part) if "." in part else part for part in (node.schema_name, node.table))
 
 
-def duckdb_module(datasets: Iterable[Dataset]) -> str | None:
+def duckdb_module(datasets: Iterable[Dataset], dbt_project: Path) -> str | None:
     """Return the code of `DUCKDB_MODULE`, if any source needs it."""
-    functions = [
-        f"\n\ndef {_function_name(dataset)}():\n    return _read({dataset.duckdb_query!r})\n"
-        for dataset in datasets
-        if dataset.duckdb_query
-    ]
-    return _DUCKDB_READER + "".join(functions) if functions else None
+    functions = ""
+    for dataset in datasets:
+        if dataset.duckdb_query:
+            reader = "_from_database" if dataset.url_variable else "_from_files"
+            functions += f"\n\ndef {_function_name(dataset)}():\n    return {reader}({dataset.duckdb_query!r})\n"
+    return _DUCKDB_READER.format(variable=URL_VARIABLE, folder=str(dbt_project)) + functions if functions else None
 
 
 def _function_name(dataset: Dataset) -> str:

@@ -217,6 +217,19 @@ def test_a_manifest_that_was_only_parsed_is_refused(dbt, scratch):
         dbt.model("m", "select 1", compiled_code=None).import_into(scratch)
 
 
+def test_a_snapshot_of_external_files_leaves_all_rows_to_the_models_that_read_them(dbt, scratch):
+    dbt.files.write({"exports/lines.csv": "id,n\n1,10\n1,10\n"})
+    files = "'exports/lines.csv'"
+    dbt.add("source", "lines", source_name="erp", relation_name=files, meta={"external_location": files})
+    dbt.model("total", "select sum(n) as n from <lines>", f"select sum(n) as n from {files}")
+    dbt.add("snapshot", "versions", "select * from <lines>", f"select * from {files}", config={"unique_key": "id"})
+    dbt.add("snapshot", "prices", "select * from <items>", config={"unique_key": ["id"]}).import_into(scratch)
+    assert scratch.project.build(fetch=True).ok
+    assert scratch.rows("SELECT n, (SELECT count(*) FROM versions), (SELECT count(*) FROM prices) FROM total") == [
+        (20, 1, 2)
+    ]
+
+
 def test_sources_are_fetched_snapshots_follow_them_and_a_comparison_finds_differences(tmp_path, scratch, monkeypatch):
     with closing(sqlite3.connect(tmp_path / "db.sqlite", isolation_level=None)) as database:
         database.executescript(
