@@ -472,14 +472,20 @@ class Project:
         return move_store(Store(self.root), shared_store, progress or _silent)
 
     def catalog(self) -> "iceberg.Catalog":
-        """Return the Iceberg catalog, with namespaces `datasets`, `raw`, `objects` and `links`.
+        """Return the Iceberg catalog, with namespaces `datasets`, `raw`, `objects`, `identity` and `links`.
 
         Only FORGE may write to it, and nothing in it is masked. Its `load_table` raises a ForgeError for a table
         that could not be brought up to date.
         """
-        workspace = self._workspace
-        workspace.require_branch()
-        return workspace.store.catalog_for_readers()
+        from forge_dagster.services.catalog import update_unless_building
+
+        return self._workspace.store.catalog_for_readers(update_unless_building(self._workspace))
+
+    def tables(self, *names: str) -> "results.TablesReport":
+        """Return the addresses at which other engines read the named tables, or all. Nothing there is masked."""
+        from forge_dagster.services.catalog import list_tables
+
+        return list_tables(self._workspace, names)
 
     def _build(self, request: BuildRequest, progress: Progress | None) -> BuildReport:
         return Build(self._workspace, request, BuildHost(progress or _silent)).report()

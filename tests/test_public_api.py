@@ -16,7 +16,8 @@ WITHOUT_ROLE = {
     # They run the project's code, and their reports are masked for everybody.
     *("test", "build", "fetch", "expect", "verify", "diff"),
     # They need the rights of review, or access to the store itself.
-    *("approve", "merge", "release", "rollback", "delete_branch", "maintain", "backup", "move_store", "catalog"),
+    *("approve", "merge", "release", "rollback", "delete_branch", "maintain", "backup", "move_store"),
+    *("catalog", "tables"),
 }
 
 

@@ -18,6 +18,7 @@ from typing import TYPE_CHECKING, Any
 from forge_dagster.build import openlineage
 from forge_dagster.build.crash_log import CrashLog
 from forge_dagster.build.git import MAIN, current_revision
+from forge_dagster.build.identity_tables import add_identity_tables
 from forge_dagster.build.reports import BuildReport, dataset_reports
 from forge_dagster.build.work import Work
 from forge_dagster.build.workspace import Workspace
@@ -30,6 +31,7 @@ from forge_dagster.core.wording import format_list
 from forge_dagster.pipeline import staleness
 from forge_dagster.pipeline.manifest import Manifest, Node
 from forge_dagster.pipeline.selection import select
+from forge_dagster.store.catalog_tables import catalog_tables
 from forge_dagster.store.records import Entry, EntryStatus, Run, now
 
 if TYPE_CHECKING:
@@ -125,6 +127,8 @@ class Build:
             self.code = self._workspace.code()
             self.store.ledger.create_branch()
             self.head = self._workspace.head()
+            if self.store.has_catalog():
+                self.warnings += add_identity_tables(self._workspace, self.head)
             self._load_manifest()
             self.warnings += [f"{text}." for name, text in self._landing.waiting.items() if name in self._to_build]
             commit, dirty = self.code.commit, self.code.dirty
@@ -436,11 +440,12 @@ class Build:
     # The Iceberg catalog
 
     def _update_catalog(self) -> None:
-        # A data branch's catalog is made only when somebody asks for it.
-        if self._workspace.is_production:
+        if self.store.has_catalog():
             self._catalog_errors = self.store.update_catalog(self.head)
 
     def _dataset_of(self, table: str) -> str:
+        if shown := catalog_tables(self.head.states).get(table):
+            table = shown.owner
         return next((node.dataset for node in self.manifest.nodes.values() if table in node.tables), table)
 
     def _report_catalog_errors(self, results: Mapping[str, Entry]) -> Iterator[Entry]:

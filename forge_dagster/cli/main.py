@@ -15,6 +15,7 @@ COMMANDS_BY_MODULE = {
     "project": ("init", "source", "check", "test", "schemas"),
     "build": ("fetch", "build", "status", "expect", "verify"),
     "query": ("query",),
+    "tables": ("tables",),
     "objects": ("show", "act", "outbox", "undo", "conflict"),
     "matching": ("match",),
     "lineage": ("lineage", "impact", "trace"),

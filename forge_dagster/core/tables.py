@@ -27,6 +27,8 @@ LAST_DECISION_NOTE = "decided"
 LANDING_PATH_NOTE = "landing"
 #: The descriptions of its columns and its tags, if it has any, for the Iceberg table.
 DOCUMENTATION_NOTE = "documentation"
+#: The name of `identity.Type` among the auxiliary tables of `objects.Type`.
+IDENTITY_AUXILIARY = "identity"
 #: How the path of a delivery starts that was fetched from a database or a function.
 FETCHED_SCHEME = "fetched://"
 
@@ -178,7 +180,7 @@ class TableState:
     #: The content version. Two states with the same one hold the same rows.
     version: str = field(default_factory=new_id)
     id: str = field(default_factory=new_id)
-    #: Intermediate results that the step keeps for its next incremental build, by name. Nothing else reads them.
+    #: Tables that no query or other step reads, by name: a transform's stored stages, or a type's identity table.
     auxiliary: Mapping[str, "TableState"] = field(default_factory=dict)
     #: Set if its rows are not stored, but computed whenever they are read.
     view: View | None = None

@@ -7,12 +7,14 @@ a release that fails or is killed leaves production as it was.
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 
 from forge_dagster.build import git, openlineage
 from forge_dagster.build.code_version import archive_code, check_out
 from forge_dagster.build.compiler import CompiledProject
+from forge_dagster.build.identity_tables import add_identity_tables
 from forge_dagster.build.mainline import choose_branches, git_branch_of
 from forge_dagster.build.runner import Build, BuildHost, BuildRequest
 from forge_dagster.build.workspace import Workspace
@@ -76,7 +78,7 @@ def release(workspace: Workspace, name: str | None, reason: str, progress: Calla
             store.ledger.commit_release(record)
         finally:
             store.clear_branch()
-        warnings += _notify_catalog_and_lineage(root, workspace.on_branch(PRODUCTION).store, compiled, after_entry)
+        warnings += _notify_catalog_and_lineage(workspace.on_branch(PRODUCTION), compiled, after_entry)
 
     warnings += _mainline_warnings(workspace, store)
     return ReleaseReport("released", commit, record.id, tests.tests, build, tuple(warnings))
@@ -175,10 +177,11 @@ def _reason_text(root: Path, commit: str, reason: str) -> str:
     return git.to_bytes(text).decode(errors="replace")
 
 
-def _notify_catalog_and_lineage(root: Path, store: Store, compiled: CompiledProject, after_entry: int) -> list[str]:
+def _notify_catalog_and_lineage(production: Workspace, compiled: CompiledProject, after_entry: int) -> list[str]:
     """Tell Iceberg and OpenLineage about a release's builds, now that it is in force. Returns warnings."""
+    root, store = production.root, production.store
     head = store.ledger.head()
-    warnings = store.update_catalog_or_warn()
+    warnings = store.update_catalog_or_warn(partial(add_identity_tables, production))
     history = store.ledger.history(after_entry)
     builds = [(run, entry) for run, entry in history if entry.mode and entry.dataset in compiled.steps]
     if builds and openlineage.is_configured(root):

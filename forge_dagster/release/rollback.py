@@ -7,9 +7,10 @@ applies them with the restored code.
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
+from forge_dagster.build.identity_tables import add_identity_tables
 from forge_dagster.build.workspace import Workspace
 from forge_dagster.core.caching import cached_property
 from forge_dagster.core.errors import ErrorCode, ForgeError
@@ -26,7 +27,8 @@ from forge_dagster.store.records import PRODUCTION, Decision, Delivery, Entry, R
 
 def roll_back(workspace: Workspace, reason: str, progress: Callable[[str], None]) -> RollbackReport:
     """Withdraw the release that is in force. Rolling back again goes back one more release."""
-    store = workspace.on_branch(PRODUCTION).store
+    production = workspace.on_branch(PRODUCTION)
+    store = production.store
     ledger = store.ledger
     latest = ledger.current_release()
     if latest is None:
@@ -52,7 +54,7 @@ def roll_back(workspace: Workspace, reason: str, progress: Callable[[str], None]
             id=latest.id + 1,
         )
         ledger.commit_rollback(rollback, run, restored, withdrawals)
-        warnings = store.update_catalog_or_warn()
+        warnings = store.update_catalog_or_warn(partial(add_identity_tables, production))
 
     if withdrawals:
         paths = dict.fromkeys(decision.about["path"] for decision in withdrawals)

@@ -38,6 +38,7 @@ def maintain(workspace: Workspace, progress: Callable[[str], None]) -> Maintenan
     with store.locked(lambda: progress("waiting for a build")):
         workspace.on_branch(RELEASE_CANDIDATE).store.clear_branch()
         compacted, skipped = _compact(production, progress)
+        store.check_addresses()
         for error in store.update_catalog(store.ledger.head()).values():
             progress(str(error))
 

@@ -193,6 +193,30 @@ class VerifyReport:
 
 
 @dataclass(frozen=True)
+class TableAddress:
+    """Where other engines find one table."""
+
+    #: As in a query, such as `orders` or `objects.Customer`.
+    name: str
+    rows: int
+    #: The path or S3 URL of its Iceberg table. It stays the same from build to build.
+    address: str
+
+
+@dataclass(frozen=True)
+class TablesReport:
+    """What `forge tables` lists."""
+
+    tables: tuple[TableAddress, ...]
+    #: One for each table whose address could not be brought up to date.
+    warnings: tuple[str, ...]
+
+    @property
+    def ok(self) -> bool:
+        return not self.warnings
+
+
+@dataclass(frozen=True)
 class MaintenanceReport:
     """What `forge maintain` merged and removed."""
 

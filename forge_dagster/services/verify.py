@@ -15,7 +15,7 @@ from forge_dagster.core.errors import ForgeError
 from forge_dagster.core.quoting import idents
 from forge_dagster.core.reasons import describe
 from forge_dagster.core.table_names import is_private
-from forge_dagster.core.tables import TableState
+from forge_dagster.core.tables import States, TableState
 from forge_dagster.pipeline.context import BuildContext
 from forge_dagster.pipeline.manifest import Manifest, Node
 from forge_dagster.pipeline.selection import select
@@ -26,6 +26,7 @@ from forge_dagster.services.results import DatasetVerification, VerifyReport
 from forge_dagster.sql import changes
 from forge_dagster.sql.engine import Engine
 from forge_dagster.sql.value_comparison import added_and_removed_rows
+from forge_dagster.store.catalog_tables import catalog_tables
 from forge_dagster.store.integrity import find_bad_files
 from forge_dagster.store.ledger.ledger import Head
 from forge_dagster.store.store import Store
@@ -93,9 +94,12 @@ class _Verifier:
         """Return the result for a step's dataset, and for any of its other tables that differs."""
         try:
             with self.engine.scratch():
+                published, rebuilt = _with_identity_tables(self.head.states), _with_identity_tables(self._rebuild(node))
                 results = [
-                    _compare(self.engine, table, self.head.states[table], rebuilt)
-                    for table, rebuilt in self._rebuild(node).items()
+                    _compare(self.engine, table, published[table], state)
+                    for table, state in rebuilt.items()
+                    # A type that FORGE 0.1 built has no identity table until the next build.
+                    if table in published
                 ]
         except ForgeError as error:
             problem = redact_step_error(error, self.compiled, node, f"forge build {node.dataset} --full --unmask")
@@ -122,6 +126,10 @@ class _Verifier:
             return replace(result, sample=mask_sample(masked_columns, result.name, result.sample))
         # The columns of a private table have no lineage, so none is shown if the dataset has anything marked.
         return replace(result, sample=[]) if masked_columns.in_table(node.dataset) else result
+
+
+def _with_identity_tables(states: States) -> States:
+    return {**states, **{name: table.state for name, table in catalog_tables(states).items()}}
 
 
 def _compare(engine: Engine, name: str, published: TableState, rebuilt: TableState) -> DatasetVerification:

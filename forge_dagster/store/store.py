@@ -9,7 +9,7 @@ import hashlib
 import re
 import shutil
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -19,6 +19,7 @@ from forge_dagster.core.digest import digest
 from forge_dagster.core.errors import ErrorCode, ForgeError, InvalidError, Location, OutageError
 from forge_dagster.core.table_names import is_private
 from forge_dagster.core.tables import TableState, new_id
+from forge_dagster.store.catalog_tables import CatalogTable, address_path, catalog_tables
 from forge_dagster.store.ledger.database import Database
 from forge_dagster.store.ledger.fetches import FetchLog
 from forge_dagster.store.ledger.ledger import Head, Ledger, TableUpdates
@@ -300,6 +301,25 @@ class Store:
         )
         return IcebergMirror(config, self.warehouse)
 
+    def has_catalog(self) -> bool:
+        """Return whether builds have to update a catalog. A data branch has none until somebody asks for it."""
+        return self.branch == PRODUCTION or bool(self._mirrored or self.ledger.mirrored_tables())
+
+    def address_of(self, table: str) -> str:
+        """Return the path or URL at which other engines open a table without the catalog."""
+        return self.warehouse.display_path((self.branch_prefix / address_path(table)).as_posix())
+
+    def check_addresses(self) -> None:
+        """Have the next update write each address that is lost, or shows another state than the ledger has noted.
+
+        This reads every address, which a build does not. Needs the lock.
+        """
+        mirror = self.mirror
+        tables = catalog_tables(self.ledger.head().states)
+        for name, (state_id, written_for) in self.ledger.mirrored_tables().items():
+            if name in tables and mirror.state_at_address(name) != state_id:
+                self._record_mirrored(name, tables[name].state, written_for.removesuffix(_REVISION))
+
     def update_catalog(self, head: Head) -> dict[str, ForgeError]:
         """Bring each Iceberg table to the ledger's state: after a commit, a crash, or a move of project or catalog.
 
@@ -310,16 +330,23 @@ class Store:
         assert self.branch != RELEASE_CANDIDATE
         if self._mirrored is None:
             self._mirrored = self.ledger.mirrored_tables()
-        errors = {}
-        for table, written_for in self.tables_behind(head).items():
-            if error := self._update_iceberg_table(table, _stored_states(head).get(table), written_for):
+        errors, behind = {}, self.tables_behind(head)
+        tables = catalog_tables(head.states) if behind else {}
+        for table, written_for in behind.items():
+            if error := self._update_iceberg_table(head, table, tables.get(table), written_for):
                 errors[table] = error
         return errors
 
-    def update_catalog_or_warn(self) -> list[str]:
-        """Update the catalog and return every error as a warning. For commands that have already taken effect."""
+    def update_catalog_or_warn(self, prepare: Callable[[Head], list[str]] = lambda _: []) -> list[str]:
+        """Update the catalog and return every error as a warning. For commands that have already taken effect.
+
+        Args:
+            prepare: Called first. It may publish more tables, and returns its own warnings.
+        """
         try:
-            return [str(error) for error in self.update_catalog(self.ledger.head()).values()]
+            head = self.ledger.head()
+            warnings = prepare(head)
+            return warnings + [str(error) for error in self.update_catalog(head).values()]
         except ForgeError as error:
             return [str(error)]
 
@@ -334,24 +361,19 @@ class Store:
             mirrored = self.ledger.mirrored_tables() if self._mirrored is None else self._mirrored
         address = self._catalog_address
         # Removed tables go first, since a catalog may ignore case.
-        stored = _stored_states(head)
+        stored = {name: table.state for name, table in catalog_tables(head.states).items()}
         removed = [table for table in mirrored if table not in stored]
         behind = {}
         for table in [*removed, *stored]:
             state = stored.get(table)
             mirrored_id, written_for = mirrored.get(table, (None, address))
             is_current = state is not None and (mirrored_id, written_for) == (state.id, address + _REVISION)
-            if not is_current and not is_private(table):
+            if not is_current:
                 behind[table] = written_for
         return behind
 
-    def catalog_for_readers(self) -> "Catalog":
-        """Return the catalog, updated unless a build is running. It refuses to load a table that is behind."""
-        errors = {}
-        if not self.is_locked():
-            with self.locked():
-                self.ledger.create_branch()
-                errors = self.update_catalog(self.ledger.head())
+    def catalog_for_readers(self, errors: Mapping[str, ForgeError]) -> "Catalog":
+        """Return the catalog. It refuses to load a table that is behind, such as those in `errors`."""
         return self.mirror.catalog_for_readers(errors, self._unconfirmed_tables)
 
     def catalog_warnings(self) -> list[str]:
@@ -376,19 +398,22 @@ class Store:
                 code=ErrorCode.INVALID_SETTING,
             )
 
-    def _update_iceberg_table(self, table: str, state: TableState | None, written_for: str) -> ForgeError | None:
-        """Update one Iceberg table, or drop it if `state` is None. Returns the error if only this table is at fault."""
+    def _update_iceberg_table(
+        self, head: Head, table: str, shown: CatalogTable | None, written_for: str
+    ) -> ForgeError | None:
+        """Update one Iceberg table, or drop it if `shown` is None. Returns the error if only this table is at fault."""
+        state = shown.state if shown else None
         state_id = state.id if state else None
         if table in self._catalog_failures:
             failed_id, earlier_error = self._catalog_failures[table]
             if failed_id == state_id:
                 return earlier_error
         mirror = self.mirror
-        origin = self.ledger.origin_of_state(state.id) if state else None
+        origin = self.ledger.origin_of_state(head.states[shown.owner].id) if shown else None
         has_moved = written_for.removesuffix(_REVISION) != self._catalog_address
         try:
             if state is None or has_moved:
-                mirror.drop(table)
+                mirror.drop(table, keep_address=state is not None)
             if state and origin:
                 mirror.update_table(table, state, *origin)
         except OutageError:
@@ -446,11 +471,6 @@ def _fetch_prefix(branch: str) -> Path:
 
 def _raw_zone_path(branch_prefix: Path, sha256: str) -> str:
     return (branch_prefix / "deliveries" / sha256[:2] / sha256).as_posix()
-
-
-def _stored_states(head: Head) -> dict[str, TableState]:
-    """Leave out the views, which have no Iceberg table."""
-    return {table: state for table, state in head.states.items() if not state.view}
 
 
 def _file_paths(head: Head) -> set[str]:

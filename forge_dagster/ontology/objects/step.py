@@ -27,6 +27,7 @@ from forge_dagster.ontology.intervals import valid_at_sql
 from forge_dagster.ontology.model import TypeModel, records_table, side_table
 from forge_dagster.ontology.objects.claims import KeyResolver
 from forge_dagster.ontology.objects.conflicts import CONFLICT_COLUMNS, HELD_COLUMNS, ConflictDetector
+from forge_dagster.ontology.objects.identity_table import with_identity_table
 from forge_dagster.ontology.objects.resolution import (
     OBJECT_COLUMN,
     WITHHELD_COLUMNS,
@@ -360,7 +361,8 @@ class _ObjectBuilder:
         pinned = {table: self._context.states[table] for table in step.inputs}
         pinned |= {table: self._tables[table] for table in step.side_tables}
         notes = object_state_notes(self._model, pinned, valid_range or self._valid_range(), self._last_decision)
-        return {**self._tables, step.name: self._tables[step.name].with_notes(notes)}
+        objects = with_identity_table(self._context, self._model, self._tables[step.name].with_notes(notes))
+        return {**self._tables, step.name: objects}
 
     def _unresolved_sql(self) -> str:
         """Return the query for valid references to records that do not exist, or "" if no mapping uses `keyed_by`."""

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from typing import TYPE_CHECKING
 
-from forge_dagster.store.iceberg.metadata import Commit, Identifier, Table
+from forge_dagster.store.iceberg.metadata import Commit, Identifier, Table, TableMetadata
 
 if TYPE_CHECKING:
     import pyiceberg.catalog
@@ -21,8 +21,8 @@ class Catalog(ABC):
         """Return a new table without columns. They follow in a commit, since a catalog would renumber their fields."""
 
     @abstractmethod
-    def commit(self, table: Table, commit: Commit) -> None:
-        """Write a commit's files and change the table. Raise if it has gained a snapshot since it was loaded."""
+    def commit(self, table: Table, commit: Commit) -> TableMetadata:
+        """Write a commit's files, and return the table's new metadata. Raise if it has changed since it was loaded."""
 
     @abstractmethod
     def drop(self, identifier: Identifier) -> None:

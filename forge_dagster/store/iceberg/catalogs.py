@@ -11,6 +11,7 @@ import sqlalchemy as sa
 
 from forge_dagster.core.errors import InvalidError
 from forge_dagster.core.table_names import folder_of, iceberg_identifier
+from forge_dagster.store.iceberg.addresses import Addresses
 from forge_dagster.store.iceberg.catalog import Catalog
 from forge_dagster.store.iceberg.files import IcebergFiles
 from forge_dagster.store.iceberg.sql_catalog import SqlCatalog
@@ -32,6 +33,7 @@ class CatalogConfig:
 
     open: Callable[[], Catalog]
     files: IcebergFiles
+    addresses: Addresses
     #: What the user can do if the catalog cannot be used.
     recovery_hint: str
     #: The folder that holds the tables' locations. None for a REST catalog, which chooses them itself.
@@ -67,10 +69,11 @@ def catalog_config_for(
     """
     files = IcebergFiles(s3)
     is_production = not branch_prefix.parts
-    if shared and shared.catalog and is_production:
-        return _rest_config(shared.catalog, files)
-
     folder = "/".join([warehouse.location, *branch_prefix.parts])
+    addresses = Addresses(files, folder)
+    if shared and shared.catalog and is_production:
+        return _rest_config(shared.catalog, files, addresses)
+
     if shared:
         name, engine = branch_prefix.name or "forge", get_sqlalchemy_engine(shared.ledger)
         hint = ""
@@ -80,13 +83,14 @@ def catalog_config_for(
     return CatalogConfig(
         open=partial(SqlCatalog, name, engine, folder, files),
         files=files,
+        addresses=addresses,
         recovery_hint=hint,
         folder=folder,
         self_contained=is_production and folder.startswith("s3://"),
     )
 
 
-def _rest_config(settings: "RestCatalog", files: IcebergFiles) -> CatalogConfig:
+def _rest_config(settings: "RestCatalog", files: IcebergFiles, addresses: Addresses) -> CatalogConfig:
     # Imported on use, since pyiceberg is slow to import.
     from forge_dagster.store.iceberg import fileio, rest_catalog
 
@@ -101,6 +105,7 @@ def _rest_config(settings: "RestCatalog", files: IcebergFiles) -> CatalogConfig:
     return CatalogConfig(
         open=partial(rest_catalog.RestCatalog, TIMEOUT, properties, files),
         files=files,
+        addresses=addresses,
         recovery_hint=f"Check the catalog {settings.url}" + (" and its token_url." if settings.token_url else "."),
         folder=None,
         self_contained=True,

@@ -1,5 +1,6 @@
 """Reads and writes the files of Iceberg tables by their locations: a path, a file: URL or an S3 URL."""
 
+import io
 import re
 import shutil
 from collections.abc import Mapping
@@ -51,24 +52,23 @@ class IcebergFiles:
             path.write_bytes(content)
         fsync_paths([*local, *folders])
 
+    def replace(self, location: str, content: bytes) -> None:
+        """Write a file that a reader may open at any moment. It finds the old file, if any, or the whole new one."""
+        if s3 := self._server_of(location):
+            s3.write(location, content)
+        else:
+            _replace_local_file(_local_path(location), io.BytesIO(content))
+
     def copy(self, source: str, target: str) -> None:
         """Copy a file. The target is replaced atomically, since a reader may be using an earlier copy."""
         s3 = self._server_of(target)
         if s3 is None:
-            self._copy_to_folder(source, _local_path(target))
+            with self.open(source) as content:
+                _replace_local_file(_local_path(target), content)
         elif self._server_of(source):
             s3.copy(source, target)
         else:
             s3.upload(_local_path(source), target)
-
-    def _copy_to_folder(self, source: str, target: Path) -> None:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        temporary = target.with_name(f"{new_id()}.parquet")
-        with self.open(source) as content, temporary.open("wb") as output:
-            shutil.copyfileobj(content, output)
-        fsync_paths([temporary])
-        temporary.replace(target)
-        fsync_paths([target.parent])
 
     def delete(self, location: str) -> None:
         if s3 := self._server_of(location):
@@ -90,6 +90,17 @@ class IcebergFiles:
             message = f"{location} is neither in a folder nor on the s3 of forge.yaml."
             raise ForgeError(message, hint="Have the catalog keep its tables on that S3 server.")
         return self.s3
+
+
+def _replace_local_file(target: Path, content: BinaryIO) -> None:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    # With such a name, forge maintain removes it if the process is killed.
+    temporary = target.with_name(f"{new_id()}.parquet")
+    with temporary.open("wb") as output:
+        shutil.copyfileobj(content, output)
+    fsync_paths([temporary])
+    temporary.replace(target)
+    fsync_paths([target.parent])
 
 
 def _local_path(location: str) -> Path:

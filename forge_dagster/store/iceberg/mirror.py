@@ -7,13 +7,14 @@ catalog may lag behind the ledger, and a damaged table is simply dropped and mad
 import json
 import logging
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from forge_dagster.core.errors import ForgeError, OutageError
 from forge_dagster.core.tables import DOCUMENTATION_NOTE, TableState
+from forge_dagster.store.catalog_tables import ADDRESS_FOLDER
 from forge_dagster.store.column_limits import require_storable
 from forge_dagster.store.iceberg.catalogs import CatalogConfig
 from forge_dagster.store.iceberg.column_types import highest_field_id, schema_fields
@@ -62,18 +63,27 @@ class IcebergMirror:
             self.catalog = config.open()
 
     def update_table(self, name: str, state: TableState, run: Run, entry: Entry) -> None:
-        """Make an Iceberg table show a state, and create the table if needed. Doing it twice changes nothing."""
+        """Make an Iceberg table and its address show a state, and create them if needed. It is safe to do twice."""
         with self._table_errors(f"{name} is published, but its Iceberg table could not follow"):
             table, entries = self._load_or_discard(name)
             if table and not _NO_GC.items() <= table.metadata.properties.items():
                 self.catalog.commit(table, Commit(properties=_NO_GC))
                 table = self._load(name)
             require_storable(state.columns)
-            self._commit_snapshot(table or self._create(name), entries, state, _snapshot_summary(state, run, entry))
+            summary = _snapshot_summary(state, run, entry)
+            metadata = self._commit_snapshot(table or self._create(name), entries, state, summary)
+            self._config.addresses.publish(name, metadata)
 
-    def drop(self, table: str) -> None:
+    def state_at_address(self, name: str) -> str | None:
+        """Return the id of the state that a table's address shows, if it shows any."""
+        metadata = self._config.addresses.read(name)
+        return _shown_state(metadata) if metadata else None
+
+    def drop(self, table: str, keep_address: bool) -> None:
         """Remove a table from the catalog. Its data files stay, since earlier states name them."""
         with self._table_errors(f"The Iceberg table of {table} could not be dropped"):
+            if not keep_address:
+                self._config.addresses.remove(table)
             self._drop(table)
 
     def drop_all(self) -> None:
@@ -116,8 +126,8 @@ class IcebergMirror:
         catalog.load_table = load_if_current  # type: ignore[method-assign]
         return catalog
 
-    def remove_expired(self, tables: Iterable[str], in_warehouse: Mapping[str, int]) -> list[int]:
-        """Remove the metadata files and copies that no kept snapshot needs, and return their sizes.
+    def remove_expired(self, tables: Collection[str], in_warehouse: Mapping[str, int]) -> list[int]:
+        """Remove the metadata files and copies that no kept snapshot or address needs, and return their sizes.
 
         Args:
             tables: FORGE's tables. In a REST catalog, their locations are searched.
@@ -126,9 +136,14 @@ class IcebergMirror:
         sizes: dict[str, int] = {}
         needed_names: set[str] = set()
         with self._catalog_errors("The Iceberg catalog cannot be read"):
+            removed_addresses = self._config.addresses.remove_all_but(tables)
             if isinstance(self.catalog, SqlCatalog):
                 tables = [".".join(identifier) for identifier in self.catalog.identifiers()]
-                sizes = {f"{self._config.folder}/{path}": size for path, size in in_warehouse.items()}
+                sizes = {
+                    f"{self._config.folder}/{path}": size
+                    for path, size in in_warehouse.items()
+                    if not path.startswith(f"{ADDRESS_FOLDER}/")
+                }
             for name in tables:
                 try:
                     with self._table_errors(f"The Iceberg table of {name} cannot be read"):
@@ -147,7 +162,7 @@ class IcebergMirror:
             expired = [f for f in sizes if _ICEBERG_ONLY_FILE.search(f) and _file_name(f) not in needed_names]
             for file in expired:
                 self._config.files.delete(file)
-        return [sizes[file] for file in expired]
+        return [sizes[file] for file in expired] + removed_addresses
 
     def _referenced_file_names(self, table: Table) -> set[str]:
         """Return the names of all files that a table's metadata and snapshots refer to."""
@@ -228,16 +243,17 @@ class IcebergMirror:
                 if file.endswith(COPY_SUFFIX):
                     self._config.files.delete(file)
 
-    def _commit_snapshot(self, table: Table, entries: list[Record], state: TableState, summary: dict[str, str]) -> None:
-        """Set the table's schema and add a snapshot of the state's files, in one Iceberg commit."""
+    def _commit_snapshot(
+        self, table: Table, entries: list[Record], state: TableState, summary: dict[str, str]
+    ) -> TableMetadata:
+        """Set the table's schema and add a snapshot of the state's files in one commit, and return the new metadata."""
         files, metadata = self._config.files, table.metadata
         sizes = {entry["data_file"]["file_path"]: entry["data_file"]["file_size_in_bytes"] for entry in entries}
         within = table.location if self._config.self_contained else None
         placement = FilePlacement(self._warehouse, files, within, sizes)
         data, deletes = placement.data_files(state), placement.delete_files(state)
-        shown = metadata.current_snapshot and metadata.current_snapshot.summary.get(_STATE_PROPERTY)
-        if shown == state.id and sizes.keys() == {file.location for file in data + deletes}:
-            return
+        if _shown_state(metadata) == state.id and sizes.keys() == {file.location for file in data + deletes}:
+            return metadata
 
         documentation = state.notes.get(DOCUMENTATION_NOTE, {})
         tags = json.dumps(documentation.get("tags", []))
@@ -257,10 +273,11 @@ class IcebergMirror:
             highest_field_id=highest_field_id(state.fields),
             expired=_snapshots_to_expire(metadata),
         )
-        self.catalog.commit(table, commit)
+        committed = self.catalog.commit(table, commit)
         logger.debug(
             "Committed Iceberg snapshot %d to %s for state %s", snapshot.snapshot_id, table.identifier, state.id
         )
+        return committed
 
     @contextmanager
     def _catalog_errors(self, message: str) -> Iterator[None]:
@@ -300,6 +317,11 @@ class IcebergMirror:
             text = text.replace(credential, "***")
         text = re.sub(r"Bearer \S+", "Bearer ***", text)
         return text.strip().partition("\n")[0].rstrip(".") or type(error).__name__
+
+
+def _shown_state(metadata: TableMetadata) -> str | None:
+    snapshot = metadata.current_snapshot
+    return snapshot.summary.get(_STATE_PROPERTY) if snapshot else None
 
 
 def _snapshots_to_expire(metadata: TableMetadata) -> list[int]:

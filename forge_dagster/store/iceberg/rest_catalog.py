@@ -46,13 +46,14 @@ class RestCatalog(Catalog):
         metadata = TableMetadata.model_validate_json(table.metadata.model_dump_json())
         return Table(identifier, metadata, table.metadata_location)
 
-    def commit(self, table: Table, commit: Commit) -> None:
+    def commit(self, table: Table, commit: Commit) -> TableMetadata:
         loaded = self._last_loaded
         if loaded is None or loaded.name() != table.identifier:
             loaded = self._client.load_table(table.identifier)
         self._files.write(commit.files)
         unchanged = update.AssertRefSnapshotId(ref=MAIN, snapshot_id=table.metadata.current_snapshot_id)
-        self._client.commit_table(loaded, (unchanged,), tuple(_updates(commit)))
+        reply = self._client.commit_table(loaded, (unchanged,), tuple(_updates(commit)))
+        return TableMetadata.model_validate_json(reply.metadata.model_dump_json())
 
     def drop(self, identifier: Identifier) -> None:
         with suppress(*_NO_SUCH_TABLE):

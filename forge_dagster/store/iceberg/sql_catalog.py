@@ -79,16 +79,18 @@ class SqlCatalog(Catalog):
         assert location is not None
         return Table(identifier, TableMetadata(location=location, properties=properties), None)
 
-    def commit(self, table: Table, commit: Commit) -> None:
+    def commit(self, table: Table, commit: Commit) -> TableMetadata:
         old = table.metadata_location
         new = f"{table.location}/metadata/{_next_version(old):05}-{uuid4()}.metadata.json"
-        self._files.write({**commit.files, new: table.metadata.after(commit, old).to_json().encode()})
+        metadata = table.metadata.after(commit, old)
+        self._files.write({**commit.files, new: metadata.to_json().encode()})
         row = {**self._key(table.identifier), "new": new}
         with self._engine.begin() as connection:
             if old is None:
                 connection.execute(_ADD, row)
             elif not connection.execute(_SWAP, {**row, "old": old}).rowcount:
                 raise RuntimeError("Another process has changed the table meanwhile")
+        return metadata
 
     def drop(self, identifier: Identifier) -> None:
         with self._engine.begin() as connection:
