@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from forge_dagster.core.quoting import ident, literal
 from forge_dagster.ontology.model import TypeModel
 from forge_dagster.ontology.type_decisions import ACTION, edit_mapping_and_record, edit_valid_from, is_creation
+from forge_dagster.ontology.values.sets import null_if_empty_sql
 from forge_dagster.sql.engine import values_sql
 from forge_dagster.store.records import Decision, active_decisions
 
@@ -35,5 +36,9 @@ def created_records_sql(model: TypeModel, creations: Sequence[Decision]) -> str:
         if not model.is_link:
             row[f"v_{model.keys[0]}"] = decision.about["object"]
         rows.append([row.get(name) for name in columns])
-    typed = ", ".join(f"{ident(name)}::{type_} AS {ident(name)}" for name, type_ in columns.items())
+    values = {ident(name): f"{ident(name)}::{type_}" for name, type_ in columns.items()}
+    for prop in model.stored_properties:
+        if prop.many:
+            values[prop.value_column] = null_if_empty_sql(prop.decode_sql(prop.value_column))
+    typed = ", ".join(f"{value} AS {column}" for column, value in values.items())
     return f"SELECT {typed} FROM ({values_sql(dict.fromkeys(columns, 'TEXT'), rows)})"

@@ -6,8 +6,9 @@ affects results is appended only when it differs from its default.
 """
 
 from collections.abc import Mapping
+from typing import Any
 
-from forge_dagster.ontology.model import Formula, PropertyDef, ReferenceTarget
+from forge_dagster.ontology.model import Formula, PropertyDef, ReferenceTarget, TypeVersion
 
 
 def target_form(target: ReferenceTarget | None) -> str:
@@ -28,3 +29,12 @@ def property_form(prop: PropertyDef) -> str:
         f"resolve={prop.resolve!r}, leading={prop.leading!r}, target={target_form(prop.target)}, "
         f"by_record={prop.by_record!r}, one_to_one={prop.one_to_one!r})"
     )
+
+
+def property_fields(prop: PropertyDef, *left_out: str) -> dict[str, Any]:
+    """Return the fields that the first release had. `many` needs no place among them, since `type` shows it."""
+    return prop.model_dump(exclude={"many", *left_out})
+
+
+def version_fields(version: TypeVersion) -> dict[str, Any]:
+    return version.model_dump() | {"slots": tuple(map(property_fields, version.slots))}

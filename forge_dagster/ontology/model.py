@@ -6,7 +6,7 @@ read `digest_forms.py` and `compiler/models.py`.
 
 Records are stored wide, with one row for each stretch of valid time. After `RECORD_COLUMNS` come, for each property:
 
-    v_NAME    its value
+    v_NAME    its value, or with `many` the set of its values
     at_NAME   when the value arrived, or NULL if that is the row's `arrived`
     of_NAME   the id of the record that it points to, only for a reference that a mapping gives with `keyed_by`
 
@@ -24,6 +24,7 @@ from forge_dagster.core.quoting import ident, literal
 from forge_dagster.core.table_names import Namespace
 from forge_dagster.ontology.property_types import PROPERTY_TYPES, PropertyType
 from forge_dagster.ontology.spec import FieldSpec
+from forge_dagster.ontology.values.sets import ELEMENT, transform_sql
 from forge_dagster.ontology.values.units import UnitScaling
 
 #: The columns that every table of records starts with. `arrived` is the latest arrival among the row's values.
@@ -59,8 +60,10 @@ class PropertyDef(_Stored):
     name: str
     #: The name of its `PropertyType`, such as "number".
     kind: str
-    #: The DuckDB type of its values.
+    #: The DuckDB type of its column. With `many` that is a list.
     type: str
+    #: Whether it holds a set of values. See `values/sets.py`.
+    many: bool = False
     unit: str | None = None
     scale: int | None = None
     #: The minimum under "<" and the maximum under ">", each as SQL and in words: ("0", "below the minimum of 0 kg").
@@ -97,6 +100,11 @@ class PropertyDef(_Stored):
         return self.kind in ("integer", "number")
 
     @property
+    def element(self) -> "PropertyDef":
+        """The property as it would be without `many`, which describes each single value."""
+        return self.model_copy(update={"many": False, "type": self.type.removesuffix("[]")}) if self.many else self
+
+    @property
     def value_column(self) -> str:
         """The quoted name of the records' column for its value."""
         return ident(f"v_{self.name}")
@@ -117,8 +125,22 @@ class PropertyDef(_Stored):
         return (self.value_column, self.target_record_column) if self.by_record else (self.value_column,)
 
     def as_text_sql(self, value: str) -> str:
-        """Return SQL that shows a value of this property as text."""
+        """Return SQL that shows a value of this property as text. A set becomes `a; b`, and an empty one NULL."""
+        if self.many:
+            return f"nullif(array_to_string({self.as_texts_sql(value)}, '; '), '')"
         return self.property_type.text_template.replace("{}", value)
+
+    def as_texts_sql(self, values: str) -> str:
+        """Return SQL for a set as the list of its values' texts."""
+        return transform_sql(values, self.element.as_text_sql(ELEMENT))
+
+    def encode_sql(self, value: str) -> str:
+        """Return SQL for the text in which a decision stores a value. For a set that is a JSON array of texts."""
+        return f"to_json({value}::TEXT[])::TEXT" if self.many else f"{value}::TEXT"
+
+    def decode_sql(self, text: str) -> str:
+        """Return SQL for the value that `encode_sql` has turned into a text."""
+        return f"{text}::JSON::TEXT[]::{self.type}" if self.many else f"{text}::{self.type}"
 
 
 class Constraint(_Stored):
@@ -287,6 +309,11 @@ class TypeModel(TypeVersion):
     def descends_from(self, other: "TypeModel") -> bool:
         """Return whether the other model's current version is among this one's versions."""
         return self.last_shared_version(other) == other.number
+
+    @property
+    def has_sets(self) -> bool:
+        """Whether records store a property with `many`, in this version or an earlier one."""
+        return any(prop.many for version in self.versions for prop in version.stored_properties)
 
     @property
     def key_properties(self) -> list[PropertyDef]:

@@ -39,6 +39,8 @@ class PropertyType:
     #: The keys that a mapping may use for it, among unit, timezone, lon and keyed_by.
     mapping_settings: tuple[str, ...] = ()
     can_be_key: bool = True
+    #: If it cannot have `many: true`, what to do instead.
+    instead_of_many: str | None = None
 
     #: Replaces the exact cast to `storage`. A property with a parser cannot be derived.
     parser: Parser | None = None
@@ -98,6 +100,7 @@ PROPERTY_TYPES = {
             "BLOB",
             mapping_settings=("lon",),
             can_be_key=False,
+            instead_of_many="Use one geometry of several parts, such as a MULTIPOINT",
             parser=_parse_geometry,
             text_template="ST_AsText(ST_GeomFromWKB({}))",
             is_wkb=True,
@@ -109,6 +112,7 @@ PROPERTY_TYPES = {
             required_settings={"to": "A reference needs its target, as in to: Customer."},
             mapping_settings=("keyed_by",),
             can_be_key=False,
+            instead_of_many="Declare a link with cardinality: many_to_many",
             blank_is_null=True,
             input_type=object,
         ),

@@ -82,6 +82,8 @@ class TypedValueSpec(Spec):
     description: str = ""
     required: bool = False
     """An object without a value is withheld. No single mapping has to give one."""
+    many: bool = False
+    """Whether it holds a set of values. The type and the limits apply to each of them."""
     unit: str | None = None
     """A unit that Pint knows, or a currency code."""
     scale: int | None = Field(None, ge=0, le=18)
@@ -101,7 +103,7 @@ class TypedValueSpec(Spec):
 
     @property
     def storage_type(self) -> str:
-        """The DuckDB type of its values. Do not ask a reference, which has the type of its target's key."""
+        """The DuckDB type of one value. Do not ask a reference, which has the type of its target's key."""
         if self.scale is not None:
             return f"DECIMAL(38,{self.scale})"
         assert self.property_type.storage is not None
@@ -116,6 +118,8 @@ class TypedValueSpec(Spec):
         for key, message in self.property_type.required_settings.items():
             if getattr(self, key) is None:
                 raise ValueError(message)
+        if self.many and (instead := self.property_type.instead_of_many):
+            raise ValueError(f"A {self.type} cannot have many: true. {instead}.")
         return self
 
     @model_validator(mode="after")
@@ -143,6 +147,8 @@ class Property(TypedValueSpec):
     def _validate_consistency(self) -> Self:
         if self.derived is not None and self.resolve is not None:
             raise ValueError("A derived property has no values to resolve. Remove resolve.")
+        if self.many and self.resolve is not None:
+            raise ValueError("With many: true it holds the values of all records, so none has to win. Remove resolve.")
         if contradictory := set(self.markings) & set(self.unmark):
             raise ValueError(f"{min(contradictory)} is in both markings and unmark. Remove one of them.")
         return self
@@ -213,7 +219,7 @@ class FieldSpec(Spec):
     """Where a mapping takes a value from, and how it converts it."""
 
     column: Names = ()
-    """One column. With keyed_by there may be several, for a record key of several columns."""
+    """One column. There may be several for a property with many: true, or with keyed_by for the parts of a key."""
     sql: YamlText | None = None
     lon: str | None = None
     lat: str | None = None
@@ -231,8 +237,6 @@ class FieldSpec(Spec):
         inputs = [bool(self.column), self.sql is not None, self.lon is not None or self.lat is not None]
         if sum(inputs) != 1 or (self.lon is None) != (self.lat is None):
             raise ValueError("Give one of column, sql, or lon with lat.")
-        if len(self.column) > 1 and (self.keyed_by is None or self.values is not None):
-            raise ValueError("Several columns need keyed_by, and take no values. Combine them with sql.")
         return self
 
     @property
@@ -244,14 +248,14 @@ class FieldSpec(Spec):
 
 
 def _expand_column(value: Any) -> Any:
-    return {"column": value} if isinstance(value, str) else value
+    return {"column": value} if isinstance(value, str | list) else value
 
 
 def _expand_quality(value: Any) -> Any:
     return {"sql": str(value)} if isinstance(value, int | Decimal) else _expand_column(value)
 
 
-_Field = Annotated[FieldSpec, BeforeValidator(_expand_column, json_schema_input_type=str | FieldSpec)]
+_Field = Annotated[FieldSpec, BeforeValidator(_expand_column, json_schema_input_type=str | list[str] | FieldSpec)]
 _Quality = Annotated[FieldSpec, BeforeValidator(_expand_quality, json_schema_input_type=float | str | FieldSpec)]
 
 

@@ -6,7 +6,7 @@ from 2 up to 5. Old states are never deleted, so a statement can never vanish.
 
 Records are wide, so a change of one property replaces the whole row. The changes are therefore unpivoted to one row
 per property before they are added up. A value that stays is then removed and added at once, which cancels, and it
-remains one statement however its row changes around it.
+remains one statement however its row changes around it. Each value of a set is a statement of its own.
 
 In the SQL, `since` and `until` are valid time, and `known` and `unknown` are numbers of publications.
 """
@@ -31,9 +31,10 @@ from forge_dagster.ontology.intervals import (
 )
 from forge_dagster.ontology.live import LiveType
 from forge_dagster.ontology.model import composite_key_sql, records_table
-from forge_dagster.ontology.objects.resolution import OBJECT_COLUMN, claims_at_sql, winner_column
+from forge_dagster.ontology.objects.resolution import OBJECT_COLUMN, claims_at_sql, value_origins_sql, winner_column
 from forge_dagster.ontology.published import PublishedType, is_object_state
 from forge_dagster.ontology.type_decisions import edit_mapping_and_record, edit_valid_from, is_creation
+from forge_dagster.ontology.values.sets import ELEMENT, transform_sql
 from forge_dagster.sql import changes
 from forge_dagster.sql.engine import values_sql
 from forge_dagster.store.records import Decision
@@ -83,9 +84,14 @@ class _RecordChanges:
         rows = self.last.key_resolver.follow_aliases_sql(rows)
 
         object_key, texts = self._texts()
-        stated = ", ".join(f"{{property: {literal(name)}, value: {text}}}" for name, text in texts.items())
+        sets = {prop.name: prop for prop in self.last.model.stored_properties if prop.many}
+        single = (f"{{property: {literal(name)}, value: {text}}}" for name, text in texts.items() if name not in sets)
+        stated = f"[{', '.join(single)}]"
+        for name, prop in sets.items():
+            statement = f"{{property: {literal(name)}, value: {prop.element.as_text_sql(ELEMENT)}}}"
+            stated = f"list_concat({stated}, {transform_sql(prop.value_column, statement)})"
         wide = (
-            f"SELECT {object_key} AS object, mapping, record, [{stated}] AS stated, "
+            f"SELECT {object_key} AS object, mapping, record, {stated} AS stated, "
             f"{START} AS since, {END} AS until, known, {WEIGHT} FROM ({rows})"
         )
         return wide if only is None else f"FROM ({wide}) WHERE object = {literal(only)}"
@@ -279,8 +285,9 @@ class StatementHistory:
             known = first_number + bisect_left(last_decisions, decision.id)
             unknown = first_number + bisect_left(last_decisions, undone_by.get(decision.id, last.applied_until + 1))
             if known < unknown:
-                prop = last.model.get_property(edit.property)
-                value = Sql(prop.as_text_sql(f"{literal(edit.value)}::{prop.type}"))
+                prop = last.model.get_property(edit.property).element
+                # Taking a value out of a set states none, as clearing any other property does.
+                value = Sql(prop.as_text_sql(f"{literal(None if edit.removes else edit.value)}::{prop.type}"))
                 statement = [edit.object, *edit_mapping_and_record(decision), edit.property, value]
                 author = [decision.id, decision.decided_by, decision.reason]
                 yield [*statement, *author, edit_valid_from(decision), Sql(FUTURE), known, unknown]
@@ -289,15 +296,22 @@ class StatementHistory:
         """Return the query for the winning record and value of each object and property, in the last publication."""
         published = self._publications[-1]
         assert published is not None
-        winners = ", ".join(
+        properties = published.model.stored_properties
+        single = ", ".join(
             f"{{property: {literal(prop.name)}, record: {winner_column(prop.name)}, "
             f"value: {prop.as_text_sql(ident(prop.name))}}}"
-            for prop in published.model.stored_properties
+            for prop in properties
+            if not prop.many
         )
+        winners = f"[{single}]"
+        for prop in properties:
+            if prop.many:
+                winner = f"{{property: {literal(prop.name)}, record: {ELEMENT}.record, value: {ELEMENT}.value}}"
+                winners = f"list_concat({winners}, {transform_sql(value_origins_sql(prop), winner)})"
         claims = published.claims_sql if self._only is None else published.object_claims_sql(self._only)
         resolved = published.resolver.resolve_sql(claims_at_sql(claims, literal(instant)))
         return (
-            f"SELECT {OBJECT_COLUMN}::TEXT AS object, unnest([{winners}], recursive := true), true AS wins "
+            f"SELECT {OBJECT_COLUMN}::TEXT AS object, unnest({winners}, recursive := true), true AS wins "
             f"FROM ({published.resolver.not_withheld_sql(resolved)})"
         )
 

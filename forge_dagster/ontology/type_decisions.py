@@ -3,18 +3,20 @@
 There are two kinds. Their `Decision.about` is stored, and holds the type's `version` and:
 
 - For an action: the `action`'s name, the `object`, the values that it `set` as text, and their `valid_from`. Its
-  `effect` says if it creates or removes the object. A link's `object` is its two ends as one text.
+  `effect` says if it creates or removes the object. A link's `object` is its two ends as one text. An edit of a
+  property with `many` also holds the set as it was `before`. Only the difference between the two is applied.
 - For a decided conflict: the `reference`, the `object` that had several `candidates`, and the `chosen` one. Its
   `property` is the reference again, or the table of a one-to-one link if several objects competed for one target.
 
 A decision holds the keys of its day. Objects may have merged since, so each key is looked up among the aliases.
 """
 
+import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 from itertools import chain
-from typing import Any
+from typing import Any, NamedTuple
 
 from forge_dagster.core.caching import cached_property
 from forge_dagster.core.datatypes import INSTANT, TEXT
@@ -39,17 +41,41 @@ _EDIT_COLUMNS = {
     "since": INSTANT,
     "arrived": INSTANT,
     "decision": "BIGINT",
+    "removes": "BOOLEAN",
 }
 
 
 @dataclass(frozen=True)
 class Edit:
-    """One value that an action has set."""
+    """One value that an action has set, or that it has added to a set or removed from it."""
 
     decision: Decision
     object: str
     property: str
     value: str | None
+    removes: bool = False
+
+
+class SetChanges(NamedTuple):
+    added: list[str]
+    removed: list[str]
+
+
+def set_changes(about: Mapping[str, Any], name: str) -> SetChanges | None:
+    """Return how an action has changed a property that it sets, or None if that holds a single value."""
+    if name not in about.get("before", ()):
+        return None
+    before, after = (dict.fromkeys(json.loads(about[side][name])) for side in ("before", "set"))
+    return SetChanges([each for each in after if each not in before], [each for each in before if each not in after])
+
+
+def _edits_of(action: Decision, key: str) -> Iterator[Edit]:
+    for name, value in action.about["set"].items():
+        if changes := set_changes(action.about, name):
+            yield from (Edit(action, key, name, each) for each in changes.added)
+            yield from (Edit(action, key, name, each, removes=True) for each in changes.removed)
+        else:
+            yield Edit(action, key, name, value)
 
 
 def edit_mapping_and_record(decision: Decision) -> tuple[str, str]:
@@ -177,10 +203,10 @@ class TypeDecisions:
     def edits(self) -> list[Edit]:
         """Every edit, including those that were undone."""
         edits = [
-            Edit(action, self.objects[action.id], name, value)
+            edit
             for action in self.actions
             if action.undoes is None and "effect" not in action.about
-            for name, value in action.about["set"].items()
+            for edit in _edits_of(action, self.objects[action.id])
         ]
         for prop in self._model.references:
             targets = self._current_target_keys(prop, [edit.value for edit in edits if edit.property == prop.name])
@@ -206,18 +232,25 @@ class TypeDecisions:
         return {name: self._edits_sql(self._model.get_property(name)) for name in names}
 
     def _edits_sql(self, prop: PropertyDef) -> str:
-        """Return the query for one property's edits. Each is valid until one that was made after it begins."""
+        """Return the query for one property's edits. Each is valid until one that was made after it begins.
+
+        In a set, only an edit of the same value ends another.
+        """
         rows = []
         for edit in self.edits_in_force:
             if edit.property == prop.name:
                 decision = edit.decision
                 mapping, record = edit_mapping_and_record(decision)
                 since = edit_valid_from(decision)
-                rows.append([edit.object, mapping, record, edit.value, since, decision.decided_at, decision.id])
-        made_later = "PARTITION BY object ORDER BY decision ROWS BETWEEN 1 FOLLOWING AND UNBOUNDED FOLLOWING"
+                rows.append(
+                    [edit.object, mapping, record, edit.value, since, decision.decided_at, decision.id, edit.removes]
+                )
+        subject = "object, value" if prop.many else "object"
+        made_later = f"PARTITION BY {subject} ORDER BY decision ROWS BETWEEN 1 FOLLOWING AND UNBOUNDED FOLLOWING"
         return (
-            f"SELECT * REPLACE (value::{prop.type} AS value), coalesce(min(since) OVER ({made_later}), {FUTURE}) "
-            f"AS until FROM ({values_sql(_EDIT_COLUMNS, rows)}) QUALIFY since < until"
+            f"SELECT * REPLACE (value::{prop.element.type} AS value), "
+            f"coalesce(min(since) OVER ({made_later}), {FUTURE}) AS until "
+            f"FROM ({values_sql(_EDIT_COLUMNS, rows)}) QUALIFY since < until"
         )
 
     def validate_edits(self, location: Location) -> None:
@@ -239,15 +272,17 @@ class TypeDecisions:
             for name, reason in decision.about.get("misfits", {}).items():
                 yield decision.id, name, reason
         created = [decision for decision in active_decisions(self.actions) if is_creation(decision)]
-        queries = list(self.edit_queries.items())
+        queries = [(name, f"FROM ({edits}) WHERE NOT removes") for name, edits in self.edit_queries.items()]
         for name in dict.fromkeys(name for decision in created for name in decision.about["set"]):
             values = values_sql(
                 {"decision": "BIGINT", "value": TEXT}, ([each.id, each.about["set"].get(name)] for each in created)
             )
-            queries.append((name, f"SELECT decision, value::{self._model.columns[name]} AS value FROM ({values})"))
+            prop = self._model.get_property(name)
+            value = f"unnest({prop.decode_sql('value')})" if prop.many else prop.decode_sql("value")
+            queries.append((name, f"SELECT decision, {value} AS value FROM ({values})"))
         for name, edits in queries:
             check = Conversion.of_value("", "value", TEXT)
-            check.faults += limit_faults(self._model.get_property(name), "value")
+            check.faults += limit_faults(self._model.get_property(name).element, "value")
             reasons = f"SELECT decision, {literal(name)}, {check.reason_sql} AS reason FROM ({edits})"
             yield from self.engine.rows(f"{reasons} WHERE reason IS NOT NULL ORDER BY 1")
 

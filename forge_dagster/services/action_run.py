@@ -97,7 +97,12 @@ class ActionRun:
         before, values = self._evaluate_on(key, f"{self._action.type} {given_key}")
         edited = self._migrator.editable_successors(values)
         after = self._migrate({**before, **{name: value.stored for name, value in values.items()}}, edited)
-        return self._outcome(before[self._version.keys[0]] or "", values, key, {name: after[name] for name in edited})
+        stored = {name: after[name] for name in edited}
+        outcome = self._outcome(before[self._version.keys[0]] or "", values, key, stored)
+        if sets := self._migrator.sets_among(edited):
+            unedited = self._migrate(before, ())
+            outcome.about["before"] = {name: unedited[name] for name in sets}
+        return outcome
 
     def _remove_link(self, given_key: GivenKey) -> ActionOutcome:
         ends = self._key_values(given_key, self._formulas.values_without_object())

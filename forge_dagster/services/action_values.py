@@ -15,7 +15,10 @@ from forge_dagster.sql.engine import Engine, SqlError, empty_table_sql
 
 
 class NewValue(NamedTuple):
-    """A value as text, in the form that is stored and in the form for people. They differ for geometries."""
+    """A value as text, in the form that is stored and in the form for people. They differ for geometries.
+
+    A set is a JSON array in both.
+    """
 
     stored: str | None
     shown: str | None
@@ -80,7 +83,7 @@ class ActionFormulas:
 
     def _with_parameters_sql(self, rows: str) -> str:
         columns = (
-            f", {literal(self.arguments[name])}::{parameter.type} AS {ident(parameter_column(name))}"
+            f", {parameter.decode_sql(literal(self.arguments[name]))} AS {ident(parameter_column(name))}"
             for name, parameter in self.action.parameters.items()
         )
         return f"SELECT *{''.join(columns)} FROM ({rows})"
@@ -95,8 +98,9 @@ class ActionFormulas:
             conversion.to_property(self.engine, prop)
             conversion.faults += limit_faults(prop, conversion.value)
             conversions.append(conversion)
-            value = conversion.value
-            selected.append(f"[{value}::TEXT, {prop.as_text_sql(value)}, {conversion.reason_sql}]::TEXT[]")
+            stored = prop.encode_sql(conversion.value)
+            shown = stored if prop.many else prop.as_text_sql(conversion.value)
+            selected.append(f"[{stored}, {shown}, {conversion.reason_sql}]::TEXT[]")
         converted = with_conversions_sql(f"FROM ({row}) WHERE {condition}", conversions)
         found = self.engine.rows(f"SELECT {', '.join(selected)} FROM ({converted})")
         if not found:

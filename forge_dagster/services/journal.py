@@ -15,7 +15,14 @@ from forge_dagster.core.table_names import Namespace, TableName
 from forge_dagster.core.tables import LAST_DECISION_NOTE
 from forge_dagster.ontology.masking import TypeMask
 from forge_dagster.ontology.model import split_composite_key
-from forge_dagster.ontology.type_decisions import ACTION, CREATES, REMOVES, edit_valid_from, is_about_referrer
+from forge_dagster.ontology.type_decisions import (
+    ACTION,
+    CREATES,
+    REMOVES,
+    edit_valid_from,
+    is_about_referrer,
+    set_changes,
+)
 from forge_dagster.pipeline.masking import MASK, mask_if
 from forge_dagster.services.access.policy import hides_conflict, hides_free_text
 from forge_dagster.services.decision_kinds import CONFIRM, CONFLICT, MATCH_KINDS, decided_table
@@ -176,14 +183,18 @@ class _LaterEdits:
 
     def __init__(self, instant: datetime) -> None:
         self._instant = instant
-        #: By table, object and property, when the earliest of the edits so far begins.
-        self._begins: dict[tuple[str, str, str], datetime] = {}
+        #: By table, object, property and, in a set, value: when the earliest of the edits so far begins.
+        self._begins: dict[tuple[str, str, str, str | None], datetime] = {}
 
     def add(self, edit: Decision) -> State:
         begins = edit_valid_from(edit)
         if "effect" in edit.about:
             return "scheduled" if begins > self._instant else "in force"
-        edited = [(edit.dataset, edit.about["object"], name) for name in edit.about["set"]]
+        edited: list[tuple[str, str, str, str | None]] = []
+        for name in edit.about["set"]:
+            changes = set_changes(edit.about, name)
+            values: Sequence[str | None] = [*changes.added, *changes.removed] if changes else [None]
+            edited += [(edit.dataset, edit.about["object"], name, value) for value in values]
         if not edited:
             return "recorded"
         is_replaced = all(each in self._begins and self._begins[each] <= max(begins, self._instant) for each in edited)
@@ -275,7 +286,14 @@ def _summary(decision: Decision, mask: TypeMask) -> str:
 def _action_summary(about: Mapping[str, Any], mask: TypeMask) -> str:
     purpose = {CREATES: "to create", REMOVES: "to remove"}.get(about.get("effect", ""), "on")
     summary = f"Ran {about['action']} {purpose} {mask_if(about['object'], mask.key)}"
-    values = [
-        f"{name} = {mask_if(value, name in mask.properties) or 'nothing'}" for name, value in about["set"].items()
-    ]
+    values = [_edit_summary(about, name, mask) for name in about["set"]]
     return f"{summary}: {', '.join(values)}" if values else summary
+
+
+def _edit_summary(about: Mapping[str, Any], name: str, mask: TypeMask) -> str:
+    changes = set_changes(about, name)
+    if changes is None or name in mask.properties:
+        return f"{name} = {mask_if(about['set'][name], name in mask.properties) or 'nothing'}"
+    verbs = {"gains": changes.added, "loses": changes.removed}
+    parts = [f"{verb} {'; '.join(values)}" for verb, values in verbs.items() if values]
+    return f"{name} {' and '.join(parts) or 'stays as it is'}"

@@ -132,7 +132,8 @@ def _refused_rows(
     row_hash = {_HASH: row_hash_sql(map(ident, columns), columns.values())}
     queries = MappingQueries(engine, model, mapping, columns)
     faulty = queries.checked_rows_sql(f"FROM ({engine.scan(dataset)}) WHERE {condition}", along=row_hash)
-    has_fault = f"len([1 FOR fault IN faults IF fault.property IS NOT DISTINCT FROM {literal(name)}]) > 0"
+    faults = queries.all_faults_sql
+    has_fault = f"len([1 FOR fault IN {faults} IF fault.property IS NOT DISTINCT FROM {literal(name)}]) > 0"
     hashes = engine.materialize(f"SELECT {_HASH} FROM ({faulty}) WHERE {has_fault}")
     if engine.exists(f"FROM {hashes}"):
         condition = RowHashes(hashes, list(columns.values())).matches_columns(columns)

@@ -16,8 +16,9 @@ from forge_dagster.core.quoting import ident, literal
 from forge_dagster.core.table_names import Namespace
 from forge_dagster.ontology.intervals import END, FUTURE, START, merge_intervals_sql, nullable_bounds_sql, valid_at_sql
 from forge_dagster.ontology.model import PropertyDef
-from forge_dagster.ontology.objects.resolution import INSTANT_COLUMN, winner_column
+from forge_dagster.ontology.objects.resolution import INSTANT_COLUMN, value_origins_sql, winner_column
 from forge_dagster.ontology.published import PublishedType
+from forge_dagster.ontology.values.sets import null_if_empty_sql
 from forge_dagster.pipeline.masking import mask_if
 from forge_dagster.services.objects.links import all_links
 from forge_dagster.services.pages import Paging
@@ -48,7 +49,7 @@ def show(
         report = _ObjectReader(session, published, key).report()
         if typed:
             masked = session.policy.mask_of(published.model.table).properties
-            visible = [prop for prop in published.model.slots if prop.name not in masked]
+            visible = [prop.element for prop in published.model.slots if prop.name not in masked]
             report = _with_typed_values(session.engine, report, visible)
         return report
 
@@ -95,8 +96,10 @@ class _ObjectReader:
         return "withheld" if self._engine.exists(f"FROM {resolved}") else "absent"
 
     def _properties(self, resolved: str) -> Rows:
-        """Return a row for every property. A masked one looks the same whether or not it has a value."""
-        query = f"SELECT property, value, unit, record FROM ({self._values_sql(resolved)}) ORDER BY place"
+        """Return a row for every property, or for each origin in a set. A masked one never shows what it has."""
+        values = self._values_sql(resolved)
+        is_shown = f"position = 1 OR property NOT IN {literal(sorted(self._mask.properties))}::TEXT[]"
+        query = f"SELECT property, value, unit, record FROM ({values}) WHERE {is_shown} ORDER BY place, position"
         return [self._mask_row(row) for row in self._engine.sample(query, _NO_LIMIT)]
 
     def _losers(self, resolved: str) -> Rows:
@@ -135,7 +138,7 @@ class _ObjectReader:
             "until",
         )
         columns = f"{nullable_bounds_sql('instant', 'until')}, property, value, record"
-        return self._visible_rows(f"SELECT {columns} FROM ({joined}) ORDER BY instant, place")
+        return self._visible_rows(f"SELECT {columns} FROM ({joined}) ORDER BY instant, place, value, record")
 
     def _conflicts(self) -> Rows:
         """Return the object's own conflicts, and those in which it competes with others for a one-to-one link."""
@@ -178,18 +181,28 @@ class _ObjectReader:
         return self._published.resolver.resolve_sql(claims)
 
     def _values_sql(self, resolved: str) -> str:
-        """Unpivot a resolved object into rows of (instant, place, property, value, unit, record).
+        """Unpivot a resolved object into rows of (instant, place, position, property, value, unit, record).
 
-        `place` is the property's position in its type.
+        `place` is the property's place in its type. A set has a row for each origin, whose `position` counts from 1,
+        or one row without a value if it is empty.
         """
-        structs = []
-        for place, prop in enumerate(self._model.slots):
-            record = literal("derived") if prop.derived else winner_column(prop.name)
-            structs.append(
-                f"{{place: {place}, property: {literal(prop.name)}, value: {prop.as_text_sql(ident(prop.name))}, "
-                f"unit: {literal(prop.unit)}::TEXT, record: {record}}}"
+
+        def row_sql(place: int, prop: PropertyDef, position: str, value: str, record: str) -> str:
+            return (
+                f"{{place: {place}, position: {position}, property: {literal(prop.name)}, value: {value}, "
+                f"unit: {literal(prop.unit)}::TEXT, record: {literal('derived') if prop.derived else record}}}"
             )
-        return f"SELECT {INSTANT_COLUMN} AS instant, unnest([{', '.join(structs)}], recursive := true) FROM {resolved}"
+
+        single, sets = [], []
+        for place, prop in enumerate(self._model.slots):
+            if prop.many:
+                origins = f"coalesce({null_if_empty_sql(value_origins_sql(prop))}, [NULL])"
+                row = row_sql(place, prop, "_forge_position", "_forge_origin.value", "_forge_origin.record")
+                sets.append(f"list_transform({origins}, lambda _forge_origin, _forge_position: {row})")
+            else:
+                single.append(row_sql(place, prop, "1", prop.as_text_sql(ident(prop.name)), winner_column(prop.name)))
+        rows = " || ".join([f"[{', '.join(single)}]", *sets])
+        return f"SELECT {INSTANT_COLUMN} AS instant, unnest({rows}, recursive := true) FROM {resolved}"
 
     def _visible_rows(self, query: str) -> Rows:
         """Fetch masked rows, without those about masked properties. Those would show that a value exists."""

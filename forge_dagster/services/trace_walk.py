@@ -58,10 +58,18 @@ class TraceWalk:
         #: By source, the queries for the raw rows that were reached.
         self._raw_queries: dict[str, list[str]] = defaultdict(list)
 
-    def run(self, published: PublishedType, objects: Provenance, claims: str, property_name: str, instant: str) -> None:
-        """Follow one property of the object whose claims are in the table `claims`."""
+    def run(
+        self,
+        published: PublishedType,
+        objects: Provenance,
+        claims: str,
+        property_name: str,
+        instant: str,
+        only_value: str | None = None,
+    ) -> None:
+        """Follow one property of the object whose claims are in the table `claims`, or one value of a set."""
         self._add_to_path(objects, frozenset([property_name]), row_count=1)
-        self._follow_claims(published, objects, claims, frozenset([property_name]), instant)
+        self._follow_claims(WinningRows(published, objects, claims, instant, only_value), frozenset([property_name]))
         self._visit_all()
 
     def run_from_rows(self, dataset: Provenance, rows: TracedRows) -> None:
@@ -144,12 +152,9 @@ class TraceWalk:
             for prop in model.key_properties
         )
         claims = self._engine.materialize(f"FROM ({published.claims_sql}) c SEMI JOIN ({wanted}) o ON {same_object}")
-        self._follow_claims(published, build, claims, columns, instant_sql(published.instant))
+        self._follow_claims(WinningRows(published, build, claims, instant_sql(published.instant)), columns)
 
-    def _follow_claims(
-        self, published: PublishedType, build: Provenance, claims: str, properties: frozenset[str], instant: str
-    ) -> None:
-        winners = WinningRows(published, build, claims, instant)
+    def _follow_claims(self, winners: WinningRows, properties: frozenset[str]) -> None:
         for dataset, rows in winners.dataset_rows(properties):
             self._request(dataset, rows)
         self.edits += winners.edits

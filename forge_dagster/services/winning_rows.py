@@ -15,10 +15,11 @@ from forge_dagster.lineage.provenance import Provenance
 from forge_dagster.lineage.traced_rows import RowHashes, TracedRows, row_hash_sql
 from forge_dagster.ontology.creations import creations_in_force, is_created_sql
 from forge_dagster.ontology.model import CompiledMapping, PropertyDef, TypeModel
-from forge_dagster.ontology.objects.resolution import OBJECT_COLUMN, claims_at_sql, winner_column
+from forge_dagster.ontology.objects.resolution import INSTANT_COLUMN, OBJECT_COLUMN, claims_at_sql, winner_column
 from forge_dagster.ontology.published import PublishedType
 from forge_dagster.ontology.records.mapping_queries import MappingQueries
 from forge_dagster.ontology.type_decisions import Edit, edit_mapping_and_record
+from forge_dagster.ontology.values.sets import ELEMENT, any_sql, filter_sql
 from forge_dagster.sql.column_lineage.edges import ROWS
 from forge_dagster.sql.engine import Engine
 
@@ -26,9 +27,15 @@ _HASH = f"{INTERNAL_PREFIX}hash"
 
 
 class WinningRows:
-    """Finds the rows behind the values that some objects have at one instant. `claims` is a table of their claims."""
+    """Finds the rows behind the values that some objects have at one instant.
 
-    def __init__(self, published: PublishedType, build: Provenance, claims: str, instant: str) -> None:
+    `claims` is a table of their claims. `only_value` narrows a set to the value that has this text.
+    """
+
+    def __init__(
+        self, published: PublishedType, build: Provenance, claims: str, instant: str, only_value: str | None = None
+    ) -> None:
+        self._only_value = only_value
         self._engine = engine = published.engine
         self._build = build
         self._published = published
@@ -61,13 +68,35 @@ class WinningRows:
         winner = f"o.{winner_column(prop.name)}"
         has_won = f"c.record = {winner}"
         could_have_won = "true"
+        has_no_value = f"{winner} IS NULL"
         if prop.name not in self._model.keys:
             has_won += f" AND c.{prop.value_column} = o.{ident(prop.name)}"
             could_have_won = f"c.mapping IN {literal(prop.fed_by)}::TEXT[]"
+        if prop.many:
+            gave_value = f"{ELEMENT}.record = c.record AND list_contains(c.{prop.value_column}, {ELEMENT}.value)"
+            has_won, has_no_value = any_sql(self._origins_sql(prop), gave_value), f"len({winner}) = 0"
         return self._engine.materialize(
             f"SELECT c.* FROM ({self._claims}) c JOIN {self._resolved} o ON c.object = o.{OBJECT_COLUMN} "
-            f"WHERE if({winner} IS NULL, {could_have_won}, {has_won})"
+            f"WHERE if({has_no_value}, {could_have_won}, {has_won})"
         )
+
+    def _origins_sql(self, prop: PropertyDef) -> str:
+        """Return SQL for the origins of a set in the resolved row `o`, as far as they are followed."""
+        origins = f"o.{winner_column(prop.name)}"
+        if self._only_value is None:
+            return origins
+        return filter_sql(origins, f"{prop.element.as_text_sql(f'{ELEMENT}.value')} = {literal(self._only_value)}")
+
+    def _deciding_records_sql(self, prop: PropertyDef) -> str:
+        """Return the query for the records that gave a property its values, or took a value out of its set."""
+        if not prop.many:
+            return f"SELECT {winner_column(prop.name)} FROM {self._resolved}"
+        records = f"SELECT unnest({self._origins_sql(prop)}).record FROM {self._resolved} o"
+        edits = self._published.resolver.edit_queries.get(prop.name)
+        if edits is None or self._only_value is not None:
+            return records
+        is_valid = f"e.object = {OBJECT_COLUMN}::TEXT AND e.since <= {INSTANT_COLUMN} AND {INSTANT_COLUMN} < e.until"
+        return f"{records} UNION SELECT e.record FROM ({edits}) e JOIN {self._resolved} ON {is_valid}"
 
     def _note_edits(self, prop: PropertyDef) -> None:
         decisions = self._published.type_decisions
@@ -77,10 +106,9 @@ class WinningRows:
         ]
         if not edits:
             return
-        winners = {
-            record for (record,) in self._engine.rows(f"SELECT {winner_column(prop.name)} FROM {self._resolved}")
-        }
-        for edit in edits:
+        winners = {record for (record,) in self._engine.rows(self._deciding_records_sql(prop))}
+        # One action may have changed several values of a set.
+        for edit in {edit.decision.id: edit for edit in edits}.values():
             _, record = edit_mapping_and_record(edit.decision)
             if record in winners:
                 self.edits.append(

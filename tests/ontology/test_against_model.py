@@ -1,4 +1,5 @@
 from collections import Counter
+from dataclasses import replace
 from datetime import date, timedelta
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -10,10 +11,12 @@ from hypothesis import strategies as st
 from naive import DAYS, FIRST_ARRIVAL, Row, World, stored
 from projects import Scratch
 
-COLUMNS = ("id", "number", "start", "end", "quality", "name", "note", "size", "site")
+COLUMNS = ("id", "number", "start", "end", "quality", "name", "note", "size", "site", "tags")
 DAY_ZERO = date(2020, 1, 10)
 DAY = "coalesce(date_diff('day', DATE '2020-01-10', {}::DATE), {})"
-FEEDS = "quality: quality, properties: {number: number, name: name, note: note, size: size, site: site}"
+FEEDS = """quality: quality, properties: {
+  number: number, name: name, note: note, size: size, site: site, tags: {sql: "string_split(tags, '')"}}"""
+OBJECT = "* REPLACE (tags::TEXT AS tags)"
 ONTOLOGY = """
 {{object: Site, key: code, properties: {{code: {{type: text}}}}}}
 ---
@@ -21,6 +24,7 @@ object: Thing
 key: number
 properties:
   number: {{type: text}}
+  tags: {{type: text, many: true, pattern: '[a-z]'}}
   name: {{type: text, required: true, resolve: {{leading: [b, a]}}}}
   note: {{type: text}}
   size: {{type: integer, min: 0, resolve: quality}}
@@ -33,6 +37,11 @@ properties:
 {{mapping: b, object: Thing, reads: b, key: id, valid_from: start, {feeds}}}
 ---
 {{mapping: c, object: Thing, reads: c, key: id, valid_from: start, valid_to: end, {feeds}}}
+---
+action: toggle
+object: Thing@1
+parameters: {{tag: text}}
+set: {{tags: "if($tag IN tags, list_filter(tags, lambda tag: tag <> $tag), list_append(tags, $tag))"}}
 """
 
 VALUES = {
@@ -44,6 +53,7 @@ VALUES = {
     "note": st.sampled_from([None, "p", "q"]),
     "size": st.sampled_from([None, 1, 2, 3, 4, -1]),
     "site": st.sampled_from([None, "A", "A", "B", "C"]),
+    "tags": st.sampled_from([None, "p", "q", "qp", "prp", "q!"]),
 }
 PICK = st.integers(0, 50)
 NEW = st.builds(Row, mapping=st.sampled_from("abc"), id=st.integers(1, 2), **VALUES)
@@ -52,7 +62,7 @@ EDITS = st.one_of(
     st.tuples(st.just("withdraw"), PICK),
     st.sampled_from(list(VALUES)).flatmap(lambda name: st.tuples(st.just(name), st.tuples(PICK, VALUES[name]))),
 )
-DECISIONS = st.lists(st.tuples(st.sampled_from(["decide", "decide", "undo"]), PICK), max_size=2)
+DECISIONS = st.lists(st.tuples(st.sampled_from(["decide", "decide", "undo", "tag", "tag", "untag"]), PICK), max_size=4)
 ROUNDS = st.lists(st.tuples(st.lists(EDITS, max_size=4), DECISIONS, st.integers(0, 4)), min_size=2, max_size=5)
 
 
@@ -97,15 +107,31 @@ def decide(scratch, decisions, wishes):
             number = list(decisions)[pick % len(decisions)]
             scratch.project.undo(number)
             del decisions[number]
-        elif conflicts:
+        elif kind in ("decide", "undo") and conflicts:
             (about, subject, values), conflict = conflicts.pop(pick % len(conflicts))
             chosen = sorted(values)[pick // 7 % len(values)]
             number = scratch.project.resolve_conflict(conflict, choose=chosen, reason="Seen on site")
             decisions[number] = about, subject, values, chosen
 
 
+def edit_tags(scratch, world, edits, wishes):
+    """Toggle tags and undo that. Each action sees those before it, although nothing is built in between."""
+    for kind, pick in wishes:
+        since, tag = DAYS[pick % len(DAYS)], "pq"[pick % 2]
+        numbers = sorted(world.winners(since).keys() & world.winners(DAYS[-1]).keys())
+        if kind == "untag" and edits:
+            decision = list(edits)[pick % len(edits)]
+            scratch.project.undo(decision)
+            del edits[decision]
+        elif kind == "tag" and numbers:
+            number = numbers[pick // 7 % len(numbers)]
+            adds = tag not in replace(world, tag_edits=list(edits.values())).tags(number, since)
+            report = scratch.project.act("toggle", number, {"tag": tag}, valid_from=day(since))
+            edits[report.decision] = number, tag, adds, since
+
+
 def compare_every_day(scratch, world, run):
-    objects = " UNION ALL ".join(f"SELECT {d}, * FROM objects.Thing(valid_at := '{day(d)}')" for d in DAYS)
+    objects = " UNION ALL ".join(f"SELECT {d}, {OBJECT} FROM objects.Thing(valid_at := '{day(d)}')" for d in DAYS)
     expected = [(d, *values) for d in DAYS for values in world.objects(d)]
     assert Counter(scratch.rows(objects, known_at=run)) == Counter(expected)
     links = " UNION ALL ".join(f"SELECT {d}, * FROM links.hosts(valid_at := '{day(d)}')" for d in DAYS)
@@ -119,23 +145,23 @@ def compare_statements(scratch, worlds):
     runs = "SELECT finished_at FROM forge.runs WHERE dataset = 'objects.Thing' AND run = '{}'"
     times = [next(iter(scratch.rows(runs.format(run))), (None,))[0] for run in worlds] + [None]
     known = [world.statements() for world in worlds.values()] + [set()]
-    last = list(worlds.values())[-1].winners(DAYS[-1])
+    world = list(worlds.values())[-1]
+    last = world.winners(DAYS[-1])
     expected = []
     for first, statements in enumerate(known):
         for statement in statements - (known[first - 1] if first else set()):
             gone = next(later for later in range(first, len(known)) if statement not in known[later])
             number, record, name, value, _, end = statement
             won = last.get(number, {}).get(name)
-            wins = bool(won) and (won.record, str(getattr(won, name)), end, gone) == (
-                record,
-                value,
-                DAYS.stop,
-                len(worlds),
-            )
+            if name == "tags":
+                wins = number in last and value in world.tags(number, DAYS[-1])
+            else:
+                wins = bool(won) and (won.record, str(getattr(won, name))) == (record, value)
+            wins = wins and (end, gone) == (DAYS.stop, len(worlds))
             expected.append((*statement, times[first], times[gone], wins))
     span = f"{DAY.format('valid_from', DAYS.start)} AS first, {DAY.format('valid_to', DAYS.stop)} AS last"
     sql = f"SELECT object, record, property, value, {span}, known_from, known_to, in_force FROM statements.Thing"
-    assert Counter(scratch.rows(f"{sql} WHERE first < last")) == Counter(expected)
+    assert Counter(scratch.rows(f"{sql} WHERE first < last AND decision IS NULL")) == Counter(expected)
 
 
 @pytest.mark.slow
@@ -164,16 +190,19 @@ def test_objects_equal_a_naive_model_at_every_pair_of_instants(first, rounds, si
         scratch = Scratch(Path(folder)).write(
             {"forge.yaml": f"name: t\nsources:\n{sources}", "ontology/t.yaml": ontology}
         )
-        given_rows, rows, decisions, worlds = first, [], {}, {}
+        given_rows, rows, decisions, tag_edits, worlds = first, [], {}, {}, {}
         for number, (edits, wishes, full) in enumerate([([], [], 0), *rounds]):
             decide(scratch, decisions, wishes)
+            if worlds:
+                edit_tags(scratch, list(worlds.values())[-1], tag_edits, wishes)
             given_rows = edited(given_rows, edits)
             deliver(scratch, given_rows)
             build = scratch.build(full=full == 4)
             assert "in full" not in build["objects.Thing"].reason
             rows, refusing = stored(given_rows, rows, FIRST_ARRIVAL + number)
-            world = worlds[build.report.run] = World(rows, list(decisions.values()), site_resolves, one_to_one)
-            assert Counter(scratch.rows("FROM objects.Thing")) == Counter(world.objects(DAYS[-1]))
+            world = World(rows, list(decisions.values()), site_resolves, one_to_one, list(tag_edits.values()))
+            worlds[build.report.run] = world
+            assert Counter(scratch.rows(f"SELECT {OBJECT} FROM objects.Thing")) == Counter(world.objects(DAYS[-1]))
             assert set(open_conflicts(scratch)) == world.conflicts()
             withheld = {row.record for row in rows if row.holds(DAYS[-1]) and row.number not in world.winners(DAYS[-1])}
             listed = scratch.rows("SELECT DISTINCT record, object IS NULL FROM forge.rejects")

@@ -25,6 +25,8 @@ class Row:
     note: str | None
     size: int | None
     site: str | None
+    #: The values of a set, one letter each. A ! is refused.
+    tags: str | None
     arrivals: dict = field(default_factory=dict, compare=False)
 
     @property
@@ -47,6 +49,10 @@ class Row:
     def faulty(self):
         return self.untimed or (self.size or 0) < 0
 
+    @property
+    def tag_set(self):
+        return set(self.tags or "") - {"!"}
+
     def holds(self, day):
         return self.since <= day < self.until
 
@@ -60,7 +66,7 @@ def stored(given, before, arrival):
     for record in {row.record for row in given}:
         own, earlier = ([row for row in each if row.record == record] for each in (given, before))
         accepted, refused = _judged(own, earlier)
-        refusing |= {record} if refused else set()
+        refusing |= {record} if refused or any("!" in (row.tags or "") for row in own) else set()
         kept = _bridged(accepted + _kept(accepted, refused, earlier), refused)
         rows += [_arrived(row, earlier, arrival) for row in _settled(kept)]
     return rows, refusing
@@ -124,12 +130,16 @@ def _arrived(row, earlier, arrival):
 
 @dataclass
 class World:
-    """`decisions` are those in force, oldest first, each as (about, subject, candidates, chosen)."""
+    """`decisions` are those in force, oldest first, each as (about, subject, candidates, chosen).
+
+    `tag_edits` are so too, each as (number, tag, whether it adds it, first day).
+    """
 
     rows: list
     decisions: list
     site_resolves: bool
     one_to_one: bool
+    tag_edits: list
 
     def rank(self, row, name):
         newest = -(row.arrivals[name] if row.start is None else row.start)
@@ -184,9 +194,20 @@ class World:
             objects |= {number: {**won, "site": sites.get(number)}} if won["name"] else {}
         return objects
 
+    def tags(self, number, day):
+        tags = {tag for row in self.rows if row.number == number and row.holds(day) for tag in row.tag_set}
+        for edited, tag, adds, since in self.tag_edits:
+            if edited == number and since <= day:
+                tags = tags | {tag} if adds else tags - {tag}
+        return sorted(tags)
+
     def objects(self, day):
         return {
-            (number, *(won[name] and getattr(won[name], name) for name in PROPERTIES[1:]))
+            (
+                number,
+                f"[{', '.join(self.tags(number, day))}]",
+                *(won[name] and getattr(won[name], name) for name in PROPERTIES[1:]),
+            )
             for number, won in self.winners(day).items()
         }
 
@@ -200,8 +221,9 @@ class World:
         """Each value of each record with each unbroken run of days on which it holds."""
         days = defaultdict(set)
         for row in self.rows:
-            for name in filter(row.states, PROPERTIES):
-                days[row.number, row.record, name, str(getattr(row, name))] |= set(filter(row.holds, DAYS))
+            stated = [(name, str(getattr(row, name))) for name in filter(row.states, PROPERTIES)]
+            for name, value in (*stated, *(("tags", tag) for tag in row.tag_set)):
+                days[row.number, row.record, name, value] |= set(filter(row.holds, DAYS))
         return {
             (*statement, first, next(day for day in range(first, DAYS.stop + 1) if day not in held))
             for statement, held in days.items()

@@ -36,7 +36,7 @@ def validate_mapping_coverage(
             if spec.resolve.by == "quality" and not any("quality" in mapping.metadata_fields for mapping in feeding):
                 message = f"{name} resolves by quality, but none of its mappings has one."
                 diagnostics.warn(message, declared.at(name, "resolve"), "Add quality: to them.")
-        if name not in declared.keys:
+        if name not in declared.keys and not spec.many:
             _warn_of_undated_mappings(declared, name, feeding, diagnostics)
 
 

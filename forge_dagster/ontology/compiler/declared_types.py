@@ -78,6 +78,14 @@ class DeclaredType:
         key = self.properties.get(self.spec.key)
         if key is None:
             raise unknown_property_error(self.name, self.spec.key, self.spec.at("key"), self.properties)
+        if key.many:
+            raise InvalidError(
+                f"{self.spec.key} is the key, so it cannot have many: true.",
+                self.at(self.spec.key, "many"),
+                "Choose another key. To join the records that share any of these values, list it in identity.keys.",
+                code=ErrorCode.INVALID_SETTING,
+                fields={"type": self.name, "setting": "key"},
+            )
         if key.derived is not None or not key.property_type.can_be_key:
             raise InvalidError(
                 f"A {'derived property' if key.derived else key.type} cannot be the key.",

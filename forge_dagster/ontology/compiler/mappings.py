@@ -166,6 +166,14 @@ class MappingCompiler:
 
 def _validate_settings(prop: PropertyDef, field: FieldSpec, location: Location) -> None:
     """Raise for a key of the field that is meant for another type of property."""
+    if len(field.column) > 1 and not prop.many and (field.keyed_by is None or field.values is not None):
+        raise InvalidError(
+            "Several columns need a property with many: true, or keyed_by without values.",
+            location,
+            "Combine them with sql.",
+            code=ErrorCode.INVALID_SETTING,
+            fields={"property": prop.name, "setting": "column"},
+        )
     for setting in _TYPE_SETTINGS:
         if getattr(field, setting) is not None and setting not in prop.property_type.mapping_settings:
             fitting = next(name for name, other in PROPERTY_TYPES.items() if setting in other.mapping_settings)

@@ -6,6 +6,7 @@ The SQL and the words of derivations and constraints are stored with the model, 
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from graphlib import TopologicalSorter
 
 from forge_dagster.core.digest import digest
@@ -15,7 +16,9 @@ from forge_dagster.core.table_names import find_name
 from forge_dagster.core.tables import INTERNAL_PREFIX, InferredSchema
 from forge_dagster.ontology.compiler.context import OntologyContext
 from forge_dagster.ontology.compiler.declared_types import DeclaredType, Ontology
+from forge_dagster.ontology.compiler.formulas import fit_formula
 from forge_dagster.ontology.compiler.properties import validate_unit_and_pattern
+from forge_dagster.ontology.digest_forms import property_fields, version_fields
 from forge_dagster.ontology.model import WITHHELD_SUFFIX, Constraint, Formula, PropertyDef, TypeModel, TypeVersion
 from forge_dagster.ontology.objects.resolution import winner_column
 from forge_dagster.ontology.records.parsed_mapping import ParsedMapping
@@ -57,6 +60,7 @@ class ModelCompiler:
             with self.context.diagnostics.collect():
                 constraints.append(self._compile_rule(name, text, properties))
 
+        self._validate_compared(properties)
         crosswalk = None
         if identity and identity.crosswalk:
             crosswalk = find_name(identity.crosswalk, self.context.names.tables)
@@ -82,10 +86,10 @@ class ModelCompiler:
     ) -> str:
         """Return the model's digest. A new field of a property or a version must be left out while at its default."""
         current = (
-            [prop.model_dump(exclude={"fed_by"}) for prop in properties.values()],
+            [property_fields(prop, "fed_by") for prop in properties.values()],
             [constraint.check for constraint in constraints],
         )
-        history = [version.model_dump() for version in earlier]
+        history = [version_fields(version) for version in earlier]
         return digest(self.declared.keys, self.declared.identity is not None, current, history, self._sql_fingerprints)
 
     def _identifying_properties(self) -> tuple[str, ...]:
@@ -98,6 +102,27 @@ class ModelCompiler:
             names += identity.match.compare
             names += [name for block in identity.match.block or () for name in block]
         return tuple(dict.fromkeys(names))
+
+    def _validate_compared(self, properties: Mapping[str, PropertyDef]) -> None:
+        """Report each set that matching is to compare or to block on. It takes one value from each record."""
+        identity = self.declared.identity
+        for name in identity.keys if identity else ():
+            if identity and name in properties and properties[name].many:
+                message = f"{name} has many: true, so it cannot be among identity.keys."
+                self.context.diagnostics.error(message, identity.at("keys"), "Map one value to another property.")
+        if identity is None or identity.match is None:
+            return
+        named = {name: identity.match.at("block") for block in identity.match.block or () for name in block}
+        named |= {name: identity.match.at("compare", name) for name in identity.match.compare}
+        for name, location in named.items():
+            if name in properties and properties[name].many:
+                self.context.diagnostics.error(
+                    f"{name} has many: true, and match compares one value of each record.",
+                    location,
+                    "List it in identity.keys, where any shared value joins, or map one value to another property.",
+                    code=ErrorCode.INVALID_SETTING,
+                    fields={"type": self.declared.name, "property": name},
+                )
 
     def _compile_properties(self, mappings: Sequence[ParsedMapping]) -> dict[str, PropertyDef]:
         """Return all properties by name. Raise, after reporting each invalid one, if there are any."""
@@ -165,7 +190,9 @@ class ModelCompiler:
         for name, spec in self.declared.properties.items():
             if spec.derived is not None:
                 with self.context.diagnostics.collect():
-                    formulas[name] = self._parse(spec.derived, self.declared.at(name, "derived"))
+                    location, prop = self.declared.at(name, "derived"), self._current.get_property(name)
+                    formula = self._parse(spec.derived, location)
+                    formulas[name] = fit_formula(self.context.engine, formula, self._columns, prop, location)
         return formulas
 
     def _compile_derivation(
@@ -178,10 +205,10 @@ class ModelCompiler:
         for number, name in enumerate(self._sort_by_dependency(formulas)):
             prop = properties[name]
             conversion = Conversion.of_sql(self.context.engine, f"{INTERNAL_PREFIX}d{number}", formulas[name].sql, rows)
-            if prop.scale is None:
-                conversion.to_type(prop.type)
+            if prop.many:
+                conversion.to_set(prop, partial(_convert_derived, prop.element))
             else:
-                conversion.to_rounded(prop.type)
+                _convert_derived(prop, conversion)
             conversion.faults += limit_faults(prop, conversion.value)
             derivation += [*conversion.steps, (name, conversion.value)]
             constraints.append(
@@ -217,7 +244,7 @@ class ModelCompiler:
             check=f"required {name}",
             says=f"a value for {name}",
             property=name,
-            violation=f"{column} IS NULL",
+            violation=f"len({column}) = 0" if self.declared.properties[name].many else f"{column} IS NULL",
             value="NULL",
             reason=literal(f"{name} is required{WITHHELD_SUFFIX}"),
             uses=(name,),
@@ -241,3 +268,10 @@ class ModelCompiler:
             reason=literal(f"the rule {name} does not hold{WITHHELD_SUFFIX}"),
             uses=formula.uses,
         )
+
+
+def _convert_derived(prop: PropertyDef, conversion: Conversion) -> None:
+    if prop.scale is None:
+        conversion.to_type(prop.type)
+    else:
+        conversion.to_rounded(prop.type)

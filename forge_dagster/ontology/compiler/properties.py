@@ -16,10 +16,12 @@ from forge_dagster.sql.expression import validate_pattern
 
 def compile_property(name: str, spec: TypedValueSpec, target_key: TargetKey | None) -> PropertyDef:
     """Return the property as far as its declaration tells. `ModelCompiler` adds what depends on the mappings."""
+    value_type = target_key.stored if target_key else spec.storage_type
     return PropertyDef(
         name=name,
         kind=spec.type,
-        type=target_key.stored if target_key else spec.storage_type,
+        type=f"{value_type}[]" if spec.many else value_type,
+        many=spec.many,
         unit=spec.unit,
         scale=spec.scale,
         bounds=_compile_bounds(spec),

@@ -11,7 +11,7 @@ from forge_dagster.core.table_names import Namespace, version_table
 from forge_dagster.core.wording import format_list, suggest
 from forge_dagster.ontology.compiler.context import OntologyContext
 from forge_dagster.ontology.compiler.declared_types import DeclaredType, Ontology
-from forge_dagster.ontology.compiler.formulas import compile_formula
+from forge_dagster.ontology.compiler.formulas import compile_formula, fit_formula
 from forge_dagster.ontology.compiler.properties import compile_property, unknown_property_error
 from forge_dagster.ontology.model import Formula, TypeVersion
 from forge_dagster.ontology.values.units import UnitConverter
@@ -240,7 +240,9 @@ class _VersionCompiler:
                     raise unknown_property_error(result_name, name, location, writable)
                 if name not in writable:
                     raise InvalidError(f"{name} is derived in {result_name}.", location, "Remove it here.")
-                formulas[name] = compile_formula(self.context, text, location, source_name, source.columns)
+                formula = compile_formula(self.context, text, location, source_name, source.columns)
+                prop = result.get_property(name)
+                formulas[name] = fit_formula(self.context.engine, formula, source.columns, prop, location)
                 for used in formulas[name].uses:
                     if used not in readable:
                         message = f"{used} is derived, so no record has it."

@@ -5,7 +5,8 @@
 
        SELECT object, arg_min(v_name, (<precedence>, record, v_name)) AS name, ... FROM claims GROUP BY object
 
-3. Objects that an action has removed are left out, and edits replace the winners.
+   A property with `many` takes the values of all claims.
+3. Objects that an action has removed are left out. Edits replace the winners, or add and remove single values of a set.
 4. Derived properties are computed.
 5. An object that violates a constraint is withheld.
 
@@ -24,6 +25,7 @@ from forge_dagster.ontology.intervals import valid_at_sql
 from forge_dagster.ontology.model import PropertyDef, TypeModel
 from forge_dagster.ontology.objects.claims import precedence_terms
 from forge_dagster.ontology.records.reconciliation import FAULT_COLUMNS
+from forge_dagster.ontology.values.sets import ELEMENT, as_set_sql, filter_sql, transform_sql
 from forge_dagster.sql.engine import Engine
 
 OBJECT_COLUMN = f"{INTERNAL_PREFIX}object"
@@ -33,8 +35,25 @@ WITHHELD_COLUMNS = {**FAULT_COLUMNS, "object": TEXT, "broken": TEXT}
 
 
 def winner_column(name: str) -> str:
-    """Return the quoted name of the column that says from which record a resolved row has a property's value."""
+    """Return the quoted name of the column that says from which record a resolved row has a property's value.
+
+    For a set it lists the *origins*: a struct of `value` and `record` for each record that gives each value.
+    """
     return ident(f"{INTERNAL_PREFIX}by_{name}")
+
+
+def value_origins_sql(prop: PropertyDef) -> str:
+    """Return SQL over a resolved row for the origins of a set, in order, with each `value` as text.
+
+    The values of a derived set have no `record`.
+    """
+    origins = _origins_sql(ident(prop.name), "NULL::TEXT") if prop.derived else as_set_sql(winner_column(prop.name))
+    text = prop.element.as_text_sql(f"{ELEMENT}.value")
+    return transform_sql(origins, f"{{value: {text}, record: {ELEMENT}.record}}")
+
+
+def _origins_sql(values: str, record: str) -> str:
+    return transform_sql(values, f"{{value: {ELEMENT}, record: {record}}}")
 
 
 def instant_sql(microseconds: int) -> str:
@@ -149,6 +168,11 @@ class ObjectResolver:
         """Return the query for the winning values, for any number of claims per object."""
         selected = [f"object AS {OBJECT_COLUMN}", f"instant AS {INSTANT_COLUMN}"]
         for prop in self.model.stored_properties:
+            if prop.many:
+                selected.append(f"{as_set_sql(f'flatten(list({prop.value_column}))')} AS {ident(prop.name)}")
+                origins = _origins_sql(prop.value_column, "record")
+                selected.append(f"flatten(list({origins})) AS {winner_column(prop.name)}")
+                continue
             order = f"({', '.join(self._precedence_terms(prop))}, record, {prop.value_column})"
             if prop.name in self.model.keys:
                 value = f"min({prop.value_column})" if self.model.is_link else "object"
@@ -177,6 +201,9 @@ class ObjectResolver:
         for prop in self.model.stored_properties:
             is_key = prop.name in self.model.keys
             prefixes = [f"{alias}." for name, alias in aliases.items() if is_key or name in prop.fed_by]
+            if prop.many:
+                selected += _joined_set_columns(prop, prefixes)
+                continue
             if not is_key:
                 value = self._winning_sql(prop, prefixes, prop.value_column)
             elif self.model.is_link:
@@ -222,6 +249,9 @@ class ObjectResolver:
             )
             rows = f"FROM ({rows}) ANTI JOIN ({self.removals}) x ON {is_removed}"
         for name, edits in self.edit_queries.items():
+            if self.model.get_property(name).many:
+                rows = _with_set_edits_sql(rows, name, edits)
+                continue
             value = "e.value"
             if self.held and self.model.get_property(name).one_to_one:
                 # Even an edit can lose its target to another object.
@@ -234,6 +264,40 @@ class ObjectResolver:
                 f"ON e.object = {OBJECT_COLUMN}::TEXT AND e.since <= {INSTANT_COLUMN} AND {INSTANT_COLUMN} < e.until"
             )
         return self.with_derived_sql(rows)
+
+
+def _joined_set_columns(prop: PropertyDef, prefixes: list[str]) -> list[str]:
+    """Return the SELECT items for a set and for its origins, given the aliases of the joined claims that feed it."""
+    stated = [(prefix + prop.value_column, f"{prefix}record") for prefix in prefixes]
+    stated = stated or [(f"NULL::{prop.type}", "NULL::TEXT")]
+    values = f"list_concat({', '.join(values for values, _ in stated)}, [])"
+    if len(stated) > 1:
+        values = as_set_sql(values)
+    origins = f"list_concat({', '.join(_origins_sql(*each) for each in stated)}, [])"
+    return [f"{values} AS {ident(prop.name)}", f"{origins} AS {winner_column(prop.name)}"]
+
+
+def _with_set_edits_sql(rows: str, name: str, edits: str) -> str:
+    """Return the rows with the values that edits add to a set, and without those that they remove.
+
+    At any instant, at most one edit of an object is valid for each value.
+    """
+    column, winner = ident(name), winner_column(name)
+    by_object = (
+        f"SELECT object, list(struct_pack(value, record, removes, since, until)) AS edits FROM ({edits}) GROUP BY 1"
+    )
+    is_valid = f"{ELEMENT}.since <= {INSTANT_COLUMN} AND {INSTANT_COLUMN} < {ELEMENT}.until"
+    removed = transform_sql(filter_sql("e.edits", f"{is_valid} AND {ELEMENT}.removes"), f"{ELEMENT}.value")
+    added = filter_sql("e.edits", f"{is_valid} AND NOT {ELEMENT}.removes")
+    added_origins = transform_sql(added, f"{{value: {ELEMENT}.value, record: {ELEMENT}.record}}")
+    kept_origins = filter_sql(f"r.{winner}", f"NOT list_contains({removed}, {ELEMENT}.value)")
+    origins = f"list_concat({kept_origins}, {added_origins})"
+    values = as_set_sql(transform_sql(origins, f"{ELEMENT}.value"))
+    return (
+        f"SELECT r.* REPLACE (if(e.edits IS NULL, r.{column}, {values}) AS {column}, "
+        f"if(e.edits IS NULL, r.{winner}, {origins}) AS {winner}) "
+        f"FROM ({rows}) r LEFT JOIN ({by_object}) e ON e.object = {OBJECT_COLUMN}::TEXT"
+    )
 
 
 def _sorts_no_later_sql(left: list[str], right: list[str]) -> str:

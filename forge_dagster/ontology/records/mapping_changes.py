@@ -29,7 +29,8 @@ def _digests_of(model: TypeModel, mapping: ParsedMapping) -> dict[str, str]:
         if prop.name in mapping.fields_by_property:
             code = [parsed.code for parsed in mapping.fields_by_property[prop.name]]
             target = prop.target.name if prop.target else None
-            digests[prop.name] = digest(code, mapping.migrations_digest, prop.kind, prop.unit, target)
+            kind = f"{prop.kind}[]" if prop.many else prop.kind
+            digests[prop.name] = digest(code, mapping.migrations_digest, kind, prop.unit, target)
     times = [parsed.code for name, parsed in mapping.metadata_fields.items() if name != "quality"]
     digests[_WHOLE_ROW] = digest(times, [(key, digests.get(key)) for key in model.keys])
     return digests

@@ -9,7 +9,8 @@ For `{mapping: crm, key: id, properties: {credit: amount}}`, `checked_rows_sql` 
 A mapping that is pinned to an old version gives rows of that version, which are then migrated.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Literal
 
 from forge_dagster.core.datatypes import TEXT
@@ -17,7 +18,15 @@ from forge_dagster.core.quoting import ident, idents, literal
 from forge_dagster.core.table_names import find_name
 from forge_dagster.core.tables import INTERNAL_PREFIX
 from forge_dagster.ontology.model import CompiledField, CompiledMapping, PropertyDef, TypeModel, record_id_sql
-from forge_dagster.ontology.values.conversion import Conversion, fault_list_sql, limit_faults, with_conversions_sql
+from forge_dagster.ontology.values.conversion import (
+    LEFT_OUT,
+    Conversion,
+    fault_list_sql,
+    limit_faults,
+    refused_elements_sql,
+    with_conversions_sql,
+)
+from forge_dagster.ontology.values.sets import null_if_empty_sql
 from forge_dagster.ontology.versions.record_migration import RecordMigrator
 from forge_dagster.sql.engine import Engine, empty_table_sql
 
@@ -31,6 +40,7 @@ class MappingQueries:
         self.mapping = mapping
         self._engine = engine
         self._columns = columns
+        self._has_sets = model.has_sets
         #: The version of the type that the mapping gives.
         self._model = model.at_version(mapping.pinned) if mapping.pinned else model
         self._migrator = RecordMigrator(engine, model, mapping.pinned) if mapping.pinned else None
@@ -43,7 +53,10 @@ class MappingQueries:
         self._valid_times = self._add_valid_times()
         self._add_quality()
         for prop in self._model.stored_properties:
-            if field := mapping.supplies.get(prop.name):
+            field = mapping.supplies.get(prop.name)
+            if field and prop.many:
+                self._add_set(prop, field)
+            elif field:
                 self._add_property(prop, field)
             elif prop.name in self._model.keys:
                 self._selected[f"v_{prop.name}"] = mapping.record_id_sql
@@ -53,10 +66,16 @@ class MappingQueries:
         """The columns of the records that this mapping fills."""
         return list(self._migrator.model.mapped_columns if self._migrator else self._selected)
 
+    @property
+    def all_faults_sql(self) -> str:
+        """SQL over a row of `checked_rows_sql` for all that is refused of it, or NULL."""
+        return f"nullif(list_concat(faults, {LEFT_OUT}), [])" if self._has_sets else "faults"
+
     def accepted_rows_sql(self, rows: str) -> str:
         """Return the query for the mapped rows that have no fault, with only the `filled_columns`."""
         if self._migrator:
-            return f"SELECT {idents(self.filled_columns)} FROM ({self.checked_rows_sql(rows)}) WHERE faults IS NULL"
+            checked = self.checked_rows_sql(rows)
+            return f"SELECT {idents(self.filled_columns)} FROM ({checked}) WHERE {self.all_faults_sql} IS NULL"
         selected = ", ".join(f"{sql} AS {ident(name)}" for name, sql in self._selected.items())
         return f"SELECT {selected} FROM ({self._converted_sql(rows)}) WHERE NOT {_HAS_FAULT}"
 
@@ -64,14 +83,19 @@ class MappingQueries:
         """Return the query for the mapped rows, with all columns of records but the arrivals, and two more.
 
         `faults` lists the refused values, and is NULL for a valid row. `untimed` says that a bound of the valid time
-        is among them. `along` adds further columns, each as SQL over the dataset's row.
+        is among them. A type with sets also has `LEFT_OUT`, for the elements that are refused without their row.
+        `along` adds further columns, each as SQL over the dataset's row.
         """
         columns = self._model.mapped_columns
+        faults = f"CASE WHEN {_HAS_FAULT} THEN {fault_list_sql(self._conversions)} END"
         extra = {
-            "faults": f"CASE WHEN {_HAS_FAULT} THEN {fault_list_sql(self._conversions)} END",
+            "faults": faults,
             "untimed": " OR ".join(f"{bound.reason_sql} IS NOT NULL" for bound in self._valid_times) or "false",
-            **(along or {}),
         }
+        if self._has_sets:
+            extra["faults"] = f"nullif({faults}, [])"
+            extra[LEFT_OUT] = f"CASE WHEN {_HAS_FAULT} THEN {refused_elements_sql(self._conversions)} END"
+        extra |= along or {}
         selected = [
             f"CAST({self._selected.get(name, 'NULL')} AS {type_}) AS {ident(name)}" for name, type_ in columns.items()
         ]
@@ -79,7 +103,7 @@ class MappingQueries:
         query = f"SELECT {', '.join(selected)} FROM ({self._converted_sql(rows)})"
         if self._migrator:
             query = self._migrator.records_sql(query, [*columns, *extra])
-            return f"FROM ({query}) WHERE faults IS NOT NULL" if faulty_only else query
+            return f"FROM ({query}) WHERE {self.all_faults_sql} IS NOT NULL" if faulty_only else query
         return f"{query} WHERE {_HAS_FAULT}" if faulty_only else query
 
     def record_counts_sql(self, rows: str) -> str:
@@ -110,6 +134,7 @@ class MappingQueries:
         """Return the rows with a column for each step of each conversion, and with `_HAS_FAULT`."""
         conversions = [conversion for _, conversion in self._conversions]
         faults = [f"({fault.condition}) IS TRUE" for conversion in conversions for fault in conversion.faults]
+        faults += [f"(len({each.refused_elements}) > 0) IS TRUE" for each in conversions if each.refused_elements]
         # DuckDB would move a filter on this column below the conversions, and so repeat them for each fault. It does
         # not move a filter on a column that calls random(), although that term is never true.
         has_fault = " OR ".join([*faults, "random() < 0"])
@@ -120,16 +145,31 @@ class MappingQueries:
 
     def _start_conversion(self, name: str, field: CompiledField) -> Conversion:
         """Register the conversion of a field, and return it with the input read and its `values` translated."""
+        conversion = self._read_input(name, field)
+        if field.feed.values is not None:
+            conversion.look_up(field.feed.values)
+        return conversion
+
+    def _read_input(self, name: str, field: CompiledField) -> Conversion:
         alias = f"{INTERNAL_PREFIX}c{len(self._conversions)}"
         spec = field.feed
         if spec.sql:
             conversion = Conversion.of_sql(self._engine, alias, spec.sql, empty_table_sql(self._columns))
+        elif len(spec.column) > 1 and spec.keyed_by is None:
+            conversion = self._list_of_columns(alias, spec.column)
         else:
             conversion = Conversion.of_value(alias, ident(spec.columns[0]), self._type_of(spec.columns[0]))
-        if spec.values is not None:
-            conversion.look_up(spec.values)
         self._conversions.append((name, conversion))
         return conversion
+
+    def _list_of_columns(self, alias: str, names: Sequence[str]) -> Conversion:
+        """Start from the values of several columns, some of which may be lists. If their types differ, take texts."""
+        types = {self._type_of(name).removesuffix("[]") for name in names}
+        list_type = f"{types.pop() if len(types) == 1 else TEXT}[]"
+        lists = [ident(name) if self._type_of(name).endswith("[]") else f"[{ident(name)}]" for name in names]
+        return Conversion.of_value(
+            alias, f"list_concat({', '.join(f'{each}::{list_type}' for each in lists)})", list_type
+        )
 
     def _add_record_key_check(self) -> None:
         """Refuse a row whose record key is empty. The fault shows the whole row, since nothing else identifies it."""
@@ -158,6 +198,25 @@ class MappingQueries:
             conversion = self._start_conversion("quality", field)
             conversion.to_type("DOUBLE")
             self._selected["quality"] = conversion.value
+
+    def _add_set(self, prop: PropertyDef, field: CompiledField) -> None:
+        """Convert and check each element of a field by itself, for a property with `many`."""
+        conversion = self._read_input(prop.name, field)
+        if field.feed.sql is None:
+            # This is how a source keeps an array whose type is not declared.
+            conversion.unpack_json_array()
+        conversion.to_set(prop, partial(self._convert_element, prop.element, field))
+        self._selected[f"v_{prop.name}"] = null_if_empty_sql(conversion.value)
+
+    def _convert_element(self, prop: PropertyDef, field: CompiledField, element: Conversion) -> None:
+        if field.feed.values is not None:
+            element.look_up(field.feed.values)
+            element.blank_to_null()
+        if field.scaling:
+            element.to_unit(field.scaling, prop.scale)
+        else:
+            element.to_property(self._engine, prop, field.feed.timezone)
+        element.faults += limit_faults(prop, element.value)
 
     def _add_property(self, prop: PropertyDef, field: CompiledField) -> None:
         """Convert a field to the property's type and unit, and check its limits."""

@@ -9,6 +9,8 @@ and distributed builds give the same rows as a full one. In order:
 4. Every row gets the record's newest key, and an end if that follows from the next row.
 5. Every value gets its arrival. One that the record gave before keeps the arrival that it had.
 
+An element that is refused of a set is only listed. Its row counts as accepted.
+
 In the SQL, `a` is an accepted row, `r` a refused one, `n` a new one and `p` a previous one.
 """
 
@@ -20,7 +22,7 @@ from forge_dagster.core.quoting import ident, idents, literal
 from forge_dagster.ontology.intervals import END, FUTURE, PAST, START, merge_intervals_sql
 from forge_dagster.ontology.model import PropertyDef, TypeModel
 from forge_dagster.ontology.records.mapping_changes import MappingChanges
-from forge_dagster.ontology.values.conversion import limit_faults
+from forge_dagster.ontology.values.conversion import LEFT_OUT, limit_faults
 from forge_dagster.sql.casts.dates import is_before_year_one
 from forge_dagster.sql.engine import Engine
 
@@ -63,6 +65,9 @@ class RecordReconciler:
             accepted = _extend_over_refused_sql(accepted, refused)
         to_store = self._with_arrivals_sql(self._with_keys_and_ends_sql(accepted))
         faults = f"SELECT mapping, record, valid_from, unnest(faults, recursive := true) FROM ({refused})"
+        if self.model.has_sets:
+            elements = f"unnest({LEFT_OUT}, recursive := true)"
+            faults += f" UNION ALL SELECT mapping, record, valid_from, {elements} FROM ({rows})"
         return to_store, f"SELECT {idents(FAULT_COLUMNS)} FROM ({faults})"
 
     def _refuse_second_keys(self, rows: str) -> str:

@@ -9,10 +9,13 @@ column `qty` and an integer property with `min: 0`, in outline:
     faults   c_0 IS NULL AND qty IS NOT NULL   ->  'this is not a valid integer'
              c_0 < 0                           ->  'this is below the minimum of 0'
 
+For a property with `many`, the same steps and faults run on each element of a list, inside lambdas. An element that
+is refused is left out of the set, and does not count among the faults of the whole input.
+
 The SQL for derived properties is stored in the `TypeModel`, so its text must not change.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Self
 
@@ -23,6 +26,7 @@ from forge_dagster.core.quoting import literal
 from forge_dagster.core.wording import format_list
 from forge_dagster.ontology.model import PropertyDef
 from forge_dagster.ontology.property_types import PROPERTY_TYPES
+from forge_dagster.ontology.values.sets import ELEMENT, any_sql, as_set_sql, filter_sql, transform_sql
 from forge_dagster.ontology.values.units import INPUT_DECIMAL, UnitScaling
 from forge_dagster.sql.casts.dates import is_before_year_one
 from forge_dagster.sql.casts.values import Conventions, convert_cell_sql, trimmed_cell_sql
@@ -30,6 +34,9 @@ from forge_dagster.sql.engine import Engine, SqlError
 
 #: The DuckDB type of the list of a row's refused values.
 FAULT_LIST_TYPE = 'STRUCT(property TEXT, "value" TEXT, reason TEXT)[]'
+
+#: The column of mapped rows that lists the refused elements of their sets. Only types with `has_sets` have it.
+LEFT_OUT = "left_out"
 
 
 class Fault(NamedTuple):
@@ -43,6 +50,8 @@ class Fault(NamedTuple):
 
 def limit_faults(prop: PropertyDef, value: str) -> list[Fault]:
     """Return the faults for a property's min, max, pattern and enum values. `value` has the property's type."""
+    if prop.many:
+        return [Fault(any_sql(value, each.condition), each.reason) for each in limit_faults(prop.element, ELEMENT)]
     faults = [
         Fault(f"{value} {operator} {bound}", literal(f"this is {words}"))
         for operator, (bound, words) in prop.bounds.items()
@@ -86,6 +95,8 @@ class Conversion:
     steps: list[tuple[str, str]] = field(default_factory=list)
     #: The first one that applies gives the reason.
     faults: list[Fault] = field(default_factory=list)
+    #: After `to_set`, SQL for the list of the elements that it has left out, each with its `value` and `reason`.
+    refused_elements: str | None = None
 
     @classmethod
     def of_value(cls, alias: str, value: str, value_type: str) -> Self:
@@ -105,7 +116,14 @@ class Conversion:
 
     @property
     def reason_sql(self) -> str:
-        """SQL for the reason to refuse the value. It is NULL for a value that is accepted."""
+        """SQL for the reason to refuse the value, or one of its elements. It is NULL if all is accepted."""
+        if self.refused_elements:
+            return f"coalesce({self.fault_reason_sql}, {self.refused_elements}[1].reason)"
+        return self.fault_reason_sql
+
+    @property
+    def fault_reason_sql(self) -> str:
+        """SQL for the reason of the first of `faults` that applies, or NULL."""
         cases = " ".join(f"WHEN {condition} THEN {reason}" for condition, reason in self.faults)
         return f"CASE {cases} END" if cases else "NULL::TEXT"
 
@@ -130,11 +148,59 @@ class Conversion:
 
     def to_property(self, engine: Engine, prop: PropertyDef, zone: str | None = None) -> None:
         """Convert to the type of a property. Its limits are not checked here, but by `limit_faults`."""
-        if parser := prop.property_type.parser:
+        if prop.many:
+            self.to_set(prop, lambda element: element.to_property(engine, prop.element, zone))
+        elif parser := prop.property_type.parser:
             self.blank_to_null()
             self._take_parsed(parser(engine, self.value, self.value_type), prop.type)
         else:
             self.to_type(prop.type, zone)
+
+    def unpack_json_array(self) -> None:
+        """Make a text into a list: of its elements if it is a JSON array, and otherwise of itself."""
+        if self.value_type == TEXT:
+            text = self.value
+            elements = f"if(starts_with(ltrim({text}), '['), TRY_CAST(TRY_CAST({text} AS JSON) AS TEXT[]), NULL)"
+            self._convert(f"coalesce({elements}, [{text}])", f"{TEXT}[]")
+
+    def to_set(self, prop: PropertyDef, convert: Callable[["Conversion"], None]) -> None:
+        """Convert a list or a single value to the set of a property with `many`. Blank elements are no values.
+
+        `convert` adds the steps and faults for one element. Each element is a struct that gains a field for each step:
+
+            c_1 = list_transform(qty, lambda e: {given: e})
+            c_2 = list_transform(c_1, lambda e: struct_insert(e, c_0 := TRY_CAST(e.given AS BIGINT)))
+            c_3 = list_transform(c_2, lambda e: {accepted: e.c_0, value: e.given::TEXT, reason: CASE ... END})
+        """
+        values, value_type = self._as_flat_list()
+        element = _ElementConversion.of_value(self.alias, f"{ELEMENT}.given", value_type)
+        element.blank_to_null()
+        convert(element)
+        if element.value_type == "DOUBLE":
+            # Zero has two signs, and a set would keep whichever came first.
+            element.value = f"if({element.value} = 0, 0, {element.value})"
+
+        values = self._add_step(transform_sql(values, f"{{given: {ELEMENT}}}"))
+        for name, sql in element.steps:
+            values = self._add_step(transform_sql(values, f"struct_insert({ELEMENT}, {name} := {sql})"))
+        outcome = f"{{accepted: {element.value}, value: {element.input_text}, reason: {element.reason_sql}}}"
+        outcomes = self._add_step(transform_sql(values, outcome))
+        self.refused_elements = filter_sql(outcomes, f"{ELEMENT}.reason IS NOT NULL")
+        accepted = transform_sql(outcomes, f"if({ELEMENT}.reason IS NULL, {ELEMENT}.accepted, NULL)")
+        self._convert(as_set_sql(f"{accepted}::{prop.type}"), prop.type)
+
+    def _as_flat_list(self) -> tuple[str, str]:
+        """Return SQL for the value as a list without lists in it, and the type of its elements."""
+        if self.value_type == "JSON":
+            self._convert(f"if(json_type({self.value}) = 'ARRAY', {self.value}::TEXT[], [{self.value} ->> '$'])", "")
+            return self.value, TEXT
+        values, value_type = f"[{self.value}]", self.value_type
+        while (nested := datatypes.nested_parts(value_type))[0] == "list":
+            [(_, value_type)] = nested[1]
+            values = f"flatten({values}::{value_type}[][])" if value_type != datatypes.UNTYPED else "[]::TEXT[]"
+        if value_type == "JSON":
+            return transform_sql(values, f"{ELEMENT} ->> '$'"), TEXT
+        return (f"{values}::TEXT[]", TEXT) if value_type == datatypes.UNTYPED else (values, value_type)
 
     def to_type(self, type_: str, zone: str | None = None) -> None:
         """Convert to a DuckDB type exactly, or refuse the value. `zone` is that of times without an offset."""
@@ -219,6 +285,13 @@ class Conversion:
         self.faults.append(Fault(f"{result}.flaw IS NOT NULL", f"{result}.flaw"))
 
 
+class _ElementConversion(Conversion):
+    """The conversion of one element of a list. Its steps are no columns, but fields of the struct `ELEMENT`."""
+
+    def _add_step(self, sql: str) -> str:
+        return f"{ELEMENT}.{super()._add_step(sql)}"
+
+
 def with_conversions_sql(rows: str, conversions: Sequence[Conversion]) -> str:
     """Return `rows` with a column for every step. One SELECT adds all first steps, the next all second ones, etc."""
     deepest = max((len(conversion.steps) for conversion in conversions), default=0)
@@ -232,10 +305,21 @@ def with_conversions_sql(rows: str, conversions: Sequence[Conversion]) -> str:
 def fault_list_sql(conversions: Iterable[tuple[str | None, Conversion]]) -> str:
     """Return SQL for the list of a row's refused values, given each property's name with its conversion."""
     entries = ", ".join(
-        f"{{property: {literal(name)}::TEXT, value: {conversion.input_text}, reason: {conversion.reason_sql}}}"
+        f"{{property: {literal(name)}::TEXT, value: {conversion.input_text}, reason: {conversion.fault_reason_sql}}}"
         for name, conversion in conversions
     )
     return f"list_filter([{entries}]::{FAULT_LIST_TYPE}, lambda fault: fault.reason IS NOT NULL)"
+
+
+def refused_elements_sql(conversions: Iterable[tuple[str | None, Conversion]]) -> str:
+    """Return SQL for a list like that of `fault_list_sql`, of the elements that are left out of a row's sets."""
+    fields = f"value: {ELEMENT}.value, reason: {ELEMENT}.reason"
+    lists = [
+        transform_sql(conversion.refused_elements, f"{{property: {literal(name)}, {fields}}}")
+        for name, conversion in conversions
+        if conversion.refused_elements
+    ]
+    return f"list_distinct(list_concat({', '.join([*lists, f'[]::{FAULT_LIST_TYPE}'])}))"
 
 
 def _describe_type(type_: str) -> str:

@@ -12,6 +12,9 @@ from forge_dagster.ontology.spec import Property
 from forge_dagster.ontology.values.units import UnitConverter
 from forge_dagster.ontology.versions.spec import TypeDefinition
 
+#: What a drafted formula calls each value of a set.
+_EACH = "x"
+
 
 @dataclass(frozen=True)
 class BreakingChange:
@@ -37,13 +40,13 @@ def find_breaking_changes(old: TypeDefinition, new: TypeDefinition, units: UnitC
         changes.append(BreakingChange(new.keys[0], description))
     for name in before:
         if name not in after:
-            guess = _column(renames[name]) if name in renames else "NULL"
+            guess = _value_sql(renames[name], new, before[name]) if name in renames else "NULL"
             changes.append(BreakingChange(name, f"{name} is removed", backward=guess))
     for name, spec in after.items():
         if name in before:
             changes += _changes_of_property(name, old, new, units)
         elif spec.required or name in new.keys:
-            guess = _column(old_names[name]) if name in old_names else "NULL"
+            guess = _value_sql(old_names[name], old, spec) if name in old_names else "NULL"
             changes.append(BreakingChange(name, f"{name} is new and required", None if spec.derived else guess))
     return changes
 
@@ -52,7 +55,10 @@ def draft_migration(
     name: str, number: int, old: TypeDefinition, new: TypeDefinition, changes: list[BreakingChange]
 ) -> str:
     """Return the YAML of a migration to version `number`, for the user to start from."""
-    forward = {new_name: _column(old_name) for old_name, new_name in _guess_renames(old, new).items()}
+    forward = {
+        new_name: _value_sql(old_name, old, new.all_properties[new_name])
+        for old_name, new_name in _guess_renames(old, new).items()
+    }
     forward |= {change.property: change.forward for change in changes if change.forward}
     backward = {change.property: change.backward for change in changes if change.backward}
     return as_yaml({"migration": name, "to": number, "forward": forward, "backward": backward})
@@ -73,33 +79,38 @@ def _changes_of_property(
 ) -> Iterator[BreakingChange]:
     """Yield the breaking changes of a property that both versions have."""
     before, after = old.all_properties[name], new.all_properties[name]
-    column = _column(name)
+    old_value, new_value = _single_value_sql(name, before, after), _single_value_sql(name, after, before)
 
     def needs_conversion(description: str, forward: str, backward: str) -> BreakingChange:
+        forward, backward = _reshaped_sql(forward, name, before, after), _reshaped_sql(backward, name, after, before)
         if after.derived is not None:
             # No record stores it any more, so there is nothing to convert.
             return BreakingChange(name, f"{name} {description}", backward=backward)
         return BreakingChange(name, f"{name} {description}", forward if before.derived is None else "NULL", backward)
 
+    if before.many != after.many:
+        yield needs_conversion(
+            f"holds {_describe_count(after)}, and held {_describe_count(before)}", old_value, new_value
+        )
     if (before.type, before.scale, before.to) != (after.type, after.scale, after.to):
-        yield needs_conversion(f"is {_describe_type(after)}, and was {_describe_type(before)}", column, column)
+        yield needs_conversion(f"is {_describe_type(after)}, and was {_describe_type(before)}", old_value, new_value)
     elif old.targets.get(name) != new.targets.get(name):
-        yield needs_conversion(f"points to {after.to}, which has a new kind of key", column, column)
+        yield needs_conversion(f"points to {after.to}, which has a new kind of key", old_value, new_value)
     elif before.unit != after.unit:
         yield needs_conversion(
             f"is in {after.unit or 'no unit'}, and was in {before.unit or 'none'}",
-            _unit_conversion_sql(column, before.unit, after.unit, units),
-            _unit_conversion_sql(column, after.unit, before.unit, units),
+            _unit_conversion_sql(old_value, before.unit, after.unit, units),
+            _unit_conversion_sql(new_value, after.unit, before.unit, units),
         )
 
     lost, redefined = _changed_enum_values(before, after)
     # The draft maps each of these values to itself, for the user to fill in.
     cases = " ".join(f"WHEN {literal(value)} THEN {literal(value)}" for value in (*lost, *redefined))
-    recoded = f"CASE {column} {cases} ELSE {column} END"
+    recoded, restored = (f"CASE {each} {cases} ELSE {each} END" for each in (old_value, new_value))
     for value in lost:
-        yield needs_conversion(f"has lost the value {value}", recoded, column)
+        yield needs_conversion(f"has lost the value {value}", recoded, new_value)
     for value in redefined:
-        yield needs_conversion(f"has a new meaning for {value}", recoded, recoded)
+        yield needs_conversion(f"has a new meaning for {value}", recoded, restored)
 
     if after.required and not before.required and name not in new.keys:
         yield BreakingChange(name, f"{name} has become required")
@@ -123,6 +134,32 @@ def _changed_enum_values(before: Property, after: Property) -> tuple[list[str], 
 def _column(name: str) -> str:
     """Return a property's name as a person would write it in SQL, with quotes only if it needs them."""
     return name if re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII) else ident(name)
+
+
+def _value_sql(name: str, source: TypeDefinition, target: Property) -> str:
+    """Return SQL that hands a property's value on to one of another version."""
+    spec = source.all_properties[name]
+    return _reshaped_sql(_single_value_sql(name, spec, target), name, spec, target)
+
+
+def _single_value_sql(name: str, source: Property, target: Property) -> str:
+    """Return SQL for one value of a property, as a formula for another one reads it."""
+    if not source.many:
+        return _column(name)
+    return _EACH if target.many else f"{_column(name)}[1]"
+
+
+def _reshaped_sql(value: str, name: str, source: Property, target: Property) -> str:
+    """Return the formula for a whole property, given SQL for one value that is based on `_single_value_sql`."""
+    if not target.many:
+        return value
+    if not source.many:
+        return f"[{value}]"
+    return _column(name) if value == _EACH else f"[{value} FOR {_EACH} IN {_column(name)}]"
+
+
+def _describe_count(spec: Property) -> str:
+    return "several values" if spec.many else "one value"
 
 
 def _describe_type(spec: Property) -> str:

@@ -78,27 +78,37 @@ class DecisionMigrator:
         """Apply each action to its object in turn, migrate the whole object, and read the edited properties from it."""
         values_by_id: dict[int, dict[str, str | None]] = {}
         key_by_id: dict[int, str] = {}
+        sets_before: dict[int, TextRow] = {}
         for edit in self._with_old_keys.edits:
-            values_by_id.setdefault(edit.decision.id, {})[edit.property] = edit.value
+            about = edit.decision.about
+            sets_before[edit.decision.id] = before = about.get("before", {})
+            value = about["set"][edit.property] if edit.property in before else edit.value
+            values_by_id.setdefault(edit.decision.id, {})[edit.property] = value
             key_by_id[edit.decision.id] = edit.object
         objects = self._unedited_objects(set(key_by_id.values()))
         new_keys = self._new_keys(objects)
 
         active = {decision.id for decision in active_decisions(self._decisions)}
-        edited_rows = []
+        unedited_rows, edited_rows = [], []
         for decision_id, key in key_by_id.items():
             edited = {**objects[key], **values_by_id[decision_id]}
+            unedited_rows.append({**objects[key], **sets_before[decision_id]})
             edited_rows.append(edited)
             if decision_id in active:
                 objects[key] = edited
 
         changes = {}
         migrated_rows = self._migrator.migrate_values(edited_rows)
-        for (decision_id, key), (row, faults) in zip(key_by_id.items(), migrated_rows, strict=True):
+        has_sets = self._migrator.model.has_sets
+        rows_before = self._migrator.migrate_values(unedited_rows) if has_sets else migrated_rows
+        for (decision_id, key), (row, faults), (row_before, _) in zip(
+            key_by_id.items(), migrated_rows, rows_before, strict=True
+        ):
             names = self._migrator.editable_successors(values_by_id[decision_id])
             changes[decision_id] = {
                 "object": new_keys[key],
                 "set": {name: row[name] for name in names},
+                "before": {name: row_before[name] for name in self._migrator.sets_among(names)},
                 "misfits": {name: faults[name] for name in names if name in faults},
             }
         return changes

@@ -175,9 +175,20 @@ class MigrationCheck:
             faults = (
                 f"SELECT {_OLD_KEY} AS name, {literal(prop.name)} AS property, {prop.as_text_sql(wanted)} AS value, "
                 f"{literal(reason)} AS reason {joined} "
-                f"WHERE {_differs_sql(prop, migrated, wanted)} AND NOT {_differs_sql(prop, mapped, migrated)}"
+                f"WHERE {self._is_lost_sql(prop, migrated, wanted)} AND NOT {_differs_sql(prop, mapped, migrated)}"
             )
             self._raise_for_faults(faults, self.model.noun, hint)
+
+    def _is_lost_sql(self, prop: PropertyDef, migrated: str, wanted: str) -> str:
+        """Return the condition that the migrated records fall short of the value that the migrated object has.
+
+        A new set also takes the values that used to lose. Where a set becomes one value, `resolve` now picks a record.
+        """
+        if prop.many:
+            return f"NOT list_has_all({migrated}, {wanted})"
+        if any(self.published.model.get_property(name).many for name in self._migrator.sources.get(prop.name, ())):
+            return f"{migrated} IS NULL AND {wanted} IS NOT NULL"
+        return _differs_sql(prop, migrated, wanted)
 
     def _resolve_under_old_keys(self, records: str) -> str:
         """Resolve records of the new version into the objects that they were published in. Return the table's name."""

@@ -10,6 +10,7 @@ backward only serves readers of an old version, so it is a plain projection.
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
 
 from forge_dagster.core.caching import cached_property
@@ -20,12 +21,15 @@ from forge_dagster.ontology.creations import is_created_sql
 from forge_dagster.ontology.model import PropertyDef, TypeModel, TypeVersion
 from forge_dagster.ontology.values.conversion import (
     FAULT_LIST_TYPE,
+    LEFT_OUT,
     Conversion,
     fault_list_sql,
     limit_faults,
+    refused_elements_sql,
     try_sql,
     with_conversions_sql,
 )
+from forge_dagster.ontology.values.sets import ELEMENT, as_set_sql, filter_sql, null_if_empty_sql
 from forge_dagster.sql.engine import Engine, empty_table_sql, values_sql
 
 #: The column with the list of a row's values that do not fit the new version.
@@ -44,11 +48,18 @@ def downgrade_sql(model: TypeModel, objects: str, number: int, along: Sequence[s
     # For the current version itself, one SELECT still picks its columns.
     for version in reversed(model.earlier[number - 1 :] or [model]):
         selected = []
-        for name, type_ in version.columns.items():
-            value = version.backward[name].sql if name in version.backward else ident(name)
-            selected.append(f"CAST({value} AS {type_}) AS {ident(name)}")
+        for prop in version.slots:
+            selected.append(f"{_backward_sql(version, prop)} AS {ident(prop.name)}")
         objects = f"SELECT {', '.join([*selected, *along])} FROM ({objects})"
     return objects
+
+
+def _backward_sql(version: TypeVersion, prop: PropertyDef) -> str:
+    """Return SQL for a property of a version, over an object of the next one."""
+    if prop.name not in version.backward:
+        return f"CAST({ident(prop.name)} AS {prop.type})"
+    value = f"CAST({version.backward[prop.name].sql} AS {prop.type})"
+    return as_set_sql(value) if prop.many else value
 
 
 def downgrade_failures_sql(model: TypeModel, number: int, engine: Engine, objects: str) -> str:
@@ -57,8 +68,8 @@ def downgrade_failures_sql(model: TypeModel, number: int, engine: Engine, object
     rows = f"SELECT *, concat_ws('|', {idents(model.keys)}) AS {key}, false AS {failed} FROM ({objects})"
     for older, newer in reversed(list(pairwise(model.versions[number - 1 :]))):
         tried = {
-            name: try_sql(engine, f"CAST({formula.sql} AS {older.columns[name]})", empty_table_sql(newer.columns))
-            for name, formula in older.backward.items()
+            name: try_sql(engine, _backward_sql(older, older.get_property(name)), empty_table_sql(newer.columns))
+            for name in older.backward
         }
         selected = [f"({tried[name]}).v AS {ident(name)}" if name in tried else ident(name) for name in older.columns]
         has_failed = " OR ".join([failed, *(f"{result} IS NULL" for result in tried.values())])
@@ -121,6 +132,10 @@ class RecordMigrator:
         """Return the current properties that an edit of these old ones sets. An edit never sets the key."""
         return [name for name in self.successors(names) if name not in self.model.keys]
 
+    def sets_among(self, names: Iterable[str]) -> list[str]:
+        """Return those of some current properties that have `many`. An edit has to store what they were `before`."""
+        return [name for name in names if self.model.get_property(name).many]
+
     def migrate_values(self, rows: Sequence[TextRow]) -> list[tuple[TextRow, dict[str, str]]]:
         """Migrate a few rows. Return each with the reason, by property, for every value that does not fit."""
         old_columns = self._versions[0].stored_columns
@@ -129,7 +144,9 @@ class RecordMigrator:
             {position: "BIGINT", **dict.fromkeys(old_columns, TEXT)},
             ([number, *map(row.get, old_columns)] for number, row in enumerate(rows)),
         )
-        typed = ", ".join(f"{ident(name)}::{type_} AS {ident(name)}" for name, type_ in old_columns.items())
+        typed = ", ".join(
+            f"{prop.decode_sql(ident(prop.name))} AS {ident(prop.name)}" for prop in self._versions[0].stored_properties
+        )
         migrated = self.objects_sql(f"SELECT {position}, {typed} FROM ({given})", [position])
         query = f"SELECT {text_row_sql(self.model)}, {MIGRATION_FAULTS} FROM ({migrated}) ORDER BY {position}"
         return [
@@ -146,6 +163,7 @@ class RecordMigrator:
     def records_sql(self, rows: str, columns: Sequence[str]) -> str:
         """Return the query that migrates rows of records with these columns. What does not fit is added to `faults`.
 
+        If the rows have `LEFT_OUT`, as a mapping's do, what does not fit into a set is added there instead.
         If the rows have `arrived`, each value gets the latest arrival among those that it is made from.
         """
         old = self.model.at_version(self.from_version)
@@ -159,7 +177,13 @@ class RecordMigrator:
         for prop in self.model.stored_properties:
             sources = [old.get_property(name) for name in sorted(self.sources.get(prop.name, ()))]
             selected |= self._record_columns_of(prop, sources, quoted_columns)
-        faults = [selected.pop(ident("faults"), "NULL"), MIGRATION_FAULTS, *self._empty_key_faults()]
+        misfits = MIGRATION_FAULTS
+        if left_out := selected.get(ident(LEFT_OUT)):
+            sets = [prop.name for prop in self.model.stored_properties if prop.many]
+            is_of_set = f"list_contains({literal(sets)}::TEXT[], {ELEMENT}.property)"
+            selected[ident(LEFT_OUT)] = f"list_concat({left_out}, {filter_sql(misfits, is_of_set)})"
+            misfits = filter_sql(misfits, f"NOT {is_of_set}")
+        faults = [selected.pop(ident("faults"), "NULL"), misfits, *self._empty_key_faults()]
         selected["faults"] = f"nullif(list_concat({', '.join(faults)}), [])"
 
         # Callers combine this with other queries by position, so the columns of records come first, in their order.
@@ -190,7 +214,7 @@ class RecordMigrator:
         self, prop: PropertyDef, sources: Sequence[PropertyDef], quoted_columns: Sequence[str]
     ) -> dict[str, str]:
         """Return the SQL for each of a property's columns among the records, given the old properties behind it."""
-        value = ident(prop.name)
+        value = null_if_empty_sql(ident(prop.name)) if prop.many else ident(prop.name)
         if self.model.defaults_to_record_id(prop):
             value = f"coalesce({value}, {_OLD_ROW}.record)"
         selected = {prop.value_column: value}
@@ -220,6 +244,7 @@ class RecordMigrator:
         """Return the query that applies the `forward` formulas of each version in turn."""
         rows = f"SELECT *, []::{FAULT_LIST_TYPE} AS {MIGRATION_FAULTS} FROM ({rows})"
         for old, new in pairwise(self._versions):
+            rows = _with_empty_sets_sql(old, rows)
             values = {name: ident(name) for name in old.stored_columns}
             conversions = {}
             for number, (name, formula) in enumerate(old.forward.items()):
@@ -232,22 +257,46 @@ class RecordMigrator:
                 f"CAST({values.get(name, 'NULL')} AS {type_}) AS {ident(name)}"
                 for name, type_ in new.stored_columns.items()
             ]
-            selected += [f"{MIGRATION_FAULTS} || {fault_list_sql(conversions.items())} AS {MIGRATION_FAULTS}", *along]
+            selected += [_with_faults_of(conversions), *along]
             rows = f"SELECT {', '.join(selected)} FROM ({with_conversions_sql(rows, list(conversions.values()))})"
         return rows
 
     def _with_limit_faults_sql(self, rows: str) -> str:
         """Return the rows with a fault for each value outside the limits. Only those of the last version count."""
-        checks = []
-        for prop in self.model.stored_properties:
-            check = Conversion.of_value("", ident(prop.name), prop.type)
-            check.faults += limit_faults(prop, check.value)
-            if check.faults:
-                checks.append((prop.name, check))
-        return f"SELECT * REPLACE ({MIGRATION_FAULTS} || {fault_list_sql(checks)} AS {MIGRATION_FAULTS}) FROM ({rows})"
+        checks, replaced = {}, []
+        for number, prop in enumerate(self.model.stored_properties):
+            check = Conversion.of_value(f"{INTERNAL_PREFIX}limit{number}", ident(prop.name), prop.type)
+            if prop.many:
+                check.to_set(prop, partial(_check_limits, prop.element))
+                replaced.append(f"{check.value} AS {ident(prop.name)}")
+            else:
+                _check_limits(prop, check)
+            if check.faults or prop.many:
+                checks[prop.name] = check
+        checked = with_conversions_sql(rows, list(checks.values()))
+        return f"SELECT * REPLACE ({', '.join([*replaced, _with_faults_of(checks)])}) FROM ({checked})"
+
+
+def _check_limits(prop: PropertyDef, check: Conversion) -> None:
+    check.faults += limit_faults(prop, check.value)
+
+
+def _with_faults_of(conversions: Mapping[str, Conversion]) -> str:
+    """Return the SELECT item for `MIGRATION_FAULTS` with what these conversions refuse, by property, added."""
+    lists = [MIGRATION_FAULTS, fault_list_sql(conversions.items())]
+    if any(conversion.refused_elements for conversion in conversions.values()):
+        lists.append(refused_elements_sql(conversions.items()))
+    return f"{' || '.join(lists)} AS {MIGRATION_FAULTS}"
+
+
+def _with_empty_sets_sql(version: TypeVersion, rows: str) -> str:
+    """Return the rows with the empty list for each set that is NULL, so that a formula sees records as objects."""
+    names = [ident(prop.name) for prop in version.stored_properties if prop.many]
+    replaced = ", ".join(f"coalesce({name}, []) AS {name}" for name in names)
+    return f"SELECT * REPLACE ({replaced}) FROM ({rows})" if names else rows
 
 
 def text_row_sql(version: TypeVersion) -> str:
     """Return SQL for an object's stored properties as a struct of texts, which Python receives as a `TextRow`."""
-    fields = ", ".join(f"{ident(name)}: {ident(name)}::TEXT" for name in version.stored_columns)
+    fields = ", ".join(f"{ident(prop.name)}: {prop.encode_sql(ident(prop.name))}" for prop in version.stored_properties)
     return f"{{{fields}}}"

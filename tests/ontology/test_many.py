@@ -1,0 +1,350 @@
+"""Properties with `many: true`."""
+
+import json
+from datetime import UTC, date, datetime
+from decimal import Decimal
+from unittest.mock import patch
+
+import pytest
+
+from forge_dagster import ForgeError
+
+CRM = "id,name,emails,since\n"
+SHOP = "login,number,email,work_email\n"
+PERSON = """
+object: Person
+key: number
+properties:
+  number: {type: text}
+  name: {type: text}
+  emails: {type: text, many: true, pattern: '.+@.+'}
+  count: {type: integer, derived: len(emails)}
+  domains: {type: text, many: true, derived: "[split_part(email, '@', 2) FOR email IN emails]"}
+rules: {few: len(emails) < 6}
+"""
+PEOPLE = {
+    "forge.yaml": "name: t\nsources:\n  crm: {path: crm.csv, mode: snapshot}\n  shop: {path: shop.csv, mode: snapshot}",
+    "crm.csv": CRM + "P1,Ada,b@x;a@x;;a@x,2020-01-01\nP1,Ada,b@x;c@y,2021-01-01\nP2,Bo,broken;d@x,\nP3,Cy,,\n",
+    "shop.csv": SHOP + "ada,P1,c@y,e@z\nada,P1,f@z,\nbo,P2,,\n",
+    "ontology/person.yaml": PERSON,
+    "ontology/mappings.yaml": """
+        mapping: crm
+        object: Person
+        reads: crm
+        key: id
+        valid_from: since
+        properties: {number: id, name: name, emails: {sql: "string_split(emails, ';')"}}
+        ---
+        {mapping: shop, object: Person, reads: shop, key: login,
+         properties: {number: number, emails: [email, work_email]}}
+        """,
+    "ontology/actions.yaml": """
+        action: add
+        object: Person@1
+        parameters: {email: text}
+        when: NOT list_contains(emails, $email)
+        set: {emails: "list_append(emails, $email)"}
+        ---
+        action: drop
+        object: Person@1
+        parameters: {email: text}
+        set: {emails: "list_filter(emails, lambda each: each <> $email)"}
+        ---
+        {action: clear, object: Person@1, set: {emails: null}}
+        ---
+        {action: register, object: Person@1, creates: true, parameters: {email: text}, set: {emails: $email}}
+        """,
+}
+ADAS = ["b@x", "c@y", "e@z", "f@z"]
+
+
+def build_people(scratch):
+    scratch.write(PEOPLE).build()
+
+
+@pytest.fixture
+def people(built):
+    return built(build_people)
+
+
+def emails(scratch, key, **moment):
+    return scratch.value(f"SELECT emails FROM objects.Person WHERE number = '{key}'", **moment)
+
+
+def in_force(scratch, key):
+    return scratch.rows(
+        f"SELECT value, record FROM statements.Person WHERE object = '{key}' AND property = 'emails' AND in_force "
+        "ORDER BY ALL"
+    )
+
+
+def verified(scratch):
+    return {each.status for each in scratch.project.verify().datasets} == {"equal"}
+
+
+def test_an_object_has_the_values_of_all_its_rows_that_are_valid(people):
+    expected = [
+        ("P1", "Ada", ADAS, 4, ["x", "y", "z"]),
+        ("P2", "Bo", ["d@x"], 1, ["x"]),
+        ("P3", "Cy", [], 0, []),
+    ]
+    assert people.rows("FROM objects.Person ORDER BY 1") == expected
+    assert emails(people, "P1", valid_at="2020-06-01") == ["a@x", *ADAS]
+    assert emails(people, "P1", valid_at="2019-06-01") == ["c@y", "e@z", "f@z"]
+    with patch("forge_dagster.ontology.objects.step.MIN_BULK_CLAIMS", 0):
+        people.build(full=True)
+    assert people.rows("FROM objects.Person ORDER BY 1") == expected
+
+
+def test_a_bad_value_is_refused_without_its_row_unless_the_mapping_aborts(people):
+    assert people.rows("SELECT record, property, value, reason FROM forge.rejects") == [
+        ("crm:P2", "emails", "broken", "this does not match .+@.+")
+    ]
+    assert not people.build(full=True).check("objects.Person", "valid_crm").passed
+    people.edit("ontology/mappings.yaml", "key: id", "key: id\non_invalid: abort").build(ok=False)
+    people.edit("crm.csv", "broken", "mended@x").build()
+    assert (emails(people, "P2"), people.rows("FROM forge.rejects")) == (["d@x", "mended@x"], [])
+
+
+def test_each_value_is_a_statement_with_its_own_times(people):
+    people.edit("crm.csv", "b@x;c@y", "b@x;g@y").build()
+    assert people.rows(
+        "SELECT value, record, year(valid_from), year(valid_to), known_from > min(known_from) OVER (), "
+        "known_to IS NOT NULL, in_force FROM statements.Person WHERE object = 'P1' AND property = 'emails' ORDER BY ALL"
+    ) == [
+        ("a@x", "crm:P1", 2020, 2021, False, False, False),
+        ("b@x", "crm:P1", 2020, None, False, False, True),
+        ("c@y", "crm:P1", 2021, None, False, True, False),
+        ("c@y", "shop:ada", None, None, False, False, True),
+        ("e@z", "shop:ada", None, None, False, False, True),
+        ("f@z", "shop:ada", None, None, False, False, True),
+        ("g@y", "crm:P1", 2021, None, True, False, True),
+    ]
+    assert verified(people)
+
+
+def test_show_and_trace_give_each_value_with_its_origins(people):
+    def shown(key):
+        rows = people.project.show("Person", key).properties
+        return [(row["value"], row["record"]) for row in rows if row["property"] == "emails"]
+
+    origins = [("b@x", "crm:P1"), ("c@y", "crm:P1"), ("c@y", "shop:ada"), ("e@z", "shop:ada"), ("f@z", "shop:ada")]
+    assert (shown("P1"), shown("P3")) == (origins, [(None, None)])
+    assert people.project.show("Person", "P1").losers == []
+    trace = people.project.trace("Person", "P1", "emails")
+    assert [(row["file"], row["line"]) for row in trace.origins] == [("crm.csv", 3), ("shop.csv", 2), ("shop.csv", 3)]
+    assert trace.exact
+
+
+def test_required_means_at_least_one(scratch):
+    scratch.write(PEOPLE).edit("ontology/person.yaml", "many: true, pattern", "many: true, required: true, pattern")
+    scratch.build()
+    assert scratch.rows("SELECT object, property FROM forge.rejects WHERE object IS NOT NULL") == [("P3", "emails")]
+    with pytest.raises(ForgeError, match="needs a value for emails"):
+        scratch.project.act("drop", "P2", {"email": "d@x"})
+
+
+def test_each_element_is_converted_as_a_single_value_would_be(scratch):
+    cases = {
+        "sizes": ("type: integer, min: 0", "sizes", ["10", 9, " 9", "x", -1, 1.5, None], [9, 10]),
+        "weights": ("type: number, scale: 1, unit: g", "{column: weights, unit: kg}", [1.5, "?"], [Decimal(1500)]),
+        "ratios": ("type: number", "ratios", ["-0.0", "0", "inf"], [0.0]),
+        "kinds": ("type: enum, values: [a, b]", "{column: kinds, values: {A: a, N: null}}", ["A", "N", "Z"], ["a"]),
+        "days": ("type: date", "days", "2024-01-31", [date(2024, 1, 31)]),
+        "times": (
+            "type: timestamp",
+            "{column: times, timezone: Europe/Berlin}",
+            ["2024-01-01 13:00", "2024-03-31 02:30"],
+            [datetime(2024, 1, 1, 12, tzinfo=UTC)],
+        ),
+        "flags": ("type: boolean", "flags", ["yes", "no"], [False, True]),
+        "notes": ("type: text", "notes", ["a, 'b'", "NULL", '["c"]', " "], ["NULL", '["c"]', "a, 'b'"]),
+        "draft": ("type: text", "draft", "[draft] one", ["[draft] one"]),
+        "typed": ("type: text", "[typed, id]", [3, 2], ["1", "2", "3"]),
+        "nested": ("type: integer", "{sql: '[[nested], [1, NULL], NULL]'}", 2, [1, 2]),
+        "parsed": ("type: text", "{sql: 'parsed::JSON'}", ["x", 1], ["1", "x"]),
+        "nothing": ("type: date", "{sql: '[]'}", 1, []),
+        "null": ("type: date", "{sql: 'NULL'}", 1, []),
+    }
+    properties = ", ".join(f"'{name}': {{{case[0]}, many: true}}" for name, case in cases.items())
+    fields = ", ".join(f"'{name}': {case[1]}" for name, case in cases.items())
+    scratch.source(
+        "path: s.jsonl, columns: {typed: 'integer[]'}",
+        {
+            "s.jsonl": json.dumps({"id": 1} | {name: case[2] for name, case in cases.items()}),
+            "ontology/t.yaml": f"""
+                {{object: T, key: id, properties: {{id: {{type: integer}}, {properties}}}}}
+                ---
+                {{mapping: m, object: T, reads: s, key: id, properties: {{id: id, {fields}}}}}
+                """,
+        },
+    ).build()
+    [found] = scratch.project.query("SELECT * EXCLUDE (id) FROM objects.T").to_pylist()
+    assert found == {name: case[3] for name, case in cases.items()}
+    assert str(found["ratios"]) == "[0.0]"
+    assert scratch.rows("SELECT property, value, reason FROM forge.rejects ORDER BY ALL") == [
+        ("kinds", "Z", "the mapping's values are A, N, but not this"),
+        ("ratios", "inf", "this is not a valid number"),
+        ("sizes", "-1", "this is below the minimum of 0"),
+        ("sizes", "1.5", "this is not a valid integer"),
+        ("sizes", "x", "this is not a valid integer"),
+        ("times", "2024-03-31 02:30", "the clocks in Europe/Berlin skip this time"),
+        ("weights", "?", "this is not a valid number"),
+    ]
+    typed = scratch.project.show("T", 1, typed=True).properties
+    assert [row["value"] for row in typed if row["property"] == "sizes"] == [9, 10]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "said"),
+    [
+        ("number: {type: text}", "number: {type: text, many: true}", "person.yaml:4: number is the key"),
+        ("many: true, pattern", "many: true, resolve: latest, pattern", "person.yaml:6: With many: true it holds"),
+        ("name: {type: text}", "name: {type: geometry, many: true}", "person.yaml:5: A geometry cannot have many"),
+        ("name: {type: text}", "name: {type: reference, to: Person, many: true}", "cardinality: many_to_many"),
+        ("derived: len(emails)", "derived: emails", "person.yaml:7: This gives a list, but count holds one value"),
+        ("many: true, pattern", "pattern", "mappings.yaml:9: Several columns need a property with many: true"),
+        ("rules:", "identity: {match: {compare: {emails: email}}}\nrules:", "person.yaml:9: emails has many: true"),
+    ],
+)
+def test_what_makes_no_sense_is_refused_with_its_line(scratch, old, new, said):
+    assert any(said in error for error in scratch.write(PEOPLE).edit("ontology/person.yaml", old, new).errors())
+
+
+def test_an_action_adds_and_removes_single_values_and_the_others_follow_their_sources(people):
+    project = people.project
+    added = project.act("add", "P1", {"email": 'it\'s, "new"@x'}).decision
+    dropped = project.act("drop", "P1", {"email": "c@y"}).decision
+    project.act("add", "P1", {"email": "h@x"})
+    project.act("add", "P3", {"email": "i@x"})
+    project.act("clear", "P2")
+    project.act("register", "P4", {"email": "j@x"})
+    with pytest.raises(ForgeError, match="does not hold"):
+        project.act("add", "P1", {"email": "h@x"})
+    with pytest.raises(ForgeError, match="the new emails does not fit, since this does not match"):
+        project.act("add", "P1", {"email": "broken"})
+    with pytest.raises(ForgeError, match="the rule few"):
+        project.act("add", "P1", {"email": "sixth@x"})
+
+    people.build()
+    assert people.rows("SELECT emails, count FROM objects.Person ORDER BY number") == [
+        (["b@x", "e@z", "f@z", "h@x", 'it\'s, "new"@x'], 5),
+        ([], 0),
+        (["i@x"], 1),
+        (["j@x"], 1),
+    ]
+    assert in_force(people, "P1")[:4] == [
+        ("b@x", "crm:P1"),
+        ("e@z", "shop:ada"),
+        ("f@z", "shop:ada"),
+        ("h@x", "action:add:3"),
+    ]
+    assert {row["value"] for row in project.show("Person", "P1").losers} >= {"c@y"}
+    assert [edit["decision"] for edit in project.trace("Person", "P1", "emails").edits] == [1, 2, 3]
+    assert emails(people, "P1", valid_at="2022-01-01") == ADAS
+
+    project.undo(added)
+    people.write({"shop.csv": SHOP + "ada,P1,c@y,k@z\nbo,P2,d@x,l@z\n"}).build()
+    assert (emails(people, "P1"), emails(people, "P2")) == (["b@x", "h@x", "k@z"], ["l@z"])
+    project.undo(dropped)
+    project.act("add", "P2", {"email": "d@x"})
+    people.build()
+    assert (emails(people, "P1"), emails(people, "P2")) == (["b@x", "c@y", "h@x", "k@z"], ["d@x", "l@z"])
+    assert verified(people)
+
+
+def test_a_masked_set_shows_neither_its_values_nor_their_number(scratch):
+    scratch.write(PEOPLE | {"ontology/role.yaml": "{role: guest, objects: [Person@1]}"})
+    scratch.edit("ontology/person.yaml", "many: true, pattern", "many: true, markings: [pii], pattern").build()
+    assert set(scratch.rows("SELECT emails, count, domains FROM objects.Person", role="guest")) == {(None,) * 3}
+    reports = [scratch.project.show("Person", key, role="guest") for key in ("P1", "P3")]
+    assert len(reports[0].properties) == len(reports[1].properties)
+    assert "@" not in repr([reports, scratch.rows("FROM statements.Person", role="guest")])
+    assert "broken" not in repr(scratch.rows("FROM forge.rejects", role="guest"))
+
+
+# Versions
+
+CONTACTS = {
+    "forge.yaml": "name: t\nsources:\n  shop: {path: shop.csv, mode: snapshot}",
+    "shop.csv": SHOP + "ada,P1,a@x,w@x\nada2,P1,b@x,\nbo,P2,c@x,\ncy,P3,,\n",
+    "ontology/person.yaml": "{object: Person, key: number, properties: {number: {type: text}, email: {type: text}}}",
+    "ontology/shop.yaml": "{mapping: shop, object: Person, reads: shop, key: login, "
+    "properties: {number: number, email: email}}",
+    "ontology/actions.yaml": "{action: change, object: Person@1, parameters: {to: text}, set: {email: $to}}",
+}
+TO_MANY = "{migration: Person, to: 2, forward: {emails: '[email]'}, backward: {email: 'emails[1]'}}"
+ADD = "{action: add, object: Person@2, parameters: {email: text}, set: {emails: 'list_append(emails, $email)'}}"
+
+
+def build_contacts(scratch):
+    scratch.write(CONTACTS).build()
+    scratch.project.act("change", "P2", {"to": "d@x"})
+    scratch.build()
+
+
+@pytest.fixture
+def contacts(built):
+    return built(build_contacts)
+
+
+def with_many(scratch):
+    scratch.edit("ontology/person.yaml", "email: {type: text}", "emails: {type: text, many: true, pattern: '.+@.+'}")
+    return scratch.write({"ontology/2.yaml": TO_MANY, "ontology/add.yaml": ADD})
+
+
+def test_switching_many_needs_a_migration_and_the_draft_works(contacts):
+    contacts.edit("ontology/person.yaml", "email: {type: text}", "email: {type: text, many: true}")
+    [error] = contacts.errors()
+    assert "email holds several values, and held one value" in error
+    contacts.write({"ontology/2.yaml": error.partition("This is a start:\n")[2]}).build()
+    assert contacts.rows("FROM objects.Person ORDER BY 1") == [("P1", ["a@x", "b@x"]), ("P2", ["d@x"]), ("P3", [])]
+
+    contacts.edit("ontology/person.yaml", ", many: true", "")
+    [error] = contacts.errors()
+    assert "email holds one value, and held several values" in error
+    contacts.write({"ontology/3.yaml": error.partition("This is a start:\n")[2]}).build()
+    assert contacts.rows("FROM objects.Person ORDER BY 1") == [("P1", "a@x"), ("P2", "d@x"), ("P3", None)]
+    assert contacts.rows('SELECT email FROM objects."Person@2" ORDER BY number') == [(["a@x"],), (["d@x"],), ([],)]
+    assert verified(contacts)
+
+
+def test_old_readers_actions_and_mappings_go_on_after_the_migration(contacts):
+    with_many(contacts).edit("ontology/shop.yaml", "object: Person", "object: Person@1").build()
+    contacts.project.act("change", "P1", {"to": "a2@x"})
+    contacts.project.act("add", "P3", {"email": "e@x"})
+    contacts.edit("shop.csv", "cy,P3,,", "cy,P3,,\ndi,P4,broken,").build()
+    assert contacts.rows("SELECT emails FROM objects.Person ORDER BY number") == [
+        (["a2@x", "b@x"],),
+        (["d@x"],),
+        (["e@x"],),
+        ([],),
+    ]
+    assert contacts.value('SELECT list(email ORDER BY number) FROM objects."Person@1"') == ["a2@x", "d@x", "e@x", None]
+    assert contacts.rows("SELECT record, property, value FROM forge.rejects") == [("shop:di", "emails", "broken")]
+    assert in_force(contacts, "P2") == [("d@x", "action:change:1")]
+    assert verified(contacts)
+
+
+def test_a_migration_is_refused_if_a_stored_value_does_not_fit_the_set(contacts):
+    with_many(contacts).edit("ontology/shop.yaml", "email: email", "emails: email")
+    built = contacts.edit("ontology/person.yaml", ".+@.+", "[^b]@.+").build(ok=False)
+    assert "(emails b@x): this does not match" in " ".join(each.error or "" for each in built.values())
+
+
+def test_diff_release_and_rollback_across_the_migration(contacts):
+    contacts.release()
+    with_many(contacts.switch("several", new=True)).edit(
+        "ontology/shop.yaml", "email: email", "emails: [email, work_email]"
+    )
+    contacts.project.check()
+    contacts.commit()
+    assert "w@x" in contacts.forge("diff").stdout
+    contacts.switch("main").git("merge", "several")
+    contacts.release()
+    contacts.project.act("add", "P3", {"email": "e@x"})
+    contacts.build()
+    assert emails(contacts, "P1") == ["a@x", "b@x", "w@x"]
+    contacts.project.rollback()
+    contacts.build()
+    assert contacts.rows("FROM objects.Person ORDER BY 1") == [("P1", "a@x"), ("P2", "d@x"), ("P3", "e@x")]
