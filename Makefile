@@ -2,6 +2,7 @@ PYTHON ?= python3
 LOWEST_PYTHON ?= .venv/bin/python
 READY := .venv/.ready
 SHARED := .venv/.shared
+DBT := .venv/dbt/bin/dbt
 SERVERS := $(CURDIR)/.venv/servers
 
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
@@ -31,7 +32,12 @@ test: $(READY)
 	.venv/bin/python -m compileall -q forge_dagster
 	.venv/bin/pytest -n auto --dist worksteal -m "not slow and not shared and not browser" $(ARGS)
 
-test-slow: $(READY)
+# dbt gets an environment of its own. Installing dbt-core 1.12 downloads a binary from outside the package index.
+$(DBT): | $(READY)
+	.venv/bin/uv venv --quiet --allow-existing --python .venv/bin/python .venv/dbt
+	.venv/bin/uv pip install --quiet --python .venv/dbt/bin/python --compile-bytecode 'dbt-duckdb==1.12.0' 'dbt-core~=1.11.0'
+
+test-slow: $(READY) $(DBT)
 	.venv/bin/pytest -n auto --dist worksteal -m slow $(ARGS)
 
 # For root, PostgreSQL runs as nobody. If that user cannot enter the checkout, the servers go to a temporary folder.
@@ -91,6 +97,7 @@ bench: $(READY)
 	.venv/bin/python benchmarks/tpch.py 5
 	.venv/bin/python benchmarks/pipeline.py 2000000 --peers
 	.venv/bin/python benchmarks/pipeline.py 20000000
+	.venv/bin/python benchmarks/dbt_import.py
 	.venv/bin/python benchmarks/growth.py memory builds transforms lineage
 	.venv/bin/python benchmarks/ingest.py 0.25 1
 	.venv/bin/python benchmarks/review.py 2000000 20000000

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 #: The modules of `cli.commands` with their commands, in the order in which `forge --help` lists them.
 COMMANDS_BY_MODULE = {
     "project": ("init", "source", "check", "test", "schemas"),
+    "dbt": ("import",),
     "build": ("fetch", "build", "status", "expect", "verify"),
     "query": ("query",),
     "tables": ("tables",),

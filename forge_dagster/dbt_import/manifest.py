@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 from typing import Any, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import AliasChoices, BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from forge_dagster.core.caching import cached_property
 from forge_dagster.core.errors import ErrorCode, InvalidError, Location
@@ -56,7 +56,7 @@ class Column(_Part):
 class GenericTest(_Part):
     name: str
     namespace: str = ""
-    arguments: dict[str, Any] = Field({}, validation_alias="kwargs")
+    arguments: dict[str, Any] = Field({}, validation_alias=AliasChoices("kwargs"))
 
 
 class Fixture(_Part):

@@ -13,7 +13,9 @@ from forge_dagster.dbt_import.dialects import translate_type
 from forge_dagster.dbt_import.manifest import Node
 from forge_dagster.dbt_import.report import CannotConvertError
 
-_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,3})?")
+_NUMBER = re.compile(r"[+-]?((\d+|\d{1,3}(,\d{3})+)(\.\d*)?|\.\d+)([eE][+-]?\d{1,3})?")
+_LOOSE_NUMBER = re.compile(r"-?[$€£¥]?[\d,]*\.?\d+[$€£¥%]?")
+_OFFSET = re.compile(r":\d\d(\.\d+)?[+-](?!00:?00)\d\d")
 #: The adapters whose `integer` has 32 bits. dbt gives the others a wider type.
 _NARROW_INTEGERS = ("duckdb", "postgres", "redshift")
 
@@ -51,7 +53,13 @@ def read_seed(conversion: Conversion, node: Node) -> Seed:
         if name.lower() in declared:
             columns[name] = translate_type(declared[name.lower()], dialect)
         else:
-            columns[name] = _infer_type([cell for cell in cells if cell.lower() not in ("", "null")], dialect)
+            values = [cell for cell in cells if cell.lower() not in ("", "null")]
+            columns[name] = _infer_type(values, dialect)
+            if columns[name] == "text" and all(_LOOSE_NUMBER.fullmatch(value) for value in values):
+                note = f'dbt reads "{name}" as numbers, by dropping signs and commas. It stays text, so convert it.'
+                conversion.note(node, [note])
+        if columns[name] == "timestamp" and any(_OFFSET.search(row[index]) for row in rows if index < len(row)):
+            conversion.note(node, [f'The times in "{name}" are converted to UTC. dbt may have dropped their offsets.'])
     # Left to itself, FORGE would look for titles, footers and other conventions that dbt does not know.
     read: dict[str, Any] = {"delimiter": delimiter, "header_line": 1, "skip_footer": 0, "decimal": "."}
     if nulls := sorted({cell for row in rows for cell in row if cell.lower() == "null"}):
@@ -62,7 +70,7 @@ def read_seed(conversion: Conversion, node: Node) -> Seed:
 def _infer_type(values: Sequence[str], dialect: str) -> str:
     """Return the first of dbt's types that all values fit."""
     if all(map(_NUMBER.fullmatch, values)):
-        numbers = [Decimal(value) for value in values]
+        numbers = [Decimal(value.replace(",", "")) for value in values]
         if any(number != number.to_integral_value() for number in numbers):
             return "double"
         largest = max(map(abs, numbers), default=0)
@@ -72,14 +80,15 @@ def _infer_type(values: Sequence[str], dialect: str) -> str:
     if all(re.match(r"\d{4}-\d\d-\d\d", value) for value in values):
         if _all_parse(date.fromisoformat, values):
             return "date"
-        if _all_parse(datetime.fromisoformat, values) and all(map(_is_dbt_timestamp, values)):
+        if _all_parse(datetime.fromisoformat, values) and _have_one_form(values):
             return "timestamp"
     return "boolean" if all(value.lower() in ("true", "false") for value in values) else "text"
 
 
-def _is_dbt_timestamp(value: str) -> bool:
-    """dbt allows a fraction or a zone only after a T."""
-    return value[10:11] == "T" or len(value) == len("2024-01-31 12:00:00")
+def _have_one_form(timestamps: Sequence[str]) -> bool:
+    """dbt takes either a space and whole seconds in all of them, or ISO's T in all of them."""
+    is_plain = all(len(value) == len("2024-01-31 12:00:00") and value[10] == " " for value in timestamps)
+    return is_plain or all(value[10:11] == "T" for value in timestamps)
 
 
 def _all_parse(parse: Callable[[str], object], values: Sequence[str]) -> bool:

@@ -65,6 +65,14 @@ def test_seeds_get_the_types_that_dbt_infers(dbt, scratch):
     ]
 
 
+def test_a_seed_that_dbt_would_read_in_another_way_is_reported(dbt, scratch):
+    report = dbt.seed("fees", 'a,b,c\n"1,000",$5,2024-01-01T10:00:00+02:00\n7,7,\n').import_into(scratch)["fees"]
+    assert report.reason.startswith('dbt reads "b" as numbers')
+    assert 'times in "c" are converted to UTC' in report.reason
+    scratch.build()
+    assert scratch.rows("SELECT a, b FROM fees") == [(1000, "$5"), (7, "7")]
+
+
 @pytest.mark.parametrize(
     ("template", "compiled", "converted", "frozen"),
     [

@@ -105,6 +105,21 @@ def test_the_company_example(scratch, twins):
     assert both.spark.project.verify().ok
 
 
+def test_a_reader_of_views_and_macros_is_divided_by_the_tables_beneath(scratch, twins):
+    files = {
+        "data/orders/0.csv": ORDERS + "".join(f"{n},{n % 2 + 1},1.00,paid\n" for n in range(10, 210)),
+        "transforms/macros.sql": "CREATE MACRO gross(net) AS net * 2",
+        "transforms/sales.sql": "SELECT id, customer, gross(amount) AS amount FROM orders WHERE status = 'paid'",
+        "transforms/sales.yaml": "{view: true, key: id}",
+        "transforms/dear.sql": "SELECT id, gross(amount) AS due, $today AS day FROM sales",
+    }
+    both = twins(scratch.write(SHOP | files), 50)
+    assert "dear" in both.build()[1]
+    for project in both:
+        project.write({"data/orders/2.csv": ORDERS + "1,1,5.00,paid\n"})
+    assert both.build()[0]["dear"].mode == "incremental"
+
+
 def test_the_flights_example(tmp_path, twins):
     source = REPOSITORY / "examples/flights"
     flights = Scratch(shutil.copytree(source, tmp_path / "flights", ignore=shutil.ignore_patterns("data", ".forge")))
