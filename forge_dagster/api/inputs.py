@@ -75,6 +75,8 @@ def as_text(value: object) -> str | None:
     """Return a given value as the text that services convert. An object, such as GeoJSON, stays JSON."""
     if value is None or isinstance(value, str):
         return value
+    if isinstance(value, list):
+        return json.dumps(list(map(as_text, value)), ensure_ascii=False)
     return str(value) if isinstance(value, Decimal) else json.dumps(value, default=float)
 
 

@@ -69,7 +69,8 @@ def _with_what_json_lacks_as_text(value: object) -> object:
 def typed_values(engine: Engine, texts: Sequence[tuple[PropertyDef | None, str | None]]) -> list[Any]:
     """Return values that services give as text in the types of their properties.
 
-    A text stays as it is if it is from a version in which its property had another type, or was another's.
+    A set is a JSON array. A text stays as it is if it is from a version in which its property had another type, or
+    was another's.
     """
     values: list[Any] = [text for _, text in texts]
     places = [number for number, (prop, text) in enumerate(texts) if prop and prop.type != TEXT and text is not None]
@@ -83,4 +84,6 @@ def typed_values(engine: Engine, texts: Sequence[tuple[PropertyDef | None, str |
 def _conversion_sql(prop: PropertyDef, text: str | None) -> str:
     if prop.property_type.is_wkb:
         return f"try(ST_AsWKB({literal(text)}::GEOMETRY))"
+    if prop.many:
+        return f"try({prop.decode_sql(literal(text))})"
     return f"TRY_CAST({literal(text)} AS {prop.type})"

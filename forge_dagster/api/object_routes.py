@@ -73,7 +73,7 @@ def history(call: Call, given: inputs.PagedRead) -> Json:
     with call.open_page(given) as page:
         objects = call.objects(page.session)
         rows = statements_about(objects, call.path["key"], limit=page.limit, offset=page.offset)
-        properties = {prop.name: prop for prop in objects.model.slots}
+        properties = {prop.name: prop.element for prop in objects.model.slots}
         values = typed_values(page.session.engine, [(properties.get(row["property"]), row["value"]) for row in rows])
         return page.answer([row | {"value": value} for row, value in zip(rows, values, strict=True)])
 
@@ -88,11 +88,15 @@ def trace(call: Call, given: inputs.TraceRead) -> Json:
             raise ForgeError(message, code=ErrorCode.NOT_FOUND)
         key = objects.present_key(call.path["key"])
         report = trace_value(session, model.name, key, name, limit=given.limit).report
-        [value] = typed_values(session.engine, [(model.get_property(name), report.value)])
+        prop = model.get_property(name)
+        texts = [each["value"] for each in report.values] if prop.many else [report.value]
+        typed = typed_values(session.engine, [(prop.element, text) for text in texts])
     answer = asdict(report)
     deliveries = answer.pop("deliveries")
     origins = [origin | {"delivery": number} for origin, number in zip(report.origins, deliveries, strict=True)]
-    return answer | {"value": value, "origins": origins}
+    if prop.many:
+        answer["values"] = [each | {"value": value} for each, value in zip(report.values, typed, strict=True)]
+    return answer | {"value": typed if prop.many else typed[0], "origins": origins}
 
 
 def match(call: Call, given: inputs.MatchRequest) -> Json:

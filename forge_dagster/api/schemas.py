@@ -85,6 +85,8 @@ def row_of(columns: Mapping[str, str]) -> Schema:
 
 
 def of_property(prop: PropertyDef) -> Schema:
+    if prop.many:
+        return list_of(of_property(prop.element))
     if prop.property_type.is_wkb:
         return reference("Geometry")
     return one_of_texts(prop.values) if prop.values else of_type(prop.type)
@@ -138,6 +140,7 @@ COMMON = {
             "edits": described(list_of(_FREE_OBJECT), "The actions that set a value on the way."),
             "path": described(list_of(_FREE_OBJECT), "The datasets that the value passed through."),
             "notes": list_of(STRING),
+            "values": described(list_of(_FREE_OBJECT), "Of several values, each with its own records and origins."),
         }
     ),
     "Match": record(

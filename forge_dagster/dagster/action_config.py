@@ -40,8 +40,9 @@ def config_schema(action: CompiledAction) -> dict[str, Any]:
 def _parameter_field(action: CompiledAction, name: str) -> dg.Field:
     declared, parameter = action.spec.parameters[name], action.parameters[name]
     input_type = parameter.property_type.input_type
+    config_type = dg.Any if input_type is object else input_type
     return dg.Field(
-        dg.Any if input_type is object else input_type,
+        [config_type] if parameter.many else config_type,
         is_required=declared.required and declared.default is None,
         description=f"{declared.description or ''} {_describe(parameter)}".strip(),
     )
@@ -49,6 +50,8 @@ def _parameter_field(action: CompiledAction, name: str) -> dg.Field:
 
 def _describe(value: PropertyDef) -> str:
     """Return a value's type in words, such as "number in EUR." or "one of listed, delisted."."""
+    if value.many:
+        return f"a list, each {_describe(value.element)}"
     if value.values:
         return f"one of {', '.join(value.values)}."
     words = f"the key of a {value.target.name}" if value.target else value.kind

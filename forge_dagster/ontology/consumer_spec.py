@@ -3,11 +3,12 @@
 The docstrings of fields appear in the JSON schema, and so in users' editors.
 """
 
+import json
 import re
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, field_validator, model_validator
 
 from forge_dagster.config.spec import Markings, Spec
 from forge_dagster.ontology.spec import LINK_ENDS, TypedValueSpec, YamlText
@@ -19,6 +20,13 @@ class Parameter(TypedValueSpec):
     default: YamlText | None = None
     required: bool = True
     """Whether it needs a value, from the caller or from its default. Otherwise it is NULL when it is left out."""
+
+    @field_validator("default", mode="before", json_schema_input_type=str | float | bool | list[Any] | None)
+    @classmethod
+    def _accept_list(cls, default: Any, info: ValidationInfo) -> Any:
+        if isinstance(default, list) and info.data.get("many"):
+            return json.dumps(default, default=str, ensure_ascii=False)
+        return default
 
 
 def _expand_parameter(value: Any) -> Any:

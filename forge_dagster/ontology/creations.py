@@ -4,7 +4,7 @@ A created object is a record like any other, whose mapping is the action: `actio
 it with the record that a source sends later, and that source's values compete with its own by the `resolve` rules.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from forge_dagster.core.quoting import ident, literal
 from forge_dagster.ontology.model import TypeModel
@@ -26,7 +26,6 @@ def creations_in_force(decisions: Sequence[Decision]) -> list[Decision]:
 
 def created_records_sql(model: TypeModel, creations: Sequence[Decision]) -> str:
     """Return the query for the records of some creations, with all columns of the type's records."""
-    columns = model.record_columns
     rows = []
     for decision in creations:
         mapping, record = edit_mapping_and_record(decision)
@@ -35,10 +34,17 @@ def created_records_sql(model: TypeModel, creations: Sequence[Decision]) -> str:
         row |= {f"v_{name}": value for name, value in decision.about["set"].items()}
         if not model.is_link:
             row[f"v_{model.keys[0]}"] = decision.about["object"]
-        rows.append([row.get(name) for name in columns])
+        rows.append(row)
+    return records_from_texts_sql(model, rows)
+
+
+def records_from_texts_sql(model: TypeModel, rows: Iterable[Mapping[str, str | None]]) -> str:
+    """Return the query for rows of records, each given as texts by column. A column that is not given is NULL."""
+    columns = model.record_columns
+    texts = values_sql(dict.fromkeys(columns, "TEXT"), ([row.get(name) for name in columns] for row in rows))
     values = {ident(name): f"{ident(name)}::{type_}" for name, type_ in columns.items()}
     for prop in model.stored_properties:
         if prop.many:
             values[prop.value_column] = null_if_empty_sql(prop.decode_sql(prop.value_column))
     typed = ", ".join(f"{value} AS {column}" for column, value in values.items())
-    return f"SELECT {typed} FROM ({values_sql(dict.fromkeys(columns, 'TEXT'), rows)})"
+    return f"SELECT {typed} FROM ({texts})"

@@ -24,7 +24,7 @@ from forge_dagster.core.quoting import ident, literal
 from forge_dagster.core.table_names import Namespace
 from forge_dagster.ontology.property_types import PROPERTY_TYPES, PropertyType
 from forge_dagster.ontology.spec import FieldSpec
-from forge_dagster.ontology.values.sets import ELEMENT, transform_sql
+from forge_dagster.ontology.values.sets import ELEMENT, SEPARATOR, transform_sql
 from forge_dagster.ontology.values.units import UnitScaling
 
 #: The columns that every table of records starts with. `arrived` is the latest arrival among the row's values.
@@ -127,7 +127,7 @@ class PropertyDef(_Stored):
     def as_text_sql(self, value: str) -> str:
         """Return SQL that shows a value of this property as text. A set becomes `a; b`, and an empty one NULL."""
         if self.many:
-            return f"nullif(array_to_string({self.as_texts_sql(value)}, '; '), '')"
+            return f"nullif(array_to_string({self.as_texts_sql(value)}, {literal(SEPARATOR)}), '')"
         return self.property_type.text_template.replace("{}", value)
 
     def as_texts_sql(self, values: str) -> str:

@@ -1,5 +1,6 @@
 """The compiled parameters of an action or a named query, and the conversion of their arguments."""
 
+import json
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Literal
@@ -23,12 +24,21 @@ def convert_parameter(engine: Engine, parameter: PropertyDef, text: str | None) 
 
 
 def convert_value(engine: Engine, parameter: PropertyDef, text: str | None, label: str) -> str | None:
-    """Return a given value as DuckDB writes it. Raise unless it converts exactly and is within the limits."""
+    """Return a given value as DuckDB writes it. Raise unless it converts exactly and is within the limits.
+
+    A set is given as a JSON array or as its one value, and returned as a JSON array.
+    """
+    if text is None:
+        return None
     conversion = Conversion.of_value(f"{INTERNAL_PREFIX}p", "given", TEXT)
+    if parameter.many:
+        conversion.unpack_json_array()
     conversion.to_property(engine, parameter)
     conversion.faults += limit_faults(parameter, conversion.value)
     row = with_conversions_sql(f"SELECT {literal(text)}::TEXT AS given", [conversion])
-    [(value, reason)] = engine.rows(f"SELECT {conversion.value}::TEXT, {conversion.reason_sql} FROM ({row})")
+    [(value, reason)] = engine.rows(
+        f"SELECT {parameter.encode_sql(conversion.value)}, {conversion.reason_sql} FROM ({row})"
+    )
     if reason:
         message = f'{label} cannot be "{text}": {reason}.'
         raise InvalidError(message, code=ErrorCode.INVALID_VALUE, fields={"parameter": parameter.name})
@@ -39,6 +49,8 @@ def argument_text(value: object) -> str | None:
     """Return an argument that a program gives as the text which `Parameters.validate` takes."""
     if value is None:
         return None
+    if isinstance(value, list | tuple | set | frozenset):
+        return json.dumps([argument_text(each) for each in value], ensure_ascii=False)
     return str(value).lower() if isinstance(value, bool) else str(value)
 
 
@@ -88,4 +100,4 @@ class Parameters(Mapping[str, PropertyDef]):
 
     def as_sql(self, arguments: Mapping[str, str | None]) -> dict[str, Sql]:
         """Return each parameter's value as a constant of its type. One that has no argument is NULL."""
-        return {name: Sql(f"CAST({literal(arguments.get(name))} AS {prop.type})") for name, prop in self.items()}
+        return {name: Sql(f"({prop.decode_sql(literal(arguments.get(name)))})") for name, prop in self.items()}

@@ -8,11 +8,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from forge_dagster.core.datatypes import TEXT
 from forge_dagster.core.errors import InvalidError
-from forge_dagster.core.quoting import ident, literal
+from forge_dagster.core.quoting import literal
 from forge_dagster.core.wording import format_list
-from forge_dagster.ontology.creations import created_records_sql, creations_in_force
+from forge_dagster.ontology.creations import created_records_sql, creations_in_force, records_from_texts_sql
 from forge_dagster.ontology.live import LiveType
 from forge_dagster.ontology.matching.edges import shared_key_edges
 from forge_dagster.ontology.matching.features import compared_fields, features_sql
@@ -27,7 +26,6 @@ from forge_dagster.ontology.parameters import convert_value
 from forge_dagster.ontology.records.step import RecordStep
 from forge_dagster.ontology.versions.record_migration import RecordMigrator, TextRow
 from forge_dagster.services.objects.visible import VisibleObjects
-from forge_dagster.sql.engine import values_sql
 
 #: The probe's record and mapping. It sorts before every other, and so is the left record of each edge.
 _PROBE = ""
@@ -94,10 +92,8 @@ class _Search:
 
     @property
     def _probe_sql(self) -> str:
-        columns = self._model.record_columns
         row = {"mapping": _PROBE, "record": _PROBE, **{f"v_{name}": value for name, value in self._values.items()}}
-        typed = ", ".join(f"{ident(name)}::{type_} AS {ident(name)}" for name, type_ in columns.items())
-        return f"SELECT {typed} FROM ({values_sql(dict.fromkeys(columns, TEXT), [list(map(row.get, columns))])})"
+        return records_from_texts_sql(self._model, [row])
 
     def _candidate(self, key: str) -> Candidate:
         return self.candidates.setdefault(key, Candidate(key))

@@ -20,7 +20,8 @@ class ObjectReport:
     known_at: str
     #: At `valid_at` the object `holds`, is `withheld` because it breaks a rule of its type, or is `absent`.
     status: str
-    #: Each `property` with its `value`, its `unit`, and the `record` that gave the value.
+    #: Each `property` with its `value`, its `unit`, and the `record` that gave the value. A property with `many` has a
+    #: row for each value and each record that gives it.
     properties: Rows
     #: For each link and direction: the other `type`, the `count` of linked objects, and the `first` of them.
     links: Rows
@@ -59,6 +60,8 @@ class TraceReport:
     #: The datasets that the value passed through, from the sources to the object.
     path: list[dict[str, Any]]
     notes: list[str]
+    #: For a property with `many`: each `value` with the `records` that give it, and with its own `origins`.
+    values: list[dict[str, Any]] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

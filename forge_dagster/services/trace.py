@@ -4,6 +4,8 @@ This module checks the request and masks the report. `trace_walk.py` finds the r
 """
 
 from dataclasses import dataclass
+from itertools import groupby
+from operator import itemgetter
 from typing import Any
 
 from forge_dagster.build.workspace import Workspace
@@ -12,8 +14,8 @@ from forge_dagster.core.quoting import ident, literal
 from forge_dagster.core.table_names import Namespace, find_name
 from forge_dagster.core.wording import suggest
 from forge_dagster.lineage.provenance import Provenance
-from forge_dagster.ontology.model import TypeModel
-from forge_dagster.ontology.objects.resolution import claims_at_sql
+from forge_dagster.ontology.model import PropertyDef, TypeModel
+from forge_dagster.ontology.objects.resolution import claims_at_sql, value_origins_sql
 from forge_dagster.ontology.published import PublishedType
 from forge_dagster.pipeline.masking import MASK, mask_if
 from forge_dagster.services.access.policy import hides_free_text
@@ -22,6 +24,9 @@ from forge_dagster.services.results import TraceReport
 from forge_dagster.services.session import Session, open_session
 from forge_dagster.services.trace_rows import RawRows
 from forge_dagster.services.trace_walk import TraceWalk
+
+#: How many values of a set are also followed one by one. Each costs as much as a whole trace.
+MAX_VALUES_TO_FOLLOW = 20
 
 
 def trace(
@@ -70,6 +75,14 @@ def trace_value(
     walk.run(published, provenance, claims, name, instant)
     sources = {source: RawRows(session, walk, source) for source in walk.places}
     first_rows = [(source, row) for source, rows in sources.items() for row in rows.places(limit)]
+    prop = model.get_property(name)
+    values = _values_of_set(session, published, prop, claims, instant) if prop.many else []
+    for each in values[:MAX_VALUES_TO_FOLLOW] if limit and not prop.derived else ():
+        own_walk = TraceWalk(session)
+        own_walk.run(published, provenance, claims, name, instant, only_value=each["value"])
+        for source in own_walk.places:
+            rows = RawRows(session, own_walk, source).places(limit)
+            each["origins"] += [{"source": source, "file": row.file, "line": row.line} for row in rows]
     report = TraceReport(
         type=model.name,
         key=key,
@@ -82,6 +95,7 @@ def trace_value(
         edits=[_masked_edit(session, edit) for edit in walk.edits],
         path=walk.path[::-1],
         notes=list(dict.fromkeys(walk.notes)),
+        values=values,
     )
     return Trace(report, sources)
 
@@ -109,6 +123,21 @@ def _current_value(published: PublishedType, key: str, name: str, claims: str, i
         raise ForgeError(f"{model.name} {key} does not exist at that time.", hint=hint, code=ErrorCode.NOT_FOUND)
     value: str | None = rows[0][0]
     return value
+
+
+def _values_of_set(
+    session: Session, published: PublishedType, prop: PropertyDef, claims: str, instant: str
+) -> list[dict[str, Any]]:
+    """Return `TraceReport.values`, with no `origins` yet."""
+    resolved = published.resolver.resolve_sql(claims_at_sql(f"FROM {claims}", instant))
+    hides_records = session.policy.mask_of(published.model.table).record
+    values = []
+    for value, origins in groupby(
+        session.engine.value(f"SELECT {value_origins_sql(prop)} FROM ({resolved})"), itemgetter("value")
+    ):
+        records = [mask_if(origin["record"], hides_records) for origin in origins if origin["record"]]
+        values.append({"value": value, "records": records, "origins": []})
+    return values
 
 
 def _masked_edit(session: Session, edit: dict[str, Any]) -> dict[str, Any]:

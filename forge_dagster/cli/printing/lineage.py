@@ -105,6 +105,9 @@ def print_trace(trace: TraceReport) -> None:
     """Print a value, the raw rows and edits that it comes from, and the datasets in between."""
     value = "NULL" if trace.value is None else trace.value
     print_labeled(f"{trace.type} {trace.key}", BOLD, f": {trace.property} = {value}")
+    if any(each["records"] for each in trace.values):
+        print()
+        print_table(["value", "from", "rows"], map(_value_row, trace.values), indent=2)
     for source, count in trace.counts.items():
         print()
         _print_origins(source, count, [origin for origin in trace.origins if origin["source"] == source])
@@ -116,6 +119,11 @@ def print_trace(trace: TraceReport) -> None:
     header = ["dataset", "columns", "rows", "commit", "run", "input states"]
     print_table(header, map(_path_row, trace.path), right=["rows"], indent=2)
     print_warnings(f"This is not exact. {note}" for note in trace.notes)
+
+
+def _value_row(value: Mapping[str, Any]) -> list[str]:
+    places = [f"{origin['file']}:{origin['line']}" for origin in value["origins"]]
+    return [value["value"], ", ".join(value["records"]), ", ".join(places)]
 
 
 def _print_origins(source: str, count: int, origins: Sequence[Mapping[str, Any]]) -> None:

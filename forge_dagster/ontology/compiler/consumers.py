@@ -11,7 +11,7 @@ from forge_dagster.core.wording import suggest
 from forge_dagster.ontology.actions import CompiledAction, parameter_column
 from forge_dagster.ontology.compiler.context import OntologyContext
 from forge_dagster.ontology.compiler.declared_types import Ontology
-from forge_dagster.ontology.compiler.formulas import compile_formula
+from forge_dagster.ontology.compiler.formulas import compile_formula, fit_formula
 from forge_dagster.ontology.compiler.properties import (
     compile_property,
     unknown_property_error,
@@ -209,7 +209,8 @@ class ConsumerCompiler:
             with diagnostics.collect():
                 location = spec.at("set", name)
                 self._validate_editable(spec, version, name, location)
-                values[name] = compile_formula(context, text, location, spec.subject, columns, as_columns)
+                formula = compile_formula(context, text, location, spec.subject, columns, as_columns)
+                values[name] = fit_formula(context.engine, formula, columns, version.get_property(name), location)
         # These are computed before there is an object to read.
         for name, formula in values.items():
             read = [used for used in formula.uses if used in version.columns]

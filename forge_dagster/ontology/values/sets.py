@@ -8,6 +8,8 @@ from forge_dagster.core.tables import INTERNAL_PREFIX
 
 #: The name of a lambda's parameter. It cannot be that of a user's column.
 ELEMENT = f"{INTERNAL_PREFIX}element"
+#: What stands between the values when a set is shown as one text.
+SEPARATOR = "; "
 
 
 def as_set_sql(values: str) -> str:

@@ -6,7 +6,8 @@ from typing import Any
 
 from forge_dagster.core.errors import InvalidError
 from forge_dagster.core.quoting import ident
-from forge_dagster.services.objects.filters import comparable_property
+from forge_dagster.ontology.values.sets import null_if_empty_sql
+from forge_dagster.services.objects.filters import comparable_property, single_valued_property
 from forge_dagster.services.objects.listing import ObjectQuery, matching_sql
 from forge_dagster.services.objects.visible import VisibleObjects
 
@@ -43,7 +44,8 @@ def aggregate(
 ) -> list[dict[str, Any]]:
     """Return a row for each group of the objects that a query lists, with its properties and its metrics by name.
 
-    The rows are in the order of the groups' values.
+    The rows are in the order of the groups' values. Grouped by a set, an object counts once for each of its values,
+    or under NULL if it has none.
     """
     groups = list(dict.fromkeys(comparable_property(objects, name, "group by").name for name in group_by))
     if taken := next((name for name in groups if name in metrics), None):
@@ -51,8 +53,13 @@ def aggregate(
     columns = [*map(ident, groups), *(_metric_sql(objects, metric) for metric in metrics.values())]
     positions = ", ".join(str(number) for number in range(1, len(groups) + 1))
     grouping = f"GROUP BY {positions} ORDER BY {positions}" if groups else ""
+    members = matching_sql(objects, query)
+    for name in groups:
+        if objects.version.get_property(name).many:
+            each_value = f"unnest(coalesce({null_if_empty_sql(ident(name))}, [NULL]))"
+            members = f"SELECT * REPLACE ({each_value} AS {ident(name)}) FROM ({members})"
     rows = objects.session.engine.rows(
-        f"SELECT {', '.join(columns)} FROM ({matching_sql(objects, query)}) {grouping} LIMIT {limit} OFFSET {offset}"
+        f"SELECT {', '.join(columns)} FROM ({members}) {grouping} LIMIT {limit} OFFSET {offset}"
     )
     return [dict(zip([*groups, *metrics], row, strict=True)) for row in rows]
 
@@ -60,7 +67,7 @@ def aggregate(
 def _metric_sql(objects: VisibleObjects, metric: Metric) -> str:
     if (metric.function, metric.property) == ("count", ALL_OBJECTS):
         return "count(*)"
-    prop = comparable_property(objects, metric.property, "aggregate")
+    prop = single_valued_property(objects, metric.property, "aggregate")
     if metric.function in ARITHMETIC_FUNCTIONS and not prop.is_number:
         raise InvalidError(f"{metric.function} takes a number, and {prop.name} is none.", fields={"column": prop.name})
     return _FUNCTIONS[metric.function].format(ident(prop.name))

@@ -4,6 +4,8 @@
     ["-amount", "city"]
 
 A condition is true or false, and never unknown: an object without a city meets `ne` and `not`.
+
+A set meets a condition if any of its values does. It meets `ne` if none is equal, and `is_null` if it is empty.
 """
 
 from collections.abc import Mapping, Sequence
@@ -18,6 +20,7 @@ from forge_dagster.core.quoting import ident, literal
 from forge_dagster.core.table_names import find_name
 from forge_dagster.core.wording import format_list
 from forge_dagster.ontology.model import PropertyDef
+from forge_dagster.ontology.values.sets import ELEMENT, any_sql
 from forge_dagster.services.objects.terms import Term
 from forge_dagster.services.objects.visible import VisibleObjects
 from forge_dagster.sql.casts.values import Conventions, convert_cell_sql
@@ -42,7 +45,7 @@ def order_sql(objects: VisibleObjects, order_by: Sequence[str]) -> str:
         raise InvalidError('An order is a list of properties, such as ["-amount", "city"].')
     terms = []
     for item in order_by:
-        prop = comparable_property(objects, item.removeprefix("-"), "sort by")
+        prop = single_valued_property(objects, item.removeprefix("-"), "sort by")
         column, direction = ident(prop.name), "DESC" if item.startswith("-") else "ASC"
         if prop.type == TEXT:
             # People expect Özil beside Otto, and not after Zuse.
@@ -58,6 +61,18 @@ def comparable_property(objects: VisibleObjects, name: object, activity: str) ->
     prop = objects.find(name, activity)
     if prop.property_type.is_wkb:
         raise InvalidError(f"{prop.name} is a geometry, which cannot be compared.", fields={"column": prop.name})
+    return prop
+
+
+def single_valued_property(objects: VisibleObjects, name: object, activity: str) -> PropertyDef:
+    """Return the same as `comparable_property`, but raise for a set too."""
+    prop = comparable_property(objects, name, activity)
+    if prop.many:
+        raise InvalidError(
+            f"{prop.name} holds several values, so there is no one value to {activity}.",
+            hint=f"Derive a property from it, such as {prop.name}[1] or len({prop.name}).",
+            fields={"column": prop.name},
+        )
     return prop
 
 
@@ -103,8 +118,19 @@ class _FilterCompiler:
         if operator == "is_null":
             if not isinstance(operand, bool):
                 raise InvalidError("is_null takes true or false.")
+            if prop.many:
+                return f"(len({column}) {'=' if operand else '>'} 0)"
             return f"({column} IS {'' if operand else 'NOT '}NULL)"
         comparable_property(self._objects, prop.name, "filter by")
+        if not prop.many:
+            return self._comparison(prop, column, operator, operand)
+        if operator in ("eq", "ne"):
+            has_value = f"list_contains({column}, {self._typed(prop.element, [operand])[0]})"
+            return has_value if operator == "eq" else f"(NOT {has_value})"
+        return any_sql(column, self._comparison(prop.element, ELEMENT, operator, operand))
+
+    def _comparison(self, prop: PropertyDef, column: str, operator: str, operand: object) -> str:
+        """Return the condition for one value, for which `column` is the SQL."""
         if operator == "contains":
             return Term.of(self._engine, _as_text(operand)).occurs_sql(prop.as_text_sql(column))
         if operator != "in":

@@ -108,4 +108,6 @@ def _cell_sql(prop: PropertyDef, file_format: str) -> str:
     column = ident(prop.name)
     if prop.property_type.is_wkb:
         return prop.as_text_sql(column)
-    return without_formulas_sql(column) if file_format == "csv" and prop.type == TEXT else column
+    if prop.many:
+        column = prop.as_text_sql(column)
+    return without_formulas_sql(column) if file_format == "csv" and (prop.many or prop.type == TEXT) else column

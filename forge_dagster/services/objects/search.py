@@ -16,6 +16,7 @@ from forge_dagster.core.quoting import ident, literal
 from forge_dagster.core.tables import WEIGHT
 from forge_dagster.ontology.intervals import FUTURE, PAST
 from forge_dagster.ontology.statements import StatementHistory
+from forge_dagster.ontology.values.sets import SEPARATOR
 from forge_dagster.services.objects.terms import joined_sql, parse_terms, searched_properties
 from forge_dagster.services.objects.visible import VisibleObjects
 from forge_dagster.services.pages import Page, Paging
@@ -123,6 +124,10 @@ class _Search:
         own_rows = f"FROM ({rows}) SEMI JOIN {candidates} USING (object)"
         columns = ", ".join(f"{column} AS {ident(name)}" for name, column in self._columns.items())
         values = f"FROM ({own_rows}) UNPIVOT (value FOR property IN ({columns}))"
+        if sets := [prop.name for prop in self._properties if prop.many]:
+            # One value of a set may be current while another is former.
+            parts = f"if(property IN {literal(sets)}, string_split(value, {literal(SEPARATOR)}), [value])"
+            values = f"SELECT * REPLACE (unnest({parts}) AS value) FROM ({values})"
         flags = ", ".join(f"{term.occurs_sql('value')} AS t{number}" for number, term in enumerate(self._terms))
         return self._engine.materialize(f"FROM (SELECT *, {flags} FROM ({values})) WHERE {self._any_term}")
 

@@ -74,7 +74,7 @@ class Term:
 def searched_properties(properties: Sequence[PropertyDef], terms: Sequence[Term]) -> list[PropertyDef]:
     """Return the properties in which any term could occur. Turning numbers and times into text is the costly part."""
     wants_all = any(_NOT_A_WORD.fullmatch(term.folded or "") for term in terms)
-    return [prop for prop in properties if wants_all or prop.type == TEXT]
+    return [prop for prop in properties if wants_all or prop.element.type == TEXT]
 
 
 def parse_terms(engine: Engine, text: str) -> list[Term]:
