@@ -135,6 +135,8 @@ class FileConverter:
             )
             if column.cell != self._written[column.name]:
                 bad_value = replace(bad_value, written=written.strip())
+            if line - 1 == self._parsed.detected.get("header_line"):
+                bad_value = replace(bad_value, is_below_header=True)
             raise (self._bad_leaf(bad_value, line) or bad_value).error(Location(self._label, line))
 
     def _bad_leaf(self, whole: BadValue, line: int) -> BadValue | None:

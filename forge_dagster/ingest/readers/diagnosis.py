@@ -12,7 +12,7 @@ from forge_dagster.core.datatypes import INSTANT, TEXT
 from forge_dagster.core.errors import ColumnError, Location
 from forge_dagster.core.quoting import literal
 from forge_dagster.ingest.readers.cells import FileColumn
-from forge_dagster.ingest.readers.table.rows import PLACEHOLDERS
+from forge_dagster.ingest.readers.table.rows import PLACEHOLDERS, Kind, kind_of
 from forge_dagster.sql.casts import dates, numbers
 from forge_dagster.sql.casts.values import Conventions, convert_cell_sql
 from forge_dagster.sql.engine import Engine
@@ -46,9 +46,13 @@ class BadValue:
     written: str | None = None
     #: The fields that lead to it, if it lies inside a nested value.
     path: tuple[str, ...] = ()
+    #: Whether it is on the line directly below the header.
+    is_below_header: bool = False
 
     def error(self, location: Location) -> ColumnError:
         fault, hint = self._diagnose()
+        if self.is_below_header and location.line and kind_of(self.text) is Kind.TEXT:
+            hint += f" If this line is no row, such as one of units, set read: {{data_line: {location.line + 1}}}."
         rest = f'in column "{".".join([self.column.name, *self.path])}" {fault}.'
         return ColumnError(self.column.name, f'"{self._shown}" {rest}', location, hint, redacted=f"The value {rest}")
 

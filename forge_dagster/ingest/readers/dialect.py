@@ -100,17 +100,23 @@ def choose_split(lines: Sequence[str], options: OpenOptions) -> Split | None:
         given_delimiter = given_delimiter or sep_line[1]
         first_line = max(first_line, 2)
 
-    splits = []
-    for delimiter in [given_delimiter] if given_delimiter else _delimiters_to_try(lines):
-        if rows := split_rows(lines[first_line - 1 :], first_line, delimiter, settings.quote_character):
-            header = find_header(rows, options.header_hints, settings, options.earlier_header_line)
-            splits.append(Split(delimiter, rows, header))
-    if given_delimiter or not splits:
-        return splits[0] if splits else None
-    tables = [split for split in splits if _has_several_columns(split, options.header_hints)]
-    if not tables:
-        return _as_single_column(splits, options)
-    return _best_table(tables, options)
+    def split_at(delimiters: Sequence[str]) -> list[Split]:
+        splits = []
+        for delimiter in delimiters:
+            if rows := split_rows(lines[first_line - 1 :], first_line, delimiter, settings.quote_character):
+                header = find_header(rows, options.header_hints, settings, options.earlier_header_line)
+                splits.append(Split(delimiter, rows, header))
+        return splits
+
+    if given_delimiter:
+        return next(iter(split_at([given_delimiter])), None)
+    text = "".join(lines)
+    splits = split_at([delimiter for delimiter in _DELIMITERS if delimiter in text])
+    if tables := [split for split in splits if _has_several_columns(split, options.header_hints)]:
+        return _best_table(tables, options)
+    # The delimiters that do not occur would all split alike.
+    splits += split_at([delimiter for delimiter in _DELIMITERS if delimiter not in text][:1])
+    return _as_single_column(sorted(splits, key=lambda split: _DELIMITERS.index(split.delimiter))) if splits else None
 
 
 def split_rows(lines: Sequence[str], first_line: int, delimiter: str, quote: str | None) -> list[Row]:
@@ -126,14 +132,9 @@ def split_rows(lines: Sequence[str], first_line: int, delimiter: str, quote: str
     return list(non_blank_rows(records()))
 
 
-def _delimiters_to_try(lines: Sequence[str]) -> list[str]:
-    """Return the delimiters that occur in the lines, and the first that does not. The others would split alike."""
-    text = "".join(lines)
-    absent = [delimiter for delimiter in _DELIMITERS if delimiter not in text]
-    return [delimiter for delimiter in _DELIMITERS if delimiter not in absent[1:]]
-
-
 def _best_table(tables: Sequence[Split], options: OpenOptions) -> Split:
+    if len(tables) == 1:
+        return tables[0]
     longest = max(sum(split.fits) for split in tables)
 
     def score(split: Split) -> _Score:
@@ -153,7 +154,7 @@ def _best_table(tables: Sequence[Split], options: OpenOptions) -> Split:
         )
 
     best, *others = sorted(tables, key=score, reverse=True)
-    if others and score(others[0]) == score(best):
+    if score(others[0]) == score(best):
         raise UnreadableFileError(
             f'Both "{best.delimiter}" and "{others[0].delimiter}" split this file into columns.',
             Location(options.label, best.header.row.line),
@@ -189,7 +190,7 @@ def _has_several_columns(split: Split, hints: Collection[str]) -> bool:
     return any(split.fits[:1]) and (split.fitting_share > 0.5 or any(row.has_values for row in split.body[:1]))
 
 
-def _as_single_column(splits: Sequence[Split], options: OpenOptions) -> Split:
+def _as_single_column(splits: Sequence[Split]) -> Split:
     """Read a file of one column. Any delimiter that it does not hold outside quotes will do."""
     unsplit = (split for split in splits if all(row.width == 1 for row in split.rows))
     split = next(unsplit, splits[0])

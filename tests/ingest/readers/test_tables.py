@@ -90,6 +90,9 @@ def test_a_preamble_is_left_out_and_said(table, preamble):
         ("item,a,b,c\nbolt,1,2,3\nnut,9,4,7\npin,5,1,1\n", ["item", "a", "b", "c"]),
         ("item,25%,50%\nbolt,1,2\nnut,9,4\n", ["item", "25%", "50%"]),
         ("Trees\n,Count\n31.12.2001,5\n31.12.2002,7\n", ["column1", "Count"]),
+        ("# of visits\n5\n7\n", ["# of visits"]),
+        ("# id,item\na,bolt\nb,nut\n", ["# id", "item"]),
+        ("c100,c101\n", ["c100", "c101"]),
         ("#,item\n1,bolt\n2,nut\n", ["#", "item"]),
         ("item,count,price\nbolt,n/a,n/a\nnut,9,2\nwasher,3,1\n", ["item", "count", "price"]),
         ("item,,bay\nbolt,red,A\nnut,blue,B\npin,red,C\n", ["item", "column2", "bay"]),
@@ -128,6 +131,8 @@ def test_settings_and_declared_names_settle_a_doubt(table):
     with pytest.raises(ForgeError, match="This line is a header"):
         table(STOCK, {"day": "VARCHAR", "item": "VARCHAR"}, header=False)
     units = "time,depth,heat\nUTC,m,K\n2024-03-01,5,280\n2024-03-02,7,281\n"
+    with pytest.raises(ForgeError, match=r'"m" in column "depth".*data_line: 3'):
+        table(units, {"depth": "BIGINT"})
     assert table(units, data_line=3).lines == [3, 4]
     sizes = "item,10,25\nbolt,4,1\nnut,9,12\n"
     assert table(sizes, {"item": "VARCHAR"}).lines == table(sizes, header_line=1).lines == [2, 3]
@@ -167,6 +172,7 @@ def test_a_footer_is_left_out_and_said(table, body, footer):
         STOCK + "\nCounted by the night shift\n2024-03-04,pin\n",
         STOCK + "ERROR: the connection was lost\n",
         NAMED + "split pi\n",
+        NAMED + "very long split brass pin,3\n",
         NAMED + "\npin\n",
         NAMED + 'pin,3,"Bay by the',
     ],

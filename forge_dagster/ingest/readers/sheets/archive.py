@@ -43,7 +43,7 @@ class WorkbookFacts:
 
 def inspect_workbook(path: Path, label: str) -> WorkbookFacts:
     """Return the facts of a workbook. Raise for a zip file that is too large to unpack, or holds something else."""
-    if first_bytes(path, 2) != b"PK":
+    if first_bytes(path, 2) == b"\xd0\xcf":
         return WorkbookFacts("xls")
     with zipfile.ZipFile(path) as archive:
         limits.validate_unpacked_size(sum(each.file_size for each in archive.infolist()), path.stat().st_size, label)

@@ -9,7 +9,7 @@ from string import ascii_letters
 from forge_dagster.core.caching import cached_property
 from forge_dagster.ingest.readers.table.rows import VALUE_KINDS, Kind, Row
 
-_MAX_ROWS = 20
+_MAX_ROWS = 12
 _YEARS = frozenset(range(1800, 2101))
 #: One number alone has to be a recent year to count as a heading.
 _RECENT_YEARS = frozenset(range(1990, 2051))
@@ -89,7 +89,7 @@ class Body:
     def continues(self, row: Row) -> bool:
         """Return whether a row above these reads like one of them, and so cannot be their header."""
         if not self.rows:
-            return row.has_values and not _scale_of(row)
+            return (Kind.NUMBER in row.kinds or Kind.DATE in row.kinds) and not _scale_of(row)
         matches = self.matches(row)
         if self.contrasts(row):
             # One odd value does not make a header of a row with a date in the right place.

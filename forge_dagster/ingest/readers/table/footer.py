@@ -44,6 +44,9 @@ class Footer:
 
 def may_be_footer(sample: Sequence[Row], last: Row, width: int) -> bool:
     """Return whether a file's last row differs enough from the body to look for a footer."""
+    has_label = any(_TOTAL.fullmatch(cell) or _NOTE_MARK.match(cell) for cell in last.cells)
+    if last.kinds == sample[0].kinds and last.has_values and not has_label:
+        return False
     body = _first_rows(sample, width)
     return bool(body.rows) and not _Judge(body, width, tuple).is_row(last)
 
@@ -162,7 +165,7 @@ class _Judge:
         most_words = max((len(_WORD.findall(cell)) for cell in self.body.column(start)), default=0)
         if row.after_gap:
             return words > max(most_words, 1) or words > 3
-        return words > 2 * most_words + 2 + 2 * margin
+        return words > max(2 * most_words + 2, 5) + margin and (row.filled_count == 1 or _is_sentence(row))
 
     def are_scattered_notes(self, rows: Sequence[Row]) -> bool:
         """Return whether several lines hold nothing but a few words here and there, some where values belong."""

@@ -1,4 +1,13 @@
-"""Finds the header among the first rows of a file."""
+"""Finds the header among the first rows of a file.
+
+The search starts at the first *full* row, which fills all columns that the body uses. There are three cases:
+
+- It reads like the body. The header is then above it and leaves columns unnamed, or is missing.
+- Rows of several cells are above it. They are a preamble only if it stands out from the body or is set apart.
+- Only titles and comments are above it. It is the header.
+
+A *rival* is another full row of headings a little further down. It puts the header in doubt.
+"""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
@@ -124,7 +133,11 @@ def _by_shape(sample: Sequence[Row], data_line: int | None) -> Header:
     rows = sample[len(comments) :] or sample
     body = Body.of(rows)
     if not body.rows:
-        return _of_single_column(rows)
+        # A heading may start like a comment, as in `# of visits`.
+        header = _of_single_column(rows)
+        if len(comments) == 1 < len(sample) and not rows[0].after_gap:
+            return Header(comments[0]) if header.doubt == "missing" else Header(comments[0], "rivals", rows[:1])
+        return header
 
     first = _first_wide_row(rows)
     wide = [row for row in rows if row is first or row.filled_count > 1]
@@ -136,8 +149,8 @@ def _by_shape(sample: Sequence[Row], data_line: int | None) -> Header:
         header = _above_row_labels(full, rows, body) or _above_data(full, [*commented, *above], body)
     elif above:
         header = _below_wide_rows(full, above, rows, body)
-    elif commented and not commented[0].looks_like_prose and not body.below(full).contrasts(full):
-        header = Header(commented[0])
+    elif commented and commented[0].looks_like_prose == full.looks_like_prose and not body.below(full).contrasts(full):
+        header = Header(commented[0], "rivals", [full]) if comments[1:] else Header(commented[0])
     else:
         header = _below_titles(full, rows[: rows.index(full)], body)
     if header.doubt == "rivals" or (data_line and not header.doubt):
@@ -187,12 +200,12 @@ def _above_data(data: Row, above: Sequence[Row], body: Body) -> Header:
     candidates = [row for row in above if not body.below(row).continues(row) and not row.first_text.endswith(":")]
     best = min(candidates, key=lambda row: len(body.unnamed_by(row)), default=None)
     if best is not None:
-        names_most = 2 * len(body.unnamed_by(best)) <= len(body.used)
-        # A header of another width is a mistake in the file, which its first row will show.
-        is_directly_above = best is above[-1] and not data.after_gap
-        if (names_most and (len(body.unnamed_by(best)) < 2 or not data.after_gap)) or (
-            is_directly_above and best.width != body.width and not best.has_values
-        ):
+        unnamed = len(body.unnamed_by(best))
+        if 2 * unnamed <= len(body.used) and (unnamed < 2 or not data.after_gap):
+            return Header(best)
+        # A header of another width, with data directly below it, means damaged rows. Reading those reports them.
+        below = next(row for row in (*above, data) if row.line > best.line)
+        if best.width != body.width and not best.has_values and below.has_values and not below.after_gap:
             return Header(best)
     return Header(data, "missing", above[-1:])
 
@@ -202,23 +215,22 @@ def _below_wide_rows(full: Row, above: Sequence[Row], rows: Sequence[Row], body:
     first, below = above[0], body.below(full)
     between = [row for row in rows if above[-1].line < row.line <= full.line]
     is_set_apart = any(row.after_gap for row in between) and not (below.rows and _is_double_spaced(rows))
-    stands_out = len(below.rows) > 1 and bool(below.contrasts(full) or below.is_headed_by_scale(full))
-    unnamed = len(body.unnamed_by(first))
-    lacks_names = unnamed > 1 or first.width != body.width or (first.looks_like_prose and not full.looks_like_prose)
-    if first.width != body.width:
-        stands_out = stands_out or bool(below.contrasts(full))
-    is_label = first.first_text.endswith(":") or (_is_label(first) and lacks_names)
+    has_other_width = first.width != body.width
+    # One row below is little to go by, unless the widths agree with it.
+    has_evidence = len(below.rows) > 1 or has_other_width
+    stands_out = has_evidence and bool(below.rows and (below.contrasts(full) or below.is_headed_by_scale(full)))
+    lacks_names = len(body.unnamed_by(first)) > 1
+    is_unfit = lacks_names or has_other_width or (first.looks_like_prose and not full.looks_like_prose)
+    is_label = first.first_text.endswith(":") or (_is_label(first) and is_unfit)
 
     if not (is_set_apart or stands_out or is_label):
-        if unnamed > 1 and first.width == body.width and len(below.rows) > 1:
+        if lacks_names and has_evidence and not has_other_width:
             return Header(first, "rivals", [full])
-        if below.contrasts(full):
-            return Header(first, None, [full], full.line + 1)
-        return Header(first)
+        return Header(first, None, [full], full.line + 1) if below.contrasts(full) else Header(first)
+    # A row that names all columns but one could well be the header, so it takes two signs to pass over it.
+    is_preamble = is_unfit or is_label or sum([is_set_apart, stands_out, _is_label(first)]) > 1
     is_other_table = sum(row.filled_count > 2 and row.has_values for row in above) >= _MIN_TABLE_ROWS
-    if is_other_table or not (lacks_names or is_set_apart + stands_out + _is_label(first) > 1 or is_label):
-        return Header(first, "rivals", [full])
-    return Header(full)
+    return Header(full) if is_preamble and not is_other_table else Header(first, "rivals", [full])
 
 
 def _below_titles(full: Row, titles: Sequence[Row], body: Body) -> Header:
@@ -241,6 +253,7 @@ def _with_rivals(header: Header, later: Sequence[Row], body: Body) -> Header:
     gaps_count = not _is_double_spaced([header.row, *later])
     is_preamble = header.doubt == "missing" or _is_label(header.row)
     is_preamble = is_preamble and not body.below(header.row).is_headed_by_scale(header.row)
+    # A rival is clear if it has two signs: each heading above a column of values is one, and a gap is another.
     rivals, strengths = [], []
     is_directly_below = True
     for row in later[:_REACH]:
@@ -258,6 +271,7 @@ def _with_rivals(header: Header, later: Sequence[Row], body: Body) -> Header:
     data_line = next((row.line for row in data_rows), rivals[-1].line + 1)
     if not clear and not header.doubt:
         return replace(header, rivals=rivals, data_line=data_line)
+    # In a table of two columns, labels with their values fill the rows, and so have been taken for its start.
     if is_preamble and clear and (len(clear) == 1 or clear[-1].after_gap):
         skipped = [header.row, *(row for row in later if row.line < clear[-1].line)]
         if all(row.filled_count <= 2 and row.kinds[min(row.filled)] is Kind.TEXT for row in skipped):

@@ -2,23 +2,26 @@
 
 import re
 from collections.abc import Collection, Iterable, Iterator
-from dataclasses import dataclass
-from enum import Enum
+from dataclasses import dataclass, field
+from enum import IntEnum, auto
+from functools import lru_cache
 
 from forge_dagster.core.caching import cached_property
 from forge_dagster.ingest.readers.names import loose_name
 
 
-class Kind(Enum):
-    EMPTY = "empty"
+class Kind(IntEnum):
+    """What a cell holds. Kinds are counted often, which is faster with numbers."""
+
+    EMPTY = auto()
     #: Such as n/a, which may stand in a column of any kind.
-    PLACEHOLDER = "placeholder"
-    NUMBER = "number"
+    PLACEHOLDER = auto()
+    NUMBER = auto()
     #: A date, a time or a period, such as 2024 Q1.
-    DATE = "date"
+    DATE = auto()
     #: An identifier such as C0007, an address, or true or false.
-    CODE = "code"
-    TEXT = "text"
+    CODE = auto()
+    TEXT = auto()
 
 
 #: The kinds that are rare in a header.
@@ -52,14 +55,18 @@ def kind_of(cell: str) -> Kind:
         return Kind.EMPTY
     if len(cell) > _MAX_VALUE_LENGTH:
         return Kind.TEXT
-    text = cell.lower()
+    return _kind_of_short(cell.lower())
+
+
+@lru_cache(maxsize=4096)
+def _kind_of_short(text: str) -> Kind:
     if text in PLACEHOLDERS:
         return Kind.PLACEHOLDER
     match = _KIND.fullmatch(text)
     return Kind[match.lastgroup] if match and match.lastgroup else Kind.TEXT
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Row:
     """A row that is not blank. Its cells have no outer spaces."""
 
@@ -69,14 +76,12 @@ class Row:
     after_gap: bool = False
     #: Whether a space follows a delimiter, as after a comma in a sentence.
     looks_like_prose: bool = False
+    width: int = field(init=False)
+    filled_count: int = field(init=False)
 
-    @property
-    def width(self) -> int:
-        return len(self.cells)
-
-    @property
-    def filled_count(self) -> int:
-        return len(self.cells) - self.cells.count("")
+    def __post_init__(self) -> None:
+        self.width = len(self.cells)
+        self.filled_count = self.width - self.cells.count("")
 
     @cached_property
     def filled(self) -> frozenset[int]:
