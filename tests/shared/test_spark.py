@@ -9,6 +9,7 @@ from collections import Counter
 from operator import attrgetter
 
 import pytest
+from catalogues import declare_shops, products
 from following import comparable
 from generated import CASES
 from people import crowd, declare_people
@@ -178,6 +179,12 @@ def test_matching_scores_its_pairs_in_several_tasks(scratch, twins):
     both = twins(declare_people(scratch, crowd(600)), 500)
     assert both.build()[1]["objects.Person"] == 3
     assert both.spark.value("SELECT count(*) FROM forge.merges") > 100
+
+
+def test_texts_are_scored_in_several_tasks_and_then_ranked_together(scratch, twins):
+    both = twins(declare_shops(scratch, products(100)), 1000)
+    assert both.build()[1]["objects.T"] > 0
+    assert both.spark.value("SELECT count(*) FROM forge.merges WHERE evidence[-1].property = '(rivals)'") > 100
 
 
 PYTHON = """

@@ -3,6 +3,18 @@
 import random
 
 from people import word
+from things import declare, deliver
+
+SHOPS = """
+    object: T
+    key: number
+    properties: {number: {type: text}, title: {type: text}, price: {type: text}}
+    identity: {match: {compare: {title: text, price: number}, distinct_within: [a, b]}}
+    ---
+    {mapping: a, object: T, reads: a, key: id, properties: {title: title, price: price}}
+    ---
+    {mapping: b, object: T, reads: b, key: id, properties: {title: title, price: price}}
+    """
 
 
 def slip(rng, text):
@@ -24,6 +36,18 @@ def products(families=120, seed=1):
                 title = f"{maker} {series}-{number}{rng.choice(['', '', 'na'])} {kind}s {word(rng, 2)}"
                 rows.append(("b", cluster, title, rng.choice([None, str(price * rng.randrange(70, 110) // 100)])))
     return rows
+
+
+def deliver_products(scratch, rows):
+    """`rows` are by their id."""
+    for mapping in "ab":
+        lines = [f"{n},{row[2].replace(' ', '~')},{row[3] or ''}" for n, row in rows.items() if row[0] == mapping]
+        deliver(scratch, **{mapping: " ".join(["id,title,price", *lines])})
+    return scratch
+
+
+def declare_shops(scratch, rows):
+    return deliver_products(declare(scratch, SHOPS, a="", b=""), dict(enumerate(rows)))
 
 
 def credits(size=600, seed=1):

@@ -1,7 +1,11 @@
 """Prints a match model's weights, and the evidence about a pair of records."""
 
+from collections.abc import Mapping
+from typing import Any
+
 from forge_dagster.cli.output import BOLD, print_labeled, print_line, print_table, print_warning, print_warnings
 from forge_dagster.core.wording import pluralize
+from forge_dagster.ontology.matching.rivals import RIVALS
 from forge_dagster.pipeline.masking import MASK
 from forge_dagster.services.results import MatchEvaluation, MatchExplanation, TrainingReport
 
@@ -62,7 +66,7 @@ def print_explanation(pair: MatchExplanation) -> None:
 def _print_score(pair: MatchExplanation) -> None:
     """Print the evidence and the probability. Whatever would reveal a masked value is None, and shows as masked."""
     rows = [
-        [row["property"], row["left_value"], row["right_value"], row["level"] or MASK, *_weight_cells(row["weight"])]
+        [row["property"], *_value_cells(row), row["level"] or MASK, *_weight_cells(row["weight"])]
         for row in pair.evidence or ()
     ]
     rows.append(["prior", "", "", "", *_weight_cells(pair.prior)])
@@ -73,6 +77,10 @@ def _print_score(pair: MatchExplanation) -> None:
     probability = MASK if pair.probability is None else f"{pair.probability:.4f}"
     thresholds = f"FORGE links from {pair.link_above:g} on, and asks from {pair.never_below:g} on."
     print_line(f"The probability is {probability} by model {pair.model}. {thresholds}")
+
+
+def _value_cells(row: Mapping[str, Any]) -> list[str | None]:
+    return ["", ""] if row["property"] == RIVALS else [row["left_value"], row["right_value"]]
 
 
 def _weight_cells(bits: float | None) -> list[str]:

@@ -6,11 +6,15 @@ or a high score. The edges are clustered, and the result is a table of *aliases*
 Start with `builder`, which runs these stages in each build:
 
 1. `features` normalises the compared values of each record. `comparison_kinds` says how for each kind of value, and
-   is the place to add a kind. It builds on `comparisons` and `normalization`.
-2. `matcher` chooses the pairs to compare (`blocking`), estimates weights once (`training`, kept by `stored_model`),
-   and scores the pairs (`scoring`). `edges` finds the edges that need no score.
-3. `reclustering` groups the keys that a change can reach (`clustering`), and picks each object's key.
-4. `reports` lists the pairs to review, and logs merges and splits.
+   is the place to add a kind. It builds on `comparisons`, `normalization` and `vocabularies`. Models of the first
+   release use `first_edition` instead.
+2. `matcher` chooses the pairs to compare (`blocking`, `large_blocks`), estimates weights once (`training`, kept by
+   `stored_model`), and scores the pairs (`scoring`, with `grams` for texts). `rivals` then ranks them, and `edges`
+   finds the edges that need no score.
+3. `reclustering` groups the keys that a change can reach (`graph`, `clustering`), and picks each object's key.
+4. `reports` lists the pairs to review, and logs merges and splits with their `causes`. `plausibility` warns of a result
+   that is hard to believe.
 
-`spec` is the YAML, `compiler` validates it, and `contradictions` validates a person's new decision.
+`spec` is the YAML, and `compiler` validates it. `contradictions` validates a person's new decision, and `outcomes`
+explains what it would do.
 """

@@ -71,6 +71,11 @@ class Level:
     #: For a level that is nearly as good as equal values: how many times as often as those it comes about by chance.
     by_chance: float | None = None
 
+    @property
+    def agrees(self) -> bool:
+        """Whether it speaks clearly for a match, going by its defaults."""
+        return self.m >= 8 * self.u
+
 
 def with_different_level(*levels: Level) -> list[Level]:
     """Return the levels followed by "different", which gets all other pairs and what is left of `m` and `u`."""

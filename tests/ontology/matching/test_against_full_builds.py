@@ -5,7 +5,7 @@ from tempfile import TemporaryDirectory
 from unittest.mock import patch
 
 import pytest
-from catalogues import products
+from catalogues import declare_shops, deliver_products, products
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from projects import Scratch
@@ -80,27 +80,8 @@ def test_increments_equal_full_builds_and_keep_decisions_and_keys(first, rounds)
             before = now
 
 
-SHOPS = """
-    object: T
-    key: number
-    properties: {number: {type: text}, title: {type: text}, price: {type: text}}
-    identity: {match: {compare: {title: text, price: number}, distinct_within: [a, b]}}
-    ---
-    {mapping: a, object: T, reads: a, key: id, properties: {title: title, price: price}}
-    ---
-    {mapping: b, object: T, reads: b, key: id, properties: {title: title, price: price}}
-    """
-
-
-def deliver_products(scratch, rows):
-    for mapping in "ab":
-        lines = [f"{n},{row[2].replace(' ', '~')},{row[3] or ''}" for n, row in rows.items() if row[0] == mapping]
-        deliver(scratch, **{mapping: " ".join(["id,title,price", *lines])})
-    return scratch
-
-
 def build_shops(scratch):
-    deliver_products(declare(scratch, SHOPS, a="", b=""), dict(enumerate(products(60)))).build()
+    declare_shops(scratch, products(60)).build()
 
 
 @pytest.mark.slow

@@ -25,8 +25,6 @@ PRIOR_STRANGERS = 200
 _ROUNDS = 80
 #: Each random pair stands for thousands, so they count as matches only if at least this many of them look like one.
 _MIN_UNBLOCKED_MATCHES = 30
-#: A level counts as agreement if its default `m` is this many times its `u`.
-_AGREEMENT = 8
 #: Of a mapping's records, at least this share is taken to have no partner.
 _MIN_WITHOUT_PARTNER = 0.1
 #: The odds that a pair is a match although a rival is better.
@@ -43,7 +41,7 @@ class _Fit(NamedTuple):
 
 
 def _agreeing_levels(field: ComparedField) -> Flags:
-    return np.array([level.m >= _AGREEMENT * level.u for level in field.levels])
+    return np.array([level.agrees for level in field.levels])
 
 
 @dataclass(frozen=True)

@@ -84,9 +84,9 @@ class _Trainer:
             u = mixture.u_of(patterns.pairs - matches)
             if matches.sum() < MIN_MATCHES:
                 shortfall = "the records hold too few duplicates to train on"
-                return self.with_defaults(self._capped(_bits(prior, mixture.default_m, u)), shortfall)
+                return self.with_defaults(self._restrained(_bits(prior, mixture.default_m, u), patterns), shortfall)
             calibration = Calibration(patterns, self.fields)
-            bits = calibration.fit(probabilities, self._capped(_bits(prior, mixture.m_of(matches), u)))
+            bits = calibration.fit(probabilities, self._restrained(_bits(prior, mixture.m_of(matches), u), patterns))
         bits = calibration.fit_labels(bits)
         weights = _with_bits(self.start, self.fields, bits, has_rivals=bool(self.distinct_within))
         return Trained(weights, "", self.sample.likely_matches(weights))
@@ -97,14 +97,18 @@ class _Trainer:
         corrected = calibration.fit_labels(_double_differences(self.fields, bits))
         return Trained(_with_bits(self.start, self.fields, corrected), shortfall)
 
-    def _capped(self, bits: Floats) -> Floats:
-        """Give no level more bits than the rarest equal value gets. One that the sample lacks would get far too many."""
-        capped, start = bits.copy(), 1
-        for field, most_rarity in zip(self.fields, self.sample.most_rarity, strict=True):
-            of_field = slice(start, start + len(field.levels))
-            capped[of_field] = np.minimum(bits[of_field], bits[start] + most_rarity)
-            start = of_field.stop
-        return capped
+    def _restrained(self, bits: Floats, patterns: Patterns) -> Floats:
+        """Limit the bits of rare levels, whose tiny `u` would give them far too many.
+
+        None gets more than the rarest equal value does. A disagreement that no pair has keeps its default.
+        """
+        limits = [bits[0]]
+        for field, levels, most_rarity in zip(self.fields, patterns.levels.T, self.sample.most_rarity, strict=True):
+            most = bits[len(limits)] + most_rarity
+            for number, level in enumerate(field.levels):
+                keeps_default = not level.agrees and number not in levels
+                limits.append(min(most, log2(level.m / level.u)) if keeps_default else most)
+        return np.minimum(bits, [*limits, *bits[len(limits) :]])
 
     @cached_property
     def _beyond_chance(self) -> list[float]:
