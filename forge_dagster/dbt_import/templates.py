@@ -89,7 +89,7 @@ def full_query(manifest: Manifest, node: Node, sql: str) -> tuple[str, list[str]
             sql = sql[:start] + (block["otherwise"] or "").strip() + sql[end:]
         elif matches:
             is_sure = False
-    if node.relation_name in re.sub(r"--.*", "", sql):
+    if re.search(rf"{re.escape(node.relation_name)}(?![\w$])", re.sub(r"--.*", "", sql)):
         raise CannotConvertError(f"Its compiled SQL reads its own table. {_RECOMPILE}")
     notes = [
         "It becomes its full query, which FORGE updates incrementally by itself. "

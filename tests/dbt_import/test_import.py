@@ -132,6 +132,12 @@ def test_an_incremental_model_becomes_its_full_query_or_says_why_not(dbt, scratc
         assert text_of(scratch, "m.sql").partition("where ")[2].strip() == kept
 
 
+def test_a_table_whose_name_starts_like_anothers_is_not_taken_for_it(tmp_path, scratch):
+    dbt = DbtProject(tmp_path / "dbt", "snowflake", "").model("sales_raw", "select 1 as a").model("s", "select 2 as b")
+    dbt.model("sales", "select * from <sales_raw>, <s>", config={"materialized": "incremental"}).import_into(scratch)
+    assert text_of(scratch, "sales.sql").endswith("FROM sales_raw, s\n")
+
+
 def test_names_that_would_clash_or_be_hidden_keep_their_meaning(dbt, scratch):
     dbt.model("order", "select 7 as id").model("raw", "select 'ü' as u, <order>.id from <order>")
     dbt.model(
