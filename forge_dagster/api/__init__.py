@@ -7,4 +7,5 @@ Start with `app.py`, which takes a request to the function of its route.
 - `callers.py`, `limits.py`, `problems.py`: who asks, how much they may ask, and how they are refused.
 - `cursors.py`: the tokens of pages and of the change feed. `json_values.py`: values as JSON.
 - `surface.py`: what one role can use. `openapi.py` and `schemas.py` describe that.
+- `client/`: writes a Python package for it.
 """

@@ -132,12 +132,13 @@ class _Document:
         item, where = reference(f"{name}_Object"), reference(f"{name}_Where")
         names = [prop.name for prop in version.properties]
         comparable = [prop for prop in version.properties if not prop.property_type.is_wkb]
-        sortable = [prop.name for prop in comparable]
+        single_valued = [prop for prop in comparable if not prop.many]
+        sortable = [prop.name for prop in single_valued]
 
         order_by = list_of(one_of_texts([*sortable, *(f"-{each}" for each in sortable)]))
         search = of_input(inputs.Search, where=where, order_by=order_by, select=list_of(one_of_texts(names)))
         self._post(f"{base}/search", f"search_{label}", f"Find {segment} objects", search, page_of(item))
-        groups, metrics = list_of(one_of_texts(sortable)), _metrics(comparable)
+        groups, metrics = list_of(one_of_texts([prop.name for prop in comparable])), _metrics(single_valued)
         aggregation = of_input(inputs.Aggregation, where=where, group_by=groups, metrics=metrics)
         rows = page_of({"type": "object", "additionalProperties": True})
         self._post(f"{base}/aggregate", f"aggregate_{label}", f"Count and sum up {segment}", aggregation, rows)
@@ -158,9 +159,8 @@ class _Document:
         trace = self._get(f"{one}/trace/{{property}}", f"trace_{label}", summary, inputs.TraceRead, reference("Trace"))
         trace["parameters"][1]["schema"] = one_of_texts([prop.name for prop in version.properties])
         for link in version.links:
-            linked = {
-                "allOf": [reference(f"{link.other_type}_Object"), record({"link": record(_values(link.properties))})]
-            }
+            own = record({"link": record(_values(link.properties, link.descriptions))})
+            linked = {"allOf": [reference(f"{link.other_type}_Object"), own]}
             summary = link.description or f"List its {link.other_type} objects"
             self._get(
                 f"{one}/links/{link.name}", f"links_{label}_{link.name}", summary, inputs.LinkRead, page_of(linked)
@@ -234,7 +234,7 @@ def _values(properties: list[PropertyDef], descriptions: Mapping[str, str] | Non
 def _condition(prop: PropertyDef) -> Schema:
     operands: dict[str, Any] = {"is_null": BOOLEAN}
     if not prop.property_type.is_wkb:
-        value = schemas.of_property(prop)
+        value = schemas.of_property(prop.element)
         operands |= dict.fromkeys(COMPARISONS, value)
         operands |= {"in": list_of(value) | {"maxItems": MAX_VALUES}, "contains": STRING}
     return closed_record(operands) | {"minProperties": 1}

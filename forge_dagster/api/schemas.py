@@ -95,7 +95,7 @@ def of_property(prop: PropertyDef) -> Schema:
 def about_property(prop: PropertyDef) -> str:
     """Return what the schema of a property's values does not tell."""
     if prop.target:
-        return f"The key of a {prop.target.name}."
+        return f"The key of the {prop.target.name} that it refers to."
     return f"In {prop.unit}." if prop.unit else ""
 
 

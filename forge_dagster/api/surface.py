@@ -8,7 +8,7 @@ from forge_dagster.build.compiler import CompiledProject
 from forge_dagster.core.table_names import Namespace, version_table
 from forge_dagster.ontology.actions import CompiledAction
 from forge_dagster.ontology.compiler.consumers import NamedQuery
-from forge_dagster.ontology.model import PropertyDef, TypeModel
+from forge_dagster.ontology.model import PropertyDef, TypeModel, TypeVersion
 from forge_dagster.services.objects.links import Direction, link_directions, other_type, visible_link_properties
 from forge_dagster.services.objects.visible import VisibleObjects
 from forge_dagster.services.session import Session
@@ -24,6 +24,8 @@ class LinkSurface:
     directions: list[Direction]
     other_type: str
     properties: list[PropertyDef]
+    #: By property.
+    descriptions: Mapping[str, str]
 
 
 @dataclass(frozen=True)
@@ -93,11 +95,18 @@ def _versions(session: Session, compiled: CompiledProject, model: TypeModel) -> 
                 is_default=version.number == default,
                 description=step.description if step else "",
                 properties=VisibleObjects.of(session, f"{model.name}@{version.number}").properties,
-                descriptions={},
+                descriptions=_descriptions(compiled, model, version),
                 has_keys=has_keys,
                 can_match=has_keys and model.merges,
                 links=list(_links(session, compiled, model.name)) if has_keys else [],
             )
+
+
+def _descriptions(compiled: CompiledProject, model: TypeModel, version: TypeVersion) -> dict[str, str]:
+    """Return the newest version's descriptions, except of properties that had another type or unit in this one."""
+    own, newest = version.storage_signatures, model.storage_signatures
+    declared = compiled.property_descriptions.get(model.table, {})
+    return {name: text for name, text in declared.items() if own.get(name) == newest.get(name)}
 
 
 def _links(session: Session, compiled: CompiledProject, type_: str) -> Iterator[LinkSurface]:
@@ -105,7 +114,8 @@ def _links(session: Session, compiled: CompiledProject, type_: str) -> Iterator[
         table, other = Namespace.LINKS.table(name), other_type(session, name, directions[0])
         if session.policy.can_read(table) and not session.policy.mask_of(Namespace.OBJECTS.table(other)).key:
             description = compiled.steps[table].description if table in compiled.steps else ""
-            yield LinkSurface(name, description, directions, other, visible_link_properties(session, name))
+            properties, descriptions = visible_link_properties(session, name), compiled.property_descriptions
+            yield LinkSurface(name, description, directions, other, properties, descriptions.get(table, {}))
 
 
 def _actions(session: Session, compiled: CompiledProject) -> Iterator[ActionSurface]:

@@ -64,6 +64,8 @@ class CompiledProject:
     weight_files: Mapping[str, str]
     #: Named queries, actions and roles.
     consumers: Consumers
+    #: What each property means, by the table of its object type or link.
+    property_descriptions: Mapping[str, Mapping[str, str]]
     lineage: ProjectLineage
     #: The columns whose values no report of a build may show.
     masked_columns: Markings
@@ -180,6 +182,10 @@ def compile_project(
         warnings=tuple(dict.fromkeys(diagnostics.warnings)),
         weight_files=weight_files,
         consumers=consumers,
+        property_descriptions={
+            table: {name: spec.description for name, spec in type_.properties.items()}
+            for table, type_ in ontology.types.items()
+        },
         lineage=lineage,
         masked_columns=masked_columns,
         lock=lock,

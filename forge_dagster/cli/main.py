@@ -23,6 +23,7 @@ COMMANDS_BY_MODULE = {
     "release": ("diff", "approve", "merge", "release", "rollback", "releases", "branch"),
     "store": ("maintain", "backup", "store"),
     "serving": ("console", "serve", "token"),
+    "client": ("client",),
 }
 
 
