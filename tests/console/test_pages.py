@@ -215,9 +215,10 @@ def test_lineage_and_impact_are_drawn_in_one_graph(shared_console):
 
 
 def test_the_lineage_page_shows_descriptions_and_tags(office, console):
-    documented = "{description: By town., view: true, tags: [growth], descriptions: {N: '<b>How many.'}}"
+    documented = "{description: By town., view: true, key: town, tags: [growth], descriptions: {N: '<b>How many.'}}"
     tally = "SELECT town, count(*) AS n FROM signups GROUP BY town"
-    office.write({"transforms/tally.sql": tally, "transforms/tally.yaml": documented})
+    office.write({"transforms/tally.sql": tally, "transforms/tally.yaml": documented}).build()
+    assert "Person" in console.get("/").text
     page = console.get("/lineage", dataset="tally")
     assert all(text in page.text for text in ("By town.", "growth", "<b>How many."))
     assert "How many" not in console.get("/lineage", dataset="tally", column="town").text
