@@ -305,3 +305,59 @@ def test_diff_release_and_rollback_across_the_migration(contacts):
     contacts.project.rollback()
     contacts.build()
     assert contacts.rows("FROM objects.Person ORDER BY 1") == [("P1", "a@x"), ("P2", "d@x"), ("P3", "e@x")]
+
+
+# With other features
+
+
+def test_iceberg_has_a_list_and_lineage_has_every_column(people):
+    table = people.project.catalog().load_table("objects.Person")
+    assert str(table.schema().find_field("emails").field_type) == "list<string>"
+    assert sorted(table.scan().to_arrow()["emails"].to_pylist()) == [[], ADAS, ["d@x"]]
+    lineage = people.forge("lineage", "Person.domains").stdout
+    assert all(column in lineage for column in ("crm.emails", "shop.email", "shop.work_email"))
+
+
+def test_a_link_has_the_values_of_all_its_rows(scratch):
+    knows = """
+        {link: knows, between: [Person, Person], cardinality: many_to_many,
+         properties: {years: {type: integer, many: true}}}
+        ---
+        {mapping: met, link: knows, reads: met, key: [a, b], properties: {from_key: a, to_key: b, years: year}}
+        """
+    met = "SELECT * FROM (VALUES ('P1', 'P2', 2021), ('P1', 'P2', 2019), ('P2', 'P3', NULL)) t(a, b, year)"
+    scratch.write(PEOPLE | {"ontology/knows.yaml": knows, "transforms/met.sql": met}).build()
+    assert scratch.rows("FROM links.knows ORDER BY ALL") == [("P1", "P2", [2019, 2021]), ("P2", "P3", [])]
+    assert scratch.project.show("Person", "P1").links[0]["first"][0]["properties"] == {"years": "2019; 2021"}
+
+
+def test_a_transform_that_reads_the_list_is_traced_to_the_rows(scratch):
+    files = {
+        "transforms/addresses.sql": "SELECT number, unnest(emails) AS email FROM objects.Person",
+        "ontology/inbox.yaml": """
+            {object: Inbox, key: email, properties: {email: {type: text}}}
+            ---
+            {mapping: addresses, object: Inbox, reads: addresses, key: email, properties: {email: email}}
+            """,
+    }
+    scratch.write(PEOPLE | files).build()
+    scratch.edit("crm.csv", "P3,Cy,,", "P3,Cy,g@x,").build()
+    assert scratch.project.trace("Inbox", "g@x", "email").origins == [{"source": "crm", "file": "crm.csv", "line": 5}]
+    assert verified(scratch)
+
+
+def test_a_new_optional_set_and_a_new_unit_for_each_value(contacts):
+    sizes = "email: {type: text}, sizes: {type: number, many: true, unit: kg}"
+    contacts.edit("ontology/person.yaml", "email: {type: text}", sizes).build()
+    assert contacts.rows("SELECT DISTINCT sizes FROM objects.Person") == [([],)]
+    weigh = "{action: weigh, object: Person@2, set: {sizes: 'list_append(list_filter(sizes, lambda x: x > 1), 3)'}}"
+    contacts.edit("ontology/shop.yaml", "email: email", "email: email, sizes: {sql: '[1, 2]'}")
+    contacts.write({"ontology/weigh.yaml": weigh}).build()
+    contacts.project.act("weigh", "P1")
+
+    [error] = contacts.edit("ontology/person.yaml", "unit: kg", "unit: g").errors()
+    contacts.write({"ontology/3.yaml": error.partition("This is a start:\n")[2]})
+    assert "still gives sizes in its old form" in contacts.build(ok=False)["objects.Person"].error
+    contacts.edit("ontology/shop.yaml", "'[1, 2]'", "'[1, 2, 4]', unit: kg").build()
+    assert contacts.value("SELECT sizes FROM objects.Person WHERE number = 'P1'") == [2000, 3000, 4000]
+    assert contacts.value("SELECT sizes FROM objects.\"Person@2\" WHERE number = 'P2'") == [1, 2, 4]
