@@ -11,13 +11,15 @@ PARTS = """
     ---
     {mapping: m, object: Part, reads: s, key: sku, properties: {sku: sku}}
     ---
-    {object: Bin, key: id, properties: {id: {type: integer}, note: {type: text}}}
+    {object: Bin, key: id, properties: {id: {type: integer}, note: {type: text}, sizes: {type: integer, many: true}}}
     ---
     {mapping: m, object: Bin, reads: s, key: id, properties: {id: id}}
     ---
     {action: pair, object: Part@1, parameters: {twin: {type: reference, to: Part}}, set: {twin: $twin}}
     ---
     {action: label, object: Bin@1, parameters: {note: text}, set: {note: $note}}
+    ---
+    {action: fit, object: Bin@1, parameters: {sizes: {type: integer, many: true}}, set: {sizes: $sizes}}
     """
 
 
@@ -48,3 +50,6 @@ def test_keys_that_yaml_may_have_changed_are_refused_and_all_others_work(built, 
         assert launch("act_label", f"{{key: {key}, parameters: {{note: full}}}}") == []
     acted_on = [each.about["object"] for each in project.project._workspace.store.ledger.decisions()]
     assert acted_on == ["00101", "65", "89", "0089", "1", "2"]
+    assert launch("act_fit", "{key: 1, parameters: {sizes: [10, 9]}}") == []
+    project.build()
+    assert project.value("SELECT sizes FROM objects.Bin WHERE id = 1") == [9, 10]

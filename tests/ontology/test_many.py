@@ -361,3 +361,13 @@ def test_a_new_optional_set_and_a_new_unit_for_each_value(contacts):
     contacts.edit("ontology/shop.yaml", "'[1, 2]'", "'[1, 2, 4]', unit: kg").build()
     assert contacts.value("SELECT sizes FROM objects.Person WHERE number = 'P1'") == [2000, 3000, 4000]
     assert contacts.value("SELECT sizes FROM objects.\"Person@2\" WHERE number = 'P2'") == [1, 2, 4]
+
+
+def test_only_the_values_that_an_edit_added_have_to_fit_a_later_version(people):
+    people.project.act("add", "P2", {"email": "g@x"})
+    people.edit("crm.csv", "d@x", "h@x").build()
+    people.write({"ontology/2.yaml": "{migration: Person, to: 2}"})
+    refused = people.edit("ontology/person.yaml", ".+@.+", "[^dg]@.+").build(ok=False)["objects.Person"]
+    assert "g@x" in refused.error
+    people.edit("ontology/person.yaml", "[^dg]", "[^d]").build()
+    assert emails(people, "P2") == ["g@x", "h@x"]

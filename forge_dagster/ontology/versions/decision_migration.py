@@ -5,8 +5,10 @@ same result each time. A migration may compute one property from several, while 
 others are therefore taken from the last state before the migration, which never changes, and not from today's data.
 """
 
+import json
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import groupby
 from typing import Any
 
 from forge_dagster.core.quoting import literal
@@ -21,6 +23,7 @@ from forge_dagster.ontology.type_decisions import (
     is_removal,
     keys_named_by,
     replace_keys,
+    set_changes,
 )
 from forge_dagster.ontology.versions.record_migration import RecordMigrator, TextRow, text_row_sql
 from forge_dagster.store.records import Decision, active_decisions
@@ -75,36 +78,39 @@ class DecisionMigrator:
             yield replace(decision, about=about)
 
     def _migrate_edits(self) -> _Changes:
-        """Apply each action to its object in turn, migrate the whole object, and read the edited properties from it."""
-        values_by_id: dict[int, dict[str, str | None]] = {}
-        key_by_id: dict[int, str] = {}
-        sets_before: dict[int, TextRow] = {}
-        for edit in self._with_old_keys.edits:
-            about = edit.decision.about
-            sets_before[edit.decision.id] = before = about.get("before", {})
-            value = about["set"][edit.property] if edit.property in before else edit.value
-            values_by_id.setdefault(edit.decision.id, {})[edit.property] = value
-            key_by_id[edit.decision.id] = edit.object
+        """Apply each action to its object in turn, migrate the whole object, and read the edited properties from it.
+
+        The edit of a set is a difference, so the object is also migrated as it was before the action.
+        """
+        edits = self._with_old_keys.edits
+        key_by_id = {edit.decision.id: edit.object for edit in edits}
         objects = self._unedited_objects(set(key_by_id.values()))
         new_keys = self._new_keys(objects)
 
         active = {decision.id for decision in active_decisions(self._decisions)}
-        unedited_rows, edited_rows = [], []
-        for decision_id, key in key_by_id.items():
-            edited = {**objects[key], **values_by_id[decision_id]}
-            unedited_rows.append({**objects[key], **sets_before[decision_id]})
-            edited_rows.append(edited)
+        edited_names, rows_before, rows_after, rows_to_check = [], [], [], []
+        for decision_id, group in groupby(edits, lambda edit: edit.decision.id):
+            own, key = list(group), key_by_id[decision_id]
+            about = own[0].decision.about
+            sets = {edit.property: about["set"][edit.property] for edit in own if set_changes(about, edit.property)}
+            edited = {**objects[key], **{edit.property: edit.value for edit in own}, **sets}
+            # What else a set held at the time need not fit the new version.
+            added = {name: [edit.value for edit in own if edit.property == name and not edit.removes] for name in sets}
+            edited_names.append({edit.property for edit in own})
+            rows_before.append({**objects[key], **about.get("before", {})})
+            rows_after.append(edited)
+            rows_to_check.append(edited | {name: json.dumps(values) for name, values in added.items()})
             if decision_id in active:
                 objects[key] = edited
 
+        migrate = self._migrator.migrate_values
+        after = before = checked = migrate(rows_after)
+        if self._migrator.model.has_sets:
+            before, checked = migrate(rows_before), migrate(rows_to_check)
         changes = {}
-        migrated_rows = self._migrator.migrate_values(edited_rows)
-        has_sets = self._migrator.model.has_sets
-        rows_before = self._migrator.migrate_values(unedited_rows) if has_sets else migrated_rows
-        for (decision_id, key), (row, faults), (row_before, _) in zip(
-            key_by_id.items(), migrated_rows, rows_before, strict=True
-        ):
-            names = self._migrator.editable_successors(values_by_id[decision_id])
+        for number, (decision_id, key) in enumerate(key_by_id.items()):
+            names = self._migrator.editable_successors(edited_names[number])
+            (row, _), (row_before, _), (_, faults) = after[number], before[number], checked[number]
             changes[decision_id] = {
                 "object": new_keys[key],
                 "set": {name: row[name] for name in names},
