@@ -10,6 +10,7 @@ from operator import attrgetter
 
 import pytest
 from catalogues import declare_shops, products
+from contacts import PEOPLE
 from following import comparable
 from generated import CASES
 from people import crowd, declare_people
@@ -270,3 +271,12 @@ def test_great_expectations_beside_pyspark_does_not_end_a_program(shop):
     shop.write({"transforms/towns.yaml": "expect: [gx: {type: expect_column_values_to_be_unique, column: town}]"})
     program = "from forge_dagster import Project; print(Project.open().build().ok)"
     assert shop.shell("python", "-c", program).stdout == "True\n"
+
+
+def test_sets_and_their_edits(scratch, twins):
+    both = twins(scratch.write(PEOPLE), 2)
+    assert both.build()[1]["objects.Person"] == 2
+    for project in both:
+        project.project.act("drop", "P1", {"email": "c@y"}, valid_from="2024-01-01")
+    both.build(full=True)
+    assert both.spark.value("SELECT emails FROM objects.Person WHERE number = 'P1'") == ["b@x", "e@z", "f@z"]
