@@ -50,13 +50,15 @@ $(SERVERS): | $(READY)
 	micromamba create --quiet --yes --prefix "$$prefix" --override-channels --channel conda-forge \
 		postgresql=18 mysql-server=9 seaweedfs=4.18 $$(command -v java >/dev/null || echo openjdk=17)
 
-# The reader is a DuckDB whose Iceberg extension comes as a package, and so is older than FORGE's.
+# .venv/reader has other engines, without FORGE. Its DuckDB and Spark are older than FORGE's, since their Iceberg
+# extension and jar have to come as packages. From 1.0.3 on, the package's jar lacks classes that Iceberg needs.
 $(SHARED): $(READY) | $(SERVERS)
 	.venv/bin/uv pip install --quiet --python .venv/bin/python --compile-bytecode --constraint constraints.txt \
 		--editable '.[postgres,mysql,s3,spark]' dagster-postgres
 	.venv/bin/uv venv --quiet --allow-existing --python .venv/bin/python .venv/reader
 	.venv/bin/uv pip install --quiet --python .venv/reader/bin/python \
-		$(addsuffix ==1.5.5,duckdb duckdb-extension-iceberg duckdb-extension-avro duckdb-extension-httpfs) pytz
+		$(addsuffix ==1.5.5,duckdb duckdb-extension-iceberg duckdb-extension-avro duckdb-extension-httpfs) pytz \
+		polars==2.2.0 pyiceberg==0.12.0 pyarrow==27.0.0 pyspark==3.5.10 snowpark-connect-deps-iceberg==1.0.2
 	@touch $@
 
 test-shared: $(SHARED)

@@ -20,6 +20,7 @@ from sites import OnServers
 from forge_dagster.core.quoting import idents
 from forge_dagster.core.reasons import ReasonCode
 from forge_dagster.sql.engine import Engine
+from forge_dagster.store.catalog_tables import catalog_tables
 from forge_dagster.store.records import Run
 
 pytestmark = pytest.mark.shared
@@ -74,7 +75,8 @@ def contents(project):
     store = project.project._workspace.store
     with Engine(store.warehouse) as engine:
         found = {}
-        for table, state in store.ledger.head().states.items():
+        states = store.ledger.head().states
+        for table, state in (states | {name: each.state for name, each in catalog_tables(states).items()}).items():
             names = [name for name in state.columns if name != "_arrived_at"]
             rows = f"SELECT {idents(names)} FROM ({engine.scan(state)})"
             is_large = state.rows > 5000 and "DOUBLE" not in state.columns.values()

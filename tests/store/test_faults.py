@@ -11,6 +11,7 @@ from datetime import timedelta
 import dagster as dg
 import pytest
 import time_machine
+from addresses import table_at_address
 from projects import BIN, MORE, ORDERS, REPOSITORY, SHOP, TOTAL, TOWN, Scratch
 
 from forge_dagster import load_definitions
@@ -18,7 +19,7 @@ from forge_dagster.store import store
 from forge_dagster.store.ledger.ledger import Ledger
 from forge_dagster.store.records import now
 
-TABLES = ("raw.orders", "orders", "sales", "towns", "objects.Town")
+TABLES = ("raw.orders", "orders", "sales", "towns", "objects.Town", "identity.Town")
 WAITING = """
     import pathlib, time
     from forge_dagster import transform
@@ -46,6 +47,10 @@ def in_iceberg(scratch):
     catalog = scratch.project._workspace.store.mirror.catalog.open_in_pyiceberg()
     tables = {name: catalog.load_table(name if "." in name else f"datasets.{name}") for name in TABLES}
     return {name: texts(table.scan().to_arrow()) for name, table in tables.items()}
+
+
+def at_addresses(scratch):
+    return {name: texts(table_at_address(scratch, name).scan().to_arrow()) for name in TABLES}
 
 
 class Trials:
@@ -78,7 +83,7 @@ class Trials:
                 status, said = self.strike(point)
                 assert "Traceback" not in said, (point, said)
                 assert status or contents(self.scratch) == self.new, (point, said)
-                for view in (contents(self.scratch), in_iceberg(self.scratch)):
+                for view in (contents(self.scratch), in_iceberg(self.scratch), at_addresses(self.scratch)):
                     assert all(view[name] in (self.old[name], self.new[name]) for name in TABLES), point
                 struck += bool(status) or "warning: " in said
                 yield point
@@ -104,7 +109,7 @@ def test_a_fault_at_any_point_of_a_build_loses_nothing(town, fault):
     trials = Trials(town.write(MORE), fault, "build")
     for point in trials.each(1):
         town.build()
-        assert contents(town) == in_iceberg(town) == trials.new, point
+        assert contents(town) == in_iceberg(town) == at_addresses(town) == trials.new, point
         counts = "SELECT (SELECT count(*) FROM forge.deliveries), count(*) FROM statements.Town WHERE decision = 1"
         assert town.rows(counts) == [(4, 1)], point
 
@@ -124,7 +129,7 @@ def test_a_fault_leaves_a_release_whole_or_absent(town, command, fault):
         if not moved:
             getattr(town.project, command)()
         town.project.maintain()
-        assert contents(town) == in_iceberg(town) == trials.new, point
+        assert contents(town) == in_iceberg(town) == at_addresses(town) == trials.new, point
 
 
 @posix

@@ -4,7 +4,9 @@ import json
 import tarfile
 
 import pytest
+from addresses import assert_addresses_agree
 from keep_store import KEPT, texts
+from projects import Scratch
 
 from forge_dagster.build import corrections
 from forge_dagster.store.records import CORRECTION_COUNT
@@ -37,6 +39,7 @@ def test_a_released_store_is_current_and_builds_on(scratch, release):
     assert_holds(scratch, {"objects.Person": expected["first_people"]}, known_at=expected["first_run"])
     assert scratch.status() == {}
     assert {(each.status, each.reason) for each in scratch.build().values()} == {("current", "up to date")}
+    assert_addresses_agree(scratch, "identity.Person", "identity.Part", "objects.Person")
     assert (scratch.project.verify().ok, [each.name for each in scratch.project.branches()]) == (True, ["trial"])
     scratch.edit("crm.csv", "Bonn", "Born").write({"orders/4.jsonl": '{"id": 99, "part": 1, "price": 1.25}\n'})
     assert {each.mode for each in scratch.build().values() if each.name in ("orders", "sales")} == {"incremental"}
@@ -45,6 +48,7 @@ def test_a_released_store_is_current_and_builds_on(scratch, release):
     for full in (False, True):
         scratch.build(full=full)
         assert scratch.rows(people) == [("Born", 30), ("Kiel", 41), ("Aalen", 52)]
+        assert_addresses_agree(scratch, "identity.Person")
     assert len(scratch.project.catalog().load_table("datasets.orders").scan().to_arrow()) == 21
 
 
@@ -53,11 +57,30 @@ def test_a_released_store_rolls_back_across_its_migration(scratch, release):
     expected = unpack(scratch, release)
     assert scratch.project.rollback().commit == scratch.project.releases()[-1].commit
     assert_holds(scratch, expected["before_release"])
+    assert_addresses_agree(scratch, "identity.Part", "objects.Part")
     assert (scratch.status(), scratch.project.verify().ok) == ({}, True)
     assert scratch.project.catalog().load_table("objects.Part").scan().to_arrow()["weight"].to_pylist() in (
         [2.0, 0.75],
         [0.75, 2.0],
     )
+
+
+@pytest.mark.parametrize("branch", ["main", "trial"])
+def test_a_released_store_gains_identity_tables_and_keeps_its_objects(scratch, branch):
+    unpack(scratch, "1c22f2b")
+    scratch = Scratch(scratch.root, branch)
+    ledger = scratch.project._workspace.store.ledger
+    before = ledger.head()
+    assert scratch.project.tables().ok
+    assert_addresses_agree(scratch, "identity.Person", "identity.Part")
+    after = ledger.head()
+    assert after.in_force == before.in_force
+    assert all(
+        (state.version, state.files) == (after.states[name].version, after.states[name].files)
+        for name, state in before.states.items()
+    )
+    assert scratch.project.tables().ok
+    assert ledger.last_entry_id() == after.entry
 
 
 @pytest.mark.parametrize("rolls_back", [False, True])

@@ -11,14 +11,21 @@ from pathlib import Path
 
 import duckdb
 
-*endpoints, metadata = sys.argv[1:]
-database = duckdb.connect(config={"autoinstall_known_extensions": False, "autoload_known_extensions": False})
-for name in ("httpfs", "avro", "iceberg"):
-    [extension] = Path(str(files(f"duckdb_extension_{name}"))).rglob("*.duckdb_extension")
-    database.execute(f"LOAD '{extension}'")
-for endpoint in endpoints:
-    keys = f"KEY_ID '{os.environ['AWS_ACCESS_KEY_ID']}', SECRET '{os.environ['AWS_SECRET_ACCESS_KEY']}'"
-    server = f"ENDPOINT '{endpoint.removeprefix('http://')}', REGION 'us-east-1', USE_SSL false, URL_STYLE 'path'"
-    database.execute(f"CREATE SECRET (TYPE s3, {keys}, {server})")
-database.execute("SET TimeZone = 'UTC'")
-print(json.dumps(database.sql(f"SELECT COLUMNS(*)::TEXT FROM iceberg_scan('{metadata}') ORDER BY ALL").fetchall()))
+
+def connect(endpoints):
+    database = duckdb.connect(config={"autoinstall_known_extensions": False, "autoload_known_extensions": False})
+    for name in ("httpfs", "avro", "iceberg"):
+        [extension] = Path(str(files(f"duckdb_extension_{name}"))).rglob("*.duckdb_extension")
+        database.execute(f"LOAD '{extension}'")
+    for endpoint in endpoints:
+        keys = f"KEY_ID '{os.environ['AWS_ACCESS_KEY_ID']}', SECRET '{os.environ['AWS_SECRET_ACCESS_KEY']}'"
+        server = f"ENDPOINT '{endpoint.removeprefix('http://')}', REGION 'us-east-1', USE_SSL false, URL_STYLE 'path'"
+        database.execute(f"CREATE SECRET (TYPE s3, {keys}, {server})")
+    database.execute("SET TimeZone = 'UTC'")
+    return database
+
+
+if __name__ == "__main__":
+    *endpoints, metadata = sys.argv[1:]
+    rows = connect(endpoints).sql(f"SELECT COLUMNS(*)::TEXT FROM iceberg_scan('{metadata}') ORDER BY ALL").fetchall()
+    print(json.dumps(rows))

@@ -51,7 +51,7 @@ class Addresses:
         try:
             version = int(self.files.read(f"{folder}/{_HINT}"))
             return TableMetadata.model_validate_json(self.files.read(f"{folder}/v{version}.metadata.json"))
-        except (FileNotFoundError, ValueError):
+        except (OSError, ValueError):
             return None
 
     def remove(self, table: str) -> None:
