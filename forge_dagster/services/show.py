@@ -104,9 +104,11 @@ class _ObjectReader:
 
     def _losers(self, resolved: str) -> Rows:
         winners = f"SELECT property, record, value FROM ({self._values_sql(resolved)})"
+        sets = [prop.name for prop in self._model.slots if prop.many]
+        is_removal = f"value IS NULL AND property IN {literal(sets)}::TEXT[]"
         return self._visible_rows(
             f"SELECT {_STATEMENT_COLUMNS} FROM {self._statements} ANTI JOIN ({winners}) USING (property, value) "
-            f"WHERE known_to IS NULL AND {valid_at_sql(self._valid_time)} ORDER BY ALL"
+            f"WHERE known_to IS NULL AND {valid_at_sql(self._valid_time)} AND NOT ({is_removal}) ORDER BY ALL"
         )
 
     def _superseded(self) -> Rows:

@@ -168,6 +168,12 @@ def test_what_makes_no_sense_is_refused_with_its_line(scratch, old, new, said):
     assert any(said in error for error in scratch.write(PEOPLE).edit("ontology/person.yaml", old, new).errors())
 
 
+def test_a_list_for_a_text_without_many_is_a_warning(scratch):
+    scratch.write(PEOPLE).edit("ontology/mappings.yaml", "name: name", "name: {sql: \"string_split(name, ' ')\"}")
+    scratch.build("crm")
+    assert "mappings.yaml:6: This gives a list, which name stores as one text" in str(*scratch.project.check())
+
+
 def test_an_action_adds_and_removes_single_values_and_the_others_follow_their_sources(people):
     project = people.project
     added = project.act("add", "P1", {"email": 'it\'s, "new"@x'}).decision
@@ -196,7 +202,7 @@ def test_an_action_adds_and_removes_single_values_and_the_others_follow_their_so
         ("f@z", "shop:ada"),
         ("h@x", "action:add:3"),
     ]
-    assert {row["value"] for row in project.show("Person", "P1").losers} >= {"c@y"}
+    assert [row["value"] for row in project.show("Person", "P1").losers] == ["c@y", "c@y"]
     assert [edit["decision"] for edit in project.trace("Person", "P1", "emails").edits] == [1, 2, 3]
     assert emails(people, "P1", valid_at="2022-01-01") == ADAS
 

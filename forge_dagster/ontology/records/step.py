@@ -34,7 +34,7 @@ from forge_dagster.pipeline.landing_file import LandingFile
 from forge_dagster.pipeline.step import SchemaContext, Step
 from forge_dagster.pipeline.update import update_or_rebuild_all
 from forge_dagster.sql import changes
-from forge_dagster.sql.engine import Engine, empty_table_sql, locate_sql_errors
+from forge_dagster.sql.engine import Engine, SqlError, empty_table_sql, locate_sql_errors
 from forge_dagster.sql.writer import TableWriter, empty_state
 from forge_dagster.store.records import Decision
 
@@ -109,6 +109,9 @@ class RecordStep(Step):
 
     def infer_schemas(self, context: SchemaContext) -> dict[str, InferredSchema]:
         self._validate_inputs(context.engine, context.schemas, context.diagnostics)
+        for mapping in self.mappings:
+            version = self.model.at_version(mapping.pinned) if mapping.pinned else self.model
+            _warn_of_lists(context.engine, version, mapping, context.schemas[mapping.reads], context.diagnostics)
         return {}
 
     def stage(self, context: BuildContext) -> StagedResult | DistributedJob:
@@ -155,6 +158,34 @@ def _validate_mapping(engine: Engine, mapping: ParsedMapping, schema: InferredSc
                     )
             if field.expression:
                 field.expression.validate_against(engine, mapping.reads, schema)
+
+
+def _warn_of_lists(
+    engine: Engine, model: TypeModel, mapping: ParsedMapping, schema: InferredSchema, diagnostics: Diagnostics
+) -> None:
+    """Warn where a list goes into a text without `many`, which takes it for the one value "[a, b]"."""
+    for name, field in mapping.fields.items():
+        prop = model.get_property(name)
+        if prop.many or not prop.property_type.is_free_text or schema.guessed or not schema.columns:
+            continue
+        if field.expression:
+            try:
+                [(_, type_), *_] = engine.describe(
+                    f"SELECT {field.expression.sql} FROM ({empty_table_sql(schema.columns)})"
+                )
+            except SqlError:
+                # `_validate_mapping` has reported it, or the column is not known yet.
+                continue
+        else:
+            type_ = schema.columns.get(find_name(field.spec.columns[0], schema.columns) or "", "")
+        if type_.endswith("[]"):
+            diagnostics.warn(
+                f"This gives a list, which {name} stores as one text.",
+                field.location,
+                f"Give {name} many: true, or join the values with array_to_string.",
+                code=ErrorCode.INVALID_SETTING,
+                fields={"mapping": mapping.name, "property": name},
+            )
 
 
 def _migrated_versions(model: TypeModel) -> list[int]:
