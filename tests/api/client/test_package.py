@@ -293,6 +293,17 @@ def run_application(api, *arguments, status=0):
 
 
 @pytest.mark.slow
+def test_the_program_in_the_guide_runs(built):
+    scratch = built(build_example)
+    program = (REPOSITORY / "docs/guides/client.md").read_text().partition("```python\n")[2].partition("```")[0]
+    scratch.write({"app/tour.py": program}).forge("client", "python", "--output", "app/acme_client")
+    assert mypy_errors(scratch.root / "app", "tour.py") == []
+    with api_of(scratch, "support") as api:
+        assert run_application(api, "app/tour.py").startswith(api.properties("Customer", "C0007")["name"])
+        assert api.properties("Customer", "C0007")["city"] == "Bonn"
+
+
+@pytest.mark.slow
 def test_the_example_signs_people_up(built):
     scratch = built(build_example)
     scratch.forge("client", "python", "--output", "app/acme_client", "--role", "website")
