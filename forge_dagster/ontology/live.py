@@ -52,15 +52,24 @@ class LiveType(PublishedType):
     def _load_decisions(self) -> list[Decision]:
         return [*super()._load_decisions(), *filter(None, [self.trial])]
 
+    def _is_pending(self, decision: Decision) -> bool:
+        """A creation is applied by the step before that of the objects."""
+        applied = self.records.notes[LAST_DECISION_NOTE] if is_creation(decision) else self.last_decision
+        return decision.kind == ACTION and decision.id > applied
+
     @cached_property
     def pending(self) -> list[Decision]:
-        """The actions and undos that the stored objects lack. A creation is applied by the step before theirs."""
-        in_records = self.records.notes[LAST_DECISION_NOTE]
-        return [
-            decision
-            for decision in self.type_decisions.decisions
-            if decision.kind == ACTION and decision.id > (in_records if is_creation(decision) else self.last_decision)
-        ]
+        """The actions and undos that the stored objects lack."""
+        return list(filter(self._is_pending, self.type_decisions.decisions)) if self.last_pending else []
+
+    @cached_property
+    def last_pending(self) -> int:
+        """The id of the last pending decision, or 0. Every read asks for it, so it migrates none of them."""
+        if self.trial:
+            return self.trial.id
+        applied = min(self.records.notes[LAST_DECISION_NOTE], self.last_decision)
+        newer = self.ledger.decisions(self.model.table, self.applied_until, after=applied)
+        return next((decision.id for decision in reversed(newer) if self._is_pending(decision)), 0)
 
     @property
     def records_sql(self) -> str:
@@ -104,7 +113,7 @@ class LiveType(PublishedType):
 
     def objects_sql(self, instant: datetime) -> str:
         objects = super().objects_sql(instant)
-        if not self.pending or not self.is_stored_for(instant):
+        if not self.last_pending or not self.is_stored_for(instant):
             return objects
         if self.overlays:
             overlay = self.overlays.table_for(self, instant)
@@ -114,6 +123,18 @@ class LiveType(PublishedType):
             f"FROM ({objects}) ANTI JOIN {overlay} USING ({idents(self.model.keys)}) "
             f"UNION ALL SELECT {idents(self.model.columns)} FROM {overlay} WHERE {_EXISTS}"
         )
+
+    def stored_object_sql(self, key: str, instant: datetime) -> str | None:
+        """Return the query for one object, if that can be read without resolving it. A withheld one has no row."""
+        if self.model.is_link or not self.is_stored_for(instant):
+            return None
+        is_pending = self.last_pending and self.about_objects([key]).pending
+        if is_pending and not self.overlays:
+            return None
+        objects = self.objects_sql(instant) if is_pending else self.engine.scan(self.state)
+        prop = self.model.key_properties[0]
+        is_wanted = f"{ident(prop.name)} = TRY_CAST({literal(key)} AS {prop.type})"
+        return f"FROM ({objects}) WHERE {is_wanted} AND {ident(prop.name)}::TEXT = {literal(key)}"
 
     def withheld_sql(self, instant: datetime) -> str | None:
         withheld = super().withheld_sql(instant)

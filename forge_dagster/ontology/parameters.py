@@ -13,7 +13,7 @@ from forge_dagster.core.wording import suggest
 from forge_dagster.ontology.consumer_spec import Parameter
 from forge_dagster.ontology.model import PropertyDef
 from forge_dagster.ontology.values.conversion import Conversion, limit_faults, with_conversions_sql
-from forge_dagster.sql.engine import Engine
+from forge_dagster.sql.engine import Engine, parameter_row_sql
 
 #: The option that gives an argument on the command line.
 _OPTIONS = {"action": "--set", "query": "--param"}
@@ -30,15 +30,17 @@ def convert_value(engine: Engine, parameter: PropertyDef, text: str | None, labe
     """
     if text is None:
         return None
-    conversion = Conversion.of_value(f"{INTERNAL_PREFIX}p", "given", TEXT)
-    if parameter.many:
-        conversion.unpack_json_array()
-    conversion.to_property(engine, parameter)
-    conversion.faults += limit_faults(parameter, conversion.value)
-    row = with_conversions_sql(f"SELECT {literal(text)}::TEXT AS given", [conversion])
-    [(value, reason)] = engine.rows(
-        f"SELECT {parameter.encode_sql(conversion.value)}, {conversion.reason_sql} FROM ({row})"
-    )
+
+    def query() -> str:
+        conversion = Conversion.of_value(f"{INTERNAL_PREFIX}p", "given", TEXT)
+        if parameter.many:
+            conversion.unpack_json_array()
+        conversion.to_property(engine, parameter)
+        conversion.faults += limit_faults(parameter, conversion.value)
+        row = with_conversions_sql(parameter_row_sql({"given": TEXT}), [conversion])
+        return f"SELECT {parameter.encode_sql(conversion.value)}, {conversion.reason_sql} FROM ({row})"
+
+    [(value, reason)] = engine.prepared_rows(parameter.model_dump_json(), query, [text])
     if reason:
         message = f'{label} cannot be "{text}": {reason}.'
         raise InvalidError(message, code=ErrorCode.INVALID_VALUE, fields={"parameter": parameter.name})

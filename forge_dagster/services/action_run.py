@@ -12,13 +12,14 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any
 
+from forge_dagster.core.datatypes import TEXT
 from forge_dagster.core.errors import ErrorCode, ForgeError, InvalidError
-from forge_dagster.core.quoting import ident, literal
+from forge_dagster.core.quoting import ident, idents, literal
 from forge_dagster.ontology.actions import CompiledAction
 from forge_dagster.ontology.live import LiveType
 from forge_dagster.ontology.masking import mask_of_type
 from forge_dagster.ontology.model import PropertyDef, split_composite_key
-from forge_dagster.ontology.objects.resolution import OBJECT_COLUMN, claims_at_sql
+from forge_dagster.ontology.objects.resolution import OBJECT_COLUMN, ObjectResolver, claims_at_sql, winner_column
 from forge_dagster.ontology.parameters import convert_value
 from forge_dagster.ontology.published import PublishedType
 from forge_dagster.ontology.type_decisions import CREATES, REMOVES, action_record
@@ -27,6 +28,7 @@ from forge_dagster.pipeline.masking import MaskedColumns, mask_if
 from forge_dagster.services.action_values import ActionFormulas, NewValue, refusal
 from forge_dagster.services.results import TextValues
 from forge_dagster.services.session import Session
+from forge_dagster.sql.engine import parameter_row_sql
 from forge_dagster.store.records import Decision, now
 
 #: An object's key, or a link's two keys, as a list or joined by a bar. An action that creates may do without.
@@ -65,7 +67,9 @@ class ActionRun:
         self._version = self._model.versions[action.version - 1]
         self._mask = mask_of_type(masked_columns, self._model)
         self._migrator = RecordMigrator(self._engine, self._model, action.version)
-        self._formulas = ActionFormulas(self._engine, action, self._version, arguments, bool(self._mask.properties))
+        self._formulas = ActionFormulas(self._engine, action, self._model, arguments, bool(self._mask.properties))
+        #: The object's properties, once they have been read from the published ones and did not have to be resolved.
+        self._stored: TextRow | None = None
 
     def evaluate(self, key: GivenKey, decision_id: int) -> ActionOutcome:
         """Work out the effect. Raise unless the action's condition holds and each value fits its property."""
@@ -113,14 +117,20 @@ class ActionRun:
 
     def _evaluate_on(self, key: str, subject: str) -> tuple[TextRow, dict[str, NewValue]]:
         """Run the action's SQL on an object. That may be a withheld one, since an action may be what mends it."""
+        self._stored = self._read(self._published.stored_object_sql(key, self._valid_from))
+        if self._stored:
+            return self._formulas.evaluate(self._stored, subject)
         own = self._published.about_objects([key])
-        resolved = _resolve_sql(own, own.object_claims_sql(key), self._valid_from)
-        if evaluation := self._formulas.evaluate(downgrade_sql(self._model, resolved, self._version.number), subject):
-            return evaluation
+        if present := self._read(_resolve_sql(own, own.object_claims_sql(key), self._valid_from)):
+            return self._formulas.evaluate(present, subject)
         if not self._engine.exists(own.object_claims_sql(key)):
             raise self._published.unknown_key_error(key)
         hint = "" if self._model.is_link else "forge show has its timeline."
         raise ForgeError(f"{subject} does not exist at that time.", hint=hint, code=ErrorCode.NOT_FOUND)
+
+    def _read(self, row: str | None) -> TextRow | None:
+        rows = self._engine.sample(f"SELECT {idents(self._model.columns)} FROM ({row})", 1) if row else []
+        return rows[0] if rows else None
 
     def _published_key(self, key: str) -> str:
         """Return the object's key in the published version, given its key in the action's version."""
@@ -140,8 +150,7 @@ class ActionRun:
     # A new one
 
     def _create(self, given_key: GivenKey, decision_id: int) -> ActionOutcome:
-        evaluation = self._formulas.evaluate(self._formulas.no_object_sql, f"a new {self._action.type}")
-        assert evaluation is not None
+        evaluation = self._formulas.evaluate(None, f"a new {self._action.type}")
         keys = self._key_values(given_key, evaluation.values)
         given = {name: value.stored for name, value in evaluation.values.items()} | keys
         record = {name: value for name, value in self._migrate(given, self._model.columns).items() if value is not None}
@@ -220,21 +229,31 @@ class ActionRun:
         if self._action.effect == REMOVES or not (values or self._action.effect):
             return
         with_decision = replace(self._published, trial=decision, overlays=None)
-        if self._model.constraints:
-            own = with_decision.about_objects([key])
-            # An edit that begins in the past also holds now, when the other values may be different.
-            is_past = self._valid_from < self._session.time.known
-            for instant in (self._valid_from, now()) if is_past else (self._valid_from,):
-                self._validate_constraints(own, key, instant)
+        if self._model.constraints and (broken_check := self._find_broken_check(with_decision, key, values)):
+            constraint = next(constraint for constraint in self._model.constraints if constraint.check == broken_check)
+            raise refusal(self._action, f"{self._model.name} needs {constraint.says}")
         for prop in self._model.stored_properties:
             if prop.target and values.get(prop.name) is not None:
                 self._validate_reference(with_decision, key, prop, values[prop.name])
 
-    def _validate_constraints(self, own: PublishedType, key: str, instant: datetime) -> None:
-        resolved = _resolve_sql(own, own.object_claims_sql(key), instant)
-        if broken_check := self._engine.value(f"SELECT unnest({own.resolver.violations_sql}).broken FROM ({resolved})"):
-            constraint = next(constraint for constraint in self._model.constraints if constraint.check == broken_check)
-            raise refusal(self._action, f"{self._model.name} needs {constraint.says}")
+    def _find_broken_check(self, with_decision: PublishedType, key: str, values: TextRow) -> str | None:
+        """Return the check of the first constraint that the object would break."""
+        model, known = self._model, self._session.time.known
+        if self._stored and self._valid_from == known:
+            # The latest edit wins, so its values simply take the place of the others.
+            columns = model.stored_columns | {winner_column(name)[1:-1]: TEXT for name in model.keys}
+            resolver, row = ObjectResolver(model, None), {**self._stored, **values}
+            found = self._engine.prepared_rows(
+                (model.fingerprint, "constraints"),
+                lambda: _broken_checks_sql(resolver, resolver.with_derived_sql(parameter_row_sql(columns))),
+                [row.get(name, key) for name in columns],
+            )
+            return found[0][0] if found else None
+        own = with_decision.about_objects([key])
+        # An edit that begins in the past also holds now, when the other values may be different.
+        instants = (self._valid_from, now()) if self._valid_from < known else (self._valid_from,)
+        resolved = (_resolve_sql(own, own.object_claims_sql(key), instant) for instant in instants)
+        return next(filter(None, (self._engine.value(_broken_checks_sql(own.resolver, row)) for row in resolved)), None)
 
     def _validate_reference(self, with_decision: PublishedType, key: str, prop: PropertyDef, value: str) -> None:
         """Raise if a new reference has no target, or takes the target of another object's one-to-one link."""
@@ -255,6 +274,10 @@ class ActionRun:
         if rival:
             holder = f"{self._model.name} {mask_if(rival, self._mask.key)}"
             raise refusal(self._action, f"{prop.one_to_one} is one to one, and {holder} has this {prop.name}")
+
+
+def _broken_checks_sql(resolver: ObjectResolver, resolved: str) -> str:
+    return f"SELECT unnest({resolver.violations_sql}).broken FROM ({resolved})"
 
 
 def _resolve_sql(published: PublishedType, claims: str, instant: datetime) -> str:

@@ -4,14 +4,14 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from forge_dagster.core.errors import ErrorCode, ForgeError
-from forge_dagster.core.quoting import ident, literal
+from forge_dagster.core.quoting import ident
 from forge_dagster.core.tables import INTERNAL_PREFIX
-from forge_dagster.ontology.actions import CompiledAction, parameter_column
-from forge_dagster.ontology.model import TypeVersion
+from forge_dagster.ontology.actions import CompiledAction
+from forge_dagster.ontology.model import TypeModel, TypeVersion
 from forge_dagster.ontology.values.conversion import Conversion, limit_faults, with_conversions_sql
-from forge_dagster.ontology.versions.record_migration import TextRow, text_row_sql
+from forge_dagster.ontology.versions.record_migration import TextRow, downgrade_sql, text_row_sql
 from forge_dagster.services.results import TextValues
-from forge_dagster.sql.engine import Engine, SqlError, empty_table_sql
+from forge_dagster.sql.engine import Engine, SqlError, empty_table_sql, parameter_row_sql
 
 
 class NewValue(NamedTuple):
@@ -48,47 +48,62 @@ class ActionFormulas:
 
     engine: Engine
     action: CompiledAction
-    version: TypeVersion
+    #: The type as it is published, perhaps in a later version than the action's.
+    model: TypeModel
     arguments: TextValues
     hides_values: bool
 
-    @property
-    def no_object_sql(self) -> str:
-        """The query for the row that stands for an object which does not exist yet. All its values are NULL."""
-        return "SELECT " + ", ".join(f"NULL::{type_} AS {ident(name)}" for name, type_ in self.version.columns.items())
-
-    def evaluate(self, object_sql: str, subject: str) -> Evaluation | None:
-        """Compute the new values for the one row of a query, or return None if it has none.
+    def evaluate(self, present: TextRow | None, subject: str) -> Evaluation:
+        """Compute the new values, given all of an object's properties in the published version. A new one has None.
 
         Raise unless the condition holds and each value fits its property. `subject` names the object in errors.
         """
-        row = self._with_parameters_sql(object_sql)
         try:
-            evaluation = self._compute(row, self.action.when.sql if self.action.when else "true")
-            if evaluation is None and self.engine.exists(row):
-                raise self._condition_error(subject)
+            evaluation = self._compute(present, self.action.when.sql if self.action.when else "true")
         except SqlError as error:
             if error.systemic:
                 raise
             # DuckDB quotes the value that it fails on.
             message = "Its SQL fails on this object's values." if self.hides_values else str(error)
             raise ForgeError(message, self.action.spec.at(), code=ErrorCode.SQL_FAILED) from None
+        if evaluation is None:
+            raise self._condition_error(subject)
         return evaluation
 
     def values_without_object(self) -> dict[str, NewValue]:
         """Compute the new values of an action whose formulas read only its parameters, whatever its condition says."""
-        evaluation = self._compute(self._with_parameters_sql(self.no_object_sql), "true")
+        evaluation = self._compute(None, "true")
         assert evaluation is not None
         return evaluation.values
 
-    def _with_parameters_sql(self, rows: str) -> str:
-        columns = (
-            f", {parameter.decode_sql(literal(self.arguments[name]))} AS {ident(parameter_column(name))}"
-            for name, parameter in self.action.parameters.items()
-        )
-        return f"SELECT *{''.join(columns)} FROM ({rows})"
+    @property
+    def version(self) -> TypeVersion:
+        return self.model.versions[self.action.version - 1]
 
-    def _compute(self, row: str, condition: str) -> Evaluation | None:
+    def _compute(self, present: TextRow | None, condition: str) -> Evaluation | None:
+        action = self.action
+        columns = (self.version if present is None else self.model).columns
+
+        def query() -> str:
+            row = parameter_row_sql(columns | action.columns)
+            if present is not None:
+                row = downgrade_sql(self.model, row, action.version, list(map(ident, action.columns)))
+            return self._values_sql(row, condition)
+
+        key = self.model.fingerprint, repr((action.version, action.values, columns, action.columns, condition))
+        texts = [*((present or {}).get(name) for name in columns), *map(self.arguments.get, action.parameters)]
+        found = self.engine.prepared_rows((*key, present is None), query, texts)
+        if not found:
+            return None
+        [(before, *results)] = found
+        values = {}
+        for name, (stored, shown, fault) in zip(action.values, results, strict=True):
+            if fault:
+                raise refusal(action, f"the new {name} does not fit, since {fault}", name)
+            values[name] = NewValue(stored, shown)
+        return Evaluation(before, values)
+
+    def _values_sql(self, row: str, condition: str) -> str:
         """Convert and check each new value as a mapping would."""
         columns = empty_table_sql(self.version.columns | self.action.columns)
         conversions, selected = [], [text_row_sql(self.version)]
@@ -102,16 +117,7 @@ class ActionFormulas:
             shown = stored if prop.many else prop.as_text_sql(conversion.value)
             selected.append(f"[{stored}, {shown}, {conversion.reason_sql}]::TEXT[]")
         converted = with_conversions_sql(f"FROM ({row}) WHERE {condition}", conversions)
-        found = self.engine.rows(f"SELECT {', '.join(selected)} FROM ({converted})")
-        if not found:
-            return None
-        [(before, *results)] = found
-        values = {}
-        for name, (stored, shown, fault) in zip(self.action.values, results, strict=True):
-            if fault:
-                raise refusal(self.action, f"the new {name} does not fit, since {fault}", name)
-            values[name] = NewValue(stored, shown)
-        return Evaluation(before, values)
+        return f"SELECT {', '.join(selected)} FROM ({converted})"
 
     def _condition_error(self, subject: str) -> ForgeError:
         spec = self.action.spec

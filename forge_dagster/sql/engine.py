@@ -21,7 +21,7 @@ import shutil
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
@@ -74,6 +74,8 @@ _STORAGE_TRACEBACK = re.compile(
     r"(?:\w+\.)*(?P<kind>OutageError|NoKeysError|FileNotFoundError): (?P<text>.*)"
 )
 _WAREHOUSE_FILE = re.compile(r"warehouse/\S*[0-9a-f]{20}\.parquet")
+
+_MAX_PREPARED = 200
 
 
 class SqlError(ForgeError):
@@ -220,6 +222,8 @@ class Engine:
         self.resident: Mapping[str, ResidentCopy] = {}
         #: What `scratch` has to drop, oldest first: a view or table as its kind and name, or a folder.
         self._created: list[tuple[str, str] | Path] = []
+        #: The names of the connection's prepared statements by their keys, oldest first.
+        self._prepared: dict[Hashable, str] = {}
         self.connection = connection or duckdb.connect(config=dict(OFFLINE))
         self._database = _Database(self.connection)
         try:
@@ -290,6 +294,7 @@ class Engine:
         database, catalog = self._database, f"forge_worker_{new_id()}"
         worker = copy.copy(self)
         worker.staged_paths, worker._created, worker.has_run_out_of_memory = [], [], False
+        worker._prepared = {}
         with database.lock, self.translate_errors():
             worker.connection = database.connection.cursor()
             database.worker_connections.append(worker.connection)
@@ -344,6 +349,21 @@ class Engine:
         """Run a query and return all of its rows."""
         with self.translate_errors(query):
             return self.connection.execute(query, parameters).fetchall()
+
+    def prepared_rows(
+        self, key: Hashable, make_query: Callable[[], str], texts: Iterable[str | None]
+    ) -> list[tuple[Any, ...]]:
+        """Run a query that reads no table, but only the values of one `parameter_row_sql`.
+
+        Planning such a query takes ten times as long as running it. So it is made and planned once for each `key`.
+        """
+        if key not in self._prepared:
+            if len(self._prepared) >= _MAX_PREPARED:
+                self.execute(f"DEALLOCATE {self._prepared.pop(next(iter(self._prepared)))}")
+            name = f"p{new_id()}"
+            self.execute(f"PREPARE {name} AS {make_query()}")
+            self._prepared[key] = name
+        return self.rows(f"EXECUTE {self._prepared[key]}({literal(list(texts))}::TEXT[])")
 
     def value(self, query: str, *parameters: object) -> Any:
         """Return the first value of a query's first row, or None."""
@@ -562,6 +582,12 @@ def empty_table_sql(columns: Mapping[str, str]) -> str:
     """Return a query with these columns and no rows: `SELECT CAST(NULL AS BIGINT) AS "id" WHERE false`."""
     select_list = ", ".join(f"CAST(NULL AS {type_}) AS {ident(name)}" for name, type_ in columns.items())
     return f"SELECT {select_list} WHERE false"
+
+
+def parameter_row_sql(columns: Mapping[str, str]) -> str:
+    """Return the query for one row, whose values `Engine.prepared_rows` is given as text."""
+    values = (f"texts[{number}]::{type_} AS {ident(name)}" for number, (name, type_) in enumerate(columns.items(), 1))
+    return f"SELECT {', '.join(values)} FROM (SELECT $1::TEXT[] AS texts)"
 
 
 def values_sql(columns: Mapping[str, str], rows: Iterable[Sequence[Any]]) -> str:

@@ -90,6 +90,12 @@ class Store:
         """Pickle only the arguments, so that another process makes connections of its own."""
         return Store, (self.root, self.branch, self.settings)
 
+    def with_ledger(self, ledger: Ledger) -> "Store":
+        """Return this store with another view of its ledger. They share their connections."""
+        store = object.__new__(Store)
+        vars(store).update(vars(self), ledger=ledger)
+        return store
+
     def _database_and_warehouse(self) -> tuple[Database, Warehouse]:
         if not self.shared_settings:
             return self.embedded_database, Warehouse(self.folder / "warehouse")

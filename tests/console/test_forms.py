@@ -77,7 +77,7 @@ def test_an_action_is_checked_and_keeps_what_was_typed(office, console):
         "birthday is not allowed with these values." in page.text,
         page.form("action", action="birthday")["set.age"],
     ) == (True, "40")
-    assert "Ran birthday on P2: age = 42. pending" in console.post("action", {**form, "set.age": "42"}).text
+    assert "Ran birthday on P2: age = 42. in force" in console.post("action", {**form, "set.age": "42"}).text
     office.build()
     assert "ran birthday" in console.get("/trace/Person", key="P2", property="age").text
 

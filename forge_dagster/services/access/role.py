@@ -192,17 +192,20 @@ class RolePolicy(AccessPolicy):
     def masked_columns(self) -> Markings:
         # Following the markings is slow, so the result is kept with the rules, which a server reuses.
         tables, cache = self._tables, self._rules.masks_by_role
-        key = self.role, tables.time.head.entry, markings_copied_by_actions(tables.ledger)
-        if (masks := cache.get(key)) is not None:
+        known_so_far = self.role, tables.time.head.entry, tables.ledger.last_decision_id()
+        if (masks := cache.get(known_so_far)) is not None:
             return masks
+        # Few decisions make a difference.
+        key = self.role, tables.time.head.entry, markings_copied_by_actions(tables.ledger)
         with _FOLLOWING_MARKINGS:
-            if key not in cache:
+            if (masks := cache.get(key)) is None:
                 with memo.saved_in(self._memo_file):
                     markings = markings_at(tables.engine, tables.ledger, tables.time.head, self._rules)
-                if len(cache) >= _MAX_CACHED_MASKS:
-                    cache.clear()
-                cache[key] = markings.without(self._role.markings)
-            return cache[key]
+                masks = markings.without(self._role.markings)
+            if len(cache) >= _MAX_CACHED_MASKS:
+                cache.clear()
+            cache[key] = cache[known_so_far] = masks
+            return masks
 
     def mask_of(self, table: str) -> TypeMask:
         if table not in self._masks:

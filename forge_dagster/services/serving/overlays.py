@@ -28,7 +28,7 @@ class _Overlay:
     table: SharedTable
 
     def serves(self, live: LiveType, instant: datetime) -> bool:
-        is_same_type = (self.state_id, self.until) == (live.state.id, live.until)
+        is_same_type = (self.state_id, self.until) == (live.state.id, live.last_pending)
         return is_same_type and bisect_right(self.starts, instant) == self.begun
 
 
@@ -63,4 +63,4 @@ class OverlayCache:
             parts.append(f"FROM {earlier.table.name} WHERE {OVERLAY_KEY} NOT IN (SELECT unnest({outdated}::TEXT[]))")
         table = self._pool.share(live.engine, " UNION ALL ".join(f"FROM ({part})" for part in parts))
         starts = sorted(map(edit_valid_from, live.type_decisions.actions))
-        return _Overlay(live.state.id, live.until, starts, bisect_right(starts, instant), objects, table)
+        return _Overlay(live.state.id, live.last_pending, starts, bisect_right(starts, instant), objects, table)

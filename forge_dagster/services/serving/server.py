@@ -1,6 +1,5 @@
 """The project as a server holds it. Each request gets a workspace that sees one state of it, from start to end."""
 
-import copy
 import logging
 import threading
 import time
@@ -60,6 +59,7 @@ class _Branch:
         workspace.require_branch()
         workspace.store.database.keep_connections()
         self.workspace = workspace
+        self.database_identity = workspace.store.database.identity()
         self.ledger = LedgerCache(workspace.store.database, workspace.store.branch)
         self.position: Position | None = None
         self.tokens: dict[str, Token] = {}
@@ -108,9 +108,7 @@ class ServedRequest:
         self._check = check
         self._tokens = branch.tokens
         self._held_tables: list[SharedTable] = []
-        store = copy.copy(branch.workspace.store)
-        store.ledger = ledger
-        self.workspace = replace(branch.workspace, store=store, serving=self)
+        self.workspace = replace(branch.workspace, store=branch.workspace.store.with_ledger(ledger), serving=self)
         #: When its SQL is interrupted, as a time of `time.monotonic`.
         self.deadline: float | None = None
 
@@ -177,7 +175,8 @@ class Server:
 
     def _follow_branch(self) -> None:
         workspace, served = self._open_workspace(), self._branch.workspace
-        if workspace.store.settings != served.store.settings:
+        is_replaced = served.store.database.identity() != self._branch.database_identity
+        if is_replaced or workspace.store.settings != served.store.settings:
             self._branch, self._database = _Branch(workspace), _Database(workspace)
         elif (workspace.store.branch, workspace.mainline) != (served.store.branch, served.mainline):
             self._branch = _Branch(workspace)

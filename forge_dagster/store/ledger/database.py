@@ -57,6 +57,10 @@ class Database(ABC):
         """Keep connections open between transactions, as a server should. One with a pool does so anyway."""
         return
 
+    def identity(self) -> object:
+        """Return a value that changes if the database is replaced in a way that open connections do not notice."""
+        return None
+
     def open(self) -> None:
         """Check the ledger's format on first use. Refuse a newer one, and upgrade an older one in one transaction."""
         if self._opened:

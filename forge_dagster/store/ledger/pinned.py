@@ -5,10 +5,12 @@ most of its questions are answered from what earlier requests have read.
 """
 
 import threading
-from collections.abc import Sequence
+from bisect import bisect_right
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import lru_cache
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
@@ -18,6 +20,17 @@ from forge_dagster.store.ledger import branches, schema
 from forge_dagster.store.ledger.database import Database
 from forge_dagster.store.ledger.ledger import Head, Ledger
 from forge_dagster.store.records import Decision, OutboxMessage, Release
+
+_ID = attrgetter("id")
+#: Requests share it, so it is never changed.
+_DecisionsByDataset = Mapping[str, list[Decision]]
+
+
+def _with_decisions(known: _DecisionsByDataset, newer: Sequence[Decision]) -> _DecisionsByDataset:
+    grown = {dataset: list(known.get(dataset, ())) for dataset in {decision.dataset for decision in newer}}
+    for decision in newer:
+        grown[decision.dataset].append(decision)
+    return {**known, **grown}
 
 
 class Position(NamedTuple):
@@ -66,6 +79,7 @@ class LedgerCache:
         self._entry_cache = _EntryCache(0, 0)
         #: All decisions so far. Each has its position in this list as its id, counting from 1.
         self._decisions: tuple[Decision, ...] = ()
+        self._by_dataset: _DecisionsByDataset = {}
 
     def pin(self) -> "PinnedLedger":
         """Return the ledger as it is now."""
@@ -74,24 +88,36 @@ class LedgerCache:
             position = Position(**rows[0]) if rows else Position(0, 0, 0, 0, None)
             if position.begun_at != self._begun_at or position.decision < len(self._decisions):
                 self._begun_at, self._entry_cache, self._decisions = position.begun_at, _EntryCache(0, 0), ()
+                self._by_dataset = {}
             if (position.entry, position.release) != (self._entry_cache.entry, self._entry_cache.release):
                 self._entry_cache = _EntryCache(position.entry, position.release)
             if position.decision > len(self._decisions):
                 ledger = Ledger(self._database, self._branch)
-                self._decisions += tuple(ledger.decisions(until=position.decision, after=len(self._decisions)))
-            return PinnedLedger(self._database, self._branch, position, self._entry_cache, self._decisions)
+                newer = ledger.decisions(until=position.decision, after=len(self._decisions))
+                self._decisions += tuple(newer)
+                self._by_dataset = _with_decisions(self._by_dataset, newer)
+            return PinnedLedger(
+                self._database, self._branch, position, self._entry_cache, self._decisions, self._by_dataset
+            )
 
 
 class PinnedLedger(Ledger):
     """The ledger as of a position, for one request. It moves on only by the decisions that it records itself."""
 
     def __init__(
-        self, database: Database, branch: str, position: Position, cache: _EntryCache, decisions: Sequence[Decision]
+        self,
+        database: Database,
+        branch: str,
+        position: Position,
+        cache: _EntryCache,
+        decisions: Sequence[Decision],
+        by_dataset: _DecisionsByDataset,
     ) -> None:
         super().__init__(database, branch)
         self.position = position
         self._cache = cache
         self._pinned_decisions = decisions
+        self._by_dataset = by_dataset
 
     def last_entry_id(self, at: datetime | None = None) -> int:
         return self.position.entry if at is None else min(super().last_entry_id(at), self.position.entry)
@@ -129,12 +155,16 @@ class PinnedLedger(Ledger):
         return next(known, 0)
 
     def decisions(self, dataset: str | None = None, until: int | None = None, after: int = 0) -> list[Decision]:
-        wanted = self._pinned_decisions[after:until]
-        return list(wanted) if dataset is None else [each for each in wanted if each.dataset == dataset]
+        if dataset is None:
+            return list(self._pinned_decisions[after:until])
+        last = len(self._pinned_decisions) if until is None else min(until, len(self._pinned_decisions))
+        own = self._by_dataset.get(dataset, [])
+        return own[bisect_right(own, after, key=_ID) : bisect_right(own, last, key=_ID)]
 
     def record_decision(
         self, decision: Decision, seen: Sequence[Decision], message: OutboxMessage | None = None
     ) -> Decision:
         recorded = super().record_decision(decision, seen, message)
         self._pinned_decisions = (*self._pinned_decisions, recorded)
+        self._by_dataset = _with_decisions(self._by_dataset, [recorded])
         return recorded

@@ -41,6 +41,9 @@ class SqliteDatabase(Database):
     def keep_connections(self) -> None:
         self._keeps_connections = True
 
+    def identity(self) -> object:
+        return self._path.stat().st_ino if self.exists() else None
+
     def exists(self) -> bool:
         return self._path.exists()
 
