@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
+from forge_dagster.console.action_forms import key_in
 from forge_dagster.console.context import RequestContext
 from forge_dagster.core.errors import InvalidError
 from forge_dagster.services.decision_kinds import CONFIRM, MATCH_KINDS
@@ -51,7 +52,7 @@ def _run_action(context: RequestContext) -> Outcome:
     }
     report = context.project.act(
         context.require("action"),
-        context.require("key"),
+        key_in(context.params),
         parameters,
         reason=_reason(context),
         valid_from=context.params.get("valid_from") or None,

@@ -13,6 +13,7 @@ from starlette.background import BackgroundTask
 from starlette.exceptions import HTTPException
 from starlette.responses import FileResponse, RedirectResponse, Response
 
+from forge_dagster.console.action_forms import offers_on_list
 from forge_dagster.console.context import RequestContext, Row
 from forge_dagster.console.formatting import address
 from forge_dagster.core.errors import AccessDeniedError, InvalidError
@@ -69,6 +70,7 @@ def objects(context: RequestContext) -> Row | Response:
         "visible": visible,
         "columns": [prop for name in columns if (prop := visible.find(name, "see")) != visible.key],
         "operators": _OPERATORS,
+        "actions": [] if any(context.times) else list(offers_on_list(context, model)),
         "filters": [
             (_describe(condition), _where_text(conditions[:position] + conditions[position + 1 :]))
             for position, condition in enumerate(conditions)

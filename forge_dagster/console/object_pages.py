@@ -3,12 +3,12 @@
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
+from forge_dagster.console.action_forms import offers_on_object
 from forge_dagster.console.context import RequestContext, Row
 from forge_dagster.console.merges import merge_rows
 from forge_dagster.console.timeline import Timeline
 from forge_dagster.core.errors import AccessDeniedError, ForgeError, OutageError
 from forge_dagster.ontology.model import TypeModel
-from forge_dagster.services.actions import available_actions
 from forge_dagster.services.journal import JournalEntry, with_details
 from forge_dagster.services.objects.labels import label_of, labels_of, objects_of_records
 from forge_dagster.services.objects.links import Direction, Referrers, link_properties, linked_objects, referrers
@@ -51,7 +51,7 @@ def one_object(context: RequestContext) -> Row:
         "timeline": Timeline(report),
         "entries": with_details(context.session, decisions[:_MAX_DECISIONS]),
         "merges": merge_rows(context, model, report, owners, is_now=is_now),
-        "actions": list(available_actions(session, context.compiled, model.table, report.key)) if is_now else [],
+        "actions": list(offers_on_object(context, model, report.key)) if is_now and report.status != "absent" else [],
     }
 
 

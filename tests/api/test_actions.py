@@ -165,3 +165,15 @@ def test_the_answer_does_not_wait_for_the_webhook(club):
     assert [(body["effect"], body["object"], body["decided_by"]) for _, body in hook.posts] == [
         ("removes", "M1|2", "office-0")
     ]
+
+
+def test_the_console_creates_links_and_removes(api):
+    console = api.console
+    form = console.get("/objects/Team").form("action", action="found")
+    assert "Judo" in console.post("action", form, **{"key": "7", "set.title": "Judo"}).text
+    console.post("action", console.get("/object/Team", key="7").form("action", action="visit"), from_key="M2")
+    assert api.linked("Team", 7, "visits") == ["M2"]
+    page = console.post("action", console.get("/object/Member", key="M2").form("action", action="leave"))
+    assert (page.form("action"), "M2" in api.keys("Member")) == (None, False)
+    console.post("undo", page.form("undo"))
+    assert api.linked("Team", 7, "visits") == ["M2"]

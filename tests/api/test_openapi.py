@@ -15,6 +15,7 @@ def test_the_document_has_what_the_token_may_use(reader):
         "anyOf": [{"type": "string", "format": "decimal"}, {"type": "null"}],
         "description": "In EUR.",
     }
+    assert member["properties"]["town"]["description"] == "Where they live."
     wanted = {"/objects/Member@1/{key}/links/visits", "/actions/visit", "/queries/in_town", "/queries/titles"}
     assert (wanted & document["paths"].keys(), wanted & guests["paths"].keys()) == (wanted, {"/queries/titles"})
     assert "email" not in json.dumps(reader.in_role("analyst").get("/openapi.json")["components"])

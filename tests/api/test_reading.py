@@ -1,6 +1,10 @@
+from datetime import date
+
 import pyarrow as pa
 import pytest
 from club import CLUB, ODD_KEY, path_of
+
+from forge_dagster.core.errors import InvalidError
 
 
 def test_values_keep_their_json_types(reader):
@@ -145,3 +149,20 @@ def test_a_named_query_takes_parameters_and_gives_json_or_arrow(reader):
     stream = reader.send("POST", "/queries/titles", headers={"Accept": "application/vnd.apache.arrow.stream"})
     assert pa.ipc.open_stream(stream.content).read_all() == reader.scratch.project.query("titles")
     reader.post("/queries/SELECT 1", 404)
+
+
+def test_python_and_the_command_line_give_a_query_its_parameters(reader):
+    club = reader.scratch
+    sql = "SELECT number, '$town' FROM objects.Member(valid_at := $at) WHERE town = $town AND number IN $numbers"
+    assert club.rows(sql, params={"town": "Kiel", "at": date(2022, 1, 1), "numbers": ["M2"]}) == [("M2", "$town")]
+    assert club.rows("SELECT $x", params={"x": "'); FROM t; -- $x"}) == [("'); FROM t; -- $x",)]
+    assert "M1" in club.forge("query", "in_town", "--param", "town=Bonn", "--param", "least=1").stdout
+    for query, params, said in [
+        ("SELECT 1,\n$x", {}, "query:2: .x has no value"),
+        ("SELECT $town", {"town": 1, "twon": 1}, 'Did you mean "town"'),
+        ("SELECT $x", {"x": object()}, "cannot be a"),
+        ("FROM $file", {"file": "crm.csv"}, "syntax error"),
+        ("in_town", {"town": "Bonn", "least": "much"}, "least cannot be"),
+    ]:
+        with pytest.raises(InvalidError, match=said):
+            club.project.query(query, params=params)

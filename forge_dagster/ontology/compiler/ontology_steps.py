@@ -199,6 +199,7 @@ class _StepCompiler:
             spec=DatasetSpec(description=declared.spec.description),
             expectations=object_checks(declared, records.model, records.mappings),
             model=records.model,
+            property_descriptions={name: spec.description for name, spec in declared.spec.properties.items()},
         )
 
     def version_step(self, declared: DeclaredType, number: int) -> Step:

@@ -74,6 +74,8 @@ class ObjectStep(Step):
     needs_own_tables = True
 
     model: TypeModel
+    #: What the type says about each property. It is no part of what is built.
+    property_descriptions: Mapping[str, str]
 
     @property
     def helper(self) -> str:
