@@ -49,7 +49,8 @@ class TraceReport:
     value: str | None
     #: Whether precisely the rows behind the value were found. If not, `notes` say why.
     exact: bool
-    #: The first raw rows of each source, each with its `source`, `file` and `line`.
+    #: The first raw rows of each source, each with its `source`, `file` and `line`. A fetched row also has its
+    #: `table`, `fetched_at` and `key`.
     origins: list[dict[str, Any]]
     #: The number of the delivery of each origin, in the same order.
     deliveries: list[int]

@@ -74,23 +74,22 @@ def trace_value(
     walk = TraceWalk(session)
     walk.run(published, provenance, claims, name, instant)
     sources = {source: RawRows(session, walk, source) for source in walk.places}
-    first_rows = [(source, row) for source, rows in sources.items() for row in rows.places(limit)]
+    first_rows = [origin for rows in sources.values() for origin in rows.origins(limit)]
     prop = model.get_property(name)
     values = _values_of_set(session, published, prop, claims, instant) if prop.many else []
     for each in values[:MAX_VALUES_TO_FOLLOW] if limit and not prop.derived else ():
         own_walk = TraceWalk(session)
         own_walk.run(published, provenance, claims, name, instant, only_value=each["value"])
         for source in own_walk.places:
-            rows = RawRows(session, own_walk, source).places(limit)
-            each["origins"] += [{"source": source, "file": row.file, "line": row.line} for row in rows]
+            each["origins"] += [origin for _, origin in RawRows(session, own_walk, source).origins(limit)]
     report = TraceReport(
         type=model.name,
         key=key,
         property=name,
         value=value,
         exact=not walk.notes,
-        origins=[{"source": source, "file": row.file, "line": row.line} for source, row in first_rows],
-        deliveries=[row.delivery for _, row in first_rows],
+        origins=[origin for _, origin in first_rows],
+        deliveries=[delivery for delivery, _ in first_rows],
         counts={source: rows.count() for source, rows in sources.items()},
         edits=[_masked_edit(session, edit) for edit in walk.edits],
         path=walk.path[::-1],

@@ -4,14 +4,18 @@ A place such as `products.csv:3` is one in a certain delivery. The file may have
 another row in that line. So each file comes with its delivery, and says whether that has happened.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
 from forge_dagster.core.quoting import idents
-from forge_dagster.core.table_names import Namespace
+from forge_dagster.core.table_names import Namespace, find_name
+from forge_dagster.ingest.landing.fetched import FetchedPath
 from forge_dagster.ingest.queries import DELIVERY, RAW_COLUMNS
 from forge_dagster.ingest.readers.cells import LINE
+from forge_dagster.ingest.recipes import SourceRecipe
+from forge_dagster.lineage.recipes import recipe_of
 from forge_dagster.pipeline.masking import mask_if
 from forge_dagster.services.pages import Page, Paging
 from forge_dagster.services.results import TextValues
@@ -31,6 +35,11 @@ class TracedFile:
     #: Whether the file has had other content since.
     has_changed: bool
 
+    @property
+    def label(self) -> str:
+        fetched = FetchedPath.parse(self.file)
+        return f"{fetched.origin}, fetched {fetched.fetched_at:%Y-%m-%d %H:%M:%S} UTC" if fetched else self.file
+
 
 @dataclass(frozen=True)
 class RawRow:
@@ -39,6 +48,11 @@ class RawRow:
     file: str
     line: int
     delivery: int
+
+    @property
+    def label(self) -> str:
+        fetched = FetchedPath.parse(self.file)
+        return fetched.origin if fetched else f"{self.file}:{self.line}"
 
 
 @dataclass(frozen=True)
@@ -75,6 +89,30 @@ class RawRows:
             f"ORDER BY delivery, line LIMIT {limit} OFFSET {offset}"
         )
         return [RawRow(self._file_name(file), line, number) for file, line, number in rows]
+
+    def origins(self, limit: int) -> list[tuple[int, dict[str, Any]]]:
+        """Return the first rows for a report, each with the number of its delivery.
+
+        Nobody has the file of a fetched row. So that also says from which `table` it is, when, and under which `key`.
+        """
+        places = self.places(limit)
+        fetched = {row: path for row in places if (path := FetchedPath.parse(row.file))}
+        cells = self._cells(list(fetched)) if fetched else {}
+        origins = []
+        for row in places:
+            origin: dict[str, Any] = {"source": self._source, "file": row.file, "line": row.line}
+            if path := fetched.get(row):
+                values = cells.get((row.delivery, row.line), {})
+                key = {name: value for name, value in values.items() if find_name(name, self._key)}
+                origin |= {"table": path.origin, "fetched_at": path.fetched_at.isoformat(), "key": key}
+            origins.append((row.delivery, origin))
+        return origins
+
+    @property
+    def _key(self) -> Sequence[str]:
+        state = self._session.time.head.states.get(self._source)
+        recipe = recipe_of(state) if state else None
+        return recipe.source.key if isinstance(recipe, SourceRecipe) else ()
 
     def describe(self, paging: Paging, delivery: int | None = None) -> TracedSource:
         """Return all files, and a page of rows with their cells. With a `delivery`, the rows are of that alone."""

@@ -216,3 +216,11 @@ def test_machines_that_share_a_store_share_the_cursor(scratch, tmp_path):
     scratch.build()
     assert scratch.value("SELECT sum(cents) FROM s") == 700
     assert scratch.project.verify().ok
+
+
+def test_an_array_of_arrays_is_not_flattened(project, connect, postgres):
+    query = "query: 'SELECT ARRAY[[1, 2], [3, 4]] AS a'"
+    connect(postgres, query)
+    assert "several dimensions" in failure(project)
+    connect(postgres, query, "columns: {a: 'integer[][]'}")
+    assert load(project) == [([[1, 2], [3, 4]],)]

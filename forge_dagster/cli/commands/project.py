@@ -19,6 +19,7 @@ from forge_dagster.cli.app import (
     open_project,
     project_root,
 )
+from forge_dagster.core.errors import InvalidError
 from forge_dagster.core.project_files import CONFIG_FILE
 from forge_dagster.core.wording import pluralize
 
@@ -88,26 +89,41 @@ def _print_workflow_advice(root: Path, workflow: Path, mainline: str) -> None:
     print(f"To trust the host's review, add to {CONFIG_FILE}:  review: {{protected_branch: origin/{mainline}}}")
 
 
-@source_app.command("add", epilog=examples("source add orders 'data/orders/*.csv'"))
+@source_app.command(
+    "add",
+    epilog=examples("source add orders 'data/orders/*.csv'", "source add orders --database ERP_URL --table orders"),
+)
 def declare_source(
     context: typer.Context,
     name: str,
-    pattern: Annotated[str, typer.Argument(metavar="GLOB")],
+    pattern: Annotated[str | None, typer.Argument(metavar="GLOB")] = None,
+    database: Annotated[
+        str | None, typer.Option(metavar="URL_ENV", help="The variable with a database's URL, or a URL without secret.")
+    ] = None,
+    table: Annotated[str | None, typer.Option(metavar="NAME", help="A table or view in that database.")] = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Read the files, and declare them as a source with their column types in forge.yaml."""
+    """Declare files, or a table of a database, as a source with its column types in forge.yaml."""
     from forge_dagster.cli.scaffold.source import add_source
 
     with output.show_progress() as progress:
-        progress(f"reading {pattern}")
-        source = add_source(project_root(context), name, pattern)
+        progress(f"reading {name}")
+        if pattern and not database and not table:
+            source = add_source(project_root(context), name, pattern)
+        elif database and table and not pattern:
+            from forge_dagster.cli.scaffold.database_source import add_database_source
+
+            source = add_database_source(project_root(context), name, database, table)
+        else:
+            raise InvalidError("A source needs either a GLOB, or both --database and --table.")
     output.print_warnings(source.doubts)
     if as_json:
         output.print_json({"name": name, **vars(source)})
-    else:
-        output.print_table(["column", "type"], source.columns.items())
-        files = pluralize(len(source.files), "file")
-        print(f"Declared {name} in {CONFIG_FILE} from {files}. Add its key there, if it has one.")
+        return
+    output.print_table(["column", "type"], source.columns.items())
+    origin = table or pluralize(len(source.files), "file")
+    key = f"Its key is {', '.join(source.key)}." if source.key else "Add its key there, if it has one."
+    output.print_line(f"Declared {name} in {CONFIG_FILE} from {origin}. {key}")
 
 
 @source_app.command(epilog=examples("source withdraw orders data/orders/test.csv --reason 'A test file'"))

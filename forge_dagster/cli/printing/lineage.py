@@ -129,10 +129,17 @@ def _value_row(value: Mapping[str, Any]) -> list[str]:
 def _print_origins(source: str, count: int, origins: Sequence[Mapping[str, Any]]) -> None:
     shown = f", the first {len(origins)}" if len(origins) < count else ""
     print_labeled(f"From {pluralize(count, 'row')} of {source}", BOLD, shown)
-    for file, rows in groupby(origins, key=itemgetter("file")):
-        lines = [str(row["line"]) for row in rows]
-        noun = "lines" if len(lines) > 1 else "line"
-        print_line(f"  {file}, {noun} {', '.join(lines)}")
+    for file, of_file in groupby(origins, key=itemgetter("file")):
+        rows = list(of_file)
+        lines = f"{'lines' if len(rows) > 1 else 'line'} {', '.join(str(row['line']) for row in rows)}"
+        if "table" not in rows[0]:
+            print_line(f"  {file}, {lines}")
+            continue
+        keys = "; ".join(
+            ", ".join(f"{name} = {value}" for name, value in row["key"].items()) for row in rows if row["key"]
+        )
+        time = rows[0]["fetched_at"][:19].replace("T", " ")
+        print_line(f"  {rows[0]['table']}, fetched at {time} UTC, {keys or lines}")
 
 
 def _print_edit(edit: Mapping[str, Any]) -> None:

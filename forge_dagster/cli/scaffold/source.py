@@ -2,7 +2,8 @@
 
 import io
 import re
-from collections.abc import Mapping
+import shlex
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -29,6 +30,8 @@ from forge_dagster.sql.engine import Engine
 from forge_dagster.store.store import Store
 
 _MAX_FILES_FOR_ROWS = 10
+#: The SQLAlchemy dialect for each ending of a database's file.
+_DATABASE_FILES = {**dict.fromkeys((".db", ".db3", ".sqlite", ".sqlite3"), "sqlite"), ".duckdb": "duckdb"}
 
 
 @dataclass(frozen=True)
@@ -40,11 +43,14 @@ class NewSource:
     columns: dict[str, str]
     #: Sentences about what was assumed, and about the columns that stay text because it is unclear how to read them.
     doubts: list[str]
+    #: Only a database knows one.
+    key: Sequence[str] = ()
 
 
 def add_source(root: Path, name: str, pattern: str) -> NewSource:
     """Read all files that the pattern selects, and add a source for them to forge.yaml."""
-    _validate_name(root, name)
+    validate_name(root, name)
+    _refuse_database(name, pattern)
     store = Store(root, settings=read_storage_settings(root))
     landing = LandingZone(store, {})
     files = landing.files(pattern)
@@ -64,9 +70,22 @@ def add_source(root: Path, name: str, pattern: str) -> NewSource:
         for label, path in paths.items():
             with engine.scratch():
                 inference.add(DataFile(engine, path, label, ReadSettings(**read), {}), label)
-    columns = {column: _yaml_type(type_) for column, type_ in inference.columns.items()}
-    _write_declaration(root, name, {"path": pattern, **({"read": read} if read else {}), "columns": columns})
+    columns = {column: yaml_type(type_) for column, type_ in inference.columns.items()}
+    write_declaration(root, name, {"path": pattern, **({"read": read} if read else {}), "columns": columns})
     return NewSource(list(paths), columns, [*assumptions, *inference.doubts])
+
+
+def _refuse_database(name: str, pattern: str) -> None:
+    """Raise if the pattern is a database's file or URL, and give the command for that. It repeats no password."""
+    scheme, is_url, _ = pattern.partition("://")
+    if is_url and scheme != "s3":
+        if scheme in ("http", "https"):
+            raise InvalidError("A source reads no web address.", hint="Download the file, or fetch it with python.")
+        hint = f"Put it into a variable, and run forge source add {name} --database VARIABLE --table TABLE."
+        raise InvalidError("This is the URL of a database.", hint=hint)
+    if dialect := _DATABASE_FILES.get(Path(pattern).suffix.lower()):
+        hint = f"Run forge source add {name} --database {shlex.quote(f'{dialect}:///{pattern}')} --table TABLE."
+        raise InvalidError(f"{pattern} is a database, and no file of rows.", hint=hint)
 
 
 def _read_settings(engine: Engine, paths: Mapping[str, Path]) -> tuple[dict[str, Any], list[str]]:
@@ -85,7 +104,7 @@ def _read_settings(engine: Engine, paths: Mapping[str, Path]) -> tuple[dict[str,
     return {}, []
 
 
-def _validate_name(root: Path, name: str) -> None:
+def validate_name(root: Path, name: str) -> None:
     """Raise if the name is not valid, or if a source, an SQL transform or a lookup table has it already."""
     document = read_document(root, CONFIG_FILE) if (root / CONFIG_FILE).exists() else {}
     registry = TableRegistry(set())
@@ -98,7 +117,7 @@ def _validate_name(root: Path, name: str) -> None:
     registry.register(name, Location(CONFIG_FILE))
 
 
-def _yaml_type(type_: str) -> str:
+def yaml_type(type_: str) -> str:
     if datatypes.nested_parts(type_)[0]:
         return _nested_yaml_type(type_)
     return {TEXT: "text", INSTANT: "timestamptz"}.get(type_, type_.lower())
@@ -107,7 +126,7 @@ def _yaml_type(type_: str) -> str:
 def _nested_yaml_type(type_: str) -> str:
     """Return a type such as `struct(zipCode text)`, in which the names of the fields keep their case."""
     kind, parts = datatypes.nested_parts(type_)
-    types = [_yaml_type(part) for _, part in parts]
+    types = [yaml_type(part) for _, part in parts]
     if kind == "list":
         return f"{types[0]}[]"
     if kind == "struct":
@@ -117,7 +136,7 @@ def _nested_yaml_type(type_: str) -> str:
     return f"{kind}({', '.join(types)})"
 
 
-def _write_declaration(root: Path, name: str, declaration: Mapping[str, Any]) -> None:
+def write_declaration(root: Path, name: str, declaration: Mapping[str, Any]) -> None:
     """Add the source to forge.yaml, and keep that file's comments and indentation."""
     text = read_text(root, CONFIG_FILE) if (root / CONFIG_FILE).exists() else ""
     yaml = YAML()

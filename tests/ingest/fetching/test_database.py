@@ -327,3 +327,27 @@ def test_the_source_equals_the_table_after_any_changes(tmp_path_factory, has_key
             if has_key:
                 assert set(scratch.rows('SELECT id, v, "at" FROM history.s WHERE _to IS NULL')) == set(seen)
     assert scratch.project.verify().ok
+
+
+def test_source_add_declares_a_table_and_says_what_to_do_with_a_database(scratch):
+    table = "CREATE TABLE t (a INTEGER, b TEXT, price DECIMAL(9, 2), updated_at DATETIME, x, PRIMARY KEY (a, b));"
+    change(scratch.write({"forge.yaml": "name: t"}), table + "INSERT INTO t VALUES (1, 'b', 0.1, '2024-01-01', 2)")
+    refused = scratch.forge("source", "add", "s", "erp.db", status=2).stderr
+    assert "forge source add s --database sqlite:///erp.db --table TABLE" in refused
+    for arguments in (["postgresql://u:hush@db/erp"], ["--database", "postgresql://u:hush@db/erp", "--table", "t"]):
+        refused = scratch.forge("source", "add", "s", *arguments, status=2).stderr
+        assert "variable" in refused
+        assert "hush" not in refused
+    done = scratch.forge("source", "add", "s", "--database", "sqlite:///erp.db", "--table", "t")
+    assert ("Its key is a, b." in done.stdout, "cursor: updated_at" in done.stderr) == (True, True)
+    assert load(scratch) == [(1, "b", Decimal("0.10"), datetime(2024, 1, 1), 2)]
+
+
+def test_a_trace_names_the_table_the_time_and_the_key(erp):
+    ontology = "{object: O, key: id, properties: {id: {type: integer}, cents: {type: integer}}}\n---\n"
+    mapping = "{mapping: erp, object: O, reads: s, key: id, properties: {id: id, cents: cents}}"
+    erp.write({"ontology/o.yaml": ontology + mapping}).build()
+    [origin] = erp.project.trace("O", 2, "cents").origins
+    assert (origin["table"], origin["key"]) == ("orders", {"id": "2"})
+    assert origin["fetched_at"][:19] in erp.value("SELECT path FROM forge.deliveries")
+    assert "UTC, id = 2" in erp.forge("trace", "O", "2", "cents").stdout

@@ -171,3 +171,9 @@ def test_a_later_batch_may_widen_a_column(tmp_path, batches, stored):
 def test_a_state_comes_back_with_its_types():
     original = {"a": [NOON, date.min, Decimal("1.10"), ID, b"\0"], "b": {1: (2, {3})}, "c": {"$date": "x"}}
     assert repr(state.from_json(state.to_json(original))) == repr(original)
+
+
+def test_nested_values_are_json_text_unless_they_are_declared(scratch):
+    body = "yield {'a': {'zip': '01067', 'n': Decimal('1.10')}, 'b': {'zip': '01067'}, 'c': ['x']}"
+    function(scratch, body, "columns: {b: 'struct(zip text)', c: 'text[]'}", "from decimal import Decimal")
+    assert load(scratch) == [('{"zip":"01067","n":1.10}', {"zip": "01067"}, ["x"])]
