@@ -7,7 +7,7 @@ from typing import Literal
 
 from forge_dagster.core.datatypes import TEXT
 from forge_dagster.core.errors import ErrorCode, InvalidError
-from forge_dagster.core.quoting import Sql, literal
+from forge_dagster.core.quoting import Sql, ident, literal
 from forge_dagster.core.tables import INTERNAL_PREFIX
 from forge_dagster.core.wording import suggest
 from forge_dagster.ontology.consumer_spec import Parameter
@@ -37,7 +37,7 @@ def convert_value(engine: Engine, parameter: PropertyDef, text: str | None, labe
             conversion.unpack_json_array()
         conversion.to_property(engine, parameter)
         conversion.faults += limit_faults(parameter, conversion.value)
-        row = with_conversions_sql(parameter_row_sql({"given": TEXT}), [conversion])
+        row = with_conversions_sql(parameter_row_sql(["given"]), [conversion])
         return f"SELECT {parameter.encode_sql(conversion.value)}, {conversion.reason_sql} FROM ({row})"
 
     [(value, reason)] = engine.prepared_rows(parameter.model_dump_json(), query, [text])
@@ -45,6 +45,12 @@ def convert_value(engine: Engine, parameter: PropertyDef, text: str | None, labe
         message = f'{label} cannot be "{text}": {reason}.'
         raise InvalidError(message, code=ErrorCode.INVALID_VALUE, fields={"parameter": parameter.name})
     return None if value is None else str(value)
+
+
+def decoded_row_sql(properties: Mapping[str, PropertyDef]) -> str:
+    """Return a `parameter_row_sql` in which each column has the type of a property."""
+    values = (f"{prop.decode_sql(ident(column))} AS {ident(column)}" for column, prop in properties.items())
+    return f"SELECT {', '.join(values)} FROM ({parameter_row_sql(properties)})"
 
 
 def argument_text(value: object) -> str | None:

@@ -12,15 +12,14 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any
 
-from forge_dagster.core.datatypes import TEXT
 from forge_dagster.core.errors import ErrorCode, ForgeError, InvalidError
-from forge_dagster.core.quoting import ident, idents, literal
+from forge_dagster.core.quoting import ident, literal
 from forge_dagster.ontology.actions import CompiledAction
 from forge_dagster.ontology.live import LiveType
 from forge_dagster.ontology.masking import mask_of_type
 from forge_dagster.ontology.model import PropertyDef, split_composite_key
 from forge_dagster.ontology.objects.resolution import OBJECT_COLUMN, ObjectResolver, claims_at_sql, winner_column
-from forge_dagster.ontology.parameters import convert_value
+from forge_dagster.ontology.parameters import convert_value, decoded_row_sql
 from forge_dagster.ontology.published import PublishedType
 from forge_dagster.ontology.type_decisions import CREATES, REMOVES, action_record
 from forge_dagster.ontology.versions.record_migration import RecordMigrator, TextRow, downgrade_sql
@@ -28,7 +27,6 @@ from forge_dagster.pipeline.masking import MaskedColumns, mask_if
 from forge_dagster.services.action_values import ActionFormulas, NewValue, refusal
 from forge_dagster.services.results import TextValues
 from forge_dagster.services.session import Session
-from forge_dagster.sql.engine import parameter_row_sql
 from forge_dagster.store.records import Decision, now
 
 #: An object's key, or a link's two keys, as a list or joined by a bar. An action that creates may do without.
@@ -129,7 +127,8 @@ class ActionRun:
         raise ForgeError(f"{subject} does not exist at that time.", hint=hint, code=ErrorCode.NOT_FOUND)
 
     def _read(self, row: str | None) -> TextRow | None:
-        rows = self._engine.sample(f"SELECT {idents(self._model.columns)} FROM ({row})", 1) if row else []
+        texts = ", ".join(f"{prop.encode_sql(ident(prop.name))} AS {ident(prop.name)}" for prop in self._model.slots)
+        rows = self._engine.records(f"SELECT {texts} FROM ({row})") if row else []
         return rows[0] if rows else None
 
     def _published_key(self, key: str) -> str:
@@ -241,12 +240,13 @@ class ActionRun:
         model, known = self._model, self._session.time.known
         if self._stored and self._valid_from == known:
             # The latest edit wins, so its values simply take the place of the others.
-            columns = model.stored_columns | {winner_column(name)[1:-1]: TEXT for name in model.keys}
+            columns = {prop.name: prop for prop in model.stored_properties}
             resolver, row = ObjectResolver(model, None), {**self._stored, **values}
+            has_key = f"SELECT *, '' AS {winner_column(model.keys[0])} FROM ({decoded_row_sql(columns)})"
             found = self._engine.prepared_rows(
                 (model.fingerprint, "constraints"),
-                lambda: _broken_checks_sql(resolver, resolver.with_derived_sql(parameter_row_sql(columns))),
-                [row.get(name, key) for name in columns],
+                lambda: _broken_checks_sql(resolver, resolver.with_derived_sql(has_key)),
+                map(row.get, columns),
             )
             return found[0][0] if found else None
         own = with_decision.about_objects([key])

@@ -6,12 +6,13 @@ from typing import NamedTuple
 from forge_dagster.core.errors import ErrorCode, ForgeError
 from forge_dagster.core.quoting import ident
 from forge_dagster.core.tables import INTERNAL_PREFIX
-from forge_dagster.ontology.actions import CompiledAction
+from forge_dagster.ontology.actions import CompiledAction, parameter_column
 from forge_dagster.ontology.model import TypeModel, TypeVersion
+from forge_dagster.ontology.parameters import decoded_row_sql
 from forge_dagster.ontology.values.conversion import Conversion, limit_faults, with_conversions_sql
 from forge_dagster.ontology.versions.record_migration import TextRow, downgrade_sql, text_row_sql
 from forge_dagster.services.results import TextValues
-from forge_dagster.sql.engine import Engine, SqlError, empty_table_sql, parameter_row_sql
+from forge_dagster.sql.engine import Engine, SqlError, empty_table_sql
 
 
 class NewValue(NamedTuple):
@@ -82,15 +83,15 @@ class ActionFormulas:
 
     def _compute(self, present: TextRow | None, condition: str) -> Evaluation | None:
         action = self.action
-        columns = (self.version if present is None else self.model).columns
+        columns = {prop.name: prop for prop in (self.version if present is None else self.model).slots}
 
         def query() -> str:
-            row = parameter_row_sql(columns | action.columns)
+            row = decoded_row_sql(columns | {parameter_column(name): prop for name, prop in action.parameters.items()})
             if present is not None:
                 row = downgrade_sql(self.model, row, action.version, list(map(ident, action.columns)))
             return self._values_sql(row, condition)
 
-        key = self.model.fingerprint, repr((action.version, action.values, columns, action.columns, condition))
+        key = self.model.fingerprint, repr((action.version, action.values, action.columns, condition))
         texts = [*((present or {}).get(name) for name in columns), *map(self.arguments.get, action.parameters)]
         found = self.engine.prepared_rows((*key, present is None), query, texts)
         if not found:

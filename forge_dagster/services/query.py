@@ -86,7 +86,7 @@ def _declared_query(workspace: Workspace, name: str) -> "NamedQuery":
 
 
 def _constants(sql: str, arguments: Mapping[str, object]) -> dict[str, Sql]:
-    """Return the SQL for each parameter of a query. It is in brackets, so that no text is taken for a file's name."""
+    """Return the SQL for each parameter of a query. A text is in brackets, or it could name a file."""
     used = {name: offset for offset, name in find_parameters(sql)}
     for name in used.keys() - arguments.keys():
         location = location_at(_QUERY_START, sql, used[name])
@@ -99,7 +99,7 @@ def _constants(sql: str, arguments: Mapping[str, object]) -> dict[str, Sql]:
             message, hint = f'The query has no parameter "{name}".', suggest(name, used) or f"Write ${name} in it."
             raise InvalidError(message, hint=hint, code=ErrorCode.UNKNOWN_NAME, fields=fields)
         try:
-            constants[name] = Sql(f"({literal(value)})")
+            constants[name] = Sql(f"({literal(value)})" if isinstance(value, str) else literal(value))
         except TypeError:
             message = f"${name} cannot be a {type(value).__name__}."
             raise InvalidError(message, hint="Give a text, a number, a time or a list.", fields=fields) from None

@@ -584,9 +584,9 @@ def empty_table_sql(columns: Mapping[str, str]) -> str:
     return f"SELECT {select_list} WHERE false"
 
 
-def parameter_row_sql(columns: Mapping[str, str]) -> str:
-    """Return the query for one row, whose values `Engine.prepared_rows` is given as text."""
-    values = (f"texts[{number}]::{type_} AS {ident(name)}" for number, (name, type_) in enumerate(columns.items(), 1))
+def parameter_row_sql(columns: Iterable[str]) -> str:
+    """Return the query for the one row of texts that `Engine.prepared_rows` is given."""
+    values = (f"texts[{number}] AS {ident(name)}" for number, name in enumerate(columns, 1))
     return f"SELECT {', '.join(values)} FROM (SELECT $1::TEXT[] AS texts)"
 
 
