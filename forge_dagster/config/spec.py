@@ -76,13 +76,15 @@ class Spec(BaseModel):
                 code=ErrorCode.INVALID_SETTING,
             )
             return None
-        # A required key that was misspelt is reported once, as unknown, and not again as missing.
-        misspelt: set[tuple[int, str]] = set()
+        # A key that was misspelt is reported once, as unknown. It is not reported again as missing, by the
+        # type or by a rule about several keys.
+        misspelt: set[tuple[int, str | None]] = set()
         try:
             return cls.model_validate(document, context=(diagnostics, misspelt))
         except ValidationError as invalid:
             for error in invalid.errors():
-                if error["type"] != "missing" or (id(error["input"]), error["loc"][-1]) not in misspelt:
+                key = error["loc"][-1] if error["type"] == "missing" else None
+                if (id(error["input"]), key) not in misspelt:
                     diagnostics.error(
                         _explain(error), location_of(document, error["loc"]), code=ErrorCode.INVALID_SETTING
                     )
@@ -105,7 +107,7 @@ class Spec(BaseModel):
                 fields={"setting": key},
             )
             if (meant := closest_match(key, cls.model_fields)) and meant not in value:
-                misspelt.add((id(known), meant))
+                misspelt.update([(id(known), meant), (id(value), None)])
         spec = handler(known)
         spec._written = value
         return spec
