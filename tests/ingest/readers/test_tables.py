@@ -173,6 +173,7 @@ def test_a_footer_is_left_out_and_said(table, body, footer):
         STOCK + "ERROR: the connection was lost\n",
         NAMED + "split pi\n",
         NAMED + "very long split brass pin,3\n",
+        "n,note\n1,very good\n2,fine\n3,sent back\nand then lost in the post\n",
         NAMED + "\npin\n",
         NAMED + 'pin,3,"Bay by the',
     ],

@@ -155,6 +155,10 @@ class _Judge:
             return row.after_gap or not self._is_well_filled(row) or not self.body.matches(row)
         if self._is_well_filled(row) and not _is_sentence(row) and not (row.after_gap and self.width == 2):
             return False
+        ends_in_words = any(len(_WORD.findall(cell)) > 1 for cell in self.body.column(self.width - 1))
+        if ends_in_words and row.width < self.width and not row.after_gap:
+            # This may be the rest of the last cell, after a line break that lacks its quotes.
+            return False
         # A cut row still starts as its column does, so it takes words where there are values, or a whole sentence.
         start = min(row.filled)
         words = len(_WORD.findall(row.first_text))
