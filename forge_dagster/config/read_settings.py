@@ -2,6 +2,7 @@
 
 import codecs
 import re
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 from zoneinfo import ZoneInfo, available_timezones
 
@@ -85,6 +86,10 @@ class ReadSettings(Spec):
         if self.data_line and self.header and self.data_line <= (self.header_line or 1):
             raise ValueError("data_line must lie below the header. For a file without one, set header: false.")
         return self
+
+    def columns_to_digest(self, columns: Mapping[str, str]) -> list[tuple[str, str]]:
+        """Return the declared columns, sorted unless their order names the cells."""
+        return sorted(columns.items()) if self.header else list(columns.items())
 
     @model_serializer(mode="wrap")
     def _without_unused_additions(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """The step that builds a lookup table, which is a data file under transforms/ that is versioned with the code."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -43,27 +44,31 @@ class LookupStep(Step):
         )
 
     @property
+    def _read_settings(self) -> ReadSettings:
+        return self.spec.read or ReadSettings()
+
+    @property
     def code(self) -> dict[str, str]:
         read = self.spec.read.model_dump() if self.spec.read else None
-        settings = digest(sorted(self.spec.columns.items()), read)
+        settings = digest(self._read_settings.columns_to_digest(self.spec.columns), read)
         return {"the file": file_digest(self.file)[:20], "columns or read": settings}
 
     def infer_schemas(self, context: SchemaContext) -> dict[str, InferredSchema]:
         if context.has_same_code:
             return {self.name: InferredSchema(context.head.states[self.name].columns)}
-        return {self.name: InferredSchema(context.engine.columns(self._read_rows(context.engine)))}
+        return {self.name: InferredSchema(context.engine.columns(self._read(context.engine)[0]))}
 
     def stage(self, context: BuildContext) -> StagedResult:
         if not context.is_replay:
             # A trace reads the archived copy, since the file may have changed by then.
             context.store.add_raw_file(self.file)
-        rows = self._read_rows(context.engine)
+        rows, remarks = self._read(context.engine)
         state = TableWriter(context.engine, self.name).rewrite(rows, context.states.get(self.name))
-        return StagedResult({self.name: state})
+        return StagedResult({self.name: state}, warnings=[f"{self.location.file}: {remark}" for remark in remarks])
 
-    def _read_rows(self, engine: Engine) -> str:
-        """Read the file into a temporary table, and return the query for that."""
-        file = DataFile(engine, self.file, self.location.file, self.spec.read or ReadSettings(), self.spec.columns)
+    def _read(self, engine: Engine) -> tuple[str, Sequence[str]]:
+        """Read the file into a temporary table. Return the query for that, and the remarks on lines left out."""
+        file = DataFile(engine, self.file, self.location.file, self._read_settings, self.spec.columns)
         if file.missing_columns:
             name = file.missing_columns[0]
             raise ForgeError(
@@ -77,8 +82,10 @@ class LookupStep(Step):
             hint = "Give it at least a header."
             raise ForgeError("The lookup table is empty.", self.location, hint, code=ErrorCode.UNREADABLE_FILE)
         try:
-            return f"SELECT {idents(file.columns)} FROM {file.read(engine.materialize)}"
+            return f"SELECT {idents(file.columns)} FROM {file.read(engine.materialize)}", file.remarks
         except ColumnError as error:
-            if error.redacted and find_name(error.column, self.spec.markings):
+            # A marking may be on one field of a struct.
+            marked = [part for name in self.spec.markings for part in (name, name.partition(".")[0])]
+            if error.redacted and find_name(error.column, marked):
                 raise SafeTextError.of(replace(error.problems[0], message=error.redacted)) from None
             raise

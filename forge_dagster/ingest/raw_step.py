@@ -76,7 +76,7 @@ class RawStep(Step):
     def code(self) -> dict[str, str]:
         """The settings that decide how a file is read and whether it is accepted."""
         return {
-            "columns": digest(sorted(self.source.columns.items())),
+            "columns": digest(self.source.read.columns_to_digest(self.source.columns)),
             "read": digest(self.source.read.model_dump(exclude_defaults=True)),
             "key": digest(self.source.key, self.source.order_by),
             "on_invalid": self.source.on_invalid,

@@ -60,7 +60,7 @@ class SourceStep(Step):
         # The path of a fetched source stands for its table, query or function.
         left_out = {"deleted_when", "columns", "may_lack", "may_be_empty", "settle", "database", "python", "every"}
         settings = self.source.model_dump(exclude=left_out)
-        settings["columns"] = sorted(self.source.columns.items())
+        settings["columns"] = self.source.read.columns_to_digest(self.source.columns)
         settings["deleted_when"] = self.deleted.fingerprint if self.deleted else None
         code = {name: digest(value) for name, value in settings.items()}
         if self.stores_history:

@@ -261,3 +261,19 @@ def test_the_build_says_once_what_it_leaves_out_of_many_files(scratch):
     assert said.count("d/0.csv, d/1.csv, d/2.csv and 2 more:") == 2
     scratch.forge("build", "--full")
     assert scratch.value("SELECT count(*) FROM s") == 15
+
+
+def test_reordering_the_columns_of_files_without_a_header_reads_them_again(scratch):
+    settings = "read: {header: false}, columns: {a: integer, b: integer}"
+    files = {"data/1.csv": "1,2\n", "transforms/codes.csv": "1,2\n", "transforms/codes.yaml": f"{{{settings}}}"}
+    scratch.source(f"path: data/*.csv, {settings}", files).build()
+    for name in ("forge.yaml", "transforms/codes.yaml"):
+        scratch.edit(name, "a: integer, b: integer", "b: integer, a: integer")
+    scratch.build()
+    assert scratch.rows("SELECT a FROM s UNION ALL SELECT a FROM codes") == [(2,), (2,)]
+
+
+def test_a_lookup_table_says_which_lines_it_leaves_out(scratch):
+    files = {"forge.yaml": "name: t\n", "transforms/codes.csv": "Stock list\n\nitem,count,bay\nbolt,4,A\nnut,9,B\n"}
+    [warning] = scratch.write(files).build()["codes"].warnings
+    assert "transforms/codes.csv" in warning
