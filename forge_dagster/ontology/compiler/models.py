@@ -119,7 +119,7 @@ class ModelCompiler:
                 self.context.diagnostics.error(
                     f"{name} has many: true, and match compares one value of each record.",
                     location,
-                    "List it in identity.keys, where any shared value joins, or map one value to another property.",
+                    "Map one value to another property.",
                     code=ErrorCode.INVALID_SETTING,
                     fields={"type": self.declared.name, "property": name},
                 )
