@@ -152,7 +152,10 @@ class Blocker:
             queries.append(f"SELECT {block} AS block, unique_id, looks_up FROM ({members})")
         all_members = self.engine.materialize(" UNION ALL ".join(queries))
         shared_blocks = f"SELECT block FROM {all_members} GROUP BY block HAVING count(*) > 1"
-        return self.engine.materialize(f"FROM {all_members} SEMI JOIN ({shared_blocks}) USING (block)")
+        members = self.engine.materialize(f"FROM {all_members} SEMI JOIN ({shared_blocks}) USING (block)")
+        # The tables of members are the largest of a build, with a row for each record and rule.
+        self.engine.execute(f"DROP TABLE {all_members}")
+        return members
 
     def largest_block_needed(self, members: str, pairs: str) -> int:
         """Return the size up to which blocks must be kept, so that each pair of a table of `l` and `r` shares one."""

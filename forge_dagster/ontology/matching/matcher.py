@@ -115,9 +115,10 @@ class Matcher:
                 self.scorer(model), model.weights, pairs, labelled, self._match.distinct_within
             )
             largest_block = self._largest_useful_block(weights, members, pairs, matches)
+        self._engine.execute(f"DROP TABLE {members}")
         frequencies = model.frequencies
         if largest_block < weights.largest_block:
-            self._all_pairs = None
+            self._forget_all_pairs()
             weights = weights.model_copy(update={"largest_block": largest_block})
             frequencies = self._frequencies_table(block_sizes, weights)
         return self._with_blocks_of_matches(MatchModel(weights, frequencies, shortfall))
@@ -169,9 +170,15 @@ class Matcher:
         kept = blocks_of_matches(self._blocker(model.weights), self.scorer(model), model.weights, match.distinct_within)
         if not self._engine.exists(f"FROM {kept}"):
             return model
-        self._all_pairs = None
+        self._forget_all_pairs()
         frequencies = self._engine.materialize(f"FROM {model.frequencies} ANTI JOIN {kept} USING (of, value)")
         return replace(model, frequencies=frequencies)
+
+    def _forget_all_pairs(self) -> None:
+        """Free the pairs that training has made, once the blocks have changed."""
+        if self._all_pairs:
+            self._engine.execute(f"DROP TABLE {self._all_pairs}")
+        self._all_pairs = None
 
     def count_uncompared_copies(self, model: MatchModel) -> int:
         """Return the size of the largest group of records that are equal in everything, and too many to be compared."""
@@ -216,7 +223,9 @@ class Matcher:
 
     def blocked_pairs(self, model: MatchModel, changed_rows: str | None) -> str:
         """Return a table of the pairs that the model's blocks give. Raise before making them if there are too many."""
-        return self._members_and_pairs(model, changed_rows)[1]
+        members, pairs = self._members_and_pairs(model, changed_rows)
+        self._engine.execute(f"DROP TABLE {members}")
+        return pairs
 
     def _members_and_pairs(self, model: MatchModel, changed_rows: str | None) -> tuple[str, str]:
         blocker = self._blocker(model.weights)

@@ -48,7 +48,7 @@ def default_weights(type_name: str, fields: Sequence[ComparedField], records: in
 def train(scorer: Scorer, start: Weights, blocked: str, labelled: str, distinct_within: Sequence[str]) -> Trained:
     """Train from default weights. `blocked` and `labelled` are the tables of pairs that `Sample` takes."""
     fields = scored_fields(scorer.fields)
-    too_few = f"{pluralize(start.records, 'record')} are too few to train on"
+    too_few = f"{pluralize(start.records, 'record')} {'is' if start.records == 1 else 'are'} too few to train on"
     if start.records < MIN_RECORDS and not scorer.engine.exists(f"FROM {labelled}"):
         return Trained(start, too_few)
     trainer = _Trainer(
