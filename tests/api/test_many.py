@@ -24,7 +24,8 @@ sql: SELECT number, emails FROM objects."Person@1" WHERE list_has_any(emails, $w
 
 
 def build_office(scratch):
-    scratch.write(PEOPLE | {"ontology/uses.yaml": USES}).build()
+    scratch.write(PEOPLE | {"ontology/uses.yaml": USES})
+    scratch.edit("ontology/person.yaml", "rules:", "identity: {keys: [emails]}\nrules:").build()
 
 
 @pytest.fixture(scope="module")
@@ -75,6 +76,12 @@ def test_a_set_is_an_array_and_each_value_has_its_history_and_trace(reader):
     assert reader.get("/objects/Person/P3/trace/domains")["value"] == []
     found = reader.post("/queries/having", parameters={"wanted": ["d@x", "nobody"]})["items"]
     assert found == [{"number": "P2", "emails": ["d@x"]}]
+
+
+def test_matching_on_request_takes_one_value_or_several(reader):
+    for given, keys in [("e@z", ["P1"]), (["d@x", "f@z", "new@x"], ["P1", "P2"]), (["new@x"], [])]:
+        found = reader.post("/match/Person", properties={"emails": given})["items"]
+        assert [(each["key"], each["shared"]) for each in found] == [(key, ["emails"]) for key in keys]
 
 
 def test_an_action_on_a_set_shows_at_once_and_stays_the_same_after_a_build(api):

@@ -316,6 +316,26 @@ def test_diff_release_and_rollback_across_the_migration(contacts):
 # With other features
 
 
+def test_any_shared_value_joins_records_and_their_edits_follow(scratch):
+    scratch.write(PEOPLE | {"shop.csv": SHOP + "ada,,c@y,e@z\nada2,,e@z,g@z\nbo,,h@x,i@x\n"})
+    scratch.edit("ontology/person.yaml", "rules:", "identity: {keys: [emails]}\nrules:").build()
+    objects = "SELECT number, emails FROM objects.Person WHERE len(emails) > 0 ORDER BY 1"
+    assert scratch.rows(objects) == [("P1", ["b@x", "c@y", "e@z", "g@z"]), ("P2", ["d@x"]), ("shop:bo", ["h@x", "i@x"])]
+
+    scratch.project.act("drop", "shop:bo", {"email": "i@x"})
+    scratch.edit("shop.csv", "h@x", "d@x").edit("shop.csv", "c@y,e@z", "c@y,").build()
+    assert scratch.rows(objects) == [("P1", ["b@x", "c@y"]), ("P2", ["d@x"]), ("shop:ada2", ["e@z", "g@z"])]
+    assert verified(scratch)
+
+
+def test_records_that_share_several_values_are_one_merge(scratch):
+    scratch.write(PEOPLE | {"shop.csv": SHOP + "ada,,b@x,c@y\n"})
+    scratch.edit("ontology/person.yaml", "rules:", "identity: {keys: [emails], match: {compare: {name: name}}}\nrules:")
+    scratch.build()
+    assert scratch.rows("SELECT left_record, right_record, method FROM forge.merges") == [("crm:P1", "shop:ada", "key")]
+    assert verified(scratch)
+
+
 def test_iceberg_has_a_list_and_lineage_has_every_column(people):
     table = people.project.catalog().load_table("objects.Person")
     assert str(table.schema().find_field("emails").field_type) == "list<string>"

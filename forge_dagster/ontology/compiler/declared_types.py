@@ -82,7 +82,7 @@ class DeclaredType:
             raise InvalidError(
                 f"{self.spec.key} is the key, so it cannot have many: true.",
                 self.at(self.spec.key, "many"),
-                "Choose another key.",
+                "Choose another key. To join the records that share any of these values, list it in identity.keys.",
                 code=ErrorCode.INVALID_SETTING,
                 fields={"type": self.name, "setting": "key"},
             )

@@ -106,10 +106,6 @@ class ModelCompiler:
     def _validate_compared(self, properties: Mapping[str, PropertyDef]) -> None:
         """Report each set that matching is to compare or to block on. It takes one value from each record."""
         identity = self.declared.identity
-        for name in identity.keys if identity else ():
-            if identity and name in properties and properties[name].many:
-                message = f"{name} has many: true, so it cannot be among identity.keys."
-                self.context.diagnostics.error(message, identity.at("keys"), "Map one value to another property.")
         if identity is None or identity.match is None:
             return
         named = {name: identity.match.at("block") for block in identity.match.block or () for name in block}
@@ -119,7 +115,7 @@ class ModelCompiler:
                 self.context.diagnostics.error(
                     f"{name} has many: true, and match compares one value of each record.",
                     location,
-                    "Map one value to another property.",
+                    "List it in identity.keys, where any shared value joins, or map one value to another property.",
                     code=ErrorCode.INVALID_SETTING,
                     fields={"type": self.declared.name, "property": name},
                 )

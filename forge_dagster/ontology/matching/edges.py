@@ -71,12 +71,17 @@ def _shared_values_sql(records: str, key: PropertyDef, identifiers: Sequence[Pro
     vat        DE1     shop:x   2
     """
     values = " UNION ALL ".join(
-        f"SELECT {literal(prop.name)} AS property, trim({prop.as_text_sql(prop.value_column)}) AS value, "
+        f"SELECT {literal(prop.name)} AS property, trim({_each_value_sql(prop)}) AS value, "
         f"record, {key.value_column} AS key FROM ({records})"
         for prop in identifiers
     )
     per_key = f"SELECT property, value, min(record) AS record FROM ({values}) WHERE value <> '' GROUP BY 1, 2, key"
     return f"SELECT *, count(*) OVER (PARTITION BY property, value) AS sharing FROM ({per_key}) QUALIFY sharing > 1"
+
+
+def _each_value_sql(prop: PropertyDef) -> str:
+    """Return SQL for a record's value as text. A set gives a row for each of its values."""
+    return prop.element.as_text_sql(f"unnest({prop.value_column})" if prop.many else prop.value_column)
 
 
 def crosswalk_edges(crosswalk: str, features: str) -> EdgeQueries:
