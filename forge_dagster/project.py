@@ -13,6 +13,7 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
+from forge_dagster.build.erasures import finish_erasures
 from forge_dagster.build.reports import BuildReport, DatasetStatus, FetchReport, dataset_statuses
 from forge_dagster.build.runner import Build, BuildHost, BuildRequest
 from forge_dagster.build.workspace import Workspace
@@ -452,6 +453,40 @@ class Project:
 
     # Looking after the store
 
+    def erase(
+        self,
+        type: str | None = None,
+        keys: object = (),
+        *,
+        source: str | None = None,
+        where: str | None = None,
+        reason: str = "",
+        dry_run: bool = False,
+        role: str | None = None,
+        progress: Progress | None = None,
+    ) -> "results.ErasureReport":
+        """Remove objects from the whole store and its history, and keep them out. This cannot be undone.
+
+        Args:
+            keys: One key, or a list of them.
+            source: In place of a type and keys: a source, with the SQL condition `where` on its rows.
+            dry_run: Only report what would change.
+            role: It must list `erasures` under `decides`.
+        """
+        from forge_dagster.services.erasure.erase import ErasureRequest, erase
+
+        texts = list(map(str, keys if isinstance(keys, list | tuple | set) else [keys]))
+        request = ErasureRequest(type, texts, source, where)
+        return erase(self._workspace, request, reason, role, progress or _silent, dry_run=dry_run)
+
+    def readmit(
+        self, type: str | None = None, key: object = None, *, erasure: int | None = None, role: str | None = None
+    ) -> list[int]:
+        """Let new deliveries bring one erased object again, or all of an `erasure`. Return the erasures' ids."""
+        from forge_dagster.services.erasure.erase import lift
+
+        return lift(self._workspace, erasure, type, None if key is None else str(key), role)
+
     def maintain(self, *, progress: Progress | None = None) -> "results.MaintenanceReport":
         """Merge small files, and remove those that no recorded state needs. It waits for a running build."""
         from forge_dagster.services.maintain import maintain
@@ -462,6 +497,7 @@ class Project:
         """Copy production's store to a folder, or bring that copy up to date. Builds may run meanwhile."""
         from forge_dagster.store.backup import back_up
 
+        finish_erasures(self._workspace, _silent)
         return back_up(self._workspace.on_branch(PRODUCTION).store, Path(folder).resolve())
 
     def move_store(self, *, progress: Progress | None = None) -> "results.MoveReport":

@@ -29,12 +29,21 @@ class Moment(BaseModel):
     valid: _Instant
     #: Tells this ledger from another that has got as far, such as that of another branch or a restored backup.
     check: str
+    #: The id of the last erasure. A later one also changes what was known at this moment.
+    erasure: _Count = 0
 
     @classmethod
     def of(cls, session: Session) -> Self:
         time = session.time
         entry, decision = time.head.entry, time.last_decision or 0
-        return cls(entry=entry, decision=decision, known=time.known, valid=time.valid, check=_check(session, time))
+        return cls(
+            entry=entry,
+            decision=decision,
+            known=time.known,
+            valid=time.valid,
+            check=_check(session, time),
+            erasure=session.workspace.store.erasures.last_committed(),
+        )
 
     def to_time(self, session: Session) -> PointInTime | None:
         """Return the point in time, or None if it is none of this ledger."""

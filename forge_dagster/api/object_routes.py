@@ -1,6 +1,6 @@
 """The routes that read objects."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 from forge_dagster.api import inputs
 from forge_dagster.api.call import Call, Json, Route, named
@@ -113,7 +113,7 @@ def changes(call: Call, given: inputs.ChangeRead) -> Json:
         if cursor.goal:
             objects = _objects_of(session, subject, _to_copy(session, subject, cursor.goal))
         goal = cursor.goal or FeedCopy(moment=Moment.of(session), version=objects.version.number, form=form_of(objects))
-        start = _to_copy(session, subject, cursor.start) if cursor.start else None
+        start = _with_erasures(objects, cursor.start) if cursor.start else None
         found = changes_since(objects, start, after_key=cursor.after_key, limit=given.limit + 1)
     items = [{name: value for name, value in vars(change).items() if value is not None} for change in found]
     if len(found) > given.limit:
@@ -128,6 +128,15 @@ def _to_copy(session: Session, type_: str, given: FeedCopy) -> Copy:
     if time is None or given.version > session.at(time).tables.object_type(type_).model.number:
         raise FeedCursor.error()
     return Copy(time, given.version, given.form)
+
+
+def _with_erasures(objects: VisibleObjects, given: FeedCopy) -> Copy:
+    session, model = objects.session, objects.model
+    erased = session.workspace.store.erasures.keys_since(given.moment.erasure, model.table)
+    if erased is None:
+        message = "Objects have been erased since this cursor, and their keys with them."
+        raise InvalidError(message, hint="Empty the copy, and start again without since.", fields={"field": "since"})
+    return replace(_to_copy(session, model.name, given), erased=erased)
 
 
 def _objects_of(session: Session, type_: str, copy: Copy) -> VisibleObjects:

@@ -4,7 +4,15 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field, field_validator
 
-from forge_dagster.config.settings import Addresses, EngineName, EngineSettings, MainlineSetting, Review, SparkSettings
+from forge_dagster.config.settings import (
+    Addresses,
+    EngineName,
+    EngineSettings,
+    Keep,
+    MainlineSetting,
+    Review,
+    SparkSettings,
+)
 from forge_dagster.config.spec import Markings
 from forge_dagster.config.storage_settings import StorageSettings
 from forge_dagster.ingest.spec import Source
@@ -26,6 +34,7 @@ class Config(StorageSettings, MainlineSetting):
     spark: SparkSettings = Field(default_factory=SparkSettings)
     urls: Addresses = Field(default_factory=Addresses)
     review: Review | None = None
+    keep: Keep | None = None
     unmasked_in_reports: Markings = ()
     """Markings whose values may show in samples of failing rows, errors and logs."""
 

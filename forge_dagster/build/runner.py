@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING, Any
 
 from forge_dagster.build import openlineage
 from forge_dagster.build.crash_log import CrashLog
+from forge_dagster.build.erasures import finish_erasures
 from forge_dagster.build.git import MAIN, current_revision
 from forge_dagster.build.identity_tables import add_identity_tables
 from forge_dagster.build.reports import BuildReport, dataset_reports
@@ -122,6 +123,8 @@ class Build:
 
     def __enter__(self) -> "Build":
         self._workspace.require_branch()
+        if not self.store.is_locked_here():
+            finish_erasures(self._workspace, self._host.progress)
         with ExitStack() as stack:
             stack.enter_context(self.store.locked(lambda: self._host.progress("waiting for another build")))
             self.code = self._workspace.code()

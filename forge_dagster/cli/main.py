@@ -22,6 +22,7 @@ COMMANDS_BY_MODULE = {
     "lineage": ("lineage", "impact", "trace"),
     "release": ("diff", "approve", "merge", "release", "rollback", "releases", "branch"),
     "store": ("maintain", "backup", "store"),
+    "erasure": ("erase", "readmit"),
     "serving": ("console", "serve", "token"),
     "client": ("client",),
 }

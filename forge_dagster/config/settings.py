@@ -1,4 +1,4 @@
-"""The settings in forge.yaml for the engine, Spark, web addresses, reviews and the mainline."""
+"""The settings in forge.yaml for the engine, Spark, web addresses, reviews, the mainline and retention."""
 
 import os
 import re
@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
-from forge_dagster.config.spec import Names, Spec
+from forge_dagster.config.spec import Duration, Names, Spec
 from forge_dagster.core.errors import ErrorCode, InvalidError
 
 EngineName = Literal["duckdb", "spark"]
@@ -114,3 +114,10 @@ class MainlineSetting(Spec):
 
     mainline: Annotated[str, AfterValidator(_branch_name)] | None = None
     """The Git branch that builds production, and that releases come from. By default main or master."""
+
+
+class Keep(Spec):
+    """How long the store keeps what is no longer current. Without it, the store keeps everything."""
+
+    states: Duration
+    """How long after it was replaced an earlier state of a dataset stays, such as 90d. forge maintain removes it."""

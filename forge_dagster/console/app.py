@@ -60,6 +60,7 @@ PAGES: dict[str, Page] = {
     "/objects/{type}": list_pages.objects,
     "/download/{type}": list_pages.download,
     "/object/{type}": object_pages.one_object,
+    "/erase/{type}": object_pages.erase,
     "/links/{link}": object_pages.links,
     "/trace/{type}": object_pages.trace,
     "/ontology": diagram_pages.ontology,
@@ -82,8 +83,9 @@ class Console:
         self._templates = _template_environment()
 
         routes: list[BaseRoute] = [Route(path, partial(self._serve_page, page)) for path, page in PAGES.items()]
-        for name, form in FORMS.items():
-            routes.append(Route(f"/decide/{name}", partial(self._serve_form, form), methods=["POST"]))
+        submits = {name: partial(self._submit, form) for name, form in FORMS.items()} | {"erase": self._erase}
+        for name, submit in submits.items():
+            routes.append(Route(f"/decide/{name}", partial(self._serve_form, submit), methods=["POST"]))
         routes.append(Mount("/static", StaticFiles(directory=Path(__file__).with_name("static"))))
         handlers: dict[Any, Any] = dict.fromkeys((HTTPException, ForgeError, OSError), self._serve_failure)
         self.app = Starlette(routes=routes, exception_handlers=handlers)
@@ -118,12 +120,12 @@ class Console:
         self._authenticator.set_token_cookie(request, response)
         return response
 
-    async def _serve_form(self, form: Form, request: Request) -> Response:
+    async def _serve_form(self, submit: Callable[[Visitor, Mapping[str, str]], Notice], request: Request) -> Response:
         visitor = self._authenticator.authenticate(request)
         fields = await _read_form(request)
         validate_form_origin(request, visitor, fields.pop("form_key", None))
         notice_id = secrets.token_hex(8)
-        self._notices[notice_id] = await run_in_threadpool(self._submit, form, visitor, fields)
+        self._notices[notice_id] = await run_in_threadpool(submit, visitor, fields)
         if len(self._notices) > _MAX_NOTICES:
             self._notices.popitem(last=False)
         back = fields["back"] if _LOCAL_PATH.fullmatch(fields.get("back", "")) else "/"
@@ -146,6 +148,21 @@ class Console:
             raise
         except ForgeError as error:
             return Notice(visitor, refusal=error.problems[0], typed=fields)
+
+    def _erase(self, visitor: Visitor, fields: Mapping[str, str]) -> Notice:
+        """An erasure is no decision. It waits for builds, and changes all that a request has read of the ledger."""
+        if "understood" not in fields:
+            return Notice(visitor, refusal=Problem("Confirm that the erasure cannot be undone."))
+        with self._open_context(self._server.begin(check_files=True), visitor, fields) as context:
+            role, type_, key = context.role, context.require("type"), context.require("key")
+        project = Project(self._project.root, user=visitor.user)
+        try:
+            report = project.erase(type_, key, reason=fields.get("reason", "").strip(), role=role)
+        except AccessDeniedError:
+            raise
+        except ForgeError as error:
+            return Notice(visitor, refusal=error.problems[0])
+        return Notice(visitor, erasure=report)
 
     def _serve_failure(self, _: Request, error: Exception) -> Response:
         status, text = _status_and_text(error)

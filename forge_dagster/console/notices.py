@@ -9,15 +9,17 @@ from forge_dagster.console.formatting import problem_text
 from forge_dagster.console.forms import Outcome
 from forge_dagster.core.errors import ErrorCode, Problem
 from forge_dagster.services.journal import JournalEntry, with_details
+from forge_dagster.services.results import ErasureReport
 
 
 @dataclass(frozen=True)
 class Notice:
-    """What became of a form: either its `outcome` or its `refusal`."""
+    """What became of a form: its `outcome`, its `erasure` or its `refusal`."""
 
     #: Nobody else is shown the notice.
     visitor: Visitor
     outcome: Outcome | None = None
+    erasure: ErasureReport | None = None
     refusal: Problem | None = None
     #: The form's fields, if the visitor would otherwise have to type them again.
     typed: Mapping[str, str] = field(default_factory=dict)
@@ -25,6 +27,8 @@ class Notice:
 
 def notice_values(context: RequestContext, notice: Notice | None) -> Row:
     """Return the values for the notice at the top of a page."""
+    if notice and notice.erasure:
+        return {"erasure": notice.erasure}
     if notice and notice.outcome:
         entries = [entry for entry in context.journal if entry.id == notice.outcome.decision]
         return {"decided": next(iter(with_details(context.session, entries)), None), "warning": notice.outcome.warning}

@@ -51,8 +51,16 @@ def one_object(context: RequestContext) -> Row:
         "timeline": Timeline(report),
         "entries": with_details(context.session, decisions[:_MAX_DECISIONS]),
         "merges": merge_rows(context, model, report, owners, is_now=is_now),
+        "may_erase": is_now and context.session.policy.can_erase(model.table),
         "actions": list(offers_on_object(context, model, report.key)) if is_now and report.status != "absent" else [],
     }
+
+
+def erase(context: RequestContext) -> Row:
+    """What erasing an object would change, with the form that does it."""
+    model, key = context.requested_type(), context.require("key")
+    report = context.project.erase(model.name, key, dry_run=True, role=context.role)
+    return {"model": model, "key": key, "report": report}
 
 
 def _history_now(context: RequestContext, model: TypeModel) -> Row:

@@ -41,7 +41,18 @@ _PREFIXES = {namespace.value: namespace for namespace in Namespace if namespace.
 #: The tables in which FORGE reports on its own work.
 SYSTEM_TABLES = tuple(
     Namespace.FORGE.table(name)
-    for name in ("runs", "deliveries", "quarantine", "rejects", "conflicts", "reviews", "merges", "decisions", "outbox")
+    for name in (
+        "runs",
+        "deliveries",
+        "quarantine",
+        "rejects",
+        "conflicts",
+        "reviews",
+        "merges",
+        "decisions",
+        "outbox",
+        "erasures",
+    )
 )
 
 

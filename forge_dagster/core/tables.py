@@ -29,6 +29,8 @@ LANDING_PATH_NOTE = "landing"
 DOCUMENTATION_NOTE = "documentation"
 #: The name of `identity.Type` among the auxiliary tables of `objects.Type`.
 IDENTITY_AUXILIARY = "identity"
+#: When an erasure changed the rows in another way than by removing some. A read at an earlier time is refused.
+ERASED_NOTE = "erased"
 #: How the path of a delivery starts that was fetched from a database or a function.
 FETCHED_SCHEME = "fetched://"
 
@@ -184,6 +186,8 @@ class TableState:
     auxiliary: Mapping[str, "TableState"] = field(default_factory=dict)
     #: Set if its rows are not stored, but computed whenever they are read.
     view: View | None = None
+    #: Whether the setting `keep` has removed its rows. Reading it is an error then.
+    expired: bool = False
 
     @property
     def known_rows(self) -> int | None:
@@ -217,6 +221,10 @@ class TableState:
         """Return an empty state with the same columns, field ids and notes."""
         return replace(self, files=(), deletes=(), change=None, auxiliary={}, version=new_id(), id=new_id())
 
+    def as_expired(self) -> Self:
+        """Return the same state without its files."""
+        return replace(self, files=(), deletes=(), change=None, auxiliary={}, view=None, expired=True)
+
     def only_rows(self) -> Self:
         """Return the same state with nothing but what is needed to read its rows."""
         files = tuple(replace(file, stats=()) for file in self.files)
@@ -244,6 +252,8 @@ class TableState:
             "auxiliary": {name: state.to_dict() for name, state in self.auxiliary.items()},
         }
         del stored["view"]
+        if not self.expired:
+            del stored["expired"]
         return stored | {"view": self.view.to_dict()} if self.view else stored
 
     @classmethod

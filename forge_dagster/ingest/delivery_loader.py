@@ -4,17 +4,21 @@ A file's bytes are archived first, and that copy is what is read. A refused file
 published, and the step fails with its problem until it is mended or removed.
 """
 
+import shutil
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
 from functools import partial
+from pathlib import Path
 from typing import NamedTuple
 
+from forge_dagster.core.digest import file_digest
 from forge_dagster.core.errors import ColumnError, ErrorCode, ForgeError, Location, Problem, redacted_text
 from forge_dagster.core.table_names import Namespace
 from forge_dagster.core.tables import LANDING_PATH_NOTE, LAST_DECISION_NOTE, new_id
 from forge_dagster.core.wording import format_list, pluralize
 from forge_dagster.ingest.archive_loader import ArchiveLoader
+from forge_dagster.ingest.cleaning import FileCleaner
 from forge_dagster.ingest.delivery_checks import DeliveryChecks
 from forge_dagster.ingest.landing.patterns import natural_sort_key
 from forge_dagster.ingest.landing.zone import LandingZone
@@ -27,10 +31,11 @@ from forge_dagster.ingest.rereading import needs_rereading
 from forge_dagster.ingest.shortcuts import load_with_shortcuts
 from forge_dagster.ingest.source_files import open_source_file
 from forge_dagster.ingest.spec import Source
+from forge_dagster.ingest.suppression import RowFilter
 from forge_dagster.ingest.withdrawal import withdrawn_numbers, without_withdrawn
 from forge_dagster.pipeline.context import BuildContext, StagedResult
 from forge_dagster.pipeline.landing_file import LandingFile
-from forge_dagster.store.records import Delivery, now
+from forge_dagster.store.records import REMAINDER, Delivery, now
 
 
 class _UnreadableDelivery(NamedTuple):
@@ -79,6 +84,8 @@ class DeliveryLoader:
             start_empty=self._must_reread,
             hide_keys=any(context.masked_columns.of_column(self._raw_table, name) for name in source.key),
         )
+
+        self._erased_rows = RowFilter.stored(engine, store, source_name)
 
         #: The accepted and refused deliveries that this build has to record.
         self._new_deliveries: list[Delivery] = []
@@ -174,12 +181,33 @@ class DeliveryLoader:
         except OSError as error:
             message = f"The file cannot be opened: {error.strerror}."
             raise ForgeError(message, Location(file.path), code=ErrorCode.UNREADABLE_FILE) from None
+        if self._erased_rows and not self._source.is_fetched:
+            return self._archive_without_erased(file, path)
         sha256 = store.add_raw_file(path, partial(self._landing.is_unchanged, file))
         if sha256 is None:
             return None
         self._landing.remember_digest(file, sha256)
         arrived_at = self._next_arrival_time()
         return Delivery(self._source_name, file.path, sha256, store.fetch_raw_file(sha256).stat().st_size, arrived_at)
+
+    def _archive_without_erased(self, file: LandingFile, path: Path) -> Delivery | None:
+        """Look at a file before the raw zone gets it, since that must never hold an erased row again."""
+        engine, store = self._context.engine, self._context.store
+        with engine.scratch():
+            copy = Path(shutil.copyfile(path, engine.temporary_folder() / "arrived"))
+            if not self._landing.is_unchanged(file):
+                return None
+            sha256, reading = file_digest(copy), {}
+            opened = open_source_file(engine, self._source, copy, file.path, expected_columns=self._previous_columns)
+            cleaner = FileCleaner(engine, opened, self._erased_rows)
+            if cleaner.has_erased_rows():
+                reading = {REMAINDER: store.add_raw_file(cleaner.write_remainder())}
+                self._warnings.append(f"{file.path} has erased rows, which are left out.")
+            else:
+                store.add_raw_file(copy)
+            self._landing.remember_digest(file, sha256)
+            size = copy.stat().st_size
+        return Delivery(self._source_name, file.path, sha256, size, self._next_arrival_time(), reading=reading)
 
     def _next_arrival_time(self) -> datetime:
         """Return the time now. History needs an order among the files of one build, even on a coarse clock."""
@@ -235,13 +263,20 @@ class DeliveryLoader:
 
     def _open(self, delivery: Delivery, expected_columns: Sequence[str], *, for_shortcut: bool = False) -> DataFile:
         self._checks.validate_name(delivery.path)
-        engine, path = self._context.engine, self._context.store.fetch_raw_file(delivery.sha256)
+        engine, path = self._context.engine, self._context.store.fetch_delivery(delivery)
         return open_source_file(
-            engine, self._source, path, delivery.path, expected_columns=expected_columns, for_shortcut=for_shortcut
+            engine,
+            self._source,
+            path,
+            delivery.path,
+            expected_columns=expected_columns,
+            for_shortcut=for_shortcut,
+            is_remainder=delivery.is_remainder,
         )
 
     def _record_accepted(self, delivery: Delivery, file: DataFile, rows: int) -> None:
-        accepted = replace(delivery, rows=rows, columns=list(file.columns), reading=file.detected_settings)
+        reading = {**file.detected_settings, **delivery.reading}
+        accepted = replace(delivery, rows=rows, columns=list(file.columns), reading=reading)
         self._accepted.append(accepted)
         self._new_deliveries.append(accepted)
         self._previous_columns = list(file.columns)
@@ -255,19 +290,29 @@ class DeliveryLoader:
     def _refuse(self, delivery: Delivery, problem: Problem) -> None:
         """Report a problem, and record the file as refused unless the last build did just the same."""
         self._problems.append(problem)
+        if self._erased_rows and not self._source.is_fetched:
+            delivery = self._without_bytes(delivery)
         last = self._last_by_path.get(delivery.path)
         if last is None or (last.sha256, last.error) != (delivery.sha256, str(problem)):
             self._new_deliveries.append(replace(delivery, error=str(problem)))
+
+    def _without_bytes(self, refused: Delivery) -> Delivery:
+        """Remove a refused file from the raw zone. It may lack the very columns by which erased rows are known."""
+        store = self._context.store
+        in_use = {each.kept_sha256 for each in [*store.ledger.deliveries(), *self._accepted]}
+        if refused.kept_sha256 and refused.kept_sha256 not in in_use:
+            store.discard_files([store.raw_file_path(refused.kept_sha256)])
+        return replace(refused, reading={REMAINDER: None})
 
     def _to_safe_problem(self, error: ForgeError) -> Problem:
         """Return an error's problem without any marked value. One about a column also says what depends on that."""
         problem, masked = error.problems[0], self._context.masked_columns
         if isinstance(error, ColumnError):
-            if error.redacted and masked.of_column(self._raw_table, error.column):
+            if error.redacted and (self._erased_rows or masked.of_column(self._raw_table, error.column)):
                 problem = replace(problem, message=error.redacted)
             impact = self._context.column_impact(self._raw_table, error.column)
             return replace(problem, hint=f"{problem.hint} {impact.sentence}".strip())
-        if masked.in_table(self._raw_table) and (redacted := redacted_text(error)):
+        if (self._erased_rows or masked.in_table(self._raw_table)) and (redacted := redacted_text(error)):
             return replace(problem, message=redacted)
         return problem
 

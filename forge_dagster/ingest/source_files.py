@@ -23,6 +23,7 @@ def open_source_file(
     expected_columns: Sequence[str] = (),
     header_only: bool = False,
     for_shortcut: bool = False,
+    is_remainder: bool = False,
 ) -> DataFile:
     """Open a file as the source declares it. The other arguments are those of `DataFile`."""
     file = DataFile(
@@ -36,6 +37,7 @@ def open_source_file(
         header_only=header_only,
         for_shortcut=for_shortcut,
         quarantine=source.quarantines,
+        is_remainder=is_remainder,
     )
     if source.python:
         # A function's dicts may leave out a key, as the objects in a JSON file may.
@@ -79,9 +81,9 @@ class ArchivedFiles:
 
     def open_for_shortcut(self, delivery: Delivery) -> DataFile:
         """Open one of the next deliveries, which still has to be skipped once it is loaded."""
-        if self.needs_new_header(delivery):
+        if self.needs_new_header(delivery) or delivery.is_remainder:
             raise NoShortcutError
-        path = self._store.fetch_raw_file(delivery.sha256)
+        path = self._store.fetch_delivery(delivery)
         return open_source_file(
             self._engine, self._source, path, delivery.path, recorded=delivery.reading, for_shortcut=True
         )
@@ -97,11 +99,12 @@ class ArchivedFiles:
         file = open_source_file(
             self._engine,
             self._source,
-            self._store.fetch_raw_file(delivery.sha256),
+            self._store.fetch_delivery(delivery),
             delivery.path,
             recorded=recorded,
             expected_columns=expected_columns,
             header_only=header_only,
+            is_remainder=delivery.is_remainder,
         )
         if needs_new_header and not has_columns_of(file, delivery):
             # The next file's header was found with the help of this one's old columns.

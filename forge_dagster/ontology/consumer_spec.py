@@ -144,7 +144,7 @@ class Role(Spec):
     """The types that it may read, each with its version."""
     markings: Markings = ()
     """What it may see unmasked."""
-    decides: tuple[Literal["matches", "conflicts"], ...] = ()
+    decides: tuple[Literal["matches", "conflicts", "erasures"], ...] = ()
     """What it may decide and undo, for its types."""
     actions: tuple[str, ...] = ()
     """The actions that it may run and undo."""

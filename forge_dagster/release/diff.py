@@ -11,6 +11,7 @@ from dataclasses import replace
 from forge_dagster.build import git
 from forge_dagster.build.code_version import CodeVersion, check_out, unpack_release
 from forge_dagster.build.compiler import CompiledProject
+from forge_dagster.build.erasures import finish_erasures
 from forge_dagster.build.mainline import data_branch_of
 from forge_dagster.build.runner import Build, BuildHost, BuildRequest
 from forge_dagster.build.workspace import Workspace
@@ -38,6 +39,7 @@ def diff(workspace: Workspace, name: str | None, progress: Callable[[str], None]
     branch = _branch_name(workspace, name)
     on_branch = workspace.on_branch(_data_branch_for(workspace, branch))
     store = on_branch.store
+    finish_erasures(workspace, progress)
     with ExitStack() as stack:
         stack.enter_context(store.locked(lambda: progress("waiting for a build of this branch")))
         old_code = production_code(on_branch, stack)

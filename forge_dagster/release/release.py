@@ -14,6 +14,7 @@ from pathlib import Path
 from forge_dagster.build import git, openlineage
 from forge_dagster.build.code_version import archive_code, check_out
 from forge_dagster.build.compiler import CompiledProject
+from forge_dagster.build.erasures import finish_erasures
 from forge_dagster.build.identity_tables import add_identity_tables
 from forge_dagster.build.mainline import choose_branches, git_branch_of
 from forge_dagster.build.runner import Build, BuildHost, BuildRequest
@@ -41,6 +42,7 @@ def release(workspace: Workspace, name: str | None, reason: str, progress: Calla
     if not name and (edits := commits.uncommitted_files(root)):
         warnings.append(f"Not committed, and so not released: {format_list(edits)}.")
 
+    finish_erasures(workspace, progress)
     with store.locked(lambda: progress("waiting for another build")), check_out(root, commit) as code:
         # A release that was killed may have left its candidate behind.
         store.clear_branch()

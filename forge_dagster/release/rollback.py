@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from functools import cache, partial
 from pathlib import Path
 
+from forge_dagster.build.erasures import finish_erasures
 from forge_dagster.build.identity_tables import add_identity_tables
 from forge_dagster.build.workspace import Workspace
 from forge_dagster.core.caching import cached_property
@@ -35,6 +36,7 @@ def roll_back(workspace: Workspace, reason: str, progress: Callable[[str], None]
         hint = "forge release makes the first release."
         raise ForgeError("Nothing has been released.", hint=hint, code=ErrorCode.NOT_FOUND)
 
+    finish_erasures(workspace, progress)
     with store.locked(lambda: progress("waiting for another build")):
         withdrawn, target = _choose_releases(ledger, latest)
         head, person = ledger.head(), workspace.user_name

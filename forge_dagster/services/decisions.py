@@ -25,7 +25,7 @@ from forge_dagster.services import outbox
 from forge_dagster.services.decision_kinds import CONFIRM, CONFLICT, MATCH_KINDS, decided_table
 from forge_dagster.services.matching import look_up_pair, stored_graph
 from forge_dagster.services.session import Session, open_session
-from forge_dagster.store.records import Decision, Delivery, OutboxMessage, active_decisions, now
+from forge_dagster.store.records import ERASED, Decision, Delivery, OutboxMessage, active_decisions, now
 
 
 @dataclass(frozen=True)
@@ -208,7 +208,9 @@ def undo(workspace: Workspace, decision_id: int, reason: str, role: str | None) 
     """
     ledger = workspace.store.ledger
     decisions = ledger.decisions()
-    original = next((other for other in decisions if other.id == decision_id and other.undoes is None), None)
+    original = next(
+        (other for other in decisions if other.id == decision_id and not other.undoes and other.kind != ERASED), None
+    )
     with open_session(workspace, role) as session:
         session.policy.require_undo(original)
         warning = _why_undo_is_overridden(session, original, decisions) if original else None

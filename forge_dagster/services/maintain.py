@@ -1,26 +1,36 @@
-"""`forge maintain`: merges small files, and removes those that no recorded state needs."""
+"""`forge maintain`: merges small files, applies the setting `keep`, and removes the files that no state needs."""
 
-import re
 import shutil
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from datetime import timedelta
 
+from forge_dagster.build.declarations import read_config
+from forge_dagster.build.erasures import finish_erasures
 from forge_dagster.build.workspace import Workspace
+from forge_dagster.config.spec import parse_duration
+from forge_dagster.core.errors import Diagnostics
 from forge_dagster.core.reasons import Reason, ReasonCode
 from forge_dagster.core.table_names import Namespace
 from forge_dagster.core.tables import TableState, new_id
 from forge_dagster.services.results import MaintenanceReport
+from forge_dagster.services.retention import expire_states, table_sizes
 from forge_dagster.services.session import open_read_engine
 from forge_dagster.sql.writer import TableWriter
 from forge_dagster.store.integrity import find_bad_files
+from forge_dagster.store.readers import wait_for_readers
 from forge_dagster.store.records import PRODUCTION, Entry, Run, now
 from forge_dagster.store.store import RELEASE_CANDIDATE, Store
+from forge_dagster.store.table_files import unused_table_files
 
-#: The name of a table's file, or of the copy that was made of it when the project moved. No other file is touched.
-_TABLE_FILE = re.compile(r"[0-9a-f]{20}(-moved)?\.parquet")
 #: The folder of a release's code in the cache is named after this many characters of its archive's digest.
 _CODE_FOLDER_LENGTH = 20
+#: How long the change feed can name the objects that an erasure has removed.
+_ERASED_KEYS_PERIOD = timedelta(days=30)
+#: Readers on other machines cannot be seen, so this gives them time to end.
+_MIN_PERIOD_OF_SHARED_STORE = timedelta(days=1)
+_SECONDS_FOR_READER = 2
 
 #: The sizes of files, by their paths in the warehouse.
 _FileSizes = Mapping[str, int]
@@ -35,6 +45,7 @@ def maintain(workspace: Workspace, progress: Callable[[str], None]) -> Maintenan
     store = production.store
     if not store.database.exists():
         return MaintenanceReport((), (), 0, 0)
+    finish_erasures(production, progress)
     with store.locked(lambda: progress("waiting for a build")):
         workspace.on_branch(RELEASE_CANDIDATE).store.clear_branch()
         compacted, skipped = _compact(production, progress)
@@ -42,9 +53,17 @@ def maintain(workspace: Workspace, progress: Callable[[str], None]) -> Maintenan
         for error in store.update_catalog(store.ledger.head()).values():
             progress(str(error))
 
+        expired = _expire(production)
+        for erasure in store.erasures.all():
+            if erasure.erased_at < now() - _ERASED_KEYS_PERIOD and any(erasure.keys.values()):
+                store.erasures.forget_keys(erasure)
+
         progress("looking for files that nothing needs")
         production_files, files_by_branch = _list_table_files(store)
-        removed_sizes = _remove_unused(store, production_files)
+        unused = unused_table_files(store, production_files)
+        is_in_use = bool(unused) and not wait_for_readers(store, _SECONDS_FOR_READER)
+        warnings = ["A command is still reading, so unused files stay until the next maintain."] if is_in_use else []
+        removed_sizes = [] if is_in_use else _remove_unused(store, production_files)
         removed_sizes += _remove_old_code(store)
         removed_sizes += store.mirror.remove_expired(store.ledger.mirrored_tables(), production_files)
         for branch_folder, files in files_by_branch.items():
@@ -53,7 +72,25 @@ def maintain(workspace: Workspace, progress: Callable[[str], None]) -> Maintenan
                     removed_sizes += _remove_unused(store, files)
                 finally:
                     store.database.unlock(branch_folder)
-    return MaintenanceReport(tuple(compacted), tuple(skipped), len(removed_sizes), sum(removed_sizes))
+        return MaintenanceReport(
+            compacted=tuple(compacted),
+            skipped=tuple(skipped),
+            removed_files=len(removed_sizes),
+            removed_bytes=sum(removed_sizes),
+            expired_states=expired,
+            sizes=tuple(table_sizes(store)),
+            warnings=tuple(warnings),
+        )
+
+
+def _expire(production: Workspace) -> int:
+    config = read_config(production.code().folder, Diagnostics())
+    if config is None or config.keep is None:
+        return 0
+    period = parse_duration(config.keep.states)
+    if production.store.shared_settings:
+        period = max(period, _MIN_PERIOD_OF_SHARED_STORE)
+    return expire_states(production.store, now() - period)
 
 
 def _compact(workspace: Workspace, progress: Callable[[str], None]) -> tuple[list[str], list[str]]:
@@ -97,16 +134,8 @@ def _list_table_files(store: Store) -> tuple[dict[str, int], Mapping[str, _FileS
 
 
 def _remove_unused(store: Store, files: _FileSizes) -> list[int]:
-    """Remove those of the files that no recorded state names, and return their sizes.
-
-    The ledger is asked after the files were listed, so a file that a build has published in between counts as used.
-    """
-    used = store.ledger.all_paths()
-    unused = [
-        path
-        for path in files
-        if _TABLE_FILE.fullmatch(path.rpartition("/")[2]) and path.replace("-moved.parquet", ".parquet") not in used
-    ]
+    """Remove those of the files that no recorded state names, and return their sizes."""
+    unused = unused_table_files(store, files)
     store.warehouse.remove(unused)
     return [files[path] for path in unused]
 

@@ -5,11 +5,13 @@ objects at another valid time or in an earlier version, statements, and the syst
 """
 
 from collections.abc import Callable
+from datetime import datetime
 from functools import partial
 
 from forge_dagster.core.caching import cached_property
 from forge_dagster.core.errors import ErrorCode, InvalidError
 from forge_dagster.core.table_names import Namespace, TableName, find_name, is_private, unversioned, version_table
+from forge_dagster.core.tables import ERASED_NOTE, TableState
 from forge_dagster.core.wording import suggest
 from forge_dagster.ingest.columns import scan_as_source
 from forge_dagster.ingest.recipes import SourceRecipe
@@ -69,7 +71,7 @@ class ReadableTables:
                 queries[Namespace.HISTORY.table(table)] = partial(self._history_sql, table)
         for table, state in self._states.items():
             if not is_private(table):
-                queries[table] = partial(self.engine.scan, state)
+                queries[table] = partial(self._stored_sql, table, state)
         queries |= self._type_queries()
         queries |= self._reference_link_queries()
         return queries | SystemTables(self.engine, self.ledger, self.time, self.published).queries()
@@ -107,6 +109,14 @@ class ReadableTables:
     def statements_sql(self, table: str, key: str | None = None) -> str:
         """Return the query for the statements about all objects of a type, or about the one with this key."""
         return StatementHistory(self.published[table], self.time.head.entry, key).query(self.time.valid)
+
+    def _stored_sql(self, table: str, state: TableState) -> str:
+        erased_at = state.notes.get(ERASED_NOTE)
+        if erased_at and self.time.known < datetime.fromisoformat(erased_at):
+            message = f"This state of {table} was dropped by an erasure, since it could not be cleaned row by row."
+            hint = f"It can be read from {erased_at[:19]} UTC on."
+            raise InvalidError(message, hint=hint, code=ErrorCode.NOT_FOUND, fields={"table": table})
+        return self.engine.scan(state)
 
     def _history_sql(self, source: str) -> str:
         state = self._states[source]

@@ -221,6 +221,18 @@ class TablesReport:
 
 
 @dataclass(frozen=True)
+class TableSize:
+    """How much of the store a table takes."""
+
+    name: str
+    #: How many of its states can be read.
+    states: int
+    current_bytes: int
+    #: Those of the files that only its earlier states need.
+    earlier_bytes: int
+
+
+@dataclass(frozen=True)
 class MaintenanceReport:
     """What `forge maintain` merged and removed."""
 
@@ -230,3 +242,43 @@ class MaintenanceReport:
     skipped: tuple[str, ...]
     removed_files: int
     removed_bytes: int
+    #: How many earlier states of datasets the setting `keep` has removed.
+    expired_states: int = 0
+    sizes: tuple[TableSize, ...] = ()
+    warnings: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class ErasedTable:
+    """What an erasure changes in one table."""
+
+    name: str
+    #: The ids of its states that are rewritten, and of those among them that cannot be read at their time any more.
+    states: tuple[str, ...]
+    dropped: tuple[str, ...]
+    #: The files that are deleted, relative to the warehouse.
+    files: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class ErasureReport:
+    """What an erasure has changed, or would change."""
+
+    #: Its id in forge.erasures. None after a dry run.
+    erasure: int | None
+    #: The object type's table, or the source.
+    subject: str
+    objects: int
+    #: The records that go, of any type or link. Like `deliveries`, it is empty for a role.
+    records: tuple[str, ...]
+    #: How many raw rows are removed or lose values, by source.
+    rows: dict[str, int]
+    #: The kept deliveries that are rewritten or deleted.
+    deliveries: tuple[str, ...]
+    #: The ids of the decisions that go.
+    decisions: tuple[int, ...]
+    tables: tuple[ErasedTable, ...]
+    #: The places outside the store that may have the data too.
+    out_of_reach: tuple[str, ...]
+    #: What stays in the store although it may be about the same person, and what else is lost.
+    warnings: tuple[str, ...]

@@ -19,6 +19,7 @@ from forge_dagster.services.point_in_time import PointInTime, TimeLike
 from forge_dagster.services.readable_tables import ReadableTables
 from forge_dagster.sql.engine import Engine
 from forge_dagster.store.ledger.ledger import Ledger
+from forge_dagster.store.readers import reading
 from forge_dagster.store.records import Decision
 
 
@@ -53,6 +54,10 @@ class Session:
         tables = self.tables.at(time)
         return replace(self, tables=tables, policy=self.policy.for_tables(tables))
 
+    def unrestricted(self) -> Self:
+        """Return the session without its role, for work whose result the caller is not shown."""
+        return replace(self, policy=UnrestrictedPolicy(self.tables))
+
     def time_of(self, valid_at: TimeLike | None, known_at: TimeLike | None) -> PointInTime:
         """Resolve other times that the caller has given. They are live if this session is."""
         return PointInTime.of(self.ledger, valid_at, known_at, live=self.time.last_decision is not None)
@@ -83,7 +88,7 @@ def open_session(
     """
     workspace = with_compile_cache(workspace)
     ledger, serving = workspace.store.ledger, workspace.serving
-    with serving.engine() if serving else open_read_engine(workspace) as engine:
+    with reading(workspace.store), serving.engine() if serving else open_read_engine(workspace) as engine:
         time = PointInTime.of(ledger, valid_at, known_at, live=live or serving is not None)
         tables = ReadableTables(engine, ledger, time, overlays=serving)
         policy = _policy_of(workspace, role, tables, is_now=known_at is None)

@@ -23,7 +23,7 @@ from forge_dagster.services.outbox import read_outbox
 from forge_dagster.services.point_in_time import PointInTime
 from forge_dagster.sql.engine import Engine, empty_table_sql
 from forge_dagster.store.ledger.ledger import Head, Ledger
-from forge_dagster.store.records import Entry, Run
+from forge_dagster.store.records import ERASED, Entry, Run
 
 _RUN_COLUMNS = {
     **dict.fromkeys(("run", "dataset", "status", "mode", "reason", "commit"), TEXT),
@@ -66,6 +66,18 @@ _OUTBOX_COLUMNS = {
     **dict.fromkeys(("last_attempt_at", "next_attempt_at"), INSTANT),
     "error": TEXT,
 }
+_ERASURE_COLUMNS = {
+    "id": "BIGINT",
+    "subject": TEXT,
+    "objects": "BIGINT",
+    "rows": "BIGINT",
+    "erased_by": TEXT,
+    "erased_at": INSTANT,
+    "reason": TEXT,
+    "stage": TEXT,
+    "lifted_by": TEXT,
+    "lifted_at": INSTANT,
+}
 _REJECT_COLUMNS = {
     **dict.fromkeys(("type", "record", "property", "value", "reason", "object", "mapping", "dataset"), TEXT),
     "valid_from": INSTANT,
@@ -100,6 +112,7 @@ class SystemTables:
             "merges": self._merges,
             "decisions": self._decisions,
             "outbox": self._outbox,
+            "erasures": self._erasures,
         }
         return {Namespace.FORGE.table(name): query for name, query in by_name.items()}
 
@@ -176,7 +189,7 @@ class SystemTables:
         """One row for each decision. The ledger stores an undo as a decision of its own, which is folded in here."""
         rows: dict[int, dict[str, Any]] = {}
         for decision in self.ledger.decisions():
-            if decision.decided_at > self.time.known:
+            if decision.decided_at > self.time.known or decision.kind == ERASED:
                 continue
             if decision.undoes is None:
                 rows[decision.id] = vars(decision) | {"dataset": decided_table(decision)}
@@ -187,6 +200,10 @@ class SystemTables:
                     "undo_reason": decision.reason,
                 }
         return self._rows_sql(rows.values(), _DECISION_COLUMNS)
+
+    def _erasures(self) -> str:
+        known = (erasure for erasure in self.ledger.erasures() if erasure.erased_at <= self.time.known)
+        return self._rows_sql(map(vars, known), _ERASURE_COLUMNS)
 
     def _outbox(self) -> str:
         return self._rows_sql((entry.to_row() for entry in read_outbox(self.ledger, self.time.known)), _OUTBOX_COLUMNS)

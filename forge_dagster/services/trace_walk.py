@@ -99,18 +99,13 @@ class TraceWalk:
         if not row_count:
             return
         recipe = build.recipe
-        if recipe is None:
-            # Only raw tables have no recipe.
-            self._add_raw_rows(TableName.parse(build.table).name, wanted)
-            return
-
-        self._add_to_path(build, columns, row_count)
-        if isinstance(recipe, TypeModel):
+        # Only raw tables have no recipe.
+        if recipe is not None:
+            self._add_to_path(build, columns, row_count)
+        if recipe is None or isinstance(recipe, SourceRecipe | LookupRecipe):
+            self.reach_origin(build, condition, columns)
+        elif isinstance(recipe, TypeModel):
             self._visit_objects(build, recipe, wanted, columns)
-        elif isinstance(recipe, SourceRecipe):
-            self._add_raw_rows(build.entry.dataset, self._source_rows_sql(build, recipe, condition))
-        elif isinstance(recipe, LookupRecipe):
-            self._add_raw_rows(build.table, self._lookup_rows_sql(build, recipe, condition))
         elif self._may_reveal_masked_count(build, recipe):
             self.notes.append(f"The trace ends at {build.table}: the rows behind it would give a masked count away.")
         else:
@@ -209,6 +204,15 @@ class TraceWalk:
         return keys
 
     # Sources and lookup tables
+
+    def reach_origin(self, build: Provenance, condition: str, columns: frozenset[str]) -> None:
+        """Note the raw rows behind some rows of a source, a raw table or a lookup table."""
+        if isinstance(build.recipe, SourceRecipe):
+            self._add_raw_rows(build.entry.dataset, self._source_rows_sql(build, build.recipe, condition))
+        elif isinstance(build.recipe, LookupRecipe):
+            self._add_raw_rows(build.table, self._lookup_rows_sql(build, build.recipe, condition))
+        else:
+            self._add_raw_rows(TableName.parse(build.table).name, self._rows_sql(build, condition))
 
     def _add_raw_rows(self, source: str, rows: str) -> None:
         self._raw_queries[source].append(f"SELECT _file AS file, {LINE} AS line, {DELIVERY} AS delivery FROM ({rows})")

@@ -29,6 +29,7 @@ from forge_dagster.sql.value_comparison import added_and_removed_rows
 from forge_dagster.store.catalog_tables import catalog_tables
 from forge_dagster.store.integrity import find_bad_files
 from forge_dagster.store.ledger.ledger import Head
+from forge_dagster.store.readers import reading
 from forge_dagster.store.store import Store
 
 _SAMPLE_ROWS = 10
@@ -38,6 +39,13 @@ def verify(
     workspace: Workspace, names: Sequence[str], exclude: Sequence[str], progress: Callable[[str], None]
 ) -> VerifyReport:
     """Verify the named datasets, or all. Nothing is changed."""
+    with reading(workspace.store):
+        return _verify(workspace, names, exclude, progress)
+
+
+def _verify(
+    workspace: Workspace, names: Sequence[str], exclude: Sequence[str], progress: Callable[[str], None]
+) -> VerifyReport:
     compiled = workspace.compile()
     manifest = compiled.manifest
     store = workspace.store

@@ -507,6 +507,10 @@ class Engine:
             FROM read_parquet([...], schema = MAP {1: {name: 'c1', type: 'BIGINT', ...}, 2: ...})
             WHERE (<file and row> IN (<position deletes>)) IS NOT TRUE
         """
+        if state.expired:
+            message = "This needs an earlier state of a dataset, which forge maintain has removed."
+            hint = "keep in forge.yaml says how long they stay. The raw tables and the objects keep all their history."
+            raise ForgeError(message, hint=hint, code=ErrorCode.NOT_FOUND)
         if state.view:
             assert not positions, "The rows of a view have no positions."
             tables = {name: self.scan(table) for name, table in state.view.tables.items()}

@@ -40,7 +40,7 @@ SMALL_FILE_ROWS = 250_000
 MAX_DELETED_SHARE = 0.25
 
 #: The columns of a position-delete file, with the field ids that the Iceberg spec reserves for them.
-_DELETE_FIELDS = (Field(2147483546, "file_path", "VARCHAR"), Field(2147483545, "pos", "BIGINT"))
+DELETE_FIELDS = (Field(2147483546, "file_path", "VARCHAR"), Field(2147483545, "pos", "BIGINT"))
 
 #: Rows are shared with a table's readers only if they are at most this share of the table.
 MAX_SHARE_OF_SHARED_ROWS = 0.04
@@ -266,7 +266,7 @@ class TableWriter:
         locations = literal([f"{base}/{file.path}" for file in state.files])
         select_list = f"{locations}[{FILE_INDEX} + 1] AS file_path, {ROW_POSITION} AS pos"
         # pyiceberg reads the paths as a dictionary, which pyarrow cannot fill from the encodings of version 2.
-        file = self._copy(f"SELECT {select_list} FROM ({positions}) ORDER BY ALL", "data", _DELETE_FIELDS, version=1)
+        file = self._copy(f"SELECT {select_list} FROM ({positions}) ORDER BY ALL", "data", DELETE_FIELDS, version=1)
         return DeleteFile(file.path, file.rows, file.size, base)
 
     def _write_data_files(self, query: str, fields: Sequence[Field]) -> tuple[DataFile, ...]:

@@ -11,6 +11,7 @@ from forge_dagster.core.errors import ForgeError, InvalidError
 from forge_dagster.store.ledger.fetches import FetchLog
 from forge_dagster.store.ledger.ledger import Ledger
 from forge_dagster.store.ledger.sqlite import SqliteDatabase
+from forge_dagster.store.readers import reading
 from forge_dagster.store.records import PRODUCTION
 from forge_dagster.store.store import Store
 from forge_dagster.store.transfer import copy_files, copy_ledger, files_to_copy
@@ -42,13 +43,18 @@ def back_up(store: Store, folder: Path) -> BackupReport:
     (folder / ".gitignore").write_text("*\n")
 
     next_ledger = folder / "ledger.next"
-    ledger = _copy_production_ledger(store, next_ledger)
-    files = files_to_copy(ledger.files(), store.warehouse, ["."])
-    copied = copy_files(store.warehouse, Warehouse(folder / "warehouse"), files, lambda _: None)
+    with reading(store):
+        ledger = _copy_production_ledger(store, next_ledger)
+        files = files_to_copy(ledger.files(), store.warehouse, ["."])
+        copied = copy_files(store.warehouse, Warehouse(folder / "warehouse"), files, lambda _: None)
 
     fsync_paths([next_ledger])
     next_ledger.replace(folder / "ledger.db")
     fsync_paths([folder])
+    if store.erasures.all():
+        # The copy has kept what an erasure has removed here.
+        copy = Warehouse(folder / "warehouse")
+        copy.remove([path for path, _ in copy.list_files() if path not in files])
     return BackupReport(str(folder), len(files), copied.files, copied.bytes)
 
 
@@ -62,6 +68,7 @@ def _copy_production_ledger(store: Store, target: Path) -> Ledger:
     for branch in ledger.branches():
         Ledger(database, branch.name).delete_branch()
         FetchLog(database, branch.name).delete_branch()
+    database.wipe_free_space()
     return ledger
 
 

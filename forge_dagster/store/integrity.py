@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import BinaryIO, Literal
 
 from forge_dagster.core.digest import content_digest
+from forge_dagster.core.tables import TableState
 from forge_dagster.store.ledger.ledger import Ledger
 from forge_dagster.store.records import StoredFile
 from forge_dagster.store.store import Store
@@ -76,11 +77,16 @@ def _find_fault(store: Store, path: str, file: StoredFile | None) -> Fault | Non
 def _describe_raw_files(store: Store) -> dict[str, str]:
     """Return a description of each raw-zone file that the ledger names, by its SHA-256."""
     ledger = store.ledger
-    descriptions = {delivery.sha256: f"the delivery {delivery.path}" for delivery in ledger.deliveries()}
+    descriptions = {kept: f"the delivery {each.path}" for each in ledger.deliveries() if (kept := each.kept_sha256)}
     descriptions |= {release.archive: f"the code of commit {release.commit[:8]}" for release in ledger.releases()}
     for table, entry_id in ledger.last_entry_per_code_version():
         state = ledger.state_at(table, entry_id)
-        recipe = state.notes.get("recipe", {}) if state else {}
-        if recipe.get("kind") == "lookup":
-            descriptions[recipe["sha256"]] = f"the lookup table {recipe['file']}"
+        if state and (sha256 := lookup_file_of(state)):
+            descriptions[sha256] = f"the lookup table {state.notes['recipe']['file']}"
     return descriptions
+
+
+def lookup_file_of(state: TableState) -> str | None:
+    """Return the SHA-256 under which the raw zone keeps the file of a lookup table's state."""
+    recipe = state.notes.get("recipe", {})
+    return str(recipe["sha256"]) if recipe.get("kind") == "lookup" else None

@@ -19,6 +19,10 @@ EntryStatus = Literal["built", "current", "failed", "blocked", "removed", "resto
 PRODUCTION = ""
 #: How many kinds of wrong result this release knows to correct. `build/corrections.py` lists them.
 CORRECTION_COUNT = 5
+#: In a delivery's `reading`: the SHA-256 of what is kept in its place, since it had erased rows.
+REMAINDER = "remainder"
+#: The kind of a decision of which an erasure has left only who made it, and when.
+ERASED = "erased"
 
 
 def now() -> datetime:
@@ -165,6 +169,16 @@ class Delivery:
     #: Why it was refused.
     error: str | None = None
 
+    @property
+    def is_remainder(self) -> bool:
+        return REMAINDER in self.reading
+
+    @property
+    def kept_sha256(self) -> str | None:
+        """The name of what the raw zone keeps of it. After an erasure, it keeps nothing of a refused one."""
+        kept: str | None = self.reading.get(REMAINDER, self.sha256)
+        return kept
+
 
 @dataclass(frozen=True)
 class Fetch:
@@ -257,6 +271,43 @@ class Token:
         if self.revoked_at:
             return "revoked"
         return "expired" if self.expires_at and self.expires_at <= now() else "active"
+
+
+#: An erasure is `begun` once it is on record, `committed` once the ledger names nothing of it any more, and `finished`
+#: once the files are gone too.
+ErasureStage = Literal["begun", "committed", "finished"]
+
+
+@dataclass(frozen=True)
+class Erasure:
+    """The record of an erasure. It holds no erased value."""
+
+    id: int
+    #: The object type's table, or the source.
+    subject: str
+    erased_by: str
+    erased_at: datetime
+    reason: str
+    objects: int
+    #: The raw rows that were removed or blanked.
+    rows: int
+    stage: ErasureStage = "begun"
+    #: For the change feed: by table, the keys of the objects that it removed or changed. None if they are not kept.
+    keys: Mapping[str, list[str] | None] = field(default_factory=dict)
+    #: Who last let any of it arrive again, and when.
+    lifted_by: str | None = None
+    lifted_at: datetime | None = None
+
+
+@dataclass(frozen=True)
+class Suppression:
+    """The keyed hash of a value that must not come back."""
+
+    #: What the value is: some columns of a source, or the name of a type's record or the key of its object.
+    scope: Mapping[str, Any]
+    digest: str
+    #: The number of the object that it is known to belong to, among those of its erasure.
+    subject: int | None
 
 
 @dataclass(frozen=True)

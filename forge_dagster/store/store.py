@@ -21,6 +21,7 @@ from forge_dagster.core.table_names import is_private
 from forge_dagster.core.tables import TableState, new_id
 from forge_dagster.store.catalog_tables import CatalogTable, address_path, catalog_tables
 from forge_dagster.store.ledger.database import Database
+from forge_dagster.store.ledger.erasures import ErasureLog
 from forge_dagster.store.ledger.fetches import FetchLog
 from forge_dagster.store.ledger.ledger import Head, Ledger, TableUpdates
 from forge_dagster.store.ledger.postgres import PostgresDatabase
@@ -81,6 +82,8 @@ class Store:
         self.ledger = Ledger(self.database, branch)
         self.fetches = FetchLog(self.database, branch)
         self.tokens = TokenTable(self.database)
+        self.erasures = ErasureLog(self.database)
+        self._lock_depth = 0
         #: By table: the id of a state that the catalog did not take since the lock was taken, and the error.
         self._catalog_failures: dict[str, tuple[str | None, ForgeError]] = {}
         #: The ledger's `mirrored_tables`, once read under the lock. Only the holder of the lock changes them.
@@ -142,6 +145,7 @@ class Store:
         self.create()
         self.branch_folder.mkdir(parents=True, exist_ok=True)
         self._wait_for_lock(self._lock_name, waiting)
+        self._lock_depth += 1
         try:
             self._catalog_failures.clear()
             self._mirrored = None
@@ -150,6 +154,7 @@ class Store:
             yield
         finally:
             self._mirrored = None
+            self._lock_depth -= 1
             self.database.unlock(self._lock_name)
 
     def _wait_for_lock(self, name: str, waiting: Callable[[], None]) -> None:
@@ -157,6 +162,10 @@ class Store:
             waiting()
             while not self.database.try_lock(name):
                 time.sleep(0.1)
+
+    def is_locked_here(self) -> bool:
+        """Return whether the caller is within `locked`."""
+        return self._lock_depth > 0
 
     def is_locked(self) -> bool:
         """Return whether a build is running on this branch."""
@@ -201,6 +210,16 @@ class Store:
         shutil.rmtree(self.branch_cache_folder, ignore_errors=True)
         self.catalog_file.unlink(missing_ok=True)
 
+    def forget_catalog(self) -> None:
+        """Delete this data branch's Iceberg tables with all of their metadata. Needs the lock."""
+        if self.shared_settings and self.ledger.mirrored_tables():
+            self.mirror.drop_all()
+        self.ledger.clear_mirrored_tables()
+        self._mirrored = None
+        self.catalog_file.unlink(missing_ok=True)
+        paths = (path for path, _ in self.warehouse.list_files(self.branch_prefix.as_posix()))
+        self.warehouse.remove([path for path in paths if path.rpartition("/")[0].endswith("/metadata")])
+
     def _clear_release_candidate(self) -> None:
         """Delete the candidate's files one by one, since they lie among production's."""
         if fork := self.ledger.fork_point():
@@ -217,9 +236,18 @@ class Store:
             return own_path
         return _raw_zone_path(Path(), sha256)
 
+    def own_raw_file_path(self, sha256: str) -> str:
+        """Return the warehouse path at which this branch adds a file to the raw zone."""
+        return _raw_zone_path(self.branch_prefix, sha256)
+
     def fetch_raw_file(self, sha256: str) -> Path:
         """Return the local path of a raw-zone file, after downloading it if needed."""
         return self.warehouse.fetch(self.raw_file_path(sha256))
+
+    def fetch_delivery(self, delivery: Delivery) -> Path:
+        """Return the local path of what the raw zone keeps of a delivery."""
+        assert delivery.kept_sha256 is not None
+        return self.fetch_raw_file(delivery.kept_sha256)
 
     def add_raw_file(self, file: Path, is_whole: Callable[[], bool] = lambda: True) -> str | None:
         """Copy a file into the raw zone, and return the SHA-256 of the copy, which is what FORGE then reads.

@@ -167,3 +167,12 @@ def test_a_build_changes_nothing_that_actions_have_shown(scratch, seed):
             assert {key for (key,) in scratch.rows("SELECT id FROM objects.P")} == live[0].keys()
             between(api)
     assert scratch.project.verify().ok
+
+
+def test_the_feed_reports_an_erasure(api, club):
+    replica = Replica(api, "Member", limit=1)
+    replica.catch_up()
+    club.project.erase("Member", ["M1", "M3"], reason="Request")
+    assert replica.catch_up() == {"M1": "removed", "M3": "removed"}
+    assert replica.catch_up() == {}
+    assert replica.objects == api.objects("Member")

@@ -15,19 +15,29 @@ app.add_typer(store_app, name="store")
 
 @app.command(epilog=examples("maintain"))
 def maintain(context: typer.Context, as_json: JsonFlag = False) -> None:
-    """Merge small files, and remove unused ones.
+    """Merge small files, remove unused ones, and show each table's size.
 
-    It waits for a running build. All history stays readable.
+    It waits for a running build. All history stays readable, unless forge.yaml sets keep.
     """
     with output.show_progress() as progress:
         report = open_project(context).maintain(progress=progress)
     if report.skipped:
         output.print_warning(f"{format_list(report.skipped)} has a missing or damaged file. Run forge verify.")
+    output.print_warnings(report.warnings)
     if as_json:
         output.print_json(report)
-    else:
-        removed = f"{pluralize(report.removed_files, 'file')} with {output.format_size(report.removed_bytes)}"
-        print(f"Compacted {pluralize(len(report.compacted), 'table')}, and removed {removed}.")
+        return
+    removed = f"{pluralize(report.removed_files, 'file')} with {output.format_size(report.removed_bytes)}"
+    print(f"Compacted {pluralize(len(report.compacted), 'table')}, and removed {removed}.")
+    if report.expired_states:
+        print(f"{pluralize(report.expired_states, 'earlier state')} expired.")
+    if report.sizes:
+        print()
+        rows = (
+            [each.name, f"{each.states:,}", *map(output.format_size, (each.current_bytes, each.earlier_bytes))]
+            for each in report.sizes
+        )
+        output.print_table(["table", "states", "current", "earlier"], rows, right=["states", "current", "earlier"])
 
 
 @app.command(epilog=examples("backup /mnt/backups/acme"))

@@ -92,6 +92,8 @@ class _Fetcher:
         with ExtractWriter(self._folder, on_rows) as writer:
             reading = reader.read(state.from_json(self._last.state) if self._last and not full else None, writer.add)
             extract = writer.finish() or self._extract_without_rows(writer)
+        if extract and any(scope.get("source") == self._name for scope, _ in self._store.erasures.digests()):
+            extract = self._without_erased_rows(extract)
         new_state = state.to_json(reading.state)
         sha256 = file_digest(extract.path) if extract else None
         new_rows = extract and sha256 and self._new_rows(extract, sha256, reading, full=full)
@@ -114,6 +116,20 @@ class _Fetcher:
         if new_rows or (self._last and new_state != self._last.state):
             self._store.fetches.record(fetch)
         return Outcome(extract.rows if extract else 0, fetch if new_rows else None, reading.cause)
+
+    def _without_erased_rows(self, extract: Extract) -> Extract:
+        from forge_dagster.ingest.cleaning import FileCleaner
+        from forge_dagster.ingest.source_files import open_source_file
+        from forge_dagster.ingest.suppression import RowFilter
+        from forge_dagster.sql.engine import Engine
+
+        with Engine(self._store.warehouse, _ENGINE_OPTIONS, spill=self._folder) as engine:
+            file = open_source_file(engine, self._source, extract.path, f"{self._name}.parquet")
+            cleaner = FileCleaner(engine, file, RowFilter.stored(engine, self._store, self._name))
+            if not cleaner.has_erased_rows():
+                return extract
+            cleaned, rows = cleaner.write_fetched(extract.path)
+            return extract._replace(path=cleaned.replace(extract.path), rows=rows)
 
     def _extract_without_rows(self, writer: ExtractWriter) -> Extract | None:
         """Return an empty extract for a function that has yielded nothing, if any of its columns are known."""

@@ -5,7 +5,7 @@ converts the file in one pass. Only if that fails is the whole file searched: fo
 conventions and then for bad values.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from typing import TypeVar
 
@@ -69,6 +69,15 @@ class FileConverter:
 
     def detect_in_first_rows(self) -> None:
         self._detect_conventions(f"FROM ({self._parsed.query}) LIMIT {ROWS_IN_FIRST_ATTEMPT}")
+
+    def lenient_values(self, names: Iterable[str]) -> dict[str, str]:
+        """Return the SQL for those of some columns that are not nested. A value that does not convert is NULL."""
+        wanted = set(names)
+        columns = [each for each in self._parsed.columns if each.name in wanted]
+        flat = [each for each in columns if not datatypes.nested_parts(self._type(each))[0]]
+        if any(map(self._may_fail, flat)):
+            self.detect_in_first_rows()
+        return {column.name: self._value_sql(column) for column in flat}
 
     def converted_rows_sql(self, rows: str, *also: str) -> str:
         """Return the query for the converted rows with `_line` and `also`. It fails at the first bad value."""

@@ -20,6 +20,7 @@ from forge_dagster.ingest.readers.json_rows import likely_rows_path
 from forge_dagster.ingest.readers.names import declared_spellings, loose_name
 from forge_dagster.ingest.readers.nested_cells import unfold_declared
 from forge_dagster.ingest.readers.recorded import CURRENCIES, CURRENT_RULES, RULES, recorded_layout
+from forge_dagster.ingest.readers.remainder import read_remainder
 from forge_dagster.sql.casts.values import Conventions
 from forge_dagster.sql.engine import Engine
 
@@ -50,6 +51,7 @@ class DataFile:
         header_only: bool = False,
         for_shortcut: bool = False,
         quarantine: bool = False,
+        is_remainder: bool = False,
     ) -> None:
         self._settings = settings
         is_from_first_release = recorded is not None and RULES not in recorded
@@ -68,7 +70,10 @@ class DataFile:
             for_shortcut=for_shortcut,
             quarantine=quarantine,
         )
-        self.parsed = unfold_declared(engine, _with_declared_spelling(_parse(engine, path, options), options), options)
+        read = read_remainder if is_remainder else _parse
+        #: The rows as the file has them.
+        self.cells = _with_declared_spelling(read(engine, path, options), options)
+        self.parsed = unfold_declared(engine, self.cells, options)
         if for_shortcut and not self.parsed.rows and not self.parsed.unnumbered:
             raise NoShortcutError
         #: The type of each column, or None if neither the declaration nor a value gives one.

@@ -96,8 +96,13 @@ class Matcher:
 
     def model_from_weights(self, weights: Weights) -> MatchModel:
         """Return a model with the weights from a file, and the frequencies of today's records."""
-        block_sizes = None if self._match.block else self._blocker(weights).block_sizes_table()
-        return self._with_blocks_of_matches(MatchModel(weights, self._frequencies_table(block_sizes, weights)))
+        return self._with_blocks_of_matches(MatchModel(weights, self.frequencies_table(weights)))
+
+    def frequencies_table(self, weights: Weights) -> str:
+        """Return a table of how many records have each value, each word and each block that is too large."""
+        return self._frequencies_table(
+            None if self._match.block else self._blocker(weights).block_sizes_table(), weights
+        )
 
     def train(self, decisions: Sequence[Decision] = ()) -> MatchModel:
         """Return a model that is trained on the records, or has default weights if they do not suffice for that.

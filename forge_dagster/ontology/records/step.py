@@ -25,6 +25,7 @@ from forge_dagster.ontology.records.mapping_changes import MappingChanges, cast_
 from forge_dagster.ontology.records.mapping_queries import MappingQueries
 from forge_dagster.ontology.records.parsed_mapping import ParsedMapping
 from forge_dagster.ontology.records.reconciliation import FAULT_COLUMNS, RecordReconciler
+from forge_dagster.ontology.records.suppression import without_erased_records
 from forge_dagster.ontology.type_decisions import is_creation
 from forge_dagster.ontology.versions.migration_check import MigrationCheck
 from forge_dagster.ontology.writing import rewrite_table
@@ -385,7 +386,9 @@ class _RecordBuilder:
         `touched` names a table of the records that have changed, or is None after a full build. `already_built` holds
         what earlier stages of a distributed job have made.
         """
-        step = self._step
+        step, store = self._step, self._context.store
+        records = without_erased_records(self._engine, store, step.model.table, self._records_writer, records, touched)
+        refused = without_erased_records(self._engine, store, step.model.table, self._refused_writer, refused, touched)
         last_decision = {LAST_DECISION_NOTE: max((each.id for each in (*self._decisions, *self._creations)), default=0)}
         if self._must_abort(refused):
             # The records stay as they were, or the references of other types would follow the new ones.

@@ -166,7 +166,12 @@ def _mask_decisions(model: TypeModel, mask: TypeMask) -> _Masking:
     return _Masking(f"dataset = {literal(model.table)}", conditions)
 
 
+def _mask_erasures(model: TypeModel, mask: TypeMask) -> _Masking:
+    return _Masking(f"subject = {literal(model.table)}", {"reason": literal(hides_free_text(mask))})
+
+
 _MASKINGS_BY_TABLE = {
+    "erasures": _mask_erasures,
     "rejects": _mask_rejects,
     "conflicts": _mask_conflicts,
     "reviews": _mask_pairs,

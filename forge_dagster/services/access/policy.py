@@ -19,7 +19,7 @@ from forge_dagster.pipeline.masking import MaskedColumns
 from forge_dagster.services.readable_tables import ReadableTables
 from forge_dagster.sql.statement import Statement
 from forge_dagster.sql.time_travel import TimeTravelCall
-from forge_dagster.store.records import Decision
+from forge_dagster.store.records import ERASED, Decision
 
 
 class AccessPolicy(ABC):
@@ -110,6 +110,10 @@ class AccessPolicy(ABC):
         """Return whether an action may be run on the objects of its type."""
 
     @abstractmethod
+    def can_erase(self, table: str) -> bool:
+        """Return whether a type's objects may be erased, and let back in."""
+
+    @abstractmethod
     def can_undo(self, decision: Decision | None) -> bool:
         """Return whether a decision may be undone. None stands for one that does not exist."""
 
@@ -128,6 +132,10 @@ class AccessPolicy(ABC):
     def require_match_decision(self, table: str) -> None:
         if not self.can_decide_matches(table):
             raise self.refusal(f"decide the matches of {table}")
+
+    def require_erasure(self, table: str) -> None:
+        if not self.can_erase(table):
+            raise self.refusal(f"erase the objects of {table}")
 
     def require_undo(self, decision: Decision | None) -> None:
         if not self.can_undo(decision):
@@ -209,7 +217,7 @@ class UnrestrictedPolicy(AccessPolicy):
         return nullcontext()
 
     def can_see_decision(self, decision: Decision) -> bool:
-        return True
+        return decision.kind != ERASED
 
     def can_decide_matches(self, table: str) -> bool:
         return True
@@ -218,6 +226,9 @@ class UnrestrictedPolicy(AccessPolicy):
         return True
 
     def can_run_action(self, table: str, action: str) -> bool:
+        return True
+
+    def can_erase(self, table: str) -> bool:
         return True
 
     def can_undo(self, decision: Decision | None) -> bool:

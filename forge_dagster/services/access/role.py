@@ -277,6 +277,9 @@ class RolePolicy(AccessPolicy):
     def can_run_action(self, table: str, action: str) -> bool:
         return action in self._role.actions and self._can_name_objects(table)
 
+    def can_erase(self, table: str) -> bool:
+        return "erasures" in self._role.decides and self._can_name_objects(table)
+
     def can_undo(self, decision: Decision | None) -> bool:
         # A role may undo what it could have decided itself. It does not learn whether any other decision exists.
         if decision is None:

@@ -1,9 +1,11 @@
 """The change feed: how the objects of a type differ between two points in time, as one caller sees them.
 
 No log of events is kept. The objects of both times are compared, so it makes no difference whether a delivery, an
-action, a merge, a migration, a rollback or the clock has changed them, and none of these can be missed.
+action, a merge, a migration, a rollback or the clock has changed them, and none of these can be missed. An erasure
+changes the earlier time as well, so it alone has to name the objects that it touched.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -25,6 +27,8 @@ class Copy:
     version: int
     #: From `form_of`.
     form: str
+    #: The keys of the objects that have since been erased, or changed by an erasure.
+    erased: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -46,6 +50,10 @@ def changes_since(objects: VisibleObjects, copy: Copy | None, *, after_key: str 
     """Return what turns a copy into these objects, in the order of the keys as text. None is an empty copy."""
     objects.require_keys()
     found = _differences(objects, copy, after_key, limit)
+    if erased := [key for key in copy.erased if after_key is None or key > after_key][:limit] if copy else []:
+        remaining = objects.read(erased, ())
+        by_key = {key: (key, True, key in remaining) for key in erased} | {each[0]: each for each in found}
+        found = sorted(by_key.values())[:limit]
     present = objects.read([key for key, _, exists in found if exists], objects.properties)
     merged = _merged_into(objects, [key for key, _, exists in found if not exists])
     changes = []

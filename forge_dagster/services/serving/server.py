@@ -165,7 +165,7 @@ class Server:
             position = branch.position = ledger.position
             if before is None or before.tokens != position.tokens:
                 branch.tokens = {token.sha256: token for token in branch.workspace.store.tokens.all()}
-            if self._database.pool.is_broken:
+            if self._database.pool.is_broken or (before and before.erasures != position.erasures):
                 self._database, before = _Database(branch.workspace), None
             if before is None or (before.entry, before.begun_at) != (position.entry, position.begun_at):
                 self._database.resident.follow(ledger)

@@ -79,6 +79,18 @@ class IcebergMirror:
         metadata = self._config.addresses.read(name)
         return _shown_state(metadata) if metadata else None
 
+    def expire_snapshots(self, name: str, state_ids: Collection[str]) -> set[str]:
+        """Remove a table's snapshots of these states. Return the states of those that stay, as a tagged one does."""
+        with self._table_errors(f"The old snapshots of {name} could not be removed"):
+            if (table := self._load(name)) is None:
+                return set()
+            named = {ref["snapshot-id"] for ref in table.metadata.refs.values()}
+            states = {each.snapshot_id: each.summary.get(_STATE_PROPERTY, "") for each in table.metadata.snapshots}
+            expired = [snapshot for snapshot, state in states.items() if state in state_ids and snapshot not in named]
+            if expired:
+                self._config.addresses.publish(name, self.catalog.commit(table, Commit(expired=expired)))
+            return {state for snapshot, state in states.items() if snapshot not in expired}
+
     def drop(self, table: str, keep_address: bool) -> None:
         """Remove a table from the catalog. Its data files stay, since earlier states name them."""
         with self._table_errors(f"The Iceberg table of {table} could not be dropped"):
@@ -238,9 +250,9 @@ class IcebergMirror:
         self.catalog.drop(self._config.identifier(name))
         logger.debug("Dropped the Iceberg table of %s", name)
         if in_rest_catalog:
-            # Once a REST catalog has forgotten the location, forge maintain cannot find the copies there.
-            for file in self._config.files.list_files(f"{in_rest_catalog.location}/data"):
-                if file.endswith(COPY_SUFFIX):
+            # Once a REST catalog has forgotten the location, forge maintain cannot find the copies and manifests there.
+            for file in self._config.files.list_files(in_rest_catalog.location):
+                if file.endswith((COPY_SUFFIX, ".avro")):
                     self._config.files.delete(file)
 
     def _commit_snapshot(

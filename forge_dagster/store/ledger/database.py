@@ -61,6 +61,10 @@ class Database(ABC):
         """Return a value that changes if the database is replaced in a way that open connections do not notice."""
         return None
 
+    @abstractmethod
+    def wipe_free_space(self) -> None:
+        """Overwrite what is left of the rows that have been changed or deleted, as far as a client can."""
+
     def open(self) -> None:
         """Check the ledger's format on first use. Refuse a newer one, and upgrade an older one in one transaction."""
         if self._opened:

@@ -22,6 +22,7 @@ from forge_dagster.core.reasons import Reason, reasons_of_first_release
 from forge_dagster.core.tables import TableState
 from forge_dagster.store.ledger import branches, schema
 from forge_dagster.store.ledger.database import Database
+from forge_dagster.store.ledger.erasures import ErasureLog
 from forge_dagster.store.records import (
     PRODUCTION,
     CheckResult,
@@ -29,6 +30,7 @@ from forge_dagster.store.records import (
     Decision,
     Delivery,
     Entry,
+    Erasure,
     OutboxMessage,
     PinnedInput,
     Release,
@@ -159,7 +161,7 @@ class Ledger:
     def _append(
         self, connection: sa.Connection, entry: Entry, tables: TableUpdates, origins: Mapping[str, int]
     ) -> None:
-        self._insert(connection, schema.entries, {**_entry_to_row(entry), "known_at": entry.finished_at})
+        self._insert(connection, schema.entries, {**entry_to_row(entry), "known_at": entry.finished_at})
         states = (
             {
                 "table": table,
@@ -187,7 +189,7 @@ class Ledger:
         last_ids = sa.select(sa.func.max(entries.c.id)).where(entries.c.id <= head.entry).correlate(None)
         last_ids = last_ids.group_by(entries.c.dataset, entries.c.in_force)
         for row in self._select(sa.select(entries).where(entries.c.id.in_(last_ids)).order_by(entries.c.id)):
-            latest = head.latest[row["dataset"]] = _entry_from_row(row)
+            latest = head.latest[row["dataset"]] = entry_from_row(row)
             if latest.in_force:
                 head.in_force[latest.dataset] = latest
 
@@ -241,7 +243,7 @@ class Ledger:
         run_columns = [runs.c[item.name].label(f"run_{item.name}") for item in fields(Run)]
         query = sa.select(entries, *run_columns).join(runs, entries.c.run == runs.c.id)
         rows = self._select(query.where(condition).order_by(entries.c.id))
-        return [(Run(*(row[column.name] for column in run_columns)), _entry_from_row(row)) for row in rows]
+        return [(Run(*(row[column.name] for column in run_columns)), entry_from_row(row)) for row in rows]
 
     def last_build(self, dataset: str, until: int) -> tuple[Run, Entry] | None:
         """Return the run and entry that computed the rows which a dataset had at an entry.
@@ -414,6 +416,10 @@ class Ledger:
         with self._database.transaction() as connection:
             connection.execute(schema.attempts.insert().values(asdict(attempt)))
 
+    def erasures(self) -> list[Erasure]:
+        """Return the erasures, which all branches share. `ErasureLog` makes them."""
+        return ErasureLog(self._database).all()
+
     # Data branches
 
     def branches(self) -> list[DataBranch]:
@@ -496,7 +502,7 @@ def _state_from_body(body: Mapping[str, Any] | None) -> TableState | None:
     return TableState.from_dict(body) if body else None
 
 
-def _entry_to_row(entry: Entry) -> dict[str, object]:
+def entry_to_row(entry: Entry) -> dict[str, object]:
     return {
         **vars(entry),
         "checks": [asdict(check) for check in entry.checks],
@@ -506,7 +512,7 @@ def _entry_to_row(entry: Entry) -> dict[str, object]:
     }
 
 
-def _entry_from_row(row: sa.RowMapping) -> Entry:
+def entry_from_row(row: sa.RowMapping) -> Entry:
     values = {item.name: row[item.name] for item in fields(Entry)}
     values["inputs"] = {table: PinnedInput(*pinned) for table, pinned in row["inputs"].items()}
     values["checks"] = tuple(CheckResult.from_dict(check) for check in row["checks"])

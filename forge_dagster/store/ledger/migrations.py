@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 import sqlalchemy as sa
 
-from forge_dagster.store.ledger.schema import fetches, formats, tokens
+from forge_dagster.store.ledger.schema import erasure_secrets, erasures, fetches, formats, suppressions, tokens
 
 
 def _to_format_2(connection: sa.Connection) -> None:
@@ -17,8 +17,8 @@ def _to_format_2(connection: sa.Connection) -> None:
     for column in ("outdated", "reasons", "problems"):
         connection.exec_driver_sql(f"ALTER TABLE entries ADD COLUMN {column} TEXT")
     connection.exec_driver_sql("ALTER TABLE decisions ADD COLUMN feeds TEXT")
-    fetches.create(connection)
-    tokens.create(connection)
+    for table in (fetches, tokens, erasures, suppressions, erasure_secrets):
+        table.create(connection)
 
 
 #: The first step leads from format 1 to format 2, and so on.

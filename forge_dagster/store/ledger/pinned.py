@@ -41,8 +41,15 @@ class Position(NamedTuple):
     release: int
     #: Grows whenever a token is created or revoked.
     tokens: int
+    #: How many erasures have changed what earlier entries and decisions hold.
+    erasures: int
     #: When the data branch began. If it begins anew, the ids above mean something else.
     begun_at: datetime | None
+
+    @property
+    def history(self) -> object:
+        """While this stays the same, the ledger only grows."""
+        return self.begun_at, self.erasures
 
 
 @lru_cache(maxsize=64)
@@ -52,6 +59,7 @@ def _position_query(branch: str) -> sa.Select[Any]:
     parts = [
         *map(sa.select, last_ids),
         sa.select(sa.func.count() + sa.func.count(schema.tokens.c.revoked_at)),
+        sa.select(sa.func.count()).where(schema.erasures.c.stage != "begun"),
         sa.select(schema.branches.c.begun_at).where(schema.branches.c.name == branch),
     ]
     return sa.select(*(part.scalar_subquery().label(name) for name, part in zip(Position._fields, parts, strict=True)))
@@ -75,7 +83,7 @@ class LedgerCache:
     def __init__(self, database: Database, branch: str) -> None:
         self._database, self._branch = database, branch
         self._lock = threading.Lock()
-        self._begun_at: datetime | None = None
+        self._history: object = None
         self._entry_cache = _EntryCache(0, 0)
         #: All decisions so far. Each has its position in this list as its id, counting from 1.
         self._decisions: tuple[Decision, ...] = ()
@@ -85,9 +93,9 @@ class LedgerCache:
         """Return the ledger as it is now."""
         with self._lock:
             rows = self._database.select(_position_query(self._branch))
-            position = Position(**rows[0]) if rows else Position(0, 0, 0, 0, None)
-            if position.begun_at != self._begun_at or position.decision < len(self._decisions):
-                self._begun_at, self._entry_cache, self._decisions = position.begun_at, _EntryCache(0, 0), ()
+            position = Position(**rows[0]) if rows else Position(0, 0, 0, 0, 0, None)
+            if position.history != self._history or position.decision < len(self._decisions):
+                self._history, self._entry_cache, self._decisions = position.history, _EntryCache(0, 0), ()
                 self._by_dataset = {}
             if (position.entry, position.release) != (self._entry_cache.entry, self._entry_cache.release):
                 self._entry_cache = _EntryCache(position.entry, position.release)

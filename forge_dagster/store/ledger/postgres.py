@@ -12,9 +12,10 @@ the lock next waits for the fence once. So every commit either fails, or ends be
 import atexit
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
+from typing import Any
 
 import sqlalchemy as sa
 
@@ -175,6 +176,16 @@ class PostgresDatabase(Database):
         with self.transaction() as connection:
             connection.exec_driver_sql("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
             yield connection
+
+    def wipe_free_space(self) -> None:
+        """Write the tables anew. For a role that does not own them, the server skips that with a warning."""
+        names = ", ".join(f"{SCHEMA}.{name}" for name in schema.metadata.tables)
+        with self._translate_errors(), closing(get_sqlalchemy_engine(self.label).raw_connection()) as pooled:
+            connection: Any = pooled.driver_connection
+            # VACUUM runs outside of any transaction, which the pool's other users do not expect.
+            pooled.detach()
+            connection.autocommit = True
+            connection.execute(f"VACUUM (FULL, ANALYZE) {names}")
 
     @staticmethod
     def _lock_format(connection: sa.Connection) -> None:

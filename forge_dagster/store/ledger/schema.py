@@ -1,7 +1,7 @@
 """The ledger's SQL tables. The classes in `store/records.py` explain most of their columns.
 
-Apart from `mirrors`, a token's revocation and two columns of `entries`, production's rows are only ever added. A change
-to these tables needs a step in `migrations.py`.
+Apart from `mirrors`, a token's revocation and two columns of `entries`, production's rows are only ever added,
+unless `rewriting.py` changes them. A change to these tables needs a step in `migrations.py`.
 """
 
 import json
@@ -209,6 +209,34 @@ tokens = sa.Table(
     sa.Column("expires_at", Instant),
     sa.Column("revoked_at", Instant),
 )
+
+erasures = sa.Table(
+    "erasures",
+    metadata,
+    sa.Column("id", sa.Integer, primary_key=True, autoincrement=False),
+    sa.Column("subject", Text, nullable=False),
+    sa.Column("erased_by", Text, nullable=False),
+    sa.Column("erased_at", Instant, nullable=False),
+    sa.Column("reason", Text, nullable=False),
+    sa.Column("objects", sa.BigInteger, nullable=False),
+    sa.Column("rows", sa.BigInteger, nullable=False),
+    sa.Column("stage", Text, nullable=False),
+    sa.Column("keys", Json, nullable=False),
+    sa.Column("lifted_by", Text),
+    sa.Column("lifted_at", Instant),
+)
+
+suppressions = sa.Table(
+    "suppressions",
+    metadata,
+    sa.Column("erasure", sa.Integer, sa.ForeignKey("erasures.id"), nullable=False),
+    sa.Column("scope", Text, nullable=False),
+    sa.Column("digest", Text, nullable=False),
+    sa.Column("subject", sa.Integer),
+)
+
+# At most one row: the key of the hashes in `suppressions`.
+erasure_secrets = sa.Table("erasure_secrets", metadata, sa.Column("secret", Text, primary_key=True))
 
 branches = sa.Table(
     "branches",

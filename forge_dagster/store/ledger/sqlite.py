@@ -106,6 +106,12 @@ class SqliteDatabase(Database):
             connection.exec_driver_sql("BEGIN IMMEDIATE")
             yield
 
+    def wipe_free_space(self) -> None:
+        for copy in self._path.parent.glob(f"{self._path.stem}.format-*.db"):
+            copy.unlink()
+        with self._connected() as connection:
+            connection.exec_driver_sql("VACUUM")
+
     def _copy_to(self, target: Path) -> None:
         target.unlink(missing_ok=True)
         with self._connected() as connection:
