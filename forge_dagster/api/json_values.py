@@ -86,4 +86,8 @@ def _conversion_sql(prop: PropertyDef, text: str | None) -> str:
         return f"try(ST_AsWKB({literal(text)}::GEOMETRY))"
     if prop.many:
         return f"try({prop.decode_sql(literal(text))})"
-    return f"TRY_CAST({literal(text)} AS {prop.type})"
+    value = f"TRY_CAST({literal(text)} AS {prop.type})"
+    # A cast would round what a version with more digits has stated, or cut the time off a date.
+    if wider := {"number": "DOUBLE", "integer": "DOUBLE", "date": "TIMESTAMPTZ"}.get(prop.kind):
+        return f"if({value}::{wider} = TRY_CAST({literal(text)} AS {wider}), {value}, NULL)"
+    return value

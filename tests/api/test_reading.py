@@ -2,7 +2,7 @@ from datetime import date
 
 import pyarrow as pa
 import pytest
-from club import CLUB, ODD_KEY, path_of
+from club import CLUB, ODD_KEY, api_of, path_of
 
 from forge_dagster.core.errors import InvalidError
 
@@ -166,3 +166,22 @@ def test_python_and_the_command_line_give_a_query_its_parameters(reader):
     ]:
         with pytest.raises(InvalidError, match=said):
             club.project.query(query, params=params)
+
+
+def test_history_does_not_round_what_an_earlier_version_stated(scratch):
+    ontology = """
+        {object: P, key: id, properties: {id: {type: text}, price: {type: number, scale: 2}}}
+        ---
+        {mapping: m, object: P, reads: s, key: id, properties: {id: id, price: price}}
+        ---
+        {role: app, objects: [P@1]}
+        """
+    scratch.source("path: s.csv, mode: snapshot", {"s.csv": "id,price\na,0.10\n", "ontology/p.yaml": ontology}).build()
+    scratch.project.check()
+    migration = "{migration: P, to: 2, forward: {price: price * 100}, backward: {price: price / 100}}"
+    scratch.edit("ontology/p.yaml", "scale: 2", "scale: 0").edit("ontology/p.yaml", "[P@1]", "[P@1, P@2]")
+    scratch.write({"ontology/m.yaml": migration, "s.csv": "id,price\na,20\n"}).build()
+    with api_of(scratch, "app") as api:
+        history = api.get("/objects/P@2/a/history")["items"]
+    prices = {row["value"] for row in history if row["property"] == "price"}
+    assert {"0.10", "20"} <= prices <= {"0.10", "10", "20"}
