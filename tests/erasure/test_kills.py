@@ -6,23 +6,13 @@ import subprocess
 import sys
 
 import pytest
-from planted import holders
+from planted import TWO_PEOPLE, holders
 from projects import REPOSITORY
-
-FILES = {
-    "data/1.csv": "id,name\n1,Quillfeather\n2,Voss\n",
-    "transforms/clean.sql": "SELECT id, upper(name) AS name FROM s",
-    "ontology/person.yaml": """
-        {object: Person, key: id, properties: {id: {type: text}, name: {type: text}}}
-        ---
-        {mapping: crm, object: Person, reads: clean, key: id, properties: {id: id, name: name}}
-        """,
-}
 
 
 @pytest.mark.parametrize("trials", [3, pytest.param(20, marks=pytest.mark.slow)])
 def test_a_killed_erasure_is_finished_by_the_next_build(scratch, trials):
-    scratch.source("path: data/*.csv, key: [id]", FILES).build()
+    scratch.source("path: data/*.csv, key: [id]", TWO_PEOPLE).build()
     saved = shutil.copytree(scratch.root, scratch.root.with_name("saved"))
     command = [sys.executable, REPOSITORY / "tests/support/faults.py"]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as server:

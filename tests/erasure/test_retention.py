@@ -2,7 +2,7 @@
 
 import pytest
 from addresses import table_at_address
-from planted import holders
+from planted import TWO_PEOPLE, holders
 from projects import ORDERS, SHOP, TOTAL, TOWN
 
 from forge_dagster import ForgeError
@@ -96,15 +96,7 @@ def test_a_rollback_and_a_branch_keep_theirs(scratch):
 
 
 def test_an_erasure_works_after_states_have_expired(scratch):
-    files = {
-        "data/1.csv": "id,name\n1,Quillfeather\n2,Voss\n3,Wobblecombe\n",
-        "transforms/clean.sql": "SELECT id, upper(name) AS name FROM s",
-        "ontology/person.yaml": """
-            {object: Person, key: id, properties: {id: {type: text}, name: {type: text}}}
-            ---
-            {mapping: crm, object: Person, reads: clean, key: id, properties: {id: id, name: name}}
-            """,
-    }
+    files = {**TWO_PEOPLE, "data/1.csv": TWO_PEOPLE["data/1.csv"] + "3,Wobblecombe\n"}
     scratch.source("path: data/*.csv, mode: snapshot", files).edit("forge.yaml", "name: t", "name: shop").build()
     keep(scratch).write({"data/2.csv": "id,name\n1,Quillfeather\n2,Voss-Ott\n"}).build()
     assert scratch.project.maintain().expired_states > 0

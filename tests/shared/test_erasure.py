@@ -1,17 +1,5 @@
 import pytest
-from planted import holders
-
-FILES = {
-    "data/1.csv": "id,name\n1,Quillfeather\n2,Voss\n",
-    "transforms/clean.sql": "SELECT id, upper(name) AS name FROM s",
-    "ontology/person.yaml": """
-        {object: Person, key: id, properties: {id: {type: text}, name: {type: text}}}
-        ---
-        {mapping: crm, object: Person, reads: clean, key: id, properties: {id: id, name: name}}
-        ---
-        {action: rename, object: Person@1, parameters: {name: text}, set: {name: $name}}
-        """,
-}
+from planted import TWO_PEOPLE, holders
 
 
 @pytest.mark.parametrize("scratch", ["sql", "rest"], indirect=True)
@@ -29,7 +17,7 @@ def test_neither_the_bucket_nor_the_database_holds_an_erased_person(scratch, tmp
             (copy / table).write_text(str(site.sql(f'SELECT t::TEXT FROM "{schema}"."{table}" t')))
         return holders(copy, "Quillfeather") + holders(scratch.root / ".forge", "Quillfeather")
 
-    scratch.source("path: data/*.csv, key: [id]", FILES).build()
+    scratch.source("path: data/*.csv, key: [id]", TWO_PEOPLE).build()
     scratch.forge("act", "rename", "1", "--set", "name=Quillfeather-Ott")
     scratch.build()
     assert left()

@@ -9,6 +9,19 @@ import pyarrow.parquet as pq
 from pyiceberg.avro.file import AvroFile
 from pyiceberg.io.pyarrow import PyArrowFileIO
 
+#: A project for the source `s`.
+TWO_PEOPLE = {
+    "data/1.csv": "id,name\n1,Quillfeather\n2,Voss\n",
+    "transforms/clean.sql": "SELECT id, upper(name) AS name FROM s",
+    "ontology/person.yaml": """
+        {object: Person, key: id, properties: {id: {type: text}, name: {type: text}}}
+        ---
+        {mapping: crm, object: Person, reads: clean, key: id, properties: {id: id, name: name}}
+        ---
+        {action: rename, object: Person@1, parameters: {name: text}, set: {name: $name}}
+        """,
+}
+
 
 def decoded(path):
     """The bytes of a file, followed by what they decode to."""
