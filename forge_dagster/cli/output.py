@@ -38,7 +38,7 @@ def printable(text: str) -> str:
 
 
 def format_size(size: int) -> str:
-    return f"{size / 1e6:,.1f} MB"
+    return f"{size / 1e6:,.1f} MB" if size >= 1e6 else f"{size / 1e3:.0f} kB"
 
 
 def print_line(text: str) -> None:

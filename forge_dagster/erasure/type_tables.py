@@ -193,9 +193,9 @@ class TypeTables:
 
     def _edits(self) -> dict[str, EditFor]:
         models = [self._published(each).model for each in self.publications]
-        compared = {f"v_{name}" for model in models for name in model.identifying}
+        compared = {f"v_{name}" for each in models for name in each.identifying}
         unmatched = self._removed.union(*(own for column, own in self._blanked.items() if column in compared))
-        self.needs_build |= self.is_affected and any(model.crosswalk for model in models[-1:])
+        self.needs_build |= self.is_affected and any(each.crosswalk for each in models[-1:])
 
         def removing(records: set[str], *columns: str) -> EditFor:
             return lambda _: Edit(" OR ".join(self._is_in(column, records) for column in columns))
@@ -217,6 +217,11 @@ class TypeTables:
                 f"{has_candidate} OR type = {literal(self.name)} AND {self._is_in('object', self._unused_keys)}"
             )
 
+        def model(_: Sequence[str]) -> Edit:
+            # The count stays without its value, since all scores depend on the sum of the counts.
+            is_erased = f"(of, value) IN (FROM {self._frequencies(frozenset(unmatched))})"
+            return Edit(changes={"value": (is_erased, "uuid()::TEXT")})
+
         def with_objects(*objects: str) -> EditFor:
             pairs = removing(unmatched, "left_record", "right_record")
             return lambda columns: replace(
@@ -232,7 +237,7 @@ class TypeTables:
             "reviews": with_objects("left_object", "right_object"),
             "doubts": removing(self.gone, "subject"),
             "conflicts": conflicts,
-            "model": lambda _: Edit(f"(of, value) IN (FROM {self._frequencies(frozenset(unmatched))})"),
+            "model": model,
         }
         return {records_table(self.name): records, **{side_table(name, self.name): edits[name] for name in SIDE_TABLES}}
 

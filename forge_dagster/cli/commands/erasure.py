@@ -54,6 +54,10 @@ def erase(
             )
 
     asks = not dry_run and not yes
+    if not type_ and not source:
+        raise InvalidError("Say what to erase.", hint="Give a type and a key, or --source and --where.")
+    if not dry_run and not reason.strip():
+        raise InvalidError("An erasure needs a reason.", hint="Add --reason, without naming the person.")
     if asks and (as_json or not sys.stdin.isatty()):
         raise InvalidError("An erasure cannot be undone, and nobody is here to ask.", hint="Add --dry-run or --yes.")
     if asks:

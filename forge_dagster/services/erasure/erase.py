@@ -19,8 +19,9 @@ from forge_dagster.erasure.targets import Targets
 from forge_dagster.ingest.queries import RAW_COLUMNS
 from forge_dagster.ingest.recipes import SourceRecipe
 from forge_dagster.ingest.suppression import RowScope
+from forge_dagster.ontology.published import PublishedType
 from forge_dagster.ontology.records.suppression import key_scope
-from forge_dagster.services.erasure.records import find_link_records, find_records, states_of_type
+from forge_dagster.services.erasure.records import Found, find_link_records, find_records, states_of_type
 from forge_dagster.services.erasure.report import report_on
 from forge_dagster.services.erasure.rows import RowFinder
 from forge_dagster.services.results import ErasureReport
@@ -28,7 +29,7 @@ from forge_dagster.services.session import Session, open_session
 from forge_dagster.sql.column_lineage.queries import columns_used
 from forge_dagster.sql.engine import Engine, SqlError
 from forge_dagster.sql.expression import Expression
-from forge_dagster.sql.keyed_hashes import keyed_hash_sql, tuple_sql
+from forge_dagster.sql.keyed_hashes import keyed_hash_sql, text_table, tuple_sql
 from forge_dagster.store.records import PRODUCTION, Erasure, now
 
 Progress = Callable[[str], None]
@@ -164,7 +165,16 @@ def _plan_objects(session: Session, history: History, request: ErasureRequest) -
             targets.records[link] = records
             finder.add(link_states, records)
     finder.add_identifiers(states[0], found.records)
-    return _Plan(table, len(set(found.records.values())), targets, list(finder.left))
+    return _Plan(table, len(set(found.records.values())), targets, [*finder.left, *_doubts(states[0], found)])
+
+
+def _doubts(published: PublishedType, found: Found) -> Iterator[str]:
+    """Yield a warning if matching has not made up its mind whether other objects are the same."""
+    if reviews := published.scan_pinned(published.model.side_table("reviews")):
+        own = f"(FROM {text_table(published.engine, found.records)})"
+        pairs = f"FROM ({reviews}) WHERE (left_record IN {own}) <> (right_record IN {own})"
+        if count := published.engine.count(pairs):
+            yield f"{pluralize(count, 'other object')} of the review queue may be the same, and would stay."
 
 
 def _plan_rows(session: Session, history: History, request: ErasureRequest) -> _Plan:
