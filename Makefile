@@ -105,6 +105,8 @@ bench: $(READY)
 	.venv/bin/python benchmarks/review.py 2000000 20000000
 	.venv/bin/python benchmarks/objects.py 1000000 10000000
 	.venv/bin/python benchmarks/console.py 10000 1000000
+	.venv/bin/python benchmarks/api.py
+	.venv/bin/python benchmarks/erasure.py
 	.venv/bin/python benchmarks/identity.py speed memory
 	$(MAKE) $(SHARED) && PATH="$$PATH:$(SERVERS)/bin" .venv/bin/python benchmarks/spark.py 2000000 10000000
 	FORGE_TEST_SERVERS=$(SERVERS)/bin .venv/bin/python benchmarks/fetch.py 500000 5000000
