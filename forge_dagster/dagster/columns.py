@@ -24,9 +24,10 @@ def column_metadata(compiled: CompiledProject, table: str, columns: Mapping[str,
     """
     lineage = compiled.lineage
     markings = {name: lineage.markings.of_column(table, name) for name in columns}
-    spec = compiled.steps[table].spec
+    # The sensor also reports datasets that are newer than the code which Dagster has loaded.
+    step = compiled.steps.get(table)
     schema = [
-        dg.TableColumn(name, type_, spec.description_of(name), tags=marking_tags(markings[name]))
+        dg.TableColumn(name, type_, step.spec.description_of(name) if step else None, tags=marking_tags(markings[name]))
         for name, type_ in columns.items()
     ]
     metadata: dict[str, Any] = {"dagster/column_schema": dg.TableSchema(schema)}

@@ -1,6 +1,8 @@
 import pytest
 from planted import TWO_PEOPLE, holders
 
+pytestmark = pytest.mark.shared
+
 
 @pytest.mark.parametrize("scratch", ["sql", "rest"], indirect=True)
 def test_neither_the_bucket_nor_the_database_holds_an_erased_person(scratch, tmp_path):
