@@ -27,7 +27,8 @@ def test_their_rows_are_traced_withdrawn_and_verified(scratch, tmp_path, engine)
         query = f"SELECT range AS id, '{name}' AS v, repeat('x', {PADDING}) AS pad FROM {ids}"
         duckdb.sql(f"COPY ({query}) TO '{tmp_path / name}'")
         scratch.write({f"data/{name}": (tmp_path / name).read_bytes()})
-    scratch.build()
+    # A JVM that an earlier test has started in this process does not have the servers' passwords.
+    scratch.forge("build")
 
     assert scratch.rows("FROM few ORDER BY id")[3:] == [(3, "small"), (4, "1.parquet"), (5, "2.csv")]
     origins = [origin for key in (3, 4, 5) for origin in scratch.project.trace("Thing", key, "v").origins]
@@ -40,8 +41,8 @@ def test_their_rows_are_traced_withdrawn_and_verified(scratch, tmp_path, engine)
     assert sorted(theirs["_line"].to_pylist()) == [2, 6]
 
     scratch.project.withdraw("s", "data/2.csv", reason="wrong")
-    for full in (False, True):
-        scratch.build(full=full)
+    for options in ([], ["--full"]):
+        scratch.forge("build", *options)
         assert scratch.rows("SELECT v, count(*) FROM s GROUP BY v ORDER BY v") == [
             ("1.parquet", rows - 4),
             ("small", 4),

@@ -107,7 +107,7 @@ def test_a_fault_at_any_point_of_a_build_loses_nothing(town, fault):
     town.build()
     town.project.act("note", "Bonn")
     trials = Trials(town.write(MORE), fault, "build")
-    for point in trials.each(1):
+    for point in trials.each(1 if fault == "kill" else 3):
         town.build()
         assert contents(town) == in_iceberg(town) == at_addresses(town) == trials.new, point
         counts = "SELECT (SELECT count(*) FROM forge.deliveries), count(*) FROM statements.Town WHERE decision = 1"
@@ -123,7 +123,7 @@ def test_a_fault_leaves_a_release_whole_or_absent(town, command, fault):
     if command != "release":
         town.project.release()
     before, trials = len(town.project.releases()), Trials(town, fault, command)
-    for point in trials.each(1 if command == "rollback" else 2):
+    for point in trials.each(1 if command == "rollback" else 5):
         moved = len(town.project.releases()) > before
         assert contents(town) == (trials.new if moved else trials.old), point
         if not moved:
