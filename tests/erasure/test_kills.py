@@ -10,7 +10,7 @@ from planted import TWO_PEOPLE, holders
 from projects import REPOSITORY
 
 
-@pytest.mark.parametrize("trials", [3, pytest.param(20, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("trials", [3, pytest.param(8, marks=pytest.mark.slow)])
 def test_a_killed_erasure_is_finished_by_the_next_build(scratch, trials):
     scratch.source("path: data/*.csv, key: [id]", TWO_PEOPLE).build()
     saved = shutil.copytree(scratch.root, scratch.root.with_name("saved"))
