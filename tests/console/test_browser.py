@@ -164,7 +164,7 @@ def test_from_a_search_to_an_action_its_history_and_a_raw_row(page, office):
     page.get_by_label("age", exact=True).fill("42")
     page.get_by_label("Valid from").first.fill("2020-06-01")
     page.get_by_role("button", name="Run birthday").click()
-    expect(page.get_by_role("status")).to_contain_text("pending")
+    expect(page.get_by_role("status")).to_contain_text("in force")
     office.build()
     page.reload()
     age = page.locator(".values tr", has_text="age").first
