@@ -1,12 +1,11 @@
-"""The last stage of an erasure: deletes all that the ledger no longer names. Doing it twice changes nothing."""
+"""The last stage of an erasure: deletes every file that the ledger no longer refers to. It is safe to repeat."""
 
 import re
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
-from forge_dagster.erasure.history import History
 from forge_dagster.store.integrity import lookup_file_of
-from forge_dagster.store.ledger.rewriting import recorded_deliveries, recorded_fetches
+from forge_dagster.store.ledger.rewriting import recorded_deliveries, recorded_fetches, recorded_states
 from forge_dagster.store.store import Store
 from forge_dagster.store.table_files import unused_table_files
 
@@ -15,7 +14,7 @@ _DRAFT = re.compile(r"(^|/)drafts/")
 
 
 def sweep(store: Store, branches: Sequence[Store]) -> None:
-    """Needs the locks of production and of these data branches."""
+    """Delete the old files and caches. The caller must hold the locks of production and of these data branches."""
     for branch in branches:
         branch.forget_catalog()
     paths = dict(store.warehouse.list_files())
@@ -33,12 +32,12 @@ def sweep(store: Store, branches: Sequence[Store]) -> None:
     store.database.wipe_free_space()
 
 
-def unnamed_raw_files(store: Store, paths: Sequence[str] | dict[str, int]) -> Iterator[str]:
-    """Yield the files of the raw zones that are no delivery, fetch, lookup table or release."""
+def unnamed_raw_files(store: Store, paths: Iterable[str]) -> Iterator[str]:
+    """Yield the files of the raw zones that belong to no delivery, fetch, lookup table or release."""
     named = {delivery.kept_sha256 for _, delivery in recorded_deliveries(store.database).values()}
     named |= {fetch.sha256 for fetch in recorded_fetches(store.database)}
     named |= {release.archive for release in store.ledger.releases()}
-    named |= {lookup_file_of(state) for state in History(store).states.values()}
+    named |= {lookup_file_of(each.state) for each in recorded_states(store.database) if each.state}
     return (path for path in paths if _RAW_FILE.search(path) and path.rpartition("/")[2] not in named)
 
 

@@ -63,13 +63,13 @@ def maintain(workspace: Workspace, progress: Callable[[str], None]) -> Maintenan
         unused = unused_table_files(store, production_files)
         is_in_use = bool(unused) and not wait_for_readers(store, _SECONDS_FOR_READER)
         warnings = ["A command is still reading, so unused files stay until the next maintain."] if is_in_use else []
-        removed_sizes = [] if is_in_use else _remove_unused(store, production_files)
+        removed_sizes = [] if is_in_use else _remove(store, unused, production_files)
         removed_sizes += _remove_old_code(store)
         removed_sizes += store.mirror.remove_expired(store.ledger.mirrored_tables(), production_files)
         for branch_folder, files in files_by_branch.items():
             if store.database.try_lock(branch_folder):
                 try:
-                    removed_sizes += _remove_unused(store, files)
+                    removed_sizes += _remove(store, unused_table_files(store, files), files)
                 finally:
                     store.database.unlock(branch_folder)
         return MaintenanceReport(
@@ -133,11 +133,10 @@ def _list_table_files(store: Store) -> tuple[dict[str, int], Mapping[str, _FileS
     return production_files, files_by_branch
 
 
-def _remove_unused(store: Store, files: _FileSizes) -> list[int]:
-    """Remove those of the files that no recorded state names, and return their sizes."""
-    unused = unused_table_files(store, files)
-    store.warehouse.remove(unused)
-    return [files[path] for path in unused]
+def _remove(store: Store, paths: list[str], sizes: _FileSizes) -> list[int]:
+    """Remove files from the warehouse, and return their sizes."""
+    store.warehouse.remove(paths)
+    return [sizes[path] for path in paths]
 
 
 def _remove_old_code(store: Store) -> list[int]:

@@ -59,7 +59,7 @@ def erase(
     if not dry_run and not reason.strip():
         raise InvalidError("An erasure needs a reason.", hint="Add --reason, without naming the person.")
     if asks and (as_json or not sys.stdin.isatty()):
-        raise InvalidError("An erasure cannot be undone, and nobody is here to ask.", hint="Add --dry-run or --yes.")
+        raise InvalidError("An erasure cannot be undone, so it must be confirmed.", hint="Add --dry-run or --yes.")
     if asks:
         _print_plan(run(dry_run=True))
         if not typer.confirm("This cannot be undone. Erase it?"):
