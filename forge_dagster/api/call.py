@@ -10,9 +10,10 @@ from starlette.responses import Response
 
 from forge_dagster.api.cursors import Moment, PageToken
 from forge_dagster.api.inputs import Input, Paged, Times
+from forge_dagster.api.problems import UnknownPathError
 from forge_dagster.build.workspace import Workspace
 from forge_dagster.core.digest import digest
-from forge_dagster.core.errors import ErrorCode, ForgeError
+from forge_dagster.core.errors import ErrorCode
 from forge_dagster.core.table_names import find_name
 from forge_dagster.services.objects.visible import VisibleObjects
 from forge_dagster.services.session import Session, open_session
@@ -52,14 +53,18 @@ class Call:
     def objects(self, session: Session) -> VisibleObjects:
         """Return the objects of the type that the path names, perhaps with a version."""
         name, at_sign, version = self.path["type"].partition("@")
-        types = (published.model.name for published in session.tables.published.values() if not published.model.is_link)
-        return VisibleObjects.of(session, named("object type", name, types) + at_sign + version)
+        models = {each.model.name: each.model for each in session.tables.published.values() if not each.model.is_link}
+        model = models[named("built object type", name, models)]
+        if at_sign:
+            readable = [str(each.number) for each in model.versions if each.readable]
+            named(f"readable version of {model.name} called", version, readable)
+        return VisibleObjects.of(session, model.name + at_sign + version)
 
 
 def named(kind: str, name: str, known: Iterable[str]) -> str:
     """Return the name that a part of a path means. The error suggests no other, which the caller may not know."""
     if (found := find_name(name, known)) is None:
-        raise ForgeError(f'There is no {kind} "{name}".', code=ErrorCode.NOT_FOUND)
+        raise UnknownPathError(f'There is no {kind} "{name}".', code=ErrorCode.UNKNOWN_NAME)
     return found
 
 

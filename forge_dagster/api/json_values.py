@@ -66,15 +66,14 @@ def _with_what_json_lacks_as_text(value: object) -> object:
     return value
 
 
-def typed_values(engine: Engine, texts: Sequence[tuple[PropertyDef | None, str | None]]) -> list[Any]:
-    """Return values that services give as text in the types of their properties.
+def typed_values(engine: Engine, texts: Sequence[tuple[PropertyDef, str | None]]) -> list[Any]:
+    """Return values that services give as text in the types of their properties. A set is a JSON array.
 
-    A set is a JSON array. A text stays as it is if it is from a version in which its property had another type, or
-    was another's.
+    A text that is no such value stays as it is, such as the name of a record that a reference waits for.
     """
     values: list[Any] = [text for _, text in texts]
-    places = [number for number, (prop, text) in enumerate(texts) if prop and prop.type != TEXT and text is not None]
-    conversions = [_conversion_sql(prop, text) for prop, text in map(texts.__getitem__, places) if prop]
+    places = [number for number, (prop, text) in enumerate(texts) if prop.type != TEXT and text is not None]
+    conversions = [_conversion_sql(*texts[number]) for number in places]
     for number, value in zip(places, engine.rows(f"SELECT {', '.join(conversions)}")[0] if places else (), strict=True):
         if value is not None:
             values[number] = value
@@ -84,10 +83,4 @@ def typed_values(engine: Engine, texts: Sequence[tuple[PropertyDef | None, str |
 def _conversion_sql(prop: PropertyDef, text: str | None) -> str:
     if prop.property_type.is_wkb:
         return f"try(ST_AsWKB({literal(text)}::GEOMETRY))"
-    if prop.many:
-        return f"try({prop.decode_sql(literal(text))})"
-    value = f"TRY_CAST({literal(text)} AS {prop.type})"
-    # A cast would round what a version with more digits has stated, or cut the time off a date.
-    if wider := {"number": "DOUBLE", "integer": "DOUBLE", "date": "TIMESTAMPTZ"}.get(prop.kind):
-        return f"if({value}::{wider} = TRY_CAST({literal(text)} AS {wider}), {value}, NULL)"
-    return value
+    return f"try({prop.decode_sql(literal(text))})"

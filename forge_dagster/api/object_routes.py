@@ -6,14 +6,13 @@ from forge_dagster.api import inputs
 from forge_dagster.api.call import Call, Json, Route, named
 from forge_dagster.api.cursors import FeedCopy, FeedCursor, Moment
 from forge_dagster.api.json_values import typed_values
-from forge_dagster.core.errors import ErrorCode, ForgeError, InvalidError
-from forge_dagster.core.table_names import find_name
+from forge_dagster.core.errors import InvalidError
 from forge_dagster.core.wording import format_list
 from forge_dagster.services.match_request import find_matches
 from forge_dagster.services.objects.aggregates import ALL_OBJECTS, METRIC_FUNCTIONS, Metric, aggregate
 from forge_dagster.services.objects.changes import Copy, changes_since, form_of
 from forge_dagster.services.objects.history import statements_about
-from forge_dagster.services.objects.links import link_directions, read_linked
+from forge_dagster.services.objects.links import LinkWay, link_directions, link_versions, read_linked
 from forge_dagster.services.objects.listing import ObjectQuery, is_in_key_order, read_objects
 from forge_dagster.services.objects.visible import VisibleObjects
 from forge_dagster.services.session import Session
@@ -59,13 +58,16 @@ def links(call: Call, given: inputs.LinkRead) -> Json:
     with call.open_page(given) as page:
         objects = call.objects(page.session)
         directions = link_directions(page.session, objects.model.name)
-        link = named(f"link of {objects.model.name} called", call.path["link"], directions)
+        name, at_sign, version = call.path["link"].partition("@")
+        link = named(f"link of {objects.model.name} called", name, directions)
+        own_version = None
+        if at_sign:
+            own_version = int(named(f"version of {link} called", version, map(str, link_versions(page.session, link))))
         direction = given.direction or directions[link][0]
         if direction not in directions[link]:
             raise InvalidError(f'{link} leads from {objects.model.name} only in the direction "{directions[link][0]}".')
-        found = read_linked(
-            objects, call.path["key"], link, direction, given.version, limit=page.limit, offset=page.offset
-        )
+        way = LinkWay(link, direction, own_version, given.version)
+        found = read_linked(objects, call.path["key"], way, limit=page.limit, offset=page.offset)
         return page.answer(found)
 
 
@@ -73,22 +75,20 @@ def history(call: Call, given: inputs.PagedRead) -> Json:
     with call.open_page(given) as page:
         objects = call.objects(page.session)
         rows = statements_about(objects, call.path["key"], limit=page.limit, offset=page.offset)
-        properties = {prop.name: prop.element for prop in objects.model.slots}
-        values = typed_values(page.session.engine, [(properties.get(row["property"]), row["value"]) for row in rows])
+        properties = {prop.name: prop.element for prop in objects.version.slots}
+        values = typed_values(page.session.engine, [(properties[row["property"]], row["value"]) for row in rows])
         return page.answer([row | {"value": value} for row, value in zip(rows, values, strict=True)])
 
 
 def trace(call: Call, given: inputs.TraceRead) -> Json:
     with call.open(given) as session:
         objects = call.objects(session)
-        model = objects.model
-        name = objects.find(named("property", call.path["property"], objects.version.columns), "trace").name
-        if not find_name(name, model.columns):
-            message = f"Only the properties of the newest {model.name} can be traced, and {name} is none of them."
-            raise ForgeError(message, code=ErrorCode.NOT_FOUND)
+        prop = objects.find(named("property", call.path["property"], objects.version.columns), "trace")
         key = objects.present_key(call.path["key"])
-        report = trace_value(session, model.name, key, name, limit=given.limit).report
-        prop = model.get_property(name)
+        version = objects.version.number
+        report = trace_value(session, objects.model.name, key, prop.name, limit=given.limit, version=version).report
+        if not objects.has_present_keys:
+            report = replace(report, key=objects.get(call.path["key"])[0])
         texts = [each["value"] for each in report.values] if prop.many else [report.value]
         typed = typed_values(session.engine, [(prop.element, text) for text in texts])
     answer = asdict(report)

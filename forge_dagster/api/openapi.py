@@ -23,7 +23,14 @@ from forge_dagster.api.schemas import (
     record,
     reference,
 )
-from forge_dagster.api.surface import ActionSurface, QuerySurface, Surface, VersionSurface
+from forge_dagster.api.surface import (
+    ActionSurface,
+    LinkSurface,
+    LinkVersionSurface,
+    QuerySurface,
+    Surface,
+    VersionSurface,
+)
 from forge_dagster.ontology.model import PropertyDef
 from forge_dagster.ontology.parameters import Parameters
 from forge_dagster.services.objects.aggregates import ALL_OBJECTS, ARITHMETIC_FUNCTIONS, METRIC_FUNCTIONS
@@ -159,12 +166,13 @@ class _Document:
         trace = self._get(f"{one}/trace/{{property}}", f"trace_{label}", summary, inputs.TraceRead, reference("Trace"))
         trace["parameters"][1]["schema"] = one_of_texts([prop.name for prop in version.properties])
         for link in version.links:
-            own = record({"link": record(_values(link.properties, link.descriptions))})
-            linked = {"allOf": [reference(f"{link.other_type}_Object"), own]}
             summary = link.description or f"List its {link.other_type} objects"
-            self._get(
-                f"{one}/links/{link.name}", f"links_{label}_{link.name}", summary, inputs.LinkRead, page_of(linked)
-            )
+            path, operation = f"{one}/links/{link.name}", f"links_{label}_{link.name}"
+            newest = link.versions[-1] if link.versions else None
+            self._get(path, operation, summary, inputs.LinkRead, _linked_page(link, newest))
+            for each in link.versions:
+                page = _linked_page(link, each)
+                self._get(f"{path}@{each.number}", f"{operation}_v{each.number}", summary, inputs.LinkRead, page)
 
         change = {
             "key": STRING,
@@ -221,6 +229,11 @@ class _Document:
             "/decisions/{id}/undo", "undo_decision", "Undo a decision", of_input(inputs.Reasoned), decided
         )
         undo["parameters"][0]["schema"] = INTEGER | {"minimum": 1}
+
+
+def _linked_page(link: LinkSurface, version: LinkVersionSurface | None) -> Schema:
+    own = _values(version.properties, version.descriptions) if version else {}
+    return page_of({"allOf": [reference(f"{link.other_type}_Object"), record({"link": record(own)})]})
 
 
 def _values(properties: list[PropertyDef], descriptions: Mapping[str, str] | None = None) -> dict[str, Schema]:

@@ -25,11 +25,15 @@ _STATUS_BY_CODE = {
 _CODE_BY_STATUS = {
     401: "unauthorized",
     403: ErrorCode.ACCESS_DENIED,
-    404: ErrorCode.NOT_FOUND,
+    404: ErrorCode.UNKNOWN_NAME,
     413: ErrorCode.LIMIT_EXCEEDED,
     429: ErrorCode.LIMIT_EXCEEDED,
     503: ErrorCode.UNAVAILABLE,
 }
+
+
+class UnknownPathError(ForgeError):
+    """A path names a type, a version, a link, a property, an action or a query that does not exist."""
 
 
 def problem_response(error: HTTPException | ForgeError | OSError) -> Response:
@@ -41,7 +45,7 @@ def problem_response(error: HTTPException | ForgeError | OSError) -> Response:
         logger.error("A request could not be served: %s", error)
         return problem_response(HTTPException(503, "This cannot be served now. The server's log says why."))
     problem = error.problems[0]
-    status = _STATUS_BY_CODE.get(problem.code, 422)
+    status = 404 if isinstance(error, UnknownPathError) else _STATUS_BY_CODE.get(problem.code, 422)
     detail = f"{problem.message} {problem.hint}".strip() if _has_hint_for_caller(problem, status) else problem.message
     return _response(status, detail, problem.code, fields=dict(problem.fields))
 

@@ -9,9 +9,26 @@ from forge_dagster.core.table_names import Namespace, version_table
 from forge_dagster.ontology.actions import CompiledAction
 from forge_dagster.ontology.compiler.consumers import NamedQuery
 from forge_dagster.ontology.model import PropertyDef, TypeModel, TypeVersion
-from forge_dagster.services.objects.links import Direction, link_directions, other_type, visible_link_properties
+from forge_dagster.services.objects.links import (
+    Direction,
+    link_directions,
+    link_versions,
+    other_type,
+    visible_link_properties,
+)
 from forge_dagster.services.objects.visible import VisibleObjects
 from forge_dagster.services.session import Session
+
+
+@dataclass(frozen=True)
+class LinkVersionSurface:
+    """One version of a many-to-many link."""
+
+    number: int
+    #: Those that are not masked, without the two ends.
+    properties: list[PropertyDef]
+    #: By property.
+    descriptions: Mapping[str, str]
 
 
 @dataclass(frozen=True)
@@ -23,9 +40,8 @@ class LinkSurface:
     #: Both, if it is within one type.
     directions: list[Direction]
     other_type: str
-    properties: list[PropertyDef]
-    #: By property.
-    descriptions: Mapping[str, str]
+    #: The newest comes last. A link that a reference holds has none.
+    versions: list[LinkVersionSurface]
 
 
 @dataclass(frozen=True)
@@ -114,8 +130,15 @@ def _links(session: Session, compiled: CompiledProject, type_: str) -> Iterator[
         table, other = Namespace.LINKS.table(name), other_type(session, name, directions[0])
         if session.policy.can_read(table) and not session.policy.mask_of(Namespace.OBJECTS.table(other)).key:
             description = compiled.steps[table].description if table in compiled.steps else ""
-            properties, descriptions = visible_link_properties(session, name), compiled.property_descriptions
-            yield LinkSurface(name, description, directions, other, properties, descriptions.get(table, {}))
+            versions = [
+                LinkVersionSurface(
+                    number,
+                    visible_link_properties(session, name, number),
+                    _descriptions(compiled, session.tables.published[table].model, version),
+                )
+                for number, version in link_versions(session, name).items()
+            ]
+            yield LinkSurface(name, description, directions, other, versions)
 
 
 def _actions(session: Session, compiled: CompiledProject) -> Iterator[ActionSurface]:

@@ -252,6 +252,13 @@ class TypeVersion(_Stored):
     def get_property(self, name: str) -> PropertyDef:
         return next(prop for prop in self.slots if prop.name == name)
 
+    def stored_behind(self, names: Iterable[str]) -> list[PropertyDef]:
+        """Return the named properties, with each derived one replaced by those that it is computed from."""
+        wanted = set(names)
+        while more := {used for name in wanted for used in self.get_property(name).uses} - wanted:
+            wanted |= more
+        return [prop for prop in self.stored_properties if prop.name in wanted]
+
 
 class TypeModel(TypeVersion):
     """The current version of a type, with its mappings, its constraints and all earlier versions."""

@@ -100,7 +100,7 @@ class Parameters(Mapping[str, PropertyDef]):
             arguments[name] = convert_parameter(engine, self[name], given.get(name, spec.default) or None)
             if arguments[name] is None and spec.required:
                 raise InvalidError(
-                    f"{self.owner} needs the parameter {name}.",
+                    f"{self.owner} needs the parameter {name}{', which cannot be empty' if name in given else ''}.",
                     hint=f"Add {_OPTIONS[self.owner_kind]} {name}=VALUE.",
                     fields={self.owner_kind: self.owner, "parameter": name},
                 )

@@ -13,27 +13,25 @@ In the SQL, `since` and `until` are valid time, and `known` and `unknown` are nu
 
 from bisect import bisect_left
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from datetime import datetime
 
 from forge_dagster.core.datatypes import INSTANT, TEXT
 from forge_dagster.core.quoting import Sql, equal_on, ident, literal
-from forge_dagster.core.tables import WEIGHT, ChangeFile
+from forge_dagster.core.tables import WEIGHT
 from forge_dagster.ontology.creations import created_records_sql
 from forge_dagster.ontology.intervals import (
-    END,
     FUTURE,
-    START,
     merge_intervals_sql,
     nullable_bounds_sql,
     split_intervals_sql,
     valid_at_sql,
 )
 from forge_dagster.ontology.live import LiveType
-from forge_dagster.ontology.model import composite_key_sql, records_table
 from forge_dagster.ontology.objects.resolution import OBJECT_COLUMN, claims_at_sql, value_origins_sql, winner_column
 from forge_dagster.ontology.published import PublishedType, is_object_state
-from forge_dagster.ontology.type_decisions import edit_mapping_and_record, edit_valid_from, is_creation
+from forge_dagster.ontology.record_changes import RecordChanges
+from forge_dagster.ontology.type_decisions import Edit, edit_mapping_and_record, edit_valid_from, is_creation
 from forge_dagster.ontology.values.sets import ELEMENT, transform_sql
 from forge_dagster.sql import changes
 from forge_dagster.sql.engine import values_sql
@@ -50,81 +48,6 @@ STATEMENT_COLUMNS = {
     "in_force": "BOOLEAN",
     **_DECISION_COLUMNS,
 }
-
-
-@dataclass
-class _RecordChanges:
-    """The changes of the records over successive publications in which they have the same columns and key."""
-
-    #: The last of these publications.
-    last: PublishedType
-    #: Queries for changes, each with the number of its publication.
-    computed: list[tuple[int, str]]
-    #: The changes that builds have stored as files, by publication. One scan reads them all.
-    recorded: dict[int, ChangeFile] = field(default_factory=dict)
-
-    def can_extend_to(self, published: PublishedType) -> bool:
-        return self.last.model.keys == published.model.keys and self.last.records.has_columns(published.records.columns)
-
-    def extend(self, number: int, published: PublishedType) -> None:
-        """Add the change that the next publication made."""
-        old, new = self.last.records, published.records
-        if new.change and new.change.since == old.version:
-            self.recorded[number] = new.change
-        elif new.version != old.version:
-            later = published.ledger.states_after(records_table(published.model.name), old.id)
-            self.computed.append((number, changes.between_states(published.engine, old, later, new)))
-        self.last = published
-
-    def wide_sql(self, only: str | None) -> str:
-        """Return the query for the changed rows, with their values as text in the list `stated`, and their weight."""
-        rows = self._changes_sql()
-        if only is not None:
-            rows = f"FROM {self.last.engine.materialize(self.last.prefilter_records_sql(rows, [only]))}"
-        rows = self.last.key_resolver.follow_aliases_sql(rows)
-
-        object_key, texts = self._texts()
-        sets = {prop.name: prop for prop in self.last.model.stored_properties if prop.many}
-        single = (f"{{property: {literal(name)}, value: {text}}}" for name, text in texts.items() if name not in sets)
-        stated = f"[{', '.join(single)}]"
-        for name, prop in sets.items():
-            statement = f"{{property: {literal(name)}, value: {prop.element.as_text_sql(ELEMENT)}}}"
-            stated = f"list_concat({stated}, {transform_sql(prop.value_column, statement)})"
-        wide = (
-            f"SELECT {object_key} AS object, mapping, record, {stated} AS stated, "
-            f"{START} AS since, {END} AS until, known, {WEIGHT} FROM ({rows})"
-        )
-        return wide if only is None else f"FROM ({wide}) WHERE object = {literal(only)}"
-
-    def texts_sql(self, columns: Mapping[str, str]) -> str:
-        """Return the query for the changed rows with some properties as text. See `StatementHistory.rows_sql`."""
-        object_key, texts = self._texts()
-        values = "".join(f", {texts.get(name, 'NULL::TEXT')} AS {column}" for name, column in columns.items())
-        rows = self.last.key_resolver.follow_aliases_sql(self._changes_sql())
-        return (
-            f"SELECT {object_key} AS object, record, {START} AS since, {END} AS until, {WEIGHT}{values} FROM ({rows})"
-        )
-
-    def _texts(self) -> tuple[str, dict[str, str]]:
-        """Return the SQL for a row's object as text, and for each property's value as text."""
-        model = self.last.model
-        texts = {}
-        for prop in model.stored_properties:
-            text = prop.as_text_sql(prop.value_column)
-            texts[prop.name] = f"coalesce({text}, {prop.target_record_column})" if prop.by_record else text
-        if model.is_link:
-            return composite_key_sql([texts[end] for end in model.keys]), texts
-        key = model.key_properties[0]
-        texts[key.name] = f"if({model.has_value_sql(key)}, {texts[key.name]}, NULL)"
-        return "object::TEXT", texts
-
-    def _changes_sql(self) -> str:
-        parts = [f"SELECT *, {number} AS known FROM ({change})" for number, change in self.computed]
-        if self.recorded:
-            files = self.last.engine.warehouse_paths_sql([change.path for change in self.recorded.values()])
-            known = f"{literal(list(self.recorded))}[file_index::BIGINT + 1] AS known"
-            parts.append(f"SELECT *, {known} FROM read_parquet({files}, hive_partitioning = false)")
-        return " UNION ALL BY NAME ".join(parts)
 
 
 class StatementHistory:
@@ -199,7 +122,7 @@ class StatementHistory:
 
     def _record_statements_sql(self) -> str:
         """Return the query for the statements of records, each from the publication `known` up to `unknown`."""
-        wide = " UNION ALL ".join(f"FROM ({run.wide_sql(self._only)})" for run in self._record_changes())
+        wide = " UNION ALL ".join(f"FROM ({rows})" for rows in self._wide_queries())
         # Most records have one row that was added once. They skip the expensive windows.
         eventful = f"SELECT object, record FROM ({wide}) GROUP BY ALL HAVING count(*) > 1"
         added_once = _unpivot_sql(f"FROM ({wide}) ANTI JOIN ({eventful}) USING (object, record)")
@@ -220,12 +143,18 @@ class StatementHistory:
         merged = merge_intervals_sql(merged, [*_STATEMENT, "since", "until"], "known", "unknown")
         return f"FROM ({merged}) UNION ALL SELECT {names}, since, until, known, {never} AS unknown FROM ({added_once})"
 
-    def _record_changes(self) -> list[_RecordChanges]:
+    def _wide_queries(self) -> list[str]:
+        return [run.wide_sql(self._only) for run in self._record_changes()]
+
+    def _continues(self, run: RecordChanges, published: PublishedType) -> bool:
+        return run.can_extend_to(published)
+
+    def _record_changes(self) -> list[RecordChanges]:
         """Return all changes of the records. Where their columns change, all old rows go and all new ones come."""
-        runs: list[_RecordChanges] = []
-        current: _RecordChanges | None = None
+        runs: list[RecordChanges] = []
+        current: RecordChanges | None = None
         for number, published in enumerate(self._publications, 1):
-            if current and published and current.can_extend_to(published):
+            if current and published and self._continues(current, published):
                 current.extend(number, published)
                 current.computed += [(number, change) for change in self._pending_record_change(number)]
                 continue
@@ -233,7 +162,7 @@ class StatementHistory:
                 current.computed.append((number, _all_records_sql(current.last, weight=-1)))
                 current = None
             if published:
-                current = _RecordChanges(published, [(number, _all_records_sql(published, weight=1))])
+                current = RecordChanges(published, [(number, _all_records_sql(published, weight=1))])
                 runs.append(current)
         return runs
 
@@ -278,19 +207,22 @@ class StatementHistory:
             return
         last_decisions = [published.applied_until for published in run.values()]
         undone_by = {decision.undoes: decision.id for decision in last.type_decisions.decisions}
-        for edit in (*last.type_decisions.edits, *last.type_decisions.removals_as_edits):
-            if self._only not in (None, edit.object):
-                continue
+        for edit, value in self._edits_in(last):
             decision = edit.decision
             known = first_number + bisect_left(last_decisions, decision.id)
             unknown = first_number + bisect_left(last_decisions, undone_by.get(decision.id, last.applied_until + 1))
             if known < unknown:
-                prop = last.model.get_property(edit.property).element
-                # Taking a value out of a set states none, as clearing any other property does.
-                value = Sql(prop.as_text_sql(f"{literal(None if edit.removes else edit.value)}::{prop.type}"))
                 statement = [edit.object, *edit_mapping_and_record(decision), edit.property, value]
                 author = [decision.id, decision.decided_by, decision.reason]
                 yield [*statement, *author, edit_valid_from(decision), Sql(FUTURE), known, unknown]
+
+    def _edits_in(self, published: PublishedType) -> Iterator[tuple[Edit, Sql]]:
+        """Yield the edits and removals that a publication knows, each with SQL for the text that it states."""
+        for edit in (*published.type_decisions.edits, *published.type_decisions.removals_as_edits):
+            if self._only in (None, edit.object):
+                prop = published.model.get_property(edit.property).element
+                # Taking a value out of a set states none, as clearing any other property does.
+                yield edit, Sql(prop.as_text_sql(f"{literal(None if edit.removes else edit.value)}::{prop.type}"))
 
     def _winners_sql(self, instant: datetime) -> str:
         """Return the query for the winning record and value of each object and property, in the last publication."""

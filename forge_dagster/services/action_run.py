@@ -18,7 +18,13 @@ from forge_dagster.ontology.actions import CompiledAction
 from forge_dagster.ontology.live import LiveType
 from forge_dagster.ontology.masking import mask_of_type
 from forge_dagster.ontology.model import PropertyDef, split_composite_key
-from forge_dagster.ontology.objects.resolution import OBJECT_COLUMN, ObjectResolver, claims_at_sql, winner_column
+from forge_dagster.ontology.objects.resolution import (
+    OBJECT_COLUMN,
+    ObjectResolver,
+    claims_at_sql,
+    winner_column,
+    with_derived_sql,
+)
 from forge_dagster.ontology.parameters import convert_value, decoded_row_sql
 from forge_dagster.ontology.published import PublishedType
 from forge_dagster.ontology.type_decisions import CREATES, REMOVES, action_record
@@ -245,7 +251,7 @@ class ActionRun:
             has_key = f"SELECT *, '' AS {winner_column(model.keys[0])} FROM ({decoded_row_sql(columns)})"
             found = self._engine.prepared_rows(
                 (model.fingerprint, "constraints"),
-                lambda: _broken_checks_sql(resolver, resolver.with_derived_sql(has_key)),
+                lambda: _broken_checks_sql(resolver, with_derived_sql(resolver.model, has_key)),
                 map(row.get, columns),
             )
             return found[0][0] if found else None

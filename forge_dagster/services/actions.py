@@ -58,7 +58,7 @@ def act(
         session.policy.require_action_right(action.spec.action)
         masked_columns = session.policy.masked_in_reports(compiled.masked_columns)
         stamp = {}
-        if idempotency_key is not None:
+        if idempotency_key is not None and not dry_run:
             request = [action.spec.action, given_key, sorted(texts.items()), reason, valid_from]
             stamp = request_stamp(workspace.user_name, idempotency_key, request)
             if earlier := find_repeated(decisions, stamp):

@@ -23,5 +23,6 @@ def find_repeated(decisions: Sequence[Decision], stamp: Mapping[str, Any]) -> De
     """Return the decision that a request with this stamp has made. Raise if its key was used for another request."""
     earlier = next((each for each in decisions if each.about.get(_KEY) == stamp[_KEY]), None)
     if earlier and earlier.about[_CONTENT] != stamp[_CONTENT]:
-        raise InvalidError("This Idempotency-Key was used for another request.", hint="Give each its own.")
+        message = "This Idempotency-Key was used for another request."
+        raise InvalidError(message, hint="Give each its own.", fields={"field": "Idempotency-Key"})
     return earlier

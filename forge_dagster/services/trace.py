@@ -3,9 +3,8 @@
 This module checks the request and masks the report. `trace_walk.py` finds the rows, and `trace_rows.py` reads them.
 """
 
+from collections.abc import Collection
 from dataclasses import dataclass
-from itertools import groupby
-from operator import itemgetter
 from typing import Any
 
 from forge_dagster.build.workspace import Workspace
@@ -17,10 +16,11 @@ from forge_dagster.lineage.provenance import Provenance
 from forge_dagster.ontology.model import PropertyDef, TypeModel
 from forge_dagster.ontology.objects.resolution import claims_at_sql, value_origins_sql
 from forge_dagster.ontology.published import PublishedType
+from forge_dagster.ontology.versions.record_migration import backward_sources, downgrade_sql
 from forge_dagster.pipeline.masking import MASK, mask_if
 from forge_dagster.services.access.policy import hides_free_text
 from forge_dagster.services.point_in_time import TimeLike
-from forge_dagster.services.results import TraceReport
+from forge_dagster.services.results import Rows, TraceReport
 from forge_dagster.services.session import Session, open_session
 from forge_dagster.services.trace_rows import RawRows
 from forge_dagster.services.trace_walk import TraceWalk
@@ -54,17 +54,32 @@ class Trace:
 
 
 def trace_value(
-    session: Session, type_: str, key: str, property_name: str, *, limit: int = 0, known_at: TimeLike | None = None
+    session: Session,
+    type_: str,
+    key: str,
+    property_name: str,
+    *,
+    limit: int = 0,
+    known_at: TimeLike | None = None,
+    version: int | None = None,
 ) -> Trace:
-    """Trace one property at the session's times. `known_at` is what the user gave, for errors."""
+    """Trace one property at the session's times. `known_at` is what the user gave, for errors.
+
+    A property of an earlier `version` leads to those of the newest that it is computed from, and the key is the newest.
+    """
     published = session.type_for_lookup(type_, known_at)
     model = published.model
     key = published.canonical_key(key)
     published = published.about_objects([key])
-    name = _find_property(model, property_name)
+    wanted = model.at_version(version) if version else model
+    name = _find_property(wanted, property_name)
+    prop, inputs = wanted.get_property(name), backward_sources(model, wanted.number)[name]
     claims = session.engine.materialize(published.object_claims_sql(key))
+    if not session.engine.exists(f"FROM {claims}"):
+        raise published.unknown_key_error(key)
     instant = literal(session.time.valid)
-    value = _current_value(published, key, name, claims, instant)
+    resolved = published.resolver.resolve_sql(claims_at_sql(f"FROM {claims}", instant))
+    value, elements = _current_value(published, key, prop, downgrade_sql(model, resolved, wanted.number))
     if name in session.policy.mask_of(model.table).properties:
         note = f"The role {session.policy.role} may not see {name}, nor which rows it comes from."
         return Trace(TraceReport(model.name, key, name, MASK, False, [], [], {}, [], [], notes=[note]), {})
@@ -72,14 +87,15 @@ def trace_value(
     provenance = Provenance.at(session.ledger, model.table, session.time.head.entry)
     assert provenance is not None
     walk = TraceWalk(session)
-    walk.run(published, provenance, claims, name, instant)
+    if inputs:
+        walk.run(published, provenance, claims, inputs, instant)
     sources = {source: RawRows(session, walk, source) for source in walk.places}
     first_rows = [origin for rows in sources.values() for origin in rows.origins(limit)]
-    prop = model.get_property(name)
-    values = _values_of_set(session, published, prop, claims, instant) if prop.many else []
-    for each in values[:MAX_VALUES_TO_FOLLOW] if limit and not prop.derived else ():
+    records = _records_by_value(session, model, inputs, resolved) if prop.many else {}
+    values: Rows = [{"value": each, "records": records.get(each, []), "origins": []} for each in elements]
+    for each in [each for each in values if each["records"]][:MAX_VALUES_TO_FOLLOW] if limit else ():
         own_walk = TraceWalk(session)
-        own_walk.run(published, provenance, claims, name, instant, only_value=each["value"])
+        own_walk.run(published, provenance, claims, inputs, instant, only_value=each["value"])
         for source in own_walk.places:
             each["origins"] += [origin for _, origin in RawRows(session, own_walk, source).origins(limit)]
     report = TraceReport(
@@ -110,33 +126,29 @@ def _find_property(model: TypeModel, name: str) -> str:
     return found
 
 
-def _current_value(published: PublishedType, key: str, name: str, claims: str, instant: str) -> str | None:
-    """Return a property's value as text. Raise if the object is unknown, or does not exist at the instant."""
-    engine, model = published.engine, published.model
-    if not engine.exists(f"FROM {claims}"):
-        raise published.unknown_key_error(key)
-    resolved = published.resolver.resolve_sql(claims_at_sql(f"FROM {claims}", instant))
-    rows = engine.rows(f"SELECT {model.get_property(name).as_text_sql(ident(name))} FROM ({resolved})")
+def _current_value(published: PublishedType, key: str, prop: PropertyDef, row: str) -> tuple[str | None, list[str]]:
+    """Return a property's value in an object's row as text, and the texts of its elements if it is a set."""
+    column, type_ = ident(prop.name), published.model.name
+    elements = prop.as_texts_sql(column) if prop.many else "[]"
+    rows = published.engine.rows(f"SELECT {prop.as_text_sql(column)}, coalesce({elements}, []) FROM ({row})")
     if not rows:
-        hint = f"forge show {model.name} {key} has its timeline, and --valid-at reads another time."
-        raise ForgeError(f"{model.name} {key} does not exist at that time.", hint=hint, code=ErrorCode.NOT_FOUND)
-    value: str | None = rows[0][0]
-    return value
+        hint = f"forge show {type_} {key} has its timeline, and --valid-at reads another time."
+        raise ForgeError(f"{type_} {key} does not exist at that time.", hint=hint, code=ErrorCode.NOT_FOUND)
+    return rows[0][0], rows[0][1]
 
 
-def _values_of_set(
-    session: Session, published: PublishedType, prop: PropertyDef, claims: str, instant: str
-) -> list[dict[str, Any]]:
-    """Return `TraceReport.values`, with no `origins` yet."""
-    resolved = published.resolver.resolve_sql(claims_at_sql(f"FROM {claims}", instant))
-    hides_records = session.policy.mask_of(published.model.table).record
-    values = []
-    for value, origins in groupby(
-        session.engine.value(f"SELECT {value_origins_sql(prop)} FROM ({resolved})"), itemgetter("value")
-    ):
-        records = [mask_if(origin["record"], hides_records) for origin in origins if origin["record"]]
-        values.append({"value": value, "records": records, "origins": []})
-    return values
+def _records_by_value(
+    session: Session, model: TypeModel, names: Collection[str], resolved: str
+) -> dict[str, list[str | None]]:
+    """Return the records that give each value of some sets. The values of a derived set have none."""
+    hides_records = session.policy.mask_of(model.table).record
+    records: dict[str, list[str | None]] = {}
+    for prop in model.stored_properties:
+        if prop.many and prop.name in names:
+            for origin in session.engine.value(f"SELECT {value_origins_sql(prop)} FROM ({resolved})"):
+                if origin["record"]:
+                    records.setdefault(origin["value"], []).append(mask_if(origin["record"], hides_records))
+    return records
 
 
 def _masked_edit(session: Session, edit: dict[str, Any]) -> dict[str, Any]:

@@ -63,13 +63,13 @@ class TraceWalk:
         published: PublishedType,
         objects: Provenance,
         claims: str,
-        property_name: str,
+        properties: frozenset[str],
         instant: str,
         only_value: str | None = None,
     ) -> None:
-        """Follow one property of the object whose claims are in the table `claims`, or one value of a set."""
-        self._add_to_path(objects, frozenset([property_name]), row_count=1)
-        self._follow_claims(WinningRows(published, objects, claims, instant, only_value), frozenset([property_name]))
+        """Follow some properties of the object whose claims are in the table `claims`, or one value of a set."""
+        self._add_to_path(objects, properties, row_count=1)
+        self._follow_claims(WinningRows(published, objects, claims, instant, only_value), properties)
         self._visit_all()
 
     def run_from_rows(self, dataset: Provenance, rows: TracedRows) -> None:

@@ -49,19 +49,12 @@ class WinningRows:
 
     def dataset_rows(self, properties: frozenset[str]) -> Iterator[tuple[Provenance, TracedRows]]:
         """Yield the datasets and rows that gave some properties their values. Without any, the keys are followed."""
-        for prop in self._stored_properties(properties or frozenset(self._model.keys)):
+        for prop in self._model.stored_behind(properties or self._model.keys):
             self._note_edits(prop)
             winners = self._winning_claims(prop)
             mappings = f"SELECT DISTINCT mapping FROM {winners} WHERE NOT {is_created_sql()} ORDER BY 1"
             for (mapping,) in self._engine.rows(mappings):
                 yield from self._rows_of_mapping(prop, mapping, f"FROM {winners} WHERE mapping = {literal(mapping)}")
-
-    def _stored_properties(self, names: frozenset[str]) -> list[PropertyDef]:
-        """Return the named properties, with each derived one replaced by those that it is computed from."""
-        wanted = set(names)
-        while more := {used for name in wanted for used in self._model.get_property(name).uses} - wanted:
-            wanted |= more
-        return [prop for prop in self._model.stored_properties if prop.name in wanted]
 
     def _winning_claims(self, prop: PropertyDef) -> str:
         """Return a table of the claims that gave a property its value. Where it has none, those that could have."""

@@ -4,7 +4,7 @@ import os
 import random
 
 import pytest
-from club import CLUB, Replica, api_of
+from club import CLUB, Replica, api_of, path_of
 
 
 def test_the_feed_tells_what_became_of_each_object(api, club):
@@ -167,6 +167,23 @@ def test_a_build_changes_nothing_that_actions_have_shown(scratch, seed):
             assert {key for (key,) in scratch.rows("SELECT id FROM objects.P")} == live[0].keys()
             between(api)
     assert scratch.project.verify().ok
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(int(os.environ.get("EXAMPLES", "1"))))
+def test_a_history_is_in_one_unit_across_migrations_and_rollbacks(scratch, seed):
+    history = History(scratch, seed)
+    with api_of(scratch, "app") as api:
+        for change in (history.deliver, history.migrate_or_roll_back, history.deliver, history.migrate_or_roll_back):
+            change(api)
+            for step in history.random.choices([history.act] * 4 + [history.undo], k=4):
+                step(api)
+            for type_, unit in [("P@1", 1), ("P@2", 1000)][: 1 + history.is_migrated]:
+                for key, properties in api.objects(type_).items():
+                    stated = api.get(path_of("objects", type_, key, "history"))["items"]
+                    sizes = [row for row in stated if row["property"] == "size"]
+                    assert all(row["value"] / unit in range(100) for row in sizes)
+                    assert [row["value"] for row in sizes if row["in_force"]] == [properties["size"]]
 
 
 def test_the_feed_reports_an_erasure(api, club):

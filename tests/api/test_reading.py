@@ -2,7 +2,7 @@ from datetime import date
 
 import pyarrow as pa
 import pytest
-from club import CLUB, ODD_KEY, api_of, path_of
+from club import CLUB, ODD_KEY, path_of
 
 from forge_dagster.core.errors import InvalidError
 
@@ -33,16 +33,27 @@ def test_a_key_may_be_any_text_or_an_alias(reader, type_, given, key):
     assert reader.get(path_of("objects", type_, given))["key"] == key
 
 
+def test_what_does_not_exist_is_404_and_the_code_tells_an_object_from_a_name(reader):
+    for path in ("Member/M9", "Team/1.5", "Team/x", "Member/M9/history", "Member/M9/links/visits"):
+        assert reader.get(f"/objects/{path}", 404)["code"] == "not_found"
+    for path in (
+        *("/objects/Nothing/1", "/objects/Member@2/M1", "/objects/Member@/M1", "/objects/visits/M1"),
+        *("/objects/Member/M1/links/none", "/objects/Member/M1/links/visits@2", "/objects/Member/M1/links/members@1"),
+        *("/objects/Member/M1/trace/none", "/changes/None", "/nothing", ""),
+    ):
+        assert reader.get(path, 404)["code"] == "unknown_name"
+
+
 @pytest.mark.parametrize(
-    "path",
+    ("condition", "keys"),
     [
-        *("/objects/Member/M9", "/objects/Team/1.5", "/objects/Team/x", "/objects/Nothing/1", "/objects/Member@2/M1"),
-        *("/objects/Member@/M1", "/objects/visits/M1", "/objects/Member/M1/links/none", "/objects/Member/M9/history"),
-        *("/objects/Member/M9/links/visits", "/objects/Member/M1/trace/none", "/changes/None", "/nothing", ""),
+        ({"gt": "0.099", "lt": "0.101"}, ["M2"]),
+        ({"gte": "0.101", "lte": "10.509"}, ["M1"]),
+        ({"gt": "0.101", "lte": "10.499"}, []),
     ],
 )
-def test_what_does_not_exist_is_404(reader, path):
-    assert reader.get(path, 404)["code"] == "not_found"
+def test_a_range_may_have_more_digits_than_its_property(reader, condition, keys):
+    assert reader.keys("Member", where={"credit": condition}) == keys
 
 
 def test_reads_take_a_valid_time(reader):
@@ -166,22 +177,3 @@ def test_python_and_the_command_line_give_a_query_its_parameters(reader):
     ]:
         with pytest.raises(InvalidError, match=said):
             club.project.query(query, params=params)
-
-
-def test_history_does_not_round_what_an_earlier_version_stated(scratch):
-    ontology = """
-        {object: P, key: id, properties: {id: {type: text}, price: {type: number, scale: 2}}}
-        ---
-        {mapping: m, object: P, reads: s, key: id, properties: {id: id, price: price}}
-        ---
-        {role: app, objects: [P@1]}
-        """
-    scratch.source("path: s.csv, mode: snapshot", {"s.csv": "id,price\na,0.10\n", "ontology/p.yaml": ontology}).build()
-    scratch.project.check()
-    migration = "{migration: P, to: 2, forward: {price: price * 100}, backward: {price: price / 100}}"
-    scratch.edit("ontology/p.yaml", "scale: 2", "scale: 0").edit("ontology/p.yaml", "[P@1]", "[P@1, P@2]")
-    scratch.write({"ontology/m.yaml": migration, "s.csv": "id,price\na,20\n"}).build()
-    with api_of(scratch, "app") as api:
-        history = api.get("/objects/P@2/a/history")["items"]
-    prices = {row["value"] for row in history if row["property"] == "price"}
-    assert {"0.10", "20"} <= prices <= {"0.10", "10", "20"}

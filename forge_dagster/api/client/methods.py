@@ -95,15 +95,16 @@ class ClientModule:
     def _link_methods(self, link: LinkSurface, direction: str, name: str, scope: Scope) -> Iterator[list[str]]:
         number = self._default_versions[link.other_type]
         other = _MODELS + self._models.objects[link.other_type, number]
-        arguments = ["key", string(link.name), string(direction), other, str(number)]
+        arguments = [string(direction), other, str(number)]
         summary = f"Yield the linked {link.other_type} objects"
         if len(link.directions) > 1:
             summary += ", following the link " + ("forwards" if direction == "to" else "backwards")
-        body = bracketed("return self._linked(", arguments, ")", depth=2)
+        body = bracketed("return self._linked(", ["key", string(link.name), *arguments], ")", depth=2)
         yield _method(name, [_KEY], f"Iterator[{other}]", [f"{summary}.", link.description], body)
-        if link.properties:
-            own = _MODELS + self._models.links[link.name]
-            body = bracketed("return self._linked_with_properties(", [*arguments, own], ")", depth=2)
+        if link.versions and (newest := link.versions[-1]).properties:
+            own = _MODELS + self._models.links[link.name, newest.number]
+            pinned = ["key", string(f"{link.name}@{newest.number}"), *arguments, own]
+            body = bracketed("return self._linked_with_properties(", pinned, ")", depth=2)
             about = [f"{summary}, each with the properties of its link."]
             yield _method(scope.add(f"{name}_with_properties"), [_KEY], f"Iterator[tuple[{other}, {own}]]", about, body)
 
@@ -131,10 +132,7 @@ class ClientModule:
         taken = [*keys, "options", *runtime.ActionOptions.__annotations__]
         arguments = self._arguments(action.parameters, taken)
         signature = [*keys.values(), *_keyword_only(arguments), "**options: Unpack[runtime.ActionOptions]"]
-        if action.spec.link:
-            subject = self._models.links.get(action.type)
-        else:
-            subject = self._models.objects.get((action.type, action.version))
+        subject = (self._models.links if action.spec.link else self._models.objects).get((action.type, action.version))
         after = [_MODELS + subject if subject else "None", "options"]
         body = _call("_run", [string(action.spec.action), key], arguments, after)
         return _method(name, signature, "runtime.ActionResult", [action.spec.description, _about(arguments)], body)

@@ -15,7 +15,7 @@ from dataclasses import dataclass
 
 from forge_dagster.api.client.source import INDENT, Scope, bracketed, class_name, docstring, separated, string
 from forge_dagster.api.schemas import about_property
-from forge_dagster.api.surface import QuerySurface, Surface, VersionSurface
+from forge_dagster.api.surface import LinkVersionSurface, QuerySurface, Surface, VersionSurface
 from forge_dagster.core.datatypes import INSTANT, decimal_digits, nested_parts
 from forge_dagster.ontology.model import PropertyDef
 
@@ -63,12 +63,12 @@ class Models:
         for version in surface.versions:
             self._add_object(version)
 
-        links = {link.name: link for version in surface.versions for link in version.links if link.properties}
-        #: The class of each link that has properties.
-        self.links = {name: self._name(class_name(name, "Link")) for name in links}
-        for name, link in links.items():
-            fields = [self._field(self.links[name], prop, link.descriptions) for prop in link.properties]
-            self._classes.append(self._dataclass(self.links[name], f"The properties of a link {name}.", fields))
+        #: The class of each link and version that has properties. That of the newest has no number in its name.
+        self.links: dict[tuple[str, int], str] = {}
+        for link in {link.name: link for version in surface.versions for link in version.links}.values():
+            for each in link.versions:
+                if each.properties:
+                    self._add_link(link.name, each, is_newest=each is link.versions[-1])
 
         #: The class of each query whose columns are known.
         self.rows = {each.query.spec.query: self._add_row(each) for each in surface.queries if each.columns}
@@ -142,6 +142,12 @@ class Models:
     def _add_row(self, surface: QuerySurface) -> str:
         query = surface.query.spec.query
         return self._add_record(class_name(query, "Row"), f"A row of the query {query}.", surface.columns or {})
+
+    def _add_link(self, link: str, version: LinkVersionSurface, *, is_newest: bool) -> None:
+        name = self._name(class_name(link, "Link") + ("" if is_newest else f"V{version.number}"))
+        self.links[link, version.number] = name
+        fields = [self._field(name, prop, version.descriptions) for prop in version.properties]
+        self._classes.append(self._dataclass(name, f"The properties of a link {link}.", fields))
 
     def _add_object(self, version: VersionSurface) -> None:
         name = self.objects[version.type, version.number]

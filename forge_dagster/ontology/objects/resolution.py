@@ -56,6 +56,13 @@ def _origins_sql(values: str, record: str) -> str:
     return transform_sql(values, f"{{value: {ELEMENT}, record: {record}}}")
 
 
+def with_derived_sql(model: TypeModel, rows: str) -> str:
+    """Return rows that have the stored properties, with the derived ones added."""
+    for name, sql in model.derivation:
+        rows = f"SELECT *, {sql} AS {ident(name)} FROM ({rows})"
+    return rows
+
+
 def instant_sql(microseconds: int) -> str:
     """Return SQL for an instant that is given in microseconds since 1970."""
     return f"make_timestamptz({literal(microseconds)}::BIGINT)"
@@ -101,12 +108,6 @@ class ObjectResolver:
         joined = self._pick_by_joining_sql(f"FROM ({claims}) ANTI JOIN {to_group} USING (object)")
         grouped = self._pick_by_grouping_sql(f"FROM ({claims}) SEMI JOIN {to_group} USING (object)")
         return self._finish_sql(f"FROM ({joined}) UNION ALL FROM ({grouped})")
-
-    def with_derived_sql(self, rows: str) -> str:
-        """Return rows that have the stored properties, with the derived ones added."""
-        for name, sql in self.model.derivation:
-            rows = f"SELECT *, {sql} AS {ident(name)} FROM ({rows})"
-        return rows
 
     def without_unused_winners_sql(self, resolved: str) -> str:
         """Return resolved rows with only the `winner_column` of the keys, as no constraint reads another one."""
@@ -263,7 +264,7 @@ class ObjectResolver:
                 f"FROM ({rows}) r LEFT JOIN ({edits}) e "
                 f"ON e.object = {OBJECT_COLUMN}::TEXT AND e.since <= {INSTANT_COLUMN} AND {INSTANT_COLUMN} < e.until"
             )
-        return self.with_derived_sql(rows)
+        return with_derived_sql(self.model, rows)
 
 
 def _joined_set_columns(prop: PropertyDef, prefixes: list[str]) -> list[str]:

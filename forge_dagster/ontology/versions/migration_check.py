@@ -21,6 +21,7 @@ from forge_dagster.ontology.objects.resolution import (
     claims_at_sql,
     instant_sql,
     winner_column,
+    with_derived_sql,
 )
 from forge_dagster.ontology.published import PublishedType, load_decisions
 from forge_dagster.ontology.type_decisions import TypeDecisions
@@ -102,7 +103,7 @@ class MigrationCheck:
         resolver = ObjectResolver(model, held=None)
         # The constraint for a required key asks whether a record gave it. Here any key counts as given.
         winners = ", ".join(f"{ident(name)} AS {winner_column(name)}" for name in model.keys)
-        resolved = resolver.with_derived_sql(f"SELECT *, {winners} FROM {objects}")
+        resolved = with_derived_sql(resolver.model, f"SELECT *, {winners} FROM {objects}")
         if model.constraints:
             violations = (
                 f"SELECT {_OLD_KEY} AS name, unnest({resolver.violations_sql}, recursive := true) FROM ({resolved})"

@@ -36,6 +36,7 @@ from forge_dagster.sql.engine import Engine, empty_table_sql, values_sql
 MIGRATION_FAULTS = f"{INTERNAL_PREFIX}misfits"
 #: The column with the whole original row of a record, as a struct.
 _OLD_ROW = f"{INTERNAL_PREFIX}row"
+_FAILED = f"{INTERNAL_PREFIX}failed"
 #: An object's values as text, by property.
 TextRow = Mapping[str, str | None]
 
@@ -62,19 +63,36 @@ def _backward_sql(version: TypeVersion, prop: PropertyDef) -> str:
     return as_set_sql(value) if prop.many else value
 
 
-def downgrade_failures_sql(model: TypeModel, number: int, engine: Engine, objects: str) -> str:
-    """Return the query for each `object` for which a `backward` formula fails on the way to an earlier version."""
-    key, failed = f"{INTERNAL_PREFIX}key", f"{INTERNAL_PREFIX}failed"
-    rows = f"SELECT *, concat_ws('|', {idents(model.keys)}) AS {key}, false AS {failed} FROM ({objects})"
+def try_downgrade_sql(model: TypeModel, number: int, engine: Engine, objects: str, along: Sequence[str]) -> str:
+    """Return the same as `downgrade_sql`, but with NULL where a formula fails. `_FAILED` tells in which rows."""
+    rows = f"SELECT *, false AS {_FAILED} FROM ({objects})"
     for older, newer in reversed(list(pairwise(model.versions[number - 1 :]))):
         tried = {
             name: try_sql(engine, _backward_sql(older, older.get_property(name)), empty_table_sql(newer.columns))
             for name in older.backward
         }
         selected = [f"({tried[name]}).v AS {ident(name)}" if name in tried else ident(name) for name in older.columns]
-        has_failed = " OR ".join([failed, *(f"{result} IS NULL" for result in tried.values())])
-        rows = f"SELECT {', '.join(selected)}, {key}, {has_failed} AS {failed} FROM ({rows})"
-    return f"SELECT {key} AS object FROM ({rows}) WHERE {failed}"
+        has_failed = " OR ".join([_FAILED, *(f"{result} IS NULL" for result in tried.values())])
+        rows = f"SELECT {', '.join([*selected, *along])}, {has_failed} AS {_FAILED} FROM ({rows})"
+    return rows
+
+
+def downgrade_failures_sql(model: TypeModel, number: int, engine: Engine, objects: str) -> str:
+    """Return the query for each `object` for which a `backward` formula fails on the way to an earlier version."""
+    key = f"{INTERNAL_PREFIX}key"
+    rows = f"SELECT *, concat_ws('|', {idents(model.keys)}) AS {key} FROM ({objects})"
+    return f"SELECT {key} AS object FROM ({try_downgrade_sql(model, number, engine, rows, [key])}) WHERE {_FAILED}"
+
+
+def backward_sources(model: TypeModel, number: int) -> dict[str, frozenset[str]]:
+    """Map the properties of an earlier version to those of the current one that they are computed from."""
+    sources = {name: frozenset([name]) for name in model.columns}
+    for version in reversed(model.earlier[number - 1 :]):
+        inputs = {
+            name: version.backward[name].uses if name in version.backward else (name,) for name in version.columns
+        }
+        sources = {name: frozenset().union(*(sources[each] for each in used)) for name, used in inputs.items()}
+    return sources
 
 
 def source_properties(versions: Sequence[TypeVersion]) -> dict[str, frozenset[str]]:
@@ -244,7 +262,7 @@ class RecordMigrator:
         """Return the query that applies the `forward` formulas of each version in turn."""
         rows = f"SELECT *, []::{FAULT_LIST_TYPE} AS {MIGRATION_FAULTS} FROM ({rows})"
         for old, new in pairwise(self._versions):
-            rows = _with_empty_sets_sql(old, rows)
+            rows = with_empty_sets_sql(old, rows)
             values = {name: ident(name) for name in old.stored_columns}
             conversions = {}
             for number, (name, formula) in enumerate(old.forward.items()):
@@ -289,7 +307,7 @@ def _with_faults_of(conversions: Mapping[str, Conversion]) -> str:
     return f"{' || '.join(lists)} AS {MIGRATION_FAULTS}"
 
 
-def _with_empty_sets_sql(version: TypeVersion, rows: str) -> str:
+def with_empty_sets_sql(version: TypeVersion, rows: str) -> str:
     """Return the rows with the empty list for each set that is NULL, so that a formula sees records as objects."""
     names = [ident(prop.name) for prop in version.stored_properties if prop.many]
     replaced = ", ".join(f"coalesce({name}, []) AS {name}" for name in names)

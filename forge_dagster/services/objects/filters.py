@@ -9,8 +9,9 @@ A set meets a condition if any of its values does. It meets `ne` if none is equa
 """
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from datetime import date
-from decimal import Decimal
+from decimal import ROUND_CEILING, ROUND_FLOOR, Decimal, localcontext
 from typing import Any
 
 from forge_dagster.config.read_settings import ReadSettings
@@ -32,6 +33,9 @@ OPERATORS = (*COMPARISONS, "in", "contains", "is_null")
 MAX_DEPTH = 16
 MAX_CONDITIONS = 100
 MAX_VALUES = 1000
+_ROUNDINGS = {"gt": ROUND_FLOOR, "lte": ROUND_FLOOR, "gte": ROUND_CEILING, "lt": ROUND_CEILING}
+#: The most that one of DuckDB's decimals has.
+_MAX_DIGITS = 38
 
 
 def where_sql(objects: VisibleObjects, where: Where) -> str:
@@ -134,6 +138,7 @@ class _FilterCompiler:
         if operator == "contains":
             return Term.of(self._engine, _as_text(operand)).occurs_sql(prop.as_text_sql(column))
         if operator != "in":
+            operand = _rounded_bound(prop, operator, operand)
             return f"({column} {COMPARISONS[operator]} {self._typed(prop, [operand])[0]})"
         if not isinstance(operand, list | tuple):
             raise InvalidError('"in" takes a list of values.')
@@ -154,6 +159,16 @@ class _FilterCompiler:
                 message = f'{prop.name} cannot be compared with "{given}", which is no valid {prop.kind}{places}.'
                 raise InvalidError(message, code=ErrorCode.INVALID_VALUE, fields={"column": prop.name})
         return [f"{literal(value)}::{prop.type}" for _, value in rows]
+
+
+def _rounded_bound(prop: PropertyDef, operator: str, bound: object) -> object:
+    """Return the bound of a range with the property's digits. With two of them, `> 0.105` is the same as `> 0.10`."""
+    scale = 0 if prop.kind == "integer" else prop.scale
+    if scale is not None and operator in _ROUNDINGS:
+        # What is no number is refused later.
+        with suppress(ArithmeticError), localcontext(prec=_MAX_DIGITS):
+            return format(Decimal(_as_text(bound)).quantize(Decimal(1).scaleb(-scale), _ROUNDINGS[operator]), "f")
+    return bound
 
 
 def _as_text(value: object) -> str:

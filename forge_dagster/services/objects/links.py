@@ -7,9 +7,11 @@ from typing import Any, Literal
 from forge_dagster.core.errors import ErrorCode, ForgeError
 from forge_dagster.core.quoting import ident, literal
 from forge_dagster.core.table_names import Namespace, TableName
+from forge_dagster.core.tables import INTERNAL_PREFIX
 from forge_dagster.ontology.links import ReferenceLink
-from forge_dagster.ontology.model import PropertyDef
+from forge_dagster.ontology.model import PropertyDef, TypeVersion
 from forge_dagster.ontology.spec import LINK_ENDS
+from forge_dagster.ontology.versions.record_migration import downgrade_sql
 from forge_dagster.pipeline.masking import mask_if
 from forge_dagster.services.objects.listing import ObjectQuery, list_objects
 from forge_dagster.services.objects.visible import VisibleObjects, as_text_columns
@@ -44,10 +46,27 @@ class Referrers:
     page: Page[dict[str, Any]]
 
 
-def link_properties(session: Session, link: str) -> list[PropertyDef]:
-    """Return the properties that a link has besides its two ends. Only many-to-many links have any."""
+@dataclass(frozen=True)
+class LinkWay:
+    """How to follow a link. A version that is None is the newest that the caller may read."""
+
+    link: str
+    direction: Direction
+    link_version: int | None
+    #: The version of the type at the other end.
+    other_version: int | None
+
+
+def link_versions(session: Session, link: str) -> dict[int, TypeVersion]:
+    """Return the versions in which a link can be read, by number. Only many-to-many links have any."""
     published = session.tables.published.get(Namespace.LINKS.table(link))
-    return [prop for prop in published.model.slots if prop.name not in LINK_ENDS] if published else []
+    return {each.number: each for each in published.model.versions if each.readable} if published else {}
+
+
+def link_properties(session: Session, link: str, version: int | None = None) -> list[PropertyDef]:
+    """Return the properties that a link has besides its two ends, by default in its newest version."""
+    versions = link_versions(session, link)
+    return [prop for prop in versions[version or max(versions)].slots if prop.name not in LINK_ENDS] if versions else []
 
 
 def linked_objects(session: Session, link: str, direction: Direction, key: str, paging: Paging) -> LinkedObjects:
@@ -87,23 +106,18 @@ def other_type(session: Session, link: str, direction: Direction) -> str:
     return to_type if direction == "to" else from_type
 
 
-def visible_link_properties(session: Session, link: str) -> list[PropertyDef]:
-    properties = link_properties(session, link)
+def visible_link_properties(session: Session, link: str, version: int | None) -> list[PropertyDef]:
+    properties = link_properties(session, link, version)
     masked = session.policy.mask_of(Namespace.LINKS.table(link)).properties if properties else frozenset()
     return [prop for prop in properties if prop.name not in masked]
 
 
-def read_linked(
-    objects: VisibleObjects, key: str, link: str, direction: Direction, version: int | None, *, limit: int, offset: int
-) -> list[dict[str, Any]]:
-    """Return the objects that one is linked to, each with its `key`, its `properties` and those of the `link`.
-
-    They are in the given version of their type, or else in the caller's own.
-    """
-    session = objects.session
-    links = session.table_sql(Namespace.LINKS.table(link))
+def read_linked(objects: VisibleObjects, key: str, way: LinkWay, *, limit: int, offset: int) -> list[dict[str, Any]]:
+    """Return the objects that one is linked to, each with its `key`, its `properties` and those of the `link`."""
+    session, link, direction = objects.session, way.link, way.direction
+    links = _links_in_version_sql(session, link, way.link_version)
     type_ = other_type(session, link, direction)
-    others = VisibleObjects.of(session, f"{type_}@{version}" if version else type_)
+    others = VisibleObjects.of(session, f"{type_}@{way.other_version}" if way.other_version else type_)
     others.require_keys()
     present_key = objects.present_key(objects.get(key)[0])
     own_end, other_end = LINK_ENDS if direction == "to" else LINK_ENDS[::-1]
@@ -114,7 +128,7 @@ def read_linked(
         pairs = f"({others.key_pairs_sql()}) k ON k.present_key = l.{other_end}"
         own_links = f"SELECT l.* REPLACE (k.own_key AS {other_end}) FROM ({own_links}) l JOIN {pairs}"
 
-    names = [prop.name for prop in visible_link_properties(session, link)]
+    names = [prop.name for prop in visible_link_properties(session, link, way.link_version)]
     existing = f"FROM ({own_links}) l SEMI JOIN ({others.sql}) o ON o.{ident(others.key.name)} = l.{other_end}"
     columns = ", ".join([f"{other_end}::TEXT", *map(ident, names)])
     rows = session.engine.rows(
@@ -125,6 +139,25 @@ def read_linked(
         {"key": other, "properties": found[other], "link": dict(zip(names, values, strict=True))}
         for other, *values in rows
     ]
+
+
+def _links_in_version_sql(session: Session, link: str, version: int | None) -> str:
+    """Return the query for a link's visible properties in one version, between the present keys of its ends.
+
+    A migration of a type's key makes a new version of its links too.
+    """
+    table = Namespace.LINKS.table(link)
+    links = session.table_sql(table)
+    if version is None:
+        return links
+    published = session.tables.published[table]
+    present = {end: f"{INTERNAL_PREFIX}{end}" for end in LINK_ENDS}
+    copies = ", ".join(f"{end} AS {copy}" for end, copy in present.items())
+    with_copies = f"SELECT *, {copies} FROM ({published.objects_sql(session.time.valid)})"
+    columns = [f"{copy} AS {end}" for end, copy in present.items()]
+    columns += [ident(prop.name) for prop in visible_link_properties(session, link, version)]
+    earlier = downgrade_sql(published.model, with_copies, version, list(present.values()))
+    return f"SELECT {', '.join(columns)} FROM ({earlier})"
 
 
 def _linked_objects(session: Session, table: str, direction: Direction, key: str, paging: Paging) -> LinkedObjects:

@@ -215,6 +215,10 @@ def test_a_client_keeps_working_after_a_migration(package, club):
     club.edit("ontology/club.yaml", "  team: {type", "  age: {type: integer}\n  team: {type")
     club.edit("ontology/uses.yaml", "office, objects: [Member@1, Team@1]", "office, objects: [Member@2, Team@2]")
     club.write({"ontology/teams.yaml": "{migration: Team, to: 2, forward: {name: title}, backward: {title: name}}"})
+    club.edit("ontology/club.yaml", "{times: {type: integer}", "{count: {type: integer}")
+    club.edit("ontology/club.yaml", "link: visits, reads", "link: visits@1, reads")
+    club.edit("ontology/uses.yaml", "link: visits, creates", "link: visits@1, creates")
+    club.write({"ontology/v.yaml": "{migration: visits, to: 2, forward: {count: times}, backward: {times: count}}"})
     club.build()
     with api_of(club, "office") as api:
         assert api.properties("Team", 1) == {"id": 1, "name": "Rowing"}
@@ -224,6 +228,9 @@ def test_a_client_keeps_working_after_a_migration(package, club):
         assert teams.get(1) == teams.where(package.Team.props.title == "Rowing").first() == rowing
         assert list(client.objects.Member.members("M1")) == [rowing]
         assert next(teams.changes()).items[0].object == rowing
+        assert [visit.times for _, visit in client.objects.Member.visits_with_properties("M1")] == [3, 1]
+        assert [each.value for each in teams.history(1) if each.property == "title"] == ["Rowing"]
+        assert teams.trace(1, package.Team.props.title).value == "Rowing"
         assert client.objects.Member.get("M1").town == "Bonn"
         assert client.actions.found(7, title="Go").set == {"title": "Go"}
         assert teams.get(7).title == "Go"

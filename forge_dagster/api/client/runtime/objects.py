@@ -110,9 +110,10 @@ class Objects(ObjectSet[Owner]):
         """Return an object, or None if there is none with this key."""
         try:
             return self.get(key)
-        except NotFoundError:
-            # The same error says that the version is retired. This raises then.
-            self.page(1)
+        except NotFoundError as error:
+            # An empty key leads to no route. Any other code means that the type or its version is gone.
+            if error.code != "not_found" and key != "":
+                raise
             return None
 
     def history(self, key: Key) -> Iterator[Statement]:

@@ -97,7 +97,7 @@ def read_record(record: type[T], values: Mapping[str, Any], **given: object) -> 
 
 
 def read_property(record: type | None, name: str, value: object) -> Any:
-    """Return a value in the type of a dataclass's field. It stays JSON if it is from a version with another type."""
+    """Return a value in the type of a dataclass's field. It stays JSON if it does not fit."""
     for field in _fields(record) if record else ():
         if field.name == name and field.attribute != "key" and value is not None:
             is_element = get_origin(field.hint) is list and not isinstance(value, list)

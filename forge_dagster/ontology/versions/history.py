@@ -1,0 +1,159 @@
+"""The statements about one object, all in one version of its type.
+
+`statements.Type` has each statement in the version of its time, so a migration ends `grams: 1200` and begins
+`kilograms: 1.2`. Here every row of a record is translated before its changes are added up. The two then cancel, and a
+migration alone changes nothing in the history that a reader of either version sees.
+"""
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
+from datetime import datetime
+from itertools import groupby
+
+from forge_dagster.core.datatypes import TEXT
+from forge_dagster.core.quoting import Sql, ident, literal
+from forge_dagster.core.tables import INTERNAL_PREFIX, WEIGHT
+from forge_dagster.ontology.intervals import END, START
+from forge_dagster.ontology.model import PropertyDef, TypeModel
+from forge_dagster.ontology.objects.resolution import claims_at_sql, instant_sql
+from forge_dagster.ontology.published import PublishedType
+from forge_dagster.ontology.record_changes import RecordChanges, stated_sql
+from forge_dagster.ontology.statements import StatementHistory
+from forge_dagster.ontology.type_decisions import Edit, edit_valid_from, is_removal
+from forge_dagster.ontology.versions.translation import Translation
+from forge_dagster.sql.engine import values_sql
+
+#: The column with the whole row of a record, as a struct.
+_ROW = f"{INTERNAL_PREFIX}stated"
+
+
+class HistoryInVersion(StatementHistory):
+    """`key` is the object's key in the newest version. No statement is made from the `hidden` properties."""
+
+    def __init__(self, current: PublishedType, entry: int, key: str, version: int, hidden: Collection[str]) -> None:
+        super().__init__(current, entry, key)
+        self._key, self._hidden = key, hidden
+        self._current = current.about_objects([key])
+        self._engine = current.engine
+        self._target = current.model.at_version(version)
+
+    def _translation(self, source: TypeModel) -> Translation:
+        return Translation(self._engine, source, self._target, self._hidden)
+
+    def _key_in(self, model: TypeModel) -> str | None:
+        """Return the key that the object had under a model, or None if that cannot be told."""
+        newest = self._current.model
+        if Translation(self._engine, model, newest).keeps_keys:
+            return self._key
+        way_back = Translation(self._engine, newest, model)
+        if not newest.descends_from(model) or model.keys[0] not in way_back.inputs:
+            return None
+        rows = way_back.rows_sql(_stored_values_sql(self._current, self._key, instant_sql(self._current.instant)), ())
+        key: str | None = self._engine.value(f"SELECT {ident(model.keys[0])}::TEXT FROM ({rows})")
+        return key
+
+    # Records
+
+    def _continues(self, run: RecordChanges, published: PublishedType) -> bool:
+        old, new = run.last.model, published.model
+        return run.can_extend_to(published) and old.number == new.number and new.descends_from(old)
+
+    def _wide_queries(self) -> list[str]:
+        keys = ((run, self._key_in(run.last.model)) for run in self._record_changes())
+        return [self._wide_sql(run, key) for run, key in keys if key is not None]
+
+    def _wide_sql(self, run: RecordChanges, key: str) -> str:
+        """Return the same as `RecordChanges.wide_sql`, in the wanted version."""
+        model = run.last.model
+        translation = self._translation(model)
+        values = ", ".join(
+            f"if({model.has_value_sql(prop)}, {prop.value_column}, NULL) AS {ident(prop.name)}"
+            for prop in model.stored_properties
+        )
+        rows = f"SELECT {values}, {_ROW} FROM ({run.changed_rows_sql(key)}) {_ROW}"
+        stated = stated_sql(
+            (prop, _stated_text_sql(model, prop, translation.inputs[prop.name])) for prop in translation.properties
+        )
+        translated = f"SELECT {stated} AS stated, unnest({_ROW}) FROM ({translation.rows_sql(rows, [_ROW])})"
+        return (
+            f"SELECT {literal(self._key)} AS object, mapping, record, stated, {START} AS since, {END} AS until, "
+            f"known, {WEIGHT} FROM ({translated})"
+        )
+
+    # Edits
+
+    def _edits_in(self, published: PublishedType) -> Iterator[tuple[Edit, Sql]]:
+        key, decisions = self._key_in(published.model), published.type_decisions
+        own = [edit for edit in (*decisions.edits, *decisions.removals_as_edits) if edit.object == key]
+        for _, together in groupby(own, lambda edit: edit.decision.id):
+            edits = list(together)
+            for name, text in self._translate_edits(published, edits):
+                yield replace(edits[0], object=self._key, property=name), Sql(f"{literal(text)}::TEXT")
+
+    def _translate_edits(self, published: PublishedType, edits: Sequence[Edit]) -> Iterator[tuple[str, str | None]]:
+        """Yield each property and text that one action states. A formula may also need values that it left alone."""
+        decision, model = edits[0].decision, published.model
+        if is_removal(decision):
+            yield self._target.keys[0], None
+            return
+        translation, edited = self._translation(model), {edit.property for edit in edits}
+        properties = [
+            prop
+            for prop in translation.properties
+            if any(each.name in edited for each in translation.inputs[prop.name])
+        ]
+        if not properties:
+            return
+        then = _stored_values_sql(published, edits[0].object, literal(edit_valid_from(decision)))
+        values = ", ".join(f"{_edited_value_sql(model.get_property(name), edits)} AS {ident(name)}" for name in edited)
+        row = f"SELECT * REPLACE ({values}) FROM (SELECT o.* FROM (SELECT 1) LEFT JOIN ({then}) o ON true)"
+        stated = stated_sql((prop, _text_sql(prop)) for prop in properties)
+        pairs = self._engine.value(f"SELECT {stated} FROM ({translation.rows_sql(row, ())})")
+        yield from ((pair["property"], pair["value"]) for pair in pairs)
+        # A set that is cleared, or that loses a value, gets a statement without one.
+        emptied = {edit.property for edit in edits if edit.removes or edit.value is None}
+        for prop in properties:
+            if prop.many and any(each.name in emptied for each in translation.inputs[prop.name]):
+                yield prop.name, None
+
+    # What is in force
+
+    def _winners_sql(self, instant: datetime) -> str:
+        """A statement is in force if the object has its value, and its record won a property that this is made from."""
+        translation = self._translation(self._current.model)
+        inputs = values_sql(
+            {"property": TEXT, "input": TEXT},
+            ([name, prop.name] for name, used in translation.inputs.items() for prop in used),
+        )
+        translated = translation.rows_sql(_stored_values_sql(self._current, self._key, literal(instant)), ())
+        stated = stated_sql((prop, _text_sql(prop)) for prop in translation.properties)
+        values = f"SELECT unnest({stated}, recursive := true) FROM ({translated})"
+        return (
+            f"SELECT DISTINCT w.object, v.property, w.record, v.value, true AS wins FROM ({values}) v "
+            f"JOIN ({inputs}) i USING (property) JOIN ({super()._winners_sql(instant)}) w ON w.property = i.input"
+        )
+
+
+def _stored_values_sql(published: PublishedType, key: str, instant: str) -> str:
+    """Return the query for the stored properties of one object at a valid time."""
+    resolved = published.resolver.resolve_sql(claims_at_sql(published.object_claims_sql(key), instant))
+    return f"SELECT {', '.join(map(ident, published.model.stored_columns))} FROM ({resolved})"
+
+
+def _text_sql(prop: PropertyDef) -> str:
+    return prop.as_texts_sql(ident(prop.name)) if prop.many else prop.as_text_sql(ident(prop.name))
+
+
+def _stated_text_sql(model: TypeModel, prop: PropertyDef, inputs: Sequence[PropertyDef]) -> str:
+    """Return SQL for what a translated row states. A formula may give a value for a record that has said nothing."""
+    has_input = " OR ".join(model.has_value_sql(each, f"{_ROW}.") for each in inputs)
+    text = f"if({has_input}, {_text_sql(prop)}, NULL)"
+    if prop.target and (by_record := [f"{_ROW}.{each.target_record_column}" for each in inputs if each.by_record]):
+        return f"coalesce({text}, {', '.join(by_record)})"
+    return text
+
+
+def _edited_value_sql(prop: PropertyDef, edits: Sequence[Edit]) -> str:
+    """Return SQL for the value that an action has set, or for the values that it has added to a set."""
+    texts = [edit.value for edit in edits if edit.property == prop.name and not edit.removes]
+    return f"{literal(texts)}::TEXT[]::{prop.type}" if prop.many else f"{literal(texts[0])}::{prop.type}"
