@@ -55,7 +55,8 @@ class StatementHistory:
 
     def __init__(self, current: PublishedType, entry: int, only: str | None = None) -> None:
         self._only = only
-        engine, ledger = current.engine, current.ledger
+        self._engine = engine = current.engine
+        ledger = current.ledger
         history = ledger.state_history(current.model.table, entry)
         self._published_at = [published_at for published_at, _ in history]
         #: None where the table was removed, or was a link without records of its own.
@@ -75,21 +76,26 @@ class StatementHistory:
 
     def query(self, instant: datetime) -> str:
         """Return the query for all statements. Its column `in_force` tells which of them win at this valid time."""
-        times = f"{literal(self._published_at)}::TIMESTAMPTZ[]"
         decision_columns = ", ".join(_DECISION_COLUMNS)
-        of_records = f"FROM ({self._record_statements_sql()}) LEFT JOIN ({self._creators_sql()}) USING (record)"
-        numbered = f"FROM ({of_records}) UNION ALL BY NAME FROM ({self._edit_statements_sql()})"
-        statements = (
+        in_force = f"wins IS NOT NULL AND known_to IS NULL AND {valid_at_sql(literal(instant))} AS in_force"
+        return (
+            f"SELECT s.* EXCLUDE ({decision_columns}), {in_force}, {decision_columns} "
+            f"FROM ({self.statements_sql()}) s LEFT JOIN ({self._winners_sql(instant)}) w "
+            f"ON {equal_on(['object', 'property', 'record', 'value'], 's', 'w')}"
+        )
+
+    def statements_sql(self) -> str:
+        """Return the same as `query` without `in_force`, for which the objects have to be resolved."""
+        times = f"{literal(self._published_at)}::TIMESTAMPTZ[]"
+        numbered = f"FROM ({self._record_statements_sql()}) LEFT JOIN ({self._creators_sql()}) USING (record)"
+        if edits := self._edit_statements_sql():
+            numbered = f"FROM ({numbered}) UNION ALL BY NAME FROM ({edits})"
+        return (
             "SELECT object, property, value, mapping, mapping_version, record, "
             f"{nullable_bounds_sql('since', 'until')}, "
             f"list_extract({times}, known) AS known_from, list_extract({times}, unknown) AS known_to, "
-            f"{decision_columns} FROM ({numbered}) LEFT JOIN ({self._mapping_versions_sql()}) USING (known, mapping)"
-        )
-        in_force = f"wins IS NOT NULL AND known_to IS NULL AND {valid_at_sql(literal(instant))} AS in_force"
-        return (
-            f"SELECT s.* EXCLUDE ({decision_columns}), {in_force}, {decision_columns} FROM ({statements}) s "
-            f"LEFT JOIN ({self._winners_sql(instant)}) w "
-            f"ON {equal_on(['object', 'property', 'record', 'value'], 's', 'w')}"
+            f"{', '.join(_DECISION_COLUMNS)} "
+            f"FROM ({numbered}) LEFT JOIN ({self._mapping_versions_sql()}) USING (known, mapping)"
         )
 
     def rows_sql(self, columns: Mapping[str, str]) -> str:
@@ -123,25 +129,16 @@ class StatementHistory:
     def _record_statements_sql(self) -> str:
         """Return the query for the statements of records, each from the publication `known` up to `unknown`."""
         wide = " UNION ALL ".join(f"FROM ({rows})" for rows in self._wide_queries())
-        # Most records have one row that was added once. They skip the expensive windows.
-        eventful = f"SELECT object, record FROM ({wide}) GROUP BY ALL HAVING count(*) > 1"
-        added_once = _unpivot_sql(f"FROM ({wide}) ANTI JOIN ({eventful}) USING (object, record)")
-        changed = _unpivot_sql(f"FROM ({wide}) SEMI JOIN ({eventful}) USING (object, record)")
-
-        names = ", ".join(_STATEMENT)
         never = len(self._publications) + 1
-        net = f"SELECT * REPLACE (sum({WEIGHT}) AS {WEIGHT}) FROM ({changed}) GROUP BY ALL HAVING sum({WEIGHT}) <> 0"
-        # A value is known from one change to the next wherever the running sum of its weights is positive.
-        window = f"OVER (PARTITION BY {names}, since, until ORDER BY known)"
-        known = (
-            f"SELECT {names}, since, until, known, lead(known, 1, {never}) {window} AS unknown FROM ({net}) "
-            f"QUALIFY sum({WEIGHT}) {window} > 0"
-        )
-        # Rows that repeat a value are one statement. Merge them along valid time first, and then along known time.
-        pieces = split_intervals_sql(known, _STATEMENT, "known", "unknown")
-        merged = merge_intervals_sql(pieces, [*_STATEMENT, "known", "unknown"], "since", "until")
-        merged = merge_intervals_sql(merged, [*_STATEMENT, "since", "until"], "known", "unknown")
-        return f"FROM ({merged}) UNION ALL SELECT {names}, since, until, known, {never} AS unknown FROM ({added_once})"
+        if self._only is not None:
+            wide = f"FROM {self._engine.materialize(wide)}"
+        # Most records have one row that was added once. They skip the windows, which are slow to plan and to run.
+        eventful = f"SELECT object, record FROM ({wide}) GROUP BY ALL HAVING count(*) > 1"
+        if self._only is None:
+            added_once = _added_once_sql(f"FROM ({wide}) ANTI JOIN ({eventful}) USING (object, record)", never)
+            changed = _added_up_sql(f"FROM ({wide}) SEMI JOIN ({eventful}) USING (object, record)", never)
+            return f"FROM ({changed}) UNION ALL {added_once}"
+        return _added_up_sql(wide, never) if self._engine.exists(eventful) else _added_once_sql(wide, never)
 
     def _wide_queries(self) -> list[str]:
         return [run.wide_sql(self._only) for run in self._record_changes()]
@@ -174,9 +171,11 @@ class StatementHistory:
             if creation.about["object"]:
                 yield changes.weighted_sql(created_records_sql(last.model, [creation]), -1 if decision.undoes else 1)
 
-    def _edit_statements_sql(self) -> str:
-        """Return the query for the statements of edits, in the same form."""
+    def _edit_statements_sql(self) -> str | None:
+        """Return the query for the statements of edits, in the same form, or None if there are none."""
         rows = [row for run in self._runs_of_one_version() for row in self._edit_rows(run)]
+        if not rows:
+            return None
         columns = {**dict.fromkeys(_STATEMENT, TEXT), **_DECISION_COLUMNS, "since": INSTANT, "until": INSTANT}
         edits = values_sql({**columns, "known": "BIGINT", "unknown": "BIGINT"}, rows)
         return merge_intervals_sql(edits, list(columns), "known", "unknown")
@@ -250,6 +249,30 @@ class StatementHistory:
 
 def _all_records_sql(published: PublishedType, weight: int) -> str:
     return changes.weighted_sql(published.engine.scan(published.records), weight)
+
+
+def _added_once_sql(wide: str, never: int) -> str:
+    """Return the query for the statements of records whose one row is still known."""
+    return f"SELECT {', '.join(_STATEMENT)}, since, until, known, {never} AS unknown FROM ({_unpivot_sql(wide)})"
+
+
+def _added_up_sql(wide: str, never: int) -> str:
+    """Return the query for the statements of any records. `never` is the number after the last publication."""
+    names = ", ".join(_STATEMENT)
+    net = (
+        f"SELECT * REPLACE (sum({WEIGHT}) AS {WEIGHT}) FROM ({_unpivot_sql(wide)}) "
+        f"GROUP BY ALL HAVING sum({WEIGHT}) <> 0"
+    )
+    # A value is known from one change to the next wherever the running sum of its weights is positive.
+    window = f"OVER (PARTITION BY {names}, since, until ORDER BY known)"
+    known = (
+        f"SELECT {names}, since, until, known, lead(known, 1, {never}) {window} AS unknown FROM ({net}) "
+        f"QUALIFY sum({WEIGHT}) {window} > 0"
+    )
+    # Rows that repeat a value are one statement. Merge them along valid time first, and then along known time.
+    pieces = split_intervals_sql(known, _STATEMENT, "known", "unknown")
+    merged = merge_intervals_sql(pieces, [*_STATEMENT, "known", "unknown"], "since", "until")
+    return merge_intervals_sql(merged, [*_STATEMENT, "since", "until"], "known", "unknown")
 
 
 def _unpivot_sql(wide: str) -> str:

@@ -106,9 +106,8 @@ class ReadableTables:
         link = ReferenceLink.from_notes(self._states[table].notes) if table in self._states else None
         return list(link.between) if link else []
 
-    def statements_sql(self, table: str, key: str | None = None) -> str:
-        """Return the query for the statements about all objects of a type, or about the one with this key."""
-        return StatementHistory(self.published[table], self.time.head.entry, key).query(self.time.valid)
+    def _statements_sql(self, table: str) -> str:
+        return StatementHistory(self.published[table], self.time.head.entry).query(self.time.valid)
 
     def _stored_sql(self, table: str, state: TableState) -> str:
         erased_at = state.notes.get(ERASED_NOTE)
@@ -136,7 +135,7 @@ class ReadableTables:
                     queries[version_table(table, version.number)] = partial(
                         self._version_sql, published, version.number
                     )
-            queries[Namespace.STATEMENTS.table(model.name)] = partial(self.statements_sql, table)
+            queries[Namespace.STATEMENTS.table(model.name)] = partial(self._statements_sql, table)
             if not model.is_link:
                 queries[Namespace.IDENTITY.table(model.name)] = published.identity_sql
         return queries

@@ -18,6 +18,7 @@ from forge_dagster.ontology.intervals import END, FUTURE, START, merge_intervals
 from forge_dagster.ontology.model import PropertyDef
 from forge_dagster.ontology.objects.resolution import INSTANT_COLUMN, value_origins_sql, winner_column
 from forge_dagster.ontology.published import PublishedType
+from forge_dagster.ontology.statements import StatementHistory
 from forge_dagster.ontology.values.sets import null_if_empty_sql
 from forge_dagster.pipeline.masking import mask_if
 from forge_dagster.services.objects.links import all_links
@@ -65,7 +66,8 @@ class _ObjectReader:
         self._model = published.model
         self._mask = session.policy.mask_of(self._model.table)
         self._valid_time = literal(session.time.valid)
-        self._statements = self._engine.materialize(session.tables.statements_sql(self._model.table, self._key))
+        history = StatementHistory(session.tables.published[self._model.table], session.time.head.entry, self._key)
+        self._statements = self._engine.materialize(history.statements_sql())
         self._claims = self._engine.materialize(published.object_claims_sql(self._key))
         #: A query for the names of all records that are or were part of the object.
         self._records = f"SELECT record FROM {self._claims} UNION SELECT record FROM {self._statements}"
@@ -73,19 +75,23 @@ class _ObjectReader:
     def report(self) -> ObjectReport:
         if not self._engine.exists(f"FROM {self._claims}") and not self._engine.exists(f"FROM {self._statements}"):
             raise self._published.unknown_key_error(self._key)
-        resolved = self._engine.materialize(self._resolve_sql(f"SELECT {self._valid_time} AS instant"))
+        periods = self._periods()
+        instants = f"SELECT instant FROM {periods} WHERE instant < {FUTURE} UNION SELECT {self._valid_time}"
+        resolved = self._engine.materialize(self._resolve_sql(instants))
+        present = f"(FROM {resolved} WHERE {INSTANT_COLUMN} = {self._valid_time})"
+        values = self._engine.materialize(self._values_sql(present))
         return ObjectReport(
             type=self._model.name,
             key=self._key,
             valid_at=_as_duckdb_text(self._session.time.valid),
             known_at=_as_duckdb_text(self._session.time.known),
-            status=self._status(resolved),
-            properties=self._properties(resolved),
+            status=self._status(present),
+            properties=self._properties(values),
             links=list(self._links()),
-            losers=self._losers(resolved),
+            losers=self._losers(values),
             conflicts=self._conflicts(),
             rejects=self._rejects(),
-            timeline=[] if self._mask.times else self._timeline(),
+            timeline=[] if self._mask.times else self._timeline(periods, resolved),
             superseded=self._superseded(),
             merges=self._merges(),
         )
@@ -95,15 +101,14 @@ class _ObjectReader:
             return "holds"
         return "withheld" if self._engine.exists(f"FROM {resolved}") else "absent"
 
-    def _properties(self, resolved: str) -> Rows:
+    def _properties(self, values: str) -> Rows:
         """Return a row for every property, or for each origin in a set. A masked one never shows what it has."""
-        values = self._values_sql(resolved)
         is_shown = f"position = 1 OR property NOT IN {literal(sorted(self._mask.properties))}::TEXT[]"
-        query = f"SELECT property, value, unit, record FROM ({values}) WHERE {is_shown} ORDER BY place, position"
+        query = f"SELECT property, value, unit, record FROM {values} WHERE {is_shown} ORDER BY place, position"
         return [self._mask_row(row) for row in self._engine.sample(query, _NO_LIMIT)]
 
-    def _losers(self, resolved: str) -> Rows:
-        winners = f"SELECT property, record, value FROM ({self._values_sql(resolved)})"
+    def _losers(self, values: str) -> Rows:
+        winners = f"SELECT property, value FROM {values}"
         sets = [prop.name for prop in self._model.slots if prop.many]
         is_removal = f"value IS NULL AND property IN {literal(sets)}::TEXT[]"
         return self._visible_rows(
@@ -117,22 +122,24 @@ class _ObjectReader:
             "WHERE known_to IS NOT NULL ORDER BY known_to, property, record, valid_from"
         )
 
-    def _timeline(self) -> Rows:
-        """Return which value holds when.
+    def _periods(self) -> str:
+        """Return a table of the periods, from `instant` up to `until`, in which the object stays the same.
 
-        The object can change only where a claim, a conflict or an edit begins or ends. So it is resolved at each of
-        those instants, and neighbouring periods with the same value are joined.
+        It can change only where a claim, a conflict or an edit begins or ends.
         """
         resolver = self._published.resolver
         bounds = [f"SELECT unnest([{START}, {END}]) AS instant FROM {self._claims}"]
         for overrides in filter(None, [resolver.held, resolver.removals, *resolver.edit_queries.values()]):
             bounds.append(f"SELECT unnest([since, until]) FROM ({overrides}) WHERE object = {literal(self._key)}")
         instants = f"SELECT DISTINCT instant FROM ({' UNION '.join(bounds)})"
-        periods = self._engine.materialize(
+        return self._engine.materialize(
             f"SELECT instant, lead(instant) OVER (ORDER BY instant) AS until FROM ({instants})"
         )
-        resolved = self._resolve_sql(f"SELECT instant FROM {periods} WHERE instant < {FUTURE}")
-        values = self._values_sql(f"({resolver.not_withheld_sql(resolved)})")
+
+    def _timeline(self, periods: str, resolved: str) -> Rows:
+        """Return which value holds when. Neighbouring periods with the same value are joined."""
+        not_withheld = self._published.resolver.not_withheld_sql(f"FROM {resolved}")
+        values = self._values_sql(f"({not_withheld})")
         joined = merge_intervals_sql(
             f"FROM ({values}) JOIN {periods} USING (instant) WHERE value IS NOT NULL",
             ["place", "property", "value", "record"],

@@ -34,7 +34,6 @@ class HistoryInVersion(StatementHistory):
         super().__init__(current, entry, key)
         self._key, self._hidden = key, hidden
         self._current = current.about_objects([key])
-        self._engine = current.engine
         self._target = current.model.at_version(version)
 
     def _translation(self, source: TypeModel) -> Translation:
