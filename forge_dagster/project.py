@@ -476,8 +476,8 @@ class Project:
         from forge_dagster.services.erasure.erase import ErasureRequest, erase
 
         texts = list(map(str, keys if isinstance(keys, list | tuple | set) else [keys]))
-        request = ErasureRequest(type, texts, source, where)
-        return erase(self._workspace, request, reason, role, progress or _silent, dry_run=dry_run)
+        request = ErasureRequest(type, texts, source, where, reason, dry_run)
+        return erase(self._workspace, request, role, progress or _silent)
 
     def readmit(
         self, type: str | None = None, key: object = None, *, erasure: int | None = None, role: str | None = None

@@ -11,10 +11,10 @@ def finish_erasures(workspace: Workspace, progress: Callable[[str], None]) -> No
     if not workspace.store.erasures.has_unfinished():
         return
     # A build with nothing to do imports none of this.
-    from forge_dagster.erasure.history import History
     from forge_dagster.erasure.run import Cleaning, finish, whole_store
     from forge_dagster.erasure.targets import Targets
     from forge_dagster.sql.engine import Engine
+    from forge_dagster.store.history import History
 
     production = workspace.on_branch(PRODUCTION)
     store = production.store

@@ -7,7 +7,8 @@
    States keep their ids and content versions, so whatever pins them stays valid, and nothing becomes stale.
 3. It deletes every file that the ledger no longer names (`sweep.py`).
 
-Sources and records are cleaned by their keys (`states.py`, `type_tables.py`). Nothing tells which rows of a transform
-came from a person, so its query is run again on the cleaned inputs of each state (`replay.py`). `table_files.py`
-rewrites the tables' files, `raw_zone.py` the kept deliveries, and `ledger_texts.py` the decisions, errors and samples.
+Sources and records are cleaned by their keys (`states.py`, `changed_records.py`, `type_tables.py`). Nothing tells which
+rows of a transform came from a person, so its query is run again on the cleaned inputs of each state (`replay.py`).
+`table_files.py` rewrites the tables' files, `raw_zone.py` the kept deliveries, and `ledger_texts.py` the decisions,
+errors and samples.
 """

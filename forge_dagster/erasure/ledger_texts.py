@@ -86,12 +86,12 @@ class DecisionCleaner:
         if tables is None or table.namespace not in (Namespace.RECORDS, Namespace.OBJECTS, Namespace.LINKS):
             return False
         if table.namespace is Namespace.RECORDS:
-            return not tables.gone.isdisjoint(about["records"])
+            return not tables.records.gone.isdisjoint(about["records"])
         if table.is_link:
             model = TypeModel.model_validate(tables.publications[-1].state.notes[MODEL_NOTE])
             ends = zip(model.key_properties, split_composite_key(about["object"]), strict=False)
             return any(self._has_key(prop.target.name, [end], None) for prop, end in ends if prop.target)
-        if is_creation(decision) and edit_mapping_and_record(decision)[1] in tables.gone:
+        if is_creation(decision) and edit_mapping_and_record(decision)[1] in tables.records.gone:
             self.created_keys.setdefault(table.name, set()).add(about["object"])
             return True
         is_own = decision.kind == ACTION or about["property"] == about["reference"]

@@ -10,7 +10,6 @@ from forge_dagster.core.digest import file_digest
 from forge_dagster.core.errors import ForgeError
 from forge_dagster.core.table_names import Namespace
 from forge_dagster.core.tables import new_id
-from forge_dagster.erasure.history import History
 from forge_dagster.erasure.states import row_edit
 from forge_dagster.ingest.cleaning import FileCleaner
 from forge_dagster.ingest.landing.fetched import FetchedPath, is_fetched
@@ -23,6 +22,7 @@ from forge_dagster.ingest.spec import Source
 from forge_dagster.ingest.suppression import RowFilter
 from forge_dagster.lineage.recipes import recipe_of
 from forge_dagster.sql.engine import Engine
+from forge_dagster.store.history import History
 from forge_dagster.store.ledger.rewriting import recorded_deliveries, recorded_fetches
 from forge_dagster.store.records import REMAINDER, Delivery, Fetch
 

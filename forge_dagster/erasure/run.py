@@ -1,5 +1,6 @@
 """Carries out an erasure. `Cleaning` writes the clean files, and `commit` makes them the store's."""
 
+import json
 import shutil
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
@@ -11,7 +12,6 @@ from forge_dagster.core.datatypes import TEXT
 from forge_dagster.core.quoting import ident, literal
 from forge_dagster.core.table_names import Namespace
 from forge_dagster.core.tables import TableState, new_id
-from forge_dagster.erasure.history import History
 from forge_dagster.erasure.ledger_texts import DecisionCleaner, Words, emptied, without_values
 from forge_dagster.erasure.raw_zone import RawZoneCleaner
 from forge_dagster.erasure.states import StateCleaner, row_edit
@@ -23,6 +23,7 @@ from forge_dagster.ontology.model import records_table
 from forge_dagster.pipeline.step import Step
 from forge_dagster.sql.engine import Engine
 from forge_dagster.store.catalog_tables import identity_table_of
+from forge_dagster.store.history import History
 from forge_dagster.store.ledger.rewriting import Rewrite, recorded_fetches, rewriting
 from forge_dagster.store.records import ERASED, Decision, Entry, Erasure
 from forge_dagster.store.store import RELEASE_CANDIDATE, Store
@@ -206,7 +207,8 @@ class Cleaning:
         store = self.history.store
         for path in unnamed_raw_files(store, dict(store.warehouse.list_files("deliveries"))):
             if is_approval_report(store, path):
-                text = store.warehouse.fetch(path).read_text(errors="replace")
+                # The file spells letters beyond ASCII as escapes.
+                text = json.dumps(json.loads(store.warehouse.fetch(path).read_bytes()), ensure_ascii=False)
                 if self.words.scrub(text) != text:
                     store.warehouse.remove([path])
 

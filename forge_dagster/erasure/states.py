@@ -7,7 +7,6 @@ from datetime import datetime
 from forge_dagster.core.quoting import ident
 from forge_dagster.core.table_names import Namespace, TableName
 from forge_dagster.core.tables import ERASED_NOTE, TableState
-from forge_dagster.erasure.history import History
 from forge_dagster.erasure.replay import Replayed, Replayer
 from forge_dagster.erasure.table_files import Edit, rewrite_states
 from forge_dagster.erasure.targets import Targets
@@ -18,6 +17,7 @@ from forge_dagster.ontology.published import is_object_state
 from forge_dagster.pipeline.step import Step
 from forge_dagster.sql import changes
 from forge_dagster.sql.engine import Engine
+from forge_dagster.store.history import History
 
 
 def row_edit(row_filter: RowFilter, columns: Sequence[str]) -> Edit:
@@ -91,12 +91,12 @@ class StateCleaner:
 
     def type_tables(self, name: str) -> TypeTables:
         if name not in self.types:
-            named = (
+            named = {
                 each
                 for table, own in self._targets.records.items()
                 if TableName.parse(table).name == name
                 for each in own
-            )
+            }
             tables = self.types[name] = TypeTables(self._engine, self._history, self, name, named)
             tables.find_changed_records()
             self._cleaned |= tables.clean_private_tables()

@@ -10,6 +10,8 @@ from forge_dagster.store.store import Store
 from forge_dagster.store.table_files import unused_table_files
 
 _RAW_FILE = re.compile(r"(^|/)deliveries/\w\w/\w+$")
+#: The first fields of `DiffReport.to_json`. A delivery of JSON may well begin with a branch, but not with all three.
+_REPORT_START = re.compile(rb'\{\s*"branch": ".*",\s*"commit": "[0-9a-f]{40,64}",\s*"dirty": ')
 _DRAFT = re.compile(r"(^|/)drafts/")
 
 
@@ -44,4 +46,4 @@ def unnamed_raw_files(store: Store, paths: Iterable[str]) -> Iterator[str]:
 def is_approval_report(store: Store, path: str) -> bool:
     """Return whether a file is the diff that somebody has approved. Only a signed tag in Git names such a file."""
     with store.warehouse.open(path) as file:
-        return re.match(rb'\{\s*"branch": ', file.read(40)) is not None
+        return _REPORT_START.match(file.read(1000)) is not None

@@ -6,13 +6,13 @@ from typing import Any, Self
 
 from forge_dagster.core.quoting import ident
 from forge_dagster.core.table_names import Namespace, TableName
-from forge_dagster.erasure.history import History
 from forge_dagster.ingest.suppression import RowFilter, RowScope, RowSelector
 from forge_dagster.ontology.model import records_table
 from forge_dagster.ontology.records.suppression import key_scope, record_scope
 from forge_dagster.ontology.type_decisions import edit_mapping_and_record, is_creation
 from forge_dagster.sql.engine import Engine
 from forge_dagster.sql.keyed_hashes import keyed_hash_sql, text_table, tuple_sql
+from forge_dagster.store.history import History
 from forge_dagster.store.records import Suppression
 
 #: Texts, each with the number of the object that it belongs to if that is known.

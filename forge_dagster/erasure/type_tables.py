@@ -1,29 +1,24 @@
-"""Cleans the tables of one object type or many-to-many link.
-
-Besides the records that are erased by name, others may change because the rows behind them have: an order that showed
-its customer's name. Such a record loses just the values that differ. If it has lost whole rows, nothing tells which of
-its earlier values came from those, so it goes from all states, and a full build makes it anew if it still exists.
-"""
+"""Cleans the tables of one object type or many-to-many link: first its private tables, and then its objects."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Protocol
 
 from forge_dagster.core.caching import cached_property
 from forge_dagster.core.quoting import ident, idents, literal
 from forge_dagster.core.table_names import Namespace, TableName
-from forge_dagster.core.tables import IDENTITY_AUXILIARY, WEIGHT, TableState
-from forge_dagster.erasure.history import History, Publication
+from forge_dagster.core.tables import IDENTITY_AUXILIARY, TableState
+from forge_dagster.erasure.changed_records import ChangedRecords, CleanedDatasets, find_changed_records
 from forge_dagster.erasure.match_model import erased_frequencies
 from forge_dagster.erasure.table_files import Edit, EditFor, rewrite_states
-from forge_dagster.ontology.model import CompiledMapping, TypeModel, records_table, side_table
+from forge_dagster.ontology.model import records_table, side_table
 from forge_dagster.ontology.objects.resolution import claims_at_sql, instant_sql
 from forge_dagster.ontology.published import PublishedType, is_object_state
-from forge_dagster.ontology.records.mapping_queries import MappingQueries
 from forge_dagster.sql.engine import Engine
 from forge_dagster.sql.keyed_hashes import text_table
 from forge_dagster.sql.writer import TableWriter
+from forge_dagster.store.history import History, Publication
 from forge_dagster.store.ledger.ledger import Ledger
 
 #: The private tables of a type, besides its records.
@@ -33,13 +28,8 @@ SIDE_TABLES = (
 )
 
 
-class CleanedStates(Protocol):
+class CleanedStates(CleanedDatasets, Protocol):
     """What a type needs to know of the other tables."""
-
-    def cleaned(self, state_id: str) -> TableState: ...
-
-    def change_sql(self, state_id: str) -> str | None:
-        """Return the query for how a state's rows change, or None if they stay or that is not known."""
 
     def type_tables(self, name: str) -> "TypeTables": ...
 
@@ -58,9 +48,7 @@ class _CleanedLedger(Ledger):
 class TypeTables:
     """The tables of the type with this `name`. `named` are the records that are erased by name."""
 
-    def __init__(
-        self, engine: Engine, history: History, others: CleanedStates, name: str, named: Iterable[str]
-    ) -> None:
+    def __init__(self, engine: Engine, history: History, others: CleanedStates, name: str, named: set[str]) -> None:
         self._engine = engine
         self._history = history
         self._others = others
@@ -69,11 +57,7 @@ class TypeTables:
         self.publications = [
             each for table in tables for each in history.publications[table] if is_object_state(each.state)
         ]
-        self.named = set(named)
-        #: The records that are gone for good, and those that go from all states for now.
-        self.gone, self._reset = set(self.named), set[str]()
-        #: By the column of a value, the records that lose it.
-        self._blanked: dict[str, set[str]] = defaultdict(set)
+        self.records = ChangedRecords(named, gone=named)
         #: The keys of the objects that have been removed or changed, in the version of the last state that had them.
         self.touched_keys: set[str] = set()
         #: Whether the last state may differ from what a full build would give.
@@ -82,69 +66,24 @@ class TypeTables:
     def _published(self, publication: Publication, ledger: Ledger | None = None) -> PublishedType:
         return PublishedType(self._engine, ledger or self._history.ledger(publication.branch), publication.state)
 
-    # Which records change
-
     def find_changed_records(self) -> None:
-        """Look at how each dataset that a mapping has ever read is changed."""
+        """Add the records that change with the datasets behind them. That may ask for the tables of other types."""
         models = [(each.entry.id, self._published(each).model) for each in self.publications]
-        seen, with_lost_rows = set(), set()
-        for publication in self._history.publications[records_table(self.name)] if models else ():
-            model = next((model for at, model in models if at > publication.entry.id), models[-1][1])
-            for mapping in model.mappings.values():
-                pin = publication.entry.inputs.get(mapping.dataset)
-                if pin and (mapping.version, pin.version) not in seen:
-                    seen.add((mapping.version, pin.version))
-                    if change := self._others.change_sql(pin.state):
-                        with_lost_rows |= self._compare(model, mapping, self._history.states[pin.state].columns, change)
-        remaining = self._in_last_datasets(models[-1][1], with_lost_rows) if with_lost_rows else set()
-        self._reset |= remaining
-        self.gone |= with_lost_rows - remaining
-        self.needs_build |= bool(with_lost_rows or self._blanked)
-
-    def _compare(self, model: TypeModel, mapping: CompiledMapping, columns: Mapping[str, str], change: str) -> set[str]:
-        """Note the values that differ, and return the records that have lost rows."""
-        engine = self._engine
-        others = f"FROM ({change}) WHERE {mapping.record_id_sql} NOT IN (FROM {text_table(engine, self.named)})"
-        if not engine.exists(others):
-            return set()
-        queries = MappingQueries(engine, model, mapping, columns)
-        mapped = engine.materialize(queries.checked_rows_sql(others, along={WEIGHT: WEIGHT}))
-
-        def differing(*names: str) -> set[str]:
-            query = f"SELECT DISTINCT record FROM {mapped} GROUP BY record, {idents(names)} HAVING sum({WEIGHT}) <> 0"
-            return {record for (record,) in engine.rows(query)}
-
-        keys = [f"v_{name}" for name in model.keys]
-        for column in model.mapped_columns:
-            if column.startswith(("v_", "of_")) and column not in keys and (records := differing(column)):
-                self._blanked[column] |= records
-        return differing("valid_from", "valid_to", *keys)
-
-    def _in_last_datasets(self, model: TypeModel, records: set[str]) -> set[str]:
-        last, wanted = self._history.publications[records_table(self.name)][-1], text_table(self._engine, records)
-        remaining: set[str] = set()
-        for mapping in model.mappings.values():
-            if pin := last.entry.inputs.get(mapping.dataset):
-                rows, name = self._engine.scan(self._others.cleaned(pin.state)), mapping.record_id_sql
-                remaining.update(
-                    row[0] for row in self._engine.rows(f"SELECT {name} FROM ({rows}) WHERE {name} IN (FROM {wanted})")
-                )
-        return remaining
+        builds = [
+            (each, next((model for at, model in models if at > each.entry.id), models[-1][1]))
+            for each in (self._history.publications[records_table(self.name)] if models else ())
+        ]
+        self.records = found = find_changed_records(
+            self._engine, self._history, self._others, self.records.named, builds
+        )
+        self.needs_build |= bool(found.removed - found.named or found.blanked)
 
     @property
     def is_affected(self) -> bool:
-        return bool(self.gone or self._reset or self._blanked)
+        return bool(self.records.removed or self.records.blanked)
 
     def _is_in(self, value: str, texts: Iterable[str]) -> str:
         return f"coalesce({value}::TEXT IN (FROM {text_table(self._engine, texts)}), false)"
-
-    @property
-    def _removed(self) -> set[str]:
-        return self.gone | self._reset
-
-    @property
-    def _changed(self) -> set[str]:
-        return self._removed.union(*self._blanked.values())
 
     # The private tables
 
@@ -153,14 +92,14 @@ class TypeTables:
         """By the number of a version, the keys that the records which are gone gave in it."""
         keys: dict[int, set[str]] = defaultdict(set)
         seen: set[str] = set()
-        for published in map(self._published, self.publications if self.gone else ()):
+        for published in map(self._published, self.publications if self.records.gone else ()):
             files = tuple(file for file in published.records.files if file.path not in seen)
             seen.update(file.path for file in files)
             if files and not published.model.is_link:
                 rows = self._engine.scan(replace(published.records, files=files, deletes=()))
                 key = published.model.key_properties[0].value_column
                 found = self._engine.rows(
-                    f"SELECT DISTINCT {key}::TEXT FROM ({rows}) WHERE {self._is_in('record', self.gone)}"
+                    f"SELECT DISTINCT {key}::TEXT FROM ({rows}) WHERE {self._is_in('record', self.records.gone)}"
                 )
                 keys[published.model.number].update(each for (each,) in found)
         # A version without a migration has no files of its own.
@@ -175,7 +114,7 @@ class TypeTables:
         names = {self._published(each).model.key_properties[0].name for each in self.publications}
         for state in self._history.distinct_files(records_table(self.name)) if keys else ():
             for column in map(ident, state.columns.keys() & {f"v_{name}" for name in names}):
-                is_other = f"{self._is_in(column, keys)} AND NOT {self._is_in('record', self.gone)}"
+                is_other = f"{self._is_in(column, keys)} AND NOT {self._is_in('record', self.records.gone)}"
                 query = f"SELECT {column}::TEXT FROM ({self._engine.scan(state)}) WHERE {is_other}"
                 keys -= {key for (key,) in self._engine.rows(query)}
         return keys
@@ -194,7 +133,9 @@ class TypeTables:
     def _edits(self) -> dict[str, EditFor]:
         models = [self._published(each).model for each in self.publications]
         compared = {f"v_{name}" for each in models for name in each.identifying}
-        unmatched = self._removed.union(*(own for column, own in self._blanked.items() if column in compared))
+        unmatched = self.records.removed.union(
+            *(own for column, own in self.records.blanked.items() if column in compared)
+        )
         self.needs_build |= self.is_affected and any(each.crosswalk for each in models[-1:])
 
         def removing(records: set[str], *columns: str) -> EditFor:
@@ -202,17 +143,19 @@ class TypeTables:
 
         def records(columns: Sequence[str]) -> Edit:
             blanks = {
-                name: (self._is_in("record", own), "NULL") for name, own in self._blanked.items() if name in columns
+                name: (self._is_in("record", own), "NULL")
+                for name, own in self.records.blanked.items()
+                if name in columns
             }
-            return Edit(self._is_in("record", self._removed), blanks)
+            return Edit(self._is_in("record", self.records.removed), blanks)
 
         def aliases(_: Sequence[str]) -> Edit:
             # Another object that was once merged into an erased one stands by itself then.
-            named_keys = self._unused_keys if self.named else ()
+            named_keys = self._unused_keys if self.records.named else ()
             return Edit(self._is_in("key", self._unused_keys), {"object": (self._is_in("object", named_keys), "key")})
 
         def conflicts(_: Sequence[str]) -> Edit:
-            has_candidate = f"list_has_any([c.record FOR c IN candidates], {literal(sorted(self._changed))}::TEXT[])"
+            has_candidate = f"list_has_any([c.record FOR c IN candidates], {literal(sorted(self.records.all))}::TEXT[])"
             return Edit(
                 f"{has_candidate} OR type = {literal(self.name)} AND {self._is_in('object', self._unused_keys)}"
             )
@@ -229,13 +172,13 @@ class TypeTables:
             )
 
         edits: dict[str, EditFor] = {
-            **dict.fromkeys(("refused", "withheld", "held", "unresolved"), removing(self._changed, "record")),
+            **dict.fromkeys(("refused", "withheld", "held", "unresolved"), removing(self.records.all, "record")),
             "features": removing(unmatched, "record"),
             "edges": with_objects(),
             "aliases": aliases,
             "merges": with_objects("object"),
             "reviews": with_objects("left_object", "right_object"),
-            "doubts": removing(self.gone, "subject"),
+            "doubts": removing(self.records.gone, "subject"),
             "conflicts": conflicts,
             "model": model,
         }
@@ -252,7 +195,7 @@ class TypeTables:
         """Return a state in which the objects of changed records, and those that refer to them, are resolved anew."""
         engine, old = self._engine, self._published(publication)
         model, state = old.model, publication.state
-        conditions = [self._is_in("record", self._changed)] if self.is_affected else []
+        conditions = [self._is_in("record", self.records.all)] if self.is_affected else []
         for prop in model.stored_properties:
             target = self._others.type_tables(prop.target.name) if prop.target else None
             if target and prop.target and (prop.by_record or prop.target.merges) and target.is_affected:
@@ -269,7 +212,7 @@ class TypeTables:
             return state
 
         records = f"SELECT record FROM ({claims} FROM ({old.claims_sql})) SEMI JOIN {keys} USING ({idents(model.keys)})"
-        remaining = engine.materialize(f"FROM ({records}) WHERE NOT {self._is_in('record', self._removed)}")
+        remaining = engine.materialize(f"FROM ({records}) WHERE NOT {self._is_in('record', self.records.removed)}")
         rows = f"FROM ({engine.scan(state)}) WHERE false"
         if engine.exists(f"FROM {remaining}"):
             new = self._published(publication, _CleanedLedger(self._history, publication.branch, self._others))
@@ -291,8 +234,8 @@ class TypeTables:
         identities = {each.id: each for state in states if (each := state.auxiliary.get(IDENTITY_AUXILIARY))}
         if self.is_affected:
             edit = Edit(
-                self._is_in("record", self._removed),
-                {"object": (self._is_in("object", self._unused_keys if self.named else ()), "NULL")},
+                self._is_in("record", self.records.removed),
+                {"object": (self._is_in("object", self._unused_keys if self.records.named else ()), "NULL")},
             )
             identities = rewrite_states(
                 self._engine, Namespace.IDENTITY.table(self.name), list(identities.values()), lambda _: edit

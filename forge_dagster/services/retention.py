@@ -10,9 +10,9 @@ from datetime import datetime
 
 from forge_dagster.core.table_names import Namespace, TableName, is_private
 from forge_dagster.core.tables import TableState
-from forge_dagster.erasure.history import History
 from forge_dagster.lineage.provenance import upstream_provenance
 from forge_dagster.services.results import TableSize
+from forge_dagster.store.history import History
 from forge_dagster.store.integrity import lookup_file_of
 from forge_dagster.store.ledger.rewriting import recorded_states, rewriting
 from forge_dagster.store.store import Store

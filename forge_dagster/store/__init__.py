@@ -6,5 +6,5 @@ Start at `store.py`. A `Store` ties the three parts together, and `Store.commit`
 - `warehouse/` holds the files, in a folder or on S3.
 - `iceberg/` mirrors the ledger into an Iceberg catalog, so that other engines can read the same files.
 
-`backup.py`, `move.py` and `integrity.py` look after a store as a whole.
+`backup.py`, `move.py`, `integrity.py` and `history.py` look after a store as a whole.
 """

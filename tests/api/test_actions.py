@@ -38,6 +38,7 @@ def test_an_edit_shows_at_once_on_derived_values_searches_links_and_in_the_conso
     assert everything(api) == live
 
 
+@pytest.mark.slow
 def test_objects_and_links_are_created_and_removed(api, club):
     new = api.act("join", name="Nova")["key"]
     assert api.act("found", 7, title="Judo")["effect"] == "creates"

@@ -87,6 +87,7 @@ def test_checks_run_without_building(built_shop, instance):
     assert "orders" in built_shop.status()
 
 
+@pytest.mark.slow
 def test_the_sensor_requests_just_what_is_stale_and_does_not_loop(shop, instance):
     tick = Ticks(load_definitions(shop.root), instance)
     assert tick.follow()[1].success
@@ -199,6 +200,7 @@ def test_materialising_a_source_takes_in_its_files(shop, instance):
     assert materialized(result) == {"raw/orders", "orders"}
 
 
+@pytest.mark.slow
 def test_types_and_links_are_assets_whose_constraints_are_checks_and_the_sensor_sees_decisions(scratch, instance):
     staff = declare_staff(scratch)
     defs = load_definitions(staff.root)

@@ -2,6 +2,7 @@
 
 import tarfile
 
+import pytest
 from keep_store import KEPT
 from people import crowd, declare_people, groups
 from planted import TWO_PEOPLE, holders
@@ -12,6 +13,7 @@ def left(scratch, *values):
     return holders(scratch.root / ".forge", *values)
 
 
+@pytest.mark.slow
 def test_the_store_of_the_first_release_with_its_old_ledger_and_branch(scratch):
     with tarfile.open(KEPT / "1c22f2b.tar.xz") as files:
         files.extractall(scratch.root, filter="data")
@@ -72,6 +74,7 @@ def test_a_view_a_set_and_a_webhook(scratch):
     scratch.forge("verify")
 
 
+@pytest.mark.slow
 def test_a_trained_model_forgets_a_rare_name_and_the_others_stay_merged(scratch):
     twice = [f"{id_},Zoraida,Quillfeather,1961-02-03,Xylophonweg~4" for id_ in ("z", "zb")]
     declare_people(scratch, [*crowd(600), *twice])

@@ -117,6 +117,7 @@ def test_an_earlier_aggregate_is_dropped_and_the_current_one_computed_again(buil
         scratch.rows("FROM names", known_at=first_run(scratch))
 
 
+@pytest.mark.slow
 def test_neither_a_full_build_nor_a_new_delivery_brings_the_person_back(built):
     scratch = built(erased_office)
     scratch.build(full=True)
@@ -141,6 +142,7 @@ def test_a_customer_who_returns_is_let_in(built):
     assert scratch.rows(PEOPLE)[0] == ("1", "Bonn")
 
 
+@pytest.mark.slow
 def test_a_dry_run_lists_all_and_changes_nothing(built):
     scratch = built(office)
     before = left(scratch)
@@ -182,6 +184,7 @@ def test_a_backup_takes_the_erasure_on(built, tmp_path):
     assert holders(tmp_path / "copy", *TRACES) == []
 
 
+@pytest.mark.slow
 def test_branches_and_rollbacks_are_clean(scratch):
     scratch.write({**FILES, ".gitignore": ".forge\ndata\n"}).release()
     scratch.edit("transforms/clean.sql", "trim(name)", "upper(name)").release()
@@ -224,6 +227,7 @@ def test_a_row_that_is_also_an_order_only_loses_the_person(scratch):
     scratch.forge("verify")
 
 
+@pytest.mark.slow
 def test_the_example_with_its_matching_links_and_versions(tmp_path):
     Scratch(tmp_path).forge("init", "p")
     scratch = Scratch(tmp_path / "p")

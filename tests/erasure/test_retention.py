@@ -31,6 +31,7 @@ def runs(scratch):
     return [run for (run,) in scratch.rows("SELECT run FROM forge.runs GROUP BY run ORDER BY min(started_at)")]
 
 
+@pytest.mark.slow
 def test_nothing_goes_without_the_setting_or_within_its_period(built):
     scratch = built(shop_with_history)
     assert scratch.project.maintain().expired_states == 0
@@ -38,6 +39,7 @@ def test_nothing_goes_without_the_setting_or_within_its_period(built):
     assert scratch.value(TOTAL, known_at=runs(scratch)[0]) == 1
 
 
+@pytest.mark.slow
 def test_earlier_states_of_datasets_go_and_the_history_of_objects_stays(built):
     scratch = keep(built(shop_with_history))
     first = runs(scratch)[0]
@@ -60,6 +62,7 @@ def test_earlier_states_of_datasets_go_and_the_history_of_objects_stays(built):
     assert scratch.value(TOTAL) == 25
 
 
+@pytest.mark.slow
 def test_a_stale_dataset_keeps_what_it_was_built_from(built):
     scratch = keep(built(shop_with_history))
     for number in (7, 8):
@@ -71,6 +74,7 @@ def test_a_stale_dataset_keeps_what_it_was_built_from(built):
     assert scratch.value(TOTAL) == 32
 
 
+@pytest.mark.slow
 def test_a_running_reader_keeps_its_files(built):
     scratch = keep(built(shop_with_history))
     with open_session(scratch.project._workspace, None) as session:
@@ -81,6 +85,7 @@ def test_a_running_reader_keeps_its_files(built):
     assert scratch.project.maintain().removed_files > 0
 
 
+@pytest.mark.slow
 def test_a_rollback_and_a_branch_keep_theirs(scratch):
     keep(scratch.write({**SHOP, ".gitignore": ".forge\ndata\n"})).release()
     scratch.edit("transforms/parameters.yaml", "rate: 1", "rate: 2").release()

@@ -56,6 +56,13 @@ def test_a_delivery_of_any_format_is_read_again_without_the_row(scratch, suffix)
     scratch.forge("verify")
 
 
+def test_a_delivery_that_begins_like_an_approved_diff_is_deleted_too(scratch):
+    rows = [{"branch": "Bonn", **row} for row in ROWS]
+    scratch.source("path: data/*.jsonl", {"data/1.jsonl": "\n".join(map(json.dumps, rows))}).build()
+    erase(scratch, "name = 'Quillfeather'")
+    assert holders(scratch.root / ".forge", "Quillfeather") == []
+
+
 def test_the_quarantine_errors_and_samples_lose_it(scratch):
     files = {
         "data/1.csv": "id,name,age\n1,Quillfeather,3\n1,Quillfeather,old\n2,Voss,young\n3,Ott,5\n",
@@ -99,6 +106,7 @@ QUERIES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(4))
 def test_a_generated_history_ends_as_if_the_rows_had_never_come(scratch, tmp_path, seed):
     generator = random.Random(seed)

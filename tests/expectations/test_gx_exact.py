@@ -136,6 +136,7 @@ def assert_agrees_with_sql(engine, type_, size, seed):
         assert found.passed == bool(engine.value(f"SELECT {holds} FROM t")), (name, arguments)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("type_", TYPES)
 def test_comparisons_agree_with_sql(engine, type_):
     assert_agrees_with_sql(engine, type_, 10, 0)

@@ -84,6 +84,7 @@ def test_a_reference_to_a_missing_object_fails_a_check_until_the_object_comes(st
     assert (build["objects.Employee"].status, failing(build, "objects.Employee")) == ("current", {"keyed_boss": 1})
 
 
+@pytest.mark.slow
 def test_a_second_reference_never_overwrites_and_a_decision_lasts_until_a_new_candidate(desks):
     def desk(*codes, full=False):
         deliver(desks, hr=" ".join([HR, *(f"a,1,,,,{code}" for code in codes)]))

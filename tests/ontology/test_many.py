@@ -174,6 +174,7 @@ def test_a_list_for_a_text_without_many_is_a_warning(scratch):
     assert "mappings.yaml:6: This gives a list, which name stores as one text" in str(*scratch.project.check())
 
 
+@pytest.mark.slow
 def test_an_action_adds_and_removes_single_values_and_the_others_follow_their_sources(people):
     project = people.project
     added = project.act("add", "P1", {"email": 'it\'s, "new"@x'}).decision

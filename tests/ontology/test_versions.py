@@ -255,6 +255,7 @@ def test_a_later_object_that_backward_fails_on_fails_a_check(parts):
         parts.rows("weights")
 
 
+@pytest.mark.slow
 def test_a_new_key_keeps_edits_and_decided_conflicts(scratch):
     staff = declare_staff(scratch)
     staff.write({"ontology/a.yaml": "{action: seat, object: Employee@1, parameters: {desk: text}, set: {desk: $desk}}"})

@@ -195,6 +195,7 @@ def test_a_branch_cannot_unmask_what_production_marks(shop):
     assert [each.name for each in report.access] == ["markings of people.name", "unmasked_in_reports"]
 
 
+@pytest.mark.slow
 def test_a_threshold_shows_as_objects_that_split_or_merge(scratch):
     begin(declare_people(scratch, crowd(120)))
     objects = scratch.value("SELECT count(*) FROM objects.Person")

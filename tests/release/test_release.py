@@ -148,6 +148,7 @@ def test_a_rollback_needs_a_release(shop):
         shop.project.rollback()
 
 
+@pytest.mark.slow
 def test_rollbacks_go_back_release_by_release_without_computing(released_shop):
     shop = rate(released_shop, 2).release()
     rate(shop, 3).edit("transforms/towns.sql", "AS total", "AS total, 1 AS one").write(
@@ -240,6 +241,7 @@ def test_an_edit_is_known_again_once_the_build_has_caught_up(released_parts):
     assert parts.rows(edits) == [(False,), (True,)]
 
 
+@pytest.mark.slow
 def test_a_type_that_the_release_left_alone_keeps_its_arrivals(scratch):
     declare_staff(scratch).release().write({"transforms/one.sql": "SELECT 1 AS one"}).release()
     for later in ("z,9,n,t,,D3", "z,9,n,t,,D3 c,9,n,t,,D2"):
@@ -276,6 +278,7 @@ def test_files_that_only_a_withdrawn_path_named_no_longer_count(released_shop):
     assert shop.release().value(TOTAL) == 1025
 
 
+@pytest.mark.slow
 def test_what_a_withdrawn_release_marked_and_merged_stays_masked_and_on_record(scratch):
     ontology = """
         {object: P, key: id, properties: {id: {type: text}, mail: {type: text}}}

@@ -138,6 +138,7 @@ def test_a_type_that_an_edit_no_longer_fits_does_not_build(accounts):
     assert "forge undo 1" in accounts.build(ok=False)["objects.Account"].error
 
 
+@pytest.mark.slow
 def test_an_edited_reference_keeps_its_cardinality_and_ends_a_conflict(scratch):
     staff = declare_staff(scratch)
     action = "{action: seat, object: Employee@1, parameters: {desk: {type: reference, to: Desk}}, set: {desk: $desk}}"
@@ -231,6 +232,7 @@ def test_a_branch_tells_no_webhook(accounts):
     assert not server.posts
 
 
+@pytest.mark.slow
 def test_the_command_line_acts_and_tells_what_is_not_sent(accounts):
     notifying(accounts, {"url_env": "UNSET_HOOK"})
     assert "credit = 452.00" in accounts.forge("act", "raise", "a", "--set", "by=2").stdout

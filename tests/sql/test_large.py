@@ -39,6 +39,7 @@ def test_a_text_of_many_lines_stays_one_value(numbers):
     assert numbers.value("FROM x") == "it's\n" * 2000
 
 
+@pytest.mark.slow
 def test_a_long_sum_is_built_followed_and_traced(numbers):
     files = {"transforms/x.sql": f"SELECT v, {SUM} AS x FROM s", "ontology/t.yaml": OBJECT % "x"}
     numbers.write(files).build()
@@ -58,6 +59,7 @@ def test_a_long_sum_works_in_a_mapping_and_an_expectation(numbers):
     assert numbers.value("SELECT x FROM objects.T WHERE id = 2") == 800
 
 
+@pytest.mark.slow
 def test_a_long_chain_of_ctes_is_built_in_full_and_traced(numbers):
     chain = ", ".join(f"c{n + 1} AS (SELECT v, x + 1 AS x FROM c{n})" for n in range(150))
     query = f"WITH c0 AS (SELECT v, 0 AS x FROM s), {chain} FROM c150"

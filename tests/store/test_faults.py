@@ -152,6 +152,7 @@ def test_a_first_build_can_be_killed_at_any_point(scratch):
     assert 10 < point < 998
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("crash", ["raise MemoryError", "import os; os.abort()", "raise SystemExit(0)"])
 def test_a_transform_that_crashes_holds_up_nothing_else(built_shop, crash):
     code = f"from forge_dagster import transform\n@transform(reads=['orders'])\ndef a(orders):\n    {crash}\n"
@@ -204,6 +205,7 @@ def slow_build(town, tmp_path):
         build.go()
 
 
+@pytest.mark.slow
 def test_what_arrives_during_a_slow_build_leaves_its_dependents_stale(town, slow_build, tmp_path):
     town.write(MORE).project.act("note", "Bonn")
     town.project.backup(tmp_path / "backup")
@@ -219,6 +221,7 @@ def test_what_arrives_during_a_slow_build_leaves_its_dependents_stale(town, slow
     assert restored.rows("FROM slow ORDER BY 1") == town.rows("FROM slow ORDER BY 1")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dies", [False, True])
 def test_dagster_and_maintain_wait_for_the_command_line_or_its_death(town, slow_build, dies):
     job = load_definitions(town.write(MORE).root).resolve_job_def("forge_build")

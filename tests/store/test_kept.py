@@ -52,6 +52,7 @@ def test_a_released_store_is_current_and_builds_on(scratch, release):
     assert len(scratch.project.catalog().load_table("datasets.orders").scan().to_arrow()) == 21
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("release", RELEASES)
 def test_a_released_store_rolls_back_across_its_migration(scratch, release):
     expected = unpack(scratch, release)
@@ -65,6 +66,7 @@ def test_a_released_store_rolls_back_across_its_migration(scratch, release):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("branch", ["main", "trial"])
 def test_a_released_store_gains_identity_tables_and_keeps_its_objects(scratch, branch):
     unpack(scratch, "1c22f2b")
@@ -83,6 +85,7 @@ def test_a_released_store_gains_identity_tables_and_keeps_its_objects(scratch, b
     assert ledger.last_entry_id() == after.entry
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rolls_back", [False, True])
 def test_the_next_build_mends_the_wrong_results_of_the_first_release_and_says_why(scratch, rolls_back):
     unpack(scratch, "1c22f2b-faults")
@@ -122,6 +125,7 @@ def test_the_next_build_mends_the_wrong_results_of_the_first_release_and_says_wh
     )
 
 
+@pytest.mark.slow
 def test_a_store_from_before_the_first_release_opens_whole_and_builds_on(scratch):
     expected = unpack(scratch, "format-1")
     assert_holds(scratch, {"objects.Person": expected["first"]}, known_at=expected["run"])

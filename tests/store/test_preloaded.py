@@ -1,10 +1,12 @@
 from itertools import product
 
+import pytest
 from projects import MORE
 
 from forge_dagster.store.ledger.preloaded import PreloadedLedger
 
 
+@pytest.mark.slow
 def test_a_preloaded_ledger_gives_the_ledgers_answers_at_every_entry(shop):
     shop.release()
     shop.edit("transforms/parameters.yaml", "rate: 1", "rate: 2").remove("transforms/sales.yaml").release()

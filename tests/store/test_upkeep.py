@@ -64,6 +64,7 @@ def test_maintain_keeps_every_state_and_removes_only_leftovers(shop):
     assert main.project.verify().ok
 
 
+@pytest.mark.slow
 def test_compacted_objects_keep_their_history_and_can_be_rolled_back(scratch):
     parts, rows = declare_parts(scratch), "id,name,kg,grade,since " + " ".join(f"{n},p,1,a," for n in range(40))
     rows = rows.replace("a,", "a,2020-01-01")

@@ -96,6 +96,7 @@ def run_pytest(scratch, status):
     return scratch.shell(*command, status=status, env={"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}).stdout
 
 
+@pytest.mark.slow
 def test_pytest_collects_the_same_tests(shop):
     with_test(shop, f"{GIVEN}, then: [{{id: 1}}]")
     assert "1 passed" in run_pytest(shop, status=0)

@@ -57,6 +57,7 @@ def assert_same_as_duckdb(shop):
             assert shop.rows(query) == real.execute(query).fetchall(), name
 
 
+@pytest.mark.slow
 def test_readers_follow_the_tables_beneath_incrementally_and_earlier_states_stay_readable(built):
     shop = built(with_views)
     assert_same_as_duckdb(shop)

@@ -38,6 +38,8 @@ def erase(
 
     This cannot be undone.
     """
+    from forge_dagster.services.erasure.erase import ErasureRequest
+
     project = open_project(context)
 
     def run(*, dry_run: bool) -> "ErasureReport":
@@ -54,10 +56,8 @@ def erase(
             )
 
     asks = not dry_run and not yes
-    if not type_ and not source:
-        raise InvalidError("Say what to erase.", hint="Give a type and a key, or --source and --where.")
-    if not dry_run and not reason.strip():
-        raise InvalidError("An erasure needs a reason.", hint="Add --reason, without naming the person.")
+    # This refuses an incomplete request before anybody is asked to confirm it.
+    ErasureRequest(type_, keys or (), source, where, reason, dry_run)
     if asks and (as_json or not sys.stdin.isatty()):
         raise InvalidError("An erasure cannot be undone, so it must be confirmed.", hint="Add --dry-run or --yes.")
     if asks:

@@ -13,7 +13,6 @@ from forge_dagster.core.quoting import ident, literal
 from forge_dagster.core.table_names import Namespace, TableName, find_name
 from forge_dagster.core.tables import InferredSchema
 from forge_dagster.core.wording import pluralize, suggest
-from forge_dagster.erasure.history import History
 from forge_dagster.erasure.run import Cleaning, finish, whole_store
 from forge_dagster.erasure.targets import Targets
 from forge_dagster.ingest.queries import RAW_COLUMNS
@@ -30,6 +29,7 @@ from forge_dagster.sql.column_lineage.queries import columns_used
 from forge_dagster.sql.engine import Engine, SqlError
 from forge_dagster.sql.expression import Expression
 from forge_dagster.sql.keyed_hashes import keyed_hash_sql, text_table, tuple_sql
+from forge_dagster.store.history import History
 from forge_dagster.store.records import PRODUCTION, Erasure, now
 
 Progress = Callable[[str], None]
@@ -43,11 +43,16 @@ class ErasureRequest:
     keys: Sequence[str] = ()
     source: str | None = None
     where: str | None = None
+    reason: str = ""
+    #: Whether to do the work in a temporary folder, only to report on it.
+    dry_run: bool = False
 
     def __post_init__(self) -> None:
         of_objects, of_rows = [bool(self.type), bool(self.keys)], [bool(self.source), bool(self.where)]
         if sorted([sum(of_objects), sum(of_rows)]) != [0, 2]:
             raise InvalidError("An erasure needs either a type and a key, or both a source and a condition.")
+        if not self.dry_run and not self.reason.strip():
+            raise InvalidError("An erasure needs a reason.", hint="Say on whose request, without naming the person.")
 
 
 @dataclass(frozen=True)
@@ -61,17 +66,13 @@ class _Plan:
     left: list[str]
 
 
-def erase(
-    workspace: Workspace, request: ErasureRequest, reason: str, role: str | None, progress: Progress, *, dry_run: bool
-) -> ErasureReport:
-    """Erase on all branches, whichever the workspace is on. A `dry_run` does the same work in a temporary folder."""
+def erase(workspace: Workspace, request: ErasureRequest, role: str | None, progress: Progress) -> ErasureReport:
+    """Erase on all branches, whichever the workspace is on."""
     production = replace(workspace.on_branch(PRODUCTION), serving=None, compile_cache={})
     store = production.store
     if not store.database.exists():
         raise ForgeError("Nothing has been built, so there is nothing to erase.", code=ErrorCode.NOT_BUILT)
-    if not dry_run and not reason.strip():
-        raise InvalidError("An erasure needs a reason.", hint="Say on whose request, without naming the person.")
-    if dry_run:
+    if request.dry_run:
         with _planned(production, request, role, progress) as (engine, history, plan):
             engine.staging_prefix = engine.temporary_folder()
             cleaning = _clean(engine, history, plan, production.compiled(), progress)
@@ -81,7 +82,13 @@ def erase(
     with whole_store(store, progress) as branches:
         with _planned(production, request, role, progress) as (engine, history, plan):
             erasure = Erasure(
-                len(store.erasures.all()) + 1, plan.subject, production.user_name, now(), reason, plan.objects, 0
+                len(store.erasures.all()) + 1,
+                plan.subject,
+                production.user_name,
+                now(),
+                request.reason,
+                plan.objects,
+                0,
             )
             store.erasures.begin(erasure, plan.targets.suppressions(engine, store.erasures.secret()))
             try:
@@ -132,7 +139,7 @@ def _clean(engine: Engine, history: History, plan: _Plan, compiled: CompiledProj
     progress("cleaning every state")
     cleaning = Cleaning(engine, history, plan.targets, compiled.steps, now())
     own = cleaning.tables.types.get(TableName.parse(plan.subject).name) if plan.objects else None
-    if own and (others := len(own.gone - own.named)):
+    if own and (others := len(own.records.also_gone)):
         message = f"Its rows are also behind {pluralize(others, 'other record')} of {own.name}, which would be lost."
         hint = "Nothing is erased. Choose the rows with --source and --where."
         raise ForgeError(message, hint=hint, code=ErrorCode.DECISION_REFUSED)

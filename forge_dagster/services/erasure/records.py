@@ -10,7 +10,6 @@ from dataclasses import dataclass, field
 from forge_dagster.core.datatypes import TEXT
 from forge_dagster.core.errors import ErrorCode, ForgeError
 from forge_dagster.core.wording import format_list
-from forge_dagster.erasure.history import History
 from forge_dagster.erasure.targets import Owned
 from forge_dagster.ontology.live import LiveType
 from forge_dagster.ontology.model import TypeModel
@@ -18,6 +17,7 @@ from forge_dagster.ontology.published import PublishedType, is_object_state
 from forge_dagster.ontology.versions.record_migration import RecordMigrator
 from forge_dagster.sql.engine import Engine, values_sql
 from forge_dagster.sql.keyed_hashes import text_table
+from forge_dagster.store.history import History
 
 
 def states_of_type(engine: Engine, history: History, table: str) -> list[PublishedType]:

@@ -62,9 +62,9 @@ def report_on(
         for table in sorted(cleaning.tables.emptied)
     ]
     warnings += [
-        f"{pluralize(len(own.gone - own.named), 'record')} of {name} cannot exist without these rows, and so go too."
+        f"{pluralize(len(own.records.also_gone), 'record')} of {name} cannot exist without these rows, and so go too."
         for name, own in types.items()
-        if objects and own.gone - own.named
+        if objects and own.records.also_gone
     ]
     store = history.store
     moved = (
@@ -77,7 +77,7 @@ def report_on(
         erasure=erasure,
         subject=subject,
         objects=objects,
-        records=tuple(sorted(each for own in types.values() for each in own.gone)) if shows_names else (),
+        records=tuple(sorted(each for own in types.values() for each in own.records.gone)) if shows_names else (),
         rows={source: rows for source, rows in cleaning.raw_zone.rows.items() if rows},
         deliveries=tuple(dict.fromkeys(deliveries)) if shows_names else (),
         decisions=tuple(decision.id for decision in cleaning.decisions),

@@ -59,6 +59,7 @@ def test_identifiers_and_the_crosswalk_merge_but_blanks_and_placeholders_do_not(
     assert firms.value("SELECT evidence[1].left_value FROM forge.merges WHERE method = 'key'") == "DE1"
 
 
+@pytest.mark.slow
 def test_the_older_key_wins_references_follow_and_a_split_gives_everything_back(built):
     firms = built(build_firms)
     deliver(firms, crm=f"{CRM} a,5,DE1,Acme, b,6,,Bolt,1 c,1,DE2,Cog,").build()
@@ -82,6 +83,7 @@ def test_the_older_key_wins_references_follow_and_a_split_gives_everything_back(
     assert firms.project.verify("Firm", "owns").ok
 
 
+@pytest.mark.slow
 def test_only_a_merge_changes_a_key(firms):
     deliver(firms, crm=CRM, shop=f"{SHOP} x,DE1,acme").build()
     deliver(firms, shop=f"{SHOP} x,DE1,acme a,DE1,").build()

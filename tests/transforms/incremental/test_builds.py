@@ -71,6 +71,7 @@ def test_build_and_status_name_the_cause_of_a_full_build(big):
     assert modes(big.edit("transforms/parameters.yaml", "rate: 1", "rate: 2").build()) == {"towns": "full"}
 
 
+@pytest.mark.slow
 def test_stored_stages_stay_with_their_dataset(big):
     """A refused result, a branch, a rollback and maintenance each leave it with the stages of its own rows."""
     best = "SELECT customer, avg(amount) AS mean FROM sales GROUP BY 1 ORDER BY mean DESC, customer LIMIT 2"
@@ -94,6 +95,7 @@ def test_stored_stages_stay_with_their_dataset(big):
     assert verified(big)
 
 
+@pytest.mark.slow
 def test_checks_on_the_change_give_the_results_of_a_full_check(big):
     expectations = [
         "unique: amount",
@@ -138,6 +140,7 @@ TEST = (
 )
 
 
+@pytest.mark.slow
 def test_a_python_function_receives_only_what_changed_unless_it_reads_that_input_whole(big, capsys):
     functions = {"per_row": PER_ROW, "per_group": PER_GROUP, "stateful": STATEFUL}
     big.write(

@@ -1,4 +1,4 @@
-"""All states and entries of all data branches, as they are before an erasure."""
+"""All states and entries of all data branches, read once. Erasure and retention work on all of them."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -21,6 +21,8 @@ class Publication:
 
 
 class History:
+    """The ledger as it is now. It does not follow later changes."""
+
     def __init__(self, store: Store) -> None:
         self.store = store
         self.recorded = recorded_states(store.database)
