@@ -62,7 +62,7 @@ def convert_all(conversion: Conversion) -> Outcome:
         except CannotConvertError as error:
             reason = str(error)
         if missing := [each.name for each in _needed(conversion, node) if each.unique_id in left_out]:
-            reason = reason or f"It needs {format_list(missing)}, which is left out. Bring that over first."
+            reason = reason or f"It needs what is left out: {format_list(missing)}. Bring that over first."
         notes = list(dict.fromkeys(conversion.notes.get(node.unique_id, ())))
         if reason:
             left_out.add(node.unique_id)

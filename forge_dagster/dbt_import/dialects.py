@@ -16,6 +16,15 @@ DUCKDB = "duckdb"
 _POSTGRES = ("postgres", "redshift")
 _SPARK = ("databricks", "spark")
 _OTHERS = ("snowflake", "bigquery", *_POSTGRES, *_SPARK)
+_WIDE_INTEGERS = dict.fromkeys(("tinyint", "smallint", "int"), "BIGINT")
+#: The types that hold other values in a warehouse than the type of the same name does in DuckDB.
+_SIZED_TYPES = {
+    "snowflake": _WIDE_INTEGERS,
+    "bigquery": _WIDE_INTEGERS | {"float": "DOUBLE", "decimal": "DECIMAL(38, 9)", "bigdecimal": "DECIMAL(38, 9)"},
+    "postgres": {"decimal": "DECIMAL(38, 9)"},
+    "redshift": {"decimal": "DECIMAL(18, 0)"},
+    **{dialect: {"decimal": "DECIMAL(10, 0)"} for dialect in _SPARK},
+}
 
 
 class _Difference(NamedTuple):
@@ -44,8 +53,9 @@ def _is_about_weeks(node: exp.Expr) -> bool:
     )
 
 
-def _is_unsized_decimal(node: exp.Expr) -> bool:
-    return isinstance(node, exp.DataType) and node.is_type("decimal", "bigdecimal") and not node.expressions
+def _is_bare_type(node: exp.Expr, name: str) -> bool:
+    """Return whether a node is a type that is written without a size."""
+    return isinstance(node, exp.DataType) and node.is_type(name) and not node.expressions
 
 
 _DIFFERENCES = (
@@ -66,9 +76,19 @@ _DIFFERENCES = (
         "Text is sorted by its bytes, and ties may fall differently.",
     ),
     _Difference(
-        ("postgres", "bigquery"),
-        _is_unsized_decimal,
-        "A NUMERIC without a size is DECIMAL(18, 3) in DuckDB, and so may round. Give it a size.",
+        ("postgres",),
+        lambda node: _is_bare_type(node, "decimal"),
+        "A NUMERIC without a size becomes DECIMAL(38, 9), and so may round. Give it a size.",
+    ),
+    _Difference(
+        ("bigquery",),
+        lambda node: _is_bare_type(node, "bigdecimal"),
+        "A BIGNUMERIC becomes DECIMAL(38, 9), and so may round. Give it a size of up to 38 digits.",
+    ),
+    _Difference(
+        _POSTGRES,
+        lambda node: isinstance(node, exp.Cast) and node.to.is_type("varchar", "char") and bool(node.to.expressions),
+        "A cast to a text of limited length cuts it there, and not in DuckDB. Add left where it must.",
     ),
     _Difference(
         _OTHERS,
@@ -115,7 +135,7 @@ def translate(sql: str, dialect: str) -> tuple[str, list[str]]:
     generator = sqlglot.Dialect.get_or_raise(DUCKDB).generator(pretty=True, unsupported_level=ErrorLevel.IGNORE)
     try:
         tree = sqlglot.parse_one(sql, dialect=dialect)
-        translated = generator.generate(tree)
+        translated = generator.generate(_with_sized_types(tree, dialect))
     except SqlglotError as error:
         details = error.errors[0] if isinstance(error, ParseError) and error.errors else None
         cause = f'{details["description"]}, at "{details["highlight"]}"' if details else str(error).partition("\n")[0]
@@ -129,11 +149,23 @@ def translate(sql: str, dialect: str) -> tuple[str, list[str]]:
     return translated, notes + [f"A part has no exact translation: {message}." for message in unsupported]
 
 
+def _with_sized_types(tree: exp.Expr, dialect: str) -> exp.Expr:
+    """Return a copy in which each type holds what it does in the warehouse, as far as DuckDB can."""
+
+    def sized(node: exp.Expr) -> exp.Expr:
+        for name, replacement in _SIZED_TYPES.get(dialect, {}).items():
+            if _is_bare_type(node, name):
+                return exp.DataType.build(replacement, dialect=DUCKDB)
+        return node
+
+    return tree.transform(sized)
+
+
 def translate_type(type_: str, dialect: str) -> str:
     """Return a column's type as FORGE stores it, in the spelling of its YAML files."""
     try:
         if dialect != DUCKDB:
-            type_ = exp.DataType.build(type_, dialect=dialect).sql(DUCKDB)
+            type_ = _with_sized_types(exp.DataType.build(type_, dialect=dialect), dialect).sql(DUCKDB)
         stored = datatypes.parse_declared_type(type_)
     except (SqlglotError, ForgeError, ValueError):
         raise CannotConvertError(f'FORGE cannot store the type "{type_}". Declare another.') from None

@@ -55,6 +55,23 @@ def test_a_warehouses_sql_is_translated_and_what_may_differ_is_listed(tmp_path, 
     assert (has_name, day, half) == expected
 
 
+@pytest.mark.parametrize(
+    ("adapter", "cast", "expected"),
+    [
+        ("snowflake", "5000000000 as integer", "5000000000"),
+        ("bigquery", "5000000000 as int", "5000000000"),
+        ("bigquery", "'0.123456789' as numeric", "0.123456789"),
+        ("postgres", "'0.123456789' as numeric", "0.123456789"),
+        ("redshift", "'1.4' as numeric", "1"),
+        ("databricks", "'1.4' as decimal", "1"),
+    ],
+)
+def test_a_type_without_a_size_holds_what_it_does_in_the_warehouse(tmp_path, scratch, adapter, cast, expected):
+    DbtProject(tmp_path / "dbt", adapter, "").model("one", f"select cast({cast}) as a").import_into(scratch)
+    scratch.build()
+    assert scratch.value("SELECT a::TEXT FROM one") == expected
+
+
 def test_seeds_get_the_types_that_dbt_infers(dbt, scratch):
     content = "a;b;c;d;e;f;g;h\n007;1.0;3000000000;TRUE;2024-01-01 10:00:00;;007;null\n8;2;1;false;NULL;;x;1.5\n"
     dbt.seed("typed", content, delimiter=";", column_types={"H": "numeric(4, 2)"}).import_into(scratch)
@@ -183,9 +200,9 @@ def test_what_forge_refuses_is_left_out_alone_and_the_rest_builds(dbt, scratch):
         "typed": ("changed", "The types of its contract are left out"),
         "wide": ("changed", "It is stored as a table. FORGE refuses"),
         "odd": ("left_out", "DuckDB has no function no_such. Write "),
-        "later": ("left_out", "It needs odd, which is left out. Bring"),
+        "later": ("left_out", "It needs what is left out: odd. Bring "),
         "chance": ("left_out", "FORGE refuses it: random depends on ch"),
-        "unique_6": ("left_out", "It needs chance, which is left out. Br"),
+        "unique_6": ("left_out", "It needs what is left out: chance. Bri"),
         "expression_is_true_7": ("changed", "It becomes a view of the failing rows."),
     }
     assert set(scratch.build()) == {"items", "typed", "wide", "expression_is_true_7"}

@@ -225,7 +225,7 @@ def test_the_workflows_meet_their_hosts_schemas(shop, host, file, schema):
 @pytest.mark.slow
 def test_an_erasure_removes_only_the_approved_diffs_that_show_the_person(team):
     team.write({"data/people/2.csv": "id,name,town\n1,Ada,Bonn\n2,Bo,Überlingen\n3,Cy,Ulm\n"}).build()
-    report = Path(team.by("bo").project.approve("trial").stored_at)
+    report = Path(team.by("bo").project.approve("trial").kept)
     assert "berlingen" in report.read_text()
     team.project.erase(source="people", where="id = 3", reason="Request")
     assert report.exists()
