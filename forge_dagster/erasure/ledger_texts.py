@@ -1,4 +1,4 @@
-"""Cleans what the ledger itself may hold of erased data: decisions, messages, errors, samples and reasons."""
+"""Cleans what the ledger itself may hold of erased data: decisions, errors, samples and reasons."""
 
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping
@@ -16,8 +16,9 @@ from forge_dagster.ontology.objects.state import MODEL_NOTE
 from forge_dagster.ontology.type_decisions import ACTION, edit_mapping_and_record, is_creation
 from forge_dagster.store.records import ERASED, Decision, Entry
 
-#: A word, or an address or a number that is written as one. Shorter ones and plain numbers tell nobody apart.
-_WORD = re.compile(r"\w[\w@.+-]+\w")
+#: A word, or an address or a number that is written as one. Plain numbers tell nobody apart, and nor do words of
+#: two letters, unless they are in a script such as Chinese.
+_WORD = re.compile(r"\w[\w@.+-]+\w|[^\W\x00-\u052f]{2}")
 _PLAIN_NUMBER = re.compile(r"[\d.]{,5}|\d{4}-\d\d-\d\d")
 _GAP = "[erased]"
 

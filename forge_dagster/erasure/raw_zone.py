@@ -10,7 +10,7 @@ from forge_dagster.core.digest import file_digest
 from forge_dagster.core.errors import ForgeError
 from forge_dagster.core.table_names import Namespace
 from forge_dagster.core.tables import new_id
-from forge_dagster.erasure.states import row_edit
+from forge_dagster.erasure.states import erased_in_quarantine_sql, row_edit
 from forge_dagster.ingest.cleaning import FileCleaner
 from forge_dagster.ingest.landing.fetched import FetchedPath, is_fetched
 from forge_dagster.ingest.queries import DELIVERY
@@ -69,7 +69,7 @@ class RawZoneCleaner:
             touches = row_edit(row_filter, list(state.columns)).touches
             places.update(engine.rows(f"SELECT {DELIVERY}, _line FROM ({engine.scan(state)}) WHERE {touches}"))
         for state in self._history.distinct_files(quarantine_table(source)):
-            is_erased = row_filter.bad_row_sql('"row"')
+            is_erased = erased_in_quarantine_sql(self._history, source, row_filter)
             places.update(engine.rows(f"SELECT delivery, line FROM ({engine.scan(state)}) WHERE {is_erased}"))
         self.rows[source] = len(places)
         return {number for number, _ in places}

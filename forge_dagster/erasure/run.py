@@ -25,7 +25,7 @@ from forge_dagster.sql.engine import Engine
 from forge_dagster.store.catalog_tables import identity_table_of
 from forge_dagster.store.history import History
 from forge_dagster.store.ledger.rewriting import Rewrite, recorded_fetches, rewriting
-from forge_dagster.store.records import ERASED, Decision, Entry, Erasure
+from forge_dagster.store.records import ERASED, PRODUCTION, Decision, Entry, Erasure
 from forge_dagster.store.store import RELEASE_CANDIDATE, Store
 
 
@@ -90,7 +90,7 @@ class Cleaning:
             for state in self.history.distinct_files(Namespace.RAW.table(source)):
                 edit = row_edit(row_filter, list(state.columns))
                 cells = (
-                    f"if({edit.removes} OR {edit.changes.get(name, ('false',))[0]}, {ident(name)}, NULL)"
+                    f"if({edit.removes} OR {edit.changes.get(name, ('false',))[0]}, {ident(name)}::TEXT, NULL)"
                     for name in text_columns(state)
                 )
                 rows = f"FROM ({self._engine.scan(state)}) WHERE {edit.touches}"
@@ -103,7 +103,17 @@ class Cleaning:
         of_actions = (str(value) for decision in self.decisions for value in decision.about.get("set", {}).values())
         return Words([*(value for own in self.values.values() for value in own), *of_actions], self._occurs_elsewhere)
 
+    @cached_property
+    def _set_by_other_actions(self) -> str:
+        erased = {(each.id, each.decided_at) for each in self.decisions}
+        others = (
+            each for each in self.history.ledger(PRODUCTION).decisions() if (each.id, each.decided_at) not in erased
+        )
+        return " ".join(str(value) for each in others for value in each.about.get("set", {}).values()).lower()
+
     def _occurs_elsewhere(self, word: str) -> bool:
+        if word in self._set_by_other_actions:
+            return True
         for table in map(Namespace.RAW.table, self.tables.filters):
             if table in self.history.heads[""].states:
                 state = self.current(table)
@@ -177,7 +187,6 @@ class Cleaning:
             ledger.replace_fetch(fetch)
         # They are read again, since people may have decided meanwhile.
         ledger.replace_decisions(self._clean_decision, dropped=[ERASED])
-        ledger.replace_messages(self.words.scrub)
 
     def _clean_decision(self, branch: str, decision: Decision) -> Decision:
         if self._decisions.is_erased(branch, decision):
@@ -218,4 +227,5 @@ def _input_versions(entry: Entry) -> dict[str, str]:
 
 
 def text_columns(raw: TableState) -> list[str]:
-    return [name for name, type_ in raw.columns.items() if type_ == TEXT and name not in RAW_COLUMNS]
+    """Return the columns whose values may tell who somebody is. JSON may give a phone number as an integer."""
+    return [name for name, type_ in raw.columns.items() if type_ in (TEXT, "BIGINT") and name not in RAW_COLUMNS]

@@ -11,6 +11,7 @@ from forge_dagster.erasure.replay import Replayed, Replayer
 from forge_dagster.erasure.table_files import Edit, rewrite_states
 from forge_dagster.erasure.targets import Targets
 from forge_dagster.erasure.type_tables import TypeTables, type_name_of
+from forge_dagster.ingest.queries import RAW_COLUMNS
 from forge_dagster.ingest.raw_writer import quarantine_table
 from forge_dagster.ingest.suppression import RowFilter
 from forge_dagster.ontology.published import is_object_state
@@ -28,6 +29,13 @@ def row_edit(row_filter: RowFilter, columns: Sequence[str]) -> Edit:
         for name in row_filter.blanked_columns(columns)
     }
     return Edit(row_filter.removes_sql(row), blanks)
+
+
+def erased_in_quarantine_sql(history: History, source: str, row_filter: RowFilter) -> str:
+    """Return the condition for the rows of a source's quarantine that go."""
+    raw = history.states_of(Namespace.RAW.table(source))
+    columns = {name: type_ for state in raw[-1:] for name, type_ in state.columns.items() if name not in RAW_COLUMNS}
+    return row_filter.bad_row_sql('"row"', columns)
 
 
 class StateCleaner:
@@ -118,7 +126,7 @@ class StateCleaner:
                     edit = row_edit(row_filter, list(state.columns))
                     touched = f"FROM ({engine.scan(state)}) WHERE {edit.touches}"
                     self._changes[state.id] = changes.difference_sql(touched, edit.apply_sql(touched), state.columns)
-        bad_rows = Edit(row_filter.bad_row_sql('"row"'))
+        bad_rows = Edit(erased_in_quarantine_sql(self._history, source, row_filter))
         self._cleaned |= rewrite_states(engine, quarantine, self._history.states_of(quarantine), lambda _: bad_rows)
 
     def _clean(self, table: str, state: TableState) -> TableState:

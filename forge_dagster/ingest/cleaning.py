@@ -3,6 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
+from forge_dagster.core.datatypes import TEXT
 from forge_dagster.core.quoting import idents
 from forge_dagster.core.table_names import find_name
 from forge_dagster.ingest.readers.cells import BAD_ROW_COLUMNS, LINE
@@ -36,7 +37,7 @@ class FileCleaner:
 
     @property
     def _is_erased_bad_row(self) -> str:
-        return self._filter.bad_row_sql('"row"')
+        return self._filter.bad_row_sql('"row"', {column.name: TEXT for column in self._parsed.columns})
 
     def has_erased_rows(self) -> bool:
         if self._bad_rows_sql and self._engine.exists(f"{self._bad_rows_sql} WHERE {self._is_erased_bad_row}"):

@@ -11,6 +11,9 @@ from forge_dagster.sql.engine import Engine
 from forge_dagster.sql.keyed_hashes import keyed_hash_sql, text_table, tuple_sql
 from forge_dagster.store.store import Store
 
+#: A shorter value, such as the key 1, may as well be a quantity in somebody else's row.
+_MIN_TELLING_PIECE = 5
+
 
 @dataclass(frozen=True)
 class RowScope:
@@ -80,15 +83,25 @@ class RowFilter:
         """Return those of some columns that some rows lose."""
         return [name for name in columns if any(find_name(name, each.scope.blanked or ()) for each in self.selectors)]
 
-    def bad_row_sql(self, text: str) -> str:
-        """Return the condition that a row in quarantine may be an erased one.
+    def bad_row_sql(self, text: str, columns: Mapping[str, str]) -> str:
+        """Return the condition that a row in quarantine may be an erased one, given the source's columns in order.
 
-        It is a JSON object if its cells are known. In any other, each piece between two delimiters is tried.
+        The row is a JSON object if its cells are known. Any other has too many or too few cells, so they are counted
+        both from its start and from its end. A long value counts wherever it stands.
         """
-        columns = {name for each in self.selectors for name in each.scope.columns}
-        fields = {name: f"({text} ->> {literal(f'$.{ident(name)}')})" for name in columns}
-        pieces = rf"""FROM unnest(regexp_split_to_array({text}, '[,;|\t"\r\n]')) pieces(piece)"""
-        has_piece = " OR ".join(each.has_text_sql("trim(piece)") for each in self.selectors) or "false"
         has_cells = f"starts_with({text}, '{{') AND json_valid({text})"
-        is_erased = self._any_sql(lambda _: True, [fields]).replace(text, f"if({has_cells}, {text}, NULL::{TEXT})")
-        return f"({is_erased} OR NOT ({has_cells}) AND EXISTS ({pieces} WHERE {has_piece}))"
+        cells, line = f"if({has_cells}, {text}, NULL)", f"if({has_cells}, NULL, {text})"
+        pieces = rf"""regexp_split_to_array(replace({line}, '"', ''), '[,;|\t\r\n]')"""
+        wanted = {name for each in self.selectors for name in each.scope.columns}
+        places = {name: place for place, name in enumerate(columns) if find_name(name, wanted)}
+        readings = [
+            {name: f"({cells} ->> {literal(f'$.{ident(name)}')})" for name in wanted},
+            {name: f"{pieces}[{place + 1}]" for name, place in places.items()},
+            {name: f"{pieces}[{place - len(columns)}]" for name, place in places.items()},
+        ]
+        readings += [
+            {name: f"TRY_CAST({cell} AS {columns.get(name, TEXT)})" for name, cell in each.items()} for each in readings
+        ]
+        is_erased_piece = " OR ".join(each.has_text_sql("trim(piece)") for each in self.selectors) or "false"
+        long_pieces = f"FROM unnest({pieces}) pieces(piece) WHERE length(piece) >= {_MIN_TELLING_PIECE}"
+        return f"({self._any_sql(lambda _: True, readings)} OR EXISTS ({long_pieces} AND ({is_erased_piece})))"

@@ -8,10 +8,11 @@ from forge_dagster.core.digest import digest
 from forge_dagster.core.errors import Diagnostics, ErrorCode, InvalidError, Location
 from forge_dagster.core.quoting import Sql, literal
 from forge_dagster.core.tables import InferredSchema
+from forge_dagster.sql import nodes
 from forge_dagster.sql.engine import Engine, SqlError, empty_table_sql
 from forge_dagster.sql.macros.expansion import expand_macros
 from forge_dagster.sql.statement import PARAMETERS_FILE, Statement, missing_column
-from forge_dagster.sql.tree import is_window, parse, walk
+from forge_dagster.sql.tree import is_window, parse, render, walk
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,13 @@ class Expression:
         if statement.written is not statement:
             sql = f"({sql})"
         return cls(sql, digest(statement.fingerprint, values), statement)
+
+    def alternatives(self, engine: Engine) -> list[str]:
+        """Return the SQL for each part of a condition such as `a = 1 OR b = 2`, or else the whole condition."""
+        [condition] = self._statement.tree["select_list"]
+        if condition["type"] != "CONJUNCTION_OR" or self._statement.parameters:
+            return [self.sql]
+        return [render(engine, nodes.select([part])).removeprefix("SELECT ") for part in condition["children"]]
 
     def validate_against(self, engine: Engine, table: str, schema: InferredSchema, condition: bool = False) -> None:
         """Raise InvalidError unless it gives one value from a table's columns, as far as these are known.

@@ -11,7 +11,7 @@ from forge_dagster.build.workspace import Workspace
 from forge_dagster.core.errors import ErrorCode, ForgeError, InvalidError, Location
 from forge_dagster.core.quoting import ident, literal
 from forge_dagster.core.table_names import Namespace, TableName, find_name
-from forge_dagster.core.tables import InferredSchema
+from forge_dagster.core.tables import InferredSchema, TableState
 from forge_dagster.core.wording import pluralize, suggest
 from forge_dagster.erasure.run import Cleaning, finish, whole_store
 from forge_dagster.erasure.targets import Targets
@@ -196,32 +196,36 @@ def _plan_rows(session: Session, history: History, request: ErasureRequest) -> _
     condition = Expression.parse(engine, request.where or "", Location("--where"), {})
     condition.validate_against(engine, raw, schema, condition=True)
 
-    used = columns_used(engine, condition.sql, schema.columns)
-    own_columns = [name for name in schema.columns if name not in RAW_COLUMNS]
     recipe = session.workspace.compiled().lineage.recipes.get(source)
     key = recipe.source.key if isinstance(recipe, SourceRecipe) else ()
-    # Whichever row has the same values in the condition's columns meets it too. A place in a file is no such value.
-    by_condition = [name for name in own_columns if find_name(name, used)]
-    is_by_values = by_condition and not any(find_name(name, RAW_COLUMNS) for name in used)
-    scopes = {
-        RowScope(source, tuple(names)) for names in (key, by_condition if is_by_values else key or own_columns) if names
-    }
+    own_columns = [name for name in schema.columns if name not in RAW_COLUMNS]
     targets = Targets()
-    for state in history.distinct_files(raw):
-        for scope in scopes if all(find_name(name, state.columns) for name in used) else ():
-            values = tuple_sql([ident(name) if find_name(name, state.columns) else "NULL" for name in scope.columns])
-            try:
-                rows = engine.rows(f"SELECT DISTINCT {values} FROM ({engine.scan(state)}) WHERE {condition.sql}")
-            except SqlError as error:
-                if error.systemic:
-                    raise
-                raise InvalidError(f"The condition fails on an earlier state: {error}") from None
-            targets.rows.setdefault(scope, {}).update({value: None for (value,) in rows if value is not None})
+    for alternative in condition.alternatives(engine):
+        used = columns_used(engine, alternative, schema.columns)
+        # Whichever row has the same values in the condition's columns meets it too. A place in a file is no such value.
+        is_by_values = used and not any(find_name(name, RAW_COLUMNS) for name in used)
+        for names in filter(None, {tuple(key), tuple(used if is_by_values else key or own_columns)}):
+            owned = targets.rows.setdefault(RowScope(source, names), {})
+            for state in history.distinct_files(raw):
+                if all(find_name(name, state.columns) for name in used):
+                    owned |= dict.fromkeys(_values_where(engine, state, names, alternative))
     if not any(targets.rows.values()):
         raise ForgeError(
             f"No row of {source} meets this condition.", hint="Nothing is erased.", code=ErrorCode.NOT_FOUND
         )
     return _Plan(source, 0, targets, [])
+
+
+def _values_where(engine: Engine, raw: TableState, columns: Sequence[str], condition: str) -> list[str]:
+    """Return some columns as one text, for each raw row that meets a user's condition."""
+    values = tuple_sql([ident(name) if find_name(name, raw.columns) else "NULL" for name in columns])
+    try:
+        rows = engine.rows(f"SELECT DISTINCT {values} FROM ({engine.scan(raw)}) WHERE {condition}")
+    except SqlError as error:
+        if error.systemic:
+            raise
+        raise InvalidError(f"The condition fails on an earlier state: {error}") from None
+    return [value for (value,) in rows if value is not None]
 
 
 def lift(workspace: Workspace, erasure: int | None, type_: str | None, key: str | None, role: str | None) -> list[int]:

@@ -14,7 +14,9 @@ from forge_dagster.erasure.targets import Owned
 from forge_dagster.ontology.live import LiveType
 from forge_dagster.ontology.model import TypeModel
 from forge_dagster.ontology.published import PublishedType, is_object_state
+from forge_dagster.ontology.records.mapping_queries import MappingQueries
 from forge_dagster.ontology.versions.record_migration import RecordMigrator
+from forge_dagster.services.erasure.source_rows import has_expired, mapped_datasets
 from forge_dagster.sql.engine import Engine, values_sql
 from forge_dagster.sql.keyed_hashes import text_table
 from forge_dagster.store.history import History
@@ -69,7 +71,30 @@ def find_records(states: Sequence[PublishedType], given_keys: Sequence[str]) -> 
         quoted = format_list([f'"{key}"' for key in missing])
         message = f"There is no {name} {quoted}, and there never was."
         raise ForgeError(message, hint="Nothing is erased.", code=ErrorCode.NOT_FOUND, fields={"type": name})
+    found.records = _rejected_records(states, found.keys) | found.records
     return found
+
+
+def _rejected_records(states: Sequence[PublishedType], keys: Owned) -> Owned:
+    """Return the records that give one of the keys, but of which no row was ever accepted."""
+    records: Owned = {}
+    seen = set()
+    for published in states:
+        engine, model = published.engine, published.model
+        refused = published.pinned_state(model.side_table("refused"))
+        if not refused or not refused.rows or refused.version in seen or _has_other_keys(published, states[0].model):
+            continue
+        seen.add(refused.version)
+        for mapping, dataset in mapped_datasets(published):
+            if has_expired(dataset):
+                continue
+            is_refused = f"{mapping.record_id_sql} IN (SELECT record FROM ({engine.scan(refused)}))"
+            rows = f"FROM ({engine.scan(dataset.state)}) WHERE {is_refused}"
+            mapped = MappingQueries(engine, model, mapping, dataset.state.columns).checked_rows_sql(rows)
+            has_key = f"({_owned_sql(keys)}) k ON {model.key_properties[0].value_column}::TEXT = k.value"
+            records |= dict(engine.rows(f"SELECT record, k.number FROM ({mapped}) JOIN {has_key}"))
+    accepted = _records_in(states, list(records))
+    return {record: number for record, number in records.items() if record not in accepted}
 
 
 def _is_alias_of(published: PublishedType, key: str, keys: Owned) -> bool:

@@ -111,7 +111,8 @@ def _find_cells(engine: Engine, raw: TableState, values: set[str]) -> list[tuple
         return []
     wanted = text_table(engine, values)
     cells = " UNION ALL ".join(
-        f"SELECT {literal(name)}, {ident(name)} FROM ({engine.scan(raw)}) WHERE {ident(name)} IN (FROM {wanted})"
+        f"SELECT {literal(name)}, {ident(name)}::TEXT AS _forge_cell FROM ({engine.scan(raw)}) "
+        f"WHERE _forge_cell IN (FROM {wanted})"
         for name in columns
     )
     return engine.rows(f"SELECT name, value, count(*) FROM ({cells}) cells(name, value) GROUP BY ALL")

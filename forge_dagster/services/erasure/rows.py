@@ -8,66 +8,35 @@ in whichever delivery. Three cases go beyond that:
 - A row with a value that identifies the object by itself, such as its e-mail address, is the object's under any key.
 """
 
-from collections.abc import Collection, Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Collection, Sequence
 
 from forge_dagster.build.compiler import CompiledProject
 from forge_dagster.core.errors import ErrorCode, ForgeError
-from forge_dagster.core.quoting import ident, literal
-from forge_dagster.core.table_names import Namespace, TableName, find_name
+from forge_dagster.core.quoting import ident, idents
+from forge_dagster.core.table_names import Namespace, TableName
 from forge_dagster.core.wording import format_list
+from forge_dagster.erasure.states import row_edit
 from forge_dagster.erasure.targets import Owned, Targets
-from forge_dagster.ingest.queries import HISTORY_COLUMNS, RAW_COLUMNS
+from forge_dagster.ingest.queries import RAW_COLUMNS
 from forge_dagster.ingest.recipes import LookupRecipe, SourceRecipe
 from forge_dagster.ingest.suppression import RowScope
 from forge_dagster.lineage.provenance import Provenance
-from forge_dagster.lineage.traced_rows import TracedRows
 from forge_dagster.ontology.model import CompiledMapping, PropertyDef, TypeModel, records_table
 from forge_dagster.ontology.objects.step import ObjectStep
 from forge_dagster.ontology.published import PublishedType
 from forge_dagster.ontology.records.step import RecordStep
 from forge_dagster.ontology.type_decisions import ACTION
+from forge_dagster.services.erasure.source_rows import (
+    JoinedSources,
+    SourceRows,
+    has_expired,
+    mapped_datasets,
+    row_text_sql,
+    trace_to_sources,
+)
 from forge_dagster.services.session import Session
-from forge_dagster.services.trace_walk import TraceWalk
 from forge_dagster.services.winning_rows import columns_used
-from forge_dagster.sql.keyed_hashes import text_table, tuple_sql
-
-#: How many other records have to show that a source is joined in by the record's key.
-_WITNESSES = 3
-
-
-class SourceRows(NamedTuple):
-    """Where a trace has reached a source."""
-
-    source: str
-    #: The source's own key, all of its columns, and those that were followed.
-    key: Sequence[str]
-    all_columns: Sequence[str]
-    columns: Sequence[str]
-    rows: str
-
-
-class _WalkToSources(TraceWalk):
-    """Ends at the current rows of sources. Which raw rows those were makes no difference."""
-
-    def __init__(self, session: Session) -> None:
-        super().__init__(session)
-        self.reached: list[SourceRows] = []
-        self.lookup_files: set[str] = set()
-
-    def reach_origin(self, build: Provenance, condition: str, columns: frozenset[str]) -> None:
-        if isinstance(build.recipe, LookupRecipe):
-            self.lookup_files.add(build.recipe.file)
-            return
-        key = build.recipe.source.key if isinstance(build.recipe, SourceRecipe) else ()
-        own = [name for name in build.state.columns if name not in RAW_COLUMNS and name not in HISTORY_COLUMNS]
-        rows = self._engine.materialize(f"FROM ({self._engine.scan(build.state)}) WHERE {condition}")
-        followed = [name for name in own if name in columns]
-        self.reached.append(SourceRows(TableName.parse(build.table).name, key, own, followed, f"FROM {rows}"))
-
-
-def _has_expired(build: Provenance) -> bool:
-    return build.state.expired or any(map(_has_expired, build.inputs.values()))
+from forge_dagster.sql.keyed_hashes import text_table
 
 
 class RowFinder:
@@ -88,13 +57,10 @@ class RowFinder:
         wanted, seen = text_table(self._engine, records), set[object]()
         untraced = {record for record in records if not record.startswith(f"{ACTION}:")}
         for published in states:
-            _, entry = published.ledger.origin_of_state(published.state.id)
-            build = Provenance.at(published.ledger, published.model.table, entry.id)
-            for mapping in published.model.mappings.values():
-                dataset = build.inputs.get(mapping.dataset) if build else None
-                if dataset is None or (mapping.version, dataset.state.version) in seen:
+            for mapping, dataset in mapped_datasets(published):
+                if (mapping.version, dataset.state.version) in seen:
                     continue
-                if _has_expired(dataset):
+                if has_expired(dataset):
                     self._has_expired_states = True
                     continue
                 condition = f"{mapping.record_id_sql} IN (FROM {wanted})"
@@ -110,12 +76,6 @@ class RowFinder:
             lost = f"Records of {mappings} are only in states that have expired, so their raw rows may stay"
             self.left[f"{lost}. To erase those, use --source."] = None
 
-    def _trace(self, dataset: Provenance, columns: Collection[str], condition: str) -> _WalkToSources:
-        walk = _WalkToSources(self._session)
-        names = frozenset(find_name(name, dataset.state.columns) or name for name in columns)
-        walk.run_from_rows(dataset, TracedRows(dataset.table, names, condition))
-        return walk
-
     def _add_mapping(
         self, model: TypeModel, mapping: CompiledMapping, dataset: Provenance, condition: str, records: Owned
     ) -> None:
@@ -125,7 +85,7 @@ class RowFinder:
             ends = [prop.name for prop in model.key_properties if prop.target and prop.target.name == self._model.name]
             # Within one type, the other end is somebody else, and only both together name the object's row.
             naming = [columns_used(self._engine, model, mapping, end, columns) for end in ends]
-        walks = [self._trace(dataset, names, condition) for names in naming]
+        walks = [trace_to_sources(self._session, dataset, names, condition) for names in naming]
         if notes := [note for walk in walks for note in walk.notes]:
             message = (
                 f"It is not clear which rows the mapping {mapping.name} has made {self._model.name} from. {notes[0]}"
@@ -138,23 +98,44 @@ class RowFinder:
         for source in sorted(owning):
             reached = [each for walk in walks for each in walk.reached if each.source == source]
             names = [name for name in reached[0].all_columns if any(name in each.columns for each in reached)]
+            # Without the file that a key is made from, its other parts may be somebody else's. Whole rows are not.
+            names = [] if any(each.by_place for each in reached) else names
             for each in reached:
                 self._add_rows(each, names or each.key or each.all_columns, mapping, records)
+                self._add_other_versions(each, names, mapping, records)
+                self._note_nested_key(each, names)
         for file in {file for walk in walks for file in walk.lookup_files}:
             self.left[f"The lookup table {file} has it. Remove it there. Its earlier states keep it."] = None
         if not model.is_link:
             self._add_joined(model, mapping, dataset, condition, owning, records)
 
     def _add_rows(self, reached: SourceRows, columns: Sequence[str], mapping: CompiledMapping, records: Owned) -> None:
-        blanked = self._columns_to_blank(reached.source, reached.key, columns)
+        scope = RowScope(reached.source, tuple(columns), self._columns_to_blank(reached.source, reached.key, columns))
         only_one = next(iter(records.values())) if len(set(records.values())) == 1 else None
-        # A later row with the source's key is a new version of the same row, whatever its other columns say.
-        is_other_key = reached.key and not set(columns) <= set(reached.key) and blanked is None
-        for names in [columns, reached.key] if is_other_key else [columns]:
-            owned = self._targets.rows.setdefault(RowScope(reached.source, tuple(names), blanked), {})
-            for (value,) in self._engine.rows(f"SELECT DISTINCT {tuple_sql(list(map(ident, names)))} {reached.rows}"):
-                if value is not None:
-                    owned[value] = records.get(f"{mapping.name}:{value}", only_one)
+        owned = self._targets.rows.setdefault(scope, {})
+        for (value,) in self._engine.rows(f"SELECT DISTINCT {row_text_sql(columns)} {reached.rows}"):
+            if value is not None:
+                owned[value] = records.get(f"{mapping.name}:{value}", only_one)
+
+    def _add_other_versions(
+        self, reached: SourceRows, naming: Sequence[str], mapping: CompiledMapping, records: Owned
+    ) -> None:
+        """Add all versions of the rows by the source's own key, unless such a row has passed to somebody else."""
+        source, key = reached.source, reached.key
+        if not key or set(naming) <= set(key) or self._columns_to_blank(source, key, naming) is not None:
+            return
+        present = self._session.time.head.states.get(source)
+        if present and {*key, *naming} <= present.columns.keys():
+            own = text_table(self._engine, self._targets.rows[RowScope(source, tuple(naming))])
+            theirs = f"FROM ({self._engine.scan(present)}) WHERE {row_text_sql(naming)} NOT IN (FROM {own})"
+            reached = reached._replace(rows=f"FROM ({reached.rows}) ANTI JOIN ({theirs}) USING ({idents(key)})")
+        self._add_rows(reached, key, mapping, records)
+
+    def _note_nested_key(self, reached: SourceRows, naming: Sequence[str]) -> None:
+        for name in naming:
+            if self._engine.exists(f"{reached.rows} WHERE starts_with({ident(name)}::TEXT, '{{')"):
+                nested = f"Its key lies within the column {name} of {reached.source}"
+                self.left[f"{nested}. A later row is kept out of that source only if all of {name} is the same."] = None
 
     # Sources that are joined in
 
@@ -174,47 +155,27 @@ class RowFinder:
     ) -> None:
         if dataset.recipe is None or isinstance(dataset.recipe, SourceRecipe | LookupRecipe):
             return
-        personal = [
-            prop.name for prop in model.stored_properties if self._is_personal(prop) and mapping.name in prop.fed_by
+        given = [
+            prop for prop in model.stored_properties if mapping.name in prop.fed_by and prop.name not in model.keys
         ]
-        columns = {
-            name
-            for each in personal
-            for name in columns_used(self._engine, model, mapping, each, dataset.state.columns)
-        }
-        walk = self._trace(dataset, columns, condition) if columns else _WalkToSources(self._session)
-        for reached in (each for each in walk.reached if each.source not in owning):
-            candidates = [] if walk.notes else self._columns_with_key(reached, mapping, dataset, condition)
-            for witness in self._witnesses(mapping, dataset, condition) if candidates else ():
-                for theirs in self._trace(dataset, columns, witness).reached:
-                    if theirs.source == reached.source:
-                        candidates = [
-                            name
-                            for name in candidates
-                            if name in self._columns_with_key(theirs, mapping, dataset, witness)
-                        ]
-            if candidates:
-                self._add_rows(reached, candidates[:1], mapping, records)
-            elif reached.columns:
-                given = f"Rows of {reached.source} have given it {format_list(reached.columns)}"
-                self.left[f"{given}. They may be about others too, and stay. To erase them, use --source."] = None
-
-    def _witnesses(self, mapping: CompiledMapping, dataset: Provenance, condition: str) -> Iterator[str]:
-        others = (
-            f"SELECT DISTINCT {mapping.record_id_sql} FROM ({self._engine.scan(dataset.state)}) WHERE NOT ({condition})"
-        )
-        for (record,) in self._engine.rows(f"{others} ORDER BY hash({mapping.record_id_sql}) LIMIT {_WITNESSES}"):
-            yield f"{mapping.record_id_sql} = {literal(record)}"
-
-    def _columns_with_key(
-        self, reached: SourceRows, mapping: CompiledMapping, dataset: Provenance, condition: str
-    ) -> list[str]:
-        """Return the columns in which each of a source's rows has the key of one of the dataset's rows."""
-        key = tuple_sql(list(map(ident, mapping.key)))
-        table = self._engine.materialize(f"SELECT {key} FROM ({self._engine.scan(dataset.state)}) WHERE {condition}")
-        tests = (f"bool_and(({tuple_sql([ident(name)])} IN (FROM {table})) IS TRUE)" for name in reached.all_columns)
-        [results] = self._engine.rows(f"SELECT {', '.join(tests)} {reached.rows}")
-        return [name for name, has_key in zip(reached.all_columns, results, strict=True) if has_key]
+        handled = set(owning)
+        for is_personal in (True, False):
+            columns = {
+                name
+                for prop in given
+                if self._is_personal(prop) == is_personal
+                for name in columns_used(self._engine, model, mapping, prop.name, dataset.state.columns)
+            }
+            join = JoinedSources(self._session, mapping, dataset, columns, condition)
+            for reached in [each for each in join.reached if each.source not in handled]:
+                column = join.column_with_key(reached) if is_personal or len(reached.key) == 1 else None
+                # A source with one row for each object is about it, whatever the row says. One of orders is not.
+                if column and (is_personal or [column] == list(reached.key)):
+                    self._add_rows(reached, [column], mapping, records)
+                elif reached.columns:
+                    values = f"Rows of {reached.source} have given it {format_list(reached.columns)}"
+                    self.left[f"{values}. They may be about others too, and stay. To erase them, use --source."] = None
+            handled |= {each.source for each in join.reached}
 
     # Rows that are about something else as well
 
@@ -269,5 +230,21 @@ class RowFinder:
                 known = [scope.blanked for scope in self._targets.rows if scope.source == source]
                 key = recipe.source.key if isinstance(recipe, SourceRecipe) else ()
                 blanked = known[0] if known else self._columns_to_blank(source, key, [column])
-                owned = self._targets.rows.setdefault(RowScope(source, (column,), blanked), {})
-                owned |= {value: records[record] for value, record in exclusive}
+                numbers = {value: records[record] for value, record in exclusive}
+                spellings = self._raw_spellings(source, column, numbers)
+                self._targets.rows.setdefault(RowScope(source, (column,), blanked), {}).update(numbers | spellings)
+
+    def _raw_spellings(self, source: str, column: str, identifiers: Owned) -> Owned:
+        """Return how the object's own rows write its identifiers, before a mapping evens out case and punctuation."""
+        raw = self._session.time.head.states.get(Namespace.RAW.table(source))
+        row_filter = self._targets.filters(self._engine).get(source)
+        if raw is None or row_filter is None or column not in raw.columns:
+            return {}
+        own_rows = f"FROM ({self._engine.scan(raw)}) WHERE {row_edit(row_filter, list(raw.columns)).touches}"
+        written = self._engine.rows(f"SELECT DISTINCT {row_text_sql([column])} {own_rows}")
+        numbers = {_letters_and_digits(value): number for value, number in identifiers.items()}
+        return {text: numbers[plain] for (text,) in written if text and (plain := _letters_and_digits(text)) in numbers}
+
+
+def _letters_and_digits(text: str) -> str:
+    return "".join(filter(str.isalnum, text.casefold()))

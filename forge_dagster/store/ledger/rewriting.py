@@ -114,12 +114,6 @@ class Rewrite:
                 self._connection.execute(schema.attempts.delete().where(schema.attempts.c.message.in_(message)))
                 self._connection.execute(schema.messages.delete().filter_by(decision=old.id))
 
-    def replace_messages(self, change: Callable[[Any], Any]) -> None:
-        """Pass the body of each message in the outbox through a function."""
-        for row in self._connection.execute(sa.select(schema.messages)).mappings().all():
-            if (body := change(row["body"])) != row["body"]:
-                self._update(schema.messages, {"id": row["id"]}, {"body": body})
-
     def update_erasure(self, erasure: int, **values: Any) -> None:
         self._update(schema.erasures, {"id": erasure}, values)
 
