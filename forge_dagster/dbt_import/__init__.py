@@ -8,5 +8,6 @@ that cannot undo is reported. Start with `importer`, which has FORGE check the r
     names         what each node is called in FORGE
     queries       a node's SQL, helped by `templates` (what its Jinja did), `dialects` and `references`
     seeds, sources, snapshots, models, data_tests, unit_tests    one kind of node each
+    stored_types  notes on what the types of stored tables may change
     comparison    compares the built tables with dbt's own
 """

@@ -51,6 +51,9 @@ def compare_with_dbt(
                 result = replace(result, reason="dbt keeps no table of an ephemeral model")
             elif node.resource_type == "snapshot":
                 result = replace(result, reason="a snapshot's earlier history is not carried")
+            elif node.database != manifest.main_database:
+                reason = f"its table is in another database, {node.database}"
+                result = replace(result, status="failed", reason=reason)
             elif (name := find_name(result.dataset, states)) is None:
                 result = replace(result, status="failed", reason="it is left out, or has not been built")
             else:

@@ -13,6 +13,7 @@ from forge_dagster.core.quoting import literal
 from forge_dagster.dbt_import.context import Conversion
 from forge_dagster.dbt_import.draft import Part
 from forge_dagster.dbt_import.manifest import Node
+from forge_dagster.dbt_import.queries import LOST_TIME_OF_DAY
 from forge_dagster.dbt_import.references import sql_name
 from forge_dagster.dbt_import.report import CannotConvertError
 
@@ -145,7 +146,7 @@ def convert_data_test(conversion: Conversion, node: Node) -> str:
         else:
             if tested not in conversion.datasets:
                 raise CannotConvertError(f"It tests {tested}, which is left out.")
-            conversion.datasets[tested].add("expect", expectation | _severity(node), part)
+            conversion.datasets[tested].add("expect", expectation | _severity(conversion, node), part)
             return tested
     return _as_view(conversion, node)
 
@@ -194,18 +195,17 @@ def _as_view(conversion: Conversion, node: Node) -> str:
     dataset.add("view", True)
     conversion.note(node, query.notes)
     if node.test_metadata:
-        conversion.note(
-            node, ["It becomes a view of the failing rows. That fails the build, but holds no dataset back."]
-        )
+        effect = "" if _severity(conversion, node) else " That fails the build, but holds no dataset back."
+        conversion.note(node, [f"It becomes a view of the failing rows.{effect}"])
     if not _has_thresholds(node):
         dataset.files[".sql"] = query.sql.encode()
-        dataset.add("expect", {"holds": "false", "name": "has_no_rows", **_severity(node)})
+        dataset.add("expect", {"holds": "false", "name": "has_no_rows", **_severity(conversion, node)})
         return dataset.name
 
     settings = {key: node.config.get(key) or default for key, default in _DEFAULT_THRESHOLDS.items()}
     failures, _ = conversion.queries.expression(settings["fail_calc"])
     dataset.files[".sql"] = f"SELECT {failures} AS failures FROM (\n{query.sql})\n".encode()
-    if not _severity(node):
+    if not _severity(conversion, node):
         dataset.add("expect", {"holds": f"NOT (failures {settings['error_if']})", "name": "error_if"})
     dataset.add("expect", {"holds": f"NOT (failures {settings['warn_if']})", "name": "warn_if", "severity": "warn"})
     return dataset.name
@@ -215,5 +215,12 @@ def _has_thresholds(node: Node) -> bool:
     return any((node.config.get(key) or default) != default for key, default in _DEFAULT_THRESHOLDS.items())
 
 
-def _severity(node: Node) -> _Expectation:
-    return {"severity": "warn"} if str(node.config.get("severity")).lower() == "warn" else {}
+def _severity(conversion: Conversion, node: Node) -> _Expectation:
+    if str(node.config.get("severity")).lower() == "warn":
+        return {"severity": "warn"}
+    if LOST_TIME_OF_DAY in conversion.notes.get(node.unique_id, ()):
+        conversion.note(
+            node, ["It only warns, since today's rows may fail it. Write $today + 1 where those should pass."]
+        )
+        return {"severity": "warn"}
+    return {}

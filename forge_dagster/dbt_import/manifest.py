@@ -1,15 +1,20 @@
 """The parts of dbt's target/manifest.json that the import reads. They are the same from dbt 1.6 on."""
 
 import json
+from collections import Counter
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self
 
-from pydantic import AliasChoices, BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import AliasChoices, BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
+from ruamel.yaml import YAML
+from ruamel.yaml.error import YAMLError
 
 from forge_dagster.core.caching import cached_property
 from forge_dagster.core.errors import ErrorCode, InvalidError, Location
 from forge_dagster.core.project_files import read_cache
 
+_PROJECT_FILE = "dbt_project.yml"
 _COMPILE_HINT = "Run dbt compile --full-refresh in the dbt project."
 #: The lists of the manifest whose entries are reported.
 _SECTIONS = (
@@ -38,6 +43,12 @@ class _Part(BaseModel):
 class Dependencies(_Part):
     nodes: list[str] = []
     macros: list[str] = []
+
+    @field_validator("macros", mode="before")
+    @classmethod
+    def _without_unknown(cls, macros: list[str | None]) -> list[str]:
+        """dbt lists null for a generic test that nothing defines."""
+        return list(filter(None, macros))
 
 
 class Constraint(_Part):
@@ -153,7 +164,7 @@ class Manifest(_Part):
         file = path if path.is_file() else path / "target" / "manifest.json"
         location = Location(str(file))
         if not file.is_file():
-            hint = _COMPILE_HINT if (path / "dbt_project.yml").is_file() else "Name the folder of dbt_project.yml."
+            hint = _COMPILE_HINT if (path / _PROJECT_FILE).is_file() else "Name the folder of dbt_project.yml."
             raise InvalidError(f"There is no {file}.", hint=hint, code=ErrorCode.NOT_FOUND)
         arguments = (read_cache(file.with_name("run_results.json")) or {}).get("args", {})
         try:
@@ -180,6 +191,16 @@ class Manifest(_Part):
     def parents(self, node: Node) -> list[Node]:
         return [self.nodes[key] for key in dict.fromkeys(node.depends_on.nodes) if key in self.nodes]
 
+    def ancestors(self, node: Node) -> list[Node]:
+        """Return the nodes that one is made from, directly or not."""
+        found = {parent.unique_id: parent for parent in self.parents(node)}
+        waiting = list(found.values())
+        while waiting:
+            new = [parent for parent in self.parents(waiting.pop()) if parent.unique_id not in found]
+            found |= {parent.unique_id: parent for parent in new}
+            waiting += new
+        return list(found.values())
+
     def macros_called_by(self, caller: Node | Macro) -> list[Macro]:
         """Return the macros that something calls, directly or not."""
         keys = list(dict.fromkeys(caller.depends_on.macros))
@@ -194,6 +215,24 @@ class Manifest(_Part):
         folders = [self.folder / package, *([Path(node.root_path)] if node.root_path else [])]
         files = (folder / node.original_file_path.replace("\\", "/") for folder in folders)
         return next((file for file in files if file.is_file()), None)
+
+    @cached_property
+    def main_database(self) -> str:
+        """The database that most tables are built in. dbt-duckdb may attach others."""
+        databases = Counter(node.database for node in self.of_kind("model", "seed", "snapshot"))
+        return max(databases, key=databases.__getitem__, default="")
+
+    @cached_property
+    def computed_variables(self) -> dict[str, str]:
+        """The variables whose values are Jinja, with that Jinja. The manifest lacks them."""
+        found: dict[str, str] = {}
+        for file in [*self.folder.glob(f"dbt_packages/*/{_PROJECT_FILE}"), self.folder / _PROJECT_FILE]:
+            with suppress(OSError, YAMLError):
+                variables = (YAML(typ="safe").load(file) or {}).get("vars") or {}
+                by_package = (each for each in variables.values() if isinstance(each, dict))
+                for scope in (variables, *by_package):
+                    found |= {name: value for name, value in scope.items() if isinstance(value, str) and "{{" in value}
+        return found
 
     def seed_for(self, source: Node) -> Node | None:
         """Return the seed that fills a source's table, as in demos and in the tests of packages."""

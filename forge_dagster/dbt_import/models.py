@@ -7,6 +7,7 @@ from forge_dagster.dbt_import.dialects import translate_type
 from forge_dagster.dbt_import.draft import Dataset, Part
 from forge_dagster.dbt_import.manifest import Constraint, Node
 from forge_dagster.dbt_import.report import CannotConvertError
+from forge_dagster.dbt_import.stored_types import notes_on_stored_types
 
 _VIEWS = ("view", "ephemeral")
 _TABLES = ("table", "incremental", "materialized_view", "dynamic_table", "streaming_table")
@@ -22,6 +23,7 @@ def convert_model(conversion: Conversion, node: Node) -> None:
     dataset = conversion.new_dataset(node)
     dataset.files[".sql"] = query.sql.encode()
     conversion.note(node, query.notes)
+    conversion.note(node, notes_on_stored_types(conversion.manifest, node, query.sql))
     if node.materialized in _VIEWS:
         if problem := conversion.rejected.get(part := Part(node.unique_id, "view")):
             conversion.note(node, [f"It is stored as a table. {problem}"])

@@ -40,6 +40,9 @@ _CLOCK = {
     **dict.fromkeys(["now", "current_timestamp", "get_current_timestamp", "transaction_timestamp"], _MIDNIGHT),
     **dict.fromkeys(["localtimestamp", "current_localtimestamp"], "CAST($today AS TIMESTAMP)"),
 }
+LOST_TIME_OF_DAY = (
+    "The current time becomes the start of $today, the date of the run in UTC. Check that a day is exact enough."
+)
 _CLOCK_WITHOUT_BRACKETS = ("current_date", "current_timestamp", "localtimestamp")
 
 #: The text that replaces each span of a query, by its start and end.
@@ -222,5 +225,4 @@ def _without_clock(sql: str) -> tuple[str, list[str]]:
         elif word.lower() in _CLOCK_WITHOUT_BRACKETS:
             edits[start] = len(word), _CLOCK[word.lower()]
     loses_time = any(text != "$today" for _, text in edits.values())
-    note = "The current time becomes the start of $today, the date of the run in UTC. Check that a day is exact enough."
-    return splice(sql, edits), [note] if loses_time else []
+    return splice(sql, edits), [LOST_TIME_OF_DAY] if loses_time else []

@@ -35,6 +35,8 @@ def convert_snapshot(conversion: Conversion, node: Node) -> None:
             "A change in any column makes a new version, and a row that is gone ends its last one.",
         ],
     )
+    if node.config.get("hard_deletes") == "new_record":
+        conversion.note(node, ["A deletion adds no row, so dbt_is_deleted is always 'False'."])
 
 
 def _source_with_history(conversion: Conversion, node: Node, key: list[str]) -> Dataset:
@@ -78,6 +80,8 @@ def _history_sql(node: Node, source: str, key: list[str], updated_at: str | None
         "dbt_valid_from": valid_from,
         "dbt_valid_to": valid_to,
     }
+    if node.config.get("hard_deletes") == "new_record":
+        added["dbt_is_deleted"] = "'False'"
     renamed = node.config.get("snapshot_meta_column_names") or {}
     columns = "".join(f",\n    {sql} AS {sql_name(renamed.get(name) or name)}" for name, sql in added.items())
     return f"SELECT\n    * EXCLUDE (_from, _to){columns}\nFROM history.{sql_name(source)}\n"

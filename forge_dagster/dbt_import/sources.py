@@ -17,7 +17,7 @@ URL_VARIABLE = "DBT_DATABASE_URL"
 DUCKDB_MODULE = "dbt_sources"
 
 _DUCKDB_READER = '''\
-"""Reads the sources as dbt-duckdb did. For those in its database, set {variable} to duckdb:///FILE."""
+"""Reads the sources as dbt-duckdb did. For those in a database, set the variable that they name to duckdb:///FILE."""
 
 import os
 
@@ -27,8 +27,8 @@ import duckdb
 DBT_PROJECT = {folder!r}
 
 
-def _from_database(query):
-    file = os.environ["{variable}"].removeprefix("duckdb:///")
+def _from_database(variable, query):
+    file = os.environ[variable].removeprefix("duckdb:///")
     with duckdb.connect(file, read_only=True) as connection:
         yield from _rows(connection, query)
 
@@ -75,7 +75,8 @@ def fetch_from_database(conversion: Conversion, dataset: Dataset, table: Node, q
         note = f"{DUCKDB_MODULE}.py fetches its files as dbt read them. forge source add would take in only new ones."
         conversion.note(dataset.node, [note])
     else:
-        dataset.url_variable = URL_VARIABLE
+        is_attached = conversion.manifest.main_database not in ("", table.database)
+        dataset.url_variable = _variable_of_database(table) if is_attached else URL_VARIABLE
         dataset.duckdb_query = query or f"FROM {ident(table.schema_name)}.{ident(table.table)}"
 
 
@@ -89,9 +90,9 @@ def duckdb_module(datasets: Iterable[Dataset], dbt_project: Path) -> str | None:
     functions = ""
     for dataset in datasets:
         if dataset.duckdb_query:
-            reader = "_from_database" if dataset.url_variable else "_from_files"
-            functions += f"\n\ndef {_function_name(dataset)}():\n    return {reader}({dataset.duckdb_query!r})\n"
-    return _DUCKDB_READER.format(variable=URL_VARIABLE, folder=str(dbt_project)) + functions if functions else None
+            reader = f"_from_database({dataset.url_variable!r}, " if dataset.url_variable else "_from_files("
+            functions += f"\n\ndef {_function_name(dataset)}():\n    return {reader}{dataset.duckdb_query!r})\n"
+    return _DUCKDB_READER.format(folder=str(dbt_project)) + functions if functions else None
 
 
 def _function_name(dataset: Dataset) -> str:
@@ -102,6 +103,10 @@ def _url_variable(conversion: Conversion, source: Node) -> str:
     """A URL names one database. So sources in several of them get a variable for each."""
     if len({node.database for node in conversion.manifest.of_kind("source")}) == 1:
         return URL_VARIABLE
+    return _variable_of_database(source)
+
+
+def _variable_of_database(source: Node) -> str:
     return re.sub(r"\W", "_", f"DBT_{source.database.upper()}_URL", flags=re.ASCII)
 
 

@@ -10,6 +10,8 @@ from forge_dagster.dbt_import.report import CannotConvertError
 
 _TAG = re.compile(r"(\{\{.*?\}\}|\{%.*?%\}|\{#.*?#\})", re.DOTALL)
 _COMMENT = re.compile(r"\{#.*?#\}", re.DOTALL)
+_LOOP = re.compile(r"\{%-?\s*for\s")
+_TABLE_VARIABLE = re.compile(r"\s*\{\{-?\s*(?:ref|source)\([^()]*\)\s*-?\}\}\s*")
 _VARIABLE = re.compile(r"""\bvar\(\s*['"]([^'"]+)['"]""")
 _ONLY_A_VARIABLE = re.compile(r"""\{\{-?\s*var\(\s*['"]([^'"]+)['"]\s*(?:,[^()]*)?\)\s*-?\}\}""")
 _IF_INCREMENTAL = re.compile(
@@ -32,7 +34,7 @@ _COMPILE_TIME_VALUES = {
         "the tables or columns that the database had",
         "Add later ones by hand, or use * EXCLUDE (...) and UNION ALL BY NAME.",
     ),
-    r"\brun_started_at\b|\bmodules\.(?:datetime|pytz)\b[\w.]*\.(?:now|utcnow|today)\b": (
+    r"\brun_started_at\b|\bmodules\.(?:datetime|pytz)\b(?s:.*)\.(?:now|utcnow|today)\b": (
         "the time at which dbt compiled it",
         "Write $today in its place.",
     ),
@@ -95,6 +97,11 @@ def full_query(manifest: Manifest, node: Node, sql: str) -> tuple[str, list[str]
         "It becomes its full query, which FORGE updates incrementally by itself. "
         "Rows that only dbt's table still has are not carried."
     ]
+    if node.config.get("incremental_strategy") == "microbatch":
+        notes.append(
+            f"dbt left out the events before its begin, {node.config.get('begin')}, and the query does not. "
+            f"Filter by {node.config.get('event_time')} if there are any."
+        )
     if not is_sure and not manifest.is_full_refresh:
         notes.append(f"Its SQL may still hold a filter of is_incremental(). Check it, or: {_RECOMPILE}")
     return sql, notes
@@ -112,8 +119,9 @@ def variable_uses(node: Node, sql: str) -> Iterator[VariableUse]:
             continue
         pattern = rf"{_pattern(before[-_CONTEXT:])}\s*({_LITERAL})(?=\s*{_pattern(after[:_CONTEXT])})"
         matches = list(re.finditer(pattern, sql))
-        # A loop repeats the same value. Different ones mean that the text around it also occurs elsewhere.
-        if len({match[1] for match in matches}) == 1:
+        # Only a loop repeats a use, and with the same value. Otherwise the text around it also occurs elsewhere.
+        may_repeat = _LOOP.search(node.raw_code) or len(matches) <= _VARIABLE.findall(node.raw_code).count(variable[1])
+        if may_repeat and len({match[1] for match in matches}) == 1:
             yield from (VariableUse(variable[1], *match.span(1)) for match in matches)
 
 
@@ -128,11 +136,18 @@ def frozen_values(manifest: Manifest, node: Node, parameters: list[str]) -> list
         if (macro := manifest.macros.get(key)) and macro.name not in ("is_incremental", "get_where_subquery"):
             called = [each for each in (macro, *manifest.macros_called_by(macro)) if each.name != "is_incremental"]
             jinja[f"The macro {macro.name}"] = " ".join(_jinja_in(each.macro_sql) for each in called)
+    computed = manifest.computed_variables
+    # A variable that names a table has become that table's name, as a ref does.
+    used = [
+        name
+        for name in _VARIABLE.findall(" ".join(jinja.values()))
+        if not _TABLE_VARIABLE.fullmatch(computed.get(name, ""))
+    ]
+    jinja |= {f"The variable {name}": computed[name] for name in used if name in computed}
     notes = []
     for pattern, (what, next_step) in _COMPILE_TIME_VALUES.items():
         if owner := next((owner for owner, text in jinja.items() if re.search(pattern, text)), None):
             notes.append(f"{owner} used {what}, which is now frozen in the SQL. {next_step}")
-    used = _VARIABLE.findall(" ".join(jinja.values()))
     if fixed := [name for name in dict.fromkeys(used) if used.count(name) > parameters.count(name)]:
         notes.append(
             f"Variables that are not plain values in its SQL are now frozen there: {format_list(fixed, 9)}. "
