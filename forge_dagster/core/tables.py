@@ -132,9 +132,9 @@ class ViewQuery:
     sql: str
     #: A digest of its code, which ignores comments and layout.
     fingerprint: str
-    #: For errors: its file, and whether the lines of `sql` are those of the file. With macros they are not.
+    #: For errors: its file, and if it calls macros, the file and line that each line of `sql` was written at.
     file: str
-    has_file_lines: bool
+    origins: list[list[Any]]
     #: If it reads a table such as `raw.orders`: the same query with that as one quoted name.
     local_sql: str = ""
 

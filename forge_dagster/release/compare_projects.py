@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -50,6 +50,8 @@ class ProjectComparison:
     before: BuiltProject
     after: BuiltProject
     progress: Callable[[str], None]
+    #: The views whose query fails on production's rows. `datasets` fills this.
+    _failing_views: list[str] = field(default_factory=list)
 
     # Rows
 
@@ -70,7 +72,17 @@ class ProjectComparison:
         return [diff for diff in diffs if diff.differs]
 
     def _compare_dataset(self, name: str, old: TableState | None, new: TableState | None) -> DatasetDiff:
-        old, new = self._stored(name, old), self._stored(name, new)
+        try:
+            old = self._stored(name, old)
+        except ForgeError as error:
+            if error.systemic:
+                raise
+            # The change may be what mends it.
+            self._failing_views.append(name)
+            old = None
+        new = self._stored(name, new)
+        if old is None and new is None:
+            return DatasetDiff(name, "removed", 0, 0)
         object_states = [state for state in (old, new) if state and is_object_state(state)]
         types = [PublishedType(self.engine, self.ledger, state) for state in object_states]
         rows = RowComparison(
@@ -205,7 +217,10 @@ class ProjectComparison:
 
     @property
     def notes(self) -> list[str]:
-        return [
+        failing = [
+            f"The view {name} fails in production, so none of its rows are compared." for name in self._failing_views
+        ]
+        return failing + [
             f"The rules of {name} have changed. It is compared as it holds now, and may differ at other valid times."
             for name in self._types_that_may_differ_at_other_times
         ]

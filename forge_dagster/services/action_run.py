@@ -17,7 +17,7 @@ from forge_dagster.core.quoting import ident, literal
 from forge_dagster.ontology.actions import CompiledAction
 from forge_dagster.ontology.live import LiveType
 from forge_dagster.ontology.masking import mask_of_type
-from forge_dagster.ontology.model import PropertyDef, split_composite_key
+from forge_dagster.ontology.model import PropertyDef, composite_key, split_composite_key
 from forge_dagster.ontology.objects.resolution import (
     OBJECT_COLUMN,
     ObjectResolver,
@@ -210,7 +210,8 @@ class ActionRun:
         return InvalidError(message, fields={"action": action.spec.action})
 
     def _joined(self, keys: TextRow) -> str:
-        return "|".join(keys.get(name) or "" for name in self._version.keys)
+        parts = [keys.get(name) or "" for name in self._version.keys]
+        return composite_key(parts) if self._model.is_link else parts[0]
 
     def _key_of(self, row: TextRow) -> str:
         """Return the key under which the published type knows a row's object or link."""

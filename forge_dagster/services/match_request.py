@@ -13,6 +13,7 @@ from forge_dagster.core.quoting import literal
 from forge_dagster.core.wording import format_list
 from forge_dagster.ontology.creations import created_records_sql, creations_in_force, records_from_texts_sql
 from forge_dagster.ontology.live import LiveType
+from forge_dagster.ontology.masking import mask_of_type
 from forge_dagster.ontology.matching.edges import shared_key_edges
 from forge_dagster.ontology.matching.features import compared_fields, features_sql
 from forge_dagster.ontology.matching.matcher import Matcher
@@ -70,9 +71,13 @@ def _validated_values(objects: VisibleObjects, given: Mapping[str, str | None]) 
     values: TextRow = {
         prop.name: convert_value(engine, prop, text, f"The property {prop.name}") for prop, text in texts
     }
+    policy = objects.session.policy
+    masked = policy.mask_of(model.table).properties
     if objects.version.number < model.number:
-        [(values, _)] = RecordMigrator(engine, model, objects.version.number).migrate_values([values])
-    masked = objects.session.policy.mask_of(model.table).properties
+        migrator = RecordMigrator(engine, model, objects.version.number)
+        # A role's version may lack a property only because a migration has given it another name.
+        masked -= set(migrator.successors(values)) - mask_of_type(policy.masked_columns, model).properties
+        [(values, _)] = migrator.migrate_values([values])
     useful = [name for name in dict.fromkeys([*model.keys, *model.identifying]) if name not in masked]
     if not any(values.get(name) is not None for name in useful):
         raise InvalidError("None of these values can be matched.", hint=f"Give one of {format_list(useful, 12)}.")
@@ -131,7 +136,7 @@ class _Search:
             return
         match, model = Match.model_validate(state.notes["match"]), load_match_model(engine, state)
         masked = self._policy.mask_of(self._model.table).properties
-        self._refuse_crossed_comparisons(match, masked)
+        self._refuse_crossed_comparisons(match, masked.difference(self._values))
         fields = compared_fields(match, model.weights.edition)
         unbuilt = features_sql(engine, self._model, self._unbuilt_records_sql, fields)
         features = f"FROM ({published.scan_pinned(side_table('features'))}) UNION ALL BY NAME FROM ({unbuilt})"

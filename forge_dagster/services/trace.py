@@ -98,18 +98,21 @@ def trace_value(
         own_walk.run(published, provenance, claims, inputs, instant, only_value=each["value"])
         for source in own_walk.places:
             each["origins"] += [origin for _, origin in RawRows(session, own_walk, source).origins(limit)]
+    notes = list(dict.fromkeys(walk.notes))
+    if wanted.number < model.number and not prop.derived and any(not each["records"] for each in values):
+        notes.append(f"Version {wanted.number} computes the values of {name}, so their rows are not told apart.")
     report = TraceReport(
         type=model.name,
         key=key,
         property=name,
         value=value,
-        exact=not walk.notes,
+        exact=not notes,
         origins=[origin for _, origin in first_rows],
         deliveries=[delivery for delivery, _ in first_rows],
         counts={source: rows.count() for source, rows in sources.items()},
         edits=[_masked_edit(session, edit) for edit in walk.edits],
         path=walk.path[::-1],
-        notes=list(dict.fromkeys(walk.notes)),
+        notes=notes,
         values=values,
     )
     return Trace(report, sources)

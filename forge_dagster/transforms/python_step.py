@@ -27,6 +27,7 @@ from forge_dagster.pipeline.context import BuildContext, StagedResult
 from forge_dagster.pipeline.distribution import DistributedJob, PartitionSpec, plan_job, stage_partitions
 from forge_dagster.pipeline.landing_file import LandingFile
 from forge_dagster.pipeline.step import SchemaContext, Transform
+from forge_dagster.pipeline.today import TODAY
 from forge_dagster.pipeline.update import update_or_rebuild
 from forge_dagster.sql import changes
 from forge_dagster.sql.casts.values import strict_cast
@@ -382,4 +383,7 @@ class _Parameters(dict[str, Any]):
         # A name that is not written in the code may be a value from the data, so that error may have to be redacted.
         error_class = SafeTextError if name in self._named_in_code else ForgeError
         message = f'transforms/parameters.yaml has no parameter "{name}".'
-        raise error_class(message, hint=suggest(name, self), code=ErrorCode.UNKNOWN_NAME)
+        hint = suggest(name, self)
+        if name == TODAY:
+            hint = 'For the date of the run, read parameters["today"] in the transform, and pass only values on.'
+        raise error_class(message, hint=hint, code=ErrorCode.UNKNOWN_NAME)

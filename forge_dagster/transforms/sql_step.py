@@ -19,6 +19,7 @@ from forge_dagster.sql.engine import Engine, SqlError
 from forge_dagster.sql.result_columns import describe_result
 from forge_dagster.sql.statement import Statement, missing_column
 from forge_dagster.sql.writer import stored_columns
+from forge_dagster.transforms.incremental.analysis import has_collation
 from forge_dagster.transforms.incremental.builder import QueryBuilder
 from forge_dagster.transforms.incremental.distribution import SHUFFLE_COST, DistributionPlanner
 from forge_dagster.transforms.query import stage_query
@@ -143,12 +144,16 @@ class SqlStep(Transform):
         return replace(staged, full_build_cause=staged.full_build_cause or inlined.full_build_cause)
 
     def _view_state(self, context: BuildContext, inputs: InputColumns) -> TableState | None:
-        """Return its state as a view. None if its inputs disagree, so that its rows have to be stored for now."""
+        """Return its state as a view, or None if its rows have to be stored.
+
+        That is so while its inputs disagree, and if it has a collation, which its readers would inherit.
+        """
         beneath = combine(context.states, self.inputs)
-        if beneath is None or find_name(self.name, beneath.names):
+        if beneath is None or find_name(self.name, beneath.names) or has_collation(self.statement.tree):
             return None
-        has_file_lines = self.statement.written is self.statement
-        query = ViewQuery(self.name, self.query, digest(self.code), self.location.file, has_file_lines)
+        lines = range(1, self.query.count("\n") + 2) if self.statement.written is not self.statement else ()
+        origins = [[each.file, each.line] for each in map(self.statement.line_location, lines)]
+        query = ViewQuery(self.name, self.query, digest(self.code), self.location.file, origins)
         state = view_state(context.engine, query, describe_result(context.engine, self.query, inputs), beneath)
         previous = context.states.get(self.name)
         return previous if previous and previous.version == state.version else state
@@ -211,7 +216,7 @@ class SqlStep(Transform):
         line = error.line_in(executed)
         if line and (found := inlined.view_at(line)):
             view, line = found
-            return error.at(Location(view.file, line if view.has_file_lines else None))
+            return error.at(Location(*view.origins[:line][-1]) if view.origins else Location(view.file, line))
         return ForgeError.of(self.statement.explain_error(error, executed, inputs, inlined.first_line))
 
     def _explain(self, error: SqlError, executed: str, inputs: InputColumns) -> ForgeError:

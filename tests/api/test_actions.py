@@ -178,3 +178,10 @@ def test_the_console_creates_links_and_removes(api):
     assert (page.form("action"), "M2" in api.keys("Member")) == (None, False)
     console.post("undo", page.form("undo"))
     assert api.linked("Team", 7, "visits") == ["M2"]
+
+
+def test_the_key_that_a_links_action_gives_names_that_link(api):
+    api.act("join", "c|d", name="Cy")
+    key = api.act("visit", ["c|d", 1])["key"]
+    api.act("unvisit", key)
+    assert api.linked("Member", "c|d", "visits") == []

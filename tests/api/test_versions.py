@@ -132,3 +132,79 @@ def test_a_history_goes_back_beyond_a_change_of_the_key(parcels):
             assert api.get(f"/objects/{type_}/{key}/trace/id")["key"] == str(key)
         [linked] = api.get("/objects/Parcel@1/1/links/follows@1", version=1)["items"]
         assert (linked["key"], linked["link"]) == ("2", {"hours": 3})
+
+
+PEOPLE = """
+    object: P
+    key: id
+    properties: {id: {type: text}, email: {type: text}, name: {type: text}}
+    identity: {keys: [email], match: {compare: {name: name}}}
+    ---
+    {mapping: a, object: P@1, reads: s, key: id, properties: {id: id, email: email, name: name}}
+    ---
+    {action: drop, object: P@1, removes: true}
+    ---
+    {role: old, objects: [P@1], actions: [drop]}
+    """
+
+
+def build_people(scratch):
+    rows = "id,email,name,family\n1,a@x,Ann,Lee\n2,b@x,Bo,Ott\n3,a@x,Ann,Lee\n"
+    scratch.source("path: s.csv, mode: snapshot", {"s.csv": rows, "ontology/p.yaml": PEOPLE}).build()
+
+
+@pytest.fixture
+def people(built):
+    return built(build_people)
+
+
+@pytest.mark.parametrize(("old", "new", "value"), [("email", "mail", "b@x"), ("name", "called", "Bo")])
+def test_a_role_on_the_old_version_still_matches_by_a_renamed_property(people, old, new, value):
+    people.edit("ontology/p.yaml", f"{old}: {{type", f"{new}: {{type")
+    people.edit(
+        "ontology/p.yaml", *(("[email]", "[mail]") if old == "email" else ("compare: {name", "compare: {called"))
+    )
+    people.write({"ontology/m.yaml": f"{{migration: P, to: 2, forward: {{{new}: {old}}}, backward: {{{old}: {new}}}}}"})
+    people.build()
+    with api_of(people, "old") as api:
+        assert api.post("/match/P", properties={old: value})["items"][0]["key"] == "2"
+
+
+def test_an_old_key_still_finds_an_alias_and_an_object_that_is_gone(people):
+    with api_of(people, "old") as api:
+        api.act("drop", "2")
+        people.build()
+        before = history(api, "P", "2")
+        people.edit("ontology/p.yaml", "id: {type: text}", "id: {type: text, pattern: C.+}")
+        people.write(
+            {"ontology/m.yaml": """{migration: P, to: 2, forward: {id: "'C' || id"}, backward: {id: "id[2:]"}}"""}
+        )
+        people.build()
+        assert api.get("/objects/P/3")["key"] == "1"
+        api.get("/objects/P/2", 404)
+        assert history(api, "P", "2") == before
+
+
+def test_history_invents_nothing_from_a_part_of_a_value(people):
+    people.edit(
+        "ontology/p.yaml",
+        "email: {type: text}, name:",
+        "emails: {type: text, many: true}, family: {type: text}, given:",
+    )
+    people.edit("ontology/p.yaml", "[email], match: {compare: {name: name}}", "[emails]")
+    changes = """
+        migration: P
+        to: 2
+        forward: {emails: "[email]", given: name}
+        backward: {email: "emails[1]", name: "concat_ws(' ', given, family)"}
+        ---
+        {mapping: b, object: P@2, reads: s, key: id, properties: {id: id, family: family, emails: {sql: "'z' || id"}}}
+        ---
+        {action: keep_first, object: P@2, set: {emails: "[emails[1]]"}}
+        """
+    people.write({"ontology/m.yaml": changes}).build()
+    people.project.act("keep_first", "2")
+    with api_of(people, "old") as api:
+        assert api.properties("P", "2") == {"id": "2", "email": "b@x", "name": "Bo Ott"}
+        stated = history(api, "P", "2", "property", "value", "decision")
+        assert [row for row in stated if row[0] == "name" or row[2]] == [("name", "Bo", None)]

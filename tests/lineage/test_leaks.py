@@ -32,6 +32,8 @@ SHOWING = [
     "SELECT salary FROM bands WHERE salary = (SELECT max(salary) FROM s)",
     "SELECT salary FROM bands b WHERE EXISTS (FROM s WHERE s.salary = b.salary)",
     "SELECT b.salary FROM bands b, LATERAL (SELECT id FROM s WHERE s.salary = b.salary)",
+    "SELECT salary FROM bands WHERE EXISTS (FROM (SELECT salary AS x) a, (FROM s WHERE s.salary = a.x))",
+    "SELECT salary FROM bands, (SELECT r.* FROM (SELECT salary AS x) a, (SELECT id FROM s WHERE s.salary = a.x) r)",
     "SELECT salary AS x FROM bands WHERE x IN (SELECT salary FROM s)",
     "SELECT b.salary FROM bands b JOIN s ON b.salary IN [s.salary]",
     "SELECT b.salary FROM bands b JOIN s ON coalesce(b.salary = s.salary, false)",

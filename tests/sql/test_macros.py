@@ -99,6 +99,7 @@ def test_an_expanded_query_means_what_it_does_in_duckdb(engine, databases, query
         ("SELECT list_transform(l, lambda a: shifted(a)) FROM t WHERE a = 2", [([[4, 5]],)]),
         ("SELECT rate_of(rates.currency) FROM t AS rates WHERE a = 2", [(2,)]),
         ("SELECT a FROM t WHERE rate_of(currency) > 1", [(2,)]),
+        ("WITH r AS (SELECT 1) FROM rates_for((SELECT if(count(*) = 1, 'EUR', 'USD') FROM r))", [(1,)]),
         ("SELECT a, rate FROM t, rates_for(currency) ORDER BY a", [(1, 1), (2, 2)]),
     ],
 )

@@ -151,3 +151,26 @@ def test_a_diff_compares_the_rows_of_a_view_and_a_rollback_restores_them(built):
     assert shop.release().value("SELECT sum(amount) FROM slim") == 33
     shop.project.rollback()
     assert shop.value("SELECT sum(amount) FROM slim") == shop.value(SPENT) == 24
+
+
+def test_a_view_does_not_pass_its_collation_on(shop):
+    files = {"loose.sql": "SELECT name COLLATE NOCASE AS name FROM people", "loose.yaml": VIEW}
+    files["found.sql"] = "FROM loose WHERE name = 'ada'"
+    shop.write({f"transforms/{name}": text for name, text in files.items()}).build()
+    assert shop.rows("FROM found") == []
+
+
+def test_an_error_in_a_macro_that_a_view_calls_names_the_macros_line(shop):
+    files = {"m.sql": "CREATE MACRO number_of(x) AS\n  x::INTEGER;", "reader.sql": "FROM numbered"}
+    files |= {"numbered.sql": "SELECT id,\n\n  number_of(name) AS n\nFROM people", "numbered.yaml": VIEW}
+    built = shop.write({f"transforms/{name}": text for name, text in files.items()}).build(ok=False)
+    assert built["reader"].error.startswith("transforms/m.sql:2:")
+
+
+def test_a_change_that_mends_a_failing_view_can_be_compared(shop):
+    shop.write({"transforms/numbered.sql": "SELECT name::INTEGER AS n FROM people", "transforms/numbered.yaml": VIEW})
+    shop.release()
+    shop.switch("mend", new=True).edit("transforms/numbered.sql", "name::INTEGER", "TRY_CAST(name AS INTEGER)")
+    report = shop.project.diff()
+    assert report.ok
+    assert report.notes == ["The view numbered fails in production, so none of its rows are compared."]

@@ -5,7 +5,7 @@
 migration alone changes nothing in the history that a reader of either version sees.
 """
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
 from itertools import groupby
@@ -13,6 +13,7 @@ from itertools import groupby
 from forge_dagster.core.datatypes import TEXT
 from forge_dagster.core.quoting import Sql, ident, literal
 from forge_dagster.core.tables import INTERNAL_PREFIX, WEIGHT
+from forge_dagster.ontology.creations import is_created_sql
 from forge_dagster.ontology.intervals import END, START
 from forge_dagster.ontology.model import PropertyDef, TypeModel
 from forge_dagster.ontology.objects.resolution import claims_at_sql, instant_sql
@@ -47,7 +48,10 @@ class HistoryInVersion(StatementHistory):
         way_back = Translation(self._engine, newest, model)
         if not newest.descends_from(model) or model.keys[0] not in way_back.inputs:
             return None
-        rows = way_back.rows_sql(_stored_values_sql(self._current, self._key, instant_sql(self._current.instant)), ())
+        # The key alone is usually enough, and is also known of an object that is gone.
+        given = f"{literal(self._key)}::{newest.key_properties[0].type} AS {ident(newest.keys[0])}"
+        present = _one_row_sql(self._current, self._key, instant_sql(self._current.instant))
+        rows = way_back.rows_sql(f"SELECT * REPLACE ({given}) FROM ({present})", ())
         key: str | None = self._engine.value(f"SELECT {ident(model.keys[0])}::TEXT FROM ({rows})")
         return key
 
@@ -70,9 +74,7 @@ class HistoryInVersion(StatementHistory):
             for prop in model.stored_properties
         )
         rows = f"SELECT {values}, {_ROW} FROM ({run.changed_rows_sql(key)}) {_ROW}"
-        stated = stated_sql(
-            (prop, _stated_text_sql(model, prop, translation.inputs[prop.name])) for prop in translation.properties
-        )
+        stated = stated_sql((prop, _stated_text_sql(translation, prop)) for prop in translation.properties)
         translated = f"SELECT {stated} AS stated, unnest({_ROW}) FROM ({translation.rows_sql(rows, [_ROW])})"
         return (
             f"SELECT {literal(self._key)} AS object, mapping, record, stated, {START} AS since, {END} AS until, "
@@ -95,24 +97,30 @@ class HistoryInVersion(StatementHistory):
         if is_removal(decision):
             yield self._target.keys[0], None
             return
-        translation, edited = self._translation(model), {edit.property for edit in edits}
-        properties = [
-            prop
-            for prop in translation.properties
-            if any(each.name in edited for each in translation.inputs[prop.name])
-        ]
+        translation, edited = self._translation(model), {edit.property: edit for edit in edits}
+        touched = {name: {each.name for each in used} & edited.keys() for name, used in translation.inputs.items()}
+        properties = [prop for prop in translation.properties if touched[prop.name]]
         if not properties:
             return
-        then = _stored_values_sql(published, edits[0].object, literal(edit_valid_from(decision)))
-        values = ", ".join(f"{_edited_value_sql(model.get_property(name), edits)} AS {ident(name)}" for name in edited)
-        row = f"SELECT * REPLACE ({values}) FROM (SELECT o.* FROM (SELECT 1) LEFT JOIN ({then}) o ON true)"
-        stated = stated_sql((prop, _text_sql(prop)) for prop in properties)
-        pairs = self._engine.value(f"SELECT {stated} FROM ({translation.rows_sql(row, ())})")
-        yield from ((pair["property"], pair["value"]) for pair in pairs)
-        # A set that is cleared, or that loses a value, gets a statement without one.
-        emptied = {edit.property for edit in edits if edit.removes or edit.value is None}
+        then = _one_row_sql(published, edits[0].object, literal(edit_valid_from(decision)))
+        sets = decision.about.get("before", {})
+
+        def stated(set_values: Mapping[str, str]) -> list[tuple[str, str | None]]:
+            texts = {name: set_values[name] if name in sets else edit.value for name, edit in edited.items()}
+            values = (f"{model.get_property(name).decode_sql(literal(texts[name]))} AS {ident(name)}" for name in texts)
+            row = translation.rows_sql(f"SELECT * REPLACE ({', '.join(values)}) FROM ({then})", ())
+            pairs = self._engine.value(
+                f"SELECT {stated_sql((prop, _text_sql(prop)) for prop in properties)} FROM ({row})"
+            )
+            return [(pair["property"], pair["value"]) for pair in pairs]
+
+        # An edit of a set states only the difference that it makes. Losing a value is a statement without one.
+        after = stated(decision.about["set"])
+        before = [pair for pair in stated(sets) if touched[pair[0]] <= sets.keys()] if sets else []
+        yield from (pair for pair in after if pair not in before)
+        shrunk = {name for name, text in before if (name, text) not in after}
         for prop in properties:
-            if prop.many and any(each.name in emptied for each in translation.inputs[prop.name]):
+            if prop.many and (prop.name in shrunk or all(name != prop.name for name, _ in (*before, *after))):
                 yield prop.name, None
 
     # What is in force
@@ -139,20 +147,26 @@ def _stored_values_sql(published: PublishedType, key: str, instant: str) -> str:
     return f"SELECT {', '.join(map(ident, published.model.stored_columns))} FROM ({resolved})"
 
 
+def _one_row_sql(published: PublishedType, key: str, instant: str) -> str:
+    """Return the same as `_stored_values_sql`, but a row of NULLs if the object does not exist then."""
+    return f"SELECT o.* FROM (SELECT 1) LEFT JOIN ({_stored_values_sql(published, key, instant)}) o ON true"
+
+
 def _text_sql(prop: PropertyDef) -> str:
     return prop.as_texts_sql(ident(prop.name)) if prop.many else prop.as_text_sql(ident(prop.name))
 
 
-def _stated_text_sql(model: TypeModel, prop: PropertyDef, inputs: Sequence[PropertyDef]) -> str:
-    """Return SQL for what a translated row states. A formula may give a value for a record that has said nothing."""
-    has_input = " OR ".join(model.has_value_sql(each, f"{_ROW}.") for each in inputs)
-    text = f"if({has_input}, {_text_sql(prop)}, NULL)"
+def _stated_text_sql(translation: Translation, prop: PropertyDef) -> str:
+    """Return SQL for what a translated row states.
+
+    A formula may give a value for a record that has said nothing, or that can say only a part of what it needs.
+    """
+    model, inputs = translation.source, translation.inputs[prop.name]
+    is_stated = "(" + " OR ".join(model.has_value_sql(each, f"{_ROW}.") for each in inputs) + ")"
+    if translation.goes_backward and len(inputs) > 1:
+        complete = [name for name in model.mappings if all(name in each.fed_by for each in inputs if each.fed_by)]
+        is_stated += f" AND ({_ROW}.mapping IN {literal(complete)}::TEXT[] OR {is_created_sql(f'{_ROW}.mapping')})"
+    text = f"if({is_stated}, {_text_sql(prop)}, NULL)"
     if prop.target and (by_record := [f"{_ROW}.{each.target_record_column}" for each in inputs if each.by_record]):
         return f"coalesce({text}, {', '.join(by_record)})"
     return text
-
-
-def _edited_value_sql(prop: PropertyDef, edits: Sequence[Edit]) -> str:
-    """Return SQL for the value that an action has set, or for the values that it has added to a set."""
-    texts = [edit.value for edit in edits if edit.property == prop.name and not edit.removes]
-    return f"{literal(texts)}::TEXT[]::{prop.type}" if prop.many else f"{literal(texts[0])}::{prop.type}"

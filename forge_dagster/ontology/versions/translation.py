@@ -35,7 +35,7 @@ class Translation:
         return self.source.number < self.target.number and self.target.descends_from(self.source)
 
     @property
-    def _goes_backward(self) -> bool:
+    def goes_backward(self) -> bool:
         return self.source.descends_from(self.target) and self.source.versions[self.target.number - 1].readable
 
     @cached_property
@@ -43,7 +43,7 @@ class Translation:
         """For the target's stored properties that can be computed, the source's stored properties behind them."""
         if self._goes_forward:
             sources = RecordMigrator(self.engine, self.target, self.source.number).sources
-        elif self._goes_backward:
+        elif self.goes_backward:
             sources = backward_sources(self.source, self.target.number)
         else:
             own, wanted = self.source.storage_signatures, self.target.storage_signatures
@@ -71,7 +71,7 @@ class Translation:
         """Translate rows that have a column for each stored property. A value that does not convert becomes NULL."""
         if self._goes_forward:
             return RecordMigrator(self.engine, self.target, self.source.number).objects_sql(rows, along)
-        if not self._goes_backward or self.source.number == self.target.number:
+        if not self.goes_backward or self.source.number == self.target.number:
             return rows
         as_objects = with_derived_sql(self.source, with_empty_sets_sql(self.source, rows))
         return try_downgrade_sql(self.source, self.target.number, self.engine, as_objects, along)

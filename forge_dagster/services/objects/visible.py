@@ -107,9 +107,21 @@ class VisibleObjects:
         if self.has_present_keys:
             return self.published.canonical_key(key)
         query = f"SELECT present_key::TEXT FROM ({self.key_pairs_sql()}) WHERE own_key = {self.key_sql(key)}"
-        if (found := self.session.engine.value(query)) is None:
+        if (found := self.session.engine.value(query) or self._migrated_key(key)) is None:
             raise self.not_found(key)
         return str(found)
+
+    def _migrated_key(self, key: str) -> str | None:
+        """Return the present key for an alias or for an object that is gone, if `forward` needs only the old key."""
+        engine, new_key = self.session.engine, self.model.keys[0]
+        migrator = RecordMigrator(engine, self.model, self.version.number)
+        if (
+            migrator.sources.get(new_key) != frozenset([self.key.name])
+            or engine.value(f"SELECT {self.key_sql(key)}::TEXT") != key
+        ):
+            return None
+        [(values, _)] = migrator.migrate_values([{self.key.name: key}])
+        return None if (migrated := values[new_key]) is None else self.published.canonical_key(migrated)
 
     def own_keys(self, present_keys: Collection[str]) -> dict[str, str]:
         """Return the key in this version for each of the newest version's keys whose object exists."""
@@ -154,8 +166,9 @@ class VisibleObjects:
         self.require_keys()
         found = self.read([key], self.properties)
         # A cast would round 1.5 to the key 2.
-        if key not in found and self.has_present_keys:
-            key = self.published.canonical_key(key)
+        if key not in found:
+            present = self.present_key(key)
+            key = present if self.has_present_keys else self.own_keys([present]).get(present, key)
             found = self.read([key], self.properties)
         if key not in found:
             raise self.not_found(key)

@@ -53,9 +53,17 @@ def _columns_behind(uses: Iterable[Use], from_items: Collection[FromItem]) -> li
             continue
         if owner in from_items:
             found.append(use.output)
-        elif isinstance(owner, Select) and any(item in from_items for item in owner.from_items):
+            waiting += [each for each in use.output.uses if _only_renames(each.output.owner)]
+        elif _only_renames(owner) or (
+            isinstance(owner, Select) and any(item in from_items for item in owner.from_items)
+        ):
             waiting += use.output.uses
     return list(dict.fromkeys(found))
+
+
+def _only_renames(owner: object) -> bool:
+    """Return whether this is a SELECT without tables, which can only pass on the columns of a query around it."""
+    return isinstance(owner, Select) and not owner.from_items
 
 
 def _origins(column: OutputColumn) -> set[OutputColumn]:

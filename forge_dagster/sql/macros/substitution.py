@@ -20,7 +20,7 @@ from forge_dagster.core.errors import Location
 from forge_dagster.core.tables import INTERNAL_PREFIX
 from forge_dagster.sql import nodes
 from forge_dagster.sql.binding import column_path, function_qualifier, is_dot_call, name_parts, table_alias
-from forge_dagster.sql.tree import Tree, children, is_query, rewrite, walk
+from forge_dagster.sql.tree import Tree, children, ctes, is_query, rewrite, table_name, walk
 
 #: The key under which a node holds its `Origin`. It is removed before the tree is rendered.
 ORIGIN = "origin"
@@ -105,7 +105,12 @@ def _substitute_in_lambda(node: Tree, arguments: Arguments, tables: Collection[s
 def _substitute_in_query(query: Tree, arguments: Arguments) -> Tree:
     tables = {table_alias(node).lower() for node in walk(query) if _is_member_of_from(node)}
     used = name_parts([query]) | {part.lower() for node in walk(query) for part in function_qualifier(node)}
-    at_risk = {name: value for name, value in arguments.items() if name in used and _may_be_captured(value, tables)}
+    own_ctes = {name.lower() for node in walk(query) if is_query(node) for name, _ in ctes(node)}
+    at_risk = {
+        name: value
+        for name, value in arguments.items()
+        if name in used and (_may_be_captured(value, tables) or _reads_any(value, own_ctes))
+    }
     if not at_risk:
         return substitute(query, arguments, tables)
     alias = _unused_name("arguments", tables | name_parts(arguments.values()))
@@ -121,6 +126,10 @@ def _may_be_captured(argument: Tree, tables: Collection[str]) -> bool:
     """Return whether an argument has a name that one of these tables, or an alias beside them, could provide."""
     paths = (column_path(node) or function_qualifier(node) for node in walk(argument))
     return any(len(path) == 1 or path[0].lower() in tables for path in paths if path and path != ["main"])
+
+
+def _reads_any(argument: Tree, tables: Collection[str]) -> bool:
+    return any(node.get("type") == "BASE_TABLE" and table_name(node).lower() in tables for node in walk(argument))
 
 
 def _is_member_of_from(node: Tree) -> bool:

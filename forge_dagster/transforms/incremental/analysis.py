@@ -79,7 +79,7 @@ def build_relation(context: RelationContext, query: str, inputs: Mapping[str, Re
         raise NotIncrementalError("a PIVOT whose columns come from the data")
     if _is_too_large(tree):
         raise NotIncrementalError("the size of its query")
-    if _has_collation(tree):
+    if has_collation(tree):
         raise NotIncrementalError("COLLATE")
     if _has_sorted_subquery(tree):
         if any(find_order_dependent(tree)):
@@ -103,7 +103,7 @@ def _is_too_large(tree: Tree) -> bool:
     return False
 
 
-def _has_collation(tree: Tree) -> bool:
+def has_collation(tree: Tree) -> bool:
     return any(node.get("class") == "COLLATE" or node.get("type_name", "").upper() == "COLLATE" for node in walk(tree))
 
 
