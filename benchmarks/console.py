@@ -46,6 +46,8 @@ def measure(size: int) -> list[float]:
         ) as server:
             try:
                 session.get(address := server.stdout.readline().strip())
+                # The server indexes the objects in the background after it has started.
+                time.sleep(size / 50_000)
 
                 def seconds(page: str, number: int) -> float:
                     key, start = md5(f"C{size * number // REQUESTS}".encode()).hexdigest()[:12], time.monotonic()

@@ -16,12 +16,16 @@ from forge_dagster.sql import changes
 class RecordChanges:
     """The changes of the records over successive publications in which they have the same columns and key."""
 
-    #: The last of these publications.
+    #: The first of these publications, which adds all of its records, and its number.
+    first: PublishedType
+    first_number: int
     last: PublishedType
-    #: Queries for changes, each with the number of its publication.
-    computed: list[tuple[int, str]]
     #: The changes that builds have stored as files, by publication. One scan reads them all.
     recorded: dict[int, ChangeFile] = field(default_factory=dict)
+    #: Queries for the other changes from the first publication to the last, each with the number of its publication.
+    computed: list[tuple[int, str]] = field(default_factory=list)
+    #: The same for what follows the last: records of actions that no build has seen, or the removal of all.
+    afterwards: list[tuple[int, str]] = field(default_factory=list)
 
     def can_extend_to(self, published: PublishedType) -> bool:
         return self.last.model.keys == published.model.keys and self.last.records.has_columns(published.records.columns)
@@ -41,9 +45,7 @@ class RecordChanges:
 
         Their `object` is text. `only` narrows them to one object.
         """
-        rows = self._changes_sql()
-        if only is not None:
-            rows = f"FROM {self.last.engine.materialize(self.last.prefilter_records_sql(rows, [only]))}"
+        rows = self._changes_sql() if only is None else self._changes_of_sql(only)
         rows = self.last.key_resolver.follow_aliases_sql(rows)
         others = "*" if self.last.model.is_link else "* EXCLUDE (object)"
         rows = f"SELECT {self._texts()[0]} AS object, {others} FROM ({rows})"
@@ -84,12 +86,44 @@ class RecordChanges:
         return "object::TEXT", texts
 
     def _changes_sql(self) -> str:
-        parts = [f"SELECT *, {number} AS known FROM ({change})" for number, change in self.computed]
+        first = (self.first_number, all_records_sql(self.first, weight=1))
+        return _union_sql([*_numbered([first, *self.afterwards]), *self._stored_changes()])
+
+    def _changes_of_sql(self, key: str) -> str:
+        """Return a part of `_changes_sql` that has all rows of one object.
+
+        A server has an index on the last records alone. So the first ones are those, less the changes in between.
+        """
+
+        def narrowed(rows: str) -> str:
+            return f"FROM {self.last.engine.materialize(self.last.prefilter_records_sql(rows, [key]))}"
+
+        parts = _numbered([(self.first_number, all_records_sql(self.last, weight=1)), *self.afterwards])
+        if stored := self._stored_changes():
+            between = narrowed(_union_sql(stored))
+            undone = f"SELECT * REPLACE (-{WEIGHT} AS {WEIGHT}, {self.first_number} AS known) {between}"
+            return _union_sql([narrowed(_union_sql(parts)), between, undone])
+        return narrowed(_union_sql(parts))
+
+    def _stored_changes(self) -> list[str]:
+        parts = _numbered(self.computed)
         if self.recorded:
             files = self.last.engine.warehouse_paths_sql([change.path for change in self.recorded.values()])
             known = f"{literal(list(self.recorded))}[file_index::BIGINT + 1] AS known"
             parts.append(f"SELECT *, {known} FROM read_parquet({files}, hive_partitioning = false)")
-        return " UNION ALL BY NAME ".join(parts)
+        return parts
+
+
+def all_records_sql(published: PublishedType, weight: int) -> str:
+    return changes.weighted_sql(published.engine.scan(published.records), weight)
+
+
+def _numbered(queries: Iterable[tuple[int, str]]) -> list[str]:
+    return [f"SELECT *, {number} AS known FROM ({change})" for number, change in queries]
+
+
+def _union_sql(parts: Iterable[str]) -> str:
+    return " UNION ALL BY NAME ".join(parts)
 
 
 def stated_sql(values: Iterable[tuple[PropertyDef, str]]) -> str:

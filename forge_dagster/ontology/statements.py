@@ -30,7 +30,7 @@ from forge_dagster.ontology.intervals import (
 from forge_dagster.ontology.live import LiveType
 from forge_dagster.ontology.objects.resolution import OBJECT_COLUMN, claims_at_sql, value_origins_sql, winner_column
 from forge_dagster.ontology.published import PublishedType, is_object_state
-from forge_dagster.ontology.record_changes import RecordChanges
+from forge_dagster.ontology.record_changes import RecordChanges, all_records_sql
 from forge_dagster.ontology.type_decisions import Edit, edit_mapping_and_record, edit_valid_from, is_creation
 from forge_dagster.ontology.values.sets import ELEMENT, transform_sql
 from forge_dagster.sql import changes
@@ -153,13 +153,13 @@ class StatementHistory:
         for number, published in enumerate(self._publications, 1):
             if current and published and self._continues(current, published):
                 current.extend(number, published)
-                current.computed += [(number, change) for change in self._pending_record_change(number)]
+                current.afterwards += [(number, change) for change in self._pending_record_change(number)]
                 continue
             if current:
-                current.computed.append((number, _all_records_sql(current.last, weight=-1)))
+                current.afterwards.append((number, all_records_sql(current.last, weight=-1)))
                 current = None
             if published:
-                current = RecordChanges(published, [(number, _all_records_sql(published, weight=1))])
+                current = RecordChanges(published, number, last=published)
                 runs.append(current)
         return runs
 
@@ -245,10 +245,6 @@ class StatementHistory:
             f"SELECT {OBJECT_COLUMN}::TEXT AS object, unnest({winners}, recursive := true), true AS wins "
             f"FROM ({published.resolver.not_withheld_sql(resolved)})"
         )
-
-
-def _all_records_sql(published: PublishedType, weight: int) -> str:
-    return changes.weighted_sql(published.engine.scan(published.records), weight)
 
 
 def _added_once_sql(wide: str, never: int) -> str:
