@@ -149,6 +149,7 @@ def test_a_request_past_a_limit_is_refused(reader):
     assert reader.send("POST", "/objects/Team/search", data=huge).status_code == 422
 
 
+@pytest.mark.slow
 def test_slow_queries_and_hasty_callers_are_refused_and_others_are_served(club):
     slow = "{query: slow, sql: 'SELECT sum(hash(range)) FROM range(1000000000000)'}"
     large = "{query: large, sql: 'FROM range(10001)'}"

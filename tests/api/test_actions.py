@@ -106,6 +106,7 @@ def test_of_actions_at_once_through_two_servers_only_as_many_pass_as_the_rule_al
         assert other.properties("Member", "M1")["credit"] == "1.50"
 
 
+@pytest.mark.slow
 def test_an_undo_shows_at_once_before_and_after_a_build(api, club):
     before = everything(api)
     for builds in (False, True):

@@ -7,6 +7,7 @@ import pytest
 from club import CLUB, Replica, api_of, path_of
 
 
+@pytest.mark.slow
 def test_the_feed_tells_what_became_of_each_object(api, club):
     replica = Replica(api, "Member", limit=2)
     assert set(replica.catch_up().values()) == {"added"}
@@ -186,6 +187,7 @@ def test_a_history_is_in_one_unit_across_migrations_and_rollbacks(scratch, seed)
                     assert [row["value"] for row in sizes if row["in_force"]] == [properties["size"]]
 
 
+@pytest.mark.slow
 def test_the_feed_reports_an_erasure(api, club):
     replica = Replica(api, "Member", limit=1)
     replica.catch_up()

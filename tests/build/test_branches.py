@@ -52,6 +52,7 @@ def test_a_branch_keeps_the_state_that_it_began_on(branched):
     assert branched.project.verify().ok
 
 
+@pytest.mark.slow
 def test_a_detached_head_builds_apart_unless_told_otherwise(branched):
     branched.git("switch", "-q", "--detach")
     branched.edit("transforms/parameters.yaml", "rate: 1", "rate: 2")
@@ -78,6 +79,7 @@ def test_a_branch_does_not_wait_for_production(branched):
         )
 
 
+@pytest.mark.slow
 def test_decisions_on_a_branch_stay_there(scratch):
     deliver(declare_staff(scratch), hr=f"{HR} a,1,n,t,,D1 b,1,n,t,,D2").commit()
     scratch.build()

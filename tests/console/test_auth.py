@@ -8,6 +8,7 @@ from office import TOKEN, Client, serving
 from projects import BIN
 
 
+@pytest.mark.slow
 def test_the_command_prints_its_address_and_needs_the_token(shared_office):
     command = [BIN / "forge", "console", "--port", "0"]
     with subprocess.Popen(

@@ -13,6 +13,7 @@ DECISIONS = "SELECT kind, decided_by, reason, undone_by FROM forge.decisions ORD
 OBJECT_OF = "SELECT object FROM identity.Person WHERE record = '{}'"
 
 
+@pytest.mark.slow
 def test_a_decision_is_pending_at_once_and_the_sensor_builds_it(office, console):
     form = console.get("/reviews").form("pair")
     page = console.post("pair", form, verdict="confirm", reason="Same person")
@@ -58,6 +59,7 @@ def test_a_conflict_shows_both_origins_and_takes_one_choice(office, console):
     assert office.value("SELECT team FROM objects.Person WHERE number = 'P1'") == "T2"
 
 
+@pytest.mark.slow
 def test_a_merge_is_reversed_whatever_made_it(office, console):
     office.project.confirm_match("Person", "crm:2", "web:1")
     office.build()
@@ -82,6 +84,7 @@ def test_an_action_is_checked_and_keeps_what_was_typed(office, console):
     assert "ran birthday" in console.get("/trace/Person", key="P2", property="age").text
 
 
+@pytest.mark.slow
 def test_roles_say_who_may_decide(office, proxy):
     guest, clerk, steward = (proxy.as_user(role[0], f"staff, {role}") for role in ("guest", "clerk", "steward"))
     pair, conflict = steward.get("/reviews").form("pair"), steward.get("/conflicts").form("conflict")
@@ -133,6 +136,7 @@ def test_a_failing_action_tells_a_role_no_value_that_reports_may_show(office):
     assert ("Its SQL fails" in text, "Quux" in text) == (True, False)
 
 
+@pytest.mark.slow
 def test_a_role_and_an_action_of_the_version_before_a_new_key(scratch):
     first = """
         {object: P, key: id, properties: {id: {type: integer}, v: {type: text}}}

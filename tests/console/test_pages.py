@@ -101,6 +101,7 @@ def test_a_value_leads_to_its_raw_row_and_transforms(office, console):
     assert "crm.csv:4 2 P2 Quuxley Berg Kehl" in console.get("/trace/Person", key="P2", property="town").text
 
 
+@pytest.mark.slow
 def test_lists_are_paged_and_searched(office, console):
     office.write({"crm.csv": CRM + "".join(f"{n},N{n:03},Name {n},Town {n % 2},,T2,1\n" for n in range(120))}).build()
     assert "51 to 100 of 123" in console.get("/objects/Person", page=2).text

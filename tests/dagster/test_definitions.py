@@ -168,6 +168,7 @@ def partitions(events):
     return {(event.asset_key.path[-1], event.partition) for event in events if getattr(event, "partition", None)}
 
 
+@pytest.mark.slow
 def test_periods_are_partitions_and_a_late_row_marks_its_own(sales, instance):
     defs = load_definitions(sales.root)
     assert run(defs, instance).success
@@ -321,6 +322,7 @@ def test_a_branch_is_built_apart_and_named(built, instance):
     assert "another branch" in ticks().skip_message
 
 
+@pytest.mark.slow
 def test_the_sensor_follows_releases_and_rollbacks_and_not_the_working_tree(built, instance):
     shop = built(released_shop)
 

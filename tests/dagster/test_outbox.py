@@ -59,6 +59,7 @@ def test_a_receiver_that_trickles_its_answer_is_cut_off_once_in_a_tick(shop, ins
     assert tick(shop, instance) == "Sent 2 of 2 messages."
 
 
+@pytest.mark.slow
 def test_a_tick_that_is_out_of_time_leaves_the_rest_and_receivers_take_turns(shop, instance, servers, monkeypatch):
     monkeypatch.setattr("forge_dagster.dagster.actions.SENDING_SECONDS", 0)
     slow, quick = servers

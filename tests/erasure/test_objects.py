@@ -153,6 +153,7 @@ def test_a_dry_run_lists_all_and_changes_nothing(built):
     assert left(scratch) == before != []
 
 
+@pytest.mark.slow
 def test_it_needs_consent_a_reason_a_known_key_and_the_right(built):
     scratch = built(office)
     assert "--yes" in scratch.forge("erase", "Person", "1", "--reason", "Request", status=2).stderr
@@ -175,6 +176,7 @@ def test_an_object_that_an_action_has_just_created(built):
     assert [number for number, _ in scratch.rows(PEOPLE)] == ["1", "2", "3"]
 
 
+@pytest.mark.slow
 def test_a_backup_takes_the_erasure_on(built, tmp_path):
     scratch = built(office)
     scratch.forge("backup", tmp_path / "copy")
@@ -201,6 +203,7 @@ def test_branches_and_rollbacks_are_clean(scratch):
     scratch.forge("verify")
 
 
+@pytest.mark.slow
 def test_a_row_that_is_also_an_order_only_loses_the_person(scratch):
     scratch.source(
         "path: data/*.csv, key: [id]",

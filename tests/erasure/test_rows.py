@@ -78,6 +78,7 @@ def test_the_quarantine_errors_and_samples_lose_it(scratch):
     assert scratch.rows("SELECT name FROM checked") == [("Ott",)]
 
 
+@pytest.mark.slow
 def test_a_fetched_source_and_a_python_transform(scratch):
     files = {
         "feed.py": f"def people():\n    yield from {ROWS}\n",

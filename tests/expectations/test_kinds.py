@@ -3,6 +3,7 @@
 from dataclasses import asdict
 from datetime import UTC, datetime, timedelta
 
+import pytest
 import time_machine
 from projects import SHOP
 
@@ -121,6 +122,7 @@ def test_freshness_is_checked_again_when_the_clock_moves(scratch):
         scratch.write({"2.csv": f"t\n{datetime.now(UTC):%F %T}\n"}).build()
 
 
+@pytest.mark.slow
 def test_references_are_checked_again_when_their_target_moves(built):
     shop = built(sales_refer_to_people)
     build = shop.write({"data/people/2.csv": "id,name,town\n1,Ada,Bonn\n"}).build(ok=False)

@@ -47,6 +47,7 @@ def test_each_file_of_a_batch_keeps_its_conventions_and_lines(scratch):
     assert raw_files(scratch) == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("content", "said"),
     [

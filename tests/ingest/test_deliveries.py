@@ -38,6 +38,7 @@ def test_append_keeps_every_row_with_its_file_and_line(scratch):
     assert scratch.rows("SELECT _file, _line FROM raw.s ORDER BY ALL") == [("1.csv", 2), ("1.csv", 3), ("2.CSV", 2)]
 
 
+@pytest.mark.slow
 def test_a_rewritten_file_replaces_its_rows_and_the_raw_zone_keeps_each_version(scratch):
     scratch.source("path: '*.csv'")
     for content in ("a", "b", "a"):
@@ -105,6 +106,7 @@ def test_differing_rows_with_one_key_fail_until_order_by_says_which_wins(scratch
     assert scratch.rows(ALL) == [("1", 9), ("2", 5)]
 
 
+@pytest.mark.slow
 def test_a_bad_file_holds_its_source_and_is_recorded_once(built):
     scratch = built(held_by_a_bad_file)
     assert '2.csv:3: "x" in column "n"' in scratch.value("SELECT max(error) FROM forge.deliveries")
@@ -289,6 +291,7 @@ def test_a_file_that_changes_while_it_is_read_is_left_for_later(built):
     assert len(list((scratch.root / ".forge/warehouse/deliveries").glob("*/*"))) == 1
 
 
+@pytest.mark.slow
 def test_a_withdrawn_delivery_is_as_if_it_had_never_come(scratch):
     scratch.source("path: '*.csv', key: id", {"1.csv": "id,v\n1,a\n", "2.csv": "id,v\n1,b\n2,b\n"}).build()
     before = scratch.write({"2.csv": "id,v\n1,c\n"}).build().report.run
@@ -324,6 +327,7 @@ def test_archived_bytes_that_no_longer_fit_can_be_withdrawn(scratch):
 LENIENT = "path: 'd/*', on_invalid: quarantine, columns: {n: 'decimal(9,2)', d: date}"
 
 
+@pytest.mark.slow
 def test_bad_rows_can_go_to_quarantine(scratch):
     files = {
         "d/1.csv": 'n,d,t\n1.5,2024-01-01,"a\nb"\nx,2024-01-01,c\n2\n3,2024-02-30,d\n4.001,,e\n5,,f\n',

@@ -30,6 +30,7 @@ def took_shortcut(scratch):
     return pq.read_metadata(file).created_by.startswith("forge_dagster")
 
 
+@pytest.mark.slow
 def test_every_row_has_its_line(scratch):
     # DuckDB gives each thread some megabytes of the file at a time.
     content = table(500_000).replace(f"2;2,5;{NOTE}", "id;total;note", 1).replace("id;total;note", "Report", 1)

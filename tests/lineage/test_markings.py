@@ -128,6 +128,7 @@ def test_no_filter_join_or_file_reveals_a_masked_value(built_once):
         people.rows("FROM crm", role="analist")
 
 
+@pytest.mark.slow
 def test_masks_go_by_todays_markings_and_by_the_code_that_built_the_rows(people):
     people.edit("ontology/t.yaml", ", markings: [personal]}\n  town", "}\n  town")
     first = people.build().report.run

@@ -63,6 +63,7 @@ def test_the_range_after_a_change_is_that_of_all_rows_or_unknown():
         assert found == around_zero(kept + added) or (found is None and removed)
 
 
+@pytest.mark.slow
 def test_updates_keep_track_of_the_time_for_which_the_objects_are_right(parts):
     def years_after(rows):
         pim = f"{PIM} a,2020-01-01,P1,Bolt b,2020-01-01,P6,Cog {rows}"

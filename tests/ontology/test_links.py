@@ -45,6 +45,7 @@ def conflict(project):
     return row
 
 
+@pytest.mark.slow
 def test_types_refer_to_each_other_by_records_and_follow_a_changed_key(staff):
     assert staff.rows("FROM objects.Employee ORDER BY 1") == [(1, "Ops", None, "D1"), (2, "Ops", 1, "D2")]
     assert staff.rows("FROM links.sits_at ORDER BY 1") == [(1, "D1"), (2, "D2")]
@@ -136,6 +137,7 @@ def test_the_commands_decide_refuse_and_undo(desks):
             call()
 
 
+@pytest.mark.slow
 def test_show_prints_links_losers_conflicts_and_what_was_known(staff):
     deliver(staff, hr=f"{HR} a,1,n,t,,D1 b,2,n,t,,D2 b,2,n,t,,D3").build()
     report = staff.project.show("employee", 2, valid_at="2024-02-01")

@@ -273,6 +273,7 @@ def test_switching_many_needs_a_migration_and_the_draft_works(contacts):
     assert verified(contacts)
 
 
+@pytest.mark.slow
 def test_old_readers_actions_and_mappings_go_on_after_the_migration(contacts):
     with_many(contacts).edit("ontology/shop.yaml", "object: Person", "object: Person@1").build()
     contacts.project.act("change", "P1", {"to": "a2@x"})
@@ -296,6 +297,7 @@ def test_a_migration_is_refused_if_a_stored_value_does_not_fit_the_set(contacts)
     assert "(emails b@x): this does not match" in " ".join(each.error or "" for each in built.values())
 
 
+@pytest.mark.slow
 def test_diff_release_and_rollback_across_the_migration(contacts):
     contacts.release()
     with_many(contacts.switch("several", new=True)).edit(
@@ -317,6 +319,7 @@ def test_diff_release_and_rollback_across_the_migration(contacts):
 # With other features
 
 
+@pytest.mark.slow
 def test_any_shared_value_joins_records_and_their_edits_follow(scratch):
     scratch.write(PEOPLE | {"shop.csv": SHOP + "ada,,c@y,e@z\nada2,,e@z,g@z\nbo,,h@x,i@x\n"})
     scratch.edit("ontology/person.yaml", "rules:", "identity: {keys: [emails]}\nrules:").build()
@@ -358,6 +361,7 @@ def test_a_link_has_the_values_of_all_its_rows(scratch):
     assert scratch.project.show("Person", "P1").links[0]["first"][0]["properties"] == {"years": "2019; 2021"}
 
 
+@pytest.mark.slow
 def test_a_transform_that_reads_the_list_is_traced_to_the_rows(scratch):
     files = {
         "transforms/addresses.sql": "SELECT number, unnest(emails) AS email FROM objects.Person",

@@ -206,6 +206,7 @@ def test_an_object_that_breaks_a_constraint_is_withheld_and_listed_with_its_reco
     assert failing(build, "objects.Part") == dict.fromkeys(checks, 1)
 
 
+@pytest.mark.slow
 def test_a_refused_update_leaves_the_last_accepted_values_while_they_meet_the_type(built):
     parts = built(build_parts)
     deliver(parts, erp=f"{ERP} a|b,1,P1,-1,bought").build()
@@ -246,6 +247,7 @@ def test_an_undated_mapping_of_a_source_that_keeps_every_row_is_warned_of(parts)
     assert ["all rows of a record hold at once" in str(warning) for warning in parts.project.check()] == [True]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("row", "check"), [("a,2,P1,-1,own", "valid_erp"), ("a,2,P2,1,own", "complete_erp")])
 def test_an_abort_publishes_none_of_the_types_tables(built, row, check):
     parts = built(build_aborting_parts)
@@ -275,6 +277,7 @@ def test_a_mapping_that_fails_as_a_whole_fails_its_type_and_keeps_the_objects(bu
     assert parts.value("SELECT count(name) FROM objects.Part") == 2
 
 
+@pytest.mark.slow
 def test_any_name_may_be_a_propertys_and_a_columns(scratch, monkeypatch):
     monkeypatch.setattr("forge_dagster.pipeline.context.MAX_CHANGE_IN_SMALL_TABLE", 1000)
     names = ["object", "record", "mapping", "instant", "valid_from", "faults", "breach", "value", "select", "Größe's"]

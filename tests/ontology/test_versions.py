@@ -78,6 +78,7 @@ def test_an_incompatible_change_is_named_with_a_migration_that_builds(parts, old
     assert parts.project.verify().ok
 
 
+@pytest.mark.slow
 def test_a_migration_carries_history_edits_and_what_stands_in_for_a_refused_row(parts):
     parts.project.act("weigh", 1, {"kg": 4}, valid_from="2022-01-01", reason="Weighed")
     before = deliver(parts, erp=ERP.replace("0.5", "-1")).build().report.run
@@ -111,6 +112,7 @@ def test_a_migration_keeps_the_order_in_which_values_arrived(scratch):
     assert scratch.rows("FROM objects.P") == [("1", "new")]
 
 
+@pytest.mark.slow
 def test_old_versions_follow_todays_data_over_several_steps_also_into_transforms(parts):
     in_grams(parts).write({"transforms/old.sql": 'SELECT sum(weight) AS kg FROM objects."Part@1"'}).build()
     change(parts, "  weight: {type: number, unit: g, min: 0}", "  grams: {type: integer}")
@@ -188,6 +190,7 @@ JOINED = """
     """
 
 
+@pytest.mark.slow
 def test_a_property_made_from_several_takes_the_edits_in_force_and_the_latest_sources(scratch):
     declare(scratch, NAMES, a="k,first,last,vat 1,Ada,Love, 2,Al,Old,").build()
     for action, key, value in (("first", 1, "Wrong"), ("last", 1, "Byron"), ("first", 2, "Bo")):
@@ -201,6 +204,7 @@ def test_a_property_made_from_several_takes_the_edits_in_force_and_the_latest_so
     assert scratch.value("SELECT name FROM objects.P WHERE k = 1") == "Ada Love"
 
 
+@pytest.mark.slow
 def test_a_merged_object_keeps_its_name_and_edit_under_a_new_key_whatever_becomes_of_its_records(scratch):
     declare(scratch, NAMES, a="k,first,last,vat 9,Ada,Love,V 10,Ada,Love,V").build()
     scratch.project.act("last", 9, {"to": "Byron"})

@@ -61,6 +61,7 @@ def test_a_tag_named_approved_does_not_block_approvals(team):
     assert team.by("cy").project.merge("trial").approver == "bo@x.org"
 
 
+@pytest.mark.slow
 def test_an_approval_signs_commit_and_report_and_travels(team, tmp_path):
     done = team.by("bo").forge("approve", "trial")
     assert "rate" in done.stdout

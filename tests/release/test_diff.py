@@ -95,6 +95,7 @@ def test_rows_are_matched_by_a_key_that_both_sides_have_once(engine):
     assert compared(engine, "SELECT 1 a, 2 b", "SELECT 2 b, 1 a").schema[0].after == "b, a"
 
 
+@pytest.mark.slow
 def test_a_diff_shows_the_change_alone(trial):
     trial.edit("transforms/sales.sql", "status = 'paid'", "amount > 5").commit()
     trial.write({"data/orders/2.csv": ORDERS + "4,1,50.00,open\n"}).build()
@@ -155,6 +156,7 @@ def test_before_any_build_the_mainline_is_built_for_comparison(shop):
     assert not shop.main.rows("FROM forge.runs")
 
 
+@pytest.mark.slow
 def test_a_failing_test_or_expectation_is_reported_with_status_1(shop):
     shop.edit(
         "transforms/sales.yaml",
@@ -210,6 +212,7 @@ def test_a_threshold_shows_as_objects_that_split_or_merge(scratch):
     assert (back.objects.merged, back.objects.split, back.removed) == (person.added, 0, person.added)
 
 
+@pytest.mark.slow
 def test_a_conflict_shows_although_no_object_changes(scratch):
     deliver(declare_staff(scratch), hr=f"{HR} a,1,n,t,,D1 b,2,n,t,a,D2 c,1,n,t,,D3")
     change(scratch, "reads: hr", "reads: staff").write({"transforms/staff.sql": "FROM hr WHERE id <> 'c'"})

@@ -28,6 +28,7 @@ def rate(shop, number):
     return shop.write({"transforms/parameters.yaml": f"rate: {number}\n"})
 
 
+@pytest.mark.slow
 def test_production_runs_the_released_code_whatever_the_working_tree_holds(shop, monkeypatch):
     shop.write({"transforms/scaled.py": SCALED, "helpers.py": "FACTOR = 2", "lib/late.py": "FACTOR = 3"}).release()
     commit = shop.git("rev-parse", "HEAD").stdout.strip()
@@ -209,6 +210,7 @@ def test_a_rollback_across_a_migration_keeps_statements_and_edits(released_parts
     assert parts.rows(objects) == [(4_000_000,), (700_000,)]
 
 
+@pytest.mark.slow
 def test_an_edit_that_the_old_version_cannot_hold_waits_for_the_new_one(released_parts):
     parts = released_parts
     change(change(parts, "b: Good", "b: Good, c: Poor"), "unit: kg", "unit: g")
@@ -255,6 +257,7 @@ def test_a_type_that_the_release_left_alone_keeps_its_arrivals(scratch):
     assert scratch.project.verify().ok
 
 
+@pytest.mark.slow
 def test_a_file_that_a_function_reads_is_released_with_it(shop):
     reading = SCALED.replace("helpers.FACTOR * late.FACTOR", "int(open('transforms/by.txt').read())")
     shop.write(
@@ -265,6 +268,7 @@ def test_a_file_that_a_function_reads_is_released_with_it(shop):
     assert shop.release().rows('SELECT DISTINCT "by" FROM scaled') == [(3,)]
 
 
+@pytest.mark.slow
 def test_files_that_only_a_withdrawn_path_named_no_longer_count(released_shop):
     shop = released_shop
     shop.write({"data/orders/test/3.csv": ORDERS + "9,1,1000.00,paid\n", **MORE})

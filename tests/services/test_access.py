@@ -98,6 +98,7 @@ class Console:
         return self._post("undo", decision=decision)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("interface", [Python, CommandLine, Console])
 def test_every_interface_allows_a_role_the_same_decisions(built, interface):
     office = built(build_office)
@@ -115,6 +116,7 @@ def test_every_interface_allows_a_role_the_same_decisions(built, interface):
     assert office.rows(DECISIONS) == [("reject", False), ("conflict", True)]
 
 
+@pytest.mark.slow
 def test_every_interface_shows_a_role_the_same_object(built_once):
     office = built_once(build_office)
     report = office.project.show("Person", "P1", role="guest")

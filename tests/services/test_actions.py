@@ -87,6 +87,7 @@ def test_an_edit_beats_sources_survives_a_full_build_and_can_be_undone(accounts)
     assert accounts.project.verify().ok
 
 
+@pytest.mark.slow
 def test_an_edit_holds_from_the_time_that_it_is_given(accounts):
     accounts.project.act("raise", "a", valid_from="2020-01-01")
     accounts.project.act("raise", "b", valid_from=now() + timedelta(days=1))
@@ -105,6 +106,7 @@ def test_an_edit_holds_from_the_time_that_it_is_given(accounts):
         )
 
 
+@pytest.mark.slow
 def test_an_edit_follows_a_merge_can_clear_a_value_and_keeps_no_object_alive(accounts):
     accounts.project.act("transfer", "b", {"to": "Cy"})
     deliver(accounts, crm=f"{CRM} a,Ada,retail,450,V1 b,Bo,retail,10,V1").build()
@@ -114,6 +116,7 @@ def test_an_edit_follows_a_merge_can_clear_a_value_and_keeps_no_object_alive(acc
     assert accounts.rows("SELECT number FROM objects.Account") == [("c",)]
 
 
+@pytest.mark.slow
 def test_an_action_is_checked_like_any_write(accounts):
     accounts.project.act("move", "a")
     for action, key, parameters, said in [

@@ -35,7 +35,6 @@ def objects_of(scratch, *records):
     return [by_record.get(record) for record in records]
 
 
-@pytest.mark.slow
 def test_it_follows_merges_splits_new_keys_and_created_objects(scratch):
     deliver(scratch.write(PEOPLE), 1, "1,A,a@x,1", "2,B,b@x,1", "3,C,c@x,1").build()
     assert objects_of(scratch, "crm:1", "crm:2", "crm:3") == ["A", "B", "C"]
@@ -59,7 +58,6 @@ def test_it_follows_merges_splits_new_keys_and_created_objects(scratch):
     assert len(catalog.load_table(identifier).scan().to_arrow()) == 33
 
 
-@pytest.mark.slow
 def test_it_follows_a_branch_a_migration_and_a_rollback(scratch):
     deliver(scratch.write(PEOPLE), 1, "1,A,a@x,1", "2,B,a@x,1").release().switch("apart", new=True)
     [on_branch], [in_production] = (each.project.tables("identity.P").tables for each in (scratch, scratch.main))
@@ -77,7 +75,6 @@ def test_it_follows_a_branch_a_migration_and_a_rollback(scratch):
     assert objects_of(scratch, "crm:3") == ["A"]
 
 
-@pytest.mark.slow
 def test_verify_finds_a_table_that_has_fallen_behind_and_a_full_build_mends_it(scratch, monkeypatch):
     deliver(scratch.write(PEOPLE), 1, "1,A,a@x,1").build()
     with monkeypatch.context() as patch:

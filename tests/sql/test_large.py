@@ -49,6 +49,7 @@ def test_a_long_sum_is_built_followed_and_traced(numbers):
     assert "s" in numbers.project.trace("T", 6, "x").counts
 
 
+@pytest.mark.slow
 def test_a_long_sum_works_in_a_mapping_and_an_expectation(numbers):
     files = {
         "transforms/x.sql": "FROM s",

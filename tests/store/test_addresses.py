@@ -74,6 +74,7 @@ def test_maintain_removes_the_address_of_a_forgotten_table(built_shop):
     assert_addresses_agree(built_shop, "sales")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("way", ["copied", "restored"])
 def test_a_store_in_another_place_gets_addresses_of_its_own(built_shop, tmp_path, way):
     built_shop.write(MORE).build()

@@ -59,6 +59,7 @@ def test_values_that_lie_far_apart_read_back_through_pyiceberg(scratch, value):
     assert_iceberg_agrees(scratch, "t")
 
 
+@pytest.mark.slow
 def test_schema_changes_and_empty_results(shop):
     for query in (
         "SELECT 1 AS a, 'x' AS b",
@@ -97,6 +98,7 @@ def test_the_catalog_follows_after_a_crash_behind_the_commit(shop, monkeypatch):
     assert_iceberg_agrees(shop, "towns")
 
 
+@pytest.mark.slow
 def test_a_copied_project_stands_alone(shop, tmp_path):
     many_orders(shop).build()
     shop.write({"data/orders/2.csv": ORDERS + "1,1,5.00,paid\n"}).build()
@@ -140,6 +142,7 @@ def test_a_table_that_the_ledger_never_noted_does_not_keep_its_old_address(shop,
     assert str(copy.root) in copy.project.catalog().load_table("datasets.people").metadata_location
 
 
+@pytest.mark.slow
 def test_tables_that_were_written_with_a_misread_address_are_mended(tmp_path, monkeypatch):
     shop = many_orders(Scratch(tmp_path / "a#b").write(SHOP))
     with monkeypatch.context() as patch:
@@ -153,6 +156,7 @@ def test_tables_that_were_written_with_a_misread_address_are_mended(tmp_path, mo
     assert rows_for_other_readers(shop, "datasets.orders") == 294
 
 
+@pytest.mark.slow
 def test_garbage_collection_is_turned_off_also_for_older_tables(shop, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(mirror, "_NO_GC", {})

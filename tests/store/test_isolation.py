@@ -267,6 +267,7 @@ def test_a_step_that_breaks_the_engine_leaves_the_next_a_new_one(scratch, monkey
     assert [(each.name, each.status) for each in built.values()] == [("odd", "failed"), ("plain", "built")]
 
 
+@pytest.mark.slow
 def test_two_transforms_that_kill_the_process_both_go_last(scratch):
     scratch.write({"forge.yaml": "name: t", **python("a", "os.abort()"), **python("b", "os.abort()")})
     scratch.write(python("c", "return pa.table({'n': [1]})"))

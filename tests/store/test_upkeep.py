@@ -112,6 +112,7 @@ def test_damage_is_neither_compacted_nor_backed_up(built, tmp_path):
         shop.project.backup(tmp_path / "backup")
 
 
+@pytest.mark.slow
 def test_a_backup_restores_everything_but_branches(scratch, tmp_path):
     parts, backup = declare_parts(scratch).release(), tmp_path / "backup"
     first = parts.project.releases()[0].run

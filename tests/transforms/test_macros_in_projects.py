@@ -2,6 +2,7 @@
 
 from decimal import Decimal
 
+import pytest
 from projects import MANY, MORE, SHOP
 
 MONEY = "transforms/macros/money.sql"
@@ -43,6 +44,7 @@ def test_a_changed_macro_rebuilds_its_callers_and_a_new_comment_nothing(built):
     assert shop.value("SELECT sum(due) FROM objects.Order") == 72
 
 
+@pytest.mark.slow
 def test_callers_are_built_incrementally_and_follow_the_tables_that_a_macro_reads(built):
     shop = built(with_macros)
     assert shop.write(MORE).build()["priced"].mode == "incremental"

@@ -95,6 +95,7 @@ def test_descriptions_become_docstrings(package):
     assert 'town: str | None\n    """Where they live."""' in inspect.getsource(package.Member)
 
 
+@pytest.mark.slow
 def test_a_role_gets_only_what_it_may_use(built_once, tmp_path):
     club = built_once(build_club)
     report = club.forge("client", "python", "--output", str(tmp_path / "small"), "--role", "analyst", "--json").stdout

@@ -44,6 +44,7 @@ def test_a_full_fetch_deletes_what_is_gone_and_the_history_says_when(erp):
     assert erp.rows("SELECT id, _to IS NULL FROM history.s ORDER BY id") == [(1, False), (2, True)]
 
 
+@pytest.mark.slow
 def test_nothing_but_a_fetch_needs_the_database(erp):
     fetch(change(erp, "INSERT INTO orders VALUES (3, 400, 6)"))
     erp.remove("erp.db").build(full=True)
@@ -55,6 +56,7 @@ def test_nothing_but_a_fetch_needs_the_database(erp):
     assert "but s could not be fetched" in done.stdout
 
 
+@pytest.mark.slow
 def test_a_withdrawn_fetch_stays_out_until_a_full_one(erp):
     load(change(erp, "UPDATE orders SET cents = 0, changed = 6"), full=True)
     erp.project.withdraw("s", 2)
@@ -72,6 +74,7 @@ def test_a_new_column_is_read_for_all_rows(erp):
     assert erp.rows("SELECT currency FROM s") == [("EUR",), ("EUR",)]
 
 
+@pytest.mark.slow
 def test_another_query_is_not_passed_off_as_current(erp):
     declare(erp, "query: 'SELECT * FROM orders WHERE id > 1; ', cursor: changed")
     assert erp.build().report.warnings == ("s has the rows of its earlier declaration until you run forge fetch.",)
@@ -115,6 +118,7 @@ def test_an_empty_table_has_its_columns(scratch):
     assert load(change(scratch, "INSERT INTO orders VALUES (1, 1, 1)")) == [(1, 1, 1)]
 
 
+@pytest.mark.slow
 def test_without_a_cursor_the_source_is_the_table(scratch):
     change(declare(scratch, "query: 'SELECT id, cents FROM orders ORDER BY changed'", ""), TWO_ORDERS)
     assert load(scratch) == [(1, 100), (2, 200)]
@@ -248,6 +252,7 @@ def test_the_command_reports_as_json(erp):
     assert 'Did you mean "s"' in erp.forge("fetch", "ss", status=2).stderr
 
 
+@pytest.mark.slow
 def test_a_branch_fetches_for_itself(erp):
     erp.write({".gitignore": "erp.db"}).commit()
     change(erp.switch("try", new=True), "INSERT INTO orders VALUES (3, 400, 6)")
@@ -329,6 +334,7 @@ def test_the_source_equals_the_table_after_any_changes(tmp_path_factory, has_key
     assert scratch.project.verify().ok
 
 
+@pytest.mark.slow
 def test_source_add_declares_a_table_and_says_what_to_do_with_a_database(scratch):
     table = "CREATE TABLE t (a INTEGER, b TEXT, price DECIMAL(9, 2), updated_at DATETIME, x, PRIMARY KEY (a, b));"
     change(scratch.write({"forge.yaml": "name: t"}), table + "INSERT INTO t VALUES (1, 'b', 0.1, '2024-01-01', 2)")

@@ -79,6 +79,7 @@ def resource(scratch, code, settings=""):
     return scratch.source(f"python: 'crm:rows', {settings}", {"crm.py": f"import dlt, os, pendulum\n{code}"})
 
 
+@pytest.mark.slow
 def test_a_resource_keeps_its_incremental_state(scratch):
     code = """
 @dlt.resource(primary_key="id")

@@ -24,6 +24,7 @@ def function(scratch, body, settings="", imports=""):
     return scratch.source(f"python: 'connectors.desk:rows', {settings}", {"connectors/desk.py": code.lstrip()})
 
 
+@pytest.mark.slow
 def test_the_state_is_kept_only_if_the_whole_fetch_succeeds(scratch):
     count_up = "for n in range(state.get('next', 0), {}):\n    yield {{'id': 6 // (3 - n)}}\n    state['next'] = n + 1"
     assert load(function(scratch, count_up.format(2))) == [(2,), (3,)]
@@ -52,6 +53,7 @@ def test_equal_events_count_again_only_with_another_state(scratch):
     assert scratch.value("SELECT count(*) FROM s") == 2
 
 
+@pytest.mark.slow
 def test_with_a_key_the_later_row_wins_and_known_rows_are_no_news(scratch):
     function(scratch, "yield [{'id': 1, 'v': 'a'}, {'id': 2, 'v': 'a'}, {'id': 1, 'v': 'b'}]", "key: id")
     assert load(scratch) == [(1, "b"), (2, "a")]

@@ -47,6 +47,7 @@ def test_a_placeholder_is_answered_with_the_setting(read):
         read(column("1", "N/A"), {"v": "BIGINT"}, nulls=["-"])
 
 
+@pytest.mark.slow
 def test_deliveries_share_their_currency_and_quarantine_shows_what_they_wrote(scratch):
     settings = "path: d/*.csv, on_invalid: quarantine, columns: {v: 'decimal(9,2)'}"
     scratch.source(settings, {"d/1.csv": column("$1.50", "($0.005)")}).build()

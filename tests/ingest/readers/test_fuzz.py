@@ -6,6 +6,7 @@ import re
 from datetime import date, datetime, timedelta
 from decimal import Decimal
 
+import pytest
 from hypothesis import assume, example, given
 from hypothesis import strategies as st
 
@@ -54,6 +55,7 @@ def test_a_dialect_is_found_or_refused(read, table, declared):
         assert rows == expected
 
 
+@pytest.mark.slow
 @given(
     st.lists(st.integers(-(10**10), 10**10) | st.integers(-2000, 2000), min_size=1, max_size=4),
     st.integers(0, 4),

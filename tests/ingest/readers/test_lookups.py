@@ -4,6 +4,7 @@ from decimal import Decimal
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+import pytest
 from openpyxl import Workbook
 
 from forge_dagster.core.project_files import is_data
@@ -38,6 +39,7 @@ def rates(name, vat):
     return {f"transforms/{name}": gzip.compress(content) if name.lower().endswith(".gz") else content}
 
 
+@pytest.mark.slow
 def test_a_lookup_table_may_have_any_format_of_a_source(scratch):
     files = ["a.xlsx", "b.parquet", "c.json", "d.jsonl.gz", "e.TSV.GZ"]
     tables = [file[0] for file in files]
@@ -55,6 +57,7 @@ def test_the_name_of_a_file_in_any_format_makes_it_a_lookup_table():
     assert [suffix for suffix in suffixes if not is_data(f"rates{suffix}")] == []
 
 
+@pytest.mark.slow
 def test_a_workbook_is_reviewed_and_released_like_code(scratch):
     scratch.write(TAXED | rates("rates.xlsx", 0.25)).release()
     scratch.switch("trial", new=True).write(rates("rates.xlsx", 0.5))

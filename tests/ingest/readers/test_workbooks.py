@@ -168,6 +168,7 @@ def test_a_workbook_is_a_source_like_any_other(scratch):
     assert scratch.value("SELECT reading->>'sheet' FROM forge.deliveries") == "Sheet"
 
 
+@pytest.mark.slow
 def test_an_export_for_spreadsheets_holds_no_formula(scratch):
     values = ["=1+1", "+cmd|' /C x'!A0", "@x", "-2", "#N/A", "a\x1b_x0041_\r"]
     texts = ", ".join(

@@ -171,6 +171,7 @@ def test_every_kind_trains_and_blocks_together(engine):
     assert (model.shortfall, engine.rows(linked)) == ("", [(120,)] * 30)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("term_frequencies", "min_weight"), [(True, None), (False, -20.0)])
 def test_plain_sql_gives_exactly_the_scores_of_splink(engine, monkeypatch, term_frequencies, min_weight):
     matcher = matcher_of_every_kind(engine)

@@ -62,6 +62,7 @@ def test_confirmed_duplicates_of_a_distinct_mapping_keep_their_partners():
     assert frozenset({0, 3}) in cluster(4, scored, [(0, 3)], bits=bits)
 
 
+@pytest.mark.slow
 def test_a_pair_above_the_threshold_says_why_it_waits_and_a_confirmation_joins_it(built):
     scratch = built(build_people)
     assert objects(scratch) == ["a0 a1 x", "b0 b1", "p q r"]
@@ -98,6 +99,7 @@ def test_a_confirmation_does_not_silently_displace_a_partner_under_distinct_with
         scratch.project.confirm_match("Person", "crm:b", "shop:x")
 
 
+@pytest.mark.slow
 def test_each_split_is_logged_with_its_true_cause(built):
     scratch = built(build_people)
     splits = "SELECT left_record[5:], right_record[5:], method, decision FROM forge.merges WHERE event = 'split'"
@@ -155,6 +157,7 @@ def test_the_teaching_order_takes_turns_among_kinds_of_pair(engine):
     assert "".join(name for (name,) in found) == "adbce"
 
 
+@pytest.mark.slow
 def test_a_new_record_with_a_shared_identifier_joins_the_part_that_it_resembles(scratch):
     ontology = """
         {object: T, key: k, properties: {k: {type: text}, name: {type: text}, mail: {type: text}},
@@ -193,6 +196,7 @@ def test_evaluation_counts_pairs_against_each_form_of_labels(built, against, at_
     assert len(report.warnings) == (against == "clusters")
 
 
+@pytest.mark.slow
 def test_evaluation_against_decisions_does_not_apply_them(built):
     scratch = built(build_labelled)
     for against, message in [

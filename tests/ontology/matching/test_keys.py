@@ -133,6 +133,7 @@ def test_a_contradiction_is_refused_with_its_chain(firms):
     assert failing(deliver(firms, crm=f"{CRM} a,6,,, b,6,,,").build(), "objects.Firm") == {"decisions": 1}
 
 
+@pytest.mark.slow
 def test_a_decided_conflict_stays_decided_when_its_objects_merge(firms):
     rows = f"{CRM} a,5,DE1,, b,6,DE2,, c,7,DE3,,5 c,7,DE3,,6"
     deliver(firms, crm=f"{CRM} o,1,,, p,2,,,").build()

@@ -21,6 +21,7 @@ def model_of(scratch):
     return scratch.value("SELECT arg_max(match_model, finished_at) FROM forge.runs WHERE dataset = 'objects.Person'")
 
 
+@pytest.mark.slow
 def test_a_few_rows_match_on_default_weights_and_the_rest_waits_for_review(scratch):
     build = declare_people(scratch, FEW).edit("ontology/t.yaml", "0.9", "0.9999").build()
     assert "default weights: 6 records are too few" in build["objects.Person"].warnings[0]
@@ -131,6 +132,7 @@ def test_trained_weights_are_a_repeatable_file_without_values_that_then_rules(sc
     assert scratch.build()["objects.Person"].rows == 300
 
 
+@pytest.mark.slow
 def test_no_duplicates_an_empty_column_and_an_empty_source_work_with_a_warning(scratch):
     assert "no records from crm" in declare_people(scratch, []).build()["objects.Person"].warnings[-1]
     lines = [line.rpartition(",")[0] + "," for line in crowd(300, twice=0)]

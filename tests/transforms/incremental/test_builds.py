@@ -28,6 +28,7 @@ def verified(shop):
     return {each.name: each.status for each in shop.project.verify().datasets if each.status != "equal"} == {}
 
 
+@pytest.mark.slow
 def test_a_small_change_reaches_all_readers_as_position_deletes_and_new_files(big):
     ontology = """
         {object: Sale, key: id, properties: {id: {type: integer}, amount: {type: number, scale: 1, required: true}}}
@@ -62,6 +63,7 @@ def test_a_dependent_catches_up_over_missed_compacted_and_rebuilt_states(big):
     assert verified(big)
 
 
+@pytest.mark.slow
 def test_build_and_status_name_the_cause_of_a_full_build(big):
     big.write({"transforms/top.sql": "FROM sales ORDER BY amount DESC, id LIMIT 3%"}).build()
     deliver(big, 2, "900,1,2.00,paid")
@@ -178,6 +180,7 @@ def test_unit_tests_replay_their_rows(shop, code, then, said):
     assert result.passed == (not said)
 
 
+@pytest.mark.slow
 def test_verify_shows_the_rows_that_differ_and_changes_nothing(big):
     big.write({"transforms/f.py": HEAD + PER_GROUP.replace('["customer"]', '"row"')}).build()
     deliver(big, 2, "900,1,99.00,paid").build()

@@ -159,6 +159,7 @@ def test_a_change_that_reaches_much_of_a_table_is_built_in_full_if_that_costs_on
         assert shop.build(query) == way
 
 
+@pytest.mark.slow
 def test_a_slow_update_is_given_up_and_not_tried_again_at_once(shop, monkeypatch):
     def endless(*_, **__):
         shop.now += 100

@@ -68,6 +68,7 @@ def test_a_variant_in_a_subquery_is_built_in_full():
     assert follow(query, THERE_AND_BACK[:2]) == ["a VARIANT column in a subquery"]
 
 
+@pytest.mark.slow
 def test_the_sign_of_zero_reaches_sources_histories_datasets_and_objects(scratch):
     files = {
         "1.csv": "id,y\n1,0.0\n" + "".join(f"{n},{n}\n" for n in range(2, 9)),
