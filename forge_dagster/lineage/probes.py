@@ -111,14 +111,18 @@ class Prober:
         filled: Tree = rewrite(tree, insert)
         return filled
 
-    def probes(self, select: Select, outputs: Sequence[OutputColumn]) -> Iterator[Probe]:
-        """Yield a probe for each path on which values flow from a table or subquery into some outputs."""
+    def probes(self, select: Select, outputs: Sequence[OutputColumn], *, all_rows: bool = False) -> Iterator[Probe]:
+        """Yield a probe for each path on which values flow from a table or subquery into some outputs.
+
+        `all_rows` says that every row of its FROM clause is traced, so that none has to be told from another.
+        """
         for source, within, used in _SourceFinder(select).find(outputs):
             inner = source.inner if isinstance(source, FromItem) else source
             if isinstance(source, FromItem) and self._is_uncorrelated(inner):
                 probes = [Probe(inner, used, self._hash_of_row(source))]
             elif isinstance(inner, Select):
-                probes = list(self._subquery_probes(inner, used, is_lateral=isinstance(source, FromItem)))
+                is_lateral = isinstance(source, FromItem) and not all_rows
+                probes = list(self._subquery_probes(inner, used, is_lateral))
             else:
                 raise UntraceableError("a set operation in a subquery")
             for probe in probes:
@@ -132,7 +136,7 @@ class Prober:
 
     def _subquery_probes(self, subquery: Select, outputs: Sequence[OutputColumn], is_lateral: bool) -> Iterator[Probe]:
         """Yield probes that hold a probed copy of a subquery, so that it can still see the row around it."""
-        for probe in self.probes(subquery, outputs):
+        for probe in self.probes(subquery, outputs, all_rows=_only_passes_on(subquery)):
             if probe.window:
                 raise UntraceableError("a window in a subquery")
             probed = with_probe(subquery, probe.hashes)
@@ -163,6 +167,15 @@ class Prober:
         reads_whole_partition = not (window["orders"] or window["filter_expr"]) and window["end"] == "CURRENT_ROW_RANGE"
         reason = "" if reads_whole_partition else "Every row of a window's partition counts, also outside its frame."
         return probe._replace(window=window, inexact_reason=probe.inexact_reason or reason)
+
+
+def _only_passes_on(select: Select) -> bool:
+    """Return whether a SELECT gives all rows of one subquery, as that around a macro's body does."""
+    query = select.query or {}
+    with_tables = [each for each in select.from_items if not isinstance(each.inner, Select) or each.inner.from_items]
+    is_filtered = any(query.get(clause) for clause in ("where_clause", "having", "qualify", "modifiers", "sample"))
+    is_cross_join = query["from_table"].get("ref_type") == "CROSS"
+    return len(with_tables) == 1 and is_cross_join and not is_filtered and not select.is_grouped
 
 
 class _Source(NamedTuple):

@@ -143,3 +143,14 @@ def test_others_decisions_lose_only_the_persons_words_and_their_messages_nothing
     [entry] = read_outbox(scratch.project._workspace.store.ledger)
     assert (entry.body["event"], entry.body["set"]) == ("done", {"status": "done"})
     assert entry.body["reason"] == "It is done, says [erased] at [erased]"
+
+
+def test_a_row_that_a_macro_looks_up_is_traced_exactly_and_erased(scratch):
+    files = {"s.csv": PEOPLE, "j.csv": "owner,street\n1,Xylophonweg\n2,Hafen\n"}
+    files["transforms/m.sql"] = "CREATE MACRO street_of(person) AS (SELECT street FROM j WHERE owner = person);"
+    files["transforms/c.sql"] = "SELECT id, name, street_of(id) AS street FROM s"
+    project(scratch, "s: {path: s.csv}, j: {path: j.csv}", files, "c", street=("text", "street")).build()
+    trace = scratch.project.trace("Person", "2", "street")
+    assert (trace.exact, [origin["line"] for origin in trace.origins]) == (True, [3])
+    erase(scratch)
+    assert holders(scratch.root / ".forge", "Xylophonweg") == []
