@@ -194,18 +194,19 @@ def _as_view(conversion: Conversion, node: Node) -> str:
     dataset = conversion.new_dataset(node)
     dataset.add("view", True)
     conversion.note(node, query.notes)
+    severity = _severity(conversion, node)
     if node.test_metadata:
-        effect = "" if _severity(conversion, node) else " That fails the build, but holds no dataset back."
+        effect = "" if severity else " That fails the build, but holds no dataset back."
         conversion.note(node, [f"It becomes a view of the failing rows.{effect}"])
     if not _has_thresholds(node):
         dataset.files[".sql"] = query.sql.encode()
-        dataset.add("expect", {"holds": "false", "name": "has_no_rows", **_severity(conversion, node)})
+        dataset.add("expect", {"holds": "false", "name": "has_no_rows", **severity})
         return dataset.name
 
     settings = {key: node.config.get(key) or default for key, default in _DEFAULT_THRESHOLDS.items()}
     failures, _ = conversion.queries.expression(settings["fail_calc"])
     dataset.files[".sql"] = f"SELECT {failures} AS failures FROM (\n{query.sql})\n".encode()
-    if not _severity(conversion, node):
+    if not severity:
         dataset.add("expect", {"holds": f"NOT (failures {settings['error_if']})", "name": "error_if"})
     dataset.add("expect", {"holds": f"NOT (failures {settings['warn_if']})", "name": "warn_if", "severity": "warn"})
     return dataset.name

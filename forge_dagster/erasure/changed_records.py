@@ -63,10 +63,11 @@ def find_changed_records(
     """Look at how each dataset that a mapping has ever read is changed. `builds` are those of the type's records."""
     blanked: dict[str, set[str]] = defaultdict(set)
     with_lost_rows: set[str] = set()
+    named_table = text_table(engine, named)
     for model, mapping, state_id in _mapped_states(builds):
         if (change := datasets.change_sql(state_id)) is None:
             continue
-        others = f"FROM ({change}) WHERE {mapping.record_id_sql} NOT IN (FROM {text_table(engine, named)})"
+        others = f"FROM ({change}) WHERE {mapping.record_id_sql} NOT IN (FROM {named_table})"
         if not engine.exists(others):
             continue
         queries = MappingQueries(engine, model, mapping, history.states[state_id].columns)

@@ -14,7 +14,7 @@ from forge_dagster.erasure.type_tables import TypeTables
 from forge_dagster.ontology.model import TypeModel, split_composite_key
 from forge_dagster.ontology.objects.state import MODEL_NOTE
 from forge_dagster.ontology.type_decisions import ACTION, edit_mapping_and_record, is_creation
-from forge_dagster.store.records import ERASED, Decision, Entry
+from forge_dagster.store.records import ERASED, PRODUCTION, Decision, Entry
 
 #: A word, or an address or a number that is written as one. Plain numbers tell nobody apart, and nor do words of
 #: two letters, unless they are in a script such as Chinese.
@@ -74,7 +74,7 @@ class DecisionCleaner:
 
     def is_erased(self, branch: str, decision: Decision) -> bool:
         if decision.undoes:
-            is_erased = not self._erased.isdisjoint([(branch, decision.undoes), ("", decision.undoes)])
+            is_erased = not self._erased.isdisjoint([(branch, decision.undoes), (PRODUCTION, decision.undoes)])
         else:
             is_erased = self._is_about_erased(decision)
         if is_erased:

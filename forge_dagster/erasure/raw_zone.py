@@ -1,4 +1,4 @@
-"""Cleans the files that the raw zone keeps: deliveries, fetches, and the reports of approvals."""
+"""Cleans the files that the raw zone keeps: deliveries and fetches."""
 
 import shutil
 from collections.abc import Iterator, Mapping
@@ -25,6 +25,8 @@ from forge_dagster.sql.engine import Engine
 from forge_dagster.store.history import History
 from forge_dagster.store.ledger.rewriting import recorded_deliveries, recorded_fetches
 from forge_dagster.store.records import REMAINDER, Delivery, Fetch
+
+ERASED_ERROR = "The text of this error has gone with an erasure."
 
 
 class RawZoneCleaner:
@@ -124,6 +126,3 @@ class RawZoneCleaner:
             if isinstance(recipe, SourceRecipe):
                 yield recipe.source
         yield self._declared.get(source) or Source(path="*")
-
-
-ERASED_ERROR = "The text of this error has gone with an erasure."

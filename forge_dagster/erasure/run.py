@@ -26,18 +26,13 @@ from forge_dagster.store.catalog_tables import identity_table_of
 from forge_dagster.store.history import History
 from forge_dagster.store.ledger.rewriting import Rewrite, recorded_fetches, rewriting
 from forge_dagster.store.records import ERASED, PRODUCTION, Decision, Entry, Erasure
-from forge_dagster.store.store import RELEASE_CANDIDATE, Store
+from forge_dagster.store.store import Store
 
 
 @contextmanager
 def whole_store(store: Store, progress: Callable[[str], None]) -> Iterator[list[Store]]:
     """Keep out every build and fetch, on all branches. Yield the stores of the data branches."""
-    with ExitStack() as locks:
-        locks.enter_context(store.locked(lambda: progress("waiting for a build")))
-        store.on_branch(RELEASE_CANDIDATE).clear_branch()
-        branches = [store.on_branch(branch.name) for branch in store.ledger.branches()]
-        for branch in branches:
-            locks.enter_context(branch.locked(lambda: progress("waiting for the build of a data branch")))
+    with store.locked_with_branches(progress) as branches, ExitStack() as locks:
         for branch_name, source in sorted({(fetch.branch, fetch.source) for fetch in recorded_fetches(store.database)}):
             locks.enter_context(store.on_branch(branch_name).fetching(source, lambda: progress("waiting for a fetch")))
         yield branches
@@ -77,7 +72,7 @@ class Cleaning:
 
     def current(self, table: str) -> TableState:
         """Return production's state of a table as it will be."""
-        state = self.history.heads[""].states[table]
+        state = self.history.heads[PRODUCTION].states[table]
         return self.states.get(state.id, state)
 
     # Free text
@@ -115,7 +110,7 @@ class Cleaning:
         if word in self._set_by_other_actions:
             return True
         for table in map(Namespace.RAW.table, self.tables.filters):
-            if table in self.history.heads[""].states:
+            if table in self.history.heads[PRODUCTION].states:
                 state = self.current(table)
                 text = f"lower(concat_ws(' ', {', '.join(['NULL', *map(ident, text_columns(state))])}))"
                 if self._engine.exists(f"FROM ({self._engine.scan(state)}) WHERE contains({text}, {literal(word)})"):

@@ -11,7 +11,7 @@ from forge_dagster.ontology.model import records_table
 from forge_dagster.ontology.records.suppression import key_scope, record_scope
 from forge_dagster.ontology.type_decisions import edit_mapping_and_record, is_creation
 from forge_dagster.sql.engine import Engine
-from forge_dagster.sql.keyed_hashes import keyed_hash_sql, text_table, tuple_sql
+from forge_dagster.sql.keyed_hashes import keyed_hash_sql, text_table
 from forge_dagster.store.history import History
 from forge_dagster.store.records import Suppression
 
@@ -68,8 +68,7 @@ class Targets:
 
 def _row_texts(engine: Engine, history: History, scope: RowScope) -> Iterator[str]:
     for state in history.distinct_files(Namespace.RAW.table(scope.source)):
-        names = {name.lower(): ident(name) for name in state.columns}
-        values = tuple_sql([names.get(name.lower(), "NULL") for name in scope.columns])
+        values = scope.text_sql({name: ident(name) for name in state.columns})
         yield f"SELECT {values} FROM ({engine.scan(state)})"
 
 

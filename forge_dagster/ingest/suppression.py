@@ -24,6 +24,11 @@ class RowScope:
     #: If set, the rows stay because they are about something else as well, and lose only these columns.
     blanked: tuple[str, ...] | None = None
 
+    def text_sql(self, values: Mapping[str, str]) -> str:
+        """Return SQL for these columns of a row as one text, given the SQL for each column that the row has."""
+        names = [find_name(name, values) for name in self.columns]
+        return tuple_sql([values[name] if name else "NULL" for name in names])
+
     def to_dict(self) -> dict[str, Any]:
         return {"source": self.source, "columns": self.columns, "blanked": self.blanked}
 
@@ -47,10 +52,9 @@ class RowSelector:
 
     def condition(self, values: Mapping[str, str]) -> str:
         """Return the condition for a row, given the SQL for each of its columns by name."""
-        names = [find_name(name, values) for name in self.scope.columns]
-        if not any(names):
+        if not any(find_name(name, values) for name in self.scope.columns):
             return "false"
-        return f"coalesce({self.has_text_sql(tuple_sql([values[name] if name else 'NULL' for name in names]))}, false)"
+        return f"coalesce({self.has_text_sql(self.scope.text_sql(values))}, false)"
 
 
 @dataclass(frozen=True)

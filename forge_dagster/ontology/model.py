@@ -360,6 +360,14 @@ class TypeModel(TypeVersion):
             return f"{prefix}{prop.value_column} <> {prefix}record"
         return f"{prefix}{prop.value_column} IS NOT NULL"
 
+    @property
+    def record_values_sql(self) -> str:
+        """The select list that gives a row of records its values under the names of their properties."""
+        return ", ".join(
+            f"if({self.has_value_sql(prop)}, {prop.value_column}, NULL) AS {ident(prop.name)}"
+            for prop in self.stored_properties
+        )
+
     def side_table(self, content: str) -> str:
         return side_table(content, self.name)
 

@@ -92,7 +92,8 @@ class RecordChanges:
     def _changes_of_sql(self, key: str) -> str:
         """Return a part of `_changes_sql` that has all rows of one object.
 
-        A server has an index on the last records alone. So the first ones are those, less the changes in between.
+        A server indexes only the newest state of the records. So the object's rows in the first state are not
+        scanned for. They are its newest rows, with the changes since then undone.
         """
 
         def narrowed(rows: str) -> str:

@@ -4,11 +4,10 @@ The shared ledger is created last, in one transaction. So a move that was interr
 """
 
 from collections.abc import Callable
-from contextlib import ExitStack
 from dataclasses import dataclass
 
 from forge_dagster.core.errors import ForgeError, InvalidError, Location
-from forge_dagster.store.store import RELEASE_CANDIDATE, Store
+from forge_dagster.store.store import Store
 from forge_dagster.store.transfer import FilesToCopy, copy_files, copy_ledger, files_to_copy
 from forge_dagster.store.warehouse.base import Warehouse
 from forge_dagster.store.warehouse.disk import fsync_paths
@@ -27,13 +26,7 @@ class MoveReport:
 def move_store(source: Store, target: Store, progress: Callable[[str], None]) -> MoveReport:
     """Move production and all data branches from an embedded store to a shared one that is still empty."""
     _validate_move(source, target)
-    with ExitStack() as locks:
-        locks.enter_context(source.locked(lambda: progress("waiting for a build")))
-        source.on_branch(RELEASE_CANDIDATE).clear_branch()
-        branches = [source.on_branch(branch.name) for branch in source.ledger.branches()]
-        for branch in branches:
-            locks.enter_context(branch.locked(lambda: progress("waiting for a build of a branch")))
-
+    with source.locked_with_branches(progress) as branches:
         stores = [source, *branches]
         table_files = (file for store in stores for file in store.ledger.files())
         prefixes = {prefix.as_posix() for store in stores for prefix in (store.branch_prefix, store.fetch_prefix)}

@@ -10,7 +10,7 @@ import re
 import shutil
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -196,6 +196,17 @@ class Store:
         """Delete staged files that the ledger does not name. In an outage they are left for `forge maintain`."""
         with suppress(OutageError):
             self.warehouse.remove(paths)
+
+    @contextmanager
+    def locked_with_branches(self, progress: Callable[[str], None]) -> Iterator[list["Store"]]:
+        """Keep out every build, of production and of all data branches. Yield the stores of those branches."""
+        with ExitStack() as locks:
+            locks.enter_context(self.locked(lambda: progress("waiting for a build")))
+            self.on_branch(RELEASE_CANDIDATE).clear_branch()
+            branches = [self.on_branch(branch.name) for branch in self.ledger.branches()]
+            for branch in branches:
+                locks.enter_context(branch.locked(lambda: progress("waiting for a build of a branch")))
+            yield branches
 
     def clear_branch(self) -> None:
         """Delete this branch's own entries and files, so that it sees production as it is now. Needs the lock."""

@@ -11,7 +11,7 @@ from datetime import datetime
 from itertools import groupby
 
 from forge_dagster.core.datatypes import TEXT
-from forge_dagster.core.quoting import Sql, ident, literal
+from forge_dagster.core.quoting import Sql, ident, idents, literal
 from forge_dagster.core.tables import INTERNAL_PREFIX, WEIGHT
 from forge_dagster.ontology.creations import is_created_sql
 from forge_dagster.ontology.intervals import END, START
@@ -29,7 +29,10 @@ _ROW = f"{INTERNAL_PREFIX}stated"
 
 
 class HistoryInVersion(StatementHistory):
-    """`key` is the object's key in the newest version. No statement is made from the `hidden` properties."""
+    """One object's history, with the property names and values of the `version` that a reader asks for.
+
+    `key` is the object's key in the newest version. No statement is made from the `hidden` properties.
+    """
 
     def __init__(self, current: PublishedType, entry: int, key: str, version: int, hidden: Collection[str]) -> None:
         super().__init__(current, entry, key)
@@ -69,11 +72,7 @@ class HistoryInVersion(StatementHistory):
         """Return the same as `RecordChanges.wide_sql`, in the wanted version."""
         model = run.last.model
         translation = self._translation(model)
-        values = ", ".join(
-            f"if({model.has_value_sql(prop)}, {prop.value_column}, NULL) AS {ident(prop.name)}"
-            for prop in model.stored_properties
-        )
-        rows = f"SELECT {values}, {_ROW} FROM ({run.changed_rows_sql(key)}) {_ROW}"
+        rows = f"SELECT {model.record_values_sql}, {_ROW} FROM ({run.changed_rows_sql(key)}) {_ROW}"
         stated = stated_sql((prop, _stated_text_sql(translation, prop)) for prop in translation.properties)
         translated = f"SELECT {stated} AS stated, unnest({_ROW}) FROM ({translation.rows_sql(rows, [_ROW])})"
         return (
@@ -144,7 +143,7 @@ class HistoryInVersion(StatementHistory):
 def _stored_values_sql(published: PublishedType, key: str, instant: str) -> str:
     """Return the query for the stored properties of one object at a valid time."""
     resolved = published.resolver.resolve_sql(claims_at_sql(published.object_claims_sql(key), instant))
-    return f"SELECT {', '.join(map(ident, published.model.stored_columns))} FROM ({resolved})"
+    return f"SELECT {idents(published.model.stored_columns)} FROM ({resolved})"
 
 
 def _one_row_sql(published: PublishedType, key: str, instant: str) -> str:
@@ -157,9 +156,10 @@ def _text_sql(prop: PropertyDef) -> str:
 
 
 def _stated_text_sql(translation: Translation, prop: PropertyDef) -> str:
-    """Return SQL for what a translated row states.
+    """Return SQL for the text that a translated record states for a property, or for NULL if it states none.
 
-    A formula may give a value for a record that has said nothing, or that can say only a part of what it needs.
+    A formula such as `coalesce(grams, 0) / 1000` has a result even for a record without `grams`. That result is no
+    statement. Nor is the result of a `backward` formula whose inputs do not all come from the record's mapping.
     """
     model, inputs = translation.source, translation.inputs[prop.name]
     is_stated = "(" + " OR ".join(model.has_value_sql(each, f"{_ROW}.") for each in inputs) + ")"

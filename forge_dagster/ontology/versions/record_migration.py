@@ -212,12 +212,8 @@ class RecordMigrator:
 
     def _record_values_sql(self, old: TypeModel, rows: str, quoted_columns: Sequence[str]) -> str:
         """Return the query for the migrated values of records, under their properties' names, and `_OLD_ROW`."""
-        values = [
-            f"if({old.has_value_sql(prop)}, {prop.value_column}, NULL) AS {ident(prop.name)}"
-            for prop in old.stored_properties
-        ]
         old_row = ", ".join(f"{column} := {column}" for column in quoted_columns)
-        unpacked = f"SELECT {', '.join(values)}, struct_pack({old_row}) AS {_OLD_ROW} FROM ({rows})"
+        unpacked = f"SELECT {old.record_values_sql}, struct_pack({old_row}) AS {_OLD_ROW} FROM ({rows})"
         # A row keeps only the properties that its mapping gives in the current version.
         mapping = f"{_OLD_ROW}.mapping"
         still_given = ", ".join(

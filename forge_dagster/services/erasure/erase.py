@@ -28,7 +28,7 @@ from forge_dagster.services.session import Session, open_session
 from forge_dagster.sql.column_lineage.queries import columns_used
 from forge_dagster.sql.engine import Engine, SqlError
 from forge_dagster.sql.expression import Expression
-from forge_dagster.sql.keyed_hashes import keyed_hash_sql, text_table, tuple_sql
+from forge_dagster.sql.keyed_hashes import keyed_hash_sql, text_table
 from forge_dagster.store.history import History
 from forge_dagster.store.records import PRODUCTION, Erasure, now
 
@@ -205,10 +205,11 @@ def _plan_rows(session: Session, history: History, request: ErasureRequest) -> _
         # Whichever row has the same values in the condition's columns meets it too. A place in a file is no such value.
         is_by_values = used and not any(find_name(name, RAW_COLUMNS) for name in used)
         for names in filter(None, {tuple(key), tuple(used if is_by_values else key or own_columns)}):
-            owned = targets.rows.setdefault(RowScope(source, names), {})
+            scope = RowScope(source, names)
+            owned = targets.rows.setdefault(scope, {})
             for state in history.distinct_files(raw):
                 if all(find_name(name, state.columns) for name in used):
-                    owned |= dict.fromkeys(_values_where(engine, state, names, alternative))
+                    owned |= dict.fromkeys(_values_where(engine, state, scope, alternative))
     if not any(targets.rows.values()):
         raise ForgeError(
             f"No row of {source} meets this condition.", hint="Nothing is erased.", code=ErrorCode.NOT_FOUND
@@ -216,9 +217,9 @@ def _plan_rows(session: Session, history: History, request: ErasureRequest) -> _
     return _Plan(source, 0, targets, [])
 
 
-def _values_where(engine: Engine, raw: TableState, columns: Sequence[str], condition: str) -> list[str]:
-    """Return some columns as one text, for each raw row that meets a user's condition."""
-    values = tuple_sql([ident(name) if find_name(name, raw.columns) else "NULL" for name in columns])
+def _values_where(engine: Engine, raw: TableState, scope: RowScope, condition: str) -> list[str]:
+    """Return the scope's columns as one text, for each raw row that meets a user's condition."""
+    values = scope.text_sql({name: ident(name) for name in raw.columns})
     try:
         rows = engine.rows(f"SELECT DISTINCT {values} FROM ({engine.scan(raw)}) WHERE {condition}")
     except SqlError as error:

@@ -11,6 +11,7 @@ from forge_dagster.erasure.run import Cleaning, text_columns
 from forge_dagster.services.results import ErasedTable, ErasureReport
 from forge_dagster.sql.engine import Engine
 from forge_dagster.sql.keyed_hashes import text_table
+from forge_dagster.store.records import PRODUCTION
 
 _ALWAYS_OUT_OF_REACH = (
     "The landing files and the systems that they come from.",
@@ -89,7 +90,7 @@ def report_on(
 
 def _other_holders(engine: Engine, cleaning: Cleaning) -> Iterator[str]:
     """Yield a sentence for each source that keeps a telling value of the erased rows, such as an address."""
-    tables = map(TableName.parse, cleaning.history.heads[""].states)
+    tables = map(TableName.parse, cleaning.history.heads[PRODUCTION].states)
     raw = {table.name: cleaning.current(str(table)) for table in tables if table.is_raw}
     for source, values in cleaning.values.items():
         telling = {value for value in values if len(value) >= _MIN_TELLING_LENGTH}

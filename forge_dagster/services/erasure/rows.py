@@ -98,7 +98,8 @@ class RowFinder:
         for source in sorted(owning):
             reached = [each for walk in walks for each in walk.reached if each.source == source]
             names = [name for name in reached[0].all_columns if any(name in each.columns for each in reached)]
-            # Without the file that a key is made from, its other parts may be somebody else's. Whole rows are not.
+            # If a key is made from a file's name or a line's number, the same cells in another file may be somebody
+            # else's. Such rows are recognised by the source's own key, or else by all of their columns.
             names = [] if any(each.by_place for each in reached) else names
             for each in reached:
                 self._add_rows(each, names or each.key or each.all_columns, mapping, records)

@@ -147,6 +147,7 @@ def _links_in_version_sql(session: Session, link: str, version: int | None) -> s
     A migration of a type's key makes a new version of its links too.
     """
     table = Namespace.LINKS.table(link)
+    # This also refuses a role that may not read the link, in any version.
     links = session.table_sql(table)
     if version is None:
         return links
